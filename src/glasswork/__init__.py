@@ -1,0 +1,1 @@
+"""Glasswork: a tensor compiler that you can see through."""

@@ -1,0 +1,1 @@
+"""Loops -> source text, and the vector maths functions. Internal."""

@@ -1,0 +1,1 @@
+"""Devices: each describes its target, and compiles, allocates and launches. Internal."""

@@ -1,0 +1,53 @@
+"""The errors that a user can cause. Each is an `Error`, and also the fitting built-in."""
+
+
+class Error(Exception):
+    """The base of every error that a user can cause."""
+
+
+class ModelError(Error, ValueError):
+    """A model is damaged, or contradicts itself."""
+
+
+class MissingFileError(Error, FileNotFoundError):
+    """A file, or a model on the hub, is not there."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """A valid model needs something that Glasswork lacks."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes do not fit an operation, or a model's inputs."""
+
+
+class DTypeError(Error, TypeError):
+    """Element types do not fit an operation, or a model's inputs."""
+
+
+class InputError(Error, ValueError):
+    """An input is missing, unknown or unreadable."""
+
+
+class BoundsError(Error, IndexError):
+    """An index in the data is outside its table."""
+
+
+class OptionError(Error, ValueError):
+    """An option has a value that it cannot take."""
+
+
+class TacticsError(Error, ValueError):
+    """A tactics file cannot be read or followed."""
+
+
+class StrictError(Error, RuntimeError):
+    """Something happened that the `strict` option forbids."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A plan needs more memory than there is."""
+
+
+class GlassworkWarning(UserWarning):
+    """Something went differently than asked, and the result is still right."""

@@ -1,0 +1,1 @@
+"""Graph rules, and the composite operations that all front ends share. Internal."""

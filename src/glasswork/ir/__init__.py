@@ -1,0 +1,1 @@
+"""The intermediate representation, and the machinery that every stage shares. Internal."""

@@ -1,0 +1,436 @@
+"""Integer arithmetic on symbols: dimensions, sizes and index maps.
+
+A `Dim` is an int or an `Expr`: a polynomial over bounded variables, floor quotients and remainders, kept
+in one normal form so that `==` compares structure. Arithmetic gives a plain int whenever it can, and uses
+the bounds to cancel divisions:
+
+    i, j = axis("i", 12), axis("j", 64)
+    (64 * i + j) // 64 == i        (64 * i + j) % 64 == j
+
+Divisors must be positive.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+Dim: TypeAlias = "int | Expr"
+Shape: TypeAlias = "tuple[Dim, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"  # sorted by text; () is the constant term
+Terms: TypeAlias = "dict[Monomial, int]"
+
+
+class Atom:
+    """A factor that multiplication cannot take apart. `low` and `high` bound it in numbers."""
+
+    def __init__(self, text: str, parts: tuple[object, ...], low: float, high: float) -> None:
+        self.text, self.low, self.high = text, low, high
+        self._key = (text, *parts)
+        self._hash = hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return self.text
+
+    @cached_property
+    def expr(self) -> Expr:
+        return Expr({(self,): 1})
+
+
+class Var(Atom):
+    """A symbol or a loop's axis, from `first` to `last` inclusive. `last` may hold symbols, or be None."""
+
+    def __init__(self, name: str, first: int, last: Dim | None) -> None:
+        super().__init__(name, (first, last), first, math.inf if last is None else bounds(last)[1])
+        self.name, self.first, self.last = name, first, last
+
+    @property
+    def extent(self) -> Dim:
+        """How many values an axis takes."""
+        assert self.last is not None
+        return self.last + 1
+
+
+class Division(Atom):
+    """The floor quotient or the remainder of `top` by `bottom`."""
+
+    def __init__(self, top: Dim, bottom: Dim, *, is_remainder: bool) -> None:
+        self.top, self.bottom, self.is_remainder = top, bottom, is_remainder
+        (low, high), (least, most) = bounds(top), bounds(bottom)
+        least = max(least, 1)
+        if is_remainder:
+            low, high = 0, min(most - 1, high if low >= 0 else math.inf)
+        else:
+            low = _floor(low, least if low < 0 else most)
+            high = _floor(high, most if high < 0 else least)
+        sign = "%" if is_remainder else "//"
+        super().__init__(f"({_operand(top)} {sign} {_operand(bottom)})", (top, bottom), low, high)
+
+
+class Expr:
+    """A sum of integer multiples of monomials. Immutable, and never a constant."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of {self} depends on its symbols")
+
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return total((self, other))
+
+    def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self if other == 1 else _from_terms({m: c * other for m, c in self.terms.items()})
+        if not isinstance(other, Expr):
+            return NotImplemented
+        terms: Terms = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _divide(self, other)[0]
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _divide(other, self)[0]
+
+    def __mod__(self, other: Dim) -> Dim:
+        return _divide(self, other)[1]
+
+    def __rmod__(self, other: int) -> Dim:
+        return _divide(other, self)[1]
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def ordered(self) -> list[tuple[Monomial, int]]:
+        """The terms in an order that is the same in every process, with the constant last."""
+        return sorted(self.terms.items(), key=lambda t: (not t[0], -abs(t[1]), [a.text for a in t[0]]))
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        found: set[Var] = set()
+        for atom in self.atoms():
+            if isinstance(atom, Division):
+                found |= variables(atom.top) | variables(atom.bottom)
+            elif isinstance(atom, Var):
+                found.add(atom)
+        return frozenset(found)
+
+    def atoms(self) -> list[Atom]:
+        return [atom for monomial, _ in self.ordered for atom in monomial]
+
+    @cached_property
+    def _text(self) -> str:
+        text = ""
+        for monomial, factor in self.ordered:
+            factors = [atom.text for atom in monomial]
+            if abs(factor) != 1 or not monomial:
+                factors.insert(0, str(abs(factor)))
+            text += (" - " if factor < 0 else " + ") + "*".join(factors)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+def symbol(name: str, first: int = 1, last: int | None = None) -> Expr:
+    """A dimension that is known only when the model is called."""
+    return Var(name, first, last).expr
+
+
+def axis(name: str, extent: Dim) -> Dim:
+    """An index from 0 up to `extent`."""
+    return 0 if extent == 1 else Var(name, 0, extent - 1).expr
+
+
+def as_var(dim: Dim) -> Var | None:
+    """The variable, if `dim` is nothing more than one."""
+    atom = _lone_atom(dim)
+    return atom if isinstance(atom, Var) else None
+
+
+def variables(*dims: Dim) -> frozenset[Var]:
+    return frozenset().union(*(dim.variables for dim in dims if isinstance(dim, Expr)))
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    terms: Terms = {}
+    for dim in dims:
+        for monomial, factor in _terms(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return _from_terms(terms)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def ceil_div(top: Dim, bottom: Dim) -> Dim:
+    return (top + bottom - 1) // bottom
+
+
+def split_constant(dim: Dim) -> tuple[Dim, int]:
+    """The part of `dim` that varies, and the constant that is added to it."""
+    constant = _terms(dim).get((), 0)
+    return (dim - constant if constant else dim), constant
+
+
+def substitute(dim: Dim, values: Mapping[Var, Dim]) -> Dim:
+    if isinstance(dim, int) or dim.variables.isdisjoint(values):
+        return dim
+    return total(
+        product(_substitute_atom(atom, values) for atom in monomial) * factor
+        for monomial, factor in dim.terms.items()
+    )
+
+
+def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
+    """The value of `dim`, given that of each variable by name."""
+    if isinstance(dim, int):
+        return dim
+    result = 0
+    for monomial, factor in dim.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Division):
+                pair = divmod(evaluate(atom.top, values), evaluate(atom.bottom, values))
+                factor *= pair[atom.is_remainder]
+            else:
+                factor *= values[atom.text]
+        result += factor
+    return result
+
+
+def stride(dim: Dim, var: Var) -> Dim | None:
+    """How much `dim` grows with each step of `var`, or None if that differs from step to step."""
+    if isinstance(dim, int) or var not in dim.variables:
+        return 0
+    terms: Terms = {}
+    for monomial, factor in dim.terms.items():
+        others = tuple(atom for atom in monomial if atom != var)
+        if len(monomial) - len(others) > 1 or any(var in atom.expr.variables for atom in others):
+            return None
+        if len(others) < len(monomial):
+            terms[others] = factor
+    return _from_terms(terms)
+
+
+def row_major(shape: Sequence[Dim]) -> Shape:
+    """The strides of a dense array whose last axis varies fastest."""
+    return tuple(product(shape[k + 1 :]) for k in range(len(shape)))
+
+
+def flatten(index: Sequence[Dim], strides: Sequence[Dim]) -> Dim:
+    """The offset of `index`, with digits put together again: `d*(x // d) + x % d` is `x`."""
+    offset = total(i * step for i, step in zip(index, strides, strict=True))
+    while isinstance(offset, Expr) and (joined := _join_digits(offset)) is not None:
+        offset = joined
+    return offset
+
+
+def unflatten(offset: Dim, shape: Sequence[Dim]) -> Shape:
+    """The index at `offset` in a dense array that is not empty."""
+    digits = []
+    for extent in reversed(shape[1:]):
+        offset, digit = _divide(offset, extent)
+        digits.append(digit)
+    return (offset, *reversed(digits))[: len(shape)]
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """Numbers that `dim` never leaves. They may be infinite, and need not be tight."""
+    if isinstance(dim, int):
+        return dim, dim
+    low: float = 0
+    high: float = 0
+    for monomial, factor in dim.terms.items():
+        ends: list[float] = [factor]
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
+            ends = [min(corners), max(corners)]
+        low, high = low + ends[0], high + ends[-1]
+    return low, high
+
+
+def proves_at_most(small: Dim, large: Dim) -> bool:
+    """Whether `small <= large` for all values of the variables. False means "not proven"."""
+    gap = large - small
+    low, high = bounds(gap)
+    if low >= 0 or high < 0 or isinstance(gap, int):
+        return low >= 0
+    # An axis's end may be a symbol, which numeric bounds lose: put the ends in, and let the symbols cancel.
+    worst = -_ceiling(-gap)
+    from_zero = {v: Var(v.name, 0, None).expr + v.first for v in variables(worst)}
+    return bounds(worst)[0] >= 0 or bounds(substitute(worst, from_zero))[0] >= 0
+
+
+def proves_within(dim: Dim, extent: Dim) -> bool:
+    return proves_at_most(0, dim) and proves_at_most(dim, extent - 1)
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Expr) else {(): dim}
+
+
+def _from_terms(terms: Terms) -> Dim:
+    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Expr(terms) if any(terms) else terms.get((), 0)
+
+
+def _lone_atom(dim: Dim) -> Atom | None:
+    if isinstance(dim, Expr) and len(dim.terms) == 1:
+        ((monomial, factor),) = dim.terms.items()
+        if factor == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def _operand(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) or _lone_atom(dim) else f"({dim})"
+
+
+def _floor(top: float, bottom: float) -> float:
+    if math.isinf(top):
+        return top
+    return -(top < 0) if math.isinf(bottom) else top // max(bottom, 1)
+
+
+def _substitute_atom(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
+    if isinstance(atom, Division):
+        return _divide(substitute(atom.top, values), substitute(atom.bottom, values))[atom.is_remainder]
+    assert isinstance(atom, Var)
+    return values.get(atom, atom.expr)
+
+
+def _ceiling(dim: Dim) -> Dim:
+    """An upper bound of `dim` in which the axes are replaced by their ends."""
+    parts = []
+    for monomial, factor in _terms(dim).items():
+        if all(atom.low >= 0 for atom in monomial):
+            parts.append(product(_end(atom, upper=factor > 0) for atom in monomial) * factor)
+        else:
+            parts.append(Expr({monomial: factor}))
+    return total(parts)
+
+
+def _end(atom: Atom, *, upper: bool) -> Dim:
+    if not any(var.first == 0 for var in atom.expr.variables):
+        return atom.expr  # only symbols, which are left to cancel
+    if not upper:
+        return int(atom.low)
+    if isinstance(atom, Division):
+        return atom.bottom - 1 if atom.is_remainder else _ceiling(atom.top) // atom.bottom
+    assert isinstance(atom, Var)
+    return atom.expr if atom.last is None else atom.last
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def _holds_terms(whole: Dim, part: Dim) -> bool:
+    """Whether each varying term of `part` stands in `whole` too, so that subtracting only removes terms."""
+    return all(_terms(whole).get(m) == factor for m, factor in _terms(part).items() if m)
+
+
+def _take_multiples(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
+    """`q` and `r` with `top == q * bottom + r`, where `q` takes the terms that `bottom` plainly divides."""
+    lead, scale = max(_terms(bottom).items(), key=lambda term: (len(term[0]), str(term[0])))
+    quotient: Dim = 0
+    rest = top
+    for monomial, factor in _terms(top).items():
+        others = _without(monomial, lead)
+        if others is not None and (factor % scale == 0 or not monomial):
+            part = _from_terms({others: factor // scale})
+            if isinstance(bottom, int) or _holds_terms(rest, part * Expr({lead: scale})):
+                quotient, rest = quotient + part, rest - part * bottom
+    return quotient, rest
+
+
+def _common_factors(top: Dim, bottom: Dim) -> list[Dim]:
+    """Proper factors of `bottom` that divide a term of `top`."""
+    if len(_terms(bottom)) > 1 or isinstance(top, int):
+        return []
+    ((lead, scale),) = _terms(bottom).items()
+    found = (
+        _from_terms({tuple(a for a in dict.fromkeys(lead) if a in monomial): math.gcd(factor, scale)})
+        for monomial, factor in top.ordered
+        if monomial
+    )
+    return [factor for factor in dict.fromkeys(found) if factor not in (1, bottom)]
+
+
+@lru_cache(maxsize=1 << 14)
+def _divide(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
+    """The floor quotient and the remainder."""
+    if isinstance(top, int) and isinstance(bottom, int):
+        return divmod(top, bottom)
+    if isinstance(bottom, int) and bottom <= 0:
+        raise ZeroDivisionError(f"({top}) is divided by {bottom}, which is not positive")
+    whole, rest = _take_multiples(top, bottom)
+    for carry in (0, -1):
+        if proves_within(rest - carry * bottom, bottom):
+            return whole + carry, rest - carry * bottom
+    for factor in _common_factors(rest, bottom):
+        high, low = _take_multiples(rest, factor)
+        if proves_within(low, factor):
+            quotient, remainder = _divide(high, _take_multiples(bottom, factor)[0])
+            return whole + quotient, remainder * factor + low
+    quotient = Division(rest, bottom, is_remainder=False).expr
+    remainder = Division(rest, bottom, is_remainder=True).expr
+    inner = _lone_atom(rest)
+    if isinstance(inner, Division) and not inner.is_remainder:
+        quotient = inner.top // (inner.bottom * bottom)
+    elif isinstance(inner, Division) and inner.bottom % bottom == 0:
+        remainder = inner.top % bottom
+    return whole + quotient, remainder
+
+
+def _join_digits(offset: Expr) -> Dim | None:
+    """`offset` with one remainder and its quotient made whole again, if it holds such a pair."""
+    for monomial, factor in offset.ordered:
+        for atom in monomial:
+            if isinstance(atom, Division) and atom.is_remainder:
+                scale = _from_terms({_without(monomial, (atom,)) or (): factor})
+                quotient = atom.top // atom.bottom * atom.bottom * scale
+                if isinstance(quotient, Expr) and _holds_terms(offset, quotient):
+                    return offset - quotient + (atom.top - atom.expr) * scale
+    return None

@@ -1,0 +1,1 @@
+"""Kernel + Tactic -> Loops, with the space of tactics and the default one. Internal."""

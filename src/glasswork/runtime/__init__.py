@@ -1,0 +1,1 @@
+"""The pipeline's driver, the caches, and running a plan. Internal."""

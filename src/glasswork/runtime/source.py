@@ -1,0 +1,63 @@
+"""What a front end gives the runtime: a model that can be turned into a graph for any input shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Shape
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the model declares it."""
+
+    name: str
+    dtype: DType
+    # Each dimension is a size, a symbol's name, or None if it is unnamed. None alone: any rank.
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a weight's little-endian bytes lie."""
+
+    file: str  # relative to the model's folder; "" is the model itself
+    offset: int
+    size: int
+
+
+class Source(Protocol):
+    """`name`, `key`, `read` and `release` are all that a cached plan needs, so they import nothing slow."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the model."""
+
+    @property
+    def key(self) -> str:
+        """A hash of everything that `signature` and `build` depend on. The weights' values need not be."""
+
+    def signature(self) -> Signature:
+        """Also raises for whatever is wrong or unsupported at every shape."""
+
+    def build(
+        self, shapes: Mapping[str, Shape], assume: Assumptions
+    ) -> tuple[Graph, Mapping[str, Span | bytes]]:
+        """The graph for inputs of these shapes, and by name the data of each weight in it."""
+
+    def read(self, span: Span) -> Array:
+        """The bytes as a read-only uint8 array, mapped and not copied. They need not be aligned."""
+
+    def release(self, span: Span) -> None:
+        """Gives the span's pages back to the system. An array from `read` stays valid."""

@@ -1,0 +1,1 @@
+"""Graph -> Plan: fusion, layouts, weight packing and memory. Internal."""
