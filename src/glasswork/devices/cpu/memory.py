@@ -1,0 +1,54 @@
+"""Memory for kernels: aligned bytes in NumPy arrays, which free them when the last view dies."""
+
+import mmap
+from contextlib import suppress
+from ctypes import c_size_t
+from functools import cache
+
+import numpy as np
+
+from glasswork.devices.cpu import host
+from glasswork.errors import OutOfMemoryError
+from glasswork.ir.dtype import Array
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+HUGE_PAGE = 2 << 20
+
+# NumPy's C interface promises that an array's data pointer directly follows Python's object header.
+_DATA_POINTER_OFFSET = object.__basicsize__
+_word_at = c_size_t.from_address
+_memory_bytes = cache(host.memory_bytes)
+
+
+def allocate(nbytes: int) -> Array:
+    """A uint8 array that starts on a cache line. Its contents are unspecified."""
+    # The system would often promise more than it has, and then kill the process for using it.
+    if nbytes >= HUGE_PAGE and nbytes > _memory_bytes():
+        raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed, and there are {_memory_bytes():,}.")
+    try:
+        return _from_heap(nbytes) if nbytes < HUGE_PAGE else _from_system(nbytes)
+    except (MemoryError, OSError) as error:
+        raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed, and the system refused.") from error
+
+
+def address(array: Array) -> int:
+    """The same as `array.ctypes.data`, in a fraction of the time."""
+    return _word_at(id(array) + _DATA_POINTER_OFFSET).value
+
+
+def _from_heap(nbytes: int) -> Array:
+    block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -address(block) % ALIGNMENT
+    return np.ndarray(nbytes, np.uint8, block, start)  # An empty slice would ignore its start.
+
+
+def _from_system(nbytes: int) -> Array:
+    """Huge pages spare kernels most of their TLB misses. The padding is never touched, so costs nothing."""
+    mapping = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    block = np.frombuffer(mapping, np.uint8)
+    start = -address(block) % HUGE_PAGE
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # Linux can be built without them.
+            # Whole pages only: a huge page for the last few bytes would be resident in full.
+            mapping.madvise(mmap.MADV_HUGEPAGE, start, nbytes - nbytes % HUGE_PAGE)
+    return block[start : start + nbytes]

@@ -1,0 +1,93 @@
+"""The CPUs that Glasswork compiles for: this one, or a named level of an instruction set.
+
+A level's numbers are typical ones and the same on every host, so that its code can be built anywhere.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+from glasswork.devices.cpu import host
+from glasswork.devices.cpu.llvm import host_processor
+from glasswork.errors import OptionError, UnsupportedError
+from glasswork.ir.target import Target
+
+_KIB = 1024
+_TYPICAL_CORES = 8
+
+_V1 = "+sse2"
+_V2 = _V1 + ",+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3"
+_V3 = _V2 + ",+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+xsave"
+_V4 = _V3 + ",+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"
+
+# name: (features, bytes in a vector, vector registers, L1 in KiB, L2 in KiB), from the weakest level up
+_LEVELS = {
+    "x86-64": (_V1, 16, 16, 32, 256),
+    "x86-64-v2": (_V2, 16, 16, 32, 256),
+    "x86-64-v3": (_V3, 32, 16, 32, 512),
+    "x86-64-v4": (_V4, 64, 32, 32, 1024),
+    "armv8-a": ("+neon", 16, 32, 64, 1024),
+}
+
+
+def find_target(name: str) -> Target:
+    if name == "native":
+        return _native()
+    if name not in _LEVELS:
+        raise OptionError(f"there is no target {name!r}. The targets are native, {', '.join(_LEVELS)}.")
+    return _level(name)
+
+
+def can_run(target: Target) -> bool:
+    """Whether this machine has all the instructions that code for the target may use."""
+    processor = host_processor()
+    if _architecture(target.triple) != _architecture(processor.triple):
+        return False
+    needed = {feature[1:] for feature in target.features.split(",") if feature.startswith("+")}
+    present = {feature for feature, enabled in processor.features.items() if enabled}
+    return needed <= present | {"sse2", "neon"}  # Each architecture has one of the two by definition.
+
+
+def default_threads() -> int:
+    return host.usable_cores()
+
+
+def _level(name: str) -> Target:
+    features, vector_bytes, registers, l1, l2 = _LEVELS[name]
+    is_arm = name == "armv8-a"
+    system = host_processor().triple.partition("-")[2]
+    return Target(
+        name=name,
+        triple=f"{'aarch64' if is_arm else 'x86_64'}-{system}",
+        cpu="generic" if is_arm else name,
+        features=features,
+        vector_bytes=vector_bytes,
+        registers=registers,
+        has_fma=is_arm or "+fma" in features,
+        has_half_casts=is_arm or "+f16c" in features,
+        l1_bytes=l1 * _KIB,
+        l2_bytes=l2 * _KIB,
+        cores=_TYPICAL_CORES,
+    )
+
+
+@cache
+def _native() -> Target:
+    processor = host_processor()
+    levels = [level for level in map(_level, _LEVELS) if can_run(level)]
+    if not levels:
+        raise UnsupportedError(f"the cpu device needs x86-64 or AArch64; this machine is {processor.triple}.")
+    best = levels[-1]
+    # An Arm core's name implies SVE even where the system has it off, and the kernels are NEON anyway.
+    features = processor.features | ({"sve": False, "sve2": False} if best.is_arm else {})
+    return replace(
+        best,
+        cpu=processor.name,
+        features=",".join(("+" if enabled else "-") + name for name, enabled in sorted(features.items())),
+        l1_bytes=host.cache_bytes(1) or best.l1_bytes,
+        l2_bytes=host.cache_bytes(2) or best.l2_bytes,
+        cores=default_threads(),
+    )
+
+
+def _architecture(triple: str) -> str:
+    return triple.partition("-")[0].replace("arm64", "aarch64")
