@@ -1,0 +1,100 @@
+"""The gate that every optional decision goes through.
+
+A choice belongs to a layer and has a name. The gate takes its value from the forced choices, else at random
+if it has a seed, else from the default, and records it. A forced value that does not apply is *stale*: the
+default is used, and the gate keeps the reason.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from glasswork.errors import TacticsError
+
+T = TypeVar("T")
+Json: TypeAlias = Any
+Layers: TypeAlias = Mapping[str, Mapping[str, Json]]  # layer -> choice -> value
+
+
+class StaleChoiceError(Exception):
+    """A value is well formed, but does not fit the place where it is to be used."""
+
+
+@dataclass(frozen=True)
+class Space(Generic[T]):
+    """The values that one choice can take."""
+
+    default: Callable[[], T]
+    sample: Callable[[random.Random], T]
+    decode: Callable[[Json], T]  # raises TacticsError if malformed, and StaleChoiceError if it does not fit
+    encode: Callable[[T], Json]
+
+
+class Choices:
+    """Serves one compilation."""
+
+    def __init__(
+        self, forced: Layers | None = None, disabled: Iterable[str] = (), seed: int | None = None
+    ) -> None:
+        self.made: dict[str, dict[str, Json]] = {}
+        self._forced = forced or {}
+        self._disabled = frozenset(disabled)
+        self._seed = seed
+        self._asked: set[tuple[str, str]] = set()
+        self._stale: dict[tuple[str, str], str] = {}
+
+    def choose(self, layer: str, name: str, space: Space[T]) -> T:
+        value = self._resolve(layer, name, space)
+        self.made.setdefault(layer, {})[name] = space.encode(value)
+        return value
+
+    def switch(self, layer: str, name: str, default: bool = True) -> bool:
+        """A choice between on and off. Disabling its name turns it off everywhere."""
+        if name in self._disabled:
+            self._asked.add((layer, name))
+            self.made.setdefault(layer, {})[name] = False
+            return False
+        # Mostly on, or random plans would seldom hold a large fused kernel.
+        return self.choose(layer, name, Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool))
+
+    def rule(self, layer: str, name: str) -> bool:
+        """Whether a rewrite rule may change a layer. There are many, so only a refusal is recorded."""
+        allowed = self._resolve(layer, name, _RULE) and name not in self._disabled
+        if not allowed:
+            self.made.setdefault(layer, {})[name] = False
+        return allowed
+
+    def stale(self) -> list[str]:
+        """For each forced choice that was not followed, a line that says why."""
+        return [
+            f"{layer}: {name}: {self._stale.get((layer, name), 'there is no such choice to make')}"
+            for layer, values in self._forced.items()
+            for name in values
+            if (layer, name) in self._stale or (layer, name) not in self._asked
+        ]
+
+    def _resolve(self, layer: str, name: str, space: Space[T]) -> T:
+        self._asked.add((layer, name))
+        if name in self._forced.get(layer, ()):
+            try:
+                return space.decode(self._forced[layer][name])
+            except StaleChoiceError as reason:
+                self._stale[layer, name] = str(reason)
+            except TacticsError as error:
+                raise TacticsError(f"layer {layer!r}, choice {name!r}: {error}") from None
+        elif self._seed is not None:
+            # A generator to each choice, so that forcing one leaves the others as they were.
+            return space.sample(random.Random(f"{self._seed} {layer} {name}"))
+        return space.default()
+
+
+def _flag(value: Json) -> bool:
+    if not isinstance(value, bool):
+        raise TacticsError(f"expected true or false, but found {value!r}.")
+    return value
+
+
+_RULE = Space(lambda: True, lambda _: True, _flag, bool)
