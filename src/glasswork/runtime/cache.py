@@ -1,0 +1,76 @@
+"""Compiled things on disk, by kind and key.
+
+`get` returns exactly what `put` was given, or nothing. Neither fails: a cache that is damaged, full,
+read-only or missing costs time and nothing else. Any number of processes may share one.
+"""
+
+import hashlib
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from glasswork.runtime.files import replacing
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class Cache:
+    """A `kind` is a relative folder, and a `key` comes from `make_key`. With no folder it keeps nothing."""
+
+    def __init__(self, folder: Path | None) -> None:
+        # All of this subfolder can be deleted. What lies beside it may be the user's data.
+        self._root = None if folder is None else folder.absolute() / "compiled"
+
+    def get(self, kind: str, key: str) -> bytes | None:
+        if self._root is None:
+            return None
+        try:
+            entry = (self._root / kind / key).read_bytes()
+        except OSError:
+            return None
+        data = entry[_CHECKSUM_BYTES:]
+        return data if entry[:_CHECKSUM_BYTES] == _checksum(key, data) else None
+
+    def put(self, kind: str, key: str, data: bytes) -> None:
+        if self._root is not None:
+            with suppress(OSError):
+                (self._root / kind).mkdir(parents=True, exist_ok=True)
+                with replacing(self._root / kind / key) as file:
+                    file.write(_checksum(key, data))
+                    file.write(data)
+
+    def keys(self, kind: str) -> list[str]:
+        """Sorted. It may list damaged entries, which `get` then does not find."""
+        if self._root is not None:
+            with suppress(OSError):
+                return sorted(name for name in os.listdir(self._root / kind) if not name.startswith("."))
+        return []
+
+
+def make_key(*parts: str) -> str:
+    """A hash of the parts and of the compiler, so that no other version's result is ever taken."""
+    return hashlib.sha256(ascii((_compiler_hash(), *parts)).encode()).hexdigest()[:40]
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    """The key is part of it, so an entry that lands under another name counts as damaged."""
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+@cache
+def _compiler_hash() -> str:
+    """Of contents and relative names only, so that it is the same in every copy of an installation."""
+    import llvmlite
+
+    from glasswork.devices.cpu.llvm import LLVM_VERSION
+
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(f"{llvmlite.__version__} {LLVM_VERSION}".encode())
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        for name in sorted(names):
+            if name.endswith((".py", ".pyc", ".ll")) and not name.startswith("."):
+                path = Path(folder, name)
+                digest.update(f"\0{path.relative_to(package).as_posix()}\0".encode() + path.read_bytes())
+    return digest.hexdigest()
