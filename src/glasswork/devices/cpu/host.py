@@ -4,6 +4,7 @@ Nothing here fails. Where a file is missing or says something unexpected, there 
 """
 
 import os
+import string
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def _cpu_quotas() -> Iterator[int]:
     for folder in _control_groups("cpu"):
         version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
         quota, _, period = (_read(folder / "cpu.max") or version_1).partition(" ")
-        if quota.isdigit() and period.isdigit():  # No quota is "max" or "-1".
+        if quota.isdigit() and period.isdigit() and int(period):  # No quota is "max" or "-1".
             yield int(quota) // int(period)
 
 
@@ -72,7 +73,8 @@ def _cpu_folder(cpu: int) -> Path:
 
 
 def _count_cpus(mask_file: Path) -> int:
-    return int(_read(mask_file).replace(",", "") or "1", 16).bit_count() or 1
+    digits = [digit for digit in _read(mask_file) if digit in string.hexdigits]
+    return sum(int(digit, 16).bit_count() for digit in digits) or 1
 
 
 def _read(path: Path) -> str:
