@@ -1,0 +1,58 @@
+# Each target installs what it needs in .venv, and does so again when pyproject.toml changes.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: help demo test test-all lint bench clean
+# Two installs at once would corrupt the environment.
+.NOTPARALLEL:
+
+help:
+	@echo "make demo      compile MiniLM, check its result and time it"
+	@echo "make test      the fast tests"
+	@echo "make test-all  the slow tests too, which need PyTorch and download six models"
+	@echo "make lint      style, types and the layers of imports"
+	@echo "make bench     the benchmark; pass it arguments as ARGS='resnet50 --threads 1'"
+	@echo "make clean     remove .venv, the exported models and the tools' caches"
+
+demo: $(VENV)/run.stamp
+	$(BIN)/glasswork run hf:Xenova/all-MiniLM-L6-v2 --shape input_ids=1x128 --check --bench
+
+test: $(VENV)/dev.stamp
+	$(BIN)/pytest
+
+test-all: $(VENV)/dev.stamp $(VENV)/bench.stamp
+	$(BIN)/pytest -m ""
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/bench.stamp
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+	find src tests benchmarks -name __pycache__ -prune -exec rm -rf {} +
+
+# pip arrives last, so an environment that was left half made is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Glasswork needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/run.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+# OpenVINO reports each import to its maker unless its telemetry package is absent.
+$(VENV)/bench.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[bench]'
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	@touch $@

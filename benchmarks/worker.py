@@ -1,0 +1,137 @@
+"""One engine with one model, in a process of its own: `Worker` is the parent's side and `serve` the child's.
+
+They exchange lines of JSON. The child answers only once its threads have stopped spinning, so it takes
+nothing from whichever engine is timed next.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, Self
+
+from benchmarks.engines import ENGINES, Run, Setup
+from benchmarks.models import ROOT, Array, BenchmarkError, Model
+from benchmarks.stats import relative_error
+
+MIN_CALLS = 3  # in a round, however short: the fewest whose median ignores an outlier
+IDLE_WINDOW_S = 0.05  # several scheduler ticks, so that a spinning thread is sure to show
+IDLE_SHARE = 0.05  # of one core
+IDLE_PATIENCE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Start:
+    """A fresh process's way to its first result. NumPy and the inputs are loaded before the clock starts."""
+
+    with_import_s: float
+    after_import_s: float
+    peak_bytes: int
+    error: float
+
+
+@dataclass(frozen=True)
+class Round:
+    median_s: float
+    calls: int
+    error: float
+
+
+class Worker:
+    def __init__(self, engine: str, model: Model, setup: Setup) -> None:
+        self.title = f"{ENGINES[engine].title} on {model.name}"
+        arguments = [engine, model.name, str(model.folder), json.dumps(asdict(setup))]
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=ROOT,
+        )
+        self.start = Start(**self._answer())
+
+    def time(self, seconds: float) -> Round:
+        print(seconds, file=self.process.stdin, flush=True)
+        return Round(**self._answer())
+
+    def _answer(self) -> Any:
+        assert self.process.stdout
+        if line := self.process.stdout.readline():
+            return json.loads(line)
+        self.process.communicate()
+        raise BenchmarkError(f"{self.title} failed with exit status {self.process.returncode}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.process.returncode is None:
+            self.process.communicate()  # the child exits at the end of its input
+
+
+def serve(engine: str, model: Model, setup: Setup) -> None:
+    # Whatever an engine prints goes to standard error, where it cannot pass for an answer.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def answer(result: Start | Round) -> None:
+        wait_until_idle()
+        print(json.dumps(asdict(result)), file=answers, flush=True)
+
+    run, start = first_result(engine, model, setup)
+    expected = model.expected()
+    answer(start)
+    for line in sys.stdin:
+        answer(time_round(run, float(line), expected))
+
+
+def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
+    feeds = model.feeds()
+    began = time.perf_counter()
+    importlib.import_module(engine)
+    imported = time.perf_counter()
+    run = ENGINES[engine].load(model, feeds, setup)
+    output = run()
+    finished = time.perf_counter()
+    peak = peak_memory()  # before the check, whose arrays are not the engine's
+    return run, Start(finished - began, finished - imported, peak, relative_error(output, model.expected()))
+
+
+def time_round(run: Run, seconds: float, expected: Array) -> Round:
+    output = run()  # untimed: wakes the threads, and takes the caches back from the engine before
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < MIN_CALLS or time.perf_counter() < deadline:
+        began = time.perf_counter()
+        output = run()
+        times.append(time.perf_counter() - began)
+    return Round(median(times), len(times), relative_error(output, expected))
+
+
+def wait_until_idle() -> None:
+    deadline = time.perf_counter() + IDLE_PATIENCE_S
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(IDLE_WINDOW_S)
+        if time.process_time() - used < IDLE_SHARE * IDLE_WINDOW_S:
+            return
+    sys.exit("the engine keeps using the CPU between calls, which would slow the others")
+
+
+def peak_memory() -> int:
+    """This process's highest resident size. `getrusage` would not do: it inherits the parent's peak."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(KeyboardInterrupt):  # the parent gets Ctrl-C too, and reports it
+        serve(sys.argv[1], Model(sys.argv[2], Path(sys.argv[3])), Setup(**json.loads(sys.argv[4])))
