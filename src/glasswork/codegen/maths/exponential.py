@@ -107,6 +107,10 @@ def _long_erf(x: Node) -> Node:
 
 
 def _in_range(x: Node) -> Node:
-    """At the top exp overflows. At the bottom its powers of two are 0, so a mask meets no slow subnormal."""
+    """At the top exp overflows. An x whose exp rounds to 0 moves to where its powers of two are 0 as well.
+
+    So a masked score meets no product that underflows, which on many CPUs is far slower than any other.
+    """
     bias = BIAS[x.dtype]
-    return clamp(x, -2 * bias * _LN2, (bias + 2) * _LN2)
+    vanishes = x < -(bias + FRACTION_BITS[x.dtype] + 1) * _LN2
+    return at_most(select(vanishes, -2 * bias * _LN2, x), (bias + 2) * _LN2)
