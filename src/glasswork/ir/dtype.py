@@ -46,7 +46,8 @@ class DType(Enum):
         if self is DType.bf16:
             import ml_dtypes  # slow to import, and few models need it
 
-            return np.empty(0, ml_dtypes.bfloat16).dtype
+            dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return dtype
         return np.dtype(str(self.value))
 
     @property

@@ -12,6 +12,7 @@ Divisors must be positive.
 
 from __future__ import annotations
 
+import keyword
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -49,7 +50,14 @@ class Var(Atom):
     """A symbol or a loop's axis, from `first` to `last` inclusive. `last` may hold symbols, or be None."""
 
     def __init__(self, name: str, first: int, last: Dim | None) -> None:
-        super().__init__(name, (first, last), first, math.inf if last is None else bounds(last)[1])
+        # Models name their dimensions freely, and "n + 1" must not print as a sum.
+        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        super().__init__(
+            name if is_plain else ascii(name),
+            (first, last),
+            first,
+            math.inf if last is None else bounds(last)[1],
+        )
         self.name, self.first, self.last = name, first, last
 
     @property
@@ -228,8 +236,8 @@ def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
             if isinstance(atom, Division):
                 pair = divmod(evaluate(atom.top, values), evaluate(atom.bottom, values))
                 factor *= pair[atom.is_remainder]
-            else:
-                factor *= values[atom.text]
+            elif isinstance(atom, Var):
+                factor *= values[atom.name]
         result += factor
     return result
 

@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from glasswork.ir.dtype import Array, DType
-from glasswork.ir.index import Dim, Shape, product
+from glasswork.ir.index import Dim, Expr, Shape, Var, product
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type, infer
 
@@ -158,6 +158,19 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
             stack.append((node, True))
             stack.extend((x, False) for x in reversed(node.inputs))
     return order
+
+
+def variables_in(nodes: Iterable[Node]) -> set[Var]:
+    """The symbols and axes in the attributes and shapes of these very nodes."""
+    found: set[Var] = set()
+    values = [value for node in nodes for value in (node.shape, *node.attrs.values())]
+    while values:
+        value = values.pop()
+        if isinstance(value, Expr):
+            found |= value.variables
+        elif isinstance(value, tuple):
+            values += value
+    return found
 
 
 def transform(roots: Iterable[Node], change: Callable[[Node], Node]) -> dict[Node, Node]:

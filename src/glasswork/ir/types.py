@@ -6,7 +6,9 @@ axis, that a reshape keeps the size) is for the front end to guard.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from glasswork.errors import DTypeError, ShapeError
@@ -14,6 +16,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Shape, bounds, product, total
 from glasswork.ir.op import (
     ARITHMETIC,
+    BINARY,
     COMPARISONS,
     ELEMENTWISE,
     FLOAT_FUNCTIONS,
@@ -33,6 +36,31 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         return self.dtype.name + (f"[{', '.join(map(str, self.shape))}]" if self.shape else "")
+
+
+class Signature(NamedTuple):
+    """What a primitive takes."""
+
+    operands: int
+    takes_more: bool
+    attrs: frozenset[str]
+
+    def accepts(self, count: int) -> bool:
+        return count == self.operands or (self.takes_more and count > self.operands)
+
+    def __str__(self) -> str:
+        count = f"{self.operands}{' or more' * self.takes_more} operand(s)"
+        return f"{count} and {', '.join(sorted(self.attrs)) or 'no attributes'}"
+
+
+@cache
+def signature(op: Op) -> Signature:
+    if op in (Op.CAST, Op.BITCAST):
+        return Signature(1, False, frozenset({"dtype"}))
+    if op in ELEMENTWISE:
+        return Signature(1 if op in UNARY else 2 if op in BINARY else 3, False, frozenset())
+    found = inspect.getfullargspec(_RULES[op])
+    return Signature(len(found.args), found.varargs is not None, frozenset(found.kwonlyargs))
 
 
 def infer(op: Op, inputs: Sequence[Type], attrs: Mapping[str, Any]) -> Type:
@@ -93,10 +121,9 @@ def _accepts(op: Op, dtype: DType) -> bool:
 
 
 def _elementwise_dtype(op: Op, dtypes: list[DType], dtype: DType | None = None) -> DType:
-    is_cast = op in (Op.CAST, Op.BITCAST)
-    count = 1 if op in UNARY or is_cast else 3 if op in (Op.FMA, Op.SELECT) else 2
-    if len(dtypes) != count or is_cast != isinstance(dtype, DType):
-        raise TypeError(f"{op} takes {count} operands" + (" and a dtype" if is_cast else ""))
+    takes = signature(op)
+    if len(dtypes) != takes.operands or bool(takes.attrs) != isinstance(dtype, DType):
+        raise TypeError(f"{op} takes {takes}")
     if dtype is not None:
         if op is Op.BITCAST and (dtype.bits != dtypes[0].bits or DType.bool in (dtype, dtypes[0])):
             raise DTypeError(f"the bits of {dtypes[0].value} cannot be read as {dtype.value}")

@@ -1,0 +1,297 @@
+"""The rules that simplify a graph before it is scheduled.
+
+    reshape(reshape(exp(expand(x)) * 1))   ->   reshape(expand(exp(x)))
+
+None drops a NaN, the sign of a zero, a rounding cast or a mask. So `x + 0`, `x * 0` and `x / 3` stay as
+they are on floats. Only `multiply_out_power` may change a result, and by less than two ulps.
+"""
+
+from __future__ import annotations
+
+from glasswork.errors import BoundsError
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import Shape
+from glasswork.ir.node import Node, constant, make, variables_in
+from glasswork.ir.op import ELEMENTWISE, KERNEL_ONLY, VIEWS, Op
+from glasswork.ir.pattern import (
+    Add,
+    And,
+    Bitcast,
+    Cast,
+    Constant,
+    Contract,
+    Div,
+    Expand,
+    Mul,
+    Neg,
+    Not,
+    Or,
+    Permute,
+    Pow,
+    Reshape,
+    Scalar,
+    Select,
+    Slice,
+    Sub,
+    any_of,
+    wildcards,
+)
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.types import Type, split_spec
+from glasswork.reference import evaluate
+
+# Elements. A constant is copied into the IR's text and into hashes, so anything larger stays a computation.
+FOLD_LIMIT = 256
+# The bits of precision, with the leading one.
+_PRECISION = {DType.f16: 11, DType.bf16: 8, DType.f32: 24, DType.f64: 53}
+
+x, y, shape, first, second, spec = wildcards("x y shape first second spec")
+
+
+def simplify(graph: Graph, choices: Choices) -> Graph:
+    return rewrite(graph, RULES, choices)
+
+
+# Movement
+
+
+@rule(any_of({Op.RESHAPE, Op.EXPAND, Op.PAD, Op.CONCAT, Op.REDUCE, Op.CAST, Op.BITCAST}))
+def drop_same_type(node: Node) -> Node | None:
+    """These primitives do nothing unless they change the type."""
+    return node.inputs[0] if node.inputs[0].type == node.type else None
+
+
+@rule(Permute(x, order=first))
+def drop_same_order(x: Node, first: tuple[int, ...]) -> Node:
+    return ops.permute(x, first)
+
+
+@rule(Slice(x))
+def drop_whole_slice(x: Node, node: Node) -> Node:
+    return ops.slice_(x, **node.attrs)
+
+
+@rule(Reshape(Reshape(x), shape=shape))
+def merge_reshapes(x: Node, shape: Shape) -> Node:
+    return ops.reshape(x, shape)
+
+
+@rule(Permute(Permute(x, order=first), order=second))
+def merge_permutes(x: Node, first: tuple[int, ...], second: tuple[int, ...]) -> Node:
+    return ops.permute(x, [first[axis] for axis in second])
+
+
+@rule(Expand(Expand(x), shape=shape))
+def merge_expands(x: Node, shape: Shape) -> Node:
+    return ops.expand(x, shape)
+
+
+@rule(Slice(Slice(x).named("inner")))
+def merge_slices(x: Node, inner: Node, node: Node) -> Node | None:
+    if 0 in node.shape:
+        return None  # an empty slice may start anywhere
+    outer, steps = node.attrs, inner.attrs["steps"]
+    starts = [a + b * step for a, b, step in zip(inner.attrs["starts"], outer["starts"], steps, strict=True)]
+    return ops.slice_(x, starts, node.shape, [a * b for a, b in zip(steps, outer["steps"], strict=True)])
+
+
+# Constants
+
+
+@rule(any_of(set(Op) - KERNEL_ONLY - {Op.EXPAND}))
+def fold_constants(node: Node) -> Node | None:
+    if not node.inputs or not all(x.op is Op.CONSTANT and _is_small(x) for x in node.inputs):
+        return None
+    if variables_in([node]) or not _is_small(node):
+        return None
+    try:
+        return constant(evaluate(node, [x.array for x in node.inputs]), node.dtype)
+    except BoundsError:
+        return None  # for the run to report
+
+
+@rule(any_of(VIEWS - {Op.EXPAND}))
+def view_of_uniform(node: Node) -> Node | None:
+    value = _uniform_value(node.inputs[0])
+    return None if value is None or not node.inputs[0].shape else ops.full(node.shape, value)
+
+
+@rule(any_of(ELEMENTWISE))
+def uniform_to_scalar(node: Node) -> Node | None:
+    operands = [x if (value := _uniform_value(x)) is None else value for x in node.inputs]
+    return _spread(node.with_inputs(operands), node.shape)
+
+
+# Repeated values
+
+
+@rule(any_of(ELEMENTWISE))
+def sink_expand(node: Node) -> Node | None:
+    """Computes each distinct element once, and repeats the result."""
+    tensors = [x for x in node.inputs if x.shape]
+    if not tensors or any(x.op is not Op.EXPAND for x in tensors):
+        return None
+    small = [1 if all(x.inputs[0].shape[a] == 1 for x in tensors) else n for a, n in enumerate(node.shape)]
+    operands = [ops.expand(x.inputs[0], small) if x.shape else x for x in node.inputs]
+    return ops.expand(node.with_inputs(operands), node.shape)
+
+
+@rule(Contract(x, y, spec=spec))
+def unexpand_contraction(x: Node, y: Node, spec: str) -> Node:
+    """An operand needs no axis along which it is repeated, if the other operand has that axis."""
+    left, right, result = split_spec(spec)
+    y, right = _without_repeats(y, right, left)
+    x, left = _without_repeats(x, left, right)
+    return ops.contract(x, y, f"{left},{right}->{result}")
+
+
+# Arithmetic
+
+
+@rule(Pow(x, Constant().named("y")))
+def multiply_out_power(x: Node, y: Node) -> Node | None:
+    # Not 0.5: a root differs at -0.0 and -inf. Not -2: the square overflows where the power is still nonzero.
+    match None if y.shape else y.array.item():
+        case -1:
+            return 1 / x
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+    return None
+
+
+@rule(Mul(x, Scalar(1)))
+def multiply_by_one(x: Node) -> Node:
+    return x
+
+
+@rule(Div(x, Scalar(1)))
+def divide_by_one(x: Node) -> Node:
+    return x
+
+
+@rule(Add(x, Scalar(-0.0)))
+def add_zero(x: Node) -> Node:
+    """On floats only the negative zero adds nothing, since -0.0 + 0.0 is 0.0."""
+    return x
+
+
+@rule(Sub(x, Scalar(0.0)))
+def subtract_zero(x: Node) -> Node:
+    return x
+
+
+@rule(Neg(Neg(x)))
+def double_negative(x: Node) -> Node:
+    return x
+
+
+# Logic
+
+
+@rule(And(x, Scalar(True)))
+def and_true(x: Node) -> Node | None:
+    return x if x.dtype is DType.bool else None
+
+
+@rule(Or(x, Scalar(False)))
+def or_false(x: Node) -> Node:
+    return x
+
+
+@rule(Not(Not(x)))
+def double_not(x: Node) -> Node:
+    return x
+
+
+@rule(Select(Constant().named("condition"), x, y))
+def select_on_constant(condition: Node, x: Node, y: Node, node: Node) -> Node | None:
+    return None if condition.shape else _spread(x if condition.array else y, node.shape)
+
+
+# Casts
+
+
+@rule(Cast(Cast(x).named("inner")))
+def cast_round_trip(x: Node, inner: Node, node: Node) -> Node | None:
+    return x if node.dtype is x.dtype and _survives(x.dtype, inner.dtype) else None
+
+
+@rule(Bitcast(Bitcast(x)))
+def merge_bitcasts(x: Node, node: Node) -> Node:
+    return ops.bitcast(x, node.dtype)
+
+
+RULES = (
+    drop_same_type,
+    drop_same_order,
+    drop_whole_slice,
+    merge_reshapes,
+    merge_permutes,
+    merge_expands,
+    merge_slices,
+    fold_constants,
+    view_of_uniform,
+    uniform_to_scalar,
+    sink_expand,
+    unexpand_contraction,
+    multiply_out_power,
+    multiply_by_one,
+    divide_by_one,
+    add_zero,
+    subtract_zero,
+    double_negative,
+    and_true,
+    or_false,
+    double_not,
+    select_on_constant,
+    cast_round_trip,
+    merge_bitcasts,
+)
+
+
+def _is_small(node: Node) -> bool:
+    return isinstance(size := node.size, int) and size <= FOLD_LIMIT
+
+
+def _uniform_value(node: Node) -> Node | None:
+    """The scalar that fills `node`, if that is a constant, expanded or not, of a single bit pattern."""
+    source = node.inputs[0] if node.op is Op.EXPAND else node
+    if source.op is not Op.CONSTANT:
+        return None
+    bits = source.attrs["bits"]
+    element = bits[: node.dtype.itemsize]
+    if not element or bits != element * (len(bits) // len(element)):
+        return None
+    return make(Op.CONSTANT, bits=element, type=Type(node.dtype))
+
+
+def _spread(value: Node, shape: Shape) -> Node:
+    """An operand of an elementwise node, at the shape of that node."""
+    return value if value.shape else ops.full(shape, value)
+
+
+def _without_repeats(operand: Node, letters: str, others: str) -> tuple[Node, str]:
+    if operand.op is not Op.EXPAND:
+        return operand, letters
+    source = operand.inputs[0]
+    kept = [
+        a for a, letter in enumerate(letters) if source.shape[a] == operand.shape[a] or letter not in others
+    ]
+    smaller = ops.reshape(source, [source.shape[a] for a in kept])
+    return ops.expand(smaller, [operand.shape[a] for a in kept]), "".join(letters[a] for a in kept)
+
+
+def _survives(dtype: DType, via: DType) -> bool:
+    """Whether every value of `dtype` comes back the same from a cast to `via`."""
+    if dtype.is_float:
+        return via.is_float and via.bits > dtype.bits
+    if dtype.is_integer and via.is_float:
+        return dtype.bits - dtype.is_signed <= _PRECISION[via]
+    return dtype is DType.bool or (via.is_integer and via.bits >= dtype.bits)  # integers wrap, and wrap back
