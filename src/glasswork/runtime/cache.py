@@ -16,7 +16,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Cache:
-    """A `kind` is a relative folder, and a `key` comes from `make_key`. With no folder it keeps nothing."""
+    """An entry is the file `kind/key`, whose path holds a `make_key`. With no folder, nothing is kept."""
 
     def __init__(self, folder: Path | None) -> None:
         # All of this subfolder can be deleted. What lies beside it may be the user's data.
@@ -30,14 +30,14 @@ class Cache:
         except OSError:
             return None
         data = entry[_CHECKSUM_BYTES:]
-        return data if entry[:_CHECKSUM_BYTES] == _checksum(key, data) else None
+        return data if entry[:_CHECKSUM_BYTES] == _checksum(kind, key, data) else None
 
     def put(self, kind: str, key: str, data: bytes) -> None:
         if self._root is not None:
             with suppress(OSError):
                 (self._root / kind).mkdir(parents=True, exist_ok=True)
                 with replacing(self._root / kind / key) as file:
-                    file.write(_checksum(key, data))
+                    file.write(_checksum(kind, key, data))
                     file.write(data)
 
     def keys(self, kind: str) -> list[str]:
@@ -53,9 +53,9 @@ def make_key(*parts: str) -> str:
     return hashlib.sha256(ascii((_compiler_hash(), *parts)).encode()).hexdigest()[:40]
 
 
-def _checksum(key: str, data: bytes) -> bytes:
-    """The key is part of it, so an entry that lands under another name counts as damaged."""
-    return hashlib.sha256(key.encode() + data).digest()
+def _checksum(kind: str, key: str, data: bytes) -> bytes:
+    """The name is part of it, so an entry that lands under another one counts as damaged."""
+    return hashlib.sha256(f"{kind}/{key}\0".encode() + data).digest()
 
 
 @cache

@@ -11,6 +11,16 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block succeeds, and leaves no trace if it fails."""
+    try:
+        with _open_draft(path) as file:
+            yield file
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None  # and not the draft, which nobody asked for
+        raise
+
+
+@contextmanager
+def _open_draft(path: Path) -> Iterator[BinaryIO]:
     if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
         with path.open("wb") as file:
             yield file

@@ -1,0 +1,6 @@
+"""`python -m glasswork`."""
+
+from glasswork.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""The `glasswork` command. Internal.
+
+However a command ends, it ends with an exit status and at most one message, never with a traceback.
+"""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from glasswork.errors import Error
+from glasswork.runtime.wording import printable
+
+ERROR = 2
+_SIGNALLED = 128  # plus the signal's number, as shells have it
+
+
+def main() -> NoReturn:
+    status = execute(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # The failure was dealt with when it first happened. Python would meet it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """The exit status: 0 if nothing was found, 1 for a mismatch, 2 for an error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
+            return _dispatch(arguments)
+    except KeyboardInterrupt:
+        _say("Interrupted.")
+        return _SIGNALLED + signal.SIGINT
+    except BrokenPipeError:  # The reader has seen enough.
+        return _SIGNALLED + signal.SIGPIPE
+    except Error as error:
+        _say(f"Error: {error}")
+    except OSError as error:
+        _say(f"Error: {error.filename or 'input or output failed'}: {error.strerror or error}.")
+    except MemoryError as error:
+        _say(f"Error: there is not enough memory. {error}")
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _say(
+            f"Error: Glasswork has a bug: {type(error).__name__}: {error}\n"
+            "Run it with PYTHONDEVMODE=1 for a traceback to report."
+        )
+    return ERROR
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    """Not `Command.main`, which gives Ctrl-C and a broken pipe the status that means a mismatch."""
+    import click
+
+    from glasswork.cli.commands import glasswork
+
+    try:
+        with glasswork.make_context("glasswork", list(arguments or ["--help"])) as context:
+            return int(glasswork.invoke(context))
+    except click.exceptions.Exit as done:  # after --help or --version
+        return done.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "glasswork"
+        raise Error(f"{error.format_message()} See '{command} --help'.") from None
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(printable(message), file=sys.stderr, flush=True)

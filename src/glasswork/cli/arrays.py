@@ -1,0 +1,53 @@
+"""NumPy's .npy and .npz files. Nothing is ever unpickled, and a file is written whole or not at all."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from tokenize import TokenError
+
+import numpy as np
+
+from glasswork.errors import InputError, MissingFileError
+from glasswork.ir.dtype import Array, DType
+from glasswork.runtime.files import replacing
+
+# All of these come out of `np.load` for one kind of damage or another.
+_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """An .npy file's array, or an .npz file's arrays by name. The contents tell which it is."""
+    try:
+        with path.open("rb") as file:
+            if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
+                raise ValueError("it starts like neither")
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else {n: _member(loaded, n) for n in loaded}
+    except FileNotFoundError:
+        raise MissingFileError(f"{path}: there is no such file.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror or error}.") from None
+    except _DAMAGE as error:
+        reason = "it holds pickled objects" if "pickle" in str(error) else str(error).rstrip(".")
+        raise InputError(f"{path}: expected an .npy or .npz file of numbers, but {reason}.") from None
+
+
+def _member(archive: Mapping[str, object], name: str) -> Array:
+    array = archive[name]
+    if not isinstance(array, np.ndarray):
+        raise ValueError(f"its member {name!r} is not an array")
+    return array
+
+
+def restore_type(array: Array, dtype: DType) -> Array:
+    """These files have no name for bfloat16, and keep it as two plain bytes."""
+    return array.view(dtype.numpy) if dtype is DType.bf16 and array.dtype == "V2" else array
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Not `np.savez`, which takes some names, such as `file`, for its own arguments."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

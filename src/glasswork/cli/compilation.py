@@ -1,0 +1,79 @@
+"""The part of a command that only a device with kernels has: compiling, and looking at the result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from glasswork.cli import timing
+from glasswork.cli.report import Report
+from glasswork.cli.request import Request
+from glasswork.cli.workload import Workload
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import evaluate
+from glasswork.runtime.console import warn
+from glasswork.runtime.counter import compile_count
+from glasswork.runtime.domain import is_point
+from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.tactics import write_tactics
+from glasswork.runtime.wording import count, duration, printable
+
+
+class Compilation:
+    """Plans for all of a workload's shapes. Making one compiles them, or finds them in the cache."""
+
+    def __init__(self, runner: CpuRunner, workload: Workload, request: Request) -> None:
+        self._runner, self._request, self._box = runner, request, workload.box
+        before = compile_count()
+        if request.always_run and is_point(workload.box):
+            # Any plan that serves the shape will do, as for a call from Python.
+            self._plans = {runner.planner.find(workload.sizes): workload.sizes}
+        else:
+            self._plans = runner.planner.cover(workload.box)
+        # The plan that stands for them all, in the tactics file for one.
+        if request.runs:
+            self._plan, self._sizes = runner.planner.find(workload.sizes), workload.sizes
+            runner.link(self._plan)
+        else:
+            self._plan, self._sizes = next(iter(self._plans.items()))
+        self._compiled = compile_count() - before
+
+    @property
+    def flops(self) -> int:
+        return sum(evaluate(step.flops, self._sizes) for step in self._plan.program.steps)
+
+    def conclude(self, report: Report, seconds: float) -> None:
+        """Reports what was compiled, and does what the flags ask for before any run."""
+        self._describe(report, seconds)
+        request, planner = self._request, self._runner.planner
+        if not request.always_run and not all(map(planner.is_stored, self._plans)):
+            folder = request.options.cache_folder() or "there is no home folder"
+            warn(f"the cache cannot be written ({folder}), so nothing was kept. Name another with --cache.")
+        if request.save_tactics:
+            write_tactics(request.save_tactics, planner.tactics(self._plan))
+            report.say("tactics", f"saved to {printable(str(request.save_tactics))}")
+        if self._runner.log and not request.runs:
+            self._runner.log.write(self._plan.program, self._sizes)
+
+    def stop_logging(self) -> None:
+        self._runner.log = None
+
+    def profile(self, report: Report, feeds: Mapping[str, Array]) -> None:
+        executable = self._runner.link(self._plan)
+        report.profile(timing.profile(self._plan.program, executable, feeds, self._sizes), self._sizes)
+
+    def _describe(self, report: Report, seconds: float) -> None:
+        runner, runs = self._runner, self._request.runs
+        target, plans, steps = runner.planner.target.name, len(self._plans), len(self._plan.program.steps)
+        kernels = len({key for plan in self._plans for key in plan.program.kernels})
+        report.data |= {"target": target, "threads": runner.threads, "plans": plans, "steps": steps}
+        report.data |= {"kernels": kernels, "compiled": self._compiled, "compile_s": seconds}
+
+        machine = f"{target}, {count(runner.threads, 'thread')}" if runs else target
+        report.say("model", f"{printable(runner.inputs.model)} on cpu ({machine})")
+        served = self._box if plans > 1 else self._plan.domain.box
+        if served and not (runs and is_point(served)):
+            report.say("shapes", printable(runner.inputs.describe(served)))
+        size = f"{count(steps, 'step') if plans == 1 else count(plans, 'plan')}, {count(kernels, 'kernel')}"
+        if self._compiled < kernels:
+            size += f" ({kernels - self._compiled if self._compiled else 'all'} from the cache)"
+        report.say("compile", f"{size}, in {duration(seconds)}")

@@ -1,0 +1,121 @@
+"""What `compile` and `run` do: load, compile, run, compare and time, reporting each result in turn.
+
+Whatever can be checked cheaply is checked first, so that a slip in a flag does not cost a compilation.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+import click
+
+from glasswork.cli import timing
+from glasswork.cli.arrays import write_arrays
+from glasswork.cli.check import Tolerance, compare_all, read_expected
+from glasswork.cli.compilation import Compilation
+from glasswork.cli.peer import OnnxRuntime
+from glasswork.cli.report import Report, summary
+from glasswork.cli.request import Request
+from glasswork.cli.workload import read_workload
+from glasswork.devices.cpu.targets import default_threads
+from glasswork.ir.dtype import Array
+from glasswork.loading import make_runner, open_source
+from glasswork.runtime.model import Model
+from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.step_log import billions_per_second
+from glasswork.runtime.wording import count, duration, printable
+
+MISMATCH = 1
+
+
+class Job:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._report = Report(as_json=request.as_json)
+        self._mismatched = False
+        self._source = open_source(request.model)
+        start = time.perf_counter()
+        self._runner = make_runner(self._source, request.options, request.seed)
+        self._load_seconds = time.perf_counter() - start
+        self._workload = read_workload(self._runner.inputs, request.inputs, request.shapes)
+        self._expected = (
+            read_expected(request.expect, self._runner.signature.outputs) if request.expect else {}
+        )
+        if request.runs and isinstance(self._runner, CpuRunner):
+            self._runner.check_runnable()
+        threads = request.options.threads or default_threads()
+        self._peer = OnnxRuntime(self._source, threads) if request.compare else None
+
+    def perform(self) -> int:
+        """The exit status."""
+        if self._workload.defaulted:
+            note = f"Using {self._workload.defaults_text()} by default. Choose another shape with --shape."
+            click.echo(printable(note), err=True)
+        compilation = self._compile()
+        if self._request.runs:
+            feeds = self._workload.feeds(self._runner.tables(self._workload.sizes))
+            outputs, seconds = self._run(feeds)
+            if compilation:
+                compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
+            self._check(feeds, outputs)
+            call = partial(Model(self._runner).run, feeds)
+            self._time(call, seconds, compilation)
+            if self._peer:
+                self._compare("compare", self._peer.name, outputs, self._peer.run(feeds))
+                self._report.race(self._peer.name, timing.race(call, partial(self._peer.run, feeds)))
+            if compilation and self._request.profile:
+                compilation.profile(self._report, feeds)
+        self._report.finish()
+        return MISMATCH if self._mismatched else 0
+
+    def _compile(self) -> Compilation | None:
+        start = time.perf_counter() - self._load_seconds
+        if isinstance(self._runner, CpuRunner):
+            compilation = Compilation(self._runner, self._workload, self._request)
+            compilation.conclude(self._report, time.perf_counter() - start)
+            return compilation
+        self._runner.prepare(self._workload.box)
+        self._report.data |= {"kernels": 0, "compile_s": time.perf_counter() - start}
+        self._report.say("model", f"{printable(self._source.name)} on the reference device")
+        return None
+
+    def _run(self, feeds: Mapping[str, Array]) -> tuple[dict[str, Array], float]:
+        origins = {name: "given" if name in self._workload.given else "seeded" for name in feeds}
+        self._report.arrays("inputs", feeds, origins)
+        start = time.perf_counter()
+        outputs = Model(self._runner).run(feeds)
+        seconds = time.perf_counter() - start
+        self._report.arrays("outputs", outputs, {name: summary(array) for name, array in outputs.items()})
+        if path := self._request.output:
+            write_arrays(path, outputs)
+            self._report.say("", f"saved to {printable(str(path))}")
+        return outputs, seconds
+
+    def _check(self, feeds: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        if self._request.check:
+            reference = Model(make_runner(self._source, replace(self._request.options, device="reference")))
+            self._compare("check", "the reference device", outputs, reference.run(feeds))
+        if self._expected:
+            self._compare("expect", str(self._request.expect), outputs, self._expected)
+
+    def _compare(self, label: str, origin: str, got: Mapping[str, Array], want: Mapping[str, Array]) -> None:
+        results = compare_all(got, want, Tolerance(self._request.rtol, self._request.atol), origin)
+        self._mismatched |= any(result.problem for result in results.values())
+        self._report.comparisons(label, origin, results)
+
+    def _time(self, call: Callable[[], object], first: float, compilation: Compilation | None) -> None:
+        times = timing.repeat(call) if self._request.bench else [first]
+        middle = median(times)
+        self._report.data |= {"median_ms": middle * 1e3, "runs": len(times)}
+        if self._request.bench:
+            figures = [f"{click.style(duration(middle), bold=True)} median of {count(len(times), 'run')}"]
+            figures.append(f"fastest {duration(min(times))}")
+            if compilation:
+                figures.append(f"{billions_per_second(compilation.flops, middle):.1f} GFLOP/s")
+            self._report.say("bench", ", ".join(figures))
+        else:
+            self._report.say("time", f"{duration(first)} for the first run")

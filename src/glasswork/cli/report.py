@@ -1,0 +1,138 @@
+"""A command's results on standard output: as labelled lines when each is known, or at the end as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+import numpy as np
+
+from glasswork.cli.check import Comparison
+from glasswork.cli.timing import KernelProfile, Race
+from glasswork.ir.dtype import Array
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.step_log import billions_per_second, layers_text, result_text
+from glasswork.runtime.wording import duration, printable, shape_text
+
+_LABEL_WIDTH = 9
+
+
+class Report:
+    def __init__(self, *, as_json: bool) -> None:
+        self.data: dict[str, Any] = {}
+        self._as_json = as_json
+
+    def say(self, label: str, *lines: str) -> None:
+        """The lines may hold styles, so names in them must have been made printable."""
+        for number, line in enumerate(() if self._as_json else lines):
+            margin = click.style(("" if number else label).ljust(_LABEL_WIDTH), fg="cyan", bold=True)
+            click.echo(margin + line.rstrip())
+
+    def arrays(self, label: str, arrays: Mapping[str, Array], notes: Mapping[str, str]) -> None:
+        self.data[label] = {name: {"dtype": a.dtype.name, "shape": a.shape} for name, a in arrays.items()}
+        rows = [(printable(name), a.dtype.name, shape_text(a.shape)) for name, a in arrays.items()]
+        lines = zip(_aligned(rows), arrays, strict=True)
+        self.say(label, *(f"{row}  {click.style(notes[name], dim=True)}" for row, name in lines))
+
+    def comparisons(self, label: str, origin: str, results: Mapping[str, Comparison]) -> None:
+        outputs = {name: {"ok": c.problem is None, **asdict(c)} for name, c in results.items()}
+        self.data[label] = {"ok": all(output["ok"] for output in outputs.values()), "outputs": outputs}
+        names = _aligned([(printable(name),) for name in results])
+        verdicts = (_verdict(c, printable(origin)) for c in results.values())
+        self.say(label, *(f"{name}  {verdict}" for name, verdict in zip(names, verdicts, strict=True)))
+
+    def race(self, peer: str, race: Race) -> None:
+        """Follows the comparison of the outputs with the peer's."""
+        figures = {"ours_ms": race.ours * 1e3, "theirs_ms": race.theirs * 1e3, "speedup": race.speedup}
+        self.data["compare"] |= {"runtime": peer, **figures}
+        speed = click.style(f"{race.speedup:.2f}x its speed", bold=True)
+        times = f"{duration(race.ours)} against {duration(race.theirs)}"
+        self.say("", f"{speed}: {times}, in {race.rounds} alternating rounds")
+
+    def profile(self, kernels: Sequence[KernelProfile], sizes: Sizes) -> None:
+        self.data["profile"] = [
+            {
+                "layers": [step.layers for step in kernel.steps],
+                "result": result_text(kernel.steps[0], sizes),
+                "ms": kernel.seconds * 1e3,
+                "gflops": billions_per_second(kernel.flops, kernel.seconds),
+                "gbps": billions_per_second(kernel.traffic, kernel.seconds),
+            }
+            for kernel in kernels
+        ]
+        if not self._as_json:
+            click.echo(f"\n{_profile_table(kernels, sizes)}", nl=False)
+
+    def finish(self) -> None:
+        if self._as_json:
+            click.echo(json.dumps(_finite(self.data), indent=2))
+
+
+def summary(array: Array) -> str:
+    """Enough of the values to see at a glance that they are sane."""
+    if array.size <= 4:
+        return ", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in array.ravel().tolist())
+    finite = array[np.isfinite(array)].astype(np.float64)
+    with np.errstate(all="ignore"):
+        parts = (
+            [f"from {finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}"]
+            if finite.size
+            else []
+        )
+    return ", ".join(parts + [f"{array.size - finite.size:,} not finite"] * (finite.size < array.size))
+
+
+def _verdict(comparison: Comparison, origin: str) -> str:
+    if comparison.problem:
+        return f"{click.style('differs', fg='red', bold=True)} from {origin}: {comparison.problem}"
+    errors = f"largest error {comparison.max_error:.2g}, relative L2 {comparison.relative_l2:.2g}"
+    return f"{click.style('matches', fg='green', bold=True)} {origin}: {errors}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)) for row in rows]
+
+
+def _profile_table(kernels: Sequence[KernelProfile], sizes: Sizes) -> str:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    total = sum(kernel.seconds for kernel in kernels)
+    numbers = (
+        Column(title, justify="right", no_wrap=True)
+        for title in ("time", "share", "steps", "GFLOP/s", "GB/s")
+    )
+    names = Column("result", no_wrap=True), Column("layers of the first step", overflow="fold")
+    table = Table(
+        *numbers, *names, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for kernel in kernels:
+        table.add_row(
+            duration(kernel.seconds),
+            f"{kernel.seconds / (total or 1):.1%}",
+            str(len(kernel.steps)),
+            *(f"{billions_per_second(n, kernel.seconds):.1f}" for n in (kernel.flops, kernel.traffic)),
+            Text(result_text(kernel.steps[0], sizes)),
+            Text(printable(layers_text(kernel.steps[0], most=1))),
+        )
+    table.add_row(duration(total), "", str(sum(len(kernel.steps) for kernel in kernels)), style="bold")
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # A file has no edge to fold names at.
+    with console.capture() as captured:
+        console.print(table)
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so it becomes null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

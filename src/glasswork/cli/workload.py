@@ -1,0 +1,120 @@
+"""From `--input` and `--shape` to the shapes to compile for, and the arrays to run on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from glasswork.cli.arrays import read_arrays, restore_type
+from glasswork.errors import InputError, ShapeError
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import evaluate
+from glasswork.runtime.domain import Box, Domain, Range, Sizes, largest, point
+from glasswork.runtime.feeds import accept
+from glasswork.runtime.seeded import Tables, seeded_array
+from glasswork.runtime.shapes import Inputs, parse_shape
+from glasswork.runtime.wording import listing, shape_text
+
+# For an axis that nothing gives a size: a batch of one, the usual image, and a length that most models take.
+_DEFAULT_IMAGE = (1, 3, 224, 224)
+_DEFAULT_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Workload:
+    inputs: Inputs
+    box: Box  # to compile for
+    sizes: Sizes  # to run at: those of the given arrays, or else the largest
+    given: Mapping[str, Array]
+    defaulted: Sequence[str]  # the inputs with a dimension that was left to its default
+
+    def feeds(self, tables: Tables) -> dict[str, Array]:
+        feeds = dict(self.given)
+        for name, shape in self.inputs.shapes(self.sizes).items():
+            if name not in feeds:
+                extents = [evaluate(extent, self.sizes) for extent in tables.get(name, ())]
+                feeds[name] = seeded_array(name, self.inputs.ports[name].dtype, shape, extents)
+        return {name: feeds[name] for name in self.inputs.ports}
+
+    def defaults_text(self) -> str:
+        shapes = self.inputs.shapes(self.box)
+        return listing(f"{name}={shape_text(shapes[name])}" for name in self.defaulted)
+
+
+def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Sequence[str]) -> Workload:
+    given = _read_inputs(inputs, input_flags)
+    shapes = _read_shapes(inputs, shape_flags)
+    fixed = inputs.sizes({name: array.shape for name, array in given.items()})
+    box = {**point(fixed), **inputs.bind(shapes)}
+    for name, array in given.items():
+        own = inputs.sizes({name: array.shape})
+        within = Domain({symbol: box[symbol] for symbol in own}).contains(own)
+        if not within or len(shapes.get(name, array.shape)) != array.ndim:
+            raise ShapeError(
+                f"{inputs.model}: input {name!r} has shape {shape_text(array.shape)}, "
+                f"which does not fit --shape {' --shape '.join(shape_flags)}."
+            )
+    defaulted = []
+    for name, port in inputs.ports.items():
+        if name in inputs.unsettled(box) and name not in given and name not in shapes:
+            if port.shape is None:
+                raise ShapeError(
+                    f"{inputs.model}: input {name!r} declares no shape. Give it one with --shape."
+                )
+            defaulted.append(name)
+            box = {**_defaults(inputs, name), **box}
+    return Workload(inputs, box, {**largest(box), **fixed}, given, defaulted)
+
+
+def _defaults(inputs: Inputs, name: str) -> Box:
+    axes = inputs.axes(name)
+    is_image = len(axes) == 4 and (axes[1] in (1, 3) or isinstance(axes[1], str))
+    sizes = _DEFAULT_IMAGE if is_image else (1, *[_DEFAULT_LENGTH] * len(axes))
+    return point({dim: size for dim, size in zip(axes, sizes, strict=False) if isinstance(dim, str)})
+
+
+def _read_shapes(inputs: Inputs, flags: Sequence[str]) -> dict[str, tuple[Range, ...]]:
+    shapes = {}
+    for flag in flags:
+        name, equals, spec = flag.rpartition("=")
+        if not equals:
+            name = _only_input(inputs, f"--shape {flag}", f"--shape NAME={flag}")
+        if name in shapes:
+            raise InputError(f"--shape is given twice for input {name!r}.")
+        shapes[name] = parse_shape(name, spec)
+    return shapes
+
+
+def _read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
+    given = {}
+    for flag in flags:
+        for name, array in _named_arrays(inputs, flag):
+            inputs.check_names([name])
+            if name in given:
+                raise InputError(f"--input is given twice for input {name!r}.")
+            given[name] = accept(inputs, name, restore_type(array, inputs.ports[name].dtype))
+    return given
+
+
+def _named_arrays(inputs: Inputs, flag: str) -> Iterator[tuple[str, Array]]:
+    # Names and paths may both hold "=", so what exists decides.
+    name = next((name for name in inputs.ports if flag.startswith(f"{name}=")), None)
+    if name is None and "=" in flag and not os.path.exists(flag):
+        inputs.check_names([flag.partition("=")[0]])
+    path = Path(os.path.expanduser(flag if name is None else flag[len(name) + 1 :]))
+    found = read_arrays(path)
+    if not isinstance(found, dict):
+        yield name or _only_input(inputs, f"--input {flag}", f"--input NAME={flag}"), found
+    elif name is None:
+        yield from found.items()
+    else:
+        raise InputError(f"{path}: expected one array, but found an .npz file. Write --input {path}.")
+
+
+def _only_input(inputs: Inputs, found: str, expected: str) -> str:
+    if len(inputs.ports) != 1:
+        names = listing(map(repr, inputs.ports))
+        raise InputError(f"{inputs.model}: {found} names no input. Write {expected}; the inputs are {names}.")
+    return next(iter(inputs.ports))

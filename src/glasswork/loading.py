@@ -1,0 +1,60 @@
+"""`load`: picks the front end for a model and the runner for a device, and joins the two."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from glasswork.errors import OptionError
+from glasswork.runtime.model import Model
+from glasswork.runtime.options import Options, resolve
+from glasswork.runtime.runner import Runner
+from glasswork.runtime.source import Source
+from glasswork.runtime.text_source import HEAD_BYTES, TextSource, is_ir_text
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def load(
+    model: str | os.PathLike[str] | bytes | ModelProto,
+    *,
+    shapes: Mapping[str, str | Sequence[int | str]] | None = None,
+    **options: Any,
+) -> Model:
+    """Loads an ONNX model from a path, bytes, a ModelProto or `"hf:OWNER/NAME[@REVISION][/FILE]"`.
+
+    With `shapes`, as in `{"input_ids": "1..32x1..512"}`, it is compiled now for every shape in the range.
+    Without, it is compiled when it is called. The other keywords are options: see `glasswork.options`.
+    """
+    settings = resolve(options)
+    if not isinstance(shapes, Mapping | None):
+        raise OptionError(f'`shapes` should be a dict such as {{"input_ids": "1x128"}}, but is {shapes!r}.')
+    runner = make_runner(open_source(model), settings)
+    # Under `strict` there is no later time to compile, and a model with fixed shapes has none to declare.
+    if shapes is not None or (settings.strict and not runner.inputs.unsettled({})):
+        runner.prepare(runner.inputs.declare(shapes or {}))
+    return Model(runner)
+
+
+def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
+    """IR text is known by its first line. All else, an unreadable path too, is for the ONNX front end."""
+    if isinstance(model, str | os.PathLike) and os.path.isfile(model):
+        with suppress(OSError), open(model, "rb") as file:
+            if is_ir_text(head := file.read(HEAD_BYTES)):
+                return TextSource(os.fspath(model), head + file.read())
+    from glasswork.onnx.source import open_model
+
+    return open_model(model)
+
+
+def make_runner(source: Source, options: Options, seed: int | None = None) -> Runner:
+    if options.device == "reference":
+        from glasswork.runtime.interpreted import ReferenceRunner
+
+        return ReferenceRunner(source)
+    from glasswork.runtime.native import CpuRunner
+
+    return CpuRunner(source, options, seed)

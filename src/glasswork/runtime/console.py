@@ -1,0 +1,55 @@
+"""What the runtime says while it works: warnings, and the progress of a long compilation."""
+
+import inspect
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from glasswork.errors import GlassworkWarning
+
+_QUIET_SECONDS = 1.0  # A bar for a shorter wait would only flicker.
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "glasswork":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, GlassworkWarning, stacklevel=level)
+
+
+@contextmanager
+def compile_progress() -> Iterator[Callable[[int, int], None]]:
+    """A function to call with the kernels done and in all. It draws only on a terminal, and cleans up."""
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    start = time.monotonic()
+    draw: Callable[[int, int], None] | None = None
+
+    def report(done: int, total: int) -> None:
+        nonlocal draw
+        if on_terminal and time.monotonic() - start > _QUIET_SECONDS:
+            draw = draw or stack.enter_context(_bar())
+            draw(done, total)
+
+    with ExitStack() as stack:
+        yield report
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    # No thread to refresh it, and no claim on the streams: this runs inside the user's program.
+    with Progress(
+        *("Compiling", BarColumn(), MofNCompleteColumn(), "kernels"),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        task = bar.add_task("", visible=False)
+        yield lambda done, total: bar.update(task, completed=done, total=total, visible=True, refresh=True)

@@ -1,0 +1,69 @@
+"""Runs a model on the reference device.
+
+It interprets the graph just as the front end builds it for the sizes at hand: no symbols, no rules and
+no cache, so that it shares as little as it can with what it is to check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from glasswork.errors import OutOfMemoryError
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.op import Op
+from glasswork.reference import interpret
+from glasswork.runtime.domain import Box, Sizes, is_point, largest
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.runner import Call
+from glasswork.runtime.seeded import Tables, find_tables
+from glasswork.runtime.shapes import Inputs
+from glasswork.runtime.source import Source, Span
+
+
+class ReferenceRunner:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        with compiling:
+            self.signature = source.signature()
+        self.inputs = Inputs(source.name, self.signature.inputs)
+        # Only the latest graph is kept: building one costs little beside interpreting it.
+        self._latest: tuple[Sizes, Graph, dict[str, Array]] | None = None
+
+    def prepare(self, box: Box) -> None:
+        if is_point(box):
+            self._build(largest(box))
+
+    def bind(self, sizes: Sizes) -> Call:
+        return partial(self._run, sizes)
+
+    def tables(self, sizes: Sizes) -> Tables:
+        return find_tables(self._build(sizes)[0])
+
+    def _run(self, sizes: Sizes, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        graph, weights = self._build(sizes)
+        try:
+            return interpret(graph, {**weights, **arrays})
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+
+    def _build(self, sizes: Sizes) -> tuple[Graph, dict[str, Array]]:
+        latest = self._latest
+        if latest is None or latest[0] != sizes:
+            with compiling:
+                graph, data = self._source.build(self.inputs.shapes(sizes), Assumptions())
+                latest = self._latest = (sizes, graph, self._view_weights(graph, data))
+        return latest[1:]
+
+    def _view_weights(self, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:
+        weights = {}
+        for node in graph.nodes:
+            if node.op is Op.WEIGHT:
+                place = data[node.attrs["name"]]
+                raw = self._source.read(place) if isinstance(place, Span) else np.frombuffer(place, np.uint8)
+                weights[node.attrs["name"]] = raw.view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
+        return weights

@@ -1,0 +1,79 @@
+"""Runs a model on the CPU: the planner's plans, each linked once, over one store of packed weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+from glasswork.errors import OptionError
+from glasswork.ir.dtype import Array
+from glasswork.runtime.domain import Box, Sizes
+from glasswork.runtime.executable import Executable
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.options import Options
+from glasswork.runtime.plan_cache import CompiledPlan
+from glasswork.runtime.planner import Planner
+from glasswork.runtime.runner import Call
+from glasswork.runtime.seeded import Tables
+from glasswork.runtime.source import Source
+from glasswork.runtime.step_log import StepLog
+from glasswork.runtime.weights import WeightStore
+
+
+class CpuRunner:
+    def __init__(self, source: Source, options: Options, seed: int | None = None) -> None:
+        self.planner = Planner(source, options, seed)
+        self.signature, self.inputs = self.planner.signature, self.planner.inputs
+        self.threads = options.threads or default_threads()
+        self.log = StepLog(options.verbose) if options.verbose else None
+        self._strict = options.strict
+        self._store = WeightStore(source)
+        self._executables: dict[CompiledPlan, Executable] = {}
+
+    def prepare(self, box: Box) -> None:
+        plans = self.planner.cover(box)
+        if can_run(self.planner.target):
+            for plan in plans:
+                self.link(plan)
+
+    def bind(self, sizes: Sizes) -> Call:
+        plan = self._plan(sizes)
+        executable = self.link(plan)
+        if self.log:
+            return partial(_run_logged, self.log, plan, executable, sizes)
+        return lambda arrays: executable.run(arrays, sizes)
+
+    def tables(self, sizes: Sizes) -> Tables:
+        return self._plan(sizes).tables
+
+    def link(self, plan: CompiledPlan) -> Executable:
+        if plan not in self._executables:
+            self.check_runnable()
+            with compiling:
+                if plan not in self._executables:
+                    self._executables[plan] = Executable(
+                        plan.program, plan.weights, self._store, self.threads
+                    )
+        return self._executables[plan]
+
+    def check_runnable(self) -> None:
+        if not can_run(target := self.planner.target):
+            raise OptionError(
+                f"{self.inputs.model}: code for the target {target.name} can be compiled here but not run, "
+                f"since this machine is {find_target('native').name}. Leave `target` at native."
+            )
+
+    def _plan(self, sizes: Sizes) -> CompiledPlan:
+        return self.planner.find(sizes, may_compile=not self._strict)
+
+
+def _run_logged(
+    log: StepLog, plan: CompiledPlan, executable: Executable, sizes: Sizes, arrays: Mapping[str, Array]
+) -> dict[str, Array]:
+    times = np.zeros(len(plan.program.steps), np.int64)
+    outputs = executable.run(arrays, sizes, times)
+    log.write(plan.program, sizes, times / 1e9)
+    return outputs

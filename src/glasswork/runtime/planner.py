@@ -1,0 +1,197 @@
+"""Finds a compiled plan for any sizes of a model's inputs: in memory, else on disk, else by compiling.
+
+The first sizes get a plan of their own. A dimension that then turns out to vary becomes a symbol, so a
+model settles on a few plans however many shapes it sees. Sizes that had a plan always get the same one.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from glasswork.devices.cpu.targets import find_target
+from glasswork.errors import Error, OptionError, ShapeError, StrictError, TacticsError
+from glasswork.ir.choices import Choices
+from glasswork.ir.guards import Assumptions
+from glasswork.runtime.cache import Cache, make_key
+from glasswork.runtime.console import compile_progress, warn
+from glasswork.runtime.domain import (
+    UNBOUNDED,
+    Box,
+    Domain,
+    Range,
+    Sizes,
+    dims,
+    is_point,
+    point,
+    split_zeros,
+    uncovered,
+)
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.options import Options
+from glasswork.runtime.plan_cache import CompiledPlan, PlanCache
+from glasswork.runtime.seeded import find_tables
+from glasswork.runtime.shapes import Inputs
+from glasswork.runtime.source import Signature, Source
+from glasswork.runtime.tactics import Tactics, describe_target, read_tactics
+from glasswork.runtime.wording import count, listing, suggestion
+
+_STALE_LINES_SHOWN = 5
+
+
+class Planner:
+    """With a seed, the choices that the tactics file leaves open are made at random."""
+
+    def __init__(self, source: Source, options: Options, seed: int | None = None) -> None:
+        self.target = find_target(options.target)
+        self._source, self._options, self._seed = source, options, seed
+        self._forced = read_tactics(options.tactics) if options.tactics else Tactics()
+        self._cache = Cache(options.cache_folder())
+        choices = json.dumps([self._forced.layers, sorted(options.disable), seed], sort_keys=True)
+        self._stored = PlanCache(self._cache, make_key(source.key, choices, repr(self.target)))
+        self._needs_text = options.verbose >= 2  # which stored plans lack
+        self._plans: list[CompiledPlan] = []  # Only ever appended to, so it can be read without the lock.
+        self._has_warned = False
+        with compiling:
+            self.signature = self._stored.get_signature() or self._first_load()
+        self.inputs = Inputs(source.name, self.signature.inputs)
+
+    def find(self, sizes: Sizes, *, may_compile: bool = True) -> CompiledPlan:
+        if plan := self._in_memory(sizes):
+            return plan
+        with compiling:
+            if plan := self._in_memory(sizes):  # Another thread was first.
+                return plan
+            if plan := self._on_disk(sizes):
+                return self._adopt(plan)
+            if not may_compile:
+                raise StrictError(
+                    f"{self._source.name}: no plan serves {self.inputs.describe(sizes)}, and `strict` "
+                    "forbids compiling after load. Pass `shapes` to load, or run `glasswork compile` first."
+                )
+            if not is_point(box := self._generalise(sizes)):
+                # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
+                with suppress(ShapeError):
+                    return self._adopt(self._compile(box, Assumptions(sizes)))
+            return self._adopt(self._compile(point(sizes), Assumptions(sizes)))
+
+    def cover(self, box: Box) -> dict[CompiledPlan, Sizes]:
+        """Plans for the whole box, each with sizes that it serves. Warns if the model refuses a part."""
+        plans: dict[CompiledPlan, Sizes] = {}
+        refusals: list[tuple[Sizes, ShapeError]] = []
+        with compiling:
+            for part in split_zeros(box):
+                settled: list[Domain] = []
+                for sizes in uncovered(part, settled):
+                    assume = Assumptions(sizes)
+                    try:
+                        plan = self._adopt(self._on_disk(sizes, part) or self._compile(part, assume))
+                    except ShapeError:
+                        if (refusal := self._refusal(sizes)) is None:
+                            raise
+                        refusals.append((sizes, refusal))
+                        # The same answers would lead to the same refusal.
+                        settled.append(Domain(part, tuple(assume.guards)))
+                    else:
+                        plans[plan] = sizes
+                        settled.append(plan.domain)
+        if refusals:
+            sizes, refusal = refusals[0]
+            if not plans:
+                raise refusal
+            warn(
+                f"some of the shapes asked for are left out, such as {self.inputs.describe(sizes)}: {refusal}"
+            )
+        return plans
+
+    def is_stored(self, plan: CompiledPlan) -> bool:
+        return self._stored.holds(plan)
+
+    def tactics(self, plan: CompiledPlan) -> Tactics:
+        return Tactics(plan.choices, self._source.key, describe_target(self.target))
+
+    def _first_load(self) -> Signature:
+        """The checks that need the front end or the compiler. A stored signature says that they passed."""
+        if self._options.disable:
+            from glasswork.runtime.pipeline import switch_names
+
+            for name in sorted(self._options.disable - switch_names()):
+                known = sorted(switch_names())
+                advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
+                raise OptionError(
+                    f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}"
+                )
+        signature = self._source.signature()
+        self._stored.put_signature(signature)
+        return signature
+
+    def _in_memory(self, sizes: Sizes) -> CompiledPlan | None:
+        return next((plan for plan in self._plans if plan.domain.contains(sizes)), None)
+
+    def _on_disk(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
+        return None if self._needs_text else self._stored.find(sizes, box)
+
+    def _generalise(self, sizes: Sizes) -> Box:
+        """Frees each dimension that some earlier plan has at another size, or as a symbol."""
+        box = dict(point(sizes))
+        for name, extent in box.items():
+            if extent.low > 0 and any(plan.domain.box.get(name, extent) != extent for plan in self._plans):
+                box[name] = Range(1, UNBOUNDED)
+        return box
+
+    def _refusal(self, sizes: Sizes) -> ShapeError | None:
+        """Why the model does not take these sizes, if it does not."""
+        try:
+            self._source.build(self.inputs.shapes(sizes), Assumptions())
+        except ShapeError as error:
+            return error
+        return None
+
+    def _compile(self, box: Box, assume: Assumptions) -> CompiledPlan:
+        from glasswork.runtime.pipeline import compile_graph
+
+        graph, weights = self._source.build(self.inputs.shapes(dims(box)), assume)
+        choices = Choices(self._forced.layers, self._options.disable, self._seed)
+        with compile_progress() as progress, self._naming_files():
+            program = compile_graph(
+                graph, self.target, choices, self._cache, progress=progress, keep_text=self._needs_text
+            )
+        domain = Domain(box, tuple(assume.guards))
+        plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), find_tables(graph))
+        self._stored.put(plan)
+        return plan
+
+    @contextmanager
+    def _naming_files(self) -> Iterator[None]:
+        """The compiler's messages name layers, and know of no files."""
+        try:
+            yield
+        except Error as error:
+            file = self._options.tactics if isinstance(error, TacticsError) else self._source.name
+            raise type(error)(f"{file}: {error}") from None
+
+    def _adopt(self, plan: CompiledPlan) -> CompiledPlan:
+        if plan.stale and self._options.strict:
+            raise StrictError(self._complaint(plan, "`strict` makes that an error"))
+        for_other_target = self._forced.target.get("name", self.target.name) != self.target.name
+        if (plan.stale or for_other_target) and not self._has_warned:
+            self._has_warned = True
+            warn(self._complaint(plan, "the defaults are used instead"))
+        self._plans.append(plan)
+        return plan
+
+    def _complaint(self, plan: CompiledPlan, outcome: str) -> str:
+        """How the tactics file does not fit."""
+        sentences = []
+        if plan.stale:
+            stale = count(len(plan.stale), "choice")
+            sentences.append(f"{stale} cannot be followed for {self._source.name}, and {outcome}.")
+        if self._forced.model not in (None, self._source.key):
+            sentences.append("The file was made for another model.")
+        if (target := self._forced.target.get("name", self.target.name)) != self.target.name:
+            sentences.append(f"The file was made for {target}, and may be slow on {self.target.name}.")
+        lines = list(plan.stale[:_STALE_LINES_SHOWN])
+        if len(lines) < len(plan.stale):
+            lines.append(f"and {len(plan.stale) - len(lines)} more")
+        return "\n  ".join([f"{self._options.tactics}: {' '.join(sentences)}", *lines])

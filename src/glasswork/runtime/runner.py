@@ -1,0 +1,30 @@
+"""What a device gives a `Model`: for any sizes, a function from input arrays to output arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Protocol, TypeAlias
+
+from glasswork.ir.dtype import Array
+from glasswork.runtime.domain import Box, Sizes
+from glasswork.runtime.seeded import Tables
+from glasswork.runtime.shapes import Inputs
+from glasswork.runtime.source import Signature
+
+# Takes arrays as `feeds.accept_all` gives them, and returns fresh ones. Many threads may call it at once.
+Call: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+class Runner(Protocol):
+    """One model on one device."""
+
+    signature: Signature
+    inputs: Inputs
+
+    def prepare(self, box: Box) -> None:
+        """Does now all the work that `bind` could need for sizes in the box."""
+
+    def bind(self, sizes: Sizes) -> Call: ...
+
+    def tables(self, sizes: Sizes) -> Tables:
+        """What the inputs are indices into."""

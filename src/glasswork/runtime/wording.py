@@ -1,0 +1,38 @@
+"""The phrases that messages, logs and reports share."""
+
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    """As in `a, b and c`. Past `most` items, the rest are counted."""
+    words = list(items)
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words) or "none"
+
+
+def suggestion(found: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, if `found` looks like a slip for something known."""
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {match!r}?" for match in get_close_matches(found, list(known), 1, 0.75))
+
+
+def shape_text(dims: Iterable[object]) -> str:
+    """As `--shape` spells it."""
+    return "x".join(map(str, dims)) or "scalar"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    value = seconds * scale
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def printable(text: str) -> str:
+    """Names come from strangers' files, and must not steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
