@@ -1,0 +1,80 @@
+"""Picking elements by index or by position. Indices may be negative, and of any integer type."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from glasswork.errors import DTypeError, ShapeError
+from glasswork.graph.broadcasting import coerce, describe, positions, same_shape
+from glasswork.graph.movement import narrow, replaced
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Dim, proves_at_most, proves_within
+from glasswork.ir.node import Node
+from glasswork.ir.op import Op
+
+
+def take(x: Node, indices: Node, axis: int) -> Node:
+    """NumPy's `take`. Indices that are known to advance evenly make a slice."""
+    indices = _as_indices(indices)
+    run = _progression(indices, x.shape[axis])
+    if run is None:
+        return ops.gather(x, [indices], axis)
+    start, step = run
+    return ops.reshape(narrow(x, axis, start, indices.size, step), replaced(x.shape, axis, *indices.shape))
+
+
+def take_along_axis(x: Node, indices: Node, axis: int, assume: Assumptions) -> Node:
+    """`result[i, j] = x[i, indices[i, j]]`, for `axis` 1. On other axes `indices` may be the shorter."""
+    others = [a for a in range(x.rank) if a != axis]
+    if indices.rank != x.rank or not all(assume.at_most(indices.shape[a], x.shape[a]) for a in others):
+        raise ShapeError(_misfit(x, indices, assume))
+    places = [positions(indices.shape, a) for a in range(x.rank)]
+    return ops.gather(x, replaced(places, axis, _as_indices(indices)), 0)
+
+
+def take_points(x: Node, points: Node, batch_rank: int, assume: Assumptions) -> Node:
+    """The last axis of `points` holds an index for each axis of `x` after the `batch_rank` shared ones."""
+    depth = assume.fix(points.shape[-1]) if 0 <= batch_rank < points.rank else 0
+    batch = points.shape[:batch_rank]
+    if not 1 <= depth <= x.rank - batch_rank or not same_shape(x.shape[:batch_rank], batch, assume):
+        raise ShapeError(_misfit(x, points, assume))
+    shape = points.shape[:-1]
+    points = coerce(_as_indices(points), (*shape, depth))
+    columns = [ops.reshape(narrow(points, len(shape), k, 1), shape) for k in range(depth)]
+    return ops.gather(x, [positions(shape, a) for a in range(batch_rank)] + columns, 0)
+
+
+def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
+    """Zeros on one side of a diagonal of the last two axes. `diagonal` is an int64 scalar."""
+    if x.rank < 2:
+        raise ShapeError(f"a triangle needs a tensor of rank 2 or more, but the rank is {x.rank}")
+    offset = positions(x.shape, x.rank - 1) - positions(x.shape, x.rank - 2)
+    return ops.select(offset >= diagonal if upper else offset <= diagonal, x, 0)
+
+
+def _as_indices(indices: Node) -> Node:
+    if not indices.dtype.is_integer:
+        raise DTypeError(f"indices must be integers, but they are {indices.dtype.value}")
+    return ops.cast(indices, DType.i64)
+
+
+def _misfit(x: Node, indices: Node, assume: Assumptions) -> str:
+    return f"indices of shape {describe(indices.shape, assume)} do not fit {describe(x.shape, assume)}"
+
+
+def _progression(indices: Node, extent: Dim) -> tuple[Dim, int] | None:
+    """The start and the step, if the indices are evenly spaced and provably inside the axis."""
+    source = indices.inputs[0] if indices.op is Op.CAST else indices
+    if source.op is Op.IOTA:
+        return (0, 1) if proves_at_most(source.size, extent) else None
+    if source.op is Op.INDEX:
+        values = [source.attrs["value"]]
+    elif source.op is Op.CONSTANT and source.dtype.is_integer and source.size != 0:
+        values = [k + extent if k < 0 else k for k in source.array.ravel().tolist()]
+    else:
+        return None
+    step, *other_steps = {b - a for a, b in pairwise(values)} or {1}
+    inside = proves_within(values[0], extent) and proves_within(values[-1], extent)
+    return (values[0], step) if inside and not other_steps and isinstance(step, int) and step else None

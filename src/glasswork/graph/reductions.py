@@ -1,0 +1,103 @@
+"""Reductions made of the primitive ones, and softmax. Reduced axes are dropped; `restore` undoes that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from glasswork.errors import ShapeError
+from glasswork.graph.broadcasting import positions
+from glasswork.graph.elementary import is_nan
+from glasswork.graph.movement import narrow, replaced, unsqueeze
+from glasswork.graph.precision import widened
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Dim, Shape, product
+from glasswork.ir.node import Node, constant
+from glasswork.ir.op import Op
+
+
+def number(value: Dim, dtype: DType) -> Node:
+    """A size as a scalar of any type."""
+    if isinstance(value, int) and value <= dtype.highest:
+        return constant(value, dtype)
+    return ops.cast(ops.index(value), dtype)
+
+
+def restore(reduced: Node, axes: Sequence[int], shape: Shape) -> Node:
+    """A reduction's result, repeated along the axes that it dropped."""
+    return ops.expand(unsqueeze(reduced, axes), shape)
+
+
+@widened
+def mean(x: Node, axes: Sequence[int]) -> Node:
+    if x.dtype.is_integer:  # the sum may not fit the type, although the mean does
+        x = ops.cast(x, DType.i64 if x.dtype.is_signed else DType.u64)
+    return ops.reduce(x, Op.ADD, axes) / number(product(x.shape[a] for a in axes), x.dtype)
+
+
+@widened
+def sum_of_squares(x: Node, axes: Sequence[int]) -> Node:
+    return ops.reduce(x * x, Op.ADD, axes)
+
+
+@widened
+def norm(x: Node, axes: Sequence[int], order: int) -> Node:
+    """The L1 or the L2 norm."""
+    return ops.reduce(abs(x), Op.ADD, axes) if order == 1 else ops.sqrt(sum_of_squares(_real(x), axes))
+
+
+@widened
+def log_sum(x: Node, axes: Sequence[int]) -> Node:
+    return ops.log(ops.reduce(_real(x), Op.ADD, axes))
+
+
+@widened
+def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
+    x = _real(x)
+    top = ops.reduce(x, Op.MAX, axes)
+    shift = ops.select(abs(top) < math.inf, top, 0)  # inf - inf would turn an infinite result into NaN
+    return log_sum(ops.exp(x - restore(shift, axes, x.shape)), axes) + shift
+
+
+@widened
+def softmax(x: Node, axes: Sequence[int]) -> Node:
+    powers = ops.exp(_below_top(x, axes))
+    return powers * restore(1 / ops.reduce(powers, Op.ADD, axes), axes, x.shape)
+
+
+@widened
+def log_softmax(x: Node, axes: Sequence[int]) -> Node:
+    shifted = _below_top(x, axes)
+    return shifted - restore(log_sum(ops.exp(shifted), axes), axes, x.shape)
+
+
+def arg_extreme(x: Node, kind: Op, axis: int, assume: Assumptions, *, last: bool = False) -> Node:
+    """Where the maximum or minimum first occurs, or last. As in NumPy, NaN beats every number."""
+    if assume.equal(x.shape[axis], 0):
+        raise ShapeError(f"axis {axis} is empty, so it has no {kind}")
+    found = ops.equal(x, restore(ops.reduce(x, kind, [axis]), [axis], x.shape))
+    if x.dtype.is_float:
+        found |= is_nan(x)
+    pick = Op.MAX if last else Op.MIN
+    return ops.reduce(
+        ops.select(found, positions(x.shape, axis), ops.identity(pick, DType.i64)), pick, [axis]
+    )
+
+
+def cumulative(x: Node, kind: Op, axis: int, *, exclusive: bool, reverse: bool) -> Node:
+    flipped = [axis] if reverse else []
+    x = ops.flip(x, flipped)
+    if exclusive:
+        widths = replaced([(0, 0)] * x.rank, axis, (1, 0))
+        x = narrow(ops.pad(x, widths, ops.identity(kind, x.dtype)), axis, 0, x.shape[axis])
+    return ops.flip(ops.scan(x, kind, axis), flipped)
+
+
+def _real(x: Node) -> Node:
+    return x if x.dtype.is_float else ops.cast(x, DType.f64)
+
+
+def _below_top(x: Node, axes: Sequence[int]) -> Node:
+    return x - restore(ops.reduce(x, Op.MAX, axes), axes, x.shape)

@@ -1,0 +1,72 @@
+"""Nearest and linear resizing, one axis at a time.
+
+The place that each result is read from is an exact fraction in integer arithmetic. So sizes may be symbols,
+and no rounding of a float decides which neighbour is the nearest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from glasswork.graph.broadcasting import along
+from glasswork.graph.movement import repeat, replaced
+from glasswork.graph.precision import widened
+from glasswork.ir import ops
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Dim
+from glasswork.ir.node import Node
+
+Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Result `i` of `size` on `axis` is read at `(step * i + start) / unit`, clamped to the axis."""
+
+    axis: int
+    size: Dim
+    step: Dim
+    start: Dim
+    unit: Dim
+
+
+def resize_nearest(x: Node, sampling: Sampling, rounding: Rounding) -> Node:
+    # In units half as large, every kind of rounding is a floor after a shift.
+    step, unit = 2 * sampling.step, 2 * sampling.unit
+    half = sampling.unit
+    shift = {"floor": 0, "ceil": unit - 1, "round_prefer_floor": half - 1, "round_prefer_ceil": half}[
+        rounding
+    ]
+    floored = Sampling(sampling.axis, sampling.size, step, 2 * sampling.start + shift, unit)
+    copies = _copies(floored, x.shape[sampling.axis])
+    if copies is not None:
+        return repeat(x, replaced([1] * x.rank, sampling.axis, copies), each=True)
+    return ops.gather(x, [_places(floored, x.shape[sampling.axis]) / ops.index(unit)], sampling.axis)
+
+
+@widened
+def resize_linear(x: Node, samplings: Sequence[Sampling], assume: Assumptions) -> Node:
+    for sampling in samplings:
+        axis, unit = sampling.axis, ops.index(sampling.unit)
+        places = _places(sampling, x.shape[axis])
+        low = places / unit
+        high = ops.minimum(low + 1, ops.index(x.shape[axis] - 1))
+        share = ops.cast(places - low * unit, x.dtype) / ops.cast(unit, x.dtype)
+        a, b = ops.gather(x, [low], axis), ops.gather(x, [high], axis)
+        x = a * along(1 - share, axis, a.shape, assume) + b * along(share, axis, a.shape, assume)
+    return x
+
+
+def _places(sampling: Sampling, extent: Dim) -> Node:
+    places = ops.iota(sampling.size) * ops.index(sampling.step) + ops.index(sampling.start)
+    return ops.minimum(ops.maximum(places, 0), ops.index((extent - 1) * sampling.unit))
+
+
+def _copies(floored: Sampling, extent: Dim) -> int | None:
+    """How often each element is repeated, if that is all that the sampling does."""
+    step, start, unit = floored.step, floored.start, floored.unit
+    if isinstance(step, int) and isinstance(start, int) and isinstance(unit, int) and 0 <= start < step:
+        return unit // step if unit % step == 0 and floored.size == extent * (unit // step) else None
+    return None

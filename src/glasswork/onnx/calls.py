@@ -1,0 +1,135 @@
+"""The nodes of a model as a flat list of calls, with the functions that it defines inlined.
+
+Each call has a layer name that no other has, and comes after the calls that it reads from.
+"""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
+
+from glasswork.errors import ModelError
+from glasswork.ir.graph import UniqueNames
+from glasswork.onnx.tensors import text
+
+# PyTorch records a list of the enclosing modules' paths, and last the name of the operation.
+_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_INNERMOST_MODULE = re.compile(r"'([^']+)', '[^']*'\]$")
+# Functions that each call the next one twice would otherwise fill the memory.
+_MOST_INLINED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Call:
+    layer: str
+    domain: str
+    op: str
+    overload: str
+    opset: int | None  # of the domain, if the model imports it
+    inputs: tuple[str, ...]  # "" where one is left out
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, AttributeProto]
+
+    @property
+    def title(self) -> str:
+        return f"layer {self.layer!r} ({self.op})"
+
+
+def calls_of(model: ModelProto, given: Iterable[str], layers: UniqueNames, values: UniqueNames) -> list[Call]:
+    """`given` names the values that no node makes. Those inside functions get names from `values`."""
+    functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+    opsets = opsets_of(model.opset_import)
+    pending = [(_call(node, opsets), 0) for node in reversed(model.graph.node)]
+    calls, inlined = [], 0
+    while pending:
+        call, depth = pending.pop()
+        function = functions.get((call.domain, call.op, call.overload))
+        if function is None:
+            calls.append(replace(call, layer=layers.claim(call.layer)))
+            continue
+        inlined += len(function.node) + 1
+        if depth >= len(functions) or inlined > _MOST_INLINED:
+            raise ModelError(f"the function {call.op!r} calls itself, or expands to too many nodes")
+        body = inline(call, function, opsets, values)
+        pending += [(replace(c, layer=f"{call.layer}/{c.layer}"), depth + 1) for c in reversed(body)]
+    return _in_order(calls, set(given))
+
+
+def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], values: UniqueNames) -> list[Call]:
+    """The function's body, with the arguments and attributes of `call` put in."""
+    if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
+        raise ModelError(f"{call.title} has more inputs or outputs than its function")
+    names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.inputs, strict=False))
+    attributes = {a.name: a for a in function.attribute_proto} | dict(call.attributes)
+    opsets = {**opsets, **opsets_of(function.opset_import)}
+
+    def rename(name: str) -> str:
+        if name not in names:
+            names[name] = values.claim(f"{call.layer}/{name}")
+        return names[name]
+
+    body = []
+    for node in function.node:
+        inner = _call(node, opsets)
+        bound = {
+            key: attributes.get(a.ref_attr_name) if a.ref_attr_name else a
+            for key, a in inner.attributes.items()
+        }
+        inputs, outputs = tuple(map(rename, inner.inputs)), tuple(map(rename, inner.outputs))
+        present = {key: a for key, a in bound.items() if a is not None}
+        body.append(replace(inner, inputs=inputs, outputs=outputs, attributes=present))
+    # Through Identity, since a function may return one of its inputs, or one value twice.
+    for result, output in zip(function.output, call.outputs, strict=False):
+        if output:
+            body.append(Call(result, "", "Identity", "", opsets.get(""), (rename(result),), (output,), {}))
+    return body
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _call(node: NodeProto, opsets: Mapping[str, int]) -> Call:
+    domain, op = _domain(node.domain), text(node.op_type)
+    inputs, outputs = _names(node.input), _names(node.output)
+    layer = text(node.name) or "_".join([op, *outputs[:1]])
+    for entry in node.metadata_props:
+        if entry.key == _SCOPES_KEY and (module := _INNERMOST_MODULE.search(text(entry.value))):
+            layer = f"{module[1]}/{layer}"
+    attributes = {text(a.name): a for a in node.attribute}
+    return Call(layer, domain, op, node.overload, opsets.get(domain), inputs, outputs, attributes)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    found = list(map(text, names))
+    while found and not found[-1]:
+        found.pop()
+    return tuple(found)
+
+
+def _in_order(calls: list[Call], given: set[str]) -> list[Call]:
+    makers: dict[str, int] = {}
+    for k, call in enumerate(calls):
+        for name in filter(None, call.outputs):
+            if name in given or name in makers:
+                raise ModelError(f"{call.title} makes {name!r}, which is defined twice")
+            makers[name] = k
+    for call in calls:
+        for name in call.inputs:
+            if name and name not in given and name not in makers:
+                raise ModelError(f"{call.title} reads {name!r}, which nothing in the model makes")
+    needs = {k: [makers[name] for name in call.inputs if name in makers] for k, call in enumerate(calls)}
+    if all(maker < k for k in needs for maker in needs[k]):
+        return calls
+    try:  # the standard asks for sorted nodes, but tools that edit graphs do not all keep them so
+        return [calls[k] for k in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise ModelError(f"{calls[error.args[1][0]].title} depends on its own result") from None

@@ -1,0 +1,91 @@
+"""The bytes of a model and of its external data, mapped when first needed.
+
+A model may come from a stranger, so its external data must lie in its own folder.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from glasswork.errors import MissingFileError, ModelError
+from glasswork.ir.dtype import Array
+from glasswork.runtime.source import Span
+
+
+class Files:
+    """`locate` gives the path of an external data file from its relative name."""
+
+    def __init__(self, model: bytes | mmap.mmap, locate: Callable[[str], Path]) -> None:
+        self.model = model
+        self._locate = locate
+        self._contents = {"": model}
+
+    def read(self, span: Span) -> Array:
+        if span.file not in self._contents:
+            if not stays_inside(span.file):
+                raise ModelError(f"its external data {span.file!r} lies outside the model's folder")
+            contents = map_file(self._locate(span.file), f"its external data file {span.file!r}")
+            self._contents.setdefault(span.file, contents)
+        contents = self._contents[span.file]
+        if span.offset + span.size > len(contents):
+            file = f"its external data file {span.file!r}" if span.file else "the file"
+            raise ModelError(
+                f"{file} is cut short: it has {len(contents)} bytes, "
+                f"but a weight ends at byte {span.offset + span.size}"
+            )
+        return np.frombuffer(contents, np.uint8, span.size, span.offset)
+
+    def release(self, span: Span) -> None:
+        contents = self._contents.get(span.file)
+        if isinstance(contents, mmap.mmap) and span.offset < len(contents) and hasattr(mmap, "MADV_DONTNEED"):
+            # A page shared with a neighbour goes too. It is read from the file again if it is needed.
+            start = span.offset - span.offset % mmap.PAGESIZE
+            contents.madvise(mmap.MADV_DONTNEED, start, span.offset + span.size - start)
+
+
+def map_file(path: Path, role: str) -> bytes | mmap.mmap:
+    """The file's contents. `role` is what messages call it."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelError(f"{role} is {'a folder' if path.is_dir() else 'not a regular file'}")
+        with path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"{role} does not exist") from None
+    except OSError as error:
+        raise ModelError(f"{role} cannot be read: {error.strerror}") from None
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a relative name, by its spelling alone, stays under the folder that it starts from."""
+    path = PureWindowsPath(name)  # which takes both kinds of slash
+    return not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def beside(model: Path) -> Callable[[str], Path]:
+    """Locates external data in the folder of `model`, and follows no link that leads away from there."""
+    folder = model.absolute().parent
+    # In the hub's cache the model is a link too, and both links lead to one folder of blobs.
+    homes = [Path(os.path.realpath(folder)), Path(os.path.realpath(model)).parent]
+
+    def locate(name: str) -> Path:
+        path = Path(os.path.realpath(folder / name))
+        if not any(map(path.is_relative_to, homes)):
+            raise ModelError(f"its external data {name!r} is a link that leads out of the model's folder")
+        return path
+
+    return locate
+
+
+def nowhere(name: str) -> Path:
+    """Stands for the folder of a model that is in memory."""
+    raise MissingFileError(
+        f"it has external data in {name!r}, which can be found only if it is loaded by path"
+    )

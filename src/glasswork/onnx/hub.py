@@ -1,0 +1,118 @@
+"""Finds "hf:OWNER/NAME[@REVISION][/FILE]" in the Hugging Face hub's local cache, or else downloads it there.
+
+huggingface_hub is slow to import, so the cache is looked into directly, by its documented layout.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from glasswork.errors import MissingFileError, ModelError
+from glasswork.onnx.files import stays_inside
+
+PREFIX = "hf:"
+_NAME = re.compile(
+    r"hf:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/]+))?(/(?P<file>.+)?)?", re.ASCII
+)
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_USUAL_FILES = ("model.onnx", "onnx/model.onnx")
+
+
+def find(name: str) -> tuple[Path, Callable[[str], Path]]:
+    """The model's path, and a function that finds its external data files in the same commit."""
+    match = _NAME.fullmatch(name)
+    revision = unquote(match["revision"] or "main") if match else ""
+    if not match or not stays_inside(revision) or not stays_inside(match["file"] or ""):
+        raise ModelError("a name on the hub has the form hf:OWNER/NAME[@REVISION][/FILE]")
+    repository = match["repository"]
+    found = _fetch(repository, revision, [match["file"]] if match["file"] else list(_USUAL_FILES))
+    if found is None:
+        wanted = repr(match["file"]) if match["file"] else " or ".join(_USUAL_FILES)
+        raise MissingFileError(f"the repository has no {wanted}. {_offer(repository, revision)}")
+    file, path = found
+    commit = path.parents[len(file.parts) - 1].name
+
+    def locate(data: str) -> Path:
+        found = _fetch(repository, commit, [str(file.parent / data)])
+        if found is None:
+            raise MissingFileError(f"its external data file {data!r} is not in the repository")
+        return found[1]
+
+    return path, locate
+
+
+def _cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", f"{caches}/huggingface")
+    folder = os.environ.get("HF_HUB_CACHE", os.environ.get("HUGGINGFACE_HUB_CACHE", f"{home}/hub"))
+    return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
+
+
+def _fetch(repository: str, revision: str, files: list[str]) -> tuple[PurePosixPath, Path] | None:
+    """The first of `files` that is in the cache, or else the first that is on the hub, and its path."""
+    for get in (_cached, _download):
+        for file in files:
+            if path := get(repository, revision, file):
+                return PurePosixPath(file), path
+    return None
+
+
+def _cached(repository: str, revision: str, file: str) -> Path | None:
+    folder = _cache_folder() / f"models--{repository.replace('/', '--')}"
+    try:
+        commit = revision if _COMMIT.fullmatch(revision) else (folder / "refs" / revision).read_text().strip()
+        path = folder / "snapshots" / commit / file
+        return path if path.is_file() else None
+    except (OSError, UnicodeError):
+        return None
+
+
+def _download(repository: str, revision: str, file: str) -> Path | None:
+    """Shows huggingface_hub's own bar, on standard error."""
+    import huggingface_hub
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    with _hub_errors(revision):
+        try:
+            return Path(
+                huggingface_hub.hf_hub_download(
+                    repository, file, revision=revision, cache_dir=_cache_folder()
+                )
+            )
+        except RemoteEntryNotFoundError:
+            return None
+
+
+def _offer(repository: str, revision: str) -> str:
+    import huggingface_hub
+
+    try:
+        with _hub_errors(revision):
+            files = huggingface_hub.list_repo_files(repository, revision=revision)
+    except MissingFileError:
+        return "Its files could not be listed"
+    models = sorted(file for file in files if file.endswith(".onnx"))
+    return "Its ONNX files are:\n  " + "\n  ".join(models) if models else "It has no ONNX files"
+
+
+@contextmanager
+def _hub_errors(revision: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.RevisionNotFoundError:
+        raise MissingFileError(f"the repository has no revision {revision!r}") from None
+    except errors.RepositoryNotFoundError:
+        raise MissingFileError(
+            "the hub has no such repository, or it is private or gated and needs `hf auth login`"
+        ) from None
+    except Exception as error:  # the client lets through the errors of whichever HTTP library it is built on
+        cause = error.__cause__ or error
+        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        raise MissingFileError(f"it is not in the local cache, and the download failed: {reason}") from error

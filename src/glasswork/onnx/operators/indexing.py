@@ -1,0 +1,113 @@
+"""Operators that pick, cut or pad by position."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from glasswork.errors import ModelError
+from glasswork.graph import indexing, movement
+from glasswork.graph.broadcasting import positions
+from glasswork.graph.movement import Border, axis_of, narrow
+from glasswork.graph.reductions import restore
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Dim, ceil_div
+from glasswork.ir.node import Node, Operand
+from glasswork.ir.op import Op
+from glasswork.onnx.operators.registry import Context, Ints, expect_count, operator
+
+# No axis is this long, so a bound beyond it means "to the end" without a guard.
+_ENDLESS = 2**62
+
+
+@operator("Slice")
+def slice_(
+    c: Context, x: Node, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Node | None = None
+) -> Node:
+    firsts, lasts = c.dims(starts, "starts"), c.dims(ends, "ends")
+    sliced = c.axes(range(len(firsts)) if axes is None else axes, x.rank)
+    strides = [1] * len(firsts) if steps is None else c.ints(steps, "steps")
+    for role, items in (("ends", lasts), ("axes", sliced), ("steps", strides)):
+        expect_count(items, len(firsts), role)
+    for axis, start, end, step in zip(sliced, firsts, lasts, strides, strict=True):
+        x = narrow(x, axis, *_slice_range(x.shape[axis], start, end, step, c.assume), step)
+    return x
+
+
+def _slice_range(extent: Dim, start: Dim, end: Dim, step: int, assume: Assumptions) -> tuple[Dim, Dim]:
+    """The first index and the count."""
+
+    def clamp(bound: Dim, low: Dim, high: Dim) -> Dim:
+        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+            return high if bound > 0 else low
+        if assume.at_most(0, bound):
+            return assume.minimum(bound, high)
+        return assume.maximum(bound + extent, low)
+
+    if step == 0:
+        raise ModelError("a slice's step is 0")
+    if step > 0:
+        start = clamp(start, 0, extent)
+        distance = clamp(end, 0, extent) - start
+    elif assume.equal(extent, 0):
+        return 0, 0
+    else:
+        start = clamp(start, 0, extent - 1)
+        distance = start - clamp(end, -1, extent - 1)
+    return start, ceil_div(assume.maximum(distance, 0), abs(step))
+
+
+@operator("Gather")
+def gather(c: Context, x: Node, indices: Node, *, axis: int) -> Node:
+    axis = axis_of(axis, x.rank)
+    # Known indices may make a slice. If they do not, they stay as they are, so that no large literal is made.
+    sliced = indexing.take(x, c.folder.simplest(indices), axis)
+    return indexing.take(x, indices, axis) if sliced.op is Op.GATHER else sliced
+
+
+@operator("GatherElements")
+def gather_elements(c: Context, x: Node, indices: Node, *, axis: int) -> Node:
+    return indexing.take_along_axis(x, indices, axis_of(axis, x.rank), c.assume)
+
+
+@operator("GatherND")
+def gather_nd(c: Context, x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    return indexing.take_points(x, indices, batch_dims, c.assume)
+
+
+@operator("OneHot")
+def one_hot(c: Context, indices: Node, depth: Node, values: Node, *, axis: int) -> Node:
+    (classes,) = c.dims(ops.cast(c.scalar(depth, "depth"), DType.i64), "depth")
+    axis = axis_of(axis, indices.rank + 1)
+    shape = (*indices.shape[:axis], classes, *indices.shape[axis:])
+    hot = ops.cast(indices, DType.i64)
+    if c.opset >= 11:
+        hot = ops.select(hot < 0, hot + ops.index(classes), hot)
+    off, on = (c.scalar(part, "values") for part in movement.split(values, 0, [1, 1], c.assume))
+    return ops.select(ops.equal(restore(hot, [axis], shape), positions(shape, axis)), on, off)
+
+
+@operator("Trilu")
+def trilu(c: Context, x: Node, k: Node | None = None, *, upper: int) -> Node:
+    return indexing.triangle(x, ops.index(0) if k is None else c.scalar(k, "diagonal"), upper=bool(upper))
+
+
+@operator("Pad", mode=("constant", "edge", "reflect", "wrap"))
+def pad(
+    c: Context,
+    x: Node,
+    pads: Ints,
+    value: Operand | None = None,
+    axes: Node | None = None,
+    *,
+    mode: Border | Literal["constant"],
+) -> Node:
+    padded, amounts = c.axes(range(x.rank) if axes is None else axes, x.rank), c.dims(pads, "pads")
+    expect_count(amounts, 2 * len(padded), "pads")
+    pairs = {axis: (amounts[k], amounts[k + len(padded)]) for k, axis in enumerate(padded)}
+    widths = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    if mode != "constant":
+        return movement.pad_from_border(x, widths, mode, c.assume)
+    fill = c.scalar(value, "fill") if isinstance(value, Node) else 0 if value is None else value
+    return movement.pad(x, widths, fill, c.assume)

@@ -1,0 +1,155 @@
+"""Checks a call against the standard and against what is implemented, and decodes its attributes.
+
+An UnsupportedError from here only names what is lacking, so that all of a model's can be listed together.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper, numpy_helper
+
+from glasswork.errors import ModelError, UnsupportedError
+from glasswork.ir.node import Node
+from glasswork.onnx.calls import Call
+from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
+from glasswork.onnx.tensors import Tensor, dtype_of, tensor_of, text
+from glasswork.onnx.wire import DTYPES
+
+# Before this, broadcasting followed other rules.
+OLDEST_OPSET = 7
+# An operator that is revised after this may mean something else than is written here.
+NEWEST_OPSET = 29
+
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
+
+
+def attributes_of(call: Call) -> dict[str, Any]:
+    """The attributes as Python values, with the defaults of the call's opset filled in."""
+    schema = _schema(call)
+    _check_form(call, schema)
+    values = _defaults(schema.name, schema.since_version) | {
+        k: _decode(a) for k, a in call.attributes.items()
+    }
+    if call.op in OPERATORS:
+        operator = OPERATORS[call.op]
+        if operator.outputs is not None and any(call.outputs[operator.outputs :]):
+            raise UnsupportedError(f"{call.op} with more than {operator.outputs} output(s)")
+        for name, value in values.items():
+            if not operator.accepts(name, value):
+                raise UnsupportedError(f"{call.op} with {name}={value!r}")
+        return {name: value for name, value in values.items() if name in operator.parameters}
+    return values
+
+
+def constant_of(call: Call) -> Tensor:
+    """The value of a Constant node."""
+    _check_form(call, _schema(call))
+    if len(call.attributes) != 1:
+        raise ModelError(f"expected one attribute for its value, but found {len(call.attributes)}")
+    ((name, attribute),) = call.attributes.items()
+    if name == "value":
+        return tensor_of(attribute.t)
+    dtype = _CONSTANT_TYPES.get(name.removeprefix("value_"))
+    if dtype is None:
+        raise UnsupportedError(f"Constant with {name}")
+    return tensor_of(numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype)))
+
+
+def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
+    """The standard's own definition of the operator in simpler ones, for inputs of these types."""
+    schema: Any = _schema(call)  # the methods for bodies have no published types
+    dependent = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
+    )
+    version = max((v for v in versions if v <= (call.opset or 0)), default=min(versions))
+    if dependent:
+        node = helper.make_node(call.op, call.inputs, call.outputs)
+        for name, attribute in call.attributes.items():
+            node.attribute.append(attribute)
+            node.attribute[-1].name = name
+        types = [_type_proto(x).SerializeToString() for x in inputs]
+        data = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    else:
+        data = schema.get_function_with_opset_version(version)
+    body: FunctionProto = FunctionProto.FromString(data)
+    if not body.node:
+        raise ModelError("the standard does not define it for these attributes and inputs")
+    body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return body
+
+
+def _type_proto(x: Node | None) -> TypeProto:
+    if x is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(
+        _CODES[x.dtype], [n if isinstance(n, int) else None for n in x.shape]
+    )
+
+
+def _schema(call: Call) -> defs.OpSchema:
+    if call.domain or not (call.op in OPERATORS or call.op in BY_FUNCTION_BODY or call.op == "Constant"):
+        raise UnsupportedError(f"{call.domain}.{call.op}" if call.domain else call.op)
+    if call.opset is None:
+        raise ModelError("the model does not say which opset it uses")
+    newest = defs.onnx_opset_version()
+    if not OLDEST_OPSET <= call.opset <= newest:
+        raise UnsupportedError(f"opset {call.opset} (the range is {OLDEST_OPSET} to {newest})")
+    if not defs.has(call.op, call.opset):
+        raise ModelError(f"opset {call.opset} has no such operator")
+    schema = defs.get_schema(call.op, call.opset)
+    if schema.since_version > NEWEST_OPSET:
+        raise UnsupportedError(f"{call.op} as revised in opset {schema.since_version}")
+    return schema
+
+
+def _check_form(call: Call, schema: defs.OpSchema) -> None:
+    for role, names, least, most in (
+        ("input", call.inputs, schema.min_input, schema.max_input),
+        ("output", call.outputs, schema.min_output, schema.max_output),
+    ):
+        if not least <= len(names) <= most:
+            limit = f"at least {least}" if len(names) < least else f"at most {most}"
+            raise ModelError(f"expected {limit} {role}(s), but found {len(names)}")
+    for k, name in enumerate(call.inputs):
+        formal = None if name else schema.inputs[min(k, len(schema.inputs) - 1)]
+        # Exporters leave out Resize's roi and scales in opset 11 too, where the standard wants empty tensors.
+        if (
+            formal
+            and formal.option != defs.OpSchema.FormalParameterOption.Optional
+            and (call.op != "Resize" or not k)
+        ):
+            raise ModelError(f"its input {formal.name!r} is missing")
+    declared: dict[str, Any] = schema.attributes
+    for name, attribute in call.attributes.items():
+        if name not in declared:
+            raise ModelError(f"it has the attribute {name!r}, which opset {call.opset} does not give it")
+        if attribute.type != int(declared[name].type):
+            found = AttributeProto.AttributeType.Name(attribute.type)
+            raise ModelError(
+                f"expected {declared[name].type.name} for the attribute {name!r}, but found {found}"
+            )
+    for name in declared:
+        if declared[name].required and name not in call.attributes:
+            raise ModelError(f"its attribute {name!r} is missing")
+
+
+@cache
+def _defaults(op: str, version: int) -> dict[str, Any]:
+    declared = defs.get_schema(op, version).attributes
+    return {name: _decode(a.default_value) for name, a in declared.items() if a.default_value.type}
+
+
+def _decode(attribute: AttributeProto) -> Any:
+    if attribute.type == AttributeProto.TENSOR:
+        return tensor_of(attribute.t)
+    if attribute.name == "to":
+        return dtype_of(attribute.i)
+    value = helper.get_attribute_value(attribute)
+    return text(value) if isinstance(value, bytes) else value

@@ -1,0 +1,111 @@
+"""Opens an ONNX model as a `Source`.
+
+Opening maps the file and hashes its skeleton, in milliseconds. The onnx package is imported only by
+`signature` and `build`, which a cached plan does not call.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from glasswork.errors import ModelError
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Shape
+from glasswork.onnx import hub, wire
+from glasswork.onnx.files import Files, beside, map_file, nowhere
+from glasswork.onnx.messages import about
+from glasswork.runtime.source import Signature, Source, Span
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from glasswork.onnx.model import Model
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def open_model(model: ModelLike) -> Source:
+    """`model` is a path, a file's bytes, a ModelProto, or "hf:OWNER/NAME[@REVISION][/FILE]"."""
+    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else "<model in memory>"
+    with about(name):
+        return OnnxSource(name, _files(model, name))
+
+
+def _files(model: ModelLike, name: str) -> Files:
+    if isinstance(model, str) and model.startswith(hub.PREFIX):
+        path, locate = hub.find(model)
+        return Files(map_file(path, "the file"), locate)
+    if isinstance(model, str | os.PathLike):
+        return Files(map_file(Path(name), "the file"), beside(Path(name)))
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Files(bytes(model), nowhere)
+    return Files(_serialise(model), nowhere)
+
+
+def _serialise(model: object) -> bytes:
+    from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
+    from onnx import ModelProto
+
+    if not isinstance(model, ModelProto):
+        raise ModelError(
+            f"expected a path, bytes, a ModelProto or an hf: name, but got {type(model).__name__}"
+        )
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise ModelError(
+            "a ModelProto is limited to 2 GB. Save it with external data, and load the file"
+        ) from None
+
+
+class OnnxSource:
+    def __init__(self, name: str, files: Files) -> None:
+        self.name, self._files = name, files
+        if not len(files.model):
+            raise ModelError("the file is empty")
+        if files.model[: len(_LFS_POINTER)] == _LFS_POINTER:
+            raise ModelError("the file is only a Git LFS pointer. `git lfs pull` fetches the model")
+        try:
+            self._skeleton = wire.skeleton(memoryview(files.model), files.read)
+        except wire.WireError as error:
+            raise ModelError(f"it is not an ONNX model, or it is damaged or cut short ({error})") from None
+        self.key = hashlib.sha256(self._skeleton).hexdigest()
+
+    def signature(self) -> Signature:
+        return self._model.signature
+
+    def build(
+        self, shapes: Mapping[str, Shape], assume: Assumptions
+    ) -> tuple[Graph, Mapping[str, Span | bytes]]:
+        from glasswork.onnx.importer import build
+
+        model = self._model
+        with about(self.name):
+            return build(model, shapes, assume)
+
+    def read(self, span: Span) -> Array:
+        with about(self.name):
+            return self._files.read(span)
+
+    def release(self, span: Span) -> None:
+        self._files.release(span)
+
+    @cached_property
+    def _model(self) -> Model:
+        from glasswork.onnx.model import parse
+
+        with about(self.name):
+            model = parse(self._skeleton)
+            for tensor in model.tensors.values():
+                if isinstance(tensor.data, Span):
+                    self._files.read(tensor.data)  # only maps it, and so finds a missing or short file
+            return model
