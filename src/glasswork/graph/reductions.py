@@ -14,7 +14,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape, product
-from glasswork.ir.node import Node, constant
+from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 
 
@@ -70,7 +70,11 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 @widened
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     shifted = _below_top(x, axes)
-    return shifted - restore(log_sum(ops.exp(shifted), axes), axes, x.shape)
+    # The top's own 1 is kept out of the sum, where it would round away the others and so its whole result.
+    is_top = ops.equal(shifted, 0)
+    others = ops.reduce(ops.select(is_top, 0, ops.exp(shifted)), Op.ADD, axes)
+    ties = ops.reduce(ops.cast(is_top, x.dtype), Op.ADD, axes) - 1
+    return shifted - restore(make(Op.LOG1P, others + ties), axes, x.shape)
 
 
 def arg_extreme(x: Node, kind: Op, axis: int, assume: Assumptions, *, last: bool = False) -> Node:

@@ -71,9 +71,8 @@ def stays_inside(name: str) -> bool:
 
 def beside(model: Path) -> Callable[[str], Path]:
     """Locates external data in the folder of `model`, and follows no link that leads away from there."""
-    folder = model.absolute().parent
-    # In the hub's cache the model is a link too, and both links lead to one folder of blobs.
-    homes = [Path(os.path.realpath(folder)), Path(os.path.realpath(model)).parent]
+    folder = Path(os.path.realpath(model.parent))
+    homes = [folder, *_blob_folders(folder)]
 
     def locate(name: str) -> Path:
         path = Path(os.path.realpath(folder / name))
@@ -82,6 +81,14 @@ def beside(model: Path) -> Callable[[str], Path]:
         return path
 
     return locate
+
+
+def _blob_folders(folder: Path) -> list[Path]:
+    """In the hub's cache every file is a link, to the repository's blobs or on to those that all share."""
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+            return [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return []
 
 
 def nowhere(name: str) -> Path:

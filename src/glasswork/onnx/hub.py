@@ -32,8 +32,8 @@ def find(name: str) -> tuple[Path, Callable[[str], Path]]:
     repository = match["repository"]
     found = _fetch(repository, revision, [match["file"]] if match["file"] else list(_USUAL_FILES))
     if found is None:
-        wanted = repr(match["file"]) if match["file"] else " or ".join(_USUAL_FILES)
-        raise MissingFileError(f"the repository has no {wanted}. {_offer(repository, revision)}")
+        wanted = match["file"] or " or ".join(_USUAL_FILES)
+        raise MissingFileError(f"the hub has no {wanted} in this repository. {_offer(repository, revision)}")
     file, path = found
     commit = path.parents[len(file.parts) - 1].name
 
@@ -74,18 +74,19 @@ def _cached(repository: str, revision: str, file: str) -> Path | None:
 
 def _download(repository: str, revision: str, file: str) -> Path | None:
     """Shows huggingface_hub's own bar, on standard error."""
-    import huggingface_hub
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub import errors, hf_hub_download
 
     with _hub_errors(revision):
         try:
-            return Path(
-                huggingface_hub.hf_hub_download(
-                    repository, file, revision=revision, cache_dir=_cache_folder()
-                )
-            )
-        except RemoteEntryNotFoundError:
-            return None
+            return Path(hf_hub_download(repository, file, revision=revision, cache_dir=_cache_folder()))
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            raise
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+            # A mirror's plain 404 comes as the cause of a failure to find the file locally.
+            answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+            if isinstance(answer, errors.HfHubHTTPError) and answer.response.status_code == 404:
+                return None
+            raise
 
 
 def _offer(repository: str, revision: str) -> str:
@@ -95,7 +96,7 @@ def _offer(repository: str, revision: str) -> str:
         with _hub_errors(revision):
             files = huggingface_hub.list_repo_files(repository, revision=revision)
     except MissingFileError:
-        return "Its files could not be listed"
+        return "Its files could not be listed, so check its name and revision too"
     models = sorted(file for file in files if file.endswith(".onnx"))
     return "Its ONNX files are:\n  " + "\n  ".join(models) if models else "It has no ONNX files"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from glasswork.graph import norms, products
 from glasswork.graph.broadcasting import operand_for
-from glasswork.graph.movement import axis_of, repeat, unsqueeze
+from glasswork.graph.movement import axis_of, move_axis, repeat, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -33,9 +33,10 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Node:
-    expect_count(a.shape, 2, "first input's shape")
+    if c.opset < 29:
+        expect_count(a.shape, 2, "first input's shape")
     expect_count(b.shape, 2, "second input's shape")
-    a, b = (ops.permute(x, (1, 0)) if transposed else x for x, transposed in ((a, transA), (b, transB)))
+    a, b = _transposed(a) if transA else a, _transposed(b) if transB else b
     # A 16-bit product may be out of range until it is scaled.
     y = (
         products.matmul(a, b, c.assume)
@@ -47,6 +48,10 @@ def gemm(
         wider = max(y.dtype, bias.dtype, key=lambda dtype: (dtype.is_float, dtype.bits))
         y = ops.cast(y, wider) + operand_for(ops.cast(bias, wider), y.shape, c.assume)
     return ops.cast(y, a.dtype)
+
+
+def _transposed(x: Node) -> Node:
+    return move_axis(x, x.rank - 1, x.rank - 2) if x.rank > 1 else x
 
 
 def _scaled(x: Node, factor: float) -> Node:
