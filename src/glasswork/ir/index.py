@@ -100,9 +100,9 @@ class Expr:
         raise TypeError(f"the truth of {self} depends on its symbols")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Expr):
+        if not isinstance(other, (int, Expr)):
             return NotImplemented
-        return total((self, other))
+        return self if other == 0 else total((self, other))
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
@@ -151,7 +151,7 @@ class Expr:
     @cached_property
     def variables(self) -> frozenset[Var]:
         found: set[Var] = set()
-        for atom in self.atoms():
+        for atom in {atom for monomial in self.terms for atom in monomial}:
             if isinstance(atom, Division):
                 found |= variables(atom.top) | variables(atom.bottom)
             elif isinstance(atom, Var):
@@ -220,10 +220,14 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
 def substitute(dim: Dim, values: Mapping[Var, Dim]) -> Dim:
     if isinstance(dim, int) or dim.variables.isdisjoint(values):
         return dim
-    return total(
-        product(_substitute_atom(atom, values) for atom in monomial) * factor
-        for monomial, factor in dim.terms.items()
-    )
+    untouched: Terms = {}
+    parts = []
+    for monomial, factor in dim.terms.items():
+        if all(atom.expr.variables.isdisjoint(values) for atom in monomial):
+            untouched[monomial] = factor
+        else:
+            parts.append(product(_substitute_atom(atom, values) for atom in monomial) * factor)
+    return total([_from_terms(untouched), *parts])
 
 
 def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
@@ -285,11 +289,14 @@ def bounds(dim: Dim) -> tuple[float, float]:
     low: float = 0
     high: float = 0
     for monomial, factor in dim.terms.items():
-        ends: list[float] = [factor]
+        ends: Sequence[float] = (factor,)
         for atom in monomial:
-            corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
-            ends = [min(corners), max(corners)]
-        low, high = low + ends[0], high + ends[-1]
+            if len(ends) == 1:  # most terms are a multiple of one atom
+                ends = (factor * atom.low, factor * atom.high)
+            else:
+                ends = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
+                ends = (min(ends), max(ends))
+        low, high = low + min(ends), high + max(ends)
     return low, high
 
 
@@ -300,9 +307,13 @@ def proves_at_most(small: Dim, large: Dim) -> bool:
     if low >= 0 or high < 0 or isinstance(gap, int):
         return low >= 0
     # An axis's end may be a symbol, which numeric bounds lose: put the ends in, and let the symbols cancel.
-    worst = -_ceiling(-gap)
-    from_zero = {v: Var(v.name, 0, None).expr + v.first for v in variables(worst)}
-    return bounds(worst)[0] >= 0 or bounds(substitute(worst, from_zero))[0] >= 0
+    if isinstance(worst := -_ceiling(-gap), int):
+        return worst >= 0
+    from_zero = {v: Var(v.name, 0, None).expr + v.first for v in worst.variables}
+    return any(
+        bounds(least)[0] >= 0 or bounds(substitute(least, from_zero))[0] >= 0
+        for least in dict.fromkeys((worst, _clear_quotients(worst)))
+    )
 
 
 def proves_within(dim: Dim, extent: Dim) -> bool:
@@ -365,6 +376,21 @@ def _end(atom: Atom, *, upper: bool) -> Dim:
     return atom.expr if atom.last is None else atom.last
 
 
+def _clear_quotients(dim: Dim) -> Dim:
+    """An expression that is negative wherever `dim` is, with no term that is a quotient by a number."""
+    while isinstance(dim, Expr):
+        for monomial, factor in dim.ordered:
+            match monomial:
+                case (Division(top=top, bottom=int(bottom), is_remainder=False) as quotient,):
+                    # Scale by the divisor: bottom * (top // bottom) is from top - bottom + 1 up to top.
+                    least = top - bottom + 1 if factor > 0 else top
+                    dim = (dim - quotient.expr * factor) * bottom + least * factor + bottom - 1
+                    break
+        else:
+            break
+    return dim
+
+
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     rest = list(monomial)
     for atom in factors:
@@ -379,18 +405,25 @@ def _holds_terms(whole: Dim, part: Dim) -> bool:
     return all(_terms(whole).get(m) == factor for m, factor in _terms(part).items() if m)
 
 
+def _degree(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
+    return len(term[0]), [atom.text for atom in term[0]]
+
+
 def _take_multiples(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
     """`q` and `r` with `top == q * bottom + r`, where `q` takes the terms that `bottom` plainly divides."""
-    lead, scale = max(_terms(bottom).items(), key=lambda term: (len(term[0]), str(term[0])))
+    lead, scale = max(_terms(bottom).items(), key=_degree)
     quotient: Dim = 0
-    rest = top
-    for monomial, factor in _terms(top).items():
-        others = _without(monomial, lead)
-        if others is not None and (factor % scale == 0 or not monomial):
-            part = _from_terms({others: factor // scale})
-            if isinstance(bottom, int) or _holds_terms(rest, part * Expr({lead: scale})):
-                quotient, rest = quotient + part, rest - part * bottom
-    return quotient, rest
+    while True:
+        multiples = {
+            others: factor // scale
+            for monomial, factor in _terms(top).items()
+            if (others := _without(monomial, lead)) is not None and (factor % scale == 0 or not monomial)
+        }
+        part = _from_terms(multiples)
+        quotient, top = quotient + part, top - part * bottom
+        # Long division by a sum brings in new terms, of lower degree, which may be multiples too.
+        if part == 0 or len(_terms(bottom)) == 1:
+            return quotient, top
 
 
 def _common_factors(top: Dim, bottom: Dim) -> list[Dim]:
@@ -414,6 +447,8 @@ def _divide(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
     if isinstance(bottom, int) and bottom <= 0:
         raise ZeroDivisionError(f"({top}) is divided by {bottom}, which is not positive")
     whole, rest = _take_multiples(top, bottom)
+    if rest == 0:
+        return whole, 0
     for carry in (0, -1):
         if proves_within(rest - carry * bottom, bottom):
             return whole + carry, rest - carry * bottom
