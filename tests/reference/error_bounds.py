@@ -137,6 +137,8 @@ def _elementwise_error(node, inputs):
     if node.op in UNROUNDED:
         return error
     need(all((np.abs(_finite(x.wide)) <= LARGEST).all() for x in inputs))
+    if node.op is Op.POW:
+        error = _rounding(result, error, node.dtype)  # a cube may become two rounded multiplies
     if node.op in FUNCTIONS:
         return _rounding(result, error, node.dtype, FUNCTION_ULPS)
     # Float32 operands make the test sound for float64 too: their exact product is a float64.

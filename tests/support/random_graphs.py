@@ -304,7 +304,7 @@ def _slice(b):
     starts, sizes, steps = [0] * x.rank, list(x.shape), [1] * x.rank
     for a in b.axes(x):
         n, step = x.shape[a], b.rng.choice([1, 1, 2, 3])
-        start = b.rng.choice([0, n // 3, n // 2, min(1, int(index.bounds(n)[0]))])
+        start = b.rng.choice([0, n // 3, n // 2, int(index.proves_at_most(1, n))])
         need(index.evaluate(start, b.sizes) >= 0)
         size = index.ceil_div(n - start, step)
         if isinstance(size, int) and size > 0 and b.chance(0.5):

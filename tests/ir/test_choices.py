@@ -1,0 +1,54 @@
+import pytest
+
+from glasswork.errors import TacticsError
+from glasswork.ir.choices import Choices, Space, StaleChoiceError
+
+
+def decode(value):
+    if not isinstance(value, str):
+        raise TacticsError("expected a string.")
+    if int(value) > 1000:
+        raise StaleChoiceError("too wide")
+    return int(value)
+
+
+WIDTH = Space(lambda: 8, lambda rng: rng.randrange(1000), decode, str)
+
+
+def test_forced_values_come_before_defaults_and_both_are_recorded():
+    choices = Choices({"a": {"width": "4"}})
+    assert [choices.choose(layer, "width", WIDTH) for layer in "ab"] == [4, 8]
+    assert choices.made == {"a": {"width": "4"}, "b": {"width": "8"}}
+    assert choices.stale() == []
+
+
+def test_stale_choices_fall_back_and_are_reported():
+    choices = Choices({"a": {"width": "4000"}, "gone": {"width": "4"}})
+    assert choices.choose("a", "width", WIDTH) == 8
+    assert choices.stale() == ["a: width: too wide", "gone: width: there is no such choice to make"]
+
+
+def test_a_malformed_value_is_named():
+    with pytest.raises(TacticsError, match="layer 'a', choice 'fuse': expected true or false"):
+        Choices({"a": {"fuse": 1}}).switch("a", "fuse")
+
+
+def test_random_choices_replay_and_are_independent():
+    def widths(choices, layers):
+        return {layer: choices.choose(layer, "width", WIDTH) for layer in layers}
+
+    first = Choices(seed=1)
+    drawn = widths(first, "abc")
+    assert widths(Choices(first.made), "abc") == drawn != widths(Choices(seed=2), "abc")
+    assert widths(Choices({"a": {"width": "4"}}, seed=1), "cba") == drawn | {"a": 4}
+
+
+def test_disabling_beats_forcing():
+    choices = Choices({"a": {"fuse": True, "fold": True}}, disabled=["fuse", "fold"])
+    assert (choices.switch("a", "fuse"), choices.rule("a", "fold")) == (False, False)
+
+
+def test_rules_are_recorded_only_when_off():
+    choices = Choices({"a": {"fold": False}}, seed=3)
+    assert [choices.rule(layer, "fold") for layer in "abc"] == [False, True, True]
+    assert choices.made == {"a": {"fold": False}}
