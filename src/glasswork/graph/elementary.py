@@ -37,10 +37,10 @@ def power(base: Node, exponent: Node) -> Node:
     """The result has the type of `base`, whatever that of `exponent`."""
     if base.dtype is exponent.dtype:
         working = base.dtype
-    elif base.dtype.is_float:
+    elif base.dtype.is_float and _fits_float32(exponent):
         working = base.dtype.accumulator
     else:
-        working = DType.f64 if exponent.dtype.is_float else DType.i64
+        working = DType.f64 if base.dtype.is_float or exponent.dtype.is_float else DType.i64
     return ops.cast(elementwise(Op.POW, ops.cast(base, working), _convert(exponent, working)), base.dtype)
 
 
@@ -83,6 +83,12 @@ def atanh(x: Node) -> Node:
 
 def _unsigned(x: Node) -> bool:
     return x.dtype.lowest == 0
+
+
+def _fits_float32(x: Node) -> bool:
+    if x.op is Op.CONSTANT and x.dtype.is_integer:
+        return all(abs(k) <= 2**24 for k in x.array.ravel().tolist())
+    return x.dtype.bits <= (32 if x.dtype.is_float else 16)
 
 
 def _convert(x: Node, dtype: DType) -> Node:

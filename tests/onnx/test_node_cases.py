@@ -1,0 +1,63 @@
+"""The onnx package's own node tests: each passes, or is refused as unsupported."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from glasswork.errors import UnsupportedError
+from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
+from glasswork.onnx.source import open_model
+from tests.support.onnx_models import assert_close, run_reference
+
+# The suite counts the part of a window that overhangs the padding. ONNX Runtime and PyTorch do not.
+OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+
+
+def is_disputed(name):
+    # The standard's expansion of LogSoftmax is less exact than these cases ask of the operator itself.
+    return name == OVERHANG or ("small_log_probability" in name and "expanded" in name)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in collect_testcases() if not is_disputed(case.name)]
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def run(case):
+    open_model(case.model).signature()
+    inputs, _ = case.data_sets[0]
+    feeds = {info.name: as_array(value) for info, value in zip(case.model.graph.input, inputs, strict=True)}
+    try:
+        return run_reference(case.model, feeds)
+    except UnsupportedError:  # the suite feeds shapes and axes as data, where real models hold constants
+        model = ModelProto.FromString(case.model.SerializeToString())
+        model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in feeds.items())
+        return run_reference(model, {})
+
+
+def test_every_case_passes_or_is_refused(cases):
+    wrong, tested = [], set()
+    for case in cases:
+        try:
+            got = run(case)
+        except UnsupportedError:
+            continue
+        want = list(map(as_array, case.data_sets[0][1]))
+        # The suite's 16-bit results are themselves rounded at every step.
+        rtol = max(case.rtol, {"float16": 4e-3, "bfloat16": 3e-2}.get(want[0].dtype.name, 0))
+        try:
+            assert_close(got, want, rtol, case.atol)
+        except AssertionError:
+            wrong.append(case.name)
+        tested.update(node.op_type for node in case.model.graph.node)
+    assert wrong == []
+    assert {*OPERATORS, *BY_FUNCTION_BODY} - tested == set()
