@@ -1,4 +1,4 @@
-"""Old opsets and combinations of attributes that the standard's node tests leave out, against ONNX Runtime."""
+"""Old opsets and mixes of attributes that the standard's node tests leave out, against ONNX Runtime."""
 
 import itertools
 
