@@ -47,16 +47,16 @@ class Truth:
         with np.errstate(all="ignore"):
             self.value = function.in_float64(*(x.astype(np.float64) for x in arguments))
             self.rounded = self.value.astype(limits.dtype)
-            # A power of two gets the smaller of its two gaps, since the true value may be just below it.
-            size = np.maximum(abs(self.value) * (1 - 2.0**-53), limits.smallest_normal)
-        self.ulp = np.ldexp(float(limits.eps), np.frexp(size)[1] - 1)
+        self.ulp = np.ldexp(float(limits.eps), np.frexp(self.value)[1] - 1)
+        self.ulp[abs(self.value) < limits.smallest_normal] = limits.smallest_subnormal
         self.rest = np.zeros_like(self.value)
         if limits.dtype == np.float64:
+            is_ordinary = np.isfinite([self.value, *arguments]).all(axis=0) & (self.value != 0)
             with mpmath.workprec(PRECISION):
-                for i in np.flatnonzero(
-                    np.isfinite([self.value, *arguments]).all(axis=0) & (self.value != 0)
-                ):
+                for i in np.flatnonzero(is_ordinary):
                     exact = function.in_mpmath(*(float(x[i]) for x in arguments))
+                    # Anew, since `value` may have been rounded across a power of two.
+                    self.ulp[i] = max(math.ldexp(limits.eps, mpmath.frexp(exact)[1] - 1), math.ulp(0))
                     self.rest[i] = (exact - mpmath.mpf(self.value[i])) / mpmath.mpf(self.ulp[i])
 
     def errors(self, got: Array) -> Array:

@@ -21,7 +21,6 @@ from glasswork.codegen.maths.coefficients import (
 from glasswork.codegen.maths.floats import (
     BIAS,
     FRACTION_BITS,
-    at_most,
     clamp,
     nearest_power,
     polynomial,
@@ -31,7 +30,7 @@ from glasswork.codegen.maths.floats import (
 from glasswork.codegen.maths.pairs import Pair, exact_sum
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, constant
-from glasswork.ir.ops import fma, select
+from glasswork.ir.ops import fma, minimum, select
 
 # The heads are short enough that their product with any exponent of the type is exact.
 LN2_PARTS = {DType.f32: split(LN2, 15), DType.f64: split(LN2, 41)}
@@ -78,7 +77,7 @@ def expm1(x: Node) -> Node:
 
 def tanh(x: Node) -> Node:
     """From its odds y / (1 - y), which are expm1(2x) / 2. So it never passes 1, and near 1 errors shrink."""
-    size = at_most(abs(x), _TANH_IS_ONE)
+    size = minimum(abs(x), _TANH_IS_ONE)
     n, power = nearest_power(size, 2 / _LN2)
     r = fma(n, -_LN2 / 2, size)  # ln 2 needs no tail: its error grows with n, but its effect falls as 2^-n
     small = fma(r * r, polynomial(r, TANH[x.dtype]), r)
@@ -87,7 +86,7 @@ def tanh(x: Node) -> Node:
 
 
 def erf(x: Node) -> Node:
-    size = at_most(abs(x), _ERF_IS_ONE[x.dtype])
+    size = minimum(abs(x), _ERF_IS_ONE[x.dtype])
     return with_sign(_short_erf(size) if x.dtype is DType.f32 else _long_erf(size), x)
 
 
@@ -113,4 +112,4 @@ def _in_range(x: Node) -> Node:
     """
     bias = BIAS[x.dtype]
     vanishes = x < -(bias + FRACTION_BITS[x.dtype] + 1) * _LN2
-    return at_most(select(vanishes, -2 * bias * _LN2, x), (bias + 2) * _LN2)
+    return minimum(select(vanishes, -2 * bias * _LN2, x), (bias + 2) * _LN2)

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, Operand, constant
-from glasswork.ir.ops import bitcast, fma, select
+from glasswork.ir.ops import bitcast, fma, maximum, minimum
 
 FRACTION_BITS = {DType.f16: 10, DType.f32: 23, DType.f64: 52}
 BIAS = {DType.f16: 15, DType.f32: 127, DType.f64: 1023}  # of the exponent field
@@ -38,13 +38,8 @@ def with_sign(magnitude: Node, x: Node) -> Node:
     return bitcast(bits(magnitude) | sign_bit(x), x.dtype)
 
 
-def at_most(x: Node, high: float) -> Node:
-    """Keeps a NaN, as MIN does. This is one instruction on x86, where MIN's care for both operands is not."""
-    return select(x > high, high, x)
-
-
 def clamp(x: Node, low: float, high: float) -> Node:
-    return at_most(select(x < low, low, x), high)
+    return minimum(maximum(x, low), high)
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
