@@ -20,13 +20,16 @@ _word_at = c_size_t.from_address
 _memory_bytes = cache(host.memory_bytes)
 
 
-def allocate(nbytes: int) -> Array:
-    """A uint8 array that starts on a cache line. Its contents are unspecified."""
+def allocate(nbytes: int, *, brief: bool = False) -> Array:
+    """A uint8 array that starts on a cache line. Its contents are unspecified.
+
+    One that is needed only briefly comes from the heap, where the next can reuse its pages without faults.
+    """
     # The system would often promise more than it has, and then kill the process for using it.
     if nbytes >= HUGE_PAGE and nbytes > _memory_bytes():
         raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed, and there are {_memory_bytes():,}.")
     try:
-        return _from_heap(nbytes) if nbytes < HUGE_PAGE else _from_system(nbytes)
+        return _from_heap(nbytes) if brief or nbytes < HUGE_PAGE else _from_system(nbytes)
     except (MemoryError, OSError) as error:
         raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed, and the system refused.") from error
 

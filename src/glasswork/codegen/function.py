@@ -1,0 +1,146 @@
+"""The text of one LLVM function while it is being written: names, nested scopes and index arithmetic.
+
+LLVM's optimiser is not run, so the little that matters is done here. Each index and address is computed once,
+in the outermost loop where its variables are known, and its constant part is left to the addressing mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import count
+
+from glasswork.ir.index import Atom, Dim, Division, Expr, Var, bounds, split_constant, total, variables
+
+
+@dataclass
+class Scope:
+    """The function's body or a loop's. Lines can be added to it while a loop inside it is still open."""
+
+    label: str  # of the block that the next line goes into
+    lines: list[str] = field(default_factory=list)
+    known: dict[Hashable, str] = field(default_factory=dict)
+
+
+class Function:
+    def __init__(self) -> None:
+        self.scopes = [Scope("entry")]
+        self.declarations: dict[str, None] = {}
+        self._variables: dict[Var, tuple[int, str]] = {}
+        self._numbers = count()
+
+    def name(self, stem: str = "v") -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self.scopes[-1].lines.append(f"  {text}")
+
+    def block(self, label: str) -> None:
+        self.scopes[-1].lines.append(f"{label}:")
+        self.scopes[-1].label = label
+
+    def assign(self, instruction: str, depth: int = -1) -> str:
+        name = f"%{self.name()}"
+        self.scopes[depth].lines.append(f"  {name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str, depth: int = -1) -> str:
+        """Like `assign`, but reuses an equal instruction that is still in scope."""
+        found = self.lookup(instruction)
+        if found is None:
+            found = self.scopes[depth].known[instruction] = self.assign(instruction, depth)
+        return found
+
+    def lookup(self, key: Hashable) -> str | None:
+        return next((scope.known[key] for scope in reversed(self.scopes) if key in scope.known), None)
+
+    def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
+        """The text of a call, given each argument's type and value. LLVM works out the name's suffixes."""
+        types = ", ".join(type for type, _ in arguments)
+        suffix = "".join(filter(str.isalnum, result + types))
+        self.declarations[f"declare {result} @llvm.{intrinsic}.{suffix}({types})"] = None
+        return f"call {result} @llvm.{intrinsic}.{suffix}({', '.join(map(' '.join, arguments))})"
+
+    def splat(self, value: str, type: str, lanes: int, depth: int = -1) -> str:
+        if not value.startswith("%"):
+            return f"splat ({type} {value})"
+        vector = f"<{lanes} x {type}>"
+        first = self.pure(f"insertelement {vector} poison, {type} {value}, i32 0", depth)
+        picks = f"<{lanes} x i32> zeroinitializer"
+        return self.pure(f"shufflevector {vector} {first}, {vector} poison, {picks}", depth)
+
+    def bind(self, var: Var, value: str) -> None:
+        self._variables[var] = len(self.scopes) - 1, value
+
+    def depth(self, dim: Dim) -> int:
+        return max((self._variables[var][0] for var in variables(dim) if var in self._variables), default=0)
+
+    def index(self, dim: Dim, lane: Var | None = None) -> str:
+        """An i64, or with `lane` a vector of them."""
+        if lane is not None and lane not in variables(dim):
+            return self.splat(self.index(dim), "i64", _lanes(lane), self.depth(dim))
+        if isinstance(dim, int):
+            return str(dim)
+        result = ""
+        depth = 0
+        for term in sorted(_terms(dim), key=self.depth):
+            value, depth = self._term(term, lane), max(depth, self.depth(term))
+            result = self.pure(f"add {_type(lane)} {result}, {value}", depth) if result else value
+        return result
+
+    def address(self, base: str, element: str, dim: Dim) -> str:
+        varying, constant = split_constant(dim)
+        terms = _terms(varying) if isinstance(varying, Expr) else []
+        for depth in sorted(set(map(self.depth, terms))):
+            step = self.index(total(term for term in terms if self.depth(term) == depth))
+            base = self.pure(f"getelementptr {element}, ptr {base}, i64 {step}", depth)
+        return self.pure(f"getelementptr {element}, ptr {base}, i64 {constant}") if constant else base
+
+    def _term(self, term: Dim, lane: Var | None) -> str:
+        if isinstance(term, int) or (lane is not None and lane not in term.variables):
+            return self.index(term, lane)
+        ((monomial, factor),) = term.terms.items()
+        values = [self._atom(atom, lane) for atom in monomial]
+        result, *others = values if factor == 1 else [*values, self.index(factor, lane)]
+        for value in others:
+            result = self.pure(f"mul {_type(lane)} {result}, {value}", self.depth(term))
+        return result
+
+    def _atom(self, atom: Atom, lane: Var | None) -> str:
+        if lane is not None and lane not in atom.expr.variables:
+            return self.index(atom.expr, lane)
+        if isinstance(atom, Division):
+            return self._division(atom, lane)
+        assert isinstance(atom, Var)
+        if atom == lane:
+            return f"<{', '.join(f'i64 {k}' for k in range(_lanes(atom)))}>"
+        return self._variables[atom][1]
+
+    def _division(self, atom: Division, lane: Var | None) -> str:
+        type, depth = _type(lane), self.depth(atom.expr)
+        top, bottom = self.index(atom.top, lane), self.index(atom.bottom, lane)
+        if not isinstance(atom.bottom, int):
+            # Hoisted out of a loop that never runs, a division could otherwise trap on an empty extent.
+            one = self.index(1, lane)
+            bottom = self.pure(self.call(type, "smax", (type, bottom), (type, one)), depth)
+        if bounds(atom.top)[0] >= 0:
+            return self.pure(f"{'urem' if atom.is_remainder else 'udiv'} {type} {top}, {bottom}", depth)
+        # For a negative x, floor(x / d) is ~(~x / d).
+        sign = self.pure(f"ashr {type} {top}, {self.index(63, lane)}", depth)
+        size = self.pure(f"udiv {type} {self.pure(f'xor {type} {top}, {sign}', depth)}, {bottom}", depth)
+        quotient = self.pure(f"xor {type} {size}, {sign}", depth)
+        if not atom.is_remainder:
+            return quotient
+        return self.pure(f"sub {type} {top}, {self.pure(f'mul {type} {quotient}, {bottom}', depth)}", depth)
+
+
+def _terms(dim: Expr) -> list[Dim]:
+    return [Expr({monomial: factor}) if monomial else factor for monomial, factor in dim.ordered]
+
+
+def _lanes(lane: Var) -> int:
+    return int(lane.high) + 1
+
+
+def _type(lane: Var | None) -> str:
+    return "i64" if lane is None else f"<{_lanes(lane)} x i64>"

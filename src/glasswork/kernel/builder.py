@@ -1,0 +1,54 @@
+"""Collects statements in order, and hands out fresh names for what they bind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TypeAlias
+
+from glasswork.ir.index import Dim, Var, bounds
+from glasswork.ir.node import Node, make
+from glasswork.ir.op import Op
+from glasswork.ir.types import Type
+from glasswork.kernel.loops import Carried, Let, Loop, Statement
+
+Values: TypeAlias = "Sequence[Node]"
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self._numbers = count()
+
+    def add(self, statement: Statement) -> None:
+        self.statements.append(statement)
+
+    def name(self, stem: str) -> str:
+        # The dot keeps it apart from any symbol of the model's.
+        return f"{stem}.{next(self._numbers)}"
+
+    def value(self, stem: str, type: Type) -> Node:
+        return make(Op.VALUE, name=self.name(stem), type=type)
+
+    def let(self, stem: str, least_of: Sequence[Dim], first: int, last: Dim) -> Dim:
+        """A variable for the least of some indices, which the caller knows to lie from `first` to `last`."""
+        if all(isinstance(dim, int) for dim in least_of):
+            return min(int(bounds(dim)[0]) for dim in least_of)
+        var = Var(self.name(stem), first, last)
+        self.add(Let(var, tuple(least_of)))
+        return var.expr
+
+    def loop(self, stem: str, trips: Dim, values: Values, body: Callable[[Dim, Values], Values]) -> Values:
+        """Repeats `body(iteration, values)`, which returns the next values. Returns the last ones."""
+        if bounds(trips)[1] <= 0:
+            return values
+        if trips == 1:
+            return body(0, values)
+        var = Var(self.name(stem), 0, trips - 1)
+        inside = [self.value("acc", value.type) for value in values]
+        outer, self.statements = self.statements, []
+        following = body(var.expr, inside)
+        carried = tuple(map(Carried, inside, values, following))
+        outer.append(Loop(var, trips, tuple(self.statements), carried))
+        self.statements = outer
+        return inside

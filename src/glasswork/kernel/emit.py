@@ -1,0 +1,196 @@
+"""The one emitter: a stage and its tactic become loops over register tiles.
+
+    for each tile of the kept axes:
+        accumulators = identity                      # one for each copy in the tile
+        for each tile of the reduced axes:
+            accumulators = combine(accumulators, operands)
+        store epilogue(accumulators)
+
+A matrix product, a convolution and a row sum differ only in their indices and their tiles. No access falls
+outside an axis: what whole tiles leave over runs as smaller tiles, or under a mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from glasswork.ir import ops
+from glasswork.ir.index import Dim, Var, ceil_div
+from glasswork.ir.node import Node, constant, elementwise
+from glasswork.ir.op import Op
+from glasswork.kernel.builder import Builder, Values
+from glasswork.kernel.kernel import Reduction, Stage, axes_of
+from glasswork.kernel.loops import Compute, Lanes, Prefetch, Store
+from glasswork.kernel.tactic import StageTactic
+from glasswork.kernel.values import Evaluator, Point, shuffle
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A stage whose axes cover just one task's part of it."""
+
+    stage: Stage
+    how: StageTactic
+    whole: Mapping[str, Dim]  # each axis's extent before it was cut into parts, which whole tiles fill
+    prefetches: Sequence[tuple[str, Dim]] = ()  # buffers and indices, for each step of the reduction
+
+
+class _Piece(NamedTuple):
+    """A tile's part of one axis."""
+
+    axis: Var
+    start: Dim
+    size: int
+    active: Dim | None = None  # how much of the axis is left, where only the run can tell
+
+
+_Tile: TypeAlias = "tuple[_Piece, ...]"
+
+
+def emit(nest: Nest, builder: Builder) -> None:
+    _Emitter(nest, builder).run()
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, builder: Builder) -> None:
+        self.nest, self.stage, self.how, self.builder = nest, nest.stage, nest.how, builder
+        self.lane = Var("lane.", 0, nest.how.lanes - 1)
+        self.across_lanes = any(axis.name == self.how.vector for axis in self.stage.reduced)
+        # Each vector of a tile on a reduced axis has an accumulator of its own, so that none waits.
+        self.chains = self.how.tile.get(self.how.vector or "", 1) if self.across_lanes else 1
+
+    def run(self) -> None:
+        rank = {name: k for k, name in enumerate(self.how.order)}
+        axes = sorted(self.stage.axes, key=lambda axis: rank.get(axis.name, -1))
+        self._each_tile(axes, self._tile, (), ())
+
+    def _each_tile(
+        self, axes: Sequence[Var], body: Callable[[_Tile, Values], Values], tile: _Tile, values: Values
+    ) -> Values:
+        if not axes:
+            return body(tile, values)
+        for trips, piece_at in self._runs(axes[0]):
+
+            def inner(step: Dim, values: Values, piece_at: Callable[[Dim], _Piece] = piece_at) -> Values:
+                return self._each_tile(axes[1:], body, (*tile, piece_at(step)), values)
+
+            values = self.builder.loop(axes[0].name, trips, values, inner)
+        return values
+
+    def _runs(self, axis: Var) -> Iterator[tuple[Dim, Callable[[Dim], _Piece]]]:
+        """The loops that cover an axis, one after another: how long each is, and its piece at each step."""
+        width, lanes, extent = self.how.width(axis.name), self.how.lanes, axis.extent
+        yield extent // width, lambda step: _Piece(axis, width * step, width)
+        done, left = extent // width * width, extent % width
+        rest = self.nest.whole.get(axis.name, extent) % width
+        if isinstance(rest, int):
+            if rest:
+                yield left // rest, lambda _: _Piece(axis, done, rest)
+        elif axis.name == self.how.vector:
+            yield ceil_div(left, lanes), lambda k: _Piece(axis, done + lanes * k, lanes, left - lanes * k)
+        elif axis in self.stage.reduced:
+            yield left, lambda step: _Piece(axis, done + step, 1)
+        else:  # A tile for each binary digit of what is left, since a tile of one row is slow.
+            for size in (1 << k for k in reversed(range((width - 1).bit_length()))):
+                piece = _Piece(axis, done + left // (2 * size) * (2 * size), size)
+                yield left // size % 2, partial(lambda piece, _: piece, piece)
+
+    def _copies(self, piece: _Piece) -> list[Point]:
+        axis, start, size, active = piece
+        lanes = self.how.lanes
+        if axis.name != self.how.vector:
+            is_square = size == lanes > 1
+            return [Point({axis: start + k}, None, {axis: k} if is_square else {}) for k in range(size)]
+        return [
+            Point(
+                {axis: start + k + self.lane.expr}, Lanes(self.lane, size - k if size - k < lanes else active)
+            )
+            for k in range(0, size, lanes)
+        ]
+
+    def _points(self, tile: _Tile) -> list[Point]:
+        return [reduce(Point.joined, copies, Point({})) for copies in product(*map(self._copies, tile))]
+
+    def _tile(self, tile: _Tile, _: Values) -> Values:
+        points = self._points(tile)
+        if self.stage.reduction is None:
+            self._store(points, [None] * len(points))
+            return ()
+        results = self._reduce(self.stage.reduction, _streaming_order(points, self.stage.operands))
+        if not self.stage.is_scan:
+            self._store(points, [results[id(point)] for point in points])
+        return ()
+
+    def _store(self, points: Sequence[Point], results: Sequence[Node | None]) -> None:
+        evaluator = Evaluator(self.builder)
+        for point, result in zip(points, results, strict=True):
+            value = evaluator.value(self.stage.value, point, result)
+            self.builder.add(Store(value, point.access(self.stage.buffer, self.stage.index)))
+
+    def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> dict[int, Node]:
+        start = ops.identity(reduction.kind, reduction.result.dtype)
+        if self.how.lanes > 1:
+            start = constant(np.full(self.how.lanes, start.array), start.dtype)
+        step = partial(self._accumulate, reduction, points)
+        sums = self._each_tile(reduction.axes, step, (), [start] * (len(points) * self.chains))
+        if self.across_lanes:
+            sums = [_fold(reduction.kind, sums[k :: len(points)]) for k in range(len(points))]
+        return {id(point): total for point, total in zip(points, sums, strict=True)}
+
+    def _accumulate(
+        self, reduction: Reduction, points: Sequence[Point], tile: _Tile, before: Values
+    ) -> Values:
+        sums = list(before)
+        evaluator = Evaluator(self.builder)
+        steps = self._points(tile)
+        for buffer, index in self.nest.prefetches:
+            self.builder.add(Prefetch(points[0].joined(steps[0]).access(buffer, index)))
+        for number, step in enumerate(steps):
+            mask = evaluator.mask(step)
+            here = [point.joined(step) for point in points]
+            first = number % self.chains * len(points)
+            for k, point in enumerate(here, first):
+                operands = [ops.cast(evaluator.value(x, point), sums[k].dtype) for x in reduction.operands]
+                combined = _combine(reduction.kind, sums[k], *operands)
+                sums[k] = combined if mask is None else ops.select(mask, combined, sums[k])
+                self.builder.add(Compute(sums[k]))
+            if reduction.running:
+                self._store(here, sums)
+        return sums
+
+
+def _streaming_order(points: Sequence[Point], operands: Sequence[Node]) -> list[Point]:
+    """The points, grouped by the operand that has the most values, so that only the other is held."""
+
+    def groups(operand: Node) -> list[list[Point]]:
+        used = axes_of(operand)
+        found: dict[tuple[Dim, ...], list[Point]] = {}
+        for point in points:
+            found.setdefault(tuple(at for axis, at in point.at.items() if axis in used), []).append(point)
+        return list(found.values())
+
+    return [point for group in max(map(groups, operands), key=len) for point in group]
+
+
+def _combine(kind: Op, total: Node, x: Node, y: Node | None = None) -> Node:
+    if y is None:
+        return elementwise(kind, total, x)
+    return ops.fma(x, y, total) if total.dtype.is_float else total + x * y
+
+
+def _fold(kind: Op, vectors: Values) -> Node:
+    """All lanes of all the vectors, combined in pairs."""
+    pending = list(vectors)
+    while len(pending) > 1:
+        pending = [*pending[2:], elementwise(kind, *pending[:2])]
+    (total,) = pending
+    while isinstance(lanes := total.size, int) and lanes > 1:
+        halves = range(lanes // 2), range(lanes // 2, lanes)
+        total = elementwise(kind, *(shuffle(total, total, half) for half in halves))
+    return total

@@ -1,0 +1,60 @@
+"""Rough sizes, for decisions that affect only speed, and exact counts of a kernel's work, for reports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from glasswork.ir.index import Dim, Var, bounds, evaluate, total, variables
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
+from glasswork.kernel.kernel import Kernel, points
+
+# What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
+# whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
+TYPICAL_EXTENT = 128
+
+# A polynomial with its range reduction, in units of one addition.
+_FUNCTION_COST = 16
+
+
+def typical(extent: Dim) -> int:
+    low, high = bounds(extent)
+    return int(max(low, min(high, TYPICAL_EXTENT)))
+
+
+def typical_points(axes: Iterable[Var]) -> int:
+    count = 1
+    for axis in axes:
+        count *= typical(axis.extent)
+    return count
+
+
+def typical_stride(index: Dim, axis: Var) -> int:
+    """How far the first step along an axis moves an index, in either direction."""
+    found = variables(index)
+    if axis not in found:
+        return 0
+    origin = {var.name: typical(var.expr) if var.first else 0 for var in found}
+    return abs(evaluate(index, origin | {axis.name: 1}) - evaluate(index, origin))
+
+
+def arithmetic(roots: Iterable[Node]) -> int:
+    """About how many instructions the expressions take, loads aside."""
+    return sum(
+        _FUNCTION_COST if node.op in FLOAT_FUNCTIONS or node.op is Op.POW else 1
+        for node in walk(roots)
+        if node.op in ELEMENTWISE
+    )
+
+
+def flops(kernel: Kernel) -> Dim:
+    """Operations as models are usually counted: two for a multiply-add, and one for anything else."""
+
+    def count(roots: Iterable[Node]) -> int:
+        return sum(node.op in ELEMENTWISE for node in walk(roots))
+
+    return points(kernel.shared) * total(
+        points(stage.axes)
+        * (count([stage.value]) + points(stage.reduced) * (len(stage.operands) + count(stage.operands)))
+        for stage in kernel.stages
+    )

@@ -1,0 +1,168 @@
+"""What a kernel computes. How it does so is its tactic.
+
+A kernel is a short list of stages. All of them run over the kernel's *shared* axes, whose points are
+independent, and each has axes of its own besides. A stage stores one element at each point:
+
+    for i0 < 128:                                    # shared
+      t0[0] = sum(b0[768*i0 + r0] for r0 < 768)      # a temporary holds one point of the shared axes
+      b1[768*i0 + j0] = b0[768*i0 + j0] - t0[0]  for j0 < 768
+
+Buffers are flat, so every layout and view is already in the indices. No name in a kernel comes from the
+model: equal layers give equal kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, Var, product, substitute, variables
+from glasswork.ir.node import Node, make, transform, walk
+from glasswork.ir.op import Op
+from glasswork.ir.types import Type
+
+
+class Role(StrEnum):
+    INPUT = auto()
+    WEIGHT = auto()  # an input that is known at load, so that it can be packed then
+    PACKED = auto()  # a weight, laid out for this kernel's tactic
+    OUTPUT = auto()
+    TEMPORARY = auto()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: DType
+    role: Role
+    size: Dim = 0  # the elements of a temporary at one shared point, or of one panel of a packed weight
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Combines the product of the operands over the axes. With two operands it is a contraction."""
+
+    kind: Op
+    axes: tuple[Var, ...]
+    operands: tuple[Node, ...]
+    running: bool = False  # a scan: the stage stores after every step of its one axis
+
+    @property
+    def result(self) -> Node:
+        """What stands for the reduced value in the stage's epilogue."""
+        return make(Op.VALUE, name="reduced", type=Type(self.operands[0].dtype.accumulator))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`buffer[index] = value` at every point of the axes, which are listed outermost first."""
+
+    buffer: str
+    index: Dim
+    value: Node
+    axes: tuple[Var, ...]
+    reduction: Reduction | None = None
+
+    @property
+    def reduced(self) -> tuple[Var, ...]:
+        return self.reduction.axes if self.reduction else ()
+
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        return self.reduction.operands if self.reduction else ()
+
+    @property
+    def is_contraction(self) -> bool:
+        return len(self.operands) == 2
+
+    @property
+    def is_scan(self) -> bool:
+        return self.reduction is not None and self.reduction.running
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return walk([*self.operands, self.value])
+
+    @cached_property
+    def loads(self) -> list[Node]:
+        return [node for node in self.nodes if node.op is Op.LOAD]
+
+    @cached_property
+    def indices(self) -> list[Dim]:
+        """Every expression through which the stage depends on its axes."""
+        return [self.index, *indices_in(self.nodes)]
+
+    def transformed(self, change: Callable[[Node], Node]) -> Stage:
+        new = transform([*self.operands, self.value], change)
+        reduction = self.reduction and replace(self.reduction, operands=tuple(new[x] for x in self.operands))
+        return replace(self, value=new[self.value], reduction=reduction)
+
+    def substituted(self, values: Mapping[Var, Dim]) -> Stage:
+        """With `values` put into every index. The lists of axes stay as they are."""
+        stage = self.transformed(lambda node: substitute_in(node, values))
+        return replace(stage, index=substitute(self.index, values))
+
+    def over(self, axes: Iterable[Var], reduced: Iterable[Var]) -> Stage:
+        reduction = self.reduction and replace(self.reduction, axes=tuple(reduced))
+        return replace(self, axes=tuple(axes), reduction=reduction)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    buffers: tuple[Buffer, ...]
+    shared: tuple[Var, ...]
+    stages: tuple[Stage, ...]
+
+    @property
+    def parameters(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.role is not Role.TEMPORARY]
+
+    @cached_property
+    def symbols(self) -> list[Var]:
+        """The variables whose values come with each launch."""
+        axes = {*self.shared, *(axis for stage in self.stages for axis in (*stage.axes, *stage.reduced))}
+        dims = [axis.extent for axis in axes] + [buffer.size for buffer in self.buffers]
+        for stage in self.stages:
+            dims += stage.indices + [node.attrs["extent"] for node in stage.nodes if node.op is Op.CHECK]
+        return sorted(variables(*dims) - axes, key=lambda symbol: symbol.name)
+
+    def buffer(self, name: str) -> Buffer:
+        return next(buffer for buffer in self.buffers if buffer.name == name)
+
+
+def load(buffer: str, index: Dim, dtype: DType, *offset: Node) -> Node:
+    return make(Op.LOAD, *offset, buffer=buffer, index=index, dtype=dtype)
+
+
+def is_plain_load(node: Node) -> bool:
+    """Whether the node reads a place that does not depend on data."""
+    return node.op is Op.LOAD and not node.inputs
+
+
+def indices_in(nodes: Iterable[Node]) -> list[Dim]:
+    return [node.attrs[_INDEX_ATTRIBUTE[node.op]] for node in nodes if node.op in _INDEX_ATTRIBUTE]
+
+
+def axes_of(node: Node) -> frozenset[Var]:
+    """The variables that an expression depends on."""
+    return variables(*indices_in(walk([node])))
+
+
+def points(axes: Iterable[Var]) -> Dim:
+    return product(axis.extent for axis in axes)
+
+
+def substitute_in(node: Node, values: Mapping[Var, Dim]) -> Node:
+    """One node, with `values` put into its own index."""
+    if node.op is Op.INDEX:
+        return ops.index(substitute(node.attrs["value"], values))
+    if node.op is Op.LOAD:
+        return load(node.attrs["buffer"], substitute(node.attrs["index"], values), node.dtype, *node.inputs)
+    return node
+
+
+_INDEX_ATTRIBUTE = {Op.LOAD: "index", Op.INDEX: "value"}

@@ -1,0 +1,181 @@
+"""Kernel + Tactic -> Loops.
+
+Cuts the shared axes into tasks, gives the temporaries their place in scratch memory, and rewrites whatever a
+tactic asks for beyond tiles as more stages, which the one emitter then handles like any other:
+
+    pack      a copy before the contraction
+    defer     the reduction into a temporary, then the epilogue
+    split     the same, with the temporary cleared first and each chunk added to it
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, proves_at_most, row_major, unflatten
+from glasswork.ir.node import Node, elementwise
+from glasswork.ir.op import Op
+from glasswork.kernel.builder import Builder, Values
+from glasswork.kernel.emit import Nest, emit
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, load
+from glasswork.kernel.loops import Loops, Temporary
+from glasswork.kernel.packing import packing, with_operand
+from glasswork.kernel.prefetch import CACHE_LINE, prefetches
+from glasswork.kernel.tactic import Size, StageTactic, Tactic
+
+
+def lower(kernel: Kernel, tactic: Tactic) -> Loops:
+    """The tactic must be legal for the kernel."""
+    return _Lowering(kernel, tactic).run()
+
+
+class _Lowering:
+    def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
+        self.kernel, self.tactic = kernel, tactic
+        self.builder = Builder()
+        self.temporaries: dict[str, Temporary] = {}
+        self.scratch: Dim = CACHE_LINE  # the first line holds a failure's detail
+        # By name, for the axes that are cut into parts: the extent, and the most that a part holds.
+        self.whole: dict[str, Dim] = {}
+        self.capacity: dict[str, Dim] = {}
+        # Where each temporary's element lies for the task's current point: base + scale * index.
+        self.places: dict[str, tuple[Dim, Dim]] = {}
+
+    def run(self) -> Loops:
+        rank = {name: k for k, name in enumerate(self.tactic.order)}
+        axes = sorted(self.kernel.shared, key=lambda axis: rank.get(axis.name, -1))
+        sizes = [self.tactic.block.get(axis.name, 1) for axis in axes]
+        counts = list(map(_count_parts, axes, sizes))
+        task = Var("task.", 0, product(counts) - 1)
+        parts = {}
+        for axis, size, count, number in zip(axes, sizes, counts, unflatten(task.expr, counts), strict=True):
+            number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
+            parts[axis] = self._part(axis, size, number)
+        shared = [parts[axis][0] for axis in self.kernel.shared]
+        for stage, how in zip(self.kernel.stages, self.tactic.stages, strict=True):
+            stage = self._place(stage.substituted({axis: at for axis, (_, at) in parts.items()}), how, shared)
+            self._stage(replace(stage, axes=(*shared, *stage.axes)), how)
+        parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
+        return Loops(
+            parameters, symbols, self.temporaries, self.scratch, task, tuple(self.builder.statements)
+        )
+
+    def _part(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
+        """An axis over one part of `axis`, under the same name, and what `axis` is in terms of it."""
+        self.whole[axis.name] = self.capacity[axis.name] = axis.extent
+        if size == "all" or _count_parts(axis, size) == 1:
+            return axis, axis.expr
+        self.capacity[axis.name] = length = size
+        if axis.extent % size != 0:
+            left = axis.extent - size * number
+            length = self.builder.let(f"{axis.name}.length", [size, left], 1, size)  # type: ignore[assignment]
+        local = Var(axis.name, 0, length - 1)
+        return local, size * number + local.expr
+
+    def _allocate(self, name: str, dtype: DType, size: Dim) -> str:
+        self.temporaries[name] = Temporary(dtype, self.scratch)
+        self.scratch += ceil_div(size * dtype.itemsize, CACHE_LINE) * CACHE_LINE
+        return name
+
+    def _extents(self, axes: Iterable[Var]) -> list[Dim]:
+        return [self.capacity.get(axis.name, axis.extent) for axis in axes]
+
+    def _place(self, stage: Stage, how: StageTactic, shared: Sequence[Var]) -> Stage:
+        """Widens the temporaries from one point to the whole block, with a shared vector axis innermost."""
+        buffer = self.kernel.buffer(stage.buffer)
+        if buffer.role is Role.TEMPORARY:
+            outer = [axis for axis in shared if axis.name != how.vector]
+            inner = [axis for axis in shared if axis.name == how.vector]
+            row = buffer.size if inner else _whole_lines(buffer.size, buffer.dtype)
+            shape = [*self._extents(outer), row, *self._extents(inner)]
+            base = flatten([*(a.expr for a in outer), 0, *(a.expr for a in inner)], row_major(shape))
+            self.places[buffer.name] = base, product(self._extents(inner))
+            self._allocate(buffer.name, buffer.dtype, product(shape))
+            stage = replace(stage, index=self._index(buffer.name, stage.index))
+        return stage.transformed(self._place_load)
+
+    def _index(self, buffer: str, index: Dim) -> Dim:
+        base, scale = self.places.get(buffer, (0, 1))
+        return base + scale * index
+
+    def _place_load(self, node: Node) -> Node:
+        if node.op is not Op.LOAD:
+            return node
+        buffer = node.attrs["buffer"]
+        return load(buffer, self._index(buffer, node.attrs["index"]), node.dtype, *node.inputs)
+
+    def _stage(self, stage: Stage, how: StageTactic) -> None:
+        reduction = stage.reduction
+        if reduction is None or not (how.split or how.defer):
+            self._nest(stage, how)
+            return
+        partial = self._partial_results(stage, reduction, how)
+        plain = _tactic_without_reduction(how, stage)
+        store = Stage(partial.attrs["buffer"], partial.attrs["index"], reduction.result, stage.axes)
+        if how.split:
+            self._nest(replace(store, value=ops.identity(reduction.kind, partial.dtype)), plain)
+            total = elementwise(reduction.kind, partial, ops.cast(reduction.result, partial.dtype))
+            self._chunks(replace(store, value=total, reduction=reduction), how, how.split)
+        else:
+            self._nest(replace(store, reduction=reduction), how)
+        result = ops.cast(partial, reduction.result.dtype)
+        epilogue = replace(stage, reduction=None).transformed(lambda x: result if x.op is Op.VALUE else x)
+        self._nest(epilogue, plain)
+
+    def _partial_results(self, stage: Stage, reduction: Reduction, how: StageTactic) -> Node:
+        dtype = reduction.result.dtype
+        if how.split and dtype.is_float and reduction.kind is Op.ADD and not stage.is_contraction:
+            dtype = DType.f64  # so that the error of a long sum is that of one chunk
+        axes = sorted(stage.axes, key=lambda axis: axis.name == how.vector)
+        shape = self._extents(axes)
+        name = self._allocate(self.builder.name("partial"), dtype, product(shape))
+        return load(name, flatten([axis.expr for axis in axes], row_major(shape)), dtype)
+
+    def _chunks(self, stage: Stage, how: StageTactic, split: Mapping[str, int]) -> None:
+        axis = next((axis for axis in stage.reduced if axis.name in split), None)
+        if axis is None:
+            self._nest(stage, how)
+            return
+        others = {name: size for name, size in split.items() if name != axis.name}
+
+        def chunk(number: Dim, _: Values) -> Values:
+            local, at = self._part(axis, split[axis.name], number)
+            reduced = [local if old == axis else old for old in stage.reduced]
+            self._chunks(stage.substituted({axis: at}).over(stage.axes, reduced), how, others)
+            del self.whole[axis.name], self.capacity[axis.name]
+            return ()
+
+        self.builder.loop(f"{axis.name}.chunk", _count_parts(axis, split[axis.name]), (), chunk)
+
+    def _nest(self, stage: Stage, how: StageTactic) -> None:
+        panels = {buffer.name: buffer.size for buffer in self.kernel.buffers if buffer.role is Role.PACKED}
+        for number in how.pack:
+            operand = stage.operands[number]
+            if operand.attrs["buffer"] not in panels:
+                name = self.builder.name("packed")
+                packed = packing(name, operand, stage.axes, stage.reduced, how, self.capacity)
+                self._allocate(name, operand.dtype, packed.size)
+                emit(Nest(packed.copy, packed.how, self.whole), self.builder)
+                stage = with_operand(stage, number, packed.load)
+        ahead = prefetches(stage, how, panels, self.capacity) if how.prefetch else []
+        emit(Nest(stage, how, self.whole, ahead), self.builder)
+
+
+def _count_parts(axis: Var, size: Size) -> Dim:
+    return 1 if size == "all" or proves_at_most(axis.extent, size) else ceil_div(axis.extent, size)
+
+
+def _whole_lines(size: Dim, dtype: DType) -> Dim:
+    """A row's length, rounded up so that no vector straddles two cache lines."""
+    line = CACHE_LINE // dtype.itemsize
+    return size if proves_at_most(size, line) else ceil_div(size, line) * line
+
+
+def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:
+    """For a pass over a reduction's results: the same vectors, and nothing else unrolled."""
+    if how.vector is None or how.vector not in (axis.name for axis in stage.axes):
+        return StageTactic()
+    return StageTactic(how.vector, how.lanes, {how.vector: how.tile.get(how.vector, 1)}, (how.vector,))

@@ -1,0 +1,112 @@
+"""Copies an operand of a contraction into the order in which its tiles read it.
+
+    w[768*k + n]      becomes      packed[K*48*(n // 48) + 48*k + n % 48]      for tiles 48 wide
+
+The part that one tile reads is a *panel*, and is contiguous. Weights are packed once, at load, by a kernel
+of their own. Other operands are packed by each task, into its scratch memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride, variables
+from glasswork.ir.node import Node
+from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, is_plain_load, load
+from glasswork.kernel.tactic import StageTactic, Tactic
+
+# Squares larger than this would not fit the registers while they are transposed.
+LARGEST_SQUARE = 16
+
+
+class Packing(NamedTuple):
+    copy: Stage
+    how: StageTactic  # of the copy
+    size: Dim
+    panel: Dim
+
+    @property
+    def load(self) -> Node:
+        return load(self.copy.buffer, self.copy.index, self.copy.value.dtype)
+
+
+class PackedWeight(NamedTuple):
+    """A kernel that fills the buffer `name` from the buffer `source`."""
+
+    name: str
+    source: str
+    size: Dim
+    kernel: Kernel
+    tactic: Tactic
+
+
+def packing(
+    buffer: str,
+    operand: Node,
+    kept: Sequence[Var],
+    reduced: Sequence[Var],
+    how: StageTactic,
+    capacity: Mapping[str, Dim],
+) -> Packing:
+    """How to pack an operand into `buffer`. `capacity` bounds the axes whose extent differs by task."""
+    index = operand.attrs["index"]
+    kept, reduced = ([axis for axis in axes if axis in variables(index)] for axes in (kept, reduced))
+    axes = [*kept, *reduced]
+    width = {axis: how.width(axis.name) if axis in kept or axis.name == how.vector else 1 for axis in axes}
+    inner = sorted(axes, key=lambda axis: axis.name == how.vector)
+    shape = [ceil_div(capacity.get(axis.name, axis.extent), width[axis]) for axis in axes]
+    shape += [width[axis] for axis in inner]
+    digits = [axis.expr // width[axis] for axis in axes] + [axis.expr % width[axis] for axis in inner]
+    copy = Stage(buffer, flatten(digits, row_major(shape)), operand, tuple(axes))
+    return Packing(copy, _copy_tactic(index, axes, how), product(shape), product(shape[len(kept) :]))
+
+
+def is_packed_at_load(kernel: Kernel, stage: Stage, operand: Node) -> bool:
+    if not is_plain_load(operand) or kernel.buffer(operand.attrs["buffer"]).role is not Role.WEIGHT:
+        return False
+    axes = {*kernel.shared, *stage.axes, *stage.reduced}
+    return all(var in axes and isinstance(var.extent, int) for var in variables(operand.attrs["index"]))
+
+
+def with_operand(stage: Stage, number: int, operand: Node) -> Stage:
+    assert stage.reduction is not None
+    operands = tuple(operand if k == number else old for k, old in enumerate(stage.operands))
+    return replace(stage, reduction=replace(stage.reduction, operands=operands))
+
+
+def pack_weights(kernel: Kernel, tactic: Tactic) -> tuple[Kernel, list[PackedWeight]]:
+    """The kernel as it reads packed weights, and the kernels that make them."""
+    buffers, stages, weights = list(kernel.buffers), [], list[PackedWeight]()
+    for stage, how in zip(kernel.stages, tactic.stages, strict=True):
+        for number in how.pack:
+            operand = stage.operands[number]
+            if is_packed_at_load(kernel, stage, operand):
+                name = f"p{len(weights)}"
+                packed = packing(name, operand, (*kernel.shared, *stage.axes), stage.reduced, how, {})
+                weights.append(PackedWeight(name, operand.attrs["buffer"], packed.size, *_standalone(packed)))
+                buffers.append(Buffer(name, operand.dtype, Role.PACKED, packed.panel))
+                stage = with_operand(stage, number, packed.load)
+        stages.append(stage)
+    used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
+    return Kernel(tuple(b for b in buffers if b.name in used), kernel.shared, tuple(stages)), weights
+
+
+def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
+    """The copy as a kernel, with a task for each tile of its outermost axis."""
+    copy, dtype = packed.copy, packed.copy.value.dtype
+    buffers = Buffer("source", dtype, Role.INPUT), Buffer("packed", dtype, Role.OUTPUT)
+    stage = Stage("packed", copy.index, load("source", copy.value.attrs["index"], dtype), copy.axes[1:])
+    block = {axis.name: packed.how.width(axis.name) for axis in copy.axes[:1]}
+    return Kernel(buffers, copy.axes[:1], (stage,)), Tactic((packed.how,), block)
+
+
+def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTactic:
+    vector = next((axis for axis in axes if axis.name == how.vector), None)
+    if vector is None:
+        return StageTactic()
+    if stride(source, vector) == 1:
+        return StageTactic(vector.name, how.lanes, {vector.name: how.tile.get(vector.name, 1)})
+    squares = [axis.name for axis in axes if stride(source, axis) == 1 and how.lanes <= LARGEST_SQUARE]
+    return StageTactic(vector.name, how.lanes, dict.fromkeys(squares[:1], how.lanes))

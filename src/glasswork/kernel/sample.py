@@ -1,0 +1,80 @@
+"""The space of a kernel's tactics, as the gate sees it, and random legal points in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import lcm, prod
+from random import Random
+
+from glasswork.ir.choices import Space
+from glasswork.ir.index import Var
+from glasswork.ir.target import Target
+from glasswork.kernel.default import default_tactic
+from glasswork.kernel.estimates import arithmetic, typical
+from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, decode, encode
+
+# Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
+_BUDGET = 400
+
+_default = lru_cache(maxsize=256)(default_tactic)
+
+
+def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
+    return Space(
+        default=lambda: _default(kernel, target),
+        sample=lambda random: random_tactic(kernel, random),
+        decode=lambda data: decode(data, kernel),
+        encode=encode,
+    )
+
+
+def random_tactic(kernel: Kernel, random: Random) -> Tactic:
+    stages = tuple(_random_stage(kernel.shared, stage, random) for stage in kernel.stages)
+    block: dict[str, Size] = {}
+    for axis in kernel.shared:
+        step = lcm(*(how.width(axis.name) for how in stages))
+        block[axis.name] = "all" if random.random() < 0.3 else step * random.choice((1, 1, 2, 3, 8))
+    return Tactic(stages, block, _shuffled(kernel.shared, random))
+
+
+def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageTactic:
+    kept = (*shared, *stage.axes)
+    candidates = kept if stage.is_scan else (*kept, *stage.reduced)
+    vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
+    lanes = random.choice((2, 4, 8, 16)) if vector else 1
+    how = StageTactic(vector, lanes, _random_tile((*kept, *stage.reduced), stage, lanes, random))
+    in_any_order = stage.reduction is not None and not stage.is_scan
+    split = {
+        axis.name: how.width(axis.name) * max(1, typical(axis.extent) // 16) * random.randint(1, 4)
+        for axis in stage.reduced
+        if in_any_order and random.random() < 0.25
+    }
+    packable = [
+        k for k, operand in enumerate(stage.operands) if stage.is_contraction and is_plain_load(operand)
+    ]
+    return StageTactic(
+        vector,
+        lanes,
+        how.tile,
+        order=_shuffled(kept, random),
+        split=split,
+        pack=tuple(k for k in packable if random.random() < 0.5),
+        prefetch=stage.is_contraction and random.random() < 0.5,
+        defer=in_any_order and random.random() < 0.3,
+    )
+
+
+def _random_tile(axes: Sequence[Var], stage: Stage, lanes: int, random: Random) -> dict[str, int]:
+    tile: dict[str, int] = {}
+    cost = 2 + 2 * len(stage.loads) + arithmetic([*stage.operands, stage.value])
+    for name in _shuffled(axes, random):
+        size = random.choice((1, 1, 2, 3, 5, lanes))
+        if size > 1 and cost * prod(2 * copies for copies in (*tile.values(), size)) <= _BUDGET:
+            tile[name] = size
+    return tile
+
+
+def _shuffled(axes: Sequence[Var], random: Random) -> tuple[str, ...]:
+    return tuple(random.sample([axis.name for axis in axes], len(axes)))

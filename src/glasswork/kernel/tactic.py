@@ -1,0 +1,155 @@
+"""How a kernel is computed: a small record that names axes and holds no extents.
+
+The shared axes are cut into blocks, and each block is a task for one thread. A task runs the stages in turn.
+A stage walks its part in tiles, and a tile is unrolled into registers. Any size is legal for any extent:
+what is left over runs as a smaller tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from math import prod
+from typing import Literal, TypeAlias
+
+from glasswork.errors import TacticsError
+from glasswork.ir.choices import Json, StaleChoiceError
+from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
+
+Size: TypeAlias = "int | Literal['all']"
+
+LANES = (1, 2, 4, 8, 16, 32, 64)
+# A tactics file is data from anywhere, and these keep one from taking hours to compile or all of memory.
+MAX_UNROLLED = 512
+MAX_SIZE = 1 << 24
+
+
+@dataclass(frozen=True)
+class StageTactic:
+    vector: str | None = None  # the axis that lies across a register's lanes
+    lanes: int = 1
+    tile: Mapping[str, int] = field(default_factory=dict)  # copies per axis; whole vectors on `vector`
+    order: tuple[str, ...] = ()  # of the loops over tiles, outermost first; axes left out go outside
+    split: Mapping[str, int] = field(default_factory=dict)  # reduces these axes in chunks, one after another
+    pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
+    prefetch: bool = False  # fetches the next panel of packed weights while this one is in use
+    defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
+
+    def width(self, axis: str) -> int:
+        """The elements that a tile covers along an axis."""
+        return self.tile.get(axis, 1) * (self.lanes if axis == self.vector else 1)
+
+
+@dataclass(frozen=True)
+class Tactic:
+    stages: tuple[StageTactic, ...]
+    block: Mapping[str, Size] = field(default_factory=dict)  # a task's part of each shared axis, else 1
+    order: tuple[str, ...] = ()  # of the tasks, outermost first; axes left out go outside
+
+
+def encode(tactic: Tactic) -> Json:
+    """The tactic as JSON, without the parts that say nothing."""
+    stages = [_without_defaults(stage, StageTactic()) for stage in tactic.stages]
+    return _without_defaults(tactic, Tactic(())) | {"stages": stages}
+
+
+def decode(data: Json, kernel: Kernel) -> Tactic:
+    """A legal tactic for the kernel. Raises TacticsError if malformed, and StaleChoiceError if unfit."""
+    parts = _record(data, _TACTIC_PARTS)
+    stages = tuple(StageTactic(**_record(stage, _STAGE_PARTS)) for stage in parts.pop("stages", ()))
+    tactic = Tactic(stages, **parts)
+    check(tactic, kernel)
+    return tactic
+
+
+def check(tactic: Tactic, kernel: Kernel) -> None:
+    """Raises StaleChoiceError, with the reason, unless the tactic is legal for the kernel."""
+    count = len(kernel.stages)
+    _require(len(tactic.stages) == count, f"the kernel has {count} stages, not {len(tactic.stages)}")
+    shared = [axis.name for axis in kernel.shared]
+    _require_among([*tactic.block, *tactic.order], shared, "shared axis")
+    for stage, how in zip(kernel.stages, tactic.stages, strict=True):
+        _check_stage(how, stage, shared)
+        for axis in shared:
+            size, width = tactic.block.get(axis, 1), how.width(axis)
+            _require(size == "all" or size % width == 0, f"tiles of {width} do not fill the block of {axis}")
+
+
+def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
+    kept = shared + [axis.name for axis in stage.axes]
+    reduced = [axis.name for axis in stage.reduced]
+    _require_among([*how.tile, *([how.vector] if how.vector else [])], kept + reduced, "axis")
+    _require_among(how.order, kept, "axis to order")
+    _require_among(how.split, reduced, "reduced axis")
+    _require((how.vector is None) == (how.lanes == 1), "a vector axis and several lanes go together")
+    _require(prod(how.tile.values()) <= MAX_UNROLLED, f"a tile may hold at most {MAX_UNROLLED} copies")
+    for axis, size in how.split.items():
+        _require(size % how.width(axis) == 0, f"tiles of {how.width(axis)} do not fill a chunk of {axis}")
+    for operand in how.pack:
+        packable = operand < len(stage.operands) and is_plain_load(stage.operands[operand])
+        _require(packable and stage.is_contraction, f"there is no operand {operand} to pack")
+    _require(not how.defer or stage.reduction is not None, "only a reduction has an epilogue to defer")
+    if stage.is_scan:
+        _require(not (how.split or how.defer or how.vector in reduced), "a scan takes its steps in order")
+
+
+def _require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise StaleChoiceError(reason)
+
+
+def _require_among(names: Iterable[str], known: list[str], what: str) -> None:
+    for name in names:
+        _require(name in known, f"the kernel has no {what} {name!r}")
+
+
+def _without_defaults(record: Tactic | StageTactic, blank: Tactic | StageTactic) -> dict[str, Json]:
+    parts = {part.name: getattr(record, part.name) for part in fields(record)}
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in parts.items()
+        if value != getattr(blank, name)
+    }
+
+
+def _is_size(value: Json) -> bool:
+    return type(value) is int and 1 <= value <= MAX_SIZE
+
+
+def _is_set_of(kind: type, value: Json) -> bool:
+    return isinstance(value, list) and all(type(x) is kind for x in value) and len(set(value)) == len(value)
+
+
+_AXES = (lambda v: _is_set_of(str, v), "a list of distinct axes")
+_FLAG = (lambda v: isinstance(v, bool), "true or false")
+_SIZES = (lambda v: isinstance(v, dict) and all(map(_is_size, v.values())), "a positive size for each axis")
+_TACTIC_PARTS = {
+    "stages": (lambda v: isinstance(v, list), "a list"),
+    "block": (
+        lambda v: isinstance(v, dict) and all(size == "all" or _is_size(size) for size in v.values()),
+        'a positive size or "all" for each axis',
+    ),
+    "order": _AXES,
+}
+_STAGE_PARTS = {
+    "vector": (lambda v: v is None or (isinstance(v, str) and v != ""), "an axis"),
+    "lanes": (lambda v: type(v) is int and v in LANES, f"one of {LANES}"),
+    "tile": _SIZES,
+    "order": _AXES,
+    "split": _SIZES,
+    "pack": (lambda v: _is_set_of(int, v) and set(v) <= {0, 1}, "a list of the operands 0 and 1"),
+    "prefetch": _FLAG,
+    "defer": _FLAG,
+}
+
+
+def _record(data: Json, parts: Mapping[str, Json]) -> dict[str, Json]:
+    if not isinstance(data, dict):
+        raise TacticsError(f"expected an object, but found {data!r}.")
+    for name, value in data.items():
+        if name not in parts:
+            raise TacticsError(f"there is no part {name!r}. The parts are {', '.join(parts)}.")
+        is_valid, expected = parts[name]
+        if not is_valid(value):
+            raise TacticsError(f"{name!r} must be {expected}, but is {value!r}.")
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()}

@@ -1,0 +1,39 @@
+"""A kernel as text, for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glasswork.ir.index import Var
+from glasswork.ir.text import format_nodes
+from glasswork.kernel.kernel import Kernel, Role, Stage
+
+
+def format_kernel(kernel: Kernel) -> str:
+    lines = [
+        f"{buffer.role} {buffer.name}: {buffer.dtype.name}"
+        + (f"[{buffer.size}]" if buffer.role is Role.TEMPORARY else "")
+        for buffer in kernel.buffers
+    ]
+    body = [line for stage in kernel.stages for line in _stage(stage)]
+    return "\n".join([*lines, *_under(kernel.shared, body)])
+
+
+def _stage(stage: Stage) -> list[str]:
+    lines = []
+    if reduction := stage.reduction:
+        steps, names = format_nodes(reduction.operands)
+        term = " * ".join(names[operand] for operand in reduction.operands)
+        lines = _under(reduction.axes, [*steps, f"reduced = {reduction.kind}(reduced, {term})"])
+    steps, names = format_nodes([stage.value])
+    epilogue = [*steps, f"{stage.buffer}[{stage.index}] = {names[stage.value]}"]
+    return _under(stage.axes, lines + (_indented(epilogue) if stage.is_scan else epilogue))
+
+
+def _under(axes: Sequence[Var], lines: list[str]) -> list[str]:
+    header = f"for {', '.join(f'{axis} < {axis.extent}' for axis in axes)}:"
+    return [header, *_indented(lines)] if axes else lines
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

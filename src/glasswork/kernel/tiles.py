@@ -1,0 +1,220 @@
+"""Chooses each stage's vector axis and register tile, by a small model of a core.
+
+The model counts cycles for a core that starts two vector loads and two multiply-adds in each. It has only to
+rank the candidates, which differ by whole factors: idle lanes, strided access, and loads per multiply-add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from glasswork.ir.index import Dim, Var, stride, variables
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import Op
+from glasswork.ir.target import Target
+from glasswork.kernel.estimates import arithmetic, typical, typical_points
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load
+from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
+from glasswork.kernel.tactic import StageTactic
+
+# Cycles
+_PER_INSTRUCTION = 0.5
+_FMA_LATENCY = 4
+_PER_STRIDED_LANE = 1.5
+_PER_TRANSPOSED_VECTOR = 3
+_FOLD_LANES = 12
+# What a load costs a tile even when there is a port to spare, since it often comes from L2.
+_VECTOR_DRAG, _BROADCAST_DRAG = 0.25, 0.2
+
+_FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
+_INSTRUCTIONS_PER_ITERATION = 32  # the same, where there is no contraction
+_LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
+_ROWS_THAT_REPAY_PACKING = 32
+_FEW_TAPS = 3  # a reduced axis this short is not worth a loop
+# Stages share their blocks, and these have a small common multiple.
+_SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
+
+
+class _Candidate(NamedTuple):
+    cycles: float
+    how: StageTactic
+
+
+def choose_tiles(kernel: Kernel, target: Target) -> list[StageTactic]:
+    """Temporaries are laid out along the vector axis, so all stages use one shared axis, or none does."""
+    models = [_Model(kernel, stage, target) for stage in kernel.stages]
+    plans = [[model.best(axis) for model in models] for axis in reversed(kernel.shared)]
+    plans.append([model.best_of_own() for model in models])
+    return [candidate.how for candidate in min(plans, key=lambda plan: sum(c.cycles for c in plan))]
+
+
+class _Model:
+    def __init__(self, kernel: Kernel, stage: Stage, target: Target) -> None:
+        self.kernel, self.stage, self.target = kernel, stage, target
+        self.kept = (*kernel.shared, *stage.axes)
+        self.outputs, self.depth = typical_points(self.kept), typical_points(stage.reduced)
+
+    def best_of_own(self) -> _Candidate:
+        axes = [*reversed(self.stage.axes), *(() if self.stage.is_scan else reversed(self.stage.reduced))]
+        return min(map(self.best, [*axes, None]), key=lambda candidate: candidate.cycles)
+
+    def best(self, vector: Var | None) -> _Candidate:
+        lanes = self._lanes(vector) if vector else 1
+        vector = vector if lanes > 1 else None
+        if vector and vector in self.kept and self.stage.is_contraction:
+            return min(self._contractions(vector, lanes), key=lambda candidate: candidate.cycles)
+        return self._plain(vector, lanes)
+
+    def _lanes(self, axis: Var) -> int:
+        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
+        width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
+        return min(self.target.vector_bytes // width, 1 << (typical(axis.extent) - 1).bit_length())
+
+    def _axes(self, operand: Node) -> set[Var]:
+        is_temporary = operand.op is Op.LOAD and self._is_temporary(operand.attrs["buffer"])
+        return {*axes_of(operand), *(self.kernel.shared if is_temporary else ())}
+
+    def _is_temporary(self, buffer: str) -> bool:
+        return self.kernel.buffer(buffer).role is Role.TEMPORARY
+
+    def _is_strided(self, node: Node, vector: Var | None) -> bool:
+        if vector is None or node.op is not Op.LOAD:
+            return False
+        gathers = any(vector in axes_of(offset) for offset in node.inputs)
+        return gathers or stride(node.attrs["index"], vector) not in (0, 1)
+
+    def _square(self, node: Node, lanes: int, among: Sequence[Var]) -> Var | None:
+        """An axis along which a strided load can be read whole and transposed."""
+        if not is_plain_load(node) or lanes > LARGEST_SQUARE:
+            return None
+        index = node.attrs["index"]
+        return next((a for a in among if stride(index, a) == 1 and typical(a.extent) >= lanes), None)
+
+    def _cycles(self, roots: Sequence[Node], vector: Var | None, lanes: int, square: Var | None) -> float:
+        """For one vector of some expressions."""
+        cycles = arithmetic(roots) * _PER_INSTRUCTION
+        for node in walk(roots):
+            if self._is_strided(node, vector):
+                is_square = square is not None and self._square(node, lanes, [square])
+                cycles += _PER_TRANSPOSED_VECTOR if is_square else _PER_STRIDED_LANE * lanes
+            elif node.op is Op.LOAD:
+                cycles += _PER_INSTRUCTION
+        return cycles
+
+    def _store_cycles(self, vector: Var | None, lanes: int, square: Var | None) -> float:
+        scatters = vector is not None and stride(self.stage.index, vector) not in (0, 1)
+        store = 2 * _PER_STRIDED_LANE * lanes if scatters else 1
+        return store + self._cycles([self.stage.value], vector, lanes, square)
+
+    def _plain(self, vector: Var | None, lanes: int) -> _Candidate:
+        stage = self.stage
+        count = -(-typical(vector.extent) // lanes) if vector else 1
+        share = count / typical(vector.extent) if vector else 1
+        strided = [x for x in stage.loads if self._is_strided(x, vector) and not stage.reduction]
+        square = next(filter(None, (self._square(x, lanes, self.kept) for x in strided)), None)
+        step = self._cycles(stage.operands, vector, lanes, None) + _PER_INSTRUCTION * len(stage.operands)
+        if vector in stage.reduced:
+            finish = _FOLD_LANES + self._store_cycles(None, 1, None)
+        else:
+            finish = share * self._store_cycles(vector, lanes, square)
+        cycles = self.outputs * (self.depth * share * step + finish)
+        if vector is None:
+            return _Candidate(cycles, StageTactic())
+        work = arithmetic(stage.operands or [stage.value]) + 1
+        copies = max(1, min(4, count, _INSTRUCTIONS_PER_ITERATION // work))
+        tile = {square.name: lanes} if square else {vector.name: 1 << copies.bit_length() - 1}
+        return _Candidate(cycles, _tactic(vector, lanes, tile))
+
+    def _contractions(self, vector: Var, lanes: int) -> Iterator[_Candidate]:
+        axes = [self._axes(operand) for operand in self.stage.operands]
+        pack, packing_cycles = self._packing(vector, lanes, axes)
+        vectors = -(-typical(vector.extent) // lanes)
+        finish = self._store_cycles(vector, lanes, None) * vectors * self.outputs / typical(vector.extent)
+        for rows in [axis for axis in reversed(self.kept) if axis != vector] or [None]:
+            uses = [(vector in used, rows in used) for used in axes]
+            extent = typical(rows.extent) if rows else 1
+            others = self.outputs / typical(vector.extent) / extent
+            for wide, high in self._tiles(vectors, extent, uses):
+                step = sum(
+                    across * down * _step_cycles(columns, lines, uses)
+                    for columns, across in _cover(vectors, wide)
+                    for lines, down in _cover(extent, high)
+                )
+                tile = {vector.name: wide} | ({rows.name: high} if rows else {})
+                how = self._finished(_tactic(vector, lanes, tile | self._unrolling(wide * high)), pack)
+                yield _Candidate(step * others * self.depth + finish + packing_cycles, how)
+
+    def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
+        """Those that fit the registers, beside the operand that is held and the one that streams past."""
+        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm
+        for wide in range(1, min(vectors, 8) + 1):
+            for high in range(1, min(rows, 16) + 1):
+                held = min(_count_values(wide, high, use) for use in uses)
+                fits = wide * high + min(held, wide, high) + spare <= self.target.registers
+                if fits and (len(self.kernel.stages) == 1 or high in _SHARED_ROWS):
+                    yield wide, high
+
+    def _packing(self, vector: Var, lanes: int, axes: Sequence[set[Var]]) -> tuple[tuple[int, ...], float]:
+        """The operands to pack, and what that costs in each run."""
+        pack, cycles = [], 0.0
+        for number, (operand, used) in enumerate(zip(self.stage.operands, axes, strict=True)):
+            if vector not in used or not is_plain_load(operand):
+                continue
+            own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
+            if is_packed_at_load(self.kernel, self.stage, operand) and not _overlaps(operand.attrs["index"]):
+                pack.append(number)
+            elif self._is_strided(operand, vector):
+                pack.append(number)
+                cycles += (
+                    typical_points(own)
+                    / lanes
+                    * (1 + self._cycles([operand], vector, lanes, self._square(operand, lanes, own)))
+                )
+            elif vector not in axes[1 - number] and self._reuse(used) >= _ROWS_THAT_REPAY_PACKING:
+                pack.append(number)
+        return tuple(pack), cycles
+
+    def _reuse(self, used: set[Var]) -> int:
+        return typical_points(axis for axis in self.kept if axis not in used)
+
+    def _unrolling(self, fmas: int) -> dict[str, int]:
+        if not self.stage.reduced:
+            return {}
+        axis = self.stage.reduced[-1]
+        extent = typical(axis.extent)
+        copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
+        return {axis.name: extent if extent <= _FEW_TAPS else 1 << copies.bit_length() - 1}
+
+    def _finished(self, how: StageTactic, pack: tuple[int, ...]) -> StageTactic:
+        value = self.stage.value
+        is_long = arithmetic([value]) > _LARGEST_EPILOGUE_IN_REGISTERS
+        vector = next(axis for axis in self.kept if axis.name == how.vector)
+        scatters = stride(self.stage.index, vector) not in (0, 1)
+        return replace(how, pack=pack, defer=is_long or scatters)
+
+
+def _tactic(vector: Var, lanes: int, tile: dict[str, int]) -> StageTactic:
+    return StageTactic(vector.name, lanes, {name: size for name, size in tile.items() if size > 1})
+
+
+def _overlaps(index: Dim) -> bool:
+    """Whether two axes step alike, as those of a window do. Packing would then multiply the data."""
+    steps = [stride(index, axis) for axis in variables(index)]
+    return len(set(steps)) < len(steps)
+
+
+def _cover(extent: int, size: int) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover an extent, and how many there are of each."""
+    return [(size, extent // size), *([(extent % size, 1)] if extent % size else [])]
+
+
+def _count_values(wide: int, high: int, use: tuple[bool, bool]) -> int:
+    return (wide if use[0] else 1) * (high if use[1] else 1)
+
+
+def _step_cycles(wide: int, high: int, uses: Sequence[tuple[bool, bool]]) -> float:
+    loads = [_count_values(wide, high, use) for use in uses]
+    drag = sum(n * (_VECTOR_DRAG if use[0] else _BROADCAST_DRAG) for n, use in zip(loads, uses, strict=True))
+    return max(wide * high * _PER_INSTRUCTION, sum(loads) * _PER_INSTRUCTION, _FMA_LATENCY) + drag

@@ -1,0 +1,127 @@
+"""Turns a stage's scalar expressions into values at one point of a tile.
+
+Whatever depends on the vector axis becomes a vector, and the rest stays scalar. Each load is emitted when it
+is first needed, and only once, so the points of a tile share what they have in common.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, Var, stride, substitute, variables
+from glasswork.ir.node import Node, make, walk
+from glasswork.ir.op import Op
+from glasswork.ir.types import Type
+from glasswork.kernel.builder import Builder
+from glasswork.kernel.loops import Access, Fail, Lanes, Load, Spread
+
+
+class Point(NamedTuple):
+    """One copy within a tile."""
+
+    at: Mapping[Var, Dim]
+    lanes: Lanes | None = None
+    # For each axis along which the tile is as long as a vector, this copy's place on it.
+    squares: Mapping[Var, int] = {}
+
+    def joined(self, other: Point) -> Point:
+        return Point({**self.at, **other.at}, self.lanes or other.lanes, {**self.squares, **other.squares})
+
+    def access(self, buffer: str, index: Dim, offset: Node | None = None) -> Access:
+        index = substitute(index, self.at)
+        varies = self.varies(index) or (offset is not None and offset.size != 1)
+        return Access(buffer, index, self.lanes if varies else None, offset)
+
+    def varies(self, index: Dim) -> bool:
+        return self.lanes is not None and self.lanes.var in variables(index)
+
+
+class Evaluator:
+    """Serves one run of statements with no loop in it."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._loaded: dict[Access, Node] = {}
+
+    def value(self, root: Node, point: Point, reduced: Node | None = None) -> Node:
+        done: dict[Node, Node] = {}
+        for node in walk([root]):
+            inputs = [done[x] for x in node.inputs]
+            if node.op is Op.LOAD:
+                done[node] = self._load(node, point, *inputs)
+            elif node.op is Op.INDEX:
+                done[node] = self._index(substitute(node.attrs["value"], point.at), point)
+            elif node.op is Op.CHECK:
+                done[node] = self._check(inputs[0], point, **node.attrs)
+            elif node.op is Op.VALUE and reduced is not None:
+                done[node] = reduced
+            else:
+                done[node] = node.with_inputs(inputs)
+        return done[root]
+
+    def mask(self, point: Point) -> Node | None:
+        """Which lanes are in use, unless all are."""
+        if point.lanes is None or point.lanes.active is None:
+            return None
+        return self._index(point.lanes.var.expr, point) < ops.index(point.lanes.active)
+
+    def _index(self, index: Dim, point: Point) -> Node:
+        if point.lanes is None or not point.varies(index):
+            return ops.index(index)
+        value = self._builder.value("lanes", Type(DType.i64, (point.lanes.count,)))
+        self._builder.add(Spread(value, index, point.lanes))
+        return value
+
+    def _check(self, index: Node, point: Point, extent: Dim, code: int) -> Node:
+        size = ops.index(extent)
+        counted = ops.select(index < 0, index + size, index)
+        outside = (counted < 0) | (counted >= size)
+        if index.size != 1 and (mask := self.mask(point)) is not None:
+            outside &= mask
+        self._builder.add(Fail(outside, code, index))
+        return counted
+
+    def _load(self, node: Node, point: Point, offset: Node | None = None) -> Node:
+        access = point.access(node.attrs["buffer"], node.attrs["index"], offset)
+        if access not in self._loaded and access.lanes and access.lanes.active is None and offset is None:
+            self._try_square(node, point, access, access.lanes)
+        return self._read(access, node.dtype)
+
+    def _read(self, access: Access, dtype: DType) -> Node:
+        if access not in self._loaded:
+            value = self._builder.value("x", Type(dtype, (access.lanes.count,) if access.lanes else ()))
+            self._builder.add(Load(value, access))
+            self._loaded[access] = value
+        return self._loaded[access]
+
+    def _try_square(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
+        """Where a square of the tile is contiguous the other way, reads its rows and transposes them."""
+        step = stride(access.index, lanes.var)
+        along = [axis for axis in point.squares if stride(node.attrs["index"], axis) == 1]
+        if step is None or step == 1 or not along:
+            return
+        first = access.index - point.squares[along[0]]
+        corner = substitute(first, {lanes.var: 0})
+        rows = [
+            self._read(access._replace(index=corner + step * k + lanes.var.expr), node.dtype)
+            for k in range(lanes.count)
+        ]
+        for k, column in enumerate(_transposed(rows)):
+            self._loaded[access._replace(index=first + k)] = column
+
+
+def shuffle(a: Node, b: Node, picks: Sequence[int]) -> Node:
+    return make(Op.SHUFFLE, a, b, picks=tuple(picks))
+
+
+def _transposed(rows: list[Node]) -> list[Node]:
+    """Each round swaps one bit of the row's number with the same bit of the lane's."""
+    n = len(rows)
+    for bit in (1 << k for k in range(n.bit_length() - 1)):
+        low = [n + lane - bit if lane & bit else lane for lane in range(n)]
+        high = [pick + bit for pick in low]
+        rows = [shuffle(rows[k & ~bit], rows[k | bit], high if k & bit else low) for k in range(n)]
+    return rows

@@ -1,0 +1,48 @@
+"""A program that is ready to be called: its code is linked and its weights are in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from glasswork.devices.cpu.memory import allocate
+from glasswork.ir.dtype import Array
+from glasswork.runtime.launcher import Launcher, Linked
+from glasswork.runtime.program import Program
+from glasswork.runtime.weights import Data, WeightStore
+from glasswork.schedule.slots import Home, Slot
+
+# Below this, aligning a result costs more than its unaligned stores would.
+_SMALLEST_ALIGNED = 1 << 14
+# Above this, NumPy would take fresh small pages from the system, and could promise more than there is.
+_LARGEST_FROM_HEAP = 32 << 20
+
+
+class Executable:
+    def __init__(self, program: Program, data: Data, store: WeightStore, threads: int) -> None:
+        code, main = Linked(program), program.main
+        inputs = main.slots(Home.INPUT)
+        outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
+        weights = store.provide(program, code, data, threads)
+        self._inputs = [slot.name for slot in inputs]
+        self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
+        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads)
+
+    def run(
+        self, inputs: Mapping[str, Array], sizes: Mapping[str, int], times: Array | None = None
+    ) -> dict[str, Array]:
+        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
+        binding = self._launcher.bind(*sizes.items())
+        results = list(map(_result, binding.shapes, self._outputs.values()))
+        self._launcher.run(binding, [*(inputs[name] for name in self._inputs), *results], times)
+        return dict(zip(self._outputs, results, strict=True))
+
+
+def _result(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """A fresh array. From the heap if possible, which hands the last result's pages out again."""
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes < _SMALLEST_ALIGNED:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, allocate(nbytes, brief=nbytes < _LARGEST_FROM_HEAP))

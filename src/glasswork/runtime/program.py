@@ -1,0 +1,137 @@
+"""A compiled plan: all that running needs but the weights, in a form that can be stored as JSON."""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, symbol, variables
+from glasswork.ir.types import Type
+from glasswork.schedule.slots import Check, Home, Slot
+
+
+class Step(NamedTuple):
+    kernel: str  # the key of its object code
+    tasks: Dim
+    scratch: Dim  # bytes for each thread
+    slots: tuple[Slot, ...]
+    symbols: tuple[str, ...]  # whose values follow the slots' addresses among the kernel's arguments
+    checks: tuple[Check, ...]
+    layers: tuple[str, ...]  # the anchor's first
+    type: Type
+    flops: Dim
+
+    @property
+    def traffic(self) -> Dim:
+        """The bytes of all that it touches. Of a table that it gathers from, no more than it writes."""
+        result = self.type.nbytes
+        return sum(result if self.checks and s.home is Home.WEIGHT else s.nbytes for s in set(self.slots))
+
+
+class Routine(NamedTuple):
+    steps: tuple[Step, ...]
+    outputs: Mapping[str, Type]
+
+    def slots(self, *homes: Home) -> list[Slot]:
+        """Those with these homes, in the order of first use."""
+        return list({slot: None for step in self.steps for slot in step.slots if slot.home in homes})
+
+
+class Listing(NamedTuple):
+    ir: str
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    main: Routine
+    prepared: Mapping[str, Routine | bytes]  # each after those that it needs
+    kernels: Mapping[str, bytes]
+    driver: bytes
+    listings: Mapping[str, Listing] = field(default_factory=dict)  # only if asked for, and never stored
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.main.steps
+
+    def to_json(self) -> dict[str, Any]:
+        prepared = self.prepared.items()
+        return {
+            "symbols": sorted([var.name, var.first, var.last] for var in variables(*_dims(self.main))),
+            "main": _plain(self.main),
+            "prepared": {key: _text(x) if isinstance(x, bytes) else _plain(x) for key, x in prepared},
+            "kernels": {key: _text(code) for key, code in self.kernels.items()},
+            "driver": _text(self.driver),
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Program:
+        read = _Reader({name: symbol(name, first, last) for name, first, last in data["symbols"]}).routine
+        return Program(
+            read(data["main"]),
+            {key: b64decode(x) if isinstance(x, str) else read(x) for key, x in data["prepared"].items()},
+            {key: b64decode(code) for key, code in data["kernels"].items()},
+            b64decode(data["driver"]),
+        )
+
+
+def _dims(routine: Routine) -> Iterator[Dim]:
+    for type in routine.outputs.values():
+        yield from type.shape
+    for step in routine.steps:
+        yield from (step.tasks, step.scratch, step.flops, *step.type.shape)
+        yield from (slot.nbytes for slot in step.slots)
+        yield from (check.extent for check in step.checks)
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def _plain(value: object) -> Any:
+    """Records become lists, and expressions their text."""
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, DType):
+        return value.name
+    return value if isinstance(value, int) else str(value)
+
+
+class _Reader:
+    def __init__(self, symbols: Mapping[str, Dim]) -> None:
+        self.symbols = symbols
+        self.dim = cache(self._dim)
+
+    def routine(self, data: Any) -> Routine:
+        steps, outputs = data
+        return Routine(tuple(map(self._step, steps)), {name: self._type(*x) for name, x in outputs.items()})
+
+    def _step(self, data: Any) -> Step:
+        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops = data
+        return Step(
+            kernel,
+            self.dim(tasks),
+            self.dim(scratch),
+            tuple(Slot(Home(home), name, self.dim(nbytes)) for home, name, nbytes in slots),
+            tuple(symbols),
+            tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
+            tuple(layers),
+            self._type(*type),
+            self.dim(flops),
+        )
+
+    def _type(self, dtype: str, shape: list[int | str]) -> Type:
+        return Type(DType[dtype], tuple(map(self.dim, shape)))
+
+    def _dim(self, data: int | str) -> Dim:
+        if isinstance(data, int):
+            return data
+        from glasswork.ir.parse import parse_dim  # A plan for one shape starts sooner without it.
+
+        return parse_dim(data, self.symbols)

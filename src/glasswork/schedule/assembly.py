@@ -1,0 +1,87 @@
+"""A group of drafts, with the layout of every value, becomes a kernel that names nothing of the model's."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from functools import lru_cache, reduce
+from operator import add
+from typing import NamedTuple
+
+from glasswork.ir import ops
+from glasswork.ir.index import Dim, Var, substitute
+from glasswork.ir.node import Node, make
+from glasswork.ir.op import Op
+from glasswork.kernel.canonical import canonical
+from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, load
+from glasswork.schedule.drafts import Draft
+from glasswork.schedule.grouping import Group
+from glasswork.schedule.layout import Layout
+
+_canonical = lru_cache(maxsize=256)(canonical)  # A model repeats its layers.
+
+
+class Assembled(NamedTuple):
+    kernel: Kernel
+    reads: Mapping[str, Node]  # the value behind each buffer that it reads; the other one is its result
+    checks: list[tuple[Node, Dim]]  # for each code from 1, the gather and the extent of its table
+
+
+def assemble(
+    group: Group, layouts: Mapping[Node, Layout], result: Layout, weights: Container[Node]
+) -> Assembled:
+    """`result` is the layout in which the group's last value is stored."""
+    return _Assembler(group, layouts, result, weights).run()
+
+
+class _Assembler:
+    def __init__(
+        self, group: Group, layouts: Mapping[Node, Layout], result: Layout, weights: Container[Node]
+    ) -> None:
+        self.group, self.layouts, self.result, self.weights = group, layouts, result, weights
+        self.buffers: dict[Node, Buffer] = {}
+        self.checks: list[tuple[Node, Dim]] = []
+        *_, (self.last, axes) = group.shared.items()
+        self.shared = tuple(Var(f"s.{k}", 0, axis.last) for k, axis in enumerate(axes))
+        self.output = Buffer("out", self.last.target.dtype, Role.OUTPUT)
+
+    def run(self) -> Assembled:
+        stages = tuple(self._stage(draft, axes) for draft, axes in self.group.shared.items())
+        kernel = _canonical(Kernel((self.output, *self.buffers.values()), self.shared, stages))
+        reads = {b.name: value for value, b in self.buffers.items() if b.role is not Role.TEMPORARY}
+        return Assembled(kernel, reads, self.checks)
+
+    def _buffer(self, value: Node) -> str:
+        if value not in self.buffers:
+            number = len(self.buffers)
+            if value in self.group.temporaries:
+                buffer = Buffer(f"t{number}", value.dtype, Role.TEMPORARY, self.layouts[value].size)
+            else:
+                buffer = Buffer(
+                    f"b{number}", value.dtype, Role.WEIGHT if value in self.weights else Role.INPUT
+                )
+            self.buffers[value] = buffer
+        return self.buffers[value].name
+
+    def _stage(self, draft: Draft, shared: tuple[Var, ...]) -> Stage:
+        own = tuple(axis for axis in draft.axes if axis not in shared)
+        stage = Stage("", 0, draft.value, own, draft.reduction).transformed(lambda x: self._place(x, draft))
+        at = [start + index for start, index in zip(draft.corner, draft.index, strict=True)]
+        if draft.target in self.group.temporaries:
+            buffer, index = self._buffer(draft.target), self.layouts[draft.target].offset(at)
+        else:
+            buffer, index = self.output.name, self.result.offset(at)
+        renamed = {old: new.expr for old, new in zip(shared, self.shared, strict=True)}
+        return replace(stage.substituted(renamed), buffer=buffer, index=substitute(index, renamed))
+
+    def _place(self, node: Node, draft: Draft) -> Node:
+        if node.op is Op.CHECK:
+            self.checks.append((draft.gathers[node.attrs["code"] - 1], node.attrs["extent"]))
+            return make(Op.CHECK, *node.inputs, extent=node.attrs["extent"], code=len(self.checks))
+        if node.op is not Op.LOAD:
+            return node
+        value, index = node.attrs["buffer"], node.attrs["index"]
+        layout = self.layouts[value]
+        strides = [stride for stride, at in zip(layout.strides, index, strict=True) if at is None]
+        steps = [x if n == 1 else x * ops.index(n) for x, n in zip(node.inputs, strides, strict=True)]
+        return load(self._buffer(value), layout.offset(index), node.dtype, *(steps and [reduce(add, steps)]))

@@ -1,0 +1,210 @@
+"""Writes each stored value as scalar expressions over its axes, with all that was inlined spelled out.
+
+    c = max(contract(x, w, "mk,kn->mn"), 0)      c[a0, a1] = max(sum(x[a0, k2] * w[k2, a1] for k2), 0)
+
+A draft is a stage before layouts are known. Its loads hold a node of the graph in place of a buffer, and an
+index for each of that node's axes, with None where the index comes from data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from glasswork.ir import ops
+from glasswork.ir.index import Dim, Shape, Var, as_var, axis, flatten, proves_within, row_major
+from glasswork.ir.node import Node, constant, make, walk
+from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
+from glasswork.ir.types import split_spec
+from glasswork.kernel.kernel import Reduction
+from glasswork.schedule.fusion import ASSEMBLED, is_free
+from glasswork.schedule.views import source_index
+
+
+class Read(NamedTuple):
+    value: Node
+    index: tuple[Dim | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    target: Node  # the stored value, of which this may be only a part
+    corner: Shape  # where that part starts
+    index: Shape  # for each of the target's axes a variable, or 0 if the part has one element there
+    value: Node
+    reduction: Reduction | None
+    members: tuple[Node, ...]  # the nodes of the graph that it computes
+    anchor: Node  # the one that its tactic belongs to
+    anchor_offset: Dim | None  # the place in a contraction's result that each point comes from
+    gathers: tuple[Node, ...]  # by the codes of its checks, from 1
+
+    @cached_property
+    def axes(self) -> tuple[Var, ...]:
+        scanned = self.reduction.axes if self.reduction else ()
+        return tuple(var for var in map(as_var, self.index) if var and var not in scanned)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        nodes = walk([*(self.reduction.operands if self.reduction else ()), self.value])
+        return [Read(node.attrs["buffer"], node.attrs["index"]) for node in nodes if node.op is Op.LOAD]
+
+
+def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
+    """The drafts that together store a node. Empty parts have none."""
+    if node.size == 0:
+        return []
+    parts = _parts(node) if node.op in ASSEMBLED else [(node, (0,) * node.rank, node.shape)]
+    return [_Writer(node, in_memory).draft(*part) for part in parts if 0 not in part[2]]
+
+
+def copy_draft(node: Node) -> Draft:
+    """Stores a value that is in memory already a second time."""
+    index = _index_over(node.shape)
+    return Draft(node, (0,) * node.rank, index, _load(node, index), None, (node,), node, None, ())
+
+
+def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
+    """The source, corner and shape of each part. A border is a slab for each side of each axis."""
+    corner: list[Dim] = [0] * node.rank
+    if node.op is Op.CONCAT:
+        for part in node.inputs:
+            yield part, tuple(corner), part.shape
+            corner[node.attrs["axis"]] += part.shape[node.attrs["axis"]]
+        return
+    inside, fill = node.inputs
+    shape = list(node.shape)
+    for k, (before, after) in enumerate(node.attrs["widths"]):
+        for start, width in ((0, before), (before + inside.shape[k], after)):
+            corner[k], shape[k] = start, width
+            yield fill, tuple(corner), tuple(shape)
+        corner[k], shape[k] = before, inside.shape[k]
+    yield inside, tuple(corner), inside.shape
+
+
+def _index_over(shape: Shape) -> Shape:
+    # The dots keep the axes apart from any symbol of the model's.
+    return tuple(axis(f"a.{k}", extent) for k, extent in enumerate(shape))
+
+
+def _load(node: Node, index: Sequence[Dim | None], *from_data: Node) -> Node:
+    return make(Op.LOAD, *from_data, buffer=node, index=tuple(index), dtype=node.dtype)
+
+
+_Element = tuple[Node, Shape]
+
+
+class _Writer:
+    def __init__(self, target: Node, in_memory: Container[Node]) -> None:
+        self.target, self.in_memory = target, in_memory
+        self.reduction: Reduction | None = None
+        self.anchor: Node | None = None
+        self.anchor_offset: Dim | None = None
+        self.members: dict[Node, None] = {}
+        self.gathers: list[Node] = []
+        self.reduced: list[Var] = []
+        self.numbers = count()
+
+    def draft(self, source: Node, corner: Shape, shape: Shape) -> Draft:
+        index = _index_over(shape)
+        value = self._expression((source, index if source.rank else ()))
+        members = tuple(self.members | {self.target: None})
+        anchor = self.target if self.anchor is None else self.anchor
+        return Draft(
+            self.target,
+            corner,
+            index,
+            value,
+            self.reduction,
+            members,
+            anchor,
+            self.anchor_offset,
+            tuple(self.gathers),
+        )
+
+    def _expression(self, root: _Element) -> Node:
+        done: dict[_Element, Node] = {}
+        needs: dict[_Element, list[_Element]] = {}
+        stack = [root]
+        while stack:
+            node, index = element = stack[-1]
+            if element in done:
+                stack.pop()
+            elif node is not self.target and node in self.in_memory and not is_free(node):
+                done[element] = _load(node, index)
+            elif element in needs:
+                self.members[node] = None
+                done[element] = self._combine(node, index, [done[x] for x in needs[element]])
+            else:
+                needs[element] = self._operands(node, index)
+                stack += reversed(needs[element])
+        return done[root]
+
+    def _operands(self, node: Node, index: Shape) -> list[_Element]:
+        """The elements that one element of a node is made from."""
+        if node.op in VIEWS:
+            return [(node.inputs[0], source_index(node, index))]
+        if node.op is Op.GATHER:
+            start, rank = node.attrs["axis"], node.inputs[1].rank
+            return [(x, index[start : start + rank]) for x in node.inputs[1:]]
+        if node.op not in (Op.REDUCE, Op.CONTRACT):
+            return [(x, index if x.rank else ()) for x in node.inputs]
+        if any(x.size == 0 for x in node.inputs):
+            return []
+        if node.op is Op.REDUCE:
+            kept, (x,) = iter(index), node.inputs
+            axes = node.attrs["axes"]
+            return [(x, tuple(self._reduced(n) if k in axes else next(kept) for k, n in enumerate(x.shape)))]
+        *spellings, result = split_spec(node.attrs["spec"])
+        at = dict(zip(result, index, strict=True))
+        for x, letters in zip(node.inputs, spellings, strict=True):
+            at |= {c: self._reduced(n) for c, n in zip(letters, x.shape, strict=True) if c not in at}
+        return [(x, tuple(at[c] for c in letters)) for x, letters in zip(node.inputs, spellings, strict=True)]
+
+    def _reduced(self, extent: Dim) -> Dim:
+        index = axis(f"k.{next(self.numbers)}", extent)
+        self.reduced += filter(None, [as_var(index)])
+        return index
+
+    def _combine(self, node: Node, index: Shape, operands: list[Node]) -> Node:
+        if node.op in VIEWS:
+            return operands[0]
+        if node.op in ELEMENTWISE:
+            return node.with_inputs(operands)
+        if node.op is Op.CONSTANT:
+            return constant(node.array.reshape(()), node.dtype)
+        if node.op is Op.IOTA:
+            return ops.index(index[0])
+        if node.op is Op.GATHER:
+            return self._gather(node, index, operands)
+        return node if node.op is Op.INDEX else self._reduce(node, index, operands)
+
+    def _reduce(self, node: Node, index: Shape, operands: list[Node]) -> Node:
+        kind = node.attrs.get("kind", Op.ADD)
+        if not operands:
+            return ops.identity(kind, node.dtype)
+        if node.op is Op.SCAN:
+            scanned = as_var(index[node.attrs["axis"]])
+            if scanned is None:
+                return operands[0]
+            self.reduced.append(scanned)
+        if node.op is Op.CONTRACT:
+            self.anchor_offset = flatten(index, row_major(node.shape))
+        self.anchor = node
+        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands), running=node.op is Op.SCAN)
+        return ops.cast(self.reduction.result, node.dtype)
+
+    def _gather(self, node: Node, index: Shape, picks: list[Node]) -> Node:
+        table, start = node.inputs[0], node.attrs["axis"]
+        known: list[Dim | None] = []
+        checked = []
+        for pick, extent in zip(picks, table.shape[start:], strict=False):
+            if pick.op is Op.INDEX and proves_within(pick.attrs["value"], extent):
+                known.append(pick.attrs["value"])
+            else:
+                self.gathers.append(node)
+                known.append(None)
+                checked.append(make(Op.CHECK, pick, extent=extent, code=len(self.gathers)))
+        return _load(table, (*index[:start], *known, *index[start + node.inputs[1].rank :]), *checked)

@@ -1,0 +1,160 @@
+"""Decides which values are stored. Every other one is computed inside the stages that use it.
+
+    a = contract(x, w);  b = a + bias;  c = max(b, 0)      stores only c
+
+The graph is visited from its outputs back, so each node knows how it will be read. A view is never stored. A
+computed value is inlined if that repeats no work: one stage reads it, each element once. A cheap one that is
+made from smaller data, such as a mask, is recomputed by each reader instead.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from glasswork.ir.choices import Choices
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
+
+INLINE, RECOMPUTE = "inline", "recompute"
+
+_LARGEST_STAGE = 128  # operations; bounds the time to compile a kernel, and the depth of its expressions
+_LARGEST_RECOMPUTED = 8
+ASSEMBLED = frozenset({Op.PAD, Op.CONCAT})  # stored in parts, so that no load needs a test
+_REDUCING = frozenset({Op.REDUCE, Op.CONTRACT})
+
+
+class _Use(NamedTuple):
+    """How one stage reads a value."""
+
+    stage: Hashable
+    path: int = 0  # stands for the views on the way: equal paths read equal elements
+    is_whole: bool = True  # each element is read once, and outside any reduction
+    is_repeated: bool = False
+    needs_memory: bool = False  # as the operand of a contraction does
+
+
+@dataclass
+class Fusion:
+    stored: list[Node] = field(default_factory=list)  # each after those that it reads
+    prepared: list[Node] = field(default_factory=list)  # depend on weights alone, so are made at load
+
+
+def is_free(node: Node) -> bool:
+    """Whether a node's elements are known without reading memory."""
+    return node.op in (Op.IOTA, Op.INDEX) or (node.op is Op.CONSTANT and node.size == 1)
+
+
+def fuse(
+    graph: Graph, outputs: Sequence[Node], choices: Choices, ready: Collection[Node], static: Collection[Node]
+) -> Fusion:
+    """`ready` values are in memory already, and `static` ones can be put there at load."""
+    return _Fuser(graph, outputs, choices, ready, static).run()
+
+
+class _Fuser:
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Sequence[Node],
+        choices: Choices,
+        ready: Collection[Node],
+        static: Collection[Node],
+    ) -> None:
+        self.names, self.choices, self.static = graph.names, choices, static
+        self.nodes = walk(outputs, known=ready)
+        self.cheap = _cheap_nodes(self.nodes)
+        self.uses: dict[Node, set[_Use]] = defaultdict(set)
+        self.paths: dict[Hashable, int] = {}
+        self.sizes: Counter[Hashable] = Counter()
+        self.reducing: set[Hashable] = set()
+        self.outputs = set(outputs)
+        self.tables: set[Node] = set()
+
+    def run(self) -> Fusion:
+        fusion = Fusion()
+        for node in reversed(self.nodes):
+            uses = self.uses.pop(node, set())
+            is_pinned = node in self.outputs or node in self.tables
+            if node.op in PARAMETERS or not (uses or is_pinned):
+                continue
+            if node.op is Op.CONSTANT and (is_pinned or not is_free(node)):
+                fusion.prepared.append(node)
+            elif node.size == 0:
+                fusion.stored.append(node)
+            elif not is_pinned and self._inlines(node, uses):
+                self._pass_on(node, uses)
+            elif node in self.static:
+                fusion.prepared.append(node)
+            else:
+                fusion.stored.append(node)
+                self._pass_on(node, {_Use(node)})
+        fusion.stored.reverse()
+        fusion.prepared.reverse()
+        return fusion
+
+    def _inlines(self, node: Node, uses: set[_Use]) -> bool:
+        if node.op in VIEWS or is_free(node):
+            return True
+        if node.op in ASSEMBLED or node.op is Op.SCAN:
+            return False
+        if any(use.needs_memory or self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
+            return False
+        use = next(iter(uses))
+        if len(uses) > 1 or use.is_repeated or node in self.static:
+            return node in self.cheap and self.choices.switch(self.names[node], RECOMPUTE)
+        if node.op in _REDUCING and (not use.is_whole or use.stage in self.reducing):
+            return False
+        return self.choices.switch(self.names[node], INLINE)
+
+    def _pass_on(self, node: Node, uses: set[_Use]) -> None:
+        if node.op is Op.GATHER:
+            self.tables.add(node.inputs[0])
+        for use in uses:
+            self.sizes[use.stage] += node.op not in VIEWS
+            if node.op in _REDUCING or node.op is Op.SCAN:
+                self.reducing.add(use.stage)
+            for x, inner in self._reads(node, use):
+                self.uses[x].add(inner)
+
+    def _reads(self, node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
+        """How a node that is read as `use` reads its inputs."""
+        if node.op in ELEMENTWISE:
+            for x in node.inputs:
+                yield x, use if x.size == node.size else use._replace(path=-1, is_repeated=True)
+        elif node.op in ASSEMBLED:
+            for number, x in enumerate(node.inputs):
+                yield x, _Use((node, number), is_repeated=node.op is Op.PAD and number == 1)
+        else:
+            inputs = node.inputs[node.op is Op.GATHER :]
+            repeats = node.op in (Op.EXPAND, Op.WINDOW) or (
+                node.op is Op.GATHER and inputs[0].size != node.size
+            )
+            key = use.path, node.op, node.inputs[0].shape if inputs else (), *node.attrs.items()
+            inner = _Use(
+                use.stage,
+                self.paths.setdefault(key, len(self.paths) + 1),
+                is_whole=use.is_whole and node.op in (Op.RESHAPE, Op.PERMUTE),
+                is_repeated=use.is_repeated or repeats,
+                needs_memory=use.needs_memory or node.op is Op.CONTRACT,
+            )
+            yield from ((x, inner) for x in inputs)
+
+
+def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
+    """Those that a few plain operations make out of indices, constants and repeated smaller values."""
+    costs: dict[Node, int] = {}
+    for node in nodes:
+        is_plain = node.op in ELEMENTWISE and node.op not in FLOAT_FUNCTIONS and node.op is not Op.POW
+        if is_free(node):
+            costs[node] = 0
+        elif node.op is Op.EXPAND:
+            costs[node] = costs.get(node.inputs[0], 0)
+        elif (is_plain or node.op in VIEWS) and all(x in costs for x in node.inputs):
+            cost = is_plain + sum(costs[x] for x in node.inputs)
+            if cost <= _LARGEST_RECOMPUTED:
+                costs[node] = cost
+    return set(costs)

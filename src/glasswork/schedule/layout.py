@@ -1,0 +1,91 @@
+"""Chooses the order in which each stored value's axes lie in memory.
+
+A value lies as its producer would rather write it: like the result of its contraction, or else like the
+largest thing that it reads. A convolution's result has its channels last, so that order spreads through the
+whole network, and the transposes round each layer cost nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from glasswork.errors import TacticsError
+from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
+from glasswork.ir.index import Dim, Shape, as_var, flatten, row_major, variables
+from glasswork.ir.node import Node
+from glasswork.kernel.estimates import typical, typical_points, typical_stride
+from glasswork.kernel.prefetch import CACHE_LINE
+from glasswork.schedule.drafts import Draft
+
+LAYOUT = "layout"
+
+# Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.
+_COLLIDING_BYTES = 2048
+
+Order = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    strides: Shape
+    size: Dim  # in elements, padding included
+
+    def offset(self, index: Sequence[Dim | None]) -> Dim:
+        return flatten([0 if at is None else at for at in index], self.strides)
+
+
+def plain_layout(node: Node) -> Layout:
+    return Layout(row_major(node.shape), node.size)
+
+
+def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
+    """Axes that `order` leaves out take no room."""
+    strides: list[Dim] = [0] * node.rank
+    size: Dim = 1
+    for axis in reversed(list(order)):
+        if padded and node.shape[axis] != 1 and size * node.dtype.itemsize % _COLLIDING_BYTES == 0:
+            size += CACHE_LINE // node.dtype.itemsize
+        strides[axis], size = size, size * node.shape[axis]
+    return Layout(tuple(strides), size)
+
+
+def choose_order(
+    parts: Sequence[Draft], layouts: Mapping[Node, Layout], name: str, choices: Choices
+) -> Order:
+    """The axes of the value that the drafts store, outermost first."""
+    shape = parts[0].target.shape
+    axes = tuple(range(len(shape)))
+    if sum(extent != 1 for extent in shape) < 2:
+        return axes
+    main = max(parts, key=lambda draft: (bool(draft.reads), typical_points(draft.axes)))
+    space = Space(
+        default=lambda: _natural_order(main, layouts),
+        sample=lambda random: tuple(random.sample(axes, len(axes))),
+        decode=lambda data: _decode(data, axes),
+        encode=list,
+    )
+    return choices.choose(name, LAYOUT, space)
+
+
+def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
+    """Axes about which the guide says nothing keep their places."""
+    guide = draft.anchor_offset
+    if guide is None:
+        offsets = [layouts[value].offset(index) for value, index in draft.reads]
+        guide = max(offsets, key=lambda offset: _reach(offset, draft), default=0)
+    steps = [typical_stride(guide, var) if var else 0 for var in map(as_var, draft.index)]
+    moved = iter(sorted((k for k, step in enumerate(steps) if step), key=lambda k: -steps[k]))
+    return tuple(next(moved) if step else k for k, step in enumerate(steps))
+
+
+def _reach(offset: Dim, draft: Draft) -> int:
+    return prod(typical(axis.extent) for axis in draft.axes if axis in variables(offset))
+
+
+def _decode(data: Json, axes: Order) -> Order:
+    if not isinstance(data, list) or any(type(axis) is not int for axis in data):
+        raise TacticsError(f"expected a list of axis numbers, but found {data!r}.")
+    if tuple(sorted(data)) != axes:
+        raise StaleChoiceError(f"{data} is not an order of the value's {len(axes)} axes")
+    return tuple(data)

@@ -1,0 +1,31 @@
+"""What a step's arguments and failures stand for. A cached plan needs these, and none of the compiler."""
+
+from __future__ import annotations
+
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from glasswork.ir.index import Dim
+
+
+class Home(StrEnum):
+    """Where a buffer's memory comes from."""
+
+    INPUT = auto()  # the caller's array
+    OUTPUT = auto()  # a fresh array, which the caller gets
+    WEIGHT = auto()  # the model's own bytes
+    PREPARED = auto()  # made at load from weights alone, and named by a hash of how
+    ARENA = auto()  # needed only from the step that first writes it to the last that reads it
+
+
+class Slot(NamedTuple):
+    home: Home
+    name: str
+    nbytes: Dim
+
+
+class Check(NamedTuple):
+    """What a kernel's failure code stands for: an index outside a table of `extent` rows."""
+
+    layer: str
+    extent: Dim
