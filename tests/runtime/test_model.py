@@ -9,7 +9,7 @@ import pytest
 import glasswork as gw
 from glasswork.runtime.lock import compiling
 from tests.support.forks import in_forked_child
-from tests.support.tiny_models import WORDS, assert_encodes, encoder, encoder_feeds, onnx_model, saved
+from tests.support.tiny_models import WORDS, assert_encodes, encoder, encoder_feeds, onnx_model, python, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -145,6 +145,24 @@ def test_the_child_of_a_fork_gets_the_same_bits_and_can_compile(tmp_path):
     finally:
         done.set()
         busy.join()
+
+
+def test_a_fork_waits_for_a_first_compilation_in_another_thread(tmp_path):
+    script = """
+import os, sys, threading
+import glasswork as gw
+
+model = gw.load(sys.argv[1], cache=sys.argv[2])
+feeds = {"ids": [[1, 2, 3]], "mask": [[1, 1, 0]]}
+thread = threading.Thread(target=model.run, args=[feeds])
+thread.start()
+while thread.is_alive() and not hasattr(sys.modules.get("glasswork.runtime.pipeline"), "compile_graph"):
+    pass
+if os.fork() == 0:
+    os._exit(model.run(feeds)["tokens"].shape[1])
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python("-c", script, saved(encoder(), tmp_path / "m.onnx"), tmp_path).returncode == 3
 
 
 def test_a_shape_with_a_plan_does_not_wait_for_a_compilation():

@@ -4,6 +4,7 @@
 which some are Python's own, like the one on a module that is being imported.
 """
 
+import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
 import threading
@@ -12,7 +13,7 @@ import glasswork.devices.cpu.llvm  # noqa: F401
 
 compiling = threading.RLock()
 
-# Later hooks run first. The two modules above have hooks too, for locks that are taken inside this one.
+# Later hooks run first. The modules above have hooks too, for locks that are taken inside this one.
 os.register_at_fork(
     before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
 )
