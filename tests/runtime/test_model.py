@@ -165,6 +165,23 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
     assert python("-c", script, saved(encoder(), tmp_path / "m.onnx"), tmp_path).returncode == 3
 
 
+def test_a_thread_that_outlives_the_main_one_can_load_and_run(tmp_path):
+    path = saved(encoder(), tmp_path / "m.onnx")
+    gw.load(path, shapes={"ids": (1, 3)})
+    script = """
+import sys, threading
+import glasswork as gw
+
+def serve():
+    threading.main_thread().join()
+    print(gw.load(sys.argv[1]).run({"ids": [[1, 2, 3]], "mask": [[1, 1, 0]]})["tokens"].shape)
+
+threading.Thread(target=serve).start()
+"""
+    done = python("-c", script, path)
+    assert (done.stdout, done.stderr) == ("(1, 3, 24)\n", "")
+
+
 def test_a_shape_with_a_plan_does_not_wait_for_a_compilation():
     model = gw.load(encoder(), shapes={"ids": "1..4x1..8"})
     with ThreadPoolExecutor(1) as pool, compiling:

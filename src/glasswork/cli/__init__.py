@@ -3,6 +3,7 @@
 However a command ends, it ends with an exit status and at most one message, never with a traceback.
 """
 
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from glasswork.errors import Error
+from glasswork.runtime.console import log
 from glasswork.runtime.wording import printable
 
 ERROR = 2
@@ -19,9 +21,11 @@ _SIGNALLED = 128  # plus the signal's number, as shells have it
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
     status = execute(sys.argv[1:])
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         # The failure was dealt with when it first happened. Python would meet it again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -39,7 +43,7 @@ def execute(arguments: Sequence[str]) -> int:
         return _SIGNALLED + signal.SIGINT
     except BrokenPipeError:  # The reader has seen enough.
         return _SIGNALLED + signal.SIGPIPE
-    except Error as error:
+    except (Error, Warning) as error:  # A warning is raised under `python -W error`.
         _say(f"Error: {error}")
     except OSError as error:
         _say(f"Error: {error.filename or 'input or output failed'}: {error.strerror or error}.")
@@ -73,4 +77,4 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 def _say(message: str) -> None:
     with suppress(OSError):
-        print(printable(message), file=sys.stderr, flush=True)
+        log(f"{printable(message)}\n")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -19,6 +21,7 @@ from glasswork.runtime.step_log import billions_per_second, layers_text, result_
 from glasswork.runtime.wording import duration, printable, shape_text
 
 _LABEL_WIDTH = 9
+_LEAST_NAME_WIDTH = 20
 
 
 class Report:
@@ -65,7 +68,7 @@ class Report:
             for kernel in kernels
         ]
         if not self._as_json:
-            click.echo(f"\n{_profile_table(kernels, sizes)}", nl=False)
+            click.echo("\n".join(["", *_profile_table(kernels, sizes)]))
 
     def finish(self) -> None:
         if self._as_json:
@@ -93,42 +96,45 @@ def _verdict(comparison: Comparison, origin: str) -> str:
     return f"{click.style('matches', fg='green', bold=True)} {origin}: {errors}"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def _aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
+    """The first `numbers` columns go to the right, and the others to the left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)) for row in rows]
+    return [
+        "  ".join(
+            cell.rjust(widths[k]) if k < numbers else cell.ljust(widths[k]) for k, cell in enumerate(row)
+        )
+        for row in rows
+    ]
 
 
-def _profile_table(kernels: Sequence[KernelProfile], sizes: Sizes) -> str:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
+def _profile_table(kernels: Sequence[KernelProfile], sizes: Sizes) -> list[str]:
     total = sum(kernel.seconds for kernel in kernels)
-    numbers = (
-        Column(title, justify="right", no_wrap=True)
-        for title in ("time", "share", "steps", "GFLOP/s", "GB/s")
-    )
-    names = Column("result", no_wrap=True), Column("layers of the first step", overflow="fold")
-    table = Table(
-        *numbers, *names, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
-    for kernel in kernels:
-        table.add_row(
+    rows = [
+        (
             duration(kernel.seconds),
             f"{kernel.seconds / (total or 1):.1%}",
             str(len(kernel.steps)),
             *(f"{billions_per_second(n, kernel.seconds):.1f}" for n in (kernel.flops, kernel.traffic)),
-            Text(result_text(kernel.steps[0], sizes)),
-            Text(printable(layers_text(kernel.steps[0], most=1))),
+            result_text(kernel.steps[0], sizes),
         )
-    table.add_row(duration(total), "", str(sum(len(kernel.steps) for kernel in kernels)), style="bold")
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # A file has no edge to fold names at.
-    with console.capture() as captured:
-        console.print(table)
-    return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+        for kernel in kernels
+    ]
+    titles = ("time", "share", "steps", "GFLOP/s", "GB/s", "result")
+    sums = (duration(total), "", str(sum(len(kernel.steps) for kernel in kernels)), "", "", "")
+    head, *lines, foot = _aligned([titles, *rows, sums], numbers=5)
+    names = [_fitted(printable(layers_text(kernel.steps[0], most=1)), len(head) + 2) for kernel in kernels]
+    body = (f"{line}  {name}" for line, name in zip(lines, names, strict=True))
+    return [
+        click.style(f"{head}  first step's layers", bold=True),
+        *body,
+        click.style(foot.rstrip(), bold=True),
+    ]
+
+
+def _fitted(name: str, column: int) -> str:
+    """On a terminal, a long name loses its start: the end of a module's path says most."""
+    room = max(shutil.get_terminal_size().columns - column, _LEAST_NAME_WIDTH)
+    return f"...{name[3 - room :]}" if len(name) > room and sys.stdout.isatty() else name
 
 
 def _finite(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the runtime says while it works: warnings, and the progress of a long compilation."""
+"""What the runtime says while it works: logs, warnings, and the progress of a long compilation."""
 
 import inspect
 import sys
@@ -10,6 +10,12 @@ from contextlib import ExitStack, contextmanager
 from glasswork.errors import GlassworkWarning
 
 _QUIET_SECONDS = 1.0  # A bar for a shorter wait would only flicker.
+
+
+def log(text: str) -> None:
+    if sys.stderr is not None:  # A daemon may have none.
+        sys.stderr.write(text)
+        sys.stderr.flush()
 
 
 def warn(message: str) -> None:

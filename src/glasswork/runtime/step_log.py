@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from textwrap import indent
 
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
+from glasswork.runtime.console import log
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.program import Program, Step
 from glasswork.runtime.wording import duration, printable
@@ -32,8 +32,7 @@ class StepLog:
                 listing = program.listings[step.kernel]
                 texts = (listing.ir, listing.source)[: self._level - 1]
                 lines += [indent(text.rstrip(), " " * 8) + "\n\n" for text in texts]
-        # One write, so that the lines of calls in different threads do not mix.
-        print(printable("".join(lines)), end="", file=sys.stderr, flush=True)
+        log(printable("".join(lines)))  # at once, so that calls in different threads do not mix their lines
 
 
 def result_text(step: Step, sizes: Sizes) -> str:

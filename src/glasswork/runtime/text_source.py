@@ -26,7 +26,7 @@ from glasswork.ir.ops import index, input_, reshape
 from glasswork.ir.parse import parse_graph
 from glasswork.ir.text import FORMAT
 from glasswork.ir.types import Type
-from glasswork.runtime.seeded import find_tables, seeded_array
+from glasswork.runtime.seeded import Tables, find_tables, seeded_array
 from glasswork.runtime.source import Port, Signature, Span
 
 HEAD_BYTES = 64  # enough for `is_ir_text`
@@ -75,8 +75,8 @@ class TextSource:
         node = self._weights[span.file]
         shape = [evaluate(dim, {}) for dim in node.shape]
         # Every table holds at least one entry, and a weight has to fit a symbolic one at any size.
-        extents = (n if isinstance(n, int) else 1 for n in find_tables(self._graph).get(span.file, ()))
-        array = seeded_array(span.file, node.dtype, shape, extents if node.dtype.is_integer else ())
+        extents = (n if isinstance(n, int) else 1 for n in self._tables.get(span.file, ()))
+        array = seeded_array(span.file, node.dtype, shape, extents)
         if node.dtype.is_float and node.rank > 1:
             # For a square matrix this keeps the size of what it multiplies, so deep graphs stay finite.
             array = (array * max(1, prod(shape)) ** -0.25).astype(array.dtype, copy=False)
@@ -97,6 +97,10 @@ class TextSource:
     @cached_property
     def _weights(self) -> dict[str, Node]:
         return {node.attrs["name"]: node for node in self._graph.nodes if node.op is Op.WEIGHT}
+
+    @cached_property
+    def _tables(self) -> Tables:
+        return find_tables(self._graph)
 
     def _bind(self, shapes: Mapping[str, Shape], assume: Assumptions) -> dict[Var, Dim]:
         """The dimension that stands for each symbol. It has to keep within the symbol's declared range."""
