@@ -44,6 +44,7 @@ def test_signatures():
     assert str(signature(Op.GATHER)) == "2 or more operand(s) and axis"
     assert [signature(Op.PAD).accepts(count) for count in (1, 2, 3)] == [False, True, False]
     assert {op for op in set(Op) - KERNEL_ONLY if signature(op).accepts(0)} == {
+        Op.CUSTOM,
         Op.INPUT,
         Op.WEIGHT,
         Op.CONSTANT,

@@ -7,7 +7,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import symbol
 from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from glasswork.ir.verify import verify
+from glasswork.ir.verify import verify, verify_inputs_give_symbols
 
 N = symbol("n")
 X = ops.input_("x", DType.f32, (N,))
@@ -25,7 +25,6 @@ BACKWARDS = ops.input_("x", DType.f32, (symbol("n", 3, 2),))
         (Graph((X,), {"y": ops.weight("w", DType.f32, (N,))}), "needs a fixed shape"),
         (Graph((X,), {"y": make(Op.LOAD, buffer=0, index=(), dtype=DType.f32)}), "only inside a kernel"),
         (Graph((X,), {"y": ops.index(symbol("n", 1, 8))}), "'n' has two different ranges"),
-        (Graph((X,), {"y": ops.iota(symbol("m"))}), "'m' is in no input's shape"),
         (Graph((BACKWARDS,), {"y": BACKWARDS}), "cannot range from 3 to 2"),
         (Graph((X,), {"y": X}, {X: ("a", "a")}), "lists the layer 'a' twice"),
     ],
@@ -33,3 +32,10 @@ BACKWARDS = ops.input_("x", DType.f32, (symbol("n", 3, 2),))
 def test_a_fault_is_found(graph, message):
     with pytest.raises(ModelError, match=message):
         verify(graph)
+
+
+def test_a_symbol_of_no_shape_is_a_fault_only_where_inputs_must_give_it():
+    graph = Graph((X,), {"y": ops.index(symbol("m", 0))})
+    verify(graph)
+    with pytest.raises(ModelError, match="'m' is in no input's shape"):
+        verify_inputs_give_symbols(graph)

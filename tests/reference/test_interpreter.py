@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 
-from glasswork.errors import BoundsError
+from glasswork.errors import BoundsError, DTypeError, ShapeError, UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import symbol
 from glasswork.ir.node import constant
 from glasswork.ir.op import Op
+from glasswork.ir.parse import parse_graph
+from glasswork.ir.text import format_graph
+from glasswork.ir.types import Type
 from glasswork.reference import interpret
 
 N = symbol("n")
@@ -84,3 +87,59 @@ def test_results_belong_to_the_caller():
     results = interpret(Graph((X,), {"a": X, "b": X}), {"x": DATA}, {"n": 7})
     assert not np.shares_memory(results["a"], DATA)
     assert not np.shares_memory(results["a"], results["b"])
+
+
+def test_sorting_is_stable_both_ways():
+    x = constant([0.0, np.nan, 2, -0.0, -np.inf, 2, np.nan, np.inf], DType.bf16)
+    assert run(ops.argsort(x, 0)).tolist() == [4, 0, 3, 2, 5, 7, 1, 6]
+    assert run(ops.argsort(x, 0, descending=True)).tolist() == [1, 6, 7, 2, 5, 0, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("kind", "combine"),
+    [(Op.ADD, np.add), (Op.MUL, np.multiply), (Op.MAX, np.maximum), (Op.UPDATE, lambda old, new: new)],
+)
+def test_a_scatter_applies_its_updates_in_order(kind, combine):
+    rows, columns = np.array([[6, -1], [0, 6]]), np.array([[2, -3], [4, 2]])
+    updates = np.arange(-3, 5, dtype=np.int32).reshape(2, 2, 2)
+    want = DATA.copy()
+    for i in np.ndindex(2, 2):
+        want[:, rows[i], columns[i]] = combine(want[:, rows[i], columns[i]], updates[:, *i])
+    got = run(ops.scatter(X, constant(updates), [constant(rows), constant(columns)], 1, kind))
+    np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_scatter_rounds_at_each_step_and_checks_its_indices():
+    table, ones = constant([2048], DType.f16), constant([1, 1], DType.f16)
+    assert run(ops.scatter(table, ones, [constant([0, -1])], 0, Op.ADD)) == 2048
+    with pytest.raises(BoundsError, match="index 1 is out of range for a table of 1"):
+        run(ops.scatter(table, ones, [constant([0, 1])], 0, Op.ADD))
+
+
+def test_an_update_at_a_symbolic_position():
+    part, want = constant(np.ones((1, 2, 5), np.int32)), DATA.copy()
+    want[1, 3:5] = 1
+    np.testing.assert_array_equal(run(ops.update(X, part, (1, N // 2, 0))), want)
+    with pytest.raises(BoundsError, match="does not fit"):
+        run(ops.update(X, part, (1, 6, 0)))
+
+
+def test_a_custom_function_is_found_by_name_and_checked():
+    graph = Graph((X,), {"y": ops.custom("f", [X, -X], Type(DType.i32, (N, 5)))})
+
+    def call(**functions):
+        return interpret(graph, {"x": DATA}, {"n": 7}, functions)["y"]
+
+    np.testing.assert_array_equal(call(f=lambda a, b: a[0] + b[1]), DATA[0] - DATA[1])
+    with pytest.raises(ShapeError, match=r"'f' must give the shape \(7, 5\), but gave \(2, 7, 5\)"):
+        call(f=np.add)
+    with pytest.raises(DTypeError, match="'f' must give int32, but gave bool"):
+        call(f=np.less)
+    with pytest.raises(UnsupportedError, match="'f', but none has that name"):
+        call(g=np.add)
+
+
+def test_custom_steps_and_marks_read_back_from_text():
+    order = ops.argsort(ops.stop_gradient(ops.mark(X, "m")), 1, descending=True)
+    y = ops.custom("f", [order], Type(DType.f32, (N,)))
+    assert parse_graph(format_graph(Graph((X,), {"y": y})), "text").outputs["y"] is y

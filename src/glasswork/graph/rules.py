@@ -15,7 +15,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, constant, make, variables_in
-from glasswork.ir.op import ELEMENTWISE, KERNEL_ONLY, VIEWS, Op
+from glasswork.ir.op import ELEMENTWISE, KERNEL_ONLY, MARKS, VIEWS, Op
 from glasswork.ir.pattern import (
     Add,
     And,
@@ -52,7 +52,12 @@ x, y, shape, first, second, spec = wildcards("x y shape first second spec")
 
 
 def simplify(graph: Graph, choices: Choices) -> Graph:
-    return rewrite(graph, RULES, choices)
+    return rewrite(graph, (drop_mark, *RULES), choices)
+
+
+@rule(any_of(MARKS), required=True)
+def drop_mark(node: Node) -> Node:
+    return node.inputs[0]
 
 
 # Movement
@@ -101,7 +106,7 @@ def merge_slices(x: Node, inner: Node, node: Node) -> Node | None:
 # Constants
 
 
-@rule(any_of(set(Op) - KERNEL_ONLY - {Op.EXPAND}))
+@rule(any_of(set(Op) - KERNEL_ONLY - {Op.EXPAND, Op.CUSTOM}))
 def fold_constants(node: Node) -> Node | None:
     if not node.inputs or not all(x.op is Op.CONSTANT and _is_small(x) for x in node.inputs):
         return None

@@ -307,7 +307,7 @@ def proves_at_most(small: Dim, large: Dim) -> bool:
     if low >= 0 or high < 0 or isinstance(gap, int):
         return low >= 0
     # An axis's end may be a symbol, which numeric bounds lose: put the ends in, and let the symbols cancel.
-    if isinstance(worst := -_ceiling(-gap), int):
+    if isinstance(worst := -_ceiling(-gap, _axes(gap)), int):
         return worst >= 0
     from_zero = {v: Var(v.name, 0, None).expr + v.first for v in worst.variables}
     return any(
@@ -354,24 +354,30 @@ def _substitute_atom(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
     return values.get(atom, atom.expr)
 
 
-def _ceiling(dim: Dim) -> Dim:
+def _axes(dim: Expr) -> frozenset[Var]:
+    """The variables that start at 0, but for those that end another: those are symbols, like a position."""
+    in_ends = variables(*(var.last for var in dim.variables if var.last is not None))
+    return frozenset(var for var in dim.variables if var.first == 0) - in_ends
+
+
+def _ceiling(dim: Dim, axes: frozenset[Var]) -> Dim:
     """An upper bound of `dim` in which the axes are replaced by their ends."""
     parts = []
     for monomial, factor in _terms(dim).items():
         if all(atom.low >= 0 for atom in monomial):
-            parts.append(product(_end(atom, upper=factor > 0) for atom in monomial) * factor)
+            parts.append(product(_end(atom, axes, upper=factor > 0) for atom in monomial) * factor)
         else:
             parts.append(Expr({monomial: factor}))
     return total(parts)
 
 
-def _end(atom: Atom, *, upper: bool) -> Dim:
-    if not any(var.first == 0 for var in atom.expr.variables):
+def _end(atom: Atom, axes: frozenset[Var], *, upper: bool) -> Dim:
+    if axes.isdisjoint(atom.expr.variables):
         return atom.expr  # only symbols, which are left to cancel
     if not upper:
         return int(atom.low)
     if isinstance(atom, Division):
-        return atom.bottom - 1 if atom.is_remainder else _ceiling(atom.top) // atom.bottom
+        return atom.bottom - 1 if atom.is_remainder else _ceiling(atom.top, axes) // atom.bottom
     assert isinstance(atom, Var)
     return atom.expr if atom.last is None else atom.last
 

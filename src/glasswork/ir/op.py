@@ -22,6 +22,7 @@ class Op(StrEnum):
     LOG1P = auto()
     SIN = auto()
     COS = auto()
+    ATAN = auto()
     TANH = auto()
     ERF = auto()
     FLOOR = auto()
@@ -60,11 +61,22 @@ class Op(StrEnum):
     PAD = auto()  # x, scalar fill; widths: (before, after) per axis, none negative
     CONCAT = auto()  # parts...; axis
     GATHER = auto()  # table, indices...; axis: table[:, ..., i, j] from `axis` on; negatives count back
+    # table, updates, indices...; axis, kind: the mirror of GATHER. `kind` is a reduction's, or UPDATE to
+    # replace. Updates go in one by one, in the indices' row-major order, and round to the table's type.
+    SCATTER = auto()
+    UPDATE = auto()  # base, part; starts: `base` with a box of the same rank replaced
+    ARGSORT = auto()  # x; axis, descending: i64, stable either way; NaN is the greatest, and -0.0 equals 0.0
 
     # Reductions. `kind` is add, mul, max or min. Half-precision types accumulate in float32.
     REDUCE = auto()  # x; kind, axes: the axes are dropped
     CONTRACT = auto()  # a, b; spec: an einsum such as "mk,kn->mn", with no letter twice in one operand
     SCAN = auto()  # x; kind, axis: inclusive
+
+    CUSTOM = auto()  # any inputs; name, type: a Python function, which is found by its name when it is run
+
+    # Identities that only differentiation sees. They are gone before a graph is scheduled.
+    MARK = auto()  # x; name: tells apart values that are equal, and so would be one node
+    STOP_GRADIENT = auto()  # x
 
     # Only inside kernels
     LOAD = auto()  # optionally an i64 offset that comes from data; buffer, index, dtype
@@ -74,7 +86,7 @@ class Op(StrEnum):
 
 
 FLOAT_FUNCTIONS = frozenset(
-    {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.TANH, Op.ERF}
+    {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.ERF}
     | {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND}
 )
 ARITHMETIC = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.REM, Op.POW})
@@ -86,5 +98,6 @@ ELEMENTWISE = UNARY | BINARY | {Op.FMA, Op.SELECT, Op.CAST, Op.BITCAST}
 # Each element of a view is one element of its input, found by an index map.
 VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.FLIP, Op.WINDOW})
 PARAMETERS = frozenset({Op.INPUT, Op.WEIGHT})
+MARKS = frozenset({Op.MARK, Op.STOP_GRADIENT})
 KERNEL_ONLY = frozenset({Op.LOAD, Op.CHECK, Op.VALUE, Op.SHUFFLE})
 REDUCTION_KINDS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})

@@ -125,6 +125,20 @@ def gather(table: Node, indices: Sequence[Node], axis: int) -> Node:
     return make(Op.GATHER, table, *indices, axis=axis)
 
 
+def scatter(table: Node, updates: Node, indices: Sequence[Node], axis: int, kind: Op) -> Node:
+    return make(Op.SCATTER, table, updates, *indices, axis=axis, kind=kind)
+
+
+def update(base: Node, part: Node, starts: Sequence[Dim]) -> Node:
+    if part.type == base.type and tuple(starts) == (0,) * base.rank:
+        return part
+    return make(Op.UPDATE, base, part, starts=tuple(starts))
+
+
+def argsort(x: Node, axis: int, descending: bool = False) -> Node:
+    return make(Op.ARGSORT, x, axis=axis, descending=bool(descending))
+
+
 def reduce(x: Node, kind: Op, axes: Sequence[int]) -> Node:
     return make(Op.REDUCE, x, kind=kind, axes=tuple(sorted(axes))) if axes else x
 
@@ -135,6 +149,18 @@ def contract(a: Node, b: Node, spec: str) -> Node:
 
 def scan(x: Node, kind: Op, axis: int) -> Node:
     return make(Op.SCAN, x, kind=kind, axis=axis)
+
+
+def custom(name: str, inputs: Sequence[Node], type: Type) -> Node:
+    return make(Op.CUSTOM, *inputs, name=name, type=type)
+
+
+def mark(x: Node, name: str) -> Node:
+    return make(Op.MARK, x, name=name)
+
+
+def stop_gradient(x: Node) -> Node:
+    return make(Op.STOP_GRADIENT, x)
 
 
 def identity(kind: Op, dtype: DType) -> Node:

@@ -21,7 +21,7 @@ from glasswork.ir.node import Node, make
 from glasswork.ir.op import KERNEL_ONLY, Op
 from glasswork.ir.text import FORMAT, SPELLINGS, VERSION
 from glasswork.ir.types import Type, signature
-from glasswork.ir.verify import verify
+from glasswork.ir.verify import verify, verify_inputs_give_symbols
 
 T = TypeVar("T")
 
@@ -134,6 +134,8 @@ class _Reader:
                 return _dtype(value)
             case "axis":
                 return _integer(value)
+            case "descending":
+                return _flag(value)
             case "axes" | "order" | "steps" | "strides" | "dilations":
                 return _tuple(value, _integer)
             case "size" | "value":
@@ -150,6 +152,7 @@ class _Reader:
         inputs = tuple(node for node in self._nodes.values() if node.op is Op.INPUT)
         self.graph = Graph(inputs, dict(zip(names, map(self._node, values), strict=True)), self._layers)
         verify(self.graph)
+        verify_inputs_give_symbols(self.graph)
 
     def _node(self, name: ast.expr) -> Node:
         return _look_up(name, self._nodes, "the name of an earlier node")
@@ -203,6 +206,12 @@ def _integer(value: ast.expr) -> int:
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
             return -number
     raise _expected("an integer", value)
+
+
+def _flag(value: ast.expr) -> bool:
+    if isinstance(value, ast.Constant) and isinstance(value.value, bool):
+        return value.value
+    raise _expected("True or False", value)
 
 
 def _string(value: ast.AST) -> str:

@@ -32,6 +32,7 @@ class Rule:
     pattern: Pattern
     function: Callable[..., Node | None]
     parameters: tuple[str, ...]
+    is_required: bool = False  # later stages rely on it, so it is not a choice
 
     def apply(self, node: Node) -> Node | None:
         """What should replace `node`, if anything."""
@@ -42,7 +43,7 @@ class Rule:
         return None
 
 
-def rule(pattern: Pattern) -> Callable[[Callable[..., Node | None]], Rule]:
+def rule(pattern: Pattern, *, required: bool = False) -> Callable[[Callable[..., Node | None]], Rule]:
     """Makes a function a rule of the same name.
 
     The function takes, by name, any of what the pattern binds, and as `node` the node that matched. It
@@ -57,7 +58,7 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Node | None]], Rule]:
             raise TypeError(f"rule {name}: 'node' is the root, and the pattern may not bind it")
         if unbound := set(parameters) - pattern.names() - {"node"}:
             raise TypeError(f"rule {name}: the pattern does not bind {', '.join(sorted(unbound))}")
-        return Rule(name, pattern, function, parameters)
+        return Rule(name, pattern, function, parameters, required)
 
     return make_rule
 
@@ -109,7 +110,7 @@ class _Rewriter:
         layer = self._graph.layer(node if node in self._originals else original)
         for each in self._rules.get(node.op, ()):
             result = each.apply(node)
-            if result is None or not self._choices.rule(layer, each.name):
+            if result is None or not (each.is_required or self._choices.rule(layer, each.name)):
                 continue
             if result.type != node.type:
                 raise RuntimeError(f"layer {layer!r}: rule {each.name} turned {node.type} into {result.type}")

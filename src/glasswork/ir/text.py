@@ -79,6 +79,8 @@ def _arguments(node: Node, names: Mapping[Node, str]) -> str:
 
 def _attribute(value: object) -> str:
     match value:
+        case bool():
+            return str(value)
         case int() | np.integer():
             return str(int(value))
         case Expr() | Type() | Op() | None:

@@ -227,6 +227,28 @@ def _gather(table: Type, first: Type, *rest: Type, axis: int) -> Type:
     return Type(table.dtype, (*table.shape[:axis], *first.shape, *table.shape[end:]))
 
 
+def _scatter(table: Type, updates: Type, first: Type, *rest: Type, axis: int, kind: Op) -> Type:
+    if kind is not Op.UPDATE:
+        _check_kind(table, kind)
+    picked = _gather(table, first, *rest, axis=axis)
+    _need(updates.shape == picked.shape, f"a scatter into {table} needs updates {picked}, but got {updates}")
+    return Type(_common_dtype(Op.SCATTER, [table.dtype, updates.dtype]), table.shape)
+
+
+def _update(base: Type, part: Type, *, starts: Shape) -> Type:
+    fits = len(base.shape) == len(part.shape) == len(starts) and not any(
+        _is_negative(start) or _is_negative(extent - start - size)
+        for extent, size, start in zip(base.shape, part.shape, starts, strict=True)
+    )
+    _need(fits, f"{part} does not fit in {base} at {starts}")
+    return Type(_common_dtype(Op.UPDATE, [base.dtype, part.dtype]), base.shape)
+
+
+def _argsort(x: Type, *, axis: int, descending: bool) -> Type:
+    _check_axes(x, (axis,))
+    return Type(DType.i64, x.shape)
+
+
 def _check_kind(x: Type, kind: Op) -> None:
     if kind not in REDUCTION_KINDS or not _accepts(kind, x.dtype):
         raise DTypeError(f"cannot reduce {x.dtype.value} by {kind}")
@@ -272,9 +294,15 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.PAD: _pad,
     Op.CONCAT: _concat,
     Op.GATHER: _gather,
+    Op.SCATTER: _scatter,
+    Op.UPDATE: _update,
+    Op.ARGSORT: _argsort,
     Op.REDUCE: _reduce,
     Op.CONTRACT: _contract,
     Op.SCAN: _scan,
+    Op.CUSTOM: lambda *inputs, name, type: _named(name=name, type=type),
+    Op.MARK: lambda x, *, name: x,
+    Op.STOP_GRADIENT: lambda x: x,
     Op.LOAD: lambda *offset, buffer, index, dtype: Type(dtype),
     Op.CHECK: lambda index, *, extent, code: index,
     Op.VALUE: lambda *, name, type: type,

@@ -21,6 +21,12 @@ def verify(graph: Graph) -> None:
     _verify_symbols(graph)
 
 
+def verify_inputs_give_symbols(graph: Graph) -> None:
+    """For a graph that is called with arrays alone. A jitted function's integers are symbols of no shape."""
+    if loose := sorted(var.name for var in variables_in(graph.nodes) - variables_in(graph.inputs)):
+        raise ModelError(f"the symbol {loose[0]!r} is in no input's shape, so nothing gives it a value")
+
+
 def _verify_nodes(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op in KERNEL_ONLY:
@@ -49,12 +55,9 @@ def _verify_symbols(graph: Graph) -> None:
     symbols = sorted(variables_in(graph.nodes), key=lambda var: var.name)
     if (name := _repeated(var.name for var in symbols)) is not None:
         raise ModelError(f"the symbol {name!r} has two different ranges")
-    given = variables_in(graph.inputs)
     for var in symbols:
         if not isinstance(var.last, int | None) or not 0 <= var.first <= var.high:
             raise ModelError(f"the symbol {var.name!r} cannot range from {var.first} to {var.last}")
-        if var not in given:
-            raise ModelError(f"the symbol {var.name!r} is in no input's shape, so nothing gives it a value")
 
 
 def _repeated(names: Iterable[str]) -> str | None:

@@ -67,6 +67,7 @@ _FUNCTIONS: dict[Op, Callable[..., Any]] = {
     Op.LOG1P: np.log1p,
     Op.SIN: np.sin,
     Op.COS: np.cos,
+    Op.ATAN: np.arctan,
     Op.TANH: np.tanh,
     Op.ERF: np.vectorize(math.erf, otypes=[np.float64]),
     Op.FLOOR: np.floor,
