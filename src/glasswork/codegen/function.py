@@ -46,13 +46,16 @@ class Function:
 
     def pure(self, instruction: str, depth: int = -1) -> str:
         """Like `assign`, but reuses an equal instruction that is still in scope."""
-        found = self.lookup(instruction)
+        found = self.lookup(instruction, depth)
         if found is None:
             found = self.scopes[depth].known[instruction] = self.assign(instruction, depth)
         return found
 
-    def lookup(self, key: Hashable) -> str | None:
-        return next((scope.known[key] for scope in reversed(self.scopes) if key in scope.known), None)
+    def lookup(self, key: Hashable, depth: int = -1) -> str | None:
+        for scope in self.scopes[depth::-1]:
+            if key in scope.known:
+                return scope.known[key]
+        return None
 
     def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
         """The text of a call, given each argument's type and value. LLVM works out the name's suffixes."""

@@ -1,8 +1,8 @@
 """Loops -> LLVM IR, one statement at a time, for any CPU.
 
 The result defines `i32 @kernel(ptr %args, ptr %scratch, i64 %task)`. `%args` holds the parameters' addresses
-and then the symbols' values. The kernel returns 0, or a failure's code after storing its detail at `%scratch`.
-No alignment is assumed, since a weight may lie anywhere in a mapped file.
+and then the symbols' values. The kernel returns 0, or a failure's code after storing its detail at
+`%scratch`. No alignment is assumed, since a weight may lie anywhere in a mapped file.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from glasswork.codegen.function import Function, Scope
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import bounds, stride, substitute
+from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.loops import (
     Access,
@@ -89,7 +90,8 @@ class _Printer:
                     self._fail(statement)
 
     def _let(self, let: Let) -> None:
-        least, *others = map(self.function.index, let.least_of)
+        value, index = self.arithmetic.value, self.function.index
+        least, *others = (value(x) if isinstance(x, Node) else index(x) for x in let.least_of)
         for other in others:
             least = self.function.assign(self.function.call("i64", "smin", ("i64", least), ("i64", other)))
         self.function.bind(let.var, least)
@@ -144,7 +146,7 @@ class _Printer:
 
     def _store(self, store: Store) -> None:
         function, access = self.function, store.access
-        lanes = access.lanes.count if access.lanes else 1
+        lanes = access.lanes.width if access.lanes else 1
         stored = ops.cast(store.value, DType.u8) if store.value.dtype is DType.bool else store.value
         element, pointer = scalar_type(stored.dtype), self._pointer(access)
         type, value = vector_of(element, lanes), self.arithmetic.value(stored, lanes)
@@ -183,22 +185,22 @@ class _Printer:
             [] if access.offset is None else [(type_of(access.offset), self.arithmetic.value(access.offset))]
         )
         if access.lanes and (stride(access.index, access.lanes.var) != 1 or (steps and steps[0][0] != "i64")):
-            steps.append((vector_of("i64", access.lanes.count), function.index(access.index - first, lane)))
+            steps.append((vector_of("i64", access.lanes.width), function.index(access.index - first, lane)))
         for step_type, step in steps:
             pointer = function.assign(f"getelementptr {element}, {type} {pointer}, {step_type} {step}")
             type = step_type.replace("i64", "ptr")
         return type, pointer
 
     def _mask(self, lanes: Lanes) -> tuple[str, str]:
-        function, type = self.function, vector_of("i1", lanes.count)
-        active = lanes.count if lanes.active is None else lanes.active
+        function, type = self.function, vector_of("i1", lanes.width)
+        active = lanes.width if lanes.active is None else lanes.active
         if isinstance(active, int):
-            return type, f"<{', '.join(f'i1 {int(k < active)}' for k in range(lanes.count))}>"
+            return type, f"<{', '.join(f'i1 {int(k < active)}' for k in range(lanes.width))}>"
         # What is left of a tile is a small number, and narrow lanes compare faster.
         depth = function.depth(active)
         limit = function.pure(f"trunc i64 {function.index(active)} to i32", depth)
-        numbers = f"<{lanes.count} x i32> <{', '.join(f'i32 {k}' for k in range(lanes.count))}>"
-        limits = function.splat(limit, "i32", lanes.count, depth)
+        numbers = f"<{lanes.width} x i32> <{', '.join(f'i32 {k}' for k in range(lanes.width))}>"
+        limits = function.splat(limit, "i32", lanes.width, depth)
         return type, function.pure(f"icmp slt {numbers}, {limits}", depth)
 
     def _prefetch(self, access: Access) -> None:

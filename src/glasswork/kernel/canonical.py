@@ -32,9 +32,9 @@ def _simplify_own(stage: Stage, fresh: Iterator[str]) -> Stage:
     axes, (stage,) = _simplify(stage.axes, [stage], fresh)
     axes, (stage,) = _rename(axes, [stage], "j", [stage.index])
     reduced = stage.reduced
-    if not stage.is_scan:
+    if not stage.is_ordered:
         reduced, (stage,) = _simplify(reduced, [stage], fresh)
-    reduced, (stage,) = _rename(reduced, [stage], "r", indices_in(walk(stage.operands)))
+    reduced, (stage,) = _rename(reduced, [stage], "r", indices_in(walk(stage.operands)))  # none in a scatter
     return stage.over(axes, reduced)
 
 

@@ -31,8 +31,8 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) == 1 and (tactic := _by_panels(kernel, stages[0], target)):
         return tactic
-    inward = sorted(reversed(kernel.shared), key=lambda axis: axis.name != stages[-1].vector)
-    return Tactic(tuple(stages), _fill(inward, stages, _points_per_task(kernel, stages, target)))
+    outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
+    return Tactic(tuple(stages), _fill(outward, stages, _points_per_task(kernel, stages, target)))
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
@@ -43,7 +43,7 @@ def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
 
 def _chunks(stage: Stage, how: StageTactic) -> dict[str, int]:
     reduction = stage.reduction
-    if reduction is None or stage.is_scan or reduction.kind is not Op.ADD:
+    if reduction is None or stage.is_ordered or reduction.kind is not Op.ADD:
         return {}
     if not reduction.result.dtype.is_float:
         return {}

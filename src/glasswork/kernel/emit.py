@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import product
+from itertools import product, zip_longest
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,7 +37,7 @@ class Nest:
 
     stage: Stage
     how: StageTactic
-    whole: Mapping[str, Dim]  # each axis's extent before it was cut into parts, which whole tiles fill
+    whole: Mapping[str, Dim]  # for axes cut into parts that whole tiles fill, the extent before the cut
     prefetches: Sequence[tuple[str, Dim]] = ()  # buffers and indices, for each step of the reduction
 
 
@@ -120,18 +120,25 @@ class _Emitter:
     def _tile(self, tile: _Tile, _: Values) -> Values:
         points = self._points(tile)
         if self.stage.reduction is None:
-            self._store(points, [None] * len(points))
-            return ()
-        results = self._reduce(self.stage.reduction, _streaming_order(points, self.stage.operands))
-        if not self.stage.is_scan:
-            self._store(points, [results[id(point)] for point in points])
+            self._store(points)
+        elif not self.stage.operands:
+            self._each_tile(self.stage.reduced, partial(self._scatter, points), (), ())
+        else:
+            results = self._reduce(self.stage.reduction, _streaming_order(points, self.stage.operands))
+            if not self.stage.is_ordered:
+                self._store(points, [results[id(point)] for point in points])
         return ()
 
-    def _store(self, points: Sequence[Point], results: Sequence[Node | None]) -> None:
-        evaluator = Evaluator(self.builder)
-        for point, result in zip(points, results, strict=True):
-            value = evaluator.value(self.stage.value, point, result)
-            self.builder.add(Store(value, point.access(self.stage.buffer, self.stage.index)))
+    def _store(self, points: Sequence[Point], results: Values = ()) -> None:
+        stage, evaluator = self.stage, Evaluator(self.builder)
+        for point, result in zip_longest(points, results):
+            value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
+            self.builder.add(Store(value, point.access(stage.buffer, stage.index, *offset)))
+
+    def _scatter(self, points: Sequence[Point], tile: _Tile, _: Values) -> Values:
+        for step in self._points(tile):  # Each step loads afresh, since the last may have stored there.
+            self._store([point.joined(step) for point in points])
+        return ()
 
     def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> dict[int, Node]:
         start = ops.identity(reduction.kind, reduction.result.dtype)
@@ -160,7 +167,7 @@ class _Emitter:
                 combined = _combine(reduction.kind, sums[k], *operands)
                 sums[k] = combined if mask is None else ops.select(mask, combined, sums[k])
                 self.builder.add(Compute(sums[k]))
-            if reduction.running:
+            if reduction.ordered:
                 self._store(here, sums)
         return sums
 

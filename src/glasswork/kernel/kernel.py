@@ -44,17 +44,22 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Combines the product of the operands over the axes. With two operands it is a contraction."""
+    """Combines the product of the operands over the axes. With two operands it is a contraction.
+
+    An ordered one walks its axes in order, and the stage stores after every step. That is a scan, or with no
+    operand a scatter, or with the kind ARGSORT a sort, whose k-th result is the place of the k-th least key.
+    """
 
     kind: Op
     axes: tuple[Var, ...]
     operands: tuple[Node, ...]
-    running: bool = False  # a scan: the stage stores after every step of its one axis
+    ordered: bool = False
 
     @property
     def result(self) -> Node:
         """What stands for the reduced value in the stage's epilogue."""
-        return make(Op.VALUE, name="reduced", type=Type(self.operands[0].dtype.accumulator))
+        dtype = DType.i64 if self.kind is Op.ARGSORT else self.operands[0].dtype.accumulator
+        return make(Op.VALUE, name="reduced", type=Type(dtype))
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Stage:
     value: Node
     axes: tuple[Var, ...]
     reduction: Reduction | None = None
+    offset: Node | None = None  # added to the index by a scatter; it comes from data
 
     @property
     def reduced(self) -> tuple[Var, ...]:
@@ -80,12 +86,21 @@ class Stage:
         return len(self.operands) == 2
 
     @property
-    def is_scan(self) -> bool:
-        return self.reduction is not None and self.reduction.running
+    def is_ordered(self) -> bool:
+        return self.reduction is not None and self.reduction.ordered
+
+    @property
+    def is_sort(self) -> bool:
+        return self.reduction is not None and self.reduction.kind is Op.ARGSORT
+
+    @property
+    def epilogue(self) -> list[Node]:
+        """What is evaluated for each store."""
+        return [self.value] if self.offset is None else [self.value, self.offset]
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return walk([*self.operands, self.value])
+        return walk([*self.operands, *self.epilogue])
 
     @cached_property
     def loads(self) -> list[Node]:
@@ -97,9 +112,10 @@ class Stage:
         return [self.index, *indices_in(self.nodes)]
 
     def transformed(self, change: Callable[[Node], Node]) -> Stage:
-        new = transform([*self.operands, self.value], change)
+        new = transform([*self.operands, *self.epilogue], change)
         reduction = self.reduction and replace(self.reduction, operands=tuple(new[x] for x in self.operands))
-        return replace(self, value=new[self.value], reduction=reduction)
+        offset = None if self.offset is None else new[self.offset]
+        return replace(self, value=new[self.value], reduction=reduction, offset=offset)
 
     def substituted(self, values: Mapping[Var, Dim]) -> Stage:
         """With `values` put into every index. The lists of axes stay as they are."""

@@ -24,11 +24,12 @@ class Lanes(NamedTuple):
     active: Dim | None = None  # at least 1, and may exceed the number of lanes
 
     @property
-    def count(self) -> int:
+    def width(self) -> int:
         return int(self.var.high) + 1
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     """One element of a buffer, or one for each active lane."""
 
     buffer: str
@@ -55,10 +56,10 @@ class Loop:
 
 @dataclass(frozen=True)
 class Let:
-    """Binds a variable to the least of some indices."""
+    """Binds a variable to the least of some indices or i64 scalars."""
 
     var: Var
-    least_of: tuple[Dim, ...]
+    least_of: tuple[Dim | Node, ...]
 
 
 @dataclass(frozen=True)

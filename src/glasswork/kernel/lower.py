@@ -24,6 +24,7 @@ from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, load
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, with_operand
 from glasswork.kernel.prefetch import CACHE_LINE, prefetches
+from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
 
@@ -109,6 +110,9 @@ class _Lowering:
 
     def _stage(self, stage: Stage, how: StageTactic) -> None:
         reduction = stage.reduction
+        if stage.is_sort:
+            emit_sort(stage, self.builder, self._allocate)
+            return
         if reduction is None or not (how.split or how.defer):
             self._nest(stage, how)
             return
@@ -158,10 +162,13 @@ class _Lowering:
                 name = self.builder.name("packed")
                 packed = packing(name, operand, stage.axes, stage.reduced, how, self.capacity)
                 self._allocate(name, operand.dtype, packed.size)
-                emit(Nest(packed.copy, packed.how, self.whole), self.builder)
+                self._emit(packed.copy, packed.how)
                 stage = with_operand(stage, number, packed.load)
-        ahead = prefetches(stage, how, panels, self.capacity) if how.prefetch else []
-        emit(Nest(stage, how, self.whole, ahead), self.builder)
+        self._emit(stage, how, prefetches(stage, how, panels, self.capacity) if how.prefetch else ())
+
+    def _emit(self, stage: Stage, how: StageTactic, ahead: Sequence[tuple[str, Dim]] = ()) -> None:
+        whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}
+        emit(Nest(stage, how, whole, ahead), self.builder)
 
 
 def _count_parts(axis: Var, size: Size) -> Dim:

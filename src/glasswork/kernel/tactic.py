@@ -89,8 +89,9 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
         packable = operand < len(stage.operands) and is_plain_load(stage.operands[operand])
         _require(packable and stage.is_contraction, f"there is no operand {operand} to pack")
     _require(not how.defer or stage.reduction is not None, "only a reduction has an epilogue to defer")
-    if stage.is_scan:
-        _require(not (how.split or how.defer or how.vector in reduced), "a scan takes its steps in order")
+    if stage.is_ordered:
+        _require(not (how.split or how.defer or how.vector in reduced), "its steps must be taken in order")
+    _require(not (stage.is_sort and (how.vector or how.tile)), "a sort takes one row at a time")
 
 
 def _require(condition: bool, reason: str) -> None:

@@ -23,11 +23,13 @@ def _stage(stage: Stage) -> list[str]:
     lines = []
     if reduction := stage.reduction:
         steps, names = format_nodes(reduction.operands)
-        term = " * ".join(names[operand] for operand in reduction.operands)
-        lines = _under(reduction.axes, [*steps, f"reduced = {reduction.kind}(reduced, {term})"])
-    steps, names = format_nodes([stage.value])
-    epilogue = [*steps, f"{stage.buffer}[{stage.index}] = {names[stage.value]}"]
-    return _under(stage.axes, lines + (_indented(epilogue) if stage.is_scan else epilogue))
+        if term := " * ".join(names[operand] for operand in reduction.operands):
+            steps.append(f"reduced = {reduction.kind}(reduced, {term})")
+        lines = _under(reduction.axes, steps)
+    steps, names = format_nodes(stage.epilogue)
+    offset = "" if stage.offset is None else f" + {names[stage.offset]}"
+    epilogue = [*steps, f"{stage.buffer}[{stage.index}{offset}] = {names[stage.value]}"]
+    return _under(stage.axes, lines + (_indented(epilogue) if stage.is_ordered else epilogue))
 
 
 def _under(axes: Sequence[Var], lines: list[str]) -> list[str]:

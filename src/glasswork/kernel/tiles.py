@@ -6,6 +6,7 @@ rank the candidates, which differ by whole factors: idle lanes, strided access, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -57,12 +58,14 @@ class _Model:
         self.outputs, self.depth = typical_points(self.kept), typical_points(stage.reduced)
 
     def best_of_own(self) -> _Candidate:
-        axes = [*reversed(self.stage.axes), *(() if self.stage.is_scan else reversed(self.stage.reduced))]
+        axes = [*reversed(self.stage.axes), *(() if self.stage.is_ordered else reversed(self.stage.reduced))]
         return min(map(self.best, [*axes, None]), key=lambda candidate: candidate.cycles)
 
     def best(self, vector: Var | None) -> _Candidate:
         lanes = self._lanes(vector) if vector else 1
         vector = vector if lanes > 1 else None
+        if vector and self.stage.is_sort:
+            return _Candidate(math.inf, StageTactic())
         if vector and vector in self.kept and self.stage.is_contraction:
             return min(self._contractions(vector, lanes), key=lambda candidate: candidate.cycles)
         return self._plain(vector, lanes)
@@ -132,7 +135,8 @@ class _Model:
         pack, packing_cycles = self._packing(vector, lanes, axes)
         vectors = -(-typical(vector.extent) // lanes)
         finish = self._store_cycles(vector, lanes, None) * vectors * self.outputs / typical(vector.extent)
-        for rows in [axis for axis in reversed(self.kept) if axis != vector] or [None]:
+        candidates: list[Var | None] = [axis for axis in reversed(self.kept) if axis != vector]
+        for rows in candidates or [None]:
             uses = [(vector in used, rows in used) for used in axes]
             extent = typical(rows.extent) if rows else 1
             others = self.outputs / typical(vector.extent) / extent

@@ -7,6 +7,7 @@ is first needed, and only once, so the points of a tile share what they have in 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from glasswork.ir import ops
@@ -71,7 +72,7 @@ class Evaluator:
     def _index(self, index: Dim, point: Point) -> Node:
         if point.lanes is None or not point.varies(index):
             return ops.index(index)
-        value = self._builder.value("lanes", Type(DType.i64, (point.lanes.count,)))
+        value = self._builder.value("lanes", Type(DType.i64, (point.lanes.width,)))
         self._builder.add(Spread(value, index, point.lanes))
         return value
 
@@ -92,7 +93,7 @@ class Evaluator:
 
     def _read(self, access: Access, dtype: DType) -> Node:
         if access not in self._loaded:
-            value = self._builder.value("x", Type(dtype, (access.lanes.count,) if access.lanes else ()))
+            value = self._builder.value("x", Type(dtype, (access.lanes.width,) if access.lanes else ()))
             self._builder.add(Load(value, access))
             self._loaded[access] = value
         return self._loaded[access]
@@ -106,11 +107,11 @@ class Evaluator:
         first = access.index - point.squares[along[0]]
         corner = substitute(first, {lanes.var: 0})
         rows = [
-            self._read(access._replace(index=corner + step * k + lanes.var.expr), node.dtype)
-            for k in range(lanes.count)
+            self._read(replace(access, index=corner + step * k + lanes.var.expr), node.dtype)
+            for k in range(lanes.width)
         ]
         for k, column in enumerate(_transposed(rows)):
-            self._loaded[access._replace(index=first + k)] = column
+            self._loaded[replace(access, index=first + k)] = column
 
 
 def shuffle(a: Node, b: Node, picks: Sequence[int]) -> Node:

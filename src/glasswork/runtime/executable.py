@@ -9,7 +9,7 @@ import numpy as np
 
 from glasswork.devices.cpu.memory import allocate
 from glasswork.ir.dtype import Array
-from glasswork.runtime.launcher import Launcher, Linked
+from glasswork.runtime.launcher import Functions, Launcher, Linked
 from glasswork.runtime.program import Program
 from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Slot
@@ -21,13 +21,21 @@ _LARGEST_FROM_HEAP = 32 << 20
 
 
 class Executable:
-    def __init__(self, program: Program, data: Data, store: WeightStore, threads: int) -> None:
-        code, main = Linked(program), program.main
+    def __init__(
+        self,
+        program: Program,
+        data: Data,
+        store: WeightStore,
+        threads: int,
+        functions: Functions | None = None,
+    ) -> None:
+        code, main = Linked(program, functions or {}), program.main
         inputs = main.slots(Home.INPUT)
         outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
         weights = store.provide(program, code, data, threads)
         self._inputs = [slot.name for slot in inputs]
         self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
+        self._aliases = main.aliases
         self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads)
 
     def run(
@@ -35,9 +43,12 @@ class Executable:
     ) -> dict[str, Array]:
         """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
         binding = self._launcher.bind(*sizes.items())
-        results = list(map(_result, binding.shapes, self._outputs.values()))
-        self._launcher.run(binding, [*(inputs[name] for name in self._inputs), *results], times)
-        return dict(zip(self._outputs, results, strict=True))
+        results = {
+            name: inputs[self._aliases[name]] if name in self._aliases else _result(shape, dtype)
+            for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)
+        }
+        self._launcher.run(binding, [*map(inputs.__getitem__, self._inputs), *results.values()], times)
+        return results
 
 
 def _result(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:

@@ -7,12 +7,8 @@ which some are Python's own, like the one on a module that is being imported.
 import logging  # noqa: F401
 import os
 import threading
-from contextlib import suppress
 
 import glasswork.devices.cpu.llvm  # noqa: F401
-
-with suppress(RuntimeError):  # It cannot be imported once the main thread has ended.
-    import concurrent.futures.thread  # noqa: F401
 
 compiling = threading.RLock()
 

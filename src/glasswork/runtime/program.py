@@ -13,9 +13,11 @@ from glasswork.ir.index import Dim, symbol, variables
 from glasswork.ir.types import Type
 from glasswork.schedule.slots import Check, Home, Slot
 
+CUSTOM = "custom "
+
 
 class Step(NamedTuple):
-    kernel: str  # the key of its object code
+    kernel: str  # the key of its object code, or CUSTOM and the name of a Python function
     tasks: Dim
     scratch: Dim  # bytes for each thread
     slots: tuple[Slot, ...]
@@ -24,6 +26,11 @@ class Step(NamedTuple):
     layers: tuple[str, ...]  # the anchor's first
     type: Type
     flops: Dim
+    arguments: tuple[Type, ...] = ()  # of a Python function, whose result goes to the last slot
+
+    @property
+    def is_custom(self) -> bool:
+        return self.kernel.startswith(CUSTOM)
 
     @property
     def traffic(self) -> Dim:
@@ -35,6 +42,7 @@ class Step(NamedTuple):
 class Routine(NamedTuple):
     steps: tuple[Step, ...]
     outputs: Mapping[str, Type]
+    aliases: Mapping[str, str]  # for each output that is left in a donated input's buffer, that input
 
     def slots(self, *homes: Home) -> list[Slot]:
         """Those with these homes, in the order of first use."""
@@ -83,7 +91,8 @@ def _dims(routine: Routine) -> Iterator[Dim]:
     for type in routine.outputs.values():
         yield from type.shape
     for step in routine.steps:
-        yield from (step.tasks, step.scratch, step.flops, *step.type.shape)
+        yield from (step.tasks, step.scratch, step.flops)
+        yield from (dim for type in (step.type, *step.arguments) for dim in type.shape)
         yield from (slot.nbytes for slot in step.slots)
         yield from (check.extent for check in step.checks)
 
@@ -109,11 +118,12 @@ class _Reader:
         self.dim = cache(self._dim)
 
     def routine(self, data: Any) -> Routine:
-        steps, outputs = data
-        return Routine(tuple(map(self._step, steps)), {name: self._type(*x) for name, x in outputs.items()})
+        steps, outputs, aliases = data
+        types = {name: self._type(*type) for name, type in outputs.items()}
+        return Routine(tuple(map(self._step, steps)), types, aliases)
 
     def _step(self, data: Any) -> Step:
-        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops = data
+        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, arguments = data
         return Step(
             kernel,
             self.dim(tasks),
@@ -124,6 +134,7 @@ class _Reader:
             tuple(layers),
             self._type(*type),
             self.dim(flops),
+            tuple(self._type(*argument) for argument in arguments),
         )
 
     def _type(self, dtype: str, shape: list[int | str]) -> Type:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,20 +18,30 @@ from glasswork.ir.index import evaluate
 from glasswork.runtime.arena import aligned
 from glasswork.runtime.launcher import Launcher, Linked
 from glasswork.runtime.program import Program, Routine
-from glasswork.runtime.source import Source, Span
+from glasswork.runtime.source import Span
 from glasswork.schedule.slots import Home, Slot
 
 # A weight that kernels read as it is, and that is this large, is mostly an embedding table. It stays mapped,
 # so that only the rows in use take memory.
 _SMALLEST_MAPPED = 4 << 20
 
-Data = Mapping[str, Span | bytes]
+Weight: TypeAlias = "Span | bytes | Array"  # An array must be contiguous.
+Data: TypeAlias = "Mapping[str, Weight]"
+
+
+class Files(Protocol):
+    """The part of a `Source` that weights are read through."""
+
+    def read(self, span: Span) -> Array: ...
+
+    def release(self, span: Span) -> None: ...
 
 
 class WeightStore:
     """Not for several threads at once."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Files | None) -> None:
+        """`source` is needed only if some weights are spans."""
         self._source = source
         self._arrays: dict[Slot, Array] = {}
 
@@ -82,11 +93,14 @@ class WeightStore:
                 needed |= {x.name: x for x in recipe.slots(Home.PREPARED) if x not in self._arrays}
         return [needed[key] for key in program.prepared if key in needed], readers
 
-    def _read(self, data: Span | bytes) -> Array:
-        return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else self._source.read(data)
+    def _read(self, data: Weight) -> Array:
+        if isinstance(data, Span):
+            assert self._source is not None
+            return self._source.read(data)
+        return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data.reshape(-1).view(np.uint8)
 
-    def _release(self, data: Span | bytes) -> None:
-        if not isinstance(data, bytes):
+    def _release(self, data: Weight) -> None:
+        if isinstance(data, Span) and self._source is not None:
             self._source.release(data)
 
 

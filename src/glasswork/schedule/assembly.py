@@ -52,6 +52,8 @@ class _Assembler:
         return Assembled(kernel, reads, self.checks)
 
     def _buffer(self, value: Node) -> str:
+        if value is self.last.target and self.last.destination is not None:
+            return self.output.name
         if value not in self.buffers:
             number = len(self.buffers)
             if value in self.group.temporaries:
@@ -65,9 +67,13 @@ class _Assembler:
 
     def _stage(self, draft: Draft, shared: tuple[Var, ...]) -> Stage:
         own = tuple(axis for axis in draft.axes if axis not in shared)
-        stage = Stage("", 0, draft.value, own, draft.reduction).transformed(lambda x: self._place(x, draft))
+        stage = Stage("", 0, draft.value, own, draft.reduction, draft.destination)
+        stage = stage.transformed(lambda node: self._place(node, draft))
         at = [start + index for start, index in zip(draft.corner, draft.index, strict=True)]
-        if draft.target in self.group.temporaries:
+        if (destination := stage.offset) is not None:
+            buffer, index = self.output.name, destination.attrs["index"]
+            stage = replace(stage, offset=next(iter(destination.inputs), None))
+        elif draft.target in self.group.temporaries:
             buffer, index = self._buffer(draft.target), self.layouts[draft.target].offset(at)
         else:
             buffer, index = self.output.name, self.result.offset(at)

@@ -9,7 +9,7 @@ index for each of that node's axes, with None where the index comes from data.
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -20,13 +20,14 @@ from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
 from glasswork.kernel.kernel import Reduction
-from glasswork.schedule.fusion import ASSEMBLED, is_free
+from glasswork.kernel.sorting import sort_key
+from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
 from glasswork.schedule.views import source_index
 
 
 class Read(NamedTuple):
     value: Node
-    index: tuple[Dim | None, ...]
+    at: tuple[Dim | None, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,12 @@ class Draft:
     members: tuple[Node, ...]  # the nodes of the graph that it computes
     anchor: Node  # the one that its tactic belongs to
     anchor_offset: Dim | None  # the place in a contraction's result that each point comes from
-    gathers: tuple[Node, ...]  # by the codes of its checks, from 1
+    gathers: tuple[Node, ...]  # and scatters, by the codes of its checks, from 1
+    destination: Node | None = None  # of a scatter: a load of the element that it stores to
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(var.extent if var else 1 for var in map(as_var, self.index))
 
     @cached_property
     def axes(self) -> tuple[Var, ...]:
@@ -48,16 +54,21 @@ class Draft:
 
     @cached_property
     def reads(self) -> list[Read]:
-        nodes = walk([*(self.reduction.operands if self.reduction else ()), self.value])
-        return [Read(node.attrs["buffer"], node.attrs["index"]) for node in nodes if node.op is Op.LOAD]
+        roots = [*(self.reduction.operands if self.reduction else ()), self.value]
+        nodes = walk(roots if self.destination is None else [*roots, self.destination])
+        loads = [node for node in nodes if node.op is Op.LOAD and node is not self.destination]
+        return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
 
 
 def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
     """The drafts that together store a node. Empty parts have none."""
-    if node.size == 0:
+    if node.size == 0 or node.op is Op.CUSTOM:
         return []
     parts = _parts(node) if node.op in ASSEMBLED else [(node, (0,) * node.rank, node.shape)]
-    return [_Writer(node, in_memory).draft(*part) for part in parts if 0 not in part[2]]
+    drafts = [_Writer(node, in_memory).draft(*part) for part in parts if 0 not in part[2]]
+    if node.op is Op.SCATTER and node.inputs[1].size != 0:
+        drafts.append(_Writer(node, in_memory).scatter())
+    return drafts
 
 
 def copy_draft(node: Node) -> Draft:
@@ -69,6 +80,11 @@ def copy_draft(node: Node) -> Draft:
 def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
     """The source, corner and shape of each part. A border is a slab for each side of each axis."""
     corner: list[Dim] = [0] * node.rank
+    if node.op in (Op.UPDATE, Op.SCATTER):
+        yield node.inputs[0], tuple(corner), node.shape
+        if node.op is Op.UPDATE:
+            yield node.inputs[1], node.attrs["starts"], node.inputs[1].shape
+        return
     if node.op is Op.CONCAT:
         for part in node.inputs:
             yield part, tuple(corner), part.shape
@@ -110,6 +126,21 @@ class _Writer:
     def draft(self, source: Node, corner: Shape, shape: Shape) -> Draft:
         index = _index_over(shape)
         value = self._expression((source, index if source.rank else ()))
+        return self._finish(corner, index, value)
+
+    def scatter(self) -> Draft:
+        """The indices are walked in order, and the table's other axes in any."""
+        node, kind = self.target, self.target.attrs["kind"]
+        _, updates, *indices = node.inputs
+        index, start = _index_over(updates.shape), node.attrs["axis"]
+        walked = index[start : start + indices[0].rank]
+        destination = self._gather(node, node, index, [self._expression((x, walked)) for x in indices])
+        value = self._expression((updates, index))
+        self.reduction = Reduction(kind, tuple(filter(None, map(as_var, walked))), (), ordered=True)
+        value = value if kind is Op.UPDATE else make(kind, destination, value)
+        return replace(self._finish((0,) * len(index), index, value), destination=destination)
+
+    def _finish(self, corner: Shape, index: Shape, value: Node) -> Draft:
         members = tuple(self.members | {self.target: None})
         anchor = self.target if self.anchor is None else self.anchor
         return Draft(
@@ -178,26 +209,34 @@ class _Writer:
         if node.op is Op.IOTA:
             return ops.index(index[0])
         if node.op is Op.GATHER:
-            return self._gather(node, index, operands)
+            return self._gather(node, node.inputs[0], index, operands)
+        if node.op in ORDERED:
+            return self._walk(node, index, *operands)
         return node if node.op is Op.INDEX else self._reduce(node, index, operands)
+
+    def _walk(self, node: Node, index: Shape, x: Node) -> Node:
+        axis = as_var(index[node.attrs["axis"]])
+        if axis is None:
+            return x if node.op is Op.SCAN else ops.index(0)
+        if node.op is Op.ARGSORT:
+            x = sort_key(x, descending=node.attrs["descending"])
+        self.reduction = Reduction(node.attrs.get("kind", node.op), (axis,), (x,), ordered=True)
+        return ops.cast(self.reduction.result, node.dtype)
 
     def _reduce(self, node: Node, index: Shape, operands: list[Node]) -> Node:
         kind = node.attrs.get("kind", Op.ADD)
         if not operands:
             return ops.identity(kind, node.dtype)
-        if node.op is Op.SCAN:
-            scanned = as_var(index[node.attrs["axis"]])
-            if scanned is None:
-                return operands[0]
-            self.reduced.append(scanned)
         if node.op is Op.CONTRACT:
+            # A contraction widens half-precision operands by itself, after they are packed.
+            operands = [x.inputs[0] if is_widening(x) else x for x in operands]
             self.anchor_offset = flatten(index, row_major(node.shape))
         self.anchor = node
-        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands), running=node.op is Op.SCAN)
+        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands))
         return ops.cast(self.reduction.result, node.dtype)
 
-    def _gather(self, node: Node, index: Shape, picks: list[Node]) -> Node:
-        table, start = node.inputs[0], node.attrs["axis"]
+    def _gather(self, node: Node, table: Node, index: Shape, picks: list[Node]) -> Node:
+        start = node.attrs["axis"]
         known: list[Dim | None] = []
         checked = []
         for pick, extent in zip(picks, table.shape[start:], strict=False):
@@ -207,4 +246,4 @@ class _Writer:
                 self.gathers.append(node)
                 known.append(None)
                 checked.append(make(Op.CHECK, pick, extent=extent, code=len(self.gathers)))
-        return _load(table, (*index[:start], *known, *index[start + node.inputs[1].rank :]), *checked)
+        return _load(table, (*index[:start], *known, *index[start + node.inputs[-1].rank :]), *checked)

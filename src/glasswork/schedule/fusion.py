@@ -15,15 +15,18 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
 
-INLINE, RECOMPUTE = "inline", "recompute"
+INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
 
 _LARGEST_STAGE = 128  # operations; bounds the time to compile a kernel, and the depth of its expressions
 _LARGEST_RECOMPUTED = 8
-ASSEMBLED = frozenset({Op.PAD, Op.CONCAT})  # stored in parts, so that no load needs a test
+# These are stored in parts, so that no load needs a test.
+ASSEMBLED = frozenset({Op.PAD, Op.CONCAT, Op.UPDATE, Op.SCATTER})
+ORDERED = frozenset({Op.SCAN, Op.ARGSORT})
 _REDUCING = frozenset({Op.REDUCE, Op.CONTRACT})
 
 
@@ -46,6 +49,10 @@ class Fusion:
 def is_free(node: Node) -> bool:
     """Whether a node's elements are known without reading memory."""
     return node.op in (Op.IOTA, Op.INDEX) or (node.op is Op.CONSTANT and node.size == 1)
+
+
+def is_widening(node: Node) -> bool:
+    return node.op is Op.CAST and node.inputs[0].dtype.is_half and node.dtype is DType.f32
 
 
 def fuse(
@@ -71,14 +78,13 @@ class _Fuser:
         self.paths: dict[Hashable, int] = {}
         self.sizes: Counter[Hashable] = Counter()
         self.reducing: set[Hashable] = set()
-        self.outputs = set(outputs)
-        self.tables: set[Node] = set()
+        self.pinned = set(outputs)  # needed whole, as are the tables of gathers and all of a custom step
 
     def run(self) -> Fusion:
         fusion = Fusion()
         for node in reversed(self.nodes):
             uses = self.uses.pop(node, set())
-            is_pinned = node in self.outputs or node in self.tables
+            is_pinned = node in self.pinned
             if node.op in PARAMETERS or not (uses or is_pinned):
                 continue
             if node.op is Op.CONSTANT and (is_pinned or not is_free(node)):
@@ -99,8 +105,10 @@ class _Fuser:
     def _inlines(self, node: Node, uses: set[_Use]) -> bool:
         if node.op in VIEWS or is_free(node):
             return True
-        if node.op in ASSEMBLED or node.op is Op.SCAN:
+        if node.op in ASSEMBLED or node.op in ORDERED or node.op is Op.CUSTOM:
             return False
+        if node in self.static and is_widening(node):  # A half-precision weight stays so in memory.
+            return self.choices.switch(self.names[node], WIDEN)
         if any(use.needs_memory or self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
             return False
         use = next(iter(uses))
@@ -111,11 +119,14 @@ class _Fuser:
         return self.choices.switch(self.names[node], INLINE)
 
     def _pass_on(self, node: Node, uses: set[_Use]) -> None:
+        if node.op is Op.CUSTOM:
+            self.pinned.update(node.inputs)
+            return
         if node.op is Op.GATHER:
-            self.tables.add(node.inputs[0])
+            self.pinned.add(node.inputs[0])
         for use in uses:
             self.sizes[use.stage] += node.op not in VIEWS
-            if node.op in _REDUCING or node.op is Op.SCAN:
+            if node.op in _REDUCING:
                 self.reducing.add(use.stage)
             for x, inner in self._reads(node, use):
                 self.uses[x].add(inner)
@@ -125,6 +136,11 @@ class _Fuser:
         if node.op in ELEMENTWISE:
             for x in node.inputs:
                 yield x, use if x.size == node.size else use._replace(path=-1, is_repeated=True)
+        elif node.op is Op.SCATTER:
+            base, updates, *indices = node.inputs
+            yield base, _Use((node, 0))
+            yield updates, _Use(node, is_whole=False)
+            yield from ((x, _Use(node, -1, False, is_repeated=x.size != updates.size)) for x in indices)
         elif node.op in ASSEMBLED:
             for number, x in enumerate(node.inputs):
                 yield x, _Use((node, number), is_repeated=node.op is Op.PAD and number == 1)

@@ -36,6 +36,10 @@ class Group:
     shared: dict[Draft, tuple[Var, ...]]
     temporaries: set[Node] = field(default_factory=set)
 
+    @property
+    def result(self) -> Node:
+        return next(reversed(self.shared)).target
+
 
 def group(
     drafts: Sequence[Draft],

@@ -58,7 +58,8 @@ def choose_order(
     axes = tuple(range(len(shape)))
     if sum(extent != 1 for extent in shape) < 2:
         return axes
-    main = max(parts, key=lambda draft: (bool(draft.reads), typical_points(draft.axes)))
+    boxes = [draft for draft in parts if draft.destination is None]
+    main = max(boxes, key=lambda draft: (bool(draft.reads), typical_points(draft.axes)))
     space = Space(
         default=lambda: _natural_order(main, layouts),
         sample=lambda random: tuple(random.sample(axes, len(axes))),

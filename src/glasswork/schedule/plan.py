@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel
@@ -22,9 +22,20 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A step that is a Python function."""
+
+    function: str
+    slots: tuple[Slot, ...]  # its arguments, and then its result
+    types: tuple[Type, ...]
+    layer: str
+
+
+@dataclass(frozen=True)
 class Plan:
-    steps: tuple[Step, ...]
+    steps: tuple[Step | Call, ...]
     outputs: Mapping[str, Type]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # outputs that are donated inputs, changed
 
 
 @dataclass(frozen=True)

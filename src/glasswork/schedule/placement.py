@@ -1,0 +1,66 @@
+"""Gives every value that a plan reads or writes a buffer and a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+
+from glasswork.ir.choices import Choices
+from glasswork.ir.node import Node
+from glasswork.ir.op import Op
+from glasswork.schedule.drafts import Draft
+from glasswork.schedule.grouping import Group
+from glasswork.schedule.layout import Layout, choose_order, ordered_layout, plain_layout
+from glasswork.schedule.slots import Home, Slot
+
+
+class Placement:
+    def __init__(
+        self, names: Mapping[Node, str], weights: Mapping[Node, Slot], origins: Mapping[Node, Node]
+    ) -> None:
+        """A value in `origins` lies in the buffer of the value that it maps to."""
+        self._names, self._weights, self._origins = names, weights, origins
+        self.slots: dict[Node, Slot] = {}
+        self.layouts: dict[Node, Layout] = {}
+        self.aliases: dict[str, str] = {}  # for an output that is left in an input's buffer, that input
+        self.copies: list[tuple[Slot, Node]] = []  # outputs that are not computed where the caller gets them
+
+    def place_outputs(self, outputs: Mapping[str, Node], stored: Collection[Node]) -> None:
+        for name, node in outputs.items():
+            slot, origin = Slot(Home.OUTPUT, name, node.type.nbytes), self._origins.get(node, node)
+            if node in stored and origin.op is Op.INPUT and origin.attrs["name"] not in self.aliases.values():
+                self.aliases[name] = origin.attrs["name"]
+            elif origin in stored and origin not in self.slots:
+                self.slots[origin], self.layouts[origin] = slot, plain_layout(node)
+            elif node.size != 0:
+                self.copies.append((slot, node))
+
+    def place_plainly(self, nodes: Iterable[Node]) -> None:
+        """Row-major, as all that comes from outside the compiler or goes to it must be."""
+        for node in nodes:
+            origin = self._origins.get(node, node)
+            if origin not in self.slots:
+                home = Home.INPUT if origin.op is Op.INPUT else Home.ARENA
+                name = origin.attrs["name"] if home is Home.INPUT else self._names[origin]
+                self.slots[origin] = self._weights.get(origin, Slot(home, name, node.type.nbytes))
+                self.layouts[origin] = plain_layout(node)
+            self.slots[node], self.layouts[node] = self.slots[origin], self.layouts[origin]
+
+    def place_results(self, drafts: Sequence[Draft], groups: Sequence[Group], choices: Choices) -> None:
+        shared = {d.target: axes for g in groups for d, axes in g.shared.items() if d.target in g.temporaries}
+        whole: dict[Node, Layout] = {}  # of temporaries too, to guide the layouts that follow from them
+        for node, same in groupby(drafts, key=lambda draft: draft.target):
+            parts, name = list(same), self._names[node]
+            others = [read.value for draft in parts for read in draft.reads if read.value not in whole]
+            self.place_plainly(others)
+            whole |= {value: self.layouts[value] for value in others}
+            if node in self.slots or node in self._origins:
+                self.place_plainly([node])
+                continue
+            order = choose_order(parts, whole, name, choices)
+            whole[node] = self.layouts[node] = layout = ordered_layout(node, order, padded=True)
+            if node in shared:
+                own = [k for k in order if all(parts[0].index[k] != axis.expr for axis in shared[node])]
+                self.layouts[node] = ordered_layout(node, own, padded=False)
+            else:
+                self.slots[node] = Slot(Home.ARENA, name, layout.size * node.dtype.itemsize)
