@@ -1,27 +1,119 @@
-"""Compiles and runs a graph without a model round it."""
+"""Builds, compiles and runs a graph without a model round it."""
 
 import numpy as np
 
-from glasswork.devices.cpu.targets import find_target
+from glasswork.devices.cpu.targets import can_run, find_target
+from glasswork.graph.rules import simplify
+from glasswork.ir import ops
 from glasswork.ir.choices import Choices
-from glasswork.ir.op import Op
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Provenance
+from glasswork.ir.index import evaluate
+from glasswork.ir.node import walk
+from glasswork.ir.op import PARAMETERS, Op
+from glasswork.reference import interpret
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.pipeline import compile_graph
 from glasswork.runtime.weights import WeightStore
+from glasswork.schedule.scheduler import schedule
+
+LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
+RUNNABLE = ("native", *(name for name in LEVELS if can_run(find_target(name))))
 
 
-def compile_for(graph, target="native", choices=None):
-    return compile_graph(graph, find_target(target), choices or Choices(), Cache(None), keep_text=True)
+class _Remembered(Cache):
+    """Object code in memory. Compiling the driver anew would take most of a small test's time."""
+
+    def __init__(self):
+        super().__init__(None)
+        self._entries = {}
+
+    def get(self, kind, key):
+        return self._entries.get((kind, key))
+
+    def put(self, kind, key, data):
+        self._entries[kind, key] = data
+
+
+_CODE = _Remembered()
+
+
+def given(name, *shape, dtype=DType.f32):
+    return ops.input_(name, dtype, shape)
+
+
+def learned(name, *shape, dtype=DType.f32):
+    return ops.weight(name, dtype, shape)
+
+
+def graph_of(layers=None, /, **outputs):
+    """A node belongs to the first of `layers`, or else of the outputs, that needs it."""
+    provenance = Provenance()
+    for name, node in (layers or {}).items():
+        provenance.add(node, [name])
+    for name, node in outputs.items():
+        if not provenance.of(node):
+            provenance.add(node, [name])
+    return provenance.graph([node for node in walk(outputs.values()) if node.op is Op.INPUT], outputs)
+
+
+def parameters_for(graph, sizes=None, seed=0):
+    """Random inputs and weights. Weights are scaled so that a deep network keeps values near 1."""
+    random, arrays = np.random.default_rng(seed), {}
+    for node in graph.nodes:
+        if node.op in PARAMETERS:
+            shape = [evaluate(extent, sizes or {}) for extent in node.shape]
+            array = random.standard_normal(shape) if node.dtype.is_float else random.integers(0, 2, shape)
+            if node.op is Op.WEIGHT and node.dtype.is_float and node.rank > 1:
+                array = array / np.sqrt(array.size / shape[0])
+            arrays[node.attrs["name"]] = np.asarray(array).astype(node.dtype.numpy)
+    return arrays
+
+
+def schedule_for(graph, target="native", choices=None):
+    choices = choices or Choices()
+    return schedule(simplify(graph, choices), find_target(target), choices)
+
+
+def compile_for(graph, target="native", choices=None, **options):
+    return compile_graph(graph, find_target(target), choices or Choices(), _CODE, keep_text=True, **options)
+
+
+def weight_data(graph, parameters):
+    names = [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
+    return {name: np.asarray(parameters[name]).tobytes() for name in names}
 
 
 def run_program(program, graph, parameters, sizes=None, threads=2):
     """`parameters` holds the inputs and the weights."""
     arrays = {name: np.asarray(array, order="C") for name, array in parameters.items()}
-    names = [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
-    data = {name: arrays[name].tobytes() for name in names}
-    return Executable(program, data, WeightStore(None), threads).run(arrays, sizes or {})
+    executable = Executable(program, weight_data(graph, arrays), WeightStore(None), threads)
+    return executable.run(arrays, sizes or {})
 
 
 def run_graph(graph, feeds, target="native", *, sizes=None, choices=None):
     return run_program(compile_for(graph, target, choices), graph, feeds, sizes)
+
+
+def assert_close(got, graph, parameters, sizes=None):
+    """To the reference, for well-conditioned graphs in float32."""
+    expected = interpret(graph, parameters, sizes)
+    assert got.keys() == expected.keys()
+    for name, want in expected.items():
+        margin = 2e-5 * np.abs(want.astype(np.float64)).max(initial=0)
+        np.testing.assert_allclose(got[name], want, rtol=0, atol=margin, strict=True, err_msg=name)
+
+
+def checked(graph, target="native", choices=None, sizes=None):
+    """The graph's program, once it has given the reference's results."""
+    program, parameters = compile_for(graph, target, choices), parameters_for(graph, sizes)
+    assert_close(run_program(program, graph, parameters, sizes, threads=1), graph, parameters, sizes)
+    return program
+
+
+def assert_same_bits(got, want):
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        assert (got[name].dtype, got[name].shape) == (array.dtype, array.shape), name
+        assert got[name].tobytes() == array.tobytes(), f"output {name!r} has other bits"
