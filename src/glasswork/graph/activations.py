@@ -51,7 +51,8 @@ def hard_swish(x: Node) -> Node:
 
 @widened
 def softplus(x: Node) -> Node:
-    return relu(x) + make(Op.LOG1P, ops.exp(-abs(x)))
+    # One test picks both terms, so that their kinks cancel in the derivatives at 0.
+    return ops.select(x < 0, 0, x) + make(Op.LOG1P, ops.exp(ops.select(x < 0, x, -x)))
 
 
 @widened

@@ -56,7 +56,7 @@ def log_sum(x: Node, axes: Sequence[int]) -> Node:
 @widened
 def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     x = _real(x)
-    top = ops.reduce(x, Op.MAX, axes)
+    top = _top(x, axes)
     shift = ops.select(abs(top) < math.inf, top, 0)  # inf - inf would turn an infinite result into NaN
     return log_sum(ops.exp(x - restore(shift, axes, x.shape)), axes) + shift
 
@@ -71,9 +71,9 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     shifted = _below_top(x, axes)
     # The top's own 1 is kept out of the sum, where it would round away the others and so its whole result.
-    is_top = ops.equal(shifted, 0)
-    others = ops.reduce(ops.select(is_top, 0, ops.exp(shifted)), Op.ADD, axes)
-    ties = ops.reduce(ops.cast(is_top, x.dtype), Op.ADD, axes) - 1
+    is_top = ops.cast(ops.equal(shifted, 0), x.dtype)
+    others = ops.reduce(ops.exp(shifted) - is_top, Op.ADD, axes)
+    ties = ops.reduce(is_top, Op.ADD, axes) - 1
     return shifted - restore(make(Op.LOG1P, others + ties), axes, x.shape)
 
 
@@ -103,5 +103,10 @@ def _real(x: Node) -> Node:
     return x if x.dtype.is_float else ops.cast(x, DType.f64)
 
 
+def _top(x: Node, axes: Sequence[int]) -> Node:
+    """A shift against overflow. It cancels in the result, so it needs no gradient."""
+    return ops.stop_gradient(ops.reduce(x, Op.MAX, axes))
+
+
 def _below_top(x: Node, axes: Sequence[int]) -> Node:
-    return x - restore(ops.reduce(x, Op.MAX, axes), axes, x.shape)
+    return x - restore(_top(x, axes), axes, x.shape)
