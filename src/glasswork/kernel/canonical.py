@@ -17,7 +17,7 @@ from itertools import count, permutations
 from glasswork.ir.index import Dim, Division, Expr, Var, stride
 from glasswork.ir.node import walk
 from glasswork.kernel.estimates import typical_stride
-from glasswork.kernel.kernel import Kernel, Stage, indices_in
+from glasswork.kernel.kernel import Axis, Kernel, Stage, indices_in
 
 
 def canonical(kernel: Kernel) -> Kernel:
@@ -61,7 +61,7 @@ def _find_split(axes: Sequence[Var], indices: Sequence[Dim], fresh: Iterator[str
             if isinstance(step, int) and step > 0 and division.bottom % step == 0:
                 inner = division.bottom // step
                 if inner not in (1, axis.extent) and axis.extent % inner == 0:
-                    high, low = Var(next(fresh), 0, axis.extent // inner - 1), Var(next(fresh), 0, inner - 1)
+                    high, low = Axis(next(fresh), axis.extent // inner), Axis(next(fresh), inner)
                     return {axis: high.expr * inner + low.expr}, (high, low)
     return None
 
@@ -71,7 +71,7 @@ def _find_merge(axes: Sequence[Var], indices: Sequence[Dim], fresh: Iterator[str
     for outer, inner in permutations(axes, 2):
         pairs = zip(strides[outer], strides[inner], strict=True)
         if all(low is not None and high == low * inner.extent for high, low in pairs):
-            both = Var(next(fresh), 0, outer.extent * inner.extent - 1)
+            both = Axis(next(fresh), outer.extent * inner.extent)
             return {outer: 0, inner: both.expr}, (both,)
     return None
 
@@ -90,6 +90,6 @@ def _rename(
 ) -> tuple[tuple[Var, ...], tuple[Stage, ...]]:
     """Orders the axes as the guides lie in memory, and numbers them."""
     ordered = sorted(axes, key=lambda axis: [-typical_stride(index, axis) for index in guides])
-    named = tuple(Var(f"{letter}{len(axes) - 1 - k}", 0, axis.last) for k, axis in enumerate(ordered))
+    named = tuple(Axis(f"{letter}{len(axes) - 1 - k}", axis.extent) for k, axis in enumerate(ordered))
     values = {old: new.expr for old, new in zip(ordered, named, strict=True)}
     return named, tuple(stage.substituted(values) if values else stage for stage in stages)

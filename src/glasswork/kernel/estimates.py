@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from glasswork.ir.index import Dim, Var, bounds, evaluate, total, variables
+from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
-from glasswork.kernel.kernel import Kernel, points
+from glasswork.kernel.kernel import Axis, Kernel, points
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
 # whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
@@ -34,8 +34,8 @@ def typical_stride(index: Dim, axis: Var) -> int:
     found = variables(index)
     if axis not in found:
         return 0
-    origin = {var.name: typical(var.expr) if var.first else 0 for var in found}
-    return abs(evaluate(index, origin | {axis.name: 1}) - evaluate(index, origin))
+    origin = {var: 0 if isinstance(var, Axis) else typical(var.expr) for var in found}
+    return abs(evaluate(substitute(index, origin | {axis: 1}) - substitute(index, origin), {}))
 
 
 def arithmetic(roots: Iterable[Node]) -> int:

@@ -26,6 +26,14 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 
+class Axis(Var):
+    """Never equal to a symbol, whatever that is called."""
+
+    def __init__(self, name: str, extent: Dim) -> None:
+        super().__init__(name, 0, extent - 1)
+        self._key += (Axis,)
+
+
 class Role(StrEnum):
     INPUT = auto()
     WEIGHT = auto()  # an input that is known at load, so that it can be packed then

@@ -20,7 +20,7 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
-from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, load
+from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, with_operand
 from glasswork.kernel.prefetch import CACHE_LINE, prefetches
@@ -69,11 +69,12 @@ class _Lowering:
         self.whole[axis.name] = self.capacity[axis.name] = axis.extent
         if size == "all" or _count_parts(axis, size) == 1:
             return axis, axis.expr
-        self.capacity[axis.name] = length = size
+        self.capacity[axis.name] = size
+        length: Dim = size
         if axis.extent % size != 0:
             left = axis.extent - size * number
-            length = self.builder.let(f"{axis.name}.length", [size, left], 1, size)  # type: ignore[assignment]
-        local = Var(axis.name, 0, length - 1)
+            length = self.builder.let(f"{axis.name}.length", [size, left], 1, size)
+        local = Axis(axis.name, length)
         return local, size * number + local.expr
 
     def _allocate(self, name: str, dtype: DType, size: Dim) -> str:

@@ -15,8 +15,8 @@ from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
-from glasswork.kernel.estimates import arithmetic, typical, typical_points
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load
+from glasswork.kernel.estimates import arithmetic, typical, typical_points, typical_stride
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, indices_in, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic
 
@@ -27,7 +27,8 @@ _PER_STRIDED_LANE = 1.5
 _PER_TRANSPOSED_VECTOR = 3
 _FOLD_LANES = 12
 # What a load costs a tile even when there is a port to spare, since it often comes from L2.
-_VECTOR_DRAG, _BROADCAST_DRAG = 0.25, 0.2
+_VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
+_UNEVEN_SHARES = 0.2  # the part of an uneven share that is lost, although other cores take it over
 
 _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
 _INSTRUCTIONS_PER_ITERATION = 32  # the same, where there is no contraction
@@ -146,8 +147,9 @@ class _Model:
                     for columns, across in _cover(vectors, wide)
                     for lines, down in _cover(extent, high)
                 )
+                step *= 1 + _UNEVEN_SHARES * _excess(extent, high, self.target.cores)
                 tile = {vector.name: wide} | ({rows.name: high} if rows else {})
-                how = self._finished(_tactic(vector, lanes, tile | self._unrolling(wide * high)), pack)
+                how = self._finished(_tactic(vector, lanes, tile | self._unrolling(wide * high, rows)), pack)
                 yield _Candidate(step * others * self.depth + finish + packing_cycles, how)
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
@@ -183,10 +185,15 @@ class _Model:
     def _reuse(self, used: set[Var]) -> int:
         return typical_points(axis for axis in self.kept if axis not in used)
 
-    def _unrolling(self, fmas: int) -> dict[str, int]:
-        if not self.stage.reduced:
+    def _unrolling(self, fmas: int, rows: Var | None) -> dict[str, int]:
+        """None where the steps would share loads, or Arm would pair them: either holds more registers."""
+        if not self.stage.reduced or (self.target.is_arm and 2 * fmas > self.target.registers):
             return {}
         axis = self.stage.reduced[-1]
+        for index in indices_in(self.stage.operands):
+            step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
+            if step and 0 < row < step * typical(axis.extent) and row % step == 0:
+                return {}
         extent = typical(axis.extent)
         copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
         return {axis.name: extent if extent <= _FEW_TAPS else 1 << copies.bit_length() - 1}
@@ -212,6 +219,12 @@ def _overlaps(index: Dim) -> bool:
 def _cover(extent: int, size: int) -> list[tuple[int, int]]:
     """The sizes of the tiles that cover an extent, and how many there are of each."""
     return [(size, extent // size), *([(extent % size, 1)] if extent % size else [])]
+
+
+def _excess(extent: int, size: int, cores: int) -> float:
+    """By what fraction one core's share of an axis grows when it is rounded up to whole tiles."""
+    share = extent / cores
+    return math.ceil(share / size) * size / share - 1 if share >= 4 * size else 0
 
 
 def _count_values(wide: int, high: int, use: tuple[bool, bool]) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from glasswork.devices.cpu.targets import find_target
 from glasswork.errors import Error, OptionError, ShapeError, StrictError, TacticsError
@@ -49,7 +50,9 @@ class Planner:
         self._forced = read_tactics(options.tactics) if options.tactics else Tactics()
         self._cache = Cache(options.cache_folder())
         choices = json.dumps([self._forced.layers, sorted(options.disable), seed], sort_keys=True)
-        self._stored = PlanCache(self._cache, make_key(source.key, choices, repr(self.target)))
+        # A plan is right on any number of cores, and a container seldom has as many as its builder.
+        machine = repr(replace(self.target, cores=0))
+        self._stored = PlanCache(self._cache, make_key(source.key, choices, machine))
         self._needs_text = options.verbose >= 2  # which stored plans lack
         self._plans: list[CompiledPlan] = []  # Only ever appended to, so it can be read without the lock.
         self._has_warned = False

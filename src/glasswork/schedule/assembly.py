@@ -13,7 +13,7 @@ from glasswork.ir.index import Dim, Var, substitute
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.kernel.canonical import canonical
-from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, load
+from glasswork.kernel.kernel import Axis, Buffer, Kernel, Role, Stage, load
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.grouping import Group
 from glasswork.schedule.layout import Layout
@@ -42,7 +42,7 @@ class _Assembler:
         self.buffers: dict[Node, Buffer] = {}
         self.checks: list[tuple[Node, Dim]] = []
         *_, (self.last, axes) = group.shared.items()
-        self.shared = tuple(Var(f"s.{k}", 0, axis.last) for k, axis in enumerate(axes))
+        self.shared = tuple(Axis(f"s{k}", axis.extent) for k, axis in enumerate(axes))
         self.output = Buffer("out", self.last.target.dtype, Role.OUTPUT)
 
     def run(self) -> Assembled:

@@ -15,11 +15,11 @@ from itertools import count
 from typing import NamedTuple
 
 from glasswork.ir import ops
-from glasswork.ir.index import Dim, Shape, Var, as_var, axis, flatten, proves_within, row_major
+from glasswork.ir.index import Dim, Shape, Var, as_var, flatten, proves_within, row_major
 from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
-from glasswork.kernel.kernel import Reduction
+from glasswork.kernel.kernel import Axis, Reduction
 from glasswork.kernel.sorting import sort_key
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
 from glasswork.schedule.views import source_index
@@ -101,8 +101,11 @@ def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
 
 
 def _index_over(shape: Shape) -> Shape:
-    # The dots keep the axes apart from any symbol of the model's.
-    return tuple(axis(f"a.{k}", extent) for k, extent in enumerate(shape))
+    return tuple(_axis(f"a{k}", extent) for k, extent in enumerate(shape))
+
+
+def _axis(name: str, extent: Dim) -> Dim:
+    return 0 if extent == 1 else Axis(name, extent).expr
 
 
 def _load(node: Node, index: Sequence[Dim | None], *from_data: Node) -> Node:
@@ -195,7 +198,7 @@ class _Writer:
         return [(x, tuple(at[c] for c in letters)) for x, letters in zip(node.inputs, spellings, strict=True)]
 
     def _reduced(self, extent: Dim) -> Dim:
-        index = axis(f"k.{next(self.numbers)}", extent)
+        index = _axis(f"k{next(self.numbers)}", extent)
         self.reduced += filter(None, [as_var(index)])
         return index
 
