@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.graph.broadcasting import along, coerce, describe
-from glasswork.graph.movement import narrow, pad, replaced
+from glasswork.graph.movement import narrow, pad, pad_axis, replaced, spread
 from glasswork.graph.windows import Sweep, channels_first, channels_last, windows
 from glasswork.ir import ops
 from glasswork.ir.guards import Assumptions
@@ -103,13 +103,9 @@ def _phase_weights(weights: Node, sweeps: Sequence[Sweep], taps: Sequence[int], 
 
 def _spread_taps(weights: Node, axis: int, sweep: Sweep, length: int) -> Node:
     """Zeros between dilated taps, and after them up to `length`."""
-    none = [(0, 0)] * weights.rank
-    if sweep.dilation > 1:
-        column = ops.reshape(weights, replaced(weights.shape, axis, sweep.size, 1))
-        apart = ops.pad(column, replaced(none, axis, (0, 0), (0, sweep.dilation - 1)))
-        flat = ops.reshape(apart, replaced(weights.shape, axis, sweep.size * sweep.dilation))
-        weights = narrow(flat, axis, 0, sweep.span)
-    return ops.pad(weights, replaced(none, axis, (0, length - sweep.span)))
+    return pad_axis(
+        narrow(spread(weights, axis, sweep.dilation), axis, 0, sweep.span), axis, 0, length - sweep.span
+    )
 
 
 def _interleave(y: Node, strides: Sequence[int], groups: int, channels: Dim) -> Node:

@@ -13,7 +13,7 @@ from glasswork.graph.broadcasting import coerce, describe, same_shape
 from glasswork.ir import ops
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, product, total
-from glasswork.ir.node import Node, Operand, elementwise
+from glasswork.ir.node import Node, Operand, constant, elementwise
 from glasswork.ir.op import Op
 
 T = TypeVar("T")
@@ -36,6 +36,11 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
 def replaced(items: Sequence[T], place: int, *new: T) -> tuple[T, ...]:
     """`items` with any number of others in the place of one."""
     return (*items[:place], *new, *items[place + 1 :])
+
+
+def filled(model: Node, value: float) -> Node:
+    """One number, at the type of `model`."""
+    return ops.full(model.shape, constant(value, model.dtype))
 
 
 def move_axis(x: Node, source: int, destination: int) -> Node:
@@ -112,6 +117,19 @@ def pad(x: Node, widths: Sequence[tuple[Dim, Dim]], fill: Operand, assume: Assum
     """A negative width removes elements."""
     x = ops.pad(x, [(assume.maximum(a, 0), assume.maximum(b, 0)) for a, b in widths], fill)
     return _crop(x, widths, assume)
+
+
+def pad_axis(x: Node, axis: int, before: Dim, after: Dim) -> Node:
+    """Zeros at the ends of one axis."""
+    return ops.pad(x, replaced([(0, 0)] * x.rank, axis, (before, after)))
+
+
+def spread(x: Node, axis: int, step: int) -> Node:
+    """Puts `step - 1` zeros after each element of an axis."""
+    if step == 1:
+        return x
+    column = ops.reshape(x, replaced(x.shape, axis, x.shape[axis], 1))
+    return ops.reshape(pad_axis(column, axis + 1, 0, step - 1), replaced(x.shape, axis, x.shape[axis] * step))
 
 
 def pad_from_border(x: Node, widths: Sequence[tuple[Dim, Dim]], border: Border, assume: Assumptions) -> Node:

@@ -205,6 +205,11 @@ def and_true(x: Node) -> Node | None:
     return x if x.dtype is DType.bool else None
 
 
+@rule(And(x, Scalar(False)))
+def and_false(node: Node) -> Node:
+    return _spread(constant(0, node.dtype), node.shape)
+
+
 @rule(Or(x, Scalar(False)))
 def or_false(x: Node) -> Node:
     return x
@@ -253,6 +258,7 @@ RULES = (
     subtract_zero,
     double_negative,
     and_true,
+    and_false,
     or_false,
     double_not,
     select_on_constant,
