@@ -33,6 +33,7 @@ FUNCTIONS = {
     Op.LOG1P: Function(np.log1p, mpmath.log1p),
     Op.SIN: Function(np.sin, mpmath.sin),
     Op.COS: Function(np.cos, mpmath.cos),
+    Op.ATAN: Function(np.arctan, mpmath.atan),
     Op.TANH: Function(np.tanh, mpmath.tanh),
     Op.ERF: Function(erf, mpmath.erf),
     Op.POW: Function(np.power, mpmath.power),

@@ -132,6 +132,14 @@ FITS = [
         of_root(lambda r: (mp.cos(r) - 1) / r**2),
         of_root(lambda r: r**2 / mp.cos(r)),
     ),
+    Fit(
+        "ATAN",
+        "atan(r) = r + r^3 P(r^2), for |r| <= 1",
+        {"f32": 7, "f64": 18},
+        (0, 1),
+        of_root(lambda r: (mp.atan(r) - r) / r**3),
+        of_root(lambda r: r**3 / mp.atan(r)),
+    ),
 ]
 
 

@@ -15,7 +15,7 @@ from glasswork.ir.node import make, walk
 from glasswork.ir.op import BINARY, UNARY, Op
 from glasswork.reference import interpret
 
-FUNCTIONS = {Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.TANH, Op.ERF, Op.POW}
+FUNCTIONS = {Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.ERF, Op.POW}
 ROUNDINGS = {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND}
 
 

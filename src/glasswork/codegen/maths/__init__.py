@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from glasswork.codegen.maths import exponential, halves, logarithm, power, rounding, trigonometry
+from glasswork.codegen.maths import arctangent, exponential, halves, logarithm, power, rounding, trigonometry
 from glasswork.ir.node import Node
 from glasswork.ir.op import ELEMENTWISE, Op
 from glasswork.ir.target import Target
@@ -32,6 +32,7 @@ _FUNCTIONS: dict[Op, Callable[..., Node]] = {
     Op.LOG1P: logarithm.log1p,
     Op.SIN: trigonometry.sin,
     Op.COS: trigonometry.cos,
+    Op.ATAN: arctangent.atan,
     Op.POW: power.power,
 }
 _ROUNDINGS: dict[Op, Callable[[Node], Node]] = {
