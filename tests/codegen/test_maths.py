@@ -12,7 +12,8 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from tests.support.compiled import run_graph
+from tests.support.compiled import compile_for, run_graph
+from tests.support.emulated import Emulator
 
 LEVELS = ["x86-64", "x86-64-v3", "x86-64-v4", "armv8-a"]
 FLOATS = [DType.f32, DType.f64]
@@ -26,15 +27,19 @@ LIMITS = {
     Op.LOG1P: 2,
     Op.SIN: 3,
     Op.COS: 3,
+    Op.ATAN: 2,
     Op.TANH: 3,
     Op.ERF: 4,
     Op.POW: 2,
 }
 
-pytestmark = [
-    pytest.mark.parametrize("target", [name for name in LEVELS if can_run(find_target(name))]),
-    pytest.mark.filterwarnings("ignore::RuntimeWarning"),  # NumPy's, about the NaNs and overflows asked of it
-]
+# NumPy's, about the NaNs and overflows that are asked of it.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(params=[name for name in LEVELS if can_run(find_target(name))])
+def target(request):
+    return request.param
 
 
 def run(op, arguments, target, **attrs):
@@ -90,6 +95,21 @@ def test_corners(op, dtype, target):
     closest = [16367173 * 2.0**72, 6381956970095103 * 2.0**797]
     hard = with_neighbours([*ends_of_exp, *quarter_turns, *closest], dtype)
     assert_within_limit(op, [np.concatenate([corners(dtype), hard])], target)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_on_neon_under_emulation(dtype, tmp_path):
+    inputs, outputs, feeds, truths = [], {}, {}, {}
+    for op in FUNCTIONS:
+        arguments = [np.concatenate([x, corners(dtype)]) for x in sample(op, dtype, 2000)]
+        named = {f"{op}{n}": x for n, x in enumerate(arguments)}
+        nodes = [ops.input_(name, dtype, x.shape) for name, x in named.items()]
+        inputs += nodes
+        feeds |= named
+        outputs[str(op)], truths[op] = make(op, *nodes), Truth(op, arguments)
+    got = Emulator(tmp_path).run(compile_for(Graph(tuple(inputs), outputs), "armv8-a"), feeds)
+    for op, truth in truths.items():
+        assert truth.errors(got[op]).max() <= LIMITS[op], op
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
