@@ -17,12 +17,11 @@ from glasswork.kernel.estimates import arithmetic, typical, typical_points, typi
 from glasswork.kernel.kernel import Kernel, Stage, axes_of
 from glasswork.kernel.packing import is_packed_at_load
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic
-from glasswork.kernel.tiles import choose_tiles
+from glasswork.kernel.tiles import ROWS_PER_PANEL, choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
 _LEAST_WORK = 1 << 15  # operations in a task: about a microsecond, several times the cost of claiming it
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
-_ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memory delivers the next
 # Additions in a row before a sum moves to a second level, which keeps its error near a pairwise sum's.
 _LONGEST_SUM, _LONGEST_DOT = 256, 8192
 
@@ -104,7 +103,7 @@ def _by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | Non
         row_bytes = min(row_bytes, typical_stride(other.attrs["index"], rows[0]) * itemsize) or row_bytes
     panels = -(-columns // how.width(vector.name))
     # Cores that keep to their own rows, layer after layer, seldom have to fetch what another one wrote.
-    parts = max(min(target.cores, height // _ROWS_PER_PANEL), -(-2 * target.cores // panels))
+    parts = max(min(target.cores, height // ROWS_PER_PANEL), -(-2 * target.cores // panels))
     wanted = min(target.l2_bytes * 3 // 4 // row_bytes, -(-height // parts))
     block = _fill(rows, [how], max(wanted, 1))
     per_panel = _work(kernel) * how.width(vector.name) * min(height, max(wanted, 1))

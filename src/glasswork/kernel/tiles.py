@@ -29,7 +29,9 @@ _FOLD_LANES = 12
 # What a load costs a tile even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
 _UNEVEN_SHARES = 0.2  # the part of an uneven share that is lost, although other cores take it over
+_BYTES_PER_CYCLE = 6  # from main memory, to one core
 
+ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memory delivers the next
 _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
 _INSTRUCTIONS_PER_ITERATION = 32  # the same, where there is no contraction
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
@@ -136,6 +138,7 @@ class _Model:
         pack, packing_cycles = self._packing(vector, lanes, axes)
         vectors = -(-typical(vector.extent) // lanes)
         finish = self._store_cycles(vector, lanes, None) * vectors * self.outputs / typical(vector.extent)
+        reading = self._reading_cycles(pack)
         candidates: list[Var | None] = [axis for axis in reversed(self.kept) if axis != vector]
         for rows in candidates or [None]:
             uses = [(vector in used, rows in used) for used in axes]
@@ -147,10 +150,24 @@ class _Model:
                     for columns, across in _cover(vectors, wide)
                     for lines, down in _cover(extent, high)
                 )
-                step *= 1 + _UNEVEN_SHARES * _excess(extent, high, self.target.cores)
+                step = (step + reading / others) * self._imbalance(vectors, wide, extent, high, others)
                 tile = {vector.name: wide} | ({rows.name: high} if rows else {})
                 how = self._finished(_tactic(vector, lanes, tile | self._unrolling(wide * high, rows)), pack)
                 yield _Candidate(step * others * self.depth + finish + packing_cycles, how)
+
+    def _reading_cycles(self, pack: Sequence[int]) -> float:
+        """To fetch the weights from memory, for each step of the reduction. With few rows it is most of the time."""
+        operands = [self.stage.operands[number] for number in pack]
+        weights = [x for x in operands if is_packed_at_load(self.kernel, self.stage, x)]
+        nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
+        return nbytes / _BYTES_PER_CYCLE / self.depth
+
+    def _imbalance(self, vectors: int, wide: int, rows: int, high: int, others: float) -> float:
+        """Cores share out the rows if there are many, and else the panels."""
+        cores = self.target.cores
+        if rows >= 4 * high * cores:
+            return 1 + _UNEVEN_SHARES * _excess(rows, high, cores)
+        return 1 + _excess(vectors, wide, cores) if rows * others < ROWS_PER_PANEL * cores else 1
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
@@ -224,7 +241,7 @@ def _cover(extent: int, size: int) -> list[tuple[int, int]]:
 def _excess(extent: int, size: int, cores: int) -> float:
     """By what fraction one core's share of an axis grows when it is rounded up to whole tiles."""
     share = extent / cores
-    return math.ceil(share / size) * size / share - 1 if share >= 4 * size else 0
+    return math.ceil(share / size) * size / share - 1
 
 
 def _count_values(wide: int, high: int, use: tuple[bool, bool]) -> int:
