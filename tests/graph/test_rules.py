@@ -98,7 +98,7 @@ REWRITES = [
     ("subtract_zero", X - 0, X),
     ("double_negative", make(Op.NEG, -X), X),
     ("and_true", MASK & True, MASK),
-    ("and_false", MASK & False, ops.full(MASK.shape, constant(False))),
+    ("and_false", MASK & False, ops.expand(constant([[False]]), MASK.shape)),
     ("or_false", MASK | False, MASK),
     ("double_not", ~~MASK, MASK),
     ("select_on_constant", ops.select(constant(True), X, 3), X),

@@ -1,7 +1,8 @@
-"""Picking elements by index or by position. Indices may be negative, and of any integer type."""
+"""Picking and writing elements by index or by position. Indices may be negative, and of any integer type."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from glasswork.errors import DTypeError, ShapeError
@@ -27,23 +28,31 @@ def take(x: Node, indices: Node, axis: int) -> Node:
 
 def take_along_axis(x: Node, indices: Node, axis: int, assume: Assumptions) -> Node:
     """`result[i, j] = x[i, indices[i, j]]`, for `axis` 1. On other axes `indices` may be the shorter."""
-    others = [a for a in range(x.rank) if a != axis]
-    if indices.rank != x.rank or not all(assume.at_most(indices.shape[a], x.shape[a]) for a in others):
-        raise ShapeError(_misfit(x, indices, assume))
-    places = [positions(indices.shape, a) for a in range(x.rank)]
-    return ops.gather(x, replaced(places, axis, _as_indices(indices)), 0)
+    return ops.gather(x, _along_axis(x, indices, axis, assume), 0)
 
 
 def take_points(x: Node, points: Node, batch_rank: int, assume: Assumptions) -> Node:
     """The last axis of `points` holds an index for each axis of `x` after the `batch_rank` shared ones."""
-    depth = assume.fix(points.shape[-1]) if 0 <= batch_rank < points.rank else 0
-    batch = points.shape[:batch_rank]
-    if not 1 <= depth <= x.rank - batch_rank or not same_shape(x.shape[:batch_rank], batch, assume):
-        raise ShapeError(_misfit(x, points, assume))
-    shape = points.shape[:-1]
-    points = coerce(_as_indices(points), (*shape, depth))
-    columns = [ops.reshape(narrow(points, len(shape), k, 1), shape) for k in range(depth)]
-    return ops.gather(x, [positions(shape, a) for a in range(batch_rank)] + columns, 0)
+    return ops.gather(x, _of_points(x, points, batch_rank, assume), 0)
+
+
+def put_along_axis(x: Node, indices: Node, updates: Node, axis: int, kind: Op, assume: Assumptions) -> Node:
+    """Writes where `take_along_axis` reads. `kind` is that of a scatter."""
+    return _put(x, _along_axis(x, indices, axis, assume), updates, kind, assume)
+
+
+def put_points(x: Node, points: Node, updates: Node, kind: Op, assume: Assumptions) -> Node:
+    """Writes where `take_points` reads, with no shared axes."""
+    return _put(x, _of_points(x, points, 0, assume), updates, kind, assume)
+
+
+def top_k(x: Node, count: Dim, axis: int, assume: Assumptions, *, largest: bool = True) -> tuple[Node, Node]:
+    """The values, best first, and their indices. Of equal values the earlier comes first."""
+    if not assume.at_most(0, count) or not assume.at_most(count, x.shape[axis]):
+        found = f"axis {axis} of {describe(x.shape, assume)}"
+        raise ShapeError(f"cannot take the top {assume.hint(count)} from {found}")
+    indices = narrow(ops.argsort(x, axis, descending=largest), axis, 0, count)
+    return take_along_axis(x, indices, axis, assume), indices
 
 
 def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
@@ -52,6 +61,32 @@ def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
         raise ShapeError(f"a triangle needs a tensor of rank 2 or more, but the rank is {x.rank}")
     offset = positions(x.shape, x.rank - 1) - positions(x.shape, x.rank - 2)
     return ops.select(offset >= diagonal if upper else offset <= diagonal, x, 0)
+
+
+def _along_axis(x: Node, indices: Node, axis: int, assume: Assumptions) -> Sequence[Node]:
+    others = [a for a in range(x.rank) if a != axis]
+    if indices.rank != x.rank or not all(assume.at_most(indices.shape[a], x.shape[a]) for a in others):
+        raise ShapeError(_misfit(x, indices, assume))
+    return replaced([positions(indices.shape, a) for a in range(x.rank)], axis, _as_indices(indices))
+
+
+def _of_points(x: Node, points: Node, batch_rank: int, assume: Assumptions) -> Sequence[Node]:
+    depth = assume.fix(points.shape[-1]) if 0 <= batch_rank < points.rank else 0
+    batch = points.shape[:batch_rank]
+    if not 1 <= depth <= x.rank - batch_rank or not same_shape(x.shape[:batch_rank], batch, assume):
+        raise ShapeError(_misfit(x, points, assume))
+    shape = points.shape[:-1]
+    points = coerce(_as_indices(points), (*shape, depth))
+    columns = [ops.reshape(narrow(points, len(shape), k, 1), shape) for k in range(depth)]
+    return [positions(shape, a) for a in range(batch_rank)] + columns
+
+
+def _put(x: Node, indices: Sequence[Node], updates: Node, kind: Op, assume: Assumptions) -> Node:
+    shape = ops.gather(x, indices, 0).shape
+    if not same_shape(updates.shape, shape, assume):
+        found = describe(updates.shape, assume)
+        raise ShapeError(f"expected updates of shape {describe(shape, assume)}, but found {found}")
+    return ops.scatter(x, coerce(updates, shape), indices, 0, kind)
 
 
 def _as_indices(indices: Node) -> Node:

@@ -20,6 +20,7 @@ _PRIMITIVES = {
     "Abs": Op.ABS,
     "Add": Op.ADD,
     "And": Op.AND,
+    "Atan": Op.ATAN,
     "BitwiseAnd": Op.AND,
     "BitwiseNot": Op.NOT,
     "BitwiseOr": Op.OR,
@@ -49,7 +50,9 @@ _PRIMITIVES = {
     "Xor": Op.XOR,
 }
 _FUNCTIONS: dict[str, Callable[..., Node]] = {
+    "Acos": elementary.acos,
     "Acosh": elementary.acosh,
+    "Asin": elementary.asin,
     "Asinh": elementary.asinh,
     "Atanh": elementary.atanh,
     "Cosh": elementary.cosh,

@@ -1,7 +1,8 @@
-"""Operators that pick, cut or pad by position."""
+"""Operators that pick, write, cut or pad by position."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from glasswork.errors import ModelError
@@ -19,6 +20,7 @@ from glasswork.onnx.operators.registry import Context, Ints, expect_count, opera
 
 # No axis is this long, so a bound beyond it means "to the end" without a guard.
 _ENDLESS = 2**62
+_SCATTER_KINDS = {"none": Op.UPDATE, "add": Op.ADD, "mul": Op.MUL, "max": Op.MAX, "min": Op.MIN}
 
 
 @operator("Slice")
@@ -74,6 +76,26 @@ def gather_elements(c: Context, x: Node, indices: Node, *, axis: int) -> Node:
 @operator("GatherND")
 def gather_nd(c: Context, x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
     return indexing.take_points(x, indices, batch_dims, c.assume)
+
+
+@operator("ScatterElements", reduction=_SCATTER_KINDS)
+def scatter_elements(
+    c: Context, x: Node, indices: Node, updates: Node, *, axis: int, reduction: str = "none"
+) -> Node:
+    kind = _SCATTER_KINDS[reduction]
+    return indexing.put_along_axis(x, indices, updates, axis_of(axis, x.rank), kind, c.assume)
+
+
+@operator("ScatterND", reduction=_SCATTER_KINDS)
+def scatter_nd(c: Context, x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
+    return indexing.put_points(x, indices, updates, _SCATTER_KINDS[reduction], c.assume)
+
+
+@operator("TopK", outputs=2, sorted=(0, 1))
+def top_k(c: Context, x: Node, k: Node | int, *, axis: int, largest: int = 1) -> Sequence[Node]:
+    counts = c.dims(k if isinstance(k, Node) else [k], "k")
+    expect_count(counts, 1, "k")
+    return indexing.top_k(x, counts[0], axis_of(axis, x.rank), c.assume, largest=bool(largest))
 
 
 @operator("OneHot")
