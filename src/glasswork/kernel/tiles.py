@@ -156,7 +156,7 @@ class _Model:
                 yield _Candidate(step * others * self.depth + finish + packing_cycles, how)
 
     def _reading_cycles(self, pack: Sequence[int]) -> float:
-        """To fetch the weights from memory, for each step of the reduction. With few rows it is most of the time."""
+        """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
         operands = [self.stage.operands[number] for number in pack]
         weights = [x for x in operands if is_packed_at_load(self.kernel, self.stage, x)]
         nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
