@@ -93,11 +93,14 @@ class Function:
 
     def address(self, base: str, element: str, dim: Dim) -> str:
         varying, constant = split_constant(dim)
-        terms = _terms(varying) if isinstance(varying, Expr) else []
-        for depth in sorted(set(map(self.depth, terms))):
-            step = self.index(total(term for term in terms if self.depth(term) == depth))
-            base = self.pure(f"getelementptr {element}, ptr {base}, i64 {step}", depth)
-        return self.pure(f"getelementptr {element}, ptr {base}, i64 {constant}") if constant else base
+        pointer = self.lookup((base, varying))  # The copies in a tile differ only in their constants.
+        if pointer is None:
+            pointer, terms = base, _terms(varying) if isinstance(varying, Expr) else []
+            for depth in sorted(set(map(self.depth, terms))):
+                step = self.index(total(term for term in terms if self.depth(term) == depth))
+                pointer = self.pure(f"getelementptr {element}, ptr {pointer}, i64 {step}", depth)
+            self.scopes[-1].known[base, varying] = pointer
+        return self.pure(f"getelementptr {element}, ptr {pointer}, i64 {constant}") if constant else pointer
 
     def _term(self, term: Dim, lane: Var | None) -> str:
         if isinstance(term, int) or (lane is not None and lane not in term.variables):

@@ -178,14 +178,15 @@ class _Printer:
     def _pointer(self, access: Access) -> tuple[str, str]:
         """The type and value of one address if the lanes lie side by side, else of an address for each."""
         function, (base, element) = self.function, self.buffers[access.buffer]
-        lane = access.lanes.var if access.lanes else None
-        first = substitute(access.index, {lane: 0}) if lane else access.index
+        first, steps = access.index, []
+        if access.offset is not None:
+            steps.append((type_of(access.offset), self.arithmetic.value(access.offset)))
+        if lanes := access.lanes:
+            is_dense = stride(first, lanes.var) == 1
+            first = first - lanes.var.expr if is_dense else substitute(first, {lanes.var: 0})
+            if not is_dense or (access.offset is not None and lanes_of(access.offset) > 1):
+                steps.append((vector_of("i64", lanes.width), function.index(access.index - first, lanes.var)))
         type, pointer = "ptr", function.address(base, element, first)
-        steps = (
-            [] if access.offset is None else [(type_of(access.offset), self.arithmetic.value(access.offset))]
-        )
-        if access.lanes and (stride(access.index, access.lanes.var) != 1 or (steps and steps[0][0] != "i64")):
-            steps.append((vector_of("i64", access.lanes.width), function.index(access.index - first, lane)))
         for step_type, step in steps:
             pointer = function.assign(f"getelementptr {element}, {type} {pointer}, {step_type} {step}")
             type = step_type.replace("i64", "ptr")

@@ -70,7 +70,7 @@ class _Model:
         if vector and self.stage.is_sort:
             return _Candidate(math.inf, StageTactic())
         if vector and vector in self.kept and self.stage.is_contraction:
-            return min(self._contractions(vector, lanes), key=lambda candidate: candidate.cycles)
+            return self._contraction(vector, lanes)
         return self._plain(vector, lanes)
 
     def _lanes(self, axis: Var) -> int:
@@ -133,27 +133,36 @@ class _Model:
         tile = {square.name: lanes} if square else {vector.name: 1 << copies.bit_length() - 1}
         return _Candidate(cycles, _tactic(vector, lanes, tile))
 
-    def _contractions(self, vector: Var, lanes: int) -> Iterator[_Candidate]:
+    def _contraction(self, vector: Var, lanes: int) -> _Candidate:
         axes = [self._axes(operand) for operand in self.stage.operands]
         pack, packing_cycles = self._packing(vector, lanes, axes)
         vectors = -(-typical(vector.extent) // lanes)
-        finish = self._store_cycles(vector, lanes, None) * vectors * self.outputs / typical(vector.extent)
-        reading = self._reading_cycles(pack)
+        lines = self.outputs // typical(vector.extent)
+        tiles = self._rated_tiles(vector, vectors, lines, axes, self._reading_cycles(pack))
+        step, rows, wide, high = min(tiles, key=lambda rated: rated[0])
+        tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
+        is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
+        scatters = stride(self.stage.index, vector) not in (0, 1)
+        finish = self._store_cycles(vector, lanes, None) * vectors * lines
+        how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or scatters)
+        return _Candidate(step * self.depth + finish + packing_cycles, how)
+
+    def _rated_tiles(
+        self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]], reading: float
+    ) -> Iterator[tuple[float, Var | None, int, int]]:
+        """The cycles for one step of the whole reduction, with a tile's second axis, width and height."""
         candidates: list[Var | None] = [axis for axis in reversed(self.kept) if axis != vector]
         for rows in candidates or [None]:
             uses = [(vector in used, rows in used) for used in axes]
             extent = typical(rows.extent) if rows else 1
-            others = self.outputs / typical(vector.extent) / extent
             for wide, high in self._tiles(vectors, extent, uses):
                 step = sum(
-                    across * down * _step_cycles(columns, lines, uses)
-                    for columns, across in _cover(vectors, wide)
-                    for lines, down in _cover(extent, high)
+                    across * down * _step_cycles(width, height, uses)
+                    for width, across in _cover(vectors, wide)
+                    for height, down in _cover(extent, high)
                 )
-                step = (step + reading / others) * self._imbalance(vectors, wide, extent, high, others)
-                tile = {vector.name: wide} | ({rows.name: high} if rows else {})
-                how = self._finished(_tactic(vector, lanes, tile | self._unrolling(wide * high, rows)), pack)
-                yield _Candidate(step * others * self.depth + finish + packing_cycles, how)
+                imbalance = self._imbalance(vectors, wide, extent, high, lines)
+                yield (step * lines / extent + reading) * imbalance, rows, wide, high
 
     def _reading_cycles(self, pack: Sequence[int]) -> float:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
@@ -162,12 +171,12 @@ class _Model:
         nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
         return nbytes / _BYTES_PER_CYCLE / self.depth
 
-    def _imbalance(self, vectors: int, wide: int, rows: int, high: int, others: float) -> float:
+    def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
         """Cores share out the rows if there are many, and else the panels."""
         cores = self.target.cores
         if rows >= 4 * high * cores:
             return 1 + _UNEVEN_SHARES * _excess(rows, high, cores)
-        return 1 + _excess(vectors, wide, cores) if rows * others < ROWS_PER_PANEL * cores else 1
+        return 1 + _excess(vectors, wide, cores) if lines < ROWS_PER_PANEL * cores else 1
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
@@ -214,13 +223,6 @@ class _Model:
         extent = typical(axis.extent)
         copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
         return {axis.name: extent if extent <= _FEW_TAPS else 1 << copies.bit_length() - 1}
-
-    def _finished(self, how: StageTactic, pack: tuple[int, ...]) -> StageTactic:
-        value = self.stage.value
-        is_long = arithmetic([value]) > _LARGEST_EPILOGUE_IN_REGISTERS
-        vector = next(axis for axis in self.kept if axis.name == how.vector)
-        scatters = stride(self.stage.index, vector) not in (0, 1)
-        return replace(how, pack=pack, defer=is_long or scatters)
 
 
 def _tactic(vector: Var, lanes: int, tile: dict[str, int]) -> StageTactic:
