@@ -67,6 +67,8 @@ class Reduction:
     def result(self) -> Node:
         """What stands for the reduced value in the stage's epilogue."""
         dtype = DType.i64 if self.kind is Op.ARGSORT else self.operands[0].dtype.accumulator
+        if self.ordered and self.kind is Op.ADD and dtype.is_float:
+            dtype = DType.f64  # A running sum cannot be blocked, so this is what keeps a long one exact.
         return make(Op.VALUE, name="reduced", type=Type(dtype))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.devices.cpu.targets import find_target
 from glasswork.errors import Error, OptionError, ShapeError, StrictError, TacticsError
 from glasswork.ir.choices import Choices
@@ -160,6 +161,7 @@ class Planner:
             program = compile_graph(
                 graph, self.target, choices, self._cache, progress=progress, keep_text=self._needs_text
             )
+        release_compiler()
         domain = Domain(box, tuple(assume.guards))
         plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), find_tables(graph))
         self._stored.put(plan)
