@@ -17,6 +17,8 @@ from glasswork.errors import MissingFileError, ModelError
 from glasswork.ir.dtype import Array
 from glasswork.runtime.source import Span
 
+_FAULT_AROUND = 2 << 20  # the most that Linux maps for one page fault
+
 
 class Files:
     """`locate` gives the path of an external data file from its relative name."""
@@ -44,9 +46,9 @@ class Files:
     def release(self, span: Span) -> None:
         contents = self._contents.get(span.file)
         if isinstance(contents, mmap.mmap) and span.offset < len(contents) and hasattr(mmap, "MADV_DONTNEED"):
-            # A page shared with a neighbour goes too. It is read from the file again if it is needed.
-            start = span.offset - span.offset % mmap.PAGESIZE
-            contents.madvise(mmap.MADV_DONTNEED, start, span.offset + span.size - start)
+            # Reading it mapped its neighbours as well. They come back from the page cache if needed.
+            start = span.offset - span.offset % _FAULT_AROUND
+            contents.madvise(mmap.MADV_DONTNEED, start, span.offset + span.size - start + _FAULT_AROUND)
 
 
 def map_file(path: Path, role: str) -> bytes | mmap.mmap:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
+from glasswork.devices.cpu.memory import release_code
 from glasswork.ir.target import Target
 
 LLVM_VERSION: str = ".".join(map(str, binding.llvm_version_info))
@@ -68,6 +69,11 @@ def load(object_code: bytes, symbol: str) -> int:
             _libraries[digest] = name
         tracker.detach()  # Otherwise its destructor would unload the code.
         return int(tracker[symbol])
+
+
+def release_compiler() -> None:
+    """LLVM's own code takes some 50 MB of memory once it has run, which is more than many a model does."""
+    release_code("libllvmlite.so")
 
 
 @contextmanager

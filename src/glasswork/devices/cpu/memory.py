@@ -1,8 +1,9 @@
 """Memory for kernels: aligned bytes in NumPy arrays, which free them when the last view dies."""
 
 import mmap
+import os
 from contextlib import suppress
-from ctypes import c_size_t
+from ctypes import CDLL, c_size_t
 from functools import cache
 
 import numpy as np
@@ -37,6 +38,16 @@ def allocate(nbytes: int, *, brief: bool = False) -> Array:
 def address(array: Array) -> int:
     """The same as `array.ctypes.data`, in a fraction of the time."""
     return _word_at(id(array) + _DATA_POINTER_OFFSET).value
+
+
+def release_code(library: str) -> None:
+    """Gives back the pages of a loaded library's code. They return from the file when it is next run."""
+    with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
+        madvise = CDLL(None).madvise
+        for addresses, access, *_, path in map(str.split, mappings):
+            if access == "r-xp" and os.path.basename(path) == library:  # Only code is never written to.
+                start, end = (int(text, 16) for text in addresses.split("-"))
+                madvise(c_size_t(start), c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 def _from_heap(nbytes: int) -> Array:
