@@ -57,6 +57,8 @@ def test_text_written_by_hand():
         ("y: f32 = constant(1, 2)", "one flat list"),
         ("y: f32[3] = constant([1, 2])", "do not make a constant f32[3]"),
         ("y: f32 = constant(1" + "0" * 400 + ")", "too large"),
+        ("y = argsort(x, axis=0, descending=1)", "expected True or False, but found 1"),
+        ("y = update(x, x, starts=(0, 1))", "does not fit in"),
         ("symbol(n, first=1, last=2)", "declared twice"),
         ("symbol(m, first=3, last=2)", "cannot range from 3 to 2"),
         ("symbol(m, first=3)", "needs 'first' and 'last'"),
@@ -113,3 +115,9 @@ y = cast(c, dtype=i8)
 def test_a_bad_dimension(text):
     with pytest.raises(ModelError, match="cannot read the dimension"):
         parse_dim(text, {"n": symbol("n")})
+
+
+def test_a_symbol_needs_an_input_to_give_its_value():
+    text = START + 'symbol(m, first=0, last=9)\ny = index(value=m)\noutputs = {"y": y}'
+    with pytest.raises(ModelError, match="'m' is in no input's shape"):
+        parse_graph(text, "text")

@@ -67,6 +67,9 @@ def compute(node, inputs, sizes):
             error = _elementwise_error(node, inputs)
         elif node.op in (Op.REDUCE, Op.SCAN, Op.CONTRACT):
             error = _reduction_error(node, inputs)
+        elif node.op is Op.SCATTER and node.attrs["kind"] is not Op.UPDATE:
+            need(all(x.is_exact for x in inputs))  # then each step's order and rounding are settled
+            error = 0.0
         else:
             error = _in_f64(node, [x.error if x.node.dtype.is_float else x.array for x in inputs], sizes)
         error = np.broadcast_to(error, array.shape)
@@ -88,6 +91,8 @@ def _keeps_signs(node, inputs, array):
         a, b = (x.wide for x in inputs)
         if ((a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b))).any():
             return False
+    if node.op is Op.SCATTER and node.attrs["kind"] in (Op.MAX, Op.MIN):
+        return False
     return node.op not in (Op.REDUCE, Op.SCAN, Op.CONTRACT) and all(x.has_signed_zeros for x in inputs)
 
 

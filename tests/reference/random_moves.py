@@ -143,6 +143,42 @@ def _gather(b):
     return ops.gather(x, [b.indices(shape, n) for n in x.shape[a : a + b.rng.choice([1, 1, 2])]], a)
 
 
+def _scatter(b):
+    x = b.pick()
+    a = b.axes(x)[0]
+    shape = [b.extent(17) for _ in range(b.rng.randint(0, 2))]
+    indices = [b.indices(shape, n) for n in x.shape[a : a + b.rng.choice([1, 1, 2])]]
+    picked = ops.gather(x, indices, a)
+    updates = picked if b.chance(0.2) else b.partner(x.dtype, picked.shape, may_be_scalar=False)
+    table = x if b.chance(0.7) else b.partner(x.dtype, x.shape, may_be_scalar=False)
+    return ops.scatter(table, updates, indices, a, Op.UPDATE if b.chance(0.3) else _kind(b))
+
+
+def _update(b):
+    x = b.pick()
+    if b.chance(0.5):  # as the base, with a part that may be another box of itself
+        sizes = [b.rng.choice([n, n // 2, n - n // 2]) for n in x.shape]
+        starts = [(n - size) // b.rng.choice([1, 2, 100]) for n, size in zip(x.shape, sizes, strict=True)]
+        part = (
+            ops.slice_(x, [0] * x.rank, sizes)
+            if b.chance(0.4)
+            else b.partner(x.dtype, sizes, may_be_scalar=False)
+        )
+        return make(Op.UPDATE, x, part, starts=tuple(starts))
+    starts = [b.rng.choice([0, 0, 1, b.extent(5)]) for _ in x.shape]
+    shape = [start + n + b.rng.choice([0, 0, 3]) for start, n in zip(starts, x.shape, strict=True)]
+    return make(Op.UPDATE, b.partner(x.dtype, shape, may_be_scalar=False), x, starts=tuple(starts))
+
+
+def _argsort(b):
+    x = b.pick()
+    return ops.argsort(x, b.axes(x)[0], descending=b.chance(0.5))
+
+
+def _mark(b):
+    return ops.mark(b.pick(), "mark") if b.chance(0.5) else ops.stop_gradient(b.pick())
+
+
 def _kind(b):
     return b.rng.choice([Op.ADD, *sorted(REDUCTION_KINDS)])
 
@@ -337,5 +373,6 @@ MOVES = (
     *[_unary, _binary, _binary] * 5,
     *[_reshape, _permute, _slice, _reduce, _contract, _cast] * 2,
     *[_fma, _select, _bitcast, _position, _expand, _flip, _window, _pad, _concat, _gather, _scan],
+    *[_scatter, _scatter, _update, _argsort, _mark],
     *[_dense, _softmax, _layer_norm],
 )

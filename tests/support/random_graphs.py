@@ -18,7 +18,7 @@ from glasswork.ir import index, ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import constant, variables_in, walk
-from glasswork.ir.op import Op
+from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.text import format_graph
 from glasswork.ir.types import split_spec
 from tests.reference.error_bounds import IllConditionedError, Value, compute, exact, need
@@ -134,7 +134,7 @@ class Builder:
         inputs += [self.parameter(self.dtype, [n]) for n in self.symbols if index.as_var(n) in unbound]
         self.rng.shuffle(inputs)
         graph = self.provenance.graph(inputs, {f"y{k}": node for k, node in enumerate(roots)})
-        names = [node.attrs["name"] for node in graph.nodes if "name" in node.attrs]
+        names = [node.attrs["name"] for node in graph.nodes if node.op in PARAMETERS]
         symbols = {var.name for var in variables_in(graph.nodes)}
         return Case(
             graph,
