@@ -26,7 +26,7 @@ from tests.support.compiled import run_graph
 
 STEP = 1e-6
 KINDS = sorted(REDUCTION_KINDS)
-SIZES = {f"n{size}": size for size in range(40)}
+SIZES = {f"{name}{size}": size for name in "nz" for size in range(40)}
 
 
 class Trial:
@@ -39,7 +39,8 @@ class Trial:
 
     def extent(self, low=1, high=4):
         size = self.rng.randint(low, high)
-        return index.symbol(f"n{size}", low and 1) if self.rng.random() < 0.3 else size
+        symbol = index.symbol(f"n{size}") if low else index.symbol(f"z{size}", 0)
+        return symbol if self.rng.random() < 0.3 else size
 
     def shape(self, least=1):
         return [self.extent() for _ in range(self.rng.randint(least, 3))]

@@ -157,5 +157,5 @@ def test_misuse():
 def test_a_symbol_that_starts_at_zero_still_cancels_against_its_axis():
     position = symbol("position", 0, 63)
     seen = axis("i", position + 1)
-    assert proves_at_most(seen, position)
-    assert not proves_at_most(seen, position - 1)
+    assert index.proves_at_most(seen, position)
+    assert not index.proves_at_most(seen, position - 1)
