@@ -46,7 +46,8 @@ def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageT
     candidates = kept if stage.is_ordered else (*kept, *stage.reduced)
     vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
     lanes = random.choice((2, 4, 8, 16)) if vector else 1
-    how = StageTactic(vector, lanes, _random_tile((*kept, *stage.reduced), stage, lanes, random))
+    tiled = (*kept, *(stage.reduced[-1:] if stage.is_ordered else stage.reduced))
+    how = StageTactic(vector, lanes, _random_tile(tiled, stage, lanes, random))
     in_any_order = stage.reduction is not None and not stage.is_ordered
     split = {
         axis.name: how.width(axis.name) * max(1, typical(axis.extent) // 16) * random.randint(1, 4)

@@ -90,7 +90,8 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
         _require(packable and stage.is_contraction, f"there is no operand {operand} to pack")
     _require(not how.defer or stage.reduction is not None, "only a reduction has an epilogue to defer")
     if stage.is_ordered:
-        _require(not (how.split or how.defer or how.vector in reduced), "its steps must be taken in order")
+        reorders = how.split or how.defer or how.vector in reduced or how.tile.keys() & reduced[:-1]
+        _require(not reorders, "its steps must be taken in order")
     _require(not (stage.is_sort and (how.vector or how.tile)), "a sort takes one row at a time")
 
 
