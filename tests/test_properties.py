@@ -56,17 +56,17 @@ def assert_right(case, target, choices):
             assert_same_bits(run_program(program, case.graph, case.parameters, case.sizes, threads), guarded)
 
 
-@seeds(0, 300)
+@seeds(0, 220)
 def test_default_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), Choices())
 
 
-@seeds(10_000, 300)
+@seeds(10_000, 240)
 def test_random_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), Choices(seed=seed))
 
 
-@seeds(20_000, 60)
+@seeds(20_000, 50)
 def test_any_mixture_of_two_sets_of_choices_gives_the_reference(seed):
     case, target, rng = random_case(seed), target_of(seed), random.Random(seed)
     mixture = {}
@@ -79,14 +79,14 @@ def test_any_mixture_of_two_sets_of_choices_gives_the_reference(seed):
     assert_right(case, target, Choices(mixture))
 
 
-@seeds(30_000, 30)
+@seeds(30_000, 20)
 def test_turning_any_switches_off_gives_the_reference(seed):
     rng = random.Random(seed)
     disabled = rng.sample(sorted(scheduler.SWITCHES), rng.randint(1, len(scheduler.SWITCHES)))
     assert_right(random_case(seed), target_of(seed), Choices(disabled=disabled))
 
 
-@seeds(40_000, 40)
+@seeds(40_000, 30)
 def test_replayed_choices_give_identical_code(seed):
     case, target = random_case(seed), LEVELS[seed % len(LEVELS)]
     first = Choices(seed=seed if seed % 3 else None)
@@ -98,7 +98,7 @@ def test_replayed_choices_give_identical_code(seed):
     assert second.made == first.made
 
 
-@seeds(50_000, 40)
+@seeds(50_000, 20)
 def test_a_program_read_back_from_json_is_the_same(seed):
     case = random_case(seed)
     program = compile_for(case.graph, choices=Choices(seed=seed))

@@ -15,6 +15,7 @@ from glasswork.ir.text import format_graph
 from glasswork.reference import interpret
 from tests.support.compiled import (
     RUNNABLE,
+    assert_close,
     assert_same_bits,
     compile_for,
     given,
@@ -110,3 +111,26 @@ def test_a_scatter_outside_its_table_is_an_error():
     graph = graph_of(put=ops.scatter(given("table", 5, 8), given("rows", 3, 8), [indices], 0, Op.ADD))
     with pytest.raises(BoundsError, match="layer 'put': index -6 is out of range for a table of 5"):
         run_graph(graph, parameters_for(graph) | {"ids": np.array([4, -6, 0])})
+
+
+N, M = symbol("n", 0, 5), symbol("m", 0)
+PICKS = given("picks", N, dtype=DType.i64)
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+@pytest.mark.parametrize(
+    "node",
+    [
+        ops.update(learned("w", 8, 4), learned("v", 1, 4), [N, 0]),
+        ops.update(ops.exp(given("x", 8, M)), given("v", N, M), [5 - N, 0]),
+        ops.scatter(given("x", 4, M), given("v", N, M), [PICKS], 0, Op.ADD),
+        ops.scatter(given("x", M, 8), given("v", M, N), [ops.iota(N)], 1, Op.UPDATE),
+    ],
+    ids=["a moving box of weights", "a growing box", "repeated indices", "known indices"],
+)
+def test_updates_whose_sizes_and_places_are_symbols(node, seed):
+    graph = graph_of(y=node, n=PICKS, m=given("columns", M))
+    program = compile_for(graph, choices=Choices(seed=seed))
+    for sizes in ({"n": 3, "m": 21}, {"n": 0, "m": 1}, {"n": 5, "m": 0}):
+        parameters = parameters_for(graph, sizes)
+        assert_close(run_guarded(program, parameters, sizes), graph, parameters, sizes)
