@@ -1,7 +1,7 @@
 """Pure expressions as LLVM instructions, with no fast-math flag and no undefined case.
 
 A bool is an i1, and a 16-bit float is its bits in an i16. What LLVM would turn into a library call, or lacks,
-`maths.expand` first rewrites into the operations here.
+`maths.expand` first rewrites into the operations here. The one call that is left is the C library's `fmod`.
 """
 
 from __future__ import annotations
