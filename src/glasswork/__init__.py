@@ -1,22 +1,24 @@
 """Glasswork: a tensor compiler that you can see through.
 
-The names in `__all__` and the classes in `glasswork.errors` are public, and all else is internal. Importing
-the package loads neither NumPy nor LLVM: the first use of a name that needs them does.
+The names that `dir` lists and the classes in `glasswork.errors` are public, and all else is internal.
+Importing the package loads neither NumPy nor LLVM: the first use of a name that needs them does.
 """
 
-from importlib import import_module
+from importlib import import_module as _import
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
-from glasswork.errors import Error, GlassworkWarning
-from glasswork.version import __version__
-
-__all__ = ["Error", "GlassworkWarning", "Model", "__version__", "compile_count", "load", "options"]
+from glasswork.errors import Error as Error
+from glasswork.errors import GlassworkWarning as GlassworkWarning
+from glasswork.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from glasswork.loading import load
-    from glasswork.runtime.counter import compile_count
-    from glasswork.runtime.model import Model
-    from glasswork.runtime.options import options
+    from glasswork import random as random
+    from glasswork.loading import load as load
+    from glasswork.runtime.counter import compile_count as compile_count
+    from glasswork.runtime.model import Model as Model
+    from glasswork.runtime.options import options as options
+    from glasswork.tensor.api import *  # noqa: F403
 else:
     _HOMES = {
         "load": "loading",
@@ -24,12 +26,26 @@ else:
         "Model": "runtime.model",
         "options": "runtime.options",
     }
+    _MODULES = ["random"]
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'glasswork' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"glasswork.{_HOMES[name]}"), name)
+        if name == "__all__":
+            return __dir__()
+        if name in _HOMES:
+            value = getattr(_import(f"glasswork.{_HOMES[name]}"), name)
+        elif name.isidentifier() and not name.startswith("_") and _find_spec(f"glasswork.{name}"):
+            value = _import(f"glasswork.{name}")
+        elif name.startswith("__array_") or not name.startswith("_"):
+            tensors = _import("glasswork.tensor.api")
+            value = getattr(tensors, name) if name in tensors.__all__ else _refuse(name)
+        else:
+            _refuse(name)
+        globals()[name] = value
         return value
 
+    def _refuse(name: str) -> None:
+        raise AttributeError(f"module 'glasswork' has no attribute {name!r}")
+
     def __dir__() -> list[str]:
-        return __all__
+        tensors = _import("glasswork.tensor.api").__all__
+        return ["Error", "GlassworkWarning", "__version__", *_HOMES, *_MODULES, *tensors]

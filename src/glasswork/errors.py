@@ -33,6 +33,14 @@ class BoundsError(Error, IndexError):
     """An index in the data is outside its table."""
 
 
+class DeviceError(Error, ValueError):
+    """There is no such device, or tensors that must be on one device are on two."""
+
+
+class TraceError(Error, RuntimeError):
+    """A jitted function does something that cannot be traced, such as reading a tensor's elements."""
+
+
 class OptionError(Error, ValueError):
     """An option has a value that it cannot take."""
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -23,17 +23,21 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
-def find(name: str) -> tuple[Path, Callable[[str], Path]]:
-    """The model's path, and a function that finds its external data files in the same commit."""
+def find(name: str, usual: Sequence[str] = _USUAL_FILES) -> tuple[Path, Callable[[str], Path]]:
+    """The model's path, and a function that finds its other files in the same commit.
+
+    A name with no file means the first of the `usual` ones that is there.
+    """
     match = _NAME.fullmatch(name)
     revision = unquote(match["revision"] or "main") if match else ""
     if not match or not stays_inside(revision) or not stays_inside(match["file"] or ""):
         raise ModelError("a name on the hub has the form hf:OWNER/NAME[@REVISION][/FILE]")
     repository = match["repository"]
-    found = _fetch(repository, revision, [match["file"]] if match["file"] else list(_USUAL_FILES))
+    found = _fetch(repository, revision, [match["file"]] if match["file"] else list(usual))
     if found is None:
-        wanted = match["file"] or " or ".join(_USUAL_FILES)
-        raise MissingFileError(f"the hub has no {wanted} in this repository. {_offer(repository, revision)}")
+        wanted = match["file"] or " or ".join(usual)
+        offer = _offer(repository, revision, PurePosixPath(usual[0]).suffix)
+        raise MissingFileError(f"the hub has no {wanted} in this repository. {offer}")
     file, path = found
     commit = path.parents[len(file.parts) - 1].name
 
@@ -89,7 +93,7 @@ def _download(repository: str, revision: str, file: str) -> Path | None:
             raise
 
 
-def _offer(repository: str, revision: str) -> str:
+def _offer(repository: str, revision: str, suffix: str) -> str:
     import huggingface_hub
 
     try:
@@ -97,8 +101,9 @@ def _offer(repository: str, revision: str) -> str:
             files = huggingface_hub.list_repo_files(repository, revision=revision)
     except MissingFileError:
         return "Its files could not be listed, so check its name and revision too"
-    models = sorted(file for file in files if file.endswith(".onnx"))
-    return "Its ONNX files are:\n  " + "\n  ".join(models) if models else "It has no ONNX files"
+    models = sorted(file for file in files if file.endswith(suffix))
+    kind = "ONNX" if suffix == ".onnx" else suffix[1:]
+    return f"Its {kind} files are:\n  " + "\n  ".join(models) if models else f"It has no {kind} files"
 
 
 @contextmanager

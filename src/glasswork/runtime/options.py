@@ -1,7 +1,8 @@
 """The one set of options.
 
-Each is a keyword of `load`, a keyword of the `options` context, and a variable `GLASSWORK_<NAME>`, in that
-order of precedence. The command line makes its flags from the same table: a new option is one field below.
+Each is a keyword of `load` and `jit`, a keyword of the `options` context, and a variable `GLASSWORK_<NAME>`,
+in that order of precedence. The command line makes its flags from the same table: a new option is one field
+below.
 """
 
 import operator
@@ -17,7 +18,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from glasswork.errors import OptionError
 from glasswork.runtime.wording import listing, suggestion
 
-_DEVICES = ("cpu", "reference")
+DEVICES = ("cpu", "reference")
 _TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -32,8 +33,8 @@ class Spec(NamedTuple):
 
 
 def _device(value: object) -> object:
-    if value not in _DEVICES:
-        raise OptionError(f"there is no device {value!r}. The devices are {listing(_DEVICES)}.")
+    if value not in DEVICES:
+        raise OptionError(f"there is no device {value!r}. The devices are {listing(DEVICES)}.")
     return value
 
 
@@ -115,12 +116,17 @@ _context: ContextVar[Mapping[str, Any]] = ContextVar("glasswork.options", defaul
 
 @contextmanager
 def options(**values: Any) -> Iterator[None]:
-    """Sets options for the models that this thread or task loads inside the block. Blocks nest."""
+    """Sets options for what this thread or task loads or computes inside the block. Blocks nest."""
     token = _context.set({**_context.get(), **_parse_keywords(values)})
     try:
         yield
     finally:
         _context.reset(token)
+
+
+def in_context() -> Mapping[str, Any]:
+    """What the enclosing `options` blocks set. It is the same object until one is entered or left."""
+    return _context.get()
 
 
 def resolve(keywords: Mapping[str, object]) -> Options:

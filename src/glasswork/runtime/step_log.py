@@ -6,6 +6,7 @@ from textwrap import indent
 
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
+from glasswork.ir.types import Type
 from glasswork.runtime.console import log
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.program import Program, Step
@@ -33,6 +34,10 @@ class StepLog:
                 texts = (listing.ir, listing.source)[: self._level - 1]
                 lines += [indent(text.rstrip(), " " * 8) + "\n\n" for text in texts]
         log(printable("".join(lines)))  # at once, so that calls in different threads do not mix their lines
+
+    def note(self, kind: str, type: Type, detail: str) -> None:
+        """A step that runs no kernel, such as a copy."""
+        log(printable(f"{'':>4}  {kind} {type}  {detail}\n"))
 
 
 def result_text(step: Step, sizes: Sizes) -> str:

@@ -1,0 +1,301 @@
+"""All that a function can reach besides its arguments, so that a trace of it is never used when it is stale.
+
+The walk starts at the function and at the arguments that are objects. It follows closures, defaults, the
+globals that the code names, items, methods and attributes. Tensors and numbers are its *leaves*, whose
+changes a trace may be able to follow. All else is *structure*, and goes into a key.
+
+An attribute is followed only if some code on the way has its name: a trainer's list of losses, which the
+traced step never looks at, must not cause a trace each time it grows.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from operator import call, getitem, is_, setitem
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glasswork.tensor.numbers import plain
+from glasswork.tensor.tensor import Tensor
+from glasswork.tensor.tree import is_container_object
+
+# Larger things are watched as a whole, since looking through them on each call would cost more than the call.
+MOST_ITEMS = 4096
+MOST_BYTES = 1 << 16
+
+STATIC = (type(None), bool, int, float, str, bytes, range, frozenset, Enum, np.dtype, np.generic)
+_MISSING = object()
+_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
+_NOT_IMPLICIT = frozenset({"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__"})
+_NAMESPACES = ("SimpleNamespace", "Namespace")
+_MACHINERY = ("glasswork.tensor.", "glasswork.random")
+_PARTS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    partial: ("func", "args", "keywords"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    cached_property: ("func",),
+}
+
+
+class Slot(NamedTuple):
+    """Where a leaf is kept."""
+
+    get: Callable[[], Any]
+    set: Callable[[Any], None] | None
+    is_attribute: bool = False
+
+
+def is_leaf_number(x: object) -> bool:
+    return isinstance(x, int | float | np.integer | np.floating) and not isinstance(x, bool | Enum)
+
+
+def static_token(x: Any) -> object:
+    x = plain(x)
+    return type(x), repr(x) if isinstance(x, float | np.floating) else x
+
+
+class Captures:
+    """As things stood when it was made. Of the lists in `limits`, by id, only so many items are watched."""
+
+    def __init__(
+        self, function: object, objects: Sequence[object], limits: Mapping[int, tuple[int, object]]
+    ) -> None:
+        self.slots: list[Slot] = []
+        self.objects: list[Any] = []  # all that were passed, each once
+        self.lists: list[tuple[list[Any], int]] = []  # each with its length
+        self._limits, self._home = limits, _package(getattr(function, "__module__", None))
+        self._tokens: list[object] = []
+        self._numbers: dict[int, int] = {}  # of the objects, by id
+        self._same: list[Callable[[], Any]] = []
+        self._equal: list[Callable[[], Any]] = []
+        self._names: set[str] = set()
+        self._waiting: dict[str, list[tuple[int, Slot]]] = {}
+        self._queue = deque([function, *objects])
+        while self._queue:
+            self._visit(self._queue.popleft())
+        self._waiting.clear()
+        self.key = tuple(self._tokens)
+        self._getters = [slot.get for slot in self.slots]
+        self._were_same, self._were_equal = list(map(call, self._same)), list(map(call, self._equal))
+        self._kinds = list(map(type, self.leaves()))
+
+    def leaves(self) -> list[Any]:
+        return list(map(call, self._getters))
+
+    def read(self) -> list[Any] | None:
+        """The leaves as they are now, or None if the structure may have changed."""
+        try:
+            if not all(map(is_, map(call, self._same), self._were_same)):
+                return None
+            leaves = list(map(call, self._getters))
+            if list(map(call, self._equal)) == self._were_equal and list(map(type, leaves)) == self._kinds:
+                return leaves
+        except (LookupError, ValueError):  # an item, or a cell's contents, has gone
+            pass
+        return None
+
+    def has_structure_of(self, other: Captures) -> bool:
+        """Whether the two differ in their leaves alone, down to the identity of each container."""
+        return self.key == other.key and all(map(is_, self.objects, other.objects))
+
+    def _visit(self, x: Any) -> None:
+        if isinstance(x, STATIC):
+            self._tokens.append(static_token(x))
+            return
+        if id(x) in self._numbers:
+            self._tokens.append(self._numbers[id(x)])
+            return
+        owner = self._numbers[id(x)] = len(self.objects)
+        self.objects.append(x)
+        self._tokens.append(type(x))
+        if isinstance(x, FunctionType):
+            self._function(x, owner)
+        elif type(x) in _PARTS:
+            self._queue += [getattr(x, name) for name in _PARTS[type(x)]]
+        elif isinstance(x, type | ModuleType):
+            self._namespace(x, owner)
+        elif isinstance(x, np.ndarray):
+            self._array(x)
+        elif isinstance(x, list | tuple | deque | dict | set):
+            self._items(x, owner)
+            self._attributes(x, owner)
+        elif _is_wrapper(x):
+            self._queue.append(x.__wrapped__)
+        elif not self._attributes(x, owner):
+            self._tokens.append(_Identity(x))
+
+    def _watch(self, owner: int, name: Hashable, slot: Slot) -> None:
+        value = slot.get()
+        self._tokens.append((owner, name))
+        if isinstance(value, Tensor) or (slot.set and is_leaf_number(value)):
+            self._tokens.append(type(plain(value)))
+            self.slots.append(slot)
+        else:
+            self._same.append(slot.get)
+            self._queue.append(value)
+
+    def _watch_if_named(self, owner: int, name: str, slot: Slot) -> None:
+        if name in self._names or (slot.is_attribute and not _REFLECTION.isdisjoint(self._names)):
+            self._watch(owner, name, slot)
+        else:
+            self._waiting.setdefault(name, []).append((owner, slot))
+
+    def _mention(self, names: Sequence[str]) -> None:
+        fresh = [name for name in names if name not in self._names]
+        self._names.update(fresh)
+        for name in fresh if _REFLECTION.isdisjoint(fresh) else list(self._waiting):
+            for owner, slot in self._waiting.pop(name, ()):
+                self._watch_if_named(owner, name, slot)
+
+    def _function(self, function: FunctionType, owner: int) -> None:
+        code, module = function.__code__, function.__globals__.get("__name__", "")
+        self._tokens.append(code)
+        for number, cell in enumerate(function.__closure__ or ()):
+            if _is_filled(cell):
+                get, put = partial(getattr, cell, "cell_contents"), partial(setattr, cell, "cell_contents")
+                self._watch(owner, number, Slot(get, put))
+        if _is_standard(module) or module.startswith(_MACHINERY):
+            return
+        names, strings = _names_in(code)
+        if not self._is_users(module, code.co_filename):
+            self._mention([name for name in (*names, *strings) if name not in _REFLECTION])
+            return
+        self._mention((*names, *strings))
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._watch(owner, name, Slot(partial(getattr, function, name), None))
+        for name in names:
+            if name in function.__globals__:
+                self._watch(owner, name, _entry(function.__globals__, name))
+
+    def _namespace(self, x: type | ModuleType, owner: int) -> None:
+        self._tokens.append(_Identity(x))
+        if isinstance(x, ModuleType):
+            if self._is_users(x.__name__, vars(x).get("__file__") or ""):
+                for name in list(vars(x)):
+                    self._watch_if_named(owner, name, _entry(vars(x), name))
+        elif _is_open(x):
+            self._queue += x.__bases__
+            for name, member in list(vars(x).items()):
+                slot = Slot(partial(vars(x).get, name, _MISSING), partial(setattr, x, name))
+                if not name.startswith("__"):
+                    self._watch_if_named(owner, name, slot)
+                elif isinstance(member, FunctionType) and name not in _NOT_IMPLICIT:
+                    self._watch(owner, name, slot)
+
+    def _array(self, x: Any) -> None:
+        if x.nbytes > MOST_BYTES or x.dtype.hasobject:
+            self._tokens.append(_Identity(x))
+        else:
+            self._tokens.append((x.dtype, x.shape, x.tobytes()))
+            self._equal.append(x.tobytes)
+
+    def _items(self, x: Any, owner: int) -> None:
+        size = min(len(x), self._limits[id(x)][0]) if id(x) in self._limits else len(x)
+        self._tokens.append(size)
+        if id(x) not in self._limits and not isinstance(x, tuple):
+            self._equal.append(x.__len__)
+        if isinstance(x, list):
+            self.lists.append((x, len(x)))
+        if size > MOST_ITEMS:
+            self._tokens.append(_Identity(x))
+        elif isinstance(x, set):
+            self._tokens.append(frozenset(x))
+            self._equal.append(x.copy)
+        elif isinstance(x, dict):
+            for key in list(x):
+                self._watch(owner, key, _entry(x, key))
+        else:
+            for k in range(size):
+                put = None if isinstance(x, tuple) else partial(setitem, x, k)
+                self._watch(owner, k, Slot(partial(getitem, x, k), put))
+
+    def _attributes(self, x: Any, owner: int) -> bool:
+        """False if the object keeps whatever state it has to itself."""
+        if not _is_open(type(x)) and type(x).__name__ not in _NAMESPACES:
+            return False
+        slots = {
+            name: Slot(partial(getattr, x, name, _MISSING), partial(member.__set__, x), True)
+            for kind in filter(_is_open, type(x).__mro__)
+            if "__slots__" in vars(kind)
+            for name, member in vars(kind).items()
+            if isinstance(member, MemberDescriptorType)
+        }
+        if isinstance(held := getattr(x, "__dict__", None), dict):
+            self._equal.append(held.__len__)
+            slots |= {name: _entry(held, name)._replace(is_attribute=True) for name in held}
+        self._queue.append(type(x))
+        for name, slot in slots.items():
+            (self._watch if is_container_object(x) else self._watch_if_named)(owner, name, slot)
+        return bool(slots) or held is not None
+
+    def _is_users(self, module: str, file: str) -> bool:
+        """Whether code is the user's own, and not an installed library's."""
+        if _is_standard(module) or _package(module) == "glasswork":
+            return False
+        return _package(module) == self._home or not ("site-packages" in file or "dist-packages" in file)
+
+
+class _Identity:
+    """Keeps its object alive, so that the id is not used again."""
+
+    def __init__(self, x: object) -> None:
+        self._x = x
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._x is self._x
+
+    def __hash__(self) -> int:
+        return id(self._x)
+
+
+def _entry(table: dict[Any, Any], key: Hashable) -> Slot:
+    return Slot(partial(dict.get, table, key, _MISSING), partial(setitem, table, key))
+
+
+def _package(module: str | None) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_standard(module: str) -> bool:
+    return _package(module) in sys.stdlib_module_names or _package(module) == "numpy"
+
+
+def _is_open(kind: type) -> bool:
+    module = str(kind.__module__)
+    return not _is_standard(module) and not module.startswith(_MACHINERY)
+
+
+def _is_wrapper(x: object) -> bool:
+    """As a jitted or a cached function is. The rest of its state is no concern of a trace's."""
+    return not _is_open(type(x)) and "__wrapped__" in getattr(x, "__dict__", ())
+
+
+def _is_filled(cell: CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return False
+    return True
+
+
+@lru_cache(4096)
+def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The globals and attributes that the code names, its inner functions included, and its strings."""
+    names: dict[str, None] = {}
+    strings: dict[str, None] = {}
+    pending = [code]
+    while pending:
+        inner = pending.pop()
+        names |= dict.fromkeys(inner.co_names)
+        strings |= dict.fromkeys(x for x in inner.co_consts if isinstance(x, str) and x.isidentifier())
+        pending += [x for x in inner.co_consts if isinstance(x, CodeType)]
+    return tuple(names), tuple(strings)

@@ -1,0 +1,127 @@
+"""Computes values: records operations, and runs those behind a value as one plan when it is needed.
+
+A loop settles on one plan, because each pass leaves nothing behind for the next to compute again: whatever a
+plan passes on its way, and something else still reads, is one of its outputs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from glasswork.errors import TraceError
+from glasswork.ir.index import evaluate
+from glasswork.ir.op import VIEWS, Op
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.options import Options, resolve
+from glasswork.tensor.plans import Plan, updated_in_place
+from glasswork.tensor.tape import Memo, Tape
+from glasswork.tensor.values import Operation, Recipe, Value, common_device, tracing
+
+# A chain of operations is computed when it is this long, so a loop that asks for nothing stays small. It may
+# go on to twice the length to be cut where the last one was, since equal pieces share a plan.
+_DEEP = 100
+# In bytes. Past this, a value that nobody asked for is kept only if an input is as large: it may be a
+# broadcast that fits in no memory.
+_LARGEST_KEPT = 64 << 20
+_PLANS_KEPT = 256
+_CAN_FAIL = frozenset({Op.GATHER, Op.SCATTER, Op.CUSTOM})
+_FREE = VIEWS | {Op.INPUT, Op.CONSTANT, Op.IOTA}
+
+_plans: Memo[Plan] = Memo(_PLANS_KEPT)
+_cuts: set[Hashable] = set()
+
+
+def record(recipe: Recipe, inputs: Sequence[Value], layer: str, device: str | None = None) -> list[Value]:
+    """The recipe's results, not yet computed. They are on `device`, or else where the inputs are."""
+    device = device or common_device(inputs)
+    depth = max([x.depth for x in inputs], default=0)
+    if depth >= _DEEP and tracing.get() is None:
+        site = layer, recipe.outputs[0].op
+        deep = [x for x in inputs if x.depth >= _DEEP and x.operation and not x.operation.is_pinned]
+        if deep and (site in _cuts or max(x.depth for x in deep) >= 2 * _DEEP):
+            _cuts.add(site)
+            compute(deep)
+            depth = max(x.depth for x in inputs)
+    return Operation(recipe, inputs, layer).make_results(device, depth + 1)
+
+
+def compute(values: Iterable[Value], options: Options | None = None) -> None:
+    """Gives each value its array."""
+    pending = [x for x in dict.fromkeys(values) if x.array is None]
+    if not pending:
+        return
+    options = options or resolve({})
+    with compiling:  # Another thread may be about to compute, and so take apart, the same operations.
+        for device in dict.fromkeys(x.device for x in pending):
+            if roots := [x for x in pending if x.device == device and x.array is None]:
+                _compute(roots, on_device(options, device))
+
+
+def on_device(options: Options, device: str | None) -> Options:
+    return options if device in (None, options.device) else replace(options, device=str(device))
+
+
+def _compute(roots: list[Value], options: Options) -> None:
+    tape = Tape(roots, lambda value: value.array is not None)
+    if any(leaf.array is None for leaf in tape.leaves):
+        raise TraceError(
+            "the elements of a tensor are needed in a gradient rule, where they are not known yet"
+        )
+    roots, still_read = _outputs(tape, roots)
+    private = _private_leaves(tape, still_read) - set(roots)
+    key = tape.key(roots), options, frozenset(tape.leaves[x] for x in private)
+
+    def build(fixed: Iterable[int]) -> Plan:
+        fixed = set(fixed)
+        recipe, free = tape.join(roots, fixed), tape.free_leaves(fixed)
+        # After a failure the operations are still there to be run again, so their inputs must be too.
+        can_fail = any(node.op in _CAN_FAIL for node in recipe.nodes)
+        bases = (updated_in_place(recipe, node) for node in recipe.outputs if not can_fail)
+        return Plan(recipe, options, {k for k in bases if k is not None and free[k] in private})
+
+    plan, arguments = _plans.find(key, tape, build)
+    results = plan.run(arguments, {}, None)
+    holders = Counter([*results, *arguments])
+    for root, result in zip(roots, results, strict=True):
+        assert result.array is not None
+        result.is_owned &= holders[result] == 1
+        root.settle(result.array, result.is_owned)
+
+
+def _outputs(tape: Tape, roots: list[Value]) -> tuple[list[Value], set[Value]]:
+    """The values to keep, and all that something will still read once those have dropped their operations."""
+    reads = Counter(x for operation in tape.operations for x in operation.inputs)
+    still_read = {x for x in tape.leaves if x.readers > reads[x]}
+    largest = max([_LARGEST_KEPT, *map(_nbytes, tape.leaves)])
+    kept = dict.fromkeys(roots)
+    for operation in reversed(tape.operations):
+        for result in operation.results:
+            value = result()
+            if value is None or value.array is not None or value in kept:
+                continue
+            if value.readers > reads[value] or value in still_read:
+                if _is_free(operation.recipe) or _nbytes(value) > largest:
+                    still_read.update(operation.inputs)
+                else:
+                    kept[value] = None
+    return list(kept), still_read
+
+
+def _private_leaves(tape: Tape, still_read: set[Value]) -> set[Value]:
+    """Those that an update may overwrite, since nothing else will ever look at them."""
+    if any(operation.is_pinned for operation in tape.operations):
+        return set()
+    updates = (x for x in tape.operations if x.recipe.outputs[0].op is Op.UPDATE)
+    bases = (operation.inputs[0] for operation in updates)
+    return {x for x in bases if x in tape.leaves and x.is_owned and x not in still_read}
+
+
+def _is_free(recipe: Recipe) -> bool:
+    """Whether it takes no work to compute again, inside whichever kernel reads it."""
+    return all(node.op in _FREE for node in recipe.nodes)
+
+
+def _nbytes(value: Value) -> int:
+    return evaluate(value.type.nbytes, {})

@@ -1,0 +1,95 @@
+"""What a call's leaves must be like for a trace to serve it. This is checked on every call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter, is_, itemgetter
+from typing import Any, TypeAlias
+
+from glasswork.errors import Error
+from glasswork.ir.index import variables
+from glasswork.tensor.numbers import Mismatch, same_number
+from glasswork.tensor.tensor import Tensor
+from glasswork.tensor.tracer import LARGEST_SYMBOL, Tracer, symbol_for
+from glasswork.tensor.values import Value
+
+# The value of each symbol, and the result of each step on numbers.
+Match: TypeAlias = tuple[dict[str, int], list[Any]]
+
+_value_of = attrgetter("_value")
+
+
+class Conditions:
+    def __init__(self, tracer: Tracer, weights: Mapping[int, Value], has_state: bool) -> None:
+        self.weights = weights
+        self._pick_weights, self._weights = _picker(list(weights)), list(weights.values())
+        inputs = {k: x for k, x in tracer.stand_ins.items() if k not in weights}
+        self._exact = [(k, x.type, x.device) for k, x in inputs.items() if not variables(*x.type.shape)]
+        self._symbolic = [
+            (k, x.type.dtype, x.device, [n if isinstance(n, int) else str(n) for n in x.type.shape])
+            for k, x in inputs.items()
+            if variables(*x.type.shape)
+        ]
+        # `==` is right for all floats but zeros and NaN.
+        self._odd = [(k, x) for k, x in tracer.fixed.items() if not isinstance(x, int) and not abs(x) > 0]
+        ordinary = {k: x for k, x in tracer.fixed.items() if x == x}
+        self._pick_numbers, self._numbers = _picker(list(ordinary)), tuple(ordinary.values())
+        self._integers, self._guards = tracer.integers, tracer.numbers.assume.guards
+        self._steps = tracer.numbers.steps
+        firsts = {k: tracer.positions[id(x)] for k, x in enumerate(tracer.leaves) if isinstance(x, Tensor)}
+        self._aliases = [(k, first) for k, first in firsts.items() if k != first]
+        # An assignment to one position is seen through another if the two hold one tensor.
+        distinct = {*tracer.stand_ins} if has_state else set()
+        self._pick_distinct, self._distinct = _picker(list(distinct)), len(distinct)
+
+    def match(self, leaves: Sequence[Any]) -> Match | None:
+        for position, type, device in self._exact:
+            value = leaves[position]._value
+            if value.type != type or value.device != device:
+                return None
+        if self._numbers and self._pick_numbers(leaves) != self._numbers:
+            return None
+        if self._odd and not all(same_number(leaves[k], number) for k, number in self._odd):
+            return None
+        if self._aliases and not all(leaves[k] is leaves[first] for k, first in self._aliases):
+            return None
+        if self._distinct > 1 and len(set(map(id, self._pick_distinct(leaves)))) != self._distinct:
+            return None
+        sizes = self._sizes(leaves) if self._symbolic or self._integers else {}
+        if sizes is None or (self._weights and not self._has_weights(leaves)):
+            return None
+        results: list[Any] = []
+        try:
+            for step in self._steps:
+                results.append(step(leaves, sizes, results))
+        except (Mismatch, ArithmeticError, ValueError, Error):  # A new trace will meet the error itself.
+            return None
+        return sizes, results
+
+    def _has_weights(self, leaves: Sequence[Any]) -> bool:
+        return all(map(is_, map(_value_of, self._pick_weights(leaves)), self._weights))
+
+    def _sizes(self, leaves: Sequence[Any]) -> dict[str, int] | None:
+        sizes: dict[str, int] = {}
+        for position, dtype, device, pattern in self._symbolic:
+            value = leaves[position]._value
+            found, shape = value.type
+            if found is not dtype or value.device != device or len(shape) != len(pattern):
+                return None
+            for wanted, n in zip(pattern, shape, strict=True):
+                if n != (wanted if isinstance(wanted, int) else sizes.setdefault(wanted, n or 1)):
+                    return None
+        for name, position, is_negative in self._integers:
+            size = sizes[name] = symbol_for(leaves[position], is_negative)
+            if not 0 < size < LARGEST_SYMBOL:
+                return None
+        for guard in self._guards:
+            if not guard.holds(sizes):
+                return None
+        return sizes
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return lambda leaves: (leaves[positions[0]],) if positions else ()

@@ -1,0 +1,148 @@
+"""`grad` and `value_and_grad`: the function is recorded, and its gradient is one more lazy operation.
+
+That operation's recipe is made of ordinary primitives, so it can be differentiated again, or be part of a
+trace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
+from typing import Any
+
+from glasswork.errors import DTypeError, InputError, ShapeError
+from glasswork.graph.gradients import gradients
+from glasswork.ir import ops
+from glasswork.ir.node import Node, constant
+from glasswork.runtime.lock import compiling
+from glasswork.tensor import tree
+from glasswork.tensor.building import apply, as_value, assume
+from glasswork.tensor.compute import record
+from glasswork.tensor.custom import GradientRules
+from glasswork.tensor.layers import current_layer
+from glasswork.tensor.tape import Memo, Tape
+from glasswork.tensor.tensor import Tensor, TensorLike, read
+from glasswork.tensor.values import Pins, Recipe, Value, next_serial, pinning, placeholder, shared_recipe
+
+_GRADIENTS_KEPT = 128
+
+_recipes: Memo[Recipe] = Memo(_GRADIENTS_KEPT)
+
+
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The gradient of a function that returns a scalar, in the form of the argument that `argnums` names.
+
+    With several `argnums` there is a tuple of gradients. With `has_aux` the function returns `(scalar, aux)`,
+    and the result is `(gradient, aux)`.
+    """
+    both = value_and_grad(function, argnums, has_aux=has_aux)
+
+    @wraps(function, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, found = both(*args, **kwargs)
+        return (found, value[1]) if has_aux else found
+
+    return gradient
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """Like `grad`, but the result is `(what the function returns, gradient)`."""
+    if not callable(function):
+        raise DTypeError(f"only a function can be differentiated, and this is a {type(function).__name__}")
+    wanted = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
+    is_single = not isinstance(argnums, Sequence)
+
+    @wraps(function, updated=())
+    def both(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        result, found = _differentiate(function, args, kwargs, _checked(wanted, len(args)), has_aux)
+        return result, found[0] if is_single else found
+
+    return both
+
+
+def stop_gradient(x: TensorLike, /) -> Tensor:
+    """The same elements, through which no gradient passes."""
+    return apply(lambda node: ops.stop_gradient(node) if node.dtype.is_float else node, x)
+
+
+def _checked(argnums: tuple[int, ...], count: int) -> list[int]:
+    if not all(isinstance(k, int) and -count <= k < count for k in argnums):
+        raise InputError(f"argnums is {argnums}, but the function was given {count} positional argument(s)")
+    if len({k % count for k in argnums}) < len(argnums):
+        raise InputError(f"argnums {argnums} names an argument twice")
+    return [k % count for k in argnums]
+
+
+def _differentiate(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Any, argnums: list[int], has_aux: bool
+) -> tuple[Any, tuple[Any, ...]]:
+    layer, start, outer = current_layer(), next_serial(), pinning.get()
+    pins = outer or Pins()
+    token = pinning.set(pins)
+    try:
+        given, marks = list(args), []
+        for k in argnums:
+            own = [_mark(x, path, layer) for path, x in tree.named_leaves(args[k], f"argument {k}")]
+            given[k] = tree.with_leaves(args[k], map(Tensor, own))
+            marks += own
+        result = function(*given, **kwargs)
+        loss, *found = map(Tensor, _record_gradients(_scalar(result, has_aux), marks, start, f"{layer}/grad"))
+    finally:
+        pinning.reset(token)
+        if outer is None:
+            pins.close()
+    supply = iter(found)
+    return (loss, result[1]) if has_aux else loss, tuple(tree.with_leaves(args[k], supply) for k in argnums)
+
+
+def _mark(x: Any, path: str, layer: str) -> Value:
+    """An equal value with an identity of its own: the function may also reach `x` by another way."""
+    try:
+        value = as_value(x)
+    except DTypeError as error:
+        raise DTypeError(f"{path}: {error}") from None
+    if not value.type.dtype.is_float:
+        raise DTypeError(f"only floats have gradients, but {path} is {value.type.dtype.value}")
+    same = (placeholder(0, value.type),)
+    return record(shared_recipe(same, same), [value], layer)[0]
+
+
+def _scalar(result: Any, has_aux: bool) -> Value:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise DTypeError(f"with has_aux the function must return a pair, not a {type(result).__name__}")
+    loss = result[0] if has_aux else result
+    if not isinstance(loss, Tensor | float):
+        advice = ". Pass has_aux=True to return more" * isinstance(loss, tuple)
+        raise DTypeError(f"the function must return a scalar tensor, not a {type(loss).__name__}{advice}")
+    value = read(loss) if isinstance(loss, Tensor) else as_value(loss)
+    if value.type.shape:
+        shape = tuple(map(assume().hint, value.type.shape))
+        raise ShapeError(f"the function must return a scalar, but its result has the shape {shape}")
+    if not value.type.dtype.is_float:
+        raise DTypeError(f"the function must return a float, but its result is {value.type.dtype.value}")
+    return value
+
+
+def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -> list[Value]:
+    """The loss and its gradients, as the results of one operation, so that they are computed together."""
+    marked, roots = set(marks), [loss, *marks]
+    with compiling:
+        tape = Tape(roots, lambda x: x in marked or x.operation is None or x.operation.serial < start)
+        rules = GradientRules(tape)
+
+        def build(fixed: Collection[int]) -> Recipe:
+            forward = tape.join(roots, fixed)
+            output, *wrt = forward.outputs
+            found: list[Node] = gradients([output], [constant(1, output.dtype)], wrt, rules.by_name)
+            parameters = (*forward.parameters, *rules.captured.values())
+            return Recipe(parameters, (output, *found), (*forward.customs, *rules.customs), forward.layers)
+
+        if rules.by_name:  # They are Python functions, which may do something else each time.
+            recipe, inputs = build(fixed := tape.literals()), tape.free_leaves(fixed)
+        else:
+            recipe, inputs = _recipes.find(tape.key(roots), tape, build)
+    return record(recipe, [*inputs, *rules.captured], layer)

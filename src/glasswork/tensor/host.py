@@ -1,0 +1,118 @@
+"""Arrays from outside as values, and values as NumPy arrays. Neither side can change what the other holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from glasswork.devices.cpu.memory import allocate
+from glasswork.errors import DeviceError, DTypeError, Error, InputError, OptionError
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.types import Type
+from glasswork.runtime.options import SPECS
+from glasswork.tensor.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
+from glasswork.tensor.values import Origin, Value
+
+COPIED = Origin("copy", "from the host")
+_SHARED = Origin("share", "a host array")
+_SMALLEST_ALIGNED = 1 << 14  # in bytes; aligning less costs more than kernels gain by it
+DLPACK_CPU = 1
+
+
+def as_device(device: object) -> str | None:
+    try:
+        return None if device is None else str(SPECS["device"].parse(device))
+    except OptionError as error:
+        raise DeviceError(str(error)) from None
+
+
+def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize if len(shape) else 0
+    if nbytes < _SMALLEST_ALIGNED:
+        return np.empty(shape, to_numpy(dtype))
+    return np.ndarray(shape, to_numpy(dtype), allocate(nbytes, brief=True))
+
+
+def copied(array: Array, dtype: DType) -> Array:
+    if array.nbytes < _SMALLEST_ALIGNED and array.dtype is to_numpy(dtype):
+        return array.copy()
+    result = new_array(array.shape, dtype)
+    with np.errstate(all="ignore"):
+        np.copyto(result, array, casting="unsafe")
+    return result
+
+
+def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool | None) -> Value:
+    """Copies unless `copy` is False, or is None and nothing can write to the source."""
+    array = _as_array(source, dtype)
+    if dtype is None:
+        is_python = array.dtype == np.float64 and _is_python(source)
+        dtype = DEFAULT_FLOAT if is_python else from_numpy(array.dtype)
+    flags = array.flags
+    fits = array.dtype == to_numpy(dtype) and flags.c_contiguous and flags.aligned
+    if copy is False and (not fits or isinstance(source, list | tuple | int | float)):
+        raise InputError(f"copy=False needs a contiguous and aligned array of {dtype.value}")
+    is_shared = copy is False or (copy is None and fits and not flags.writeable and _is_frozen(array))
+    value = Value(Type(dtype, array.shape), array.view() if is_shared else copied(array, dtype), device)
+    value.is_owned, value.origin = not is_shared, _SHARED if is_shared else COPIED
+    return value
+
+
+def lend(value: Value) -> Array:
+    """A read-only view of a computed value. No plan writes there afterwards."""
+    assert value.array is not None
+    value.is_owned = False
+    view = value.array.view()
+    view.flags.writeable = False
+    return view
+
+
+def import_dlpack(source: Any) -> Array:
+    if not hasattr(source, "__dlpack__"):
+        raise DTypeError(f"expected an array with a __dlpack__ method, but found {type(source).__name__}")
+    if source.__dlpack_device__()[0] != DLPACK_CPU:
+        raise DeviceError("expected an array in host memory, but this one is on another device")
+    try:
+        return np.from_dlpack(source)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise InputError(f"cannot take this {type(source).__name__} by DLPack: {error}") from None
+
+
+def _as_array(source: Any, dtype: DType | None) -> Array:
+    if type(source) is np.ndarray:
+        return source
+    if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
+        return import_dlpack(source)
+    try:
+        # NumPy would wrap an integer that does not fit if it converted the list in two steps.
+        exact = to_numpy(dtype) if dtype and dtype.is_integer and _is_python(source) else None
+        array = np.asarray(source, exact)
+    except Error:
+        raise
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InputError(f"cannot make a tensor of this {type(source).__name__}: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise DTypeError(f"expected a tensor, an array or numbers, but found {type(source).__name__}")
+    return array
+
+
+def _is_python(source: object) -> bool:
+    while isinstance(source, list | tuple) and source:
+        source = source[0]
+    return isinstance(source, list | tuple | int | float) and not isinstance(source, np.generic)
+
+
+def _is_frozen(array: Array) -> bool:
+    """A view may be read-only while what it views is not."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        if base.flags.writeable:
+            return False
+        base = base.base
+    if isinstance(base, memoryview):
+        base = base.obj
+    try:
+        return base is None or memoryview(base).readonly
+    except TypeError:
+        return False

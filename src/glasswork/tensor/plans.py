@@ -1,0 +1,215 @@
+"""A recipe, compiled for the device that the options name: a function from computed values to new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from glasswork.errors import OptionError, OutOfMemoryError, StrictError
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import Expr, variables
+from glasswork.ir.node import Node, variables_in
+from glasswork.ir.op import Op
+from glasswork.ir.types import Type
+from glasswork.reference import interpret
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.console import compile_progress, warn
+from glasswork.runtime.options import Options
+from glasswork.runtime.step_log import StepLog
+from glasswork.runtime.tactics import Tactics, read_tactics
+from glasswork.runtime.wording import count, listing, suggestion
+from glasswork.tensor.tape import instantiate
+from glasswork.tensor.values import Recipe, Value
+
+if TYPE_CHECKING:
+    from glasswork.tensor.weights import Weights
+
+Sizes: TypeAlias = Mapping[str, int]
+_Run: TypeAlias = Callable[[Mapping[str, Array], Sizes], dict[str, Array]]
+
+
+class Plan:
+    """`weights` names the parameters that are the same in every run. `donated` ones may be overwritten."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        options: Options,
+        donated: Collection[int] = (),
+        weights: Mapping[int, str] | None = None,
+        store: Weights | None = None,
+    ) -> None:
+        weights = weights or {}
+        parameters = list(recipe.parameters)
+        for number, name in weights.items():
+            parameters[number] = _as_weight(parameters[number], name)
+        graph = _graph(recipe, parameters)
+        read = set(graph.inputs)
+        self._inputs = [(x.attrs["name"], k) for k, x in _nodes(parameters).items() if x in read]
+        self._places = [(str(x), k) for k, x in enumerate(parameters) if isinstance(x, Expr)]
+        self._symbols = sorted({x.name for x in variables_in(graph.nodes)} - dict(self._places).keys())
+        self._outputs = [
+            (name, None if variables(*x.shape) else x.type, x.dtype) for name, x in graph.outputs.items()
+        ]
+        # Each result's place among the arguments, followed by the graph's outputs.
+        sources = [*recipe.parameters, *_computed(recipe)]
+        self._results = list(map({x: k for k, x in enumerate(sources)}.__getitem__, recipe.outputs))
+        self._log = StepLog(options.verbose) if options.verbose else None
+        functions = {custom.name: custom.run for custom in recipe.customs}
+        self._run: _Run = lambda inputs, sizes: {}
+        if graph.outputs and options.device == "reference":
+            self._run = _interpreted(graph, store, functions, self._log)
+        elif graph.outputs:
+            names = frozenset(name for name, number in self._inputs if number in donated)
+            self._run = _compiled(graph, options, names, store, functions, self._log)
+
+    def run(self, arguments: Sequence[Value], sizes: Sizes, device: str | None) -> list[Value]:
+        """A value for each output. An output that is a parameter is that very argument."""
+        inputs: dict[str, Any] = {}
+        for name, number in self._inputs:
+            value = arguments[number]
+            inputs[name] = value.array if value.origin is None else self._first_read(value)
+        if len(sizes) > len(self._symbols):  # Those that no kernel reads would only be bound in vain.
+            sizes = {name: sizes[name] for name in self._symbols}
+        if self._places:
+            sizes = {**sizes, **{name: int(_array(arguments[k])) for name, k in self._places}}
+        arrays = self._run(inputs, sizes)
+        values = [*arguments]
+        for name, type, dtype in self._outputs:
+            array = arrays[name]
+            values.append(Value(type or Type(dtype, array.shape), array, device, True))
+        return [values[k] for k in self._results]
+
+    def log_source(self, value: Value) -> None:
+        if self._log and value.origin:
+            self._log.note(value.origin.step, value.type, value.origin.detail)
+
+    def _first_read(self, value: Value) -> Array:
+        self.log_source(value)
+        value.origin = None
+        if not _array(value).flags.aligned:  # A file may hold a tensor at any offset.
+            value.array = _array(value).copy()
+        return _array(value)
+
+
+def updated_in_place(recipe: Recipe, output: Node) -> int | None:
+    """The number of the parameter of which `output` is a changed version, if it is one."""
+    base = output
+    while base.op in (Op.UPDATE, Op.SCATTER):
+        base = base.inputs[0]
+    return recipe.parameters.index(base) if base is not output and base.op is Op.INPUT else None
+
+
+def _array(value: Value) -> Array:
+    assert value.array is not None
+    return value.array
+
+
+def _nodes(parameters: Sequence[object]) -> dict[int, Node]:
+    return {number: x for number, x in enumerate(parameters) if isinstance(x, Node)}
+
+
+def _as_weight(parameter: Any, name: str) -> Node:
+    return ops.weight(name, parameter.dtype, parameter.shape)
+
+
+def _computed(recipe: Recipe) -> list[Node]:
+    return [node for node in dict.fromkeys(recipe.outputs) if node.op is not Op.INPUT]
+
+
+def _graph(recipe: Recipe, parameters: Sequence[Node | Expr]) -> Graph:
+    made = instantiate(recipe, parameters)
+    outputs = {f"y{number}": made[node] for number, node in enumerate(_computed(recipe))}
+    layers = {made[node]: (recipe.layers[node],) for node in recipe.nodes if node in recipe.layers}
+    read = {x for node in recipe.nodes for x in made[node].inputs if x.op is Op.INPUT}
+    return Graph(tuple(x for x in _nodes(parameters).values() if x in read), outputs, layers)
+
+
+def _weight_names(graph: Graph) -> list[str]:
+    return [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
+
+
+def _interpreted(
+    graph: Graph, store: Weights | None, functions: Mapping[str, Callable[..., Array]], log: StepLog | None
+) -> _Run:
+    weights = {name: store.array(name) for name in _weight_names(graph)} if store else {}
+
+    def run(inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+        try:
+            outputs = interpret(graph, {**weights, **inputs}, sizes, functions)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+        for name, node in graph.outputs.items() if log else ():
+            assert log is not None
+            log.note("reference", Type(node.dtype, outputs[name].shape), graph.layer(node))
+        return outputs
+
+    return run
+
+
+def _compiled(
+    graph: Graph,
+    options: Options,
+    donated: frozenset[str],
+    store: Weights | None,
+    functions: Mapping[str, Callable[..., Array]],
+    log: StepLog | None,
+) -> _Run:
+    from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+    from glasswork.runtime.executable import Executable
+    from glasswork.runtime.pipeline import compile_graph
+    from glasswork.runtime.weights import WeightStore
+
+    target = find_target(options.target)
+    if not can_run(target):
+        raise OptionError(
+            f"this machine cannot run code for the target {target.name}. Leave `target` at native."
+        )
+    choices = _choices(options)
+    with compile_progress() as progress:
+        program = compile_graph(
+            graph,
+            target,
+            choices,
+            Cache(options.cache_folder()),
+            progress=progress,
+            keep_text=options.verbose >= 2,
+            donated=donated,
+        )
+    _report_stale(choices, options)
+    data = {name: store.span(name) for name in _weight_names(graph)} if store else {}
+    packed = store.store if store else WeightStore(None)
+    executable = Executable(program, data, packed, options.threads or default_threads(), functions)
+
+    def run_logged(inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+        assert log is not None
+        times = np.zeros(len(program.steps), np.int64)
+        outputs = executable.run(inputs, sizes, times)
+        log.write(program, sizes, times / 1e9)
+        return outputs
+
+    return run_logged if log else executable.run
+
+
+def _choices(options: Options) -> Choices:
+    from glasswork.runtime.pipeline import switch_names
+
+    for name in sorted(options.disable - switch_names()):
+        known = sorted(switch_names())
+        advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
+        raise OptionError(f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}")
+    forced = read_tactics(options.tactics) if options.tactics else Tactics()
+    return Choices(forced.layers, options.disable)
+
+
+def _report_stale(choices: Choices, options: Options) -> None:
+    if stale := choices.stale():
+        complaint = f"{options.tactics}: {count(len(stale), 'choice')} cannot be followed, such as {stale[0]}"
+        if options.strict:
+            raise StrictError(complaint)
+        warn(complaint)

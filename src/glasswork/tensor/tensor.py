@@ -1,0 +1,331 @@
+"""The Tensor: a name for a value. Its operators are the functions at the top of the package."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import glasswork as gw
+from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, TraceError
+from glasswork.ir.dtype import Array
+from glasswork.runtime.options import resolve
+from glasswork.tensor.compute import compute
+from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
+from glasswork.tensor.host import DLPACK_CPU, lend
+from glasswork.tensor.values import Value, tracing
+
+TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+_Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
+
+
+def _is_operand(other: object) -> bool:
+    return isinstance(other, Tensor | int | float | list | tuple) or hasattr(other, "__array__")
+
+
+def _forward(name: str) -> _Operator:
+    def forward(self: Tensor, other: TensorLike) -> Any:
+        return getattr(gw, name)(self, other) if _is_operand(other) else NotImplemented
+
+    return forward
+
+
+def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
+    """`a + b`, `b + a` and `a += b`, for a tensor `a`."""
+
+    def backward(self: Tensor, other: TensorLike) -> Any:
+        return getattr(gw, name)(other, self) if _is_operand(other) else NotImplemented
+
+    def in_place(self: Tensor, other: TensorLike) -> Tensor:
+        result: Tensor = getattr(gw, name)(self, other)
+        before, after = read(self).type, read(result).type
+        if before.dtype.is_float != after.dtype.is_float or before.dtype.is_integer != after.dtype.is_integer:
+            raise DTypeError(
+                f"{name} in place gives {after.dtype.value}, but the tensor is {before.dtype.value}"
+            )
+        if result.shape != self.shape:
+            raise ShapeError(
+                f"{name} in place gives the shape {result.shape}, but the tensor has {self.shape}"
+            )
+        if after == before:
+            assign(self, read(result))
+        else:
+            self[...] = result
+        return self
+
+    return _forward(name), backward, in_place
+
+
+class Tensor:
+    """An array that is computed when its elements are needed. `gw.asarray` makes one.
+
+    No two tensors share elements: an assignment to one changes no other, nor any value read earlier.
+    """
+
+    __slots__ = ("__weakref__", "_value")
+    __array_priority__ = 100  # so that `array + tensor` is a tensor
+
+    def __init__(self, value: Value) -> None:
+        if type(value) is not Value:
+            raise DTypeError("tensors are made by gw.asarray and the other creation functions")
+        self._value = value
+        value.readers += 1
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105
+            self._value.readers -= 1
+        except AttributeError:  # `__init__` refused
+            pass
+
+    # What it is
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape: Any = read(self).type.shape
+        tracer = tracing.get()
+        return tuple(shape if tracer is None else map(tracer.numbers.of_dim, shape))
+
+    @property
+    def dtype(self) -> NumpyDType:
+        return to_numpy(read(self).type.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(read(self).type.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> str:
+        """Where it was put, or else where the options in force would compute it."""
+        tracer = tracing.get()
+        return read(self).device or (resolve({}) if tracer is None else tracer.options).device
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        tracer = tracing.get()
+        value = self._value if tracer is None else tracer.read(self)
+        if value.tracer is not None:
+            return f"Tensor(<traced {value.type}>)"
+        text = np.array2string(computed(self), separator=", ", prefix="Tensor(")
+        return f"Tensor({text}, dtype={value.type.dtype.value})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    # Reading its elements
+
+    def numpy(self) -> Array:
+        """The elements, as a read-only array that is not a copy. `np.array(x)` gives a writable one."""
+        computed(self)
+        return lend(self._value)
+
+    def item(self) -> Any:
+        array = computed(self)
+        if array.size != 1:
+            raise ShapeError(f"expected a tensor of one element, but its shape is {array.shape}")
+        return array.item()
+
+    def tolist(self) -> Any:
+        return computed(self).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or not read(self).type.dtype.is_integer:
+            raise DTypeError(f"only an integer tensor of rank 0 is an integer, and this is {read(self).type}")
+        return operator.index(self.item())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(computed(self) if copy else self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        # Before version 1, DLPack could not say that an array is read-only.
+        must_copy = copy or (copy is None and (max_version is None or max_version < (1, 0)))
+        array: Any = computed(self).copy() if must_copy else self.numpy()
+        given = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        return array.__dlpack__(**{name: value for name, value in given.items() if value is not None})
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU, 0
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise InputError(
+                f"expected a version of the standard up to {API_VERSIONS[-1]}, not {api_version!r}"
+            )
+        return gw
+
+    def __copy__(self) -> Tensor:
+        return Tensor(read(self))
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return Tensor(read(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return gw.asarray, (computed(self),)
+
+    # Other tensors from it
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        if stream is not None:
+            raise DeviceError(f"no device has streams, but the stream {stream!r} was given")
+        return gw.asarray(self, device=device)
+
+    def astype(self, dtype: DTypeLike, /) -> Tensor:
+        return gw.astype(self, dtype)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return gw.reshape(self, _spread(shape))
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        return gw.permute_dims(self, _spread(axes)) if axes else self.T
+
+    @property
+    def T(self) -> Tensor:
+        return gw.permute_dims(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        return gw.matrix_transpose(self)
+
+    def sum(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
+        return gw.sum(self, axis=axis, keepdims=keepdims)
+
+    def mean(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
+        return gw.mean(self, axis=axis, keepdims=keepdims)
+
+    def max(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
+        return gw.max(self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
+        return gw.min(self, axis=axis, keepdims=keepdims)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        from glasswork.tensor.indexing import get_item
+
+        return get_item(self, key)
+
+    def __setitem__(self, key: Any, value: TensorLike) -> None:
+        from glasswork.tensor.indexing import with_item
+
+        assign(self, read(with_item(self, key, value)))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[k] for k in range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool(gw.any(self == value))
+
+    # Operators
+
+    def __neg__(self) -> Tensor:
+        return gw.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return gw.positive(self)
+
+    def __abs__(self) -> Tensor:
+        return gw.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return gw.bitwise_invert(self)
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return _forward("equal")(self, other)  # type: ignore[arg-type]
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return _forward("not_equal")(self, other)  # type: ignore[arg-type]
+
+    __lt__, __le__ = _forward("less"), _forward("less_equal")
+    __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+
+
+def read(tensor: Tensor) -> Value:
+    """The tensor's value. In a trace, that is a stand-in for its value at any call."""
+    tracer = tracing.get()
+    if tracer is not None:
+        return tracer.read(tensor)
+    if tensor._value.tracer is not None:
+        raise escaped()
+    return tensor._value
+
+
+def assign(tensor: Tensor, value: Value) -> None:
+    tracer = tracing.get()
+    if tracer is None or not tracer.intercept(tensor, value):
+        hold(tensor, value)
+
+
+def hold(tensor: Tensor, value: Value) -> None:
+    """Changes the tensor itself, traced or not."""
+    value.readers += 1
+    tensor._value.readers -= 1
+    tensor._value = value
+
+
+def computed(tensor: Tensor) -> Array:
+    """The tensor's own array, which must be neither written to nor kept."""
+    value = read(tensor)
+    if value.tracer is not None:
+        raise TraceError(
+            f"the elements of a tensor ({value.type}) are needed inside gw.jit, where they are not known yet. "
+            "Choose with gw.where, or return the tensor and read it outside"
+        )
+    compute([value])
+    assert value.array is not None
+    return value.array
+
+
+def escaped() -> TraceError:
+    return TraceError(
+        "this tensor was made inside gw.jit and not returned, so it has no elements. "
+        "Return it, or assign it to another with `x[...] = value`"
+    )
+
+
+def _spread(items: tuple[Any, ...]) -> Any:
+    return items[0] if len(items) == 1 and isinstance(items[0], Sequence) else items

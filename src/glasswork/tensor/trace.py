@@ -1,0 +1,193 @@
+"""One trace of a jitted function, compiled: it feeds a call's leaves to a plan, and hands out results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from glasswork.errors import TraceError
+from glasswork.tensor import tree
+from glasswork.tensor.captures import STATIC, Captures
+from glasswork.tensor.compute import compute, on_device
+from glasswork.tensor.conditions import Conditions, Match
+from glasswork.tensor.effects import Call, Outcome
+from glasswork.tensor.host import copied
+from glasswork.tensor.numbers import is_varying, plain
+from glasswork.tensor.plans import Plan, updated_in_place
+from glasswork.tensor.tape import Memo, Tape
+from glasswork.tensor.tensor import Tensor, escaped, hold
+from glasswork.tensor.tracer import History, Tracer
+from glasswork.tensor.values import Origin, Value, common_device
+from glasswork.tensor.weights import Weights
+
+# From the plan's results, those of the steps on numbers, and the call's captures.
+_Maker: TypeAlias = Callable[[list[Value], list[Any], Captures], Any]
+
+_PLANS_KEPT = 64
+_UNSHARED = Origin("copy", "of a tensor that is assigned to while something else sees it")
+
+
+class Workshop:
+    """What the traces of one function share."""
+
+    def __init__(self) -> None:
+        self.weights = Weights()
+        self.plans: Memo[tuple[Plan, list[int]]] = Memo(_PLANS_KEPT)
+
+
+class Trace:
+    def __init__(
+        self,
+        call: Call,
+        tracer: Tracer,
+        outcome: Outcome,
+        history: History,
+        workshop: Workshop,
+        is_placed: bool,
+    ) -> None:
+        """Unless the options have placed it, the plan runs on the device of its results."""
+        start = len(call.arguments.leaves)
+        if not set(call.arguments.borrowed).isdisjoint(tracer.assigned):
+            raise TraceError(
+                "the function assigns to a NumPy array, which is only read. Pass gw.asarray(array)"
+            )
+        self.is_reusable = outcome.strays is None
+        self._roots: dict[Value, int] = {}
+        self._result = self._maker(outcome.result, call.captures, tracer)
+        self._assigned = [(position, self._root(value)) for position, value in tracer.assigned.items()]
+        self._rebound = self._rebindings(call, tracer, outcome)
+        self._strays = [(tensor, self._root(tensor._value)) for tensor in outcome.strays or ()]
+        roots = list(self._roots)
+        self._roots.clear()
+        tape = Tape(roots, lambda value: False)
+        fixed = {k for k in tracer.stand_ins if k >= start and k not in history.varying} - {*tracer.assigned}
+        weights = {
+            k: tracer.leaves[k]._value
+            for k, x in tracer.stand_ins.items()
+            if self.is_reusable and k in fixed and x in tape.leaves and x.type == tracer.leaves[k]._value.type
+        }
+        self.conditions = Conditions(tracer, weights, bool(tracer.assigned))
+        self._device = common_device(roots)
+        self._options = tracer.options if is_placed else on_device(tracer.options, self._device)
+        free = self._compile(tape, roots, tracer, workshop)
+        positions = {x: k for k, x in tracer.stand_ins.items()}
+        self._arguments = [weights.get(positions.get(x, -1), x) for x in free]
+        self._fed = [
+            (n, positions[x]) for n, x in enumerate(free) if x in positions and positions[x] not in weights
+        ]
+        self._scalars = [(n, tracer.scalars[x], x.type) for n, x in enumerate(free) if x in tracer.scalars]
+        for number in [each[0] for each in (*self._fed, *self._scalars)]:
+            self._arguments[number] = Value(free[number].type)  # which does not keep the tracer alive
+        self._lent = [k for k, x in enumerate(roots) if positions.get(x) in call.arguments.borrowed]
+
+    def run(self, leaves: Sequence[Any], match: Match, captures: Captures) -> Any:
+        sizes, numbers = match
+        arguments = self._arguments.copy()
+        for number, position in self._fed:
+            value = arguments[number] = leaves[position]._value
+            if value.array is None:
+                self._compute([leaves[k]._value for _, k in self._fed])
+        for number, step, type in self._scalars:
+            arguments[number] = Value(type, numbers[step])
+        for number in self._donated:
+            value = arguments[number]
+            if not value.is_owned or value.readers != 1:
+                arguments[number] = _copy(value, _UNSHARED)
+        results = self._plan.run(arguments, sizes, self._device)
+        for number in self._lent:
+            results[number] = _copy(results[number], None)
+        for position, number in self._assigned:
+            hold(leaves[position], results[number])
+        for tensor, number in self._strays:
+            hold(tensor, results[number])
+        for slot, make in self._rebound:
+            captures.slots[slot].set(make(results, numbers, captures))  # type: ignore[misc]
+        return self._result(results, numbers, captures)
+
+    def _compute(self, values: list[Value]) -> None:
+        if any(value.tracer for value in values):
+            raise escaped()
+        compute(values, self._options)
+
+    def _compile(self, tape: Tape, roots: list[Value], tracer: Tracer, workshop: Workshop) -> list[Value]:
+        """Finds the plan, and returns the leaves of the tape that are its arguments."""
+        weights = {tracer.stand_ins[k]: value for k, value in self.conditions.weights.items()}
+        self._compute(list(weights.values()))
+        names = {x: workshop.weights.name(value) for x, value in weights.items()}
+        states = {
+            tracer.stand_ins[k]: x for k, x in tracer.assigned.items() if tracer.stand_ins[k] not in roots
+        }
+
+        def build(fixed: Collection[int]) -> tuple[Plan, list[int]]:
+            recipe, free = tape.join(roots, fixed), tape.free_leaves(fixed)
+            outputs = dict(zip(roots, recipe.outputs, strict=True))
+            bases = {updated_in_place(recipe, outputs[new]) for new in states.values()}
+            donated = [number for number, x in enumerate(free) if number in bases and x in states]
+            named = {number: names[x] for number, x in enumerate(free) if x in names}
+            plan = Plan(recipe, self._options, donated, named, workshop.weights)
+            for value in weights.values():
+                plan.log_source(value)
+            return plan, donated
+
+        roles = tuple((names.get(x), x in states) for x in tape.leaves)
+        (self._plan, self._donated), free = workshop.plans.find(
+            (tape.key(roots), roles, self._options), tape, build
+        )
+        return free
+
+    def _root(self, value: Value) -> int:
+        return self._roots.setdefault(value, len(self._roots))
+
+    def _rebindings(self, call: Call, tracer: Tracer, outcome: Outcome) -> list[tuple[int, _Maker]]:
+        """A variable that only counts the function's runs is left alone, and so counts its traces."""
+        start, slots = len(call.arguments.leaves), call.captures.slots
+        for slot, value in outcome.rebound.items():
+            if is_varying(value):
+                tracer.numbers.used |= value.leaves - {start + slot}
+        return [
+            (slot, self._counted(slot, start, value, call, tracer))
+            for slot, value in outcome.rebound.items()
+            if slots[slot].set
+        ]
+
+    def _counted(self, slot: int, start: int, value: Any, call: Call, tracer: Tracer) -> _Maker:
+        is_counter = (
+            is_varying(value) and value.leaves == {start + slot} and not value.leaves & tracer.numbers.used
+        )
+        if not is_counter or call.captures.slots[slot].is_attribute:
+            return self._maker(value, call.captures, tracer)
+        once = [plain(value)]
+        return lambda _, __, captures: once.pop() if once else captures.slots[slot].get()
+
+    def _maker(self, x: Any, captures: Captures, tracer: Tracer) -> _Maker:
+        """How each call gets its own version of something that the function made."""
+        if isinstance(x, Tensor):
+            root = self._root(tracer.read(x))
+            return lambda results, _, __: Tensor(results[root])
+        if is_varying(x):
+            x.use()
+            step = tracer.numbers.step_of(x)
+            return lambda _, numbers, __: numbers[step]
+        if isinstance(x, (*STATIC, np.ndarray)):
+            return lambda *_: x.copy() if isinstance(x, np.ndarray) else plain(x)
+        known = next((number for number, other in enumerate(captures.objects) if other is x), None)
+        if known is not None:
+            return lambda _, __, captures: captures.objects[known]
+        items = tree.children(x)
+        if items is None:
+            raise TraceError(
+                "a jitted function returns tensors, numbers, strings and containers of them, "
+                f"but this one returned a {type(x).__name__}"
+            )
+        makers = {key: self._maker(item, captures, tracer) for key, item in items.items()}
+        model = type(x)() if type(x) in (list, tuple, dict) else x
+        return lambda *given: tree.rebuilt(model, {key: make(*given) for key, make in makers.items()})
+
+
+def _copy(value: Value, origin: Origin | None) -> Value:
+    assert value.array is not None
+    twin = Value(value.type, copied(value.array, value.type.dtype), value.device, True)
+    twin.origin = origin
+    return twin

@@ -1,0 +1,141 @@
+"""Stands between a jitted function and the tensors and numbers from outside it, while the function runs once.
+
+Each such *leaf* has a position: the arguments' come first, then the captured ones. The tracer hands out a
+stand-in for each, and notes what is assigned to it. No tensor from outside is changed until the trace is run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, evaluate, symbol
+from glasswork.ir.types import Type
+from glasswork.runtime.options import Options
+from glasswork.tensor.dtypes import scalar_array
+from glasswork.tensor.numbers import Numbers, same_number
+from glasswork.tensor.tensor import Tensor, escaped
+from glasswork.tensor.values import Value
+
+LARGEST_SYMBOL = 1 << 62
+
+
+class History:
+    """What has been seen at each position, in calls of one structure. Whatever has varied stays variable."""
+
+    def __init__(self) -> None:
+        self.varying: set[int] = set()  # numbers, and captured tensors
+        self.hidden: list[
+            Tensor
+        ] = []  # read by the function, but found by no walk; their positions come last
+        self._numbers: dict[int, Any] = {}
+        self._shapes: dict[tuple[int, DType, int], list[Dim | None]] = {}
+
+    @property
+    def has_stand_ins(self) -> bool:
+        """Whether the function may be handed a `Number`."""
+        return bool(self.varying & self._numbers.keys()) or any(None in x for x in self._shapes.values())
+
+    def blank(self) -> History:
+        """One in which no number or size has varied."""
+        fresh = History()
+        fresh.hidden, fresh.varying = self.hidden, self.varying - self._numbers.keys()
+        return fresh
+
+    def number_varies(self, position: int, number: Any) -> bool:
+        if not same_number(self._numbers.setdefault(position, number), number):
+            self.varying.add(position)
+        return position in self.varying
+
+    def axes_vary(self, position: int, type: Type) -> list[bool]:
+        key = position, type.dtype, len(type.shape)
+        seen = self._shapes.get(key, type.shape)
+        self._shapes[key] = [old if old == new else None for old, new in zip(seen, type.shape, strict=True)]
+        return [n is None for n in self._shapes[key]]
+
+
+class Tracer:
+    def __init__(self, leaves: list[Any], history: History, options: Options) -> None:
+        """Hidden tensors are appended to `leaves` as they are met."""
+        self.leaves, self.options, self.numbers = leaves, options, Numbers()
+        self.stand_ins: dict[int, Value] = {}  # by position, of the tensors that were read
+        self.assigned: dict[int, Value] = {}
+        self.scalars: dict[Value, int] = {}  # the step that gives each its array
+        self.fixed: dict[int, Any] = {}  # the numbers that are constants of the trace
+        self.integers: list[tuple[str, int, bool]] = []  # symbol, position, and whether it is negative
+        self._history = history
+        self._sizes: dict[Dim, Dim] = {}
+        # A tensor that stands in several positions is known by its first.
+        self.positions = {id(x): k for k, x in reversed(list(enumerate(leaves))) if isinstance(x, Tensor)}
+
+    def read(self, tensor: Tensor) -> Value:
+        if tensor._value.tracer is self:
+            return tensor._value
+        position = self._position(tensor)
+        return self.assigned.get(position) or self.stand_ins[position]
+
+    def intercept(self, tensor: Tensor, value: Value) -> bool:
+        """Takes over an assignment, unless it is to one of the function's own tensors."""
+        if tensor._value.tracer is self:
+            return False
+        self.assigned[self._position(tensor)] = value
+        return True
+
+    def number(self, position: int) -> Any:
+        """What the function gets for the number at a position."""
+        number = self.leaves[position]
+        if not self._history.number_varies(position, number):
+            self.fixed[position] = number
+            return number
+        if type(number) is not int or abs(number) >= LARGEST_SYMBOL - 1:
+            return self.numbers.of_leaf(position, number)
+        name = f"i{position}"
+        self.integers.append((name, position, number < 0))
+        self.numbers.assume.hints[name] = symbol_for(number, number < 0)
+        return self.numbers.of_dim(-symbol(name) if number < 0 else symbol(name) - 1, frozenset({position}))
+
+    def scalar(self, number: Any, dtype: DType) -> Value:
+        """A varying number, as an input of the plan."""
+        number.use()
+        value = Value(Type(dtype))
+        value.tracer = self
+        scalar_array(number.value, dtype)  # An integer that does not fit is refused here, at the user's line.
+        self.scalars[value] = self.numbers.call(lambda found: scalar_array(found, dtype), number)
+        return value
+
+    def close(self) -> None:
+        """Whatever has leaked from the trace may keep this alive, but not the call's tensors."""
+        self.numbers.is_open = False
+        self.leaves = []
+
+    def _position(self, tensor: Tensor) -> int:
+        if tensor._value.tracer is not None:
+            raise escaped()
+        position = self.positions.setdefault(id(tensor), len(self.leaves))
+        if position == len(self.leaves):
+            self.leaves.append(tensor)
+            self._history.hidden.append(tensor)
+        if position not in self.stand_ins:
+            value = tensor._value
+            shape = self._shape(value.type.shape, self._history.axes_vary(position, value.type))
+            stand_in = self.stand_ins[position] = Value(Type(value.type.dtype, shape), None, value.device)
+            stand_in.tracer = self
+        return position
+
+    def _shape(self, shape: Sequence[Dim], varies: Sequence[bool]) -> tuple[Dim, ...]:
+        """Equal sizes share a symbol. A size of 1 gets a plan of its own, which can be much faster."""
+        return tuple(
+            self._symbol(n) if free and n not in (0, 1) else n for n, free in zip(shape, varies, strict=True)
+        )
+
+    def _symbol(self, size: Dim) -> Dim:
+        if size not in self._sizes:
+            name = f"n{len(self._sizes)}"
+            self._sizes[size], self.numbers.assume.hints[name] = symbol(name), evaluate(size, {})
+        return self._sizes[size]
+
+
+def symbol_for(number: int, is_negative: bool) -> int:
+    """The value of the symbol that stands for an integer. Symbols start at 1."""
+    return -number if is_negative else number + 1

@@ -1,0 +1,151 @@
+"""What a Tensor stands for: an array, or the operation that will make one.
+
+An operation's recipe is a small graph over placeholders, so it holds no data, and equal operations share one.
+A value that has been computed drops its operation, and with that everything that only it needed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from glasswork.errors import DeviceError
+from glasswork.ir import ops
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import Expr, symbol
+from glasswork.ir.node import Node, walk
+from glasswork.ir.types import Type
+
+if TYPE_CHECKING:
+    from glasswork.tensor.custom import Custom
+    from glasswork.tensor.tracer import Tracer
+
+Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
+
+_RECIPES_KEPT = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A function from parameters to outputs, as a graph."""
+
+    parameters: tuple[Parameter, ...]
+    outputs: tuple[Node, ...]
+    customs: tuple[Custom, ...] = ()
+    layers: Mapping[Node, str] = field(default_factory=dict)  # the other nodes are of the operation's layer
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return walk(self.outputs)
+
+
+# Equal recipes are one object, so that tapes can be compared without looking into them.
+shared_recipe = lru_cache(_RECIPES_KEPT)(Recipe)
+
+
+@lru_cache(_RECIPES_KEPT)
+def placeholder(number: int, type: Type) -> Node:
+    return ops.input_(f"x{number}", *type)
+
+
+def place_symbol(number: int, places: int) -> Expr:
+    """One more than the start of a slice that can start in so many places. Symbols are never 0."""
+    return symbol(f"place{number}", 1, places)
+
+
+class Origin(NamedTuple):
+    """How an array came to be, if no plan made it."""
+
+    step: str  # as the log calls it
+    detail: str
+    release: Callable[[], None] | None = None  # gives mapped pages back to the system
+
+
+class Value:
+    """Only its `array` and `operation` ever change, as it is computed."""
+
+    operation: Operation | None = None
+    output = 0  # which of the operation's
+    depth = 0  # of the longest chain of operations behind it
+    readers = 0  # tensors and operations
+    tracer: Tracer | None = None  # of the jitted function inside which it stands for any array
+    origin: Origin | None = None
+    is_literal = False  # a Python number, which a plan may hold as a constant
+    places = 0  # of a literal that says where a slice starts: see `place_symbol`
+
+    def __init__(
+        self, type: Type, array: Array | None = None, device: str | None = None, is_owned: bool = False
+    ) -> None:
+        """With no `device`, the options choose one. An owned array is writable, and nothing else has it."""
+        self.type, self.array, self.device, self.is_owned = type, array, device, is_owned
+
+    def settle(self, array: Array, is_owned: bool) -> None:
+        self.array, self.is_owned, self.depth = array, is_owned, 0
+        if self.operation is not None and self.operation.is_pinned:
+            assert self.operation.pins is not None
+            self.operation.pins.settled.append(self)
+        else:
+            self.operation = None
+
+
+class Pins:
+    """While a function is being differentiated, values that it reads keep their operations."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.settled: list[Value] = []
+
+    def close(self) -> None:
+        self.is_open = False
+        while self.settled:
+            self.settled.pop().operation = None
+
+
+tracing: ContextVar[Tracer | None] = ContextVar("glasswork.tracing", default=None)
+pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
+next_serial = itertools.count().__next__
+
+
+class Operation:
+    __slots__ = ("inputs", "layer", "pins", "recipe", "results", "serial")
+
+    def __init__(self, recipe: Recipe, inputs: Sequence[Value], layer: str) -> None:
+        self.recipe, self.inputs, self.layer = recipe, inputs, layer
+        self.serial, self.pins = next_serial(), pinning.get()
+        self.results: list[weakref.ref[Value]] = []
+        for x in inputs:
+            x.readers += 1
+
+    def __del__(self) -> None:
+        for x in self.inputs:
+            x.readers -= 1
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.pins is not None and self.pins.is_open
+
+    def make_results(self, device: str | None, depth: int) -> list[Value]:
+        values = [Value(node.type, None, device) for node in self.recipe.outputs]
+        tracer = tracing.get()
+        for output, value in enumerate(values):
+            value.operation, value.output, value.depth, value.tracer = self, output, depth, tracer
+        self.results = list(map(weakref.ref, values))
+        return values
+
+
+def common_device(values: Sequence[Value]) -> str | None:
+    device = None
+    for x in values:
+        if x.device is not None and x.device != device:
+            if device is not None:
+                raise DeviceError(
+                    f"expected tensors on one device, but found {device} and {x.device}. "
+                    "Move one of them with to_device"
+                )
+            device = x.device
+    return device

@@ -1,0 +1,44 @@
+"""The tensors that a jitted function only reads, as the weights of its plans: each is packed once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from glasswork.ir.dtype import Array
+from glasswork.runtime.source import Span
+from glasswork.runtime.weights import WeightStore
+from glasswork.tensor.values import Value
+
+
+class Weights:
+    """A value keeps its name for as long as this lives, so a name always means the same bytes."""
+
+    def __init__(self) -> None:
+        self.store = WeightStore(self)
+        self._names: dict[Value, str] = {}
+        self._values: dict[str, Value] = {}
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._names
+
+    def name(self, value: Value) -> str:
+        name = self._names.setdefault(value, f"w{len(self._names)}")
+        self._values[name] = value
+        value.is_owned = False  # Kernels may read its array as it is, so nothing may be written there.
+        return name
+
+    def array(self, name: str) -> Array:
+        array = self._values[name].array
+        assert array is not None
+        return array
+
+    def span(self, name: str) -> Span:
+        return Span(name, 0, self.array(name).nbytes)
+
+    def read(self, span: Span) -> Array:
+        return self.array(span.file).reshape(-1).view(np.uint8)
+
+    def release(self, span: Span) -> None:
+        origin = self._values[span.file].origin
+        if origin and origin.release:
+            origin.release()
