@@ -13,7 +13,7 @@ from math import lcm, prod
 from glasswork.ir.index import Var, bounds
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
-from glasswork.kernel.estimates import arithmetic, typical, typical_points, typical_stride
+from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import Kernel, Stage, axes_of
 from glasswork.kernel.packing import is_packed_at_load
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic
@@ -38,10 +38,11 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     kept = [axis.name for axis in (*kernel.shared, *stage.axes)]
     order = (how.vector,) if how.vector in kept[:-1] else ()
-    return replace(how, order=order, split=_chunks(stage, how))
+    return replace(how, order=order, split=accurate_split(stage, how))
 
 
-def _chunks(stage: Stage, how: StageTactic) -> dict[str, int]:
+def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
+    """The longest chunks that keep a sum's error small."""
     reduction = stage.reduction
     if reduction is None or stage.is_ordered or reduction.kind is not Op.ADD:
         return {}
@@ -60,7 +61,9 @@ def _chunks(stage: Stage, how: StageTactic) -> dict[str, int]:
 
 def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> int:
     count = typical_points(kernel.shared)
-    wanted = max(count // (target.cores * _TASKS_PER_CORE), _LEAST_WORK // _work(kernel))
+    wanted = max(
+        least_points(kernel.shared) // (target.cores * _TASKS_PER_CORE), _LEAST_WORK // _work(kernel)
+    )
     held = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in kernel.buffers)
     for stage, how in zip(kernel.stages, stages, strict=True):
         if how.split or how.defer:
@@ -94,7 +97,8 @@ def _by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | Non
     if vector in axes_of(other):
         return None
     rows = [axis for axis in reversed(kernel.shared) if axis not in axes_of(panelled) and axis != vector]
-    depth, height, columns = typical_points(stage.reduced), typical_points(rows), typical(vector.extent)
+    depth, columns = typical_points(stage.reduced), typical(vector.extent)
+    height = typical_points(rows[:1]) * least_points(rows[1:])
     itemsize, room = panelled.dtype.itemsize, target.l2_bytes // 2
     if depth * columns * itemsize <= room and height >= columns:
         return None

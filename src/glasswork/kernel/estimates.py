@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import prod
 
 from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
@@ -23,10 +24,12 @@ def typical(extent: Dim) -> int:
 
 
 def typical_points(axes: Iterable[Var]) -> int:
-    count = 1
-    for axis in axes:
-        count *= typical(axis.extent)
-    return count
+    return prod(typical(axis.extent) for axis in axes)
+
+
+def least_points(axes: Iterable[Var]) -> int:
+    """For sharing out work, which has to go well for a batch of one too."""
+    return prod(int(max(1, bounds(axis.extent)[0])) for axis in axes)
 
 
 def typical_stride(index: Dim, axis: Var) -> int:

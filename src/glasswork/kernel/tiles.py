@@ -15,7 +15,7 @@ from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
-from glasswork.kernel.estimates import arithmetic, typical, typical_points, typical_stride
+from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, indices_in, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic
@@ -69,9 +69,17 @@ class _Model:
         vector = vector if lanes > 1 else None
         if vector and self.stage.is_sort:
             return _Candidate(math.inf, StageTactic())
-        if vector and vector in self.kept and self.stage.is_contraction:
-            return self._contraction(vector, lanes)
-        return self._plain(vector, lanes)
+        if vector is None or vector not in self.kept:
+            return self._plain(vector, lanes)
+        cycles, how = (self._contraction if self.stage.is_contraction else self._plain)(vector, lanes)
+        return _Candidate(cycles * self._idleness(vector, lanes), how)
+
+    def _idleness(self, vector: Var, lanes: int) -> float:
+        """A symbolic axis may well be a batch of one, unless the result's rows lie along it."""
+        result = self.kernel.stages[-1] if vector in self.kernel.shared else self.stage
+        if isinstance(vector.extent, int) or stride(result.index, vector) == 1:
+            return 1
+        return max(1, lanes / least_points([vector]))
 
     def _lanes(self, axis: Var) -> int:
         width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
@@ -138,7 +146,7 @@ class _Model:
         pack, packing_cycles = self._packing(vector, lanes, axes)
         vectors = -(-typical(vector.extent) // lanes)
         lines = self.outputs // typical(vector.extent)
-        tiles = self._rated_tiles(vector, vectors, lines, axes, self._reading_cycles(pack))
+        tiles = self._rated_tiles(vector, vectors, lines, axes, self._reading_cycles())
         step, rows, wide, high = min(tiles, key=lambda rated: rated[0])
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
@@ -151,8 +159,7 @@ class _Model:
         self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]], reading: float
     ) -> Iterator[tuple[float, Var | None, int, int]]:
         """The cycles for one step of the whole reduction, with a tile's second axis, width and height."""
-        candidates: list[Var | None] = [axis for axis in reversed(self.kept) if axis != vector]
-        for rows in candidates or [None]:
+        for rows in self._row_axes(vector, axes):
             uses = [(vector in used, rows in used) for used in axes]
             extent = typical(rows.extent) if rows else 1
             for wide, high in self._tiles(vectors, extent, uses):
@@ -164,10 +171,21 @@ class _Model:
                 imbalance = self._imbalance(vectors, wide, extent, high, lines)
                 yield (step * lines / extent + reading) * imbalance, rows, wide, high
 
-    def _reading_cycles(self, pack: Sequence[int]) -> float:
+    def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
+        """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
+        served = set()
+        for axis in reversed(self.kept):
+            role = tuple(axis in used for used in axes)
+            if axis != vector and (isinstance(axis.extent, int) or role not in served):
+                yield axis
+                if typical(axis.extent) > _FEW_TAPS:
+                    served.add(role)
+        if len(self.kept) == 1:
+            yield None
+
+    def _reading_cycles(self) -> float:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
-        operands = [self.stage.operands[number] for number in pack]
-        weights = [x for x in operands if is_packed_at_load(self.kernel, self.stage, x)]
+        weights = [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
         nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
         return nbytes / _BYTES_PER_CYCLE / self.depth
 
@@ -192,7 +210,7 @@ class _Model:
         """The operands to pack, and what that costs in each run."""
         pack, cycles = [], 0.0
         for number, (operand, used) in enumerate(zip(self.stage.operands, axes, strict=True)):
-            if vector not in used or not is_plain_load(operand):
+            if not is_plain_load(operand):
                 continue
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
             if is_packed_at_load(self.kernel, self.stage, operand) and not _overlaps(operand.attrs["index"]):
@@ -204,7 +222,7 @@ class _Model:
                     / lanes
                     * (1 + self._cycles([operand], vector, lanes, self._square(operand, lanes, own)))
                 )
-            elif vector not in axes[1 - number] and self._reuse(used) >= _ROWS_THAT_REPAY_PACKING:
+            elif vector in used - axes[1 - number] and self._reuse(used) >= _ROWS_THAT_REPAY_PACKING:
                 pack.append(number)
         return tuple(pack), cycles
 

@@ -12,6 +12,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from operator import mul
 from typing import NamedTuple
 
 from glasswork.ir.choices import Choices
@@ -24,6 +26,7 @@ INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
 
 _LARGEST_STAGE = 128  # operations; bounds the time to compile a kernel, and the depth of its expressions
 _LARGEST_RECOMPUTED = 8
+_SHORTEST_RUN = 8  # elements that are worth a vector
 # These are stored in parts, so that no load needs a test.
 ASSEMBLED = frozenset({Op.PAD, Op.CONCAT, Op.UPDATE, Op.SCATTER})
 ORDERED = frozenset({Op.SCAN, Op.ARGSORT})
@@ -153,11 +156,24 @@ class _Fuser:
             inner = _Use(
                 use.stage,
                 self.paths.setdefault(key, len(self.paths) + 1),
-                is_whole=use.is_whole and node.op in (Op.RESHAPE, Op.PERMUTE),
+                is_whole=use.is_whole and node.op in (Op.RESHAPE, Op.PERMUTE) and not _shreds(node),
                 is_repeated=use.is_repeated or repeats,
                 needs_memory=use.needs_memory or node.op is Op.CONTRACT,
             )
             yield from ((x, inner) for x in inputs)
+
+
+def _shreds(view: Node) -> bool:
+    """Whether it cuts an axis into runs too short for a vector, as a pixel shuffle does to channels."""
+    if view.op is not Op.RESHAPE:
+        return False
+    old, new = (list(accumulate(shape, mul, initial=1)) for shape in (view.inputs[0].shape, view.shape))
+    runs = [
+        n
+        for n, (before, after) in zip(view.shape, pairwise(new), strict=True)
+        if after in old and before not in old
+    ]
+    return any(isinstance(run, int) and run < _SHORTEST_RUN for run in runs)
 
 
 def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:

@@ -77,7 +77,10 @@ def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
         guide = max(offsets, key=lambda offset: _reach(offset, draft), default=0)
     steps = [typical_stride(guide, var) if var else 0 for var in map(as_var, draft.index)]
     moved = iter(sorted((k for k, step in enumerate(steps) if step), key=lambda k: -steps[k]))
-    return tuple(next(moved) if step else k for k, step in enumerate(steps))
+    order = [next(moved) if step else k for k, step in enumerate(steps)]
+    if draft.gathers:  # Whole rows of the table are then copied, and not single elements.
+        order.sort(key=lambda k: steps[k] == 1)
+    return tuple(order)
 
 
 def _reach(offset: Dim, draft: Draft) -> int:
