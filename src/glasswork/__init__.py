@@ -13,6 +13,8 @@ from glasswork.errors import GlassworkWarning as GlassworkWarning
 from glasswork.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from glasswork import nn as nn
+    from glasswork import optim as optim
     from glasswork import random as random
     from glasswork.loading import load as load
     from glasswork.runtime.counter import compile_count as compile_count
@@ -26,7 +28,7 @@ else:
         "Model": "runtime.model",
         "options": "runtime.options",
     }
-    _MODULES = ["random"]
+    _MODULES = ["nn", "optim", "random"]
 
     def __getattr__(name: str) -> object:
         if name == "__all__":

@@ -1,0 +1,77 @@
+"""Attention with its four projections, and the cache that lets a sequence be fed to it in pieces."""
+
+from __future__ import annotations
+
+from glasswork.errors import BoundsError, ShapeError
+from glasswork.nn.checks import check_multiple, check_sizes
+from glasswork.nn.layers import Linear
+from glasswork.nn.module import Module
+from glasswork.tensor import api as gw
+from glasswork.tensor.tensor import Tensor, TensorLike
+
+
+class KeyValueCache:
+    """Room for the keys and values of `capacity` positions. Inside `gw.jit` it is written in place.
+
+    The caller keeps the position, so that the caches of all layers share one symbol for it.
+    """
+
+    def __init__(self, batch: int, heads: int, capacity: int, width: int) -> None:
+        check_sizes(batch=batch, heads=heads, capacity=capacity, width=width)
+        shape = batch, heads, capacity, width
+        self.keys, self.values = gw.zeros(shape), gw.zeros(shape)
+
+    def write(self, keys: Tensor, values: Tensor, position: int) -> tuple[Tensor, Tensor]:
+        """Stores (batch, heads, length, width) from `position` on, and returns all up to the last of them."""
+        batch, heads, capacity, width = self.keys.shape
+        if keys.ndim != 4 or not keys.shape == values.shape == (batch, heads, keys.shape[2], width):
+            raise ShapeError(
+                f"the cache takes keys and values of ({batch}, {heads}, length, {width}), "
+                f"but they are {keys.shape} and {values.shape}"
+            )
+        end = position + keys.shape[2]
+        if position < 0 or end > capacity:
+            raise BoundsError(f"the cache has {capacity} positions, so {position} to {end - 1} do not fit")
+        self.keys[:, :, position:end] = keys
+        self.values[:, :, position:end] = values
+        return self.keys[:, :, :end].astype(keys.dtype), self.values[:, :, :end].astype(values.dtype)
+
+
+class MultiHeadAttention(Module):
+    """Takes (batch, length, width). With `key_heads`, that many heads of keys serve all the queries."""
+
+    def __init__(self, width: int, heads: int, *, key_heads: int | None = None, bias: bool = True) -> None:
+        key_heads = heads if key_heads is None else key_heads
+        check_multiple("width", width, "heads", heads)
+        check_multiple("heads", heads, "key_heads", key_heads)
+        self.head_width = width // heads
+        self.query = Linear(width, width, bias=bias)
+        self.key = Linear(width, key_heads * self.head_width, bias=bias)
+        self.value = Linear(width, key_heads * self.head_width, bias=bias)
+        self.output = Linear(width, width, bias=bias)
+
+    def forward(
+        self,
+        x: TensorLike,
+        source: TensorLike | None = None,
+        *,
+        mask: TensorLike | None = None,
+        causal: bool = False,
+        cache: KeyValueCache | None = None,
+        position: int = 0,
+    ) -> Tensor:
+        """Keys and values come from `source`, or else from `x`. `mask` and `causal` are `gw.attention`'s."""
+        source = x if source is None else source
+        queries, keys, values = map(self._split, (self.query(x), self.key(source), self.value(source)))
+        if cache is not None:
+            keys, values = cache.write(keys, values, position)
+        mixed = gw.attention(queries, keys, values, mask=mask, causal=causal)
+        batch, heads, length, width = mixed.shape
+        result: Tensor = self.output(mixed.transpose(0, 2, 1, 3).reshape(batch, length, heads * width))
+        return result
+
+    def _split(self, x: Tensor) -> Tensor:
+        if x.ndim != 3:
+            raise ShapeError(f"MultiHeadAttention takes (batch, length, width), but the rank is {x.ndim}")
+        batch, length, width = x.shape
+        return x.reshape(batch, length, width // self.head_width, self.head_width).transpose(0, 2, 1, 3)
