@@ -51,3 +51,20 @@ def test_zero_is_split_off():
     parts = split_zeros(box)
     assert all(low > 0 or high == 0 for part in parts for low, high in part.values())
     assert sorted((sizes for part in parts for sizes in points(part)), key=str) == points(box)
+
+
+def test_an_equation_between_huge_ranges_is_not_enumerated():
+    box = {name: Range(1, 10**9) for name in ("new", "past", "total")}
+    both_ways = [
+        lambda assume, new, past, total: assume.equal(new + past, total),
+        lambda assume, new, past, total: assume.equal(total, new + past) and assume.at_most(new, total),
+    ]
+    assert len(cover(box, both_ways)) == 2
+
+
+def test_parities_of_two_sizes_are_not_searched_in_pairs():
+    box = {"a": Range(64, 3000), "b": Range(64, 3000)}
+    questions = [
+        lambda assume, a, b: assume.equal(a % 4, 0) and assume.equal(b % 4, 0) and assume.equal(b % 2, 0)
+    ]
+    assert len(cover(box, questions)) == 3
