@@ -204,3 +204,24 @@ def test_random_damage_gives_a_graph_or_an_error_that_names_the_model():
             assert str(error).startswith("<model in memory>: ")
             refused += 1
     assert refused > 1000
+
+
+def test_weights_are_not_read_from_a_file_that_was_overwritten(tmp_path):
+    path = save(dense(), tmp_path)
+    source = open_model(path)
+    _, data = source.build({"x0": (2, 40)}, Assumptions())
+    (span,) = [x for x in data.values() if isinstance(x, Span)]
+    save(dense(WEIGHTS * 2), tmp_path / "new").replace(tmp_path / "other.onnx")
+    assert source.read(span).tobytes() == WEIGHTS.tobytes()
+    path.write_bytes((tmp_path / "other.onnx").read_bytes())
+    os.utime(path, ns=(0, 0))  # The clock may be too coarse to tell the two writes apart.
+    with pytest.raises(ModelError, match="overwritten after the model was loaded"):
+        source.read(span)
+
+
+def test_a_model_outlives_the_renaming_of_another_over_its_file(tmp_path):
+    path = save(dense(), tmp_path)
+    source = open_model(path)
+    save(dense(WEIGHTS * 2), tmp_path / "new").replace(path)
+    _, data = source.build({"x0": (2, 40)}, Assumptions())
+    assert [source.read(x).tobytes() for x in data.values() if isinstance(x, Span)] == [WEIGHTS.tobytes()]

@@ -20,6 +20,23 @@ from glasswork.runtime.source import Span
 _FAULT_AROUND = 2 << 20  # the most that Linux maps for one page fault
 
 
+class _Mapped(mmap.mmap):
+    """A mapping shows whatever is written to its file later, so it remembers how the file was."""
+
+    path: Path
+    status: os.stat_result
+
+    def is_overwritten(self) -> bool:
+        try:
+            now, then = self.path.stat(), self.status
+        except OSError:
+            return False  # A file that is deleted or replaced keeps its contents for those who have it open.
+        return os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (
+            then.st_size,
+            then.st_mtime_ns,
+        )
+
+
 class Files:
     """`locate` gives the path of an external data file from its relative name."""
 
@@ -35,8 +52,10 @@ class Files:
             contents = map_file(self._locate(span.file), f"its external data file {span.file!r}")
             self._contents.setdefault(span.file, contents)
         contents = self._contents[span.file]
+        file = f"its external data file {span.file!r}" if span.file else "the file"
+        if isinstance(contents, _Mapped) and contents.is_overwritten():
+            raise ModelError(f"{file} was overwritten after the model was loaded. Load it again")
         if span.offset + span.size > len(contents):
-            file = f"its external data file {span.file!r}" if span.file else "the file"
             raise ModelError(
                 f"{file} is cut short: it has {len(contents)} bytes, "
                 f"but a weight ends at byte {span.offset + span.size}"
@@ -57,8 +76,12 @@ def map_file(path: Path, role: str) -> bytes | mmap.mmap:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise ModelError(f"{role} is {'a folder' if path.is_dir() else 'not a regular file'}")
+        if not status.st_size:
+            return b""
         with path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+            mapped = _Mapped(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped.path, mapped.status = path.absolute(), status
+        return mapped
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(f"{role} does not exist") from None
     except OSError as error:
