@@ -68,7 +68,12 @@ def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Targ
     for stage, how in zip(kernel.stages, stages, strict=True):
         if how.split or how.defer:
             held += typical_points(stage.axes) * stage.value.dtype.accumulator.itemsize
-        if any(not is_packed_at_load(kernel, stage, stage.operands[number]) for number in how.pack):
+        for operand in (stage.operands[number] for number in how.pack):
+            if is_packed_at_load(kernel, stage, operand):
+                continue
+            used = axes_of(operand)
+            sharers = min(_ROWS_PER_PACK, typical_points(set(kernel.shared) - used))
+            held += typical_points(used & {*stage.axes, *stage.reduced}) * operand.dtype.itemsize // sharers
             columns = typical_points(axis for axis in kernel.shared if axis.name == how.vector)
             wanted = max(wanted, min(_ROWS_PER_PACK * columns, count // target.cores))
     return min(wanted, target.l2_bytes // 4 // held) if held else wanted

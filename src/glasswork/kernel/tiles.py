@@ -198,7 +198,7 @@ class _Model:
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
-        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm
+        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # It loads scalars in pairs.
         for wide in range(1, min(vectors, 8) + 1):
             for high in range(1, min(rows, 16) + 1):
                 held = min(_count_values(wide, high, use) for use in uses)
@@ -213,7 +213,8 @@ class _Model:
             if not is_plain_load(operand):
                 continue
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
-            if is_packed_at_load(self.kernel, self.stage, operand) and not _overlaps(operand.attrs["index"]):
+            is_window = _overlaps(operand.attrs["index"])
+            if is_packed_at_load(self.kernel, self.stage, operand) and not is_window:
                 pack.append(number)
             elif self._is_strided(operand, vector):
                 pack.append(number)
@@ -222,12 +223,12 @@ class _Model:
                     / lanes
                     * (1 + self._cycles([operand], vector, lanes, self._square(operand, lanes, own)))
                 )
-            elif vector in used - axes[1 - number] and self._reuse(used) >= _ROWS_THAT_REPAY_PACKING:
+            elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):
                 pack.append(number)
         return tuple(pack), cycles
 
-    def _reuse(self, used: set[Var]) -> int:
-        return typical_points(axis for axis in self.kept if axis not in used)
+    def _is_reused(self, used: set[Var]) -> bool:
+        return typical_points(axis for axis in self.kept if axis not in used) >= _ROWS_THAT_REPAY_PACKING
 
     def _unrolling(self, fmas: int, rows: Var | None) -> dict[str, int]:
         """None where the steps would share loads, or Arm would pair them: either holds more registers."""

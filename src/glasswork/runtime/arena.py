@@ -1,6 +1,6 @@
 """Gives each of a plan's intermediate buffers a place in one block, reusing memory as soon as it is dead.
 
-Places are worked out in numbers for each set of sizes, so a symbolic plan wastes no more than a fixed one.
+Places are worked out in numbers for each set of sizes, so a symbolic plan takes what a call needs.
 """
 
 from __future__ import annotations
