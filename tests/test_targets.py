@@ -133,7 +133,14 @@ def contraction_loops(program, target):
 
 
 def spills(loops):
-    return [line for loop in loops for line in loop if _VECTOR_ON_STACK.search(line)]
+    return [
+        line for loop in loops for line in loop if _VECTOR_ON_STACK.search(line) and _is_stack(line, loop)
+    ]
+
+
+def _is_stack(line, loop):
+    """A function with no frame may use x29 to walk an operand."""
+    return "x29" not in line or not any("add\tx29, x29" in other for other in loop)
 
 
 @pytest.mark.parametrize("target", WITH_FMA)

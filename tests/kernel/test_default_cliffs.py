@@ -1,0 +1,74 @@
+"""Shapes on which a cost model is tempted by a tactic that is several times slower."""
+
+import pytest
+
+from glasswork.graph.convolution import Sweep, convolve
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import evaluate, stride, symbol
+from glasswork.ir.op import Op
+from glasswork.kernel.lower import lower
+from tests.support.compiled import given, graph_of, learned, schedule_for
+
+pytestmark = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "armv8-a"])
+BATCH = symbol("batch")
+
+
+def contractions(y, target):
+    steps = schedule_for(graph_of(y=y), target).plan.steps
+    return [step for step in steps if any(stage.is_contraction for stage in step.kernel.stages)]
+
+
+def axis_named(step, name):
+    return next(axis for axis in step.kernel.shared if axis.name == name)
+
+
+def same_size_convolution(x, outputs):
+    weights = learned("w", outputs, x.shape[1], *[3] * (x.rank - 2))
+    return convolve(x, weights, None, [Sweep(3, before=1, after=1)] * (x.rank - 2), 1, Assumptions())
+
+
+@pytest.mark.parametrize("rows", [2, 16, 32, 64, symbol("n")])
+def test_few_rows_still_stream_packed_weights_along_the_vector(rows, target):
+    (step,) = contractions(ops.contract(given("x", rows, 576), learned("w", 576, 4000), "mk,kn->mn"), target)
+    (how,) = step.tactic.stages
+    assert axis_named(step, how.vector).extent == 4000
+    assert how.pack == (1,)
+
+
+def test_a_batch_that_may_be_one_is_neither_tiled_nor_all_the_parallelism(target):
+    y = same_size_convolution(given("x", BATCH, 32, 28, 28), 32)
+    (step,) = contractions(ops.permute(y, (0, 2, 3, 1)), target)
+    (how,) = step.tactic.stages
+    (batch,) = [axis for axis in step.kernel.shared if axis.extent == BATCH]
+    assert how.width(batch.name) == 1
+    assert evaluate(lower(step.kernel, step.tactic).task.extent, {"batch": 1}) >= 8
+
+
+def test_small_attention_is_not_vectorised_across_the_batch(target):
+    q, k = given("q", BATCH, 64, 7, 32), given("k", BATCH, 64, 7, 32)
+    flipped = ops.flip(q, [1])  # keeps the batch an axis of its own
+    (step,) = contractions(ops.contract(flipped, k, "bwqd,bwkd->bwqk"), target)
+    (batch,) = [axis for axis in step.kernel.shared if axis.extent == BATCH]
+    assert step.tactic.stages[0].vector != batch.name
+
+
+def test_a_window_is_not_copied_out_into_more_scratch_than_the_cache_holds(target):
+    (step,) = contractions(same_size_convolution(given("x", 1, 16, 16, 32, 32), 32), target)
+    assert lower(step.kernel, step.tactic).scratch_bytes <= 1 << 20
+
+
+def test_a_gather_along_the_width_of_a_channels_last_value_copies_whole_rows(target):
+    image = ops.permute(given("x", 1, 64, 64, 32), (0, 3, 1, 2))
+    wide = ops.gather(ops.exp(image), [given("at", 128, dtype=DType.i64)], 3)
+    y = ops.reduce(wide, Op.ADD, [0, 1, 2, 3]) + ops.reduce(wide, Op.MAX, [0, 1, 2, 3])
+    (step,) = [step for step in schedule_for(graph_of(y=y), target).plan.steps if step.checks]
+    channels = axis_named(step, step.tactic.stages[-1].vector)
+    assert (channels.extent, stride(step.kernel.stages[-1].index, channels)) == (32, 1)
+
+
+def test_a_pixel_shuffle_leaves_the_channels_of_its_convolution_whole(target):
+    y = ops.reshape(same_size_convolution(given("x", 1, 64, 16, 16), 48), (1, 3, 4, 4, 16, 16))
+    (step,) = contractions(ops.permute(y, (0, 1, 4, 2, 5, 3)), target)
+    assert 48 in [axis.extent for axis in step.kernel.shared]
