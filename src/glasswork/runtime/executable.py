@@ -28,6 +28,7 @@ class Executable:
         store: WeightStore,
         threads: int,
         functions: Functions | None = None,
+        arenas: list[Array] | None = None,
     ) -> None:
         code, main = Linked(program, functions or {}), program.main
         inputs = main.slots(Home.INPUT)
@@ -36,7 +37,7 @@ class Executable:
         self._inputs = [slot.name for slot in inputs]
         self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
         self._aliases = main.aliases
-        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads)
+        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads, arenas)
 
     def run(
         self, inputs: Mapping[str, Array], sizes: Mapping[str, int], times: Array | None = None

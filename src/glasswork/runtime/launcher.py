@@ -6,7 +6,7 @@ All the kernels between two custom steps are one table, and one native call.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
@@ -16,7 +16,7 @@ import numpy as np
 from glasswork.devices.cpu.driver import Driver, Failure, Launch, Table
 from glasswork.devices.cpu.llvm import load
 from glasswork.devices.cpu.memory import address, allocate
-from glasswork.errors import BoundsError
+from glasswork.errors import BoundsError, DTypeError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import Dim, evaluate
 from glasswork.ir.types import Type
@@ -26,9 +26,10 @@ from glasswork.schedule.slots import Home, Slot
 
 Functions: TypeAlias = "Mapping[str, Callable[..., Array]]"
 Place: TypeAlias = "tuple[int, int]"  # one of a call's base addresses, by number, and an offset from it
+Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number; no table if it is custom
 
-# The first base is zero, for an argument that is a fixed address or a symbol's value. The second is the
-# arena, and the caller's buffers follow.
+# The first base is zero, for an argument that is a fixed address. The second is the arena. The caller's
+# buffers follow, and then the symbols' values.
 _ABSOLUTE, _ARENA, _GIVEN = range(3)
 _BINDINGS_KEPT = 256
 
@@ -46,9 +47,10 @@ class Linked:
 class Binding(NamedTuple):
     """A routine at one set of sizes."""
 
-    runs: Sequence[tuple[int, Table | None]]  # the number of the first step, and no table if it is custom
+    runs: Runs
     places: Mapping[Slot, Place]
     sizes: Mapping[str, int]
+    symbols: Sequence[int]  # the values of those that kernels take
     shapes: Sequence[tuple[int, ...]]  # of the outputs
     threads: int
     arena_bytes: int
@@ -59,20 +61,35 @@ class Launcher:
     """Any number of threads may use one at once."""
 
     def __init__(
-        self, routine: Routine, code: Linked, given: Sequence[Slot], fixed: Mapping[Slot, Array], threads: int
+        self,
+        routine: Routine,
+        code: Linked,
+        given: Sequence[Slot],
+        fixed: Mapping[Slot, Array],
+        threads: int,
+        arenas: list[Array] | None = None,
     ) -> None:
-        """The `given` buffers come with each run, and the `fixed` ones never move."""
+        """The `given` buffers come with each run, and the `fixed` ones never move.
+
+        Launchers that are given one list of `arenas` share the memory that lies idle between runs.
+        """
         self._routine, self._code, self._fixed, self._threads = routine, code, fixed, threads
         self._places = {slot: (number, 0) for number, slot in enumerate(given, _GIVEN)}
         self._places |= {slot: (_ABSOLUTE, address(array)) for slot, array in fixed.items()}
-        self._idle: list[Array] = []  # Popping and appending are atomic.
+        self._idle = [] if arenas is None else arenas  # Popping and appending are atomic.
+        names = dict.fromkeys(name for step in routine.steps for name in step.symbols)
+        self._symbols = {name: (number, 0) for number, name in enumerate(names, _GIVEN + len(given))}
+        self._varying_bytes = _varying(slot.nbytes for slot in routine.slots(Home.ARENA))
+        self._varying_tasks = _varying(step.tasks for step in routine.steps)
+        self._scratches = {step.scratch for step in routine.steps}
+        self._lay_out = lru_cache(_BINDINGS_KEPT)(self._layout)
         self.bind = lru_cache(_BINDINGS_KEPT)(self._bind)
 
     def run(self, binding: Binding, given: Sequence[Array], times: Array | None = None) -> None:
         threads, scratch_bytes = binding.threads, binding.scratch_bytes
         memory = self._lease(binding.arena_bytes + threads * scratch_bytes)
         arena = address(memory)
-        bases, scratch = [0, arena, *map(address, given)], arena + binding.arena_bytes
+        bases, scratch = [0, arena, *map(address, given), *binding.symbols], arena + binding.arena_bytes
         for first, table in binding.runs:
             rest = None if times is None else times[first:]
             if table is None:
@@ -99,30 +116,70 @@ class Launcher:
         *arguments, result = map(view, step.slots, (*step.arguments, step.type))
         for argument in arguments:
             argument.flags.writeable = False
-        result[...] = self._code.functions[step.kernel.removeprefix(CUSTOM)](*arguments)
+        name = step.kernel.removeprefix(CUSTOM)
+        result[...] = _checked(name, np.asarray(self._code.functions[name](*arguments)), result)
         if times is not None:
             times[0] = time.perf_counter_ns() - start
 
     def _bind(self, *pairs: tuple[str, int]) -> Binding:
-        sizes, steps = dict(pairs), self._routine.steps
-        number: Callable[[Dim], int] = cache(lambda dim: evaluate(dim, sizes))
+        """A position that advances makes each call a new binding, so this must not look at every step."""
+        sizes = dict(pairs)
+        runs, places, threads, arena_bytes = self._lay_out(
+            tuple([_rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
+            tuple([evaluate(dim, sizes) for dim in self._varying_tasks]),
+        )
+        shapes = [tuple([evaluate(n, sizes) for n in type.shape]) for type in self._routine.outputs.values()]
+        scratch_bytes = aligned(max((evaluate(dim, sizes) for dim in self._scratches), default=0))
+        symbols = [sizes[name] for name in self._symbols]
+        return Binding(runs, places, sizes, symbols, shapes, threads, arena_bytes, scratch_bytes)
+
+    def _layout(
+        self, nbytes: Sequence[int], tasks: Sequence[int]
+    ) -> tuple[Runs, Mapping[Slot, Place], int, int]:
+        """The tables, the places, the threads and the arena's size, given the numbers that vary."""
+        steps = self._routine.steps
+        room: dict[Dim, int] = dict(zip(self._varying_bytes, nbytes, strict=True))
+        counts: dict[Dim, int] = dict(zip(self._varying_tasks, tasks, strict=True))
         offsets, arena_bytes = plan_arena(
             [[slot for slot in step.slots if slot.home is Home.ARENA] for step in steps],
-            {slot: number(slot.nbytes) for slot in self._routine.slots(Home.ARENA)},
+            {slot: _number(slot.nbytes, room) for slot in self._routine.slots(Home.ARENA)},
         )
         places = self._places | {slot: (_ARENA, offset) for slot, offset in offsets.items()}
 
         def launch(step: Step) -> Launch:
-            symbols = [(_ABSOLUTE, sizes[name]) for name in step.symbols]
-            arguments = [*(places[slot] for slot in step.slots), *symbols]
-            return Launch(self._code.kernel(step.kernel), number(step.tasks), arguments)
+            arguments = [
+                *(places[slot] for slot in step.slots),
+                *(self._symbols[name] for name in step.symbols),
+            ]
+            return Launch(self._code.kernel(step.kernel), _number(step.tasks, counts), arguments)
 
         runs = list(_runs(steps, launch))
         useful_threads = max((table.useful_threads for _, table in runs if table), default=1)
-        shapes = [tuple(map(number, type.shape)) for type in self._routine.outputs.values()]
-        scratch_bytes = aligned(max((number(step.scratch) for step in steps), default=0))
-        threads = max(1, min(self._threads, useful_threads))
-        return Binding(runs, places, sizes, shapes, threads, arena_bytes, scratch_bytes)
+        return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
+
+
+def _varying(dims: Iterable[Dim]) -> list[Dim]:
+    return [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
+
+
+def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
+    return dim if isinstance(dim, int) else values[dim]
+
+
+def _rounded_up(nbytes: int) -> int:
+    """By an eighth at most, or to a page, so that neighbouring sizes share a layout."""
+    unit = 1 << max(12, nbytes.bit_length() - 4)
+    return -(-nbytes // unit) * unit
+
+
+def _checked(name: str, found: Array, wanted: Array) -> Array:
+    """An assignment would broadcast and convert without a word."""
+    if found.dtype != wanted.dtype:
+        raise DTypeError(f"custom function {name!r} must give {wanted.dtype}, but gave {found.dtype}.")
+    if found.shape != wanted.shape:
+        shapes = f"{wanted.shape}, but gave {found.shape}"
+        raise ShapeError(f"custom function {name!r} must give the shape {shapes}.")
+    return found
 
 
 def _runs(steps: Sequence[Step], launch: Callable[[Step], Launch]) -> Iterator[tuple[int, Table | None]]:
