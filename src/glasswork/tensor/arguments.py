@@ -47,7 +47,7 @@ class Arguments:
             elif is_array(x):
                 self.borrowed += (len(self.leaves),)
                 self.leaves.append(_borrow(x))
-                tokens.append(np.ndarray)
+                tokens.append(Tensor)
             else:
                 self.objects.append(x)
                 tokens.append(object)

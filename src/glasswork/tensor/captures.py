@@ -46,7 +46,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
 
 
 class Slot(NamedTuple):
-    """Where a leaf is kept."""
+    """Where something is kept."""
 
     get: Callable[[], Any]
     set: Callable[[Any], None] | None
@@ -69,12 +69,12 @@ class Captures:
         self, function: object, objects: Sequence[object], limits: Mapping[int, tuple[int, object]]
     ) -> None:
         self.slots: list[Slot] = []
+        self.links: list[Slot] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
         self.lists: list[tuple[list[Any], int]] = []  # each with its length
         self._limits, self._home = limits, _package(getattr(function, "__module__", None))
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}  # of the objects, by id
-        self._same: list[Callable[[], Any]] = []
         self._equal: list[Callable[[], Any]] = []
         self._names: set[str] = set()
         self._waiting: dict[str, list[tuple[int, Slot]]] = {}
@@ -83,9 +83,13 @@ class Captures:
             self._visit(self._queue.popleft())
         self._waiting.clear()
         self.key = tuple(self._tokens)
-        self._getters = [slot.get for slot in self.slots]
-        self._were_same, self._were_equal = list(map(call, self._same)), list(map(call, self._equal))
+        self._getters, self._same = [slot.get for slot in self.slots], [link.get for link in self.links]
+        self.linked, self._were_equal = list(map(call, self._same)), list(map(call, self._equal))
         self._kinds = list(map(type, self.leaves()))
+
+    def slot(self, number: int) -> Slot:
+        """The leaves' slots are numbered first, and then the links."""
+        return self.slots[number] if number < len(self.slots) else self.links[number - len(self.slots)]
 
     def leaves(self) -> list[Any]:
         return list(map(call, self._getters))
@@ -93,7 +97,7 @@ class Captures:
     def read(self) -> list[Any] | None:
         """The leaves as they are now, or None if the structure may have changed."""
         try:
-            if not all(map(is_, map(call, self._same), self._were_same)):
+            if not all(map(is_, map(call, self._same), self.linked)):
                 return None
             leaves = list(map(call, self._getters))
             if list(map(call, self._equal)) == self._were_equal and list(map(type, leaves)) == self._kinds:
@@ -101,10 +105,6 @@ class Captures:
         except (LookupError, ValueError):  # an item, or a cell's contents, has gone
             pass
         return None
-
-    def has_structure_of(self, other: Captures) -> bool:
-        """Whether the two differ in their leaves alone, down to the identity of each container."""
-        return self.key == other.key and all(map(is_, self.objects, other.objects))
 
     def _visit(self, x: Any) -> None:
         if isinstance(x, STATIC):
@@ -139,7 +139,7 @@ class Captures:
             self._tokens.append(type(plain(value)))
             self.slots.append(slot)
         else:
-            self._same.append(slot.get)
+            self.links.append(slot)
             self._queue.append(value)
 
     def _watch_if_named(self, owner: int, name: str, slot: Slot) -> None:

@@ -25,6 +25,7 @@ _DEEP = 100
 # In bytes. Past this, a value that nobody asked for is kept only if an input is as large: it may be a
 # broadcast that fits in no memory.
 _LARGEST_KEPT = 64 << 20
+_BYTES_PER_OPERATION = 1 << 20  # so that a chain holds a few hundred megabytes at most, or eight arrays
 _PLANS_KEPT = 256
 _CAN_FAIL = frozenset({Op.GATHER, Op.SCATTER, Op.CUSTOM})
 _FREE = VIEWS | {Op.INPUT, Op.CONSTANT, Op.IOTA}
@@ -44,7 +45,8 @@ def record(recipe: Recipe, inputs: Sequence[Value], layer: str, device: str | No
             _cuts.add(site)
             compute(deep)
             depth = max(x.depth for x in inputs)
-    return Operation(recipe, inputs, layer).make_results(device, depth + 1)
+    depth += 1 + _burden(inputs)
+    return Operation(recipe, inputs, layer).make_results(device, depth)
 
 
 def compute(values: Iterable[Value], options: Options | None = None) -> None:
@@ -61,6 +63,15 @@ def compute(values: Iterable[Value], options: Options | None = None) -> None:
 
 def on_device(options: Options, device: str | None) -> Options:
     return options if device in (None, options.device) else replace(options, device=str(device))
+
+
+def _burden(inputs: Sequence[Value]) -> int:
+    """The operations that these count as, if the chain may soon be all that keeps their arrays alive."""
+    nbytes = 0
+    for x in inputs:
+        if x.is_owned and x.readers <= 1 and x.array is not None:
+            nbytes += x.array.nbytes
+    return min(nbytes // _BYTES_PER_OPERATION, _DEEP // 4)
 
 
 def _compute(roots: list[Value], options: Options) -> None:

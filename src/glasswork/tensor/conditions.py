@@ -80,7 +80,7 @@ class Conditions:
                 if n != (wanted if isinstance(wanted, int) else sizes.setdefault(wanted, n or 1)):
                     return None
         for name, position, is_negative in self._integers:
-            size = sizes[name] = symbol_for(leaves[position], is_negative)
+            size = sizes[name] = symbol_for(int(leaves[position]), is_negative)
             if not 0 < size < LARGEST_SYMBOL:
                 return None
         for guard in self._guards:

@@ -69,7 +69,8 @@ class Custom:
     def __init__(
         self, function: Callable[..., Any], shape: _Shape, dtype: DType | None, gradient: _Gradient
     ) -> None:
-        self.name = f"{getattr(function, '__name__', type(function).__name__)}#{next(_serials)}"
+        self._title = getattr(function, "__name__", type(function).__name__)
+        self.name = f"{self._title}#{next(_serials)}"
         self.gradient, self.__doc__ = gradient, function.__doc__
         self._function, self._shape, self._dtype = function, shape, dtype
 
@@ -84,7 +85,8 @@ class Custom:
         shape = inputs[0].type.shape if given is None else checked_shape(given)
         parameters: Any = tuple(parameter_for(number, x) for number, x in enumerate(inputs))
         result = ops.custom(self.name, parameters, Type(self._dtype or inputs[0].type.dtype, shape))
-        return Tensor(record(shared_recipe(parameters, (result,), (self,)), inputs, current_layer())[0])
+        layer = f"{current_layer()}/custom {self._title}"
+        return Tensor(record(shared_recipe(parameters, (result,), (self,)), inputs, layer)[0])
 
     def run(self, *arrays: Array) -> Array:
         """The plan checks the shape and the type of what this returns."""

@@ -1,7 +1,8 @@
 """Runs a function under a tracer, and finds out what it did to the Python objects round it.
 
-A tensor or a number that it put in the place of another is a *rebinding*, which each call can repeat. Any
-other change makes the trace good for the one call only. Lists that merely grew, as logs do, are let be.
+A tensor, a number or a container of them that it put in the place of a like one is a *rebinding*, which each
+call can repeat. Any other change makes the trace good for the one call only. Lists that merely grew, as logs
+do, are let be.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from glasswork.errors import TraceError
 from glasswork.tensor import tree
 from glasswork.tensor.arguments import Arguments, replace_leaves
-from glasswork.tensor.captures import Captures, Slot
+from glasswork.tensor.captures import STATIC, Captures, Slot
 from glasswork.tensor.numbers import Number, plain
 from glasswork.tensor.tensor import Tensor
 from glasswork.tensor.tracer import History, Tracer
@@ -49,13 +50,16 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome | None:
     except BaseException:
         _put(slots, originals)
         raise
-    if not after.has_structure_of(call.captures):
+    links = call.captures.links
+    relinked = _changes(links, call.captures.linked, len(slots))
+    if after.key != call.captures.key or not all(map(_is_plain_data, relinked.values())):
         for captures in (call.captures, after):
             _make_plain(captures.slots)
         return Outcome(result, {}, [x for x in after.leaves() if _is_traced(x, tracer)])
-    rebound = {k: x for k, x in enumerate(after.leaves()) if x is not placed[k]}
+    changed = {start + k for k, x in enumerate(after.leaves()) if x is not placed[k]}
+    rebound = _changes(slots, placed, 0) | relinked
     _put(slots, originals)
-    changed = {start + k for k in rebound}
+    _put(links, call.captures.linked)
     history.varying |= changed
     if not changed.isdisjoint(tracer.fixed):
         for items, length in logs:
@@ -79,6 +83,15 @@ def _call(call: Call, leaves: Sequence[Any], tracer: Tracer) -> Any:
             "such a copy. Assign to the tensor itself, as in `state['w'][...] = value`, or return the value"
         )
     return result
+
+
+def _changes(slots: Sequence[Slot], values: Sequence[Any], first: int) -> dict[int, Any]:
+    return {first + k: held for k, slot in enumerate(slots) if (held := _held(slot)) is not values[k]}
+
+
+def _is_plain_data(x: Any) -> bool:
+    """Whether each call can make its own."""
+    return all(isinstance(leaf, (Tensor, *STATIC)) for leaf in tree.leaves(x))
 
 
 def _put(slots: Sequence[Slot], values: Sequence[Any]) -> None:

@@ -95,14 +95,14 @@ class Jitted:
             leaves = arguments.leaves + captured + family.history.hidden
             for trace in family.traces:
                 if (match := trace.conditions.match(leaves)) is not None:
-                    return trace.run(leaves, match, around.captures)
+                    return trace.run(leaves, match, around.captures, arguments.borrowed)
         with compiling:
             around, _ = self._surroundings(arguments.objects)
             call = Call(self._function, args, kwargs, arguments, around.captures, self._limits)
             trace, leaves = self._trace(call, around)
         match = trace.conditions.match(leaves)
         assert match is not None, "a trace serves the call that it was made for"
-        return trace.run(leaves, match, around.captures)
+        return trace.run(leaves, match, around.captures, arguments.borrowed)
 
     def _surroundings(self, objects: list[object]) -> tuple[_Surroundings, list[Any]]:
         around, context = self._latest, in_context()

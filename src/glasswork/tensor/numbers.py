@@ -161,6 +161,10 @@ class Number:
     __hash__, __repr__, __format__ = _forcing(hash), _forcing(repr), _forcing(format)
     __array__ = _forcing(np.array)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        """NumPy must see a Python number, which unlike an array leaves the other operand's type as it is."""
+        return getattr(ufunc, method)(*(x.force() if type(x) is Number else x for x in operands), **keywords)
+
     def __copy__(self) -> Number:
         return self
 

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 Sizes: TypeAlias = Mapping[str, int]
 _Run: TypeAlias = Callable[[Mapping[str, Array], Sizes], dict[str, Array]]
 
+# Hundreds of plans are kept, and an arena for each would add up.
+_arenas: list[Array] = []
+
 
 class Plan:
     """`weights` names the parameters that are the same in every run. `donated` ones may be overwritten."""
@@ -184,7 +187,7 @@ def _compiled(
     _report_stale(choices, options)
     data = {name: store.span(name) for name in _weight_names(graph)} if store else {}
     packed = store.store if store else WeightStore(None)
-    executable = Executable(program, data, packed, options.threads or default_threads(), functions)
+    executable = Executable(program, data, packed, options.threads or default_threads(), functions, _arenas)
 
     def run_logged(inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
         assert log is not None

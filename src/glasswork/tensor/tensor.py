@@ -63,6 +63,24 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
     return _forward(name), backward, in_place
 
 
+def _reduction(name: str) -> Callable[..., Tensor]:
+    """`np.sum(x)` and its like call such a method, with `dtype` and `out`."""
+
+    def reduce(
+        self: Tensor,
+        axis: int | Sequence[int] | None = None,
+        *,
+        keepdims: bool = False,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+    ) -> Any:
+        if out is not None:
+            raise InputError(f"{name} returns a new tensor, and cannot write into `out`")
+        return getattr(gw, name)(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+
+    return reduce
+
+
 class Tensor:
     """An array that is computed when its elements are needed. `gw.asarray` makes one.
 
@@ -219,17 +237,7 @@ class Tensor:
     def mT(self) -> Tensor:
         return gw.matrix_transpose(self)
 
-    def sum(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        return gw.sum(self, axis=axis, keepdims=keepdims)
-
-    def mean(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        return gw.mean(self, axis=axis, keepdims=keepdims)
-
-    def max(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        return gw.max(self, axis=axis, keepdims=keepdims)
-
-    def min(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> Tensor:
-        return gw.min(self, axis=axis, keepdims=keepdims)
+    sum, mean, max, min = _reduction("sum"), _reduction("mean"), _reduction("max"), _reduction("min")
 
     def __getitem__(self, key: Any) -> Tensor:
         from glasswork.tensor.indexing import get_item
@@ -312,7 +320,7 @@ def computed(tensor: Tensor) -> Array:
     value = read(tensor)
     if value.tracer is not None:
         raise TraceError(
-            f"the elements of a tensor ({value.type}) are needed inside gw.jit, where they are not known yet. "
+            f"the elements of this {value.type} are needed in gw.jit, where they are not known yet. "
             "Choose with gw.where, or return the tensor and read it outside"
         )
     compute([value])

@@ -49,10 +49,6 @@ class Trace:
     ) -> None:
         """Unless the options have placed it, the plan runs on the device of its results."""
         start = len(call.arguments.leaves)
-        if not set(call.arguments.borrowed).isdisjoint(tracer.assigned):
-            raise TraceError(
-                "the function assigns to a NumPy array, which is only read. Pass gw.asarray(array)"
-            )
         self.is_reusable = outcome.strays is None
         self._roots: dict[Value, int] = {}
         self._result = self._maker(outcome.result, call.captures, tracer)
@@ -78,11 +74,14 @@ class Trace:
             (n, positions[x]) for n, x in enumerate(free) if x in positions and positions[x] not in weights
         ]
         self._scalars = [(n, tracer.scalars[x], x.type) for n, x in enumerate(free) if x in tracer.scalars]
-        for number in [each[0] for each in (*self._fed, *self._scalars)]:
+        for number in [n for n, x in enumerate(free) if x.tracer and self._arguments[n] is x]:
             self._arguments[number] = Value(free[number].type)  # which does not keep the tracer alive
-        self._lent = [k for k, x in enumerate(roots) if positions.get(x) in call.arguments.borrowed]
+        self._passed = [(number, positions[x]) for number, x in enumerate(roots) if x in positions]
 
-    def run(self, leaves: Sequence[Any], match: Match, captures: Captures) -> Any:
+    def run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
+        """The leaves at the `borrowed` positions are the caller's arrays."""
+        if borrowed and any(position in borrowed for position, _ in self._assigned):
+            raise TraceError("the function assigns to a NumPy array, which is only read. Pass a tensor")
         sizes, numbers = match
         arguments = self._arguments.copy()
         for number, position in self._fed:
@@ -96,14 +95,15 @@ class Trace:
             if not value.is_owned or value.readers != 1:
                 arguments[number] = _copy(value, _UNSHARED)
         results = self._plan.run(arguments, sizes, self._device)
-        for number in self._lent:
-            results[number] = _copy(results[number], None)
+        for number, position in self._passed:
+            if position in borrowed:
+                results[number] = _copy(results[number], None)
         for position, number in self._assigned:
             hold(leaves[position], results[number])
         for tensor, number in self._strays:
             hold(tensor, results[number])
         for slot, make in self._rebound:
-            captures.slots[slot].set(make(results, numbers, captures))  # type: ignore[misc]
+            captures.slot(slot).set(make(results, numbers, captures))  # type: ignore[misc]
         return self._result(results, numbers, captures)
 
     def _compute(self, values: list[Value]) -> None:
@@ -142,24 +142,24 @@ class Trace:
 
     def _rebindings(self, call: Call, tracer: Tracer, outcome: Outcome) -> list[tuple[int, _Maker]]:
         """A variable that only counts the function's runs is left alone, and so counts its traces."""
-        start, slots = len(call.arguments.leaves), call.captures.slots
+        start = len(call.arguments.leaves)
         for slot, value in outcome.rebound.items():
             if is_varying(value):
                 tracer.numbers.used |= value.leaves - {start + slot}
         return [
             (slot, self._counted(slot, start, value, call, tracer))
             for slot, value in outcome.rebound.items()
-            if slots[slot].set
+            if call.captures.slot(slot).set
         ]
 
     def _counted(self, slot: int, start: int, value: Any, call: Call, tracer: Tracer) -> _Maker:
         is_counter = (
             is_varying(value) and value.leaves == {start + slot} and not value.leaves & tracer.numbers.used
         )
-        if not is_counter or call.captures.slots[slot].is_attribute:
+        if not is_counter or call.captures.slot(slot).is_attribute:
             return self._maker(value, call.captures, tracer)
         once = [plain(value)]
-        return lambda _, __, captures: once.pop() if once else captures.slots[slot].get()
+        return lambda _, __, captures: once.pop() if once else captures.slot(slot).get()
 
     def _maker(self, x: Any, captures: Captures, tracer: Tracer) -> _Maker:
         """How each call gets its own version of something that the function made."""

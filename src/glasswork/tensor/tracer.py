@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, evaluate, symbol
 from glasswork.ir.types import Type
@@ -67,7 +69,9 @@ class Tracer:
         self._history = history
         self._sizes: dict[Dim, Dim] = {}
         # A tensor that stands in several positions is known by its first.
-        self.positions = {id(x): k for k, x in reversed(list(enumerate(leaves))) if isinstance(x, Tensor)}
+        self.positions: dict[int, int] = {
+            id(x): k for k, x in reversed(list(enumerate(leaves))) if isinstance(x, Tensor)
+        }
 
     def read(self, tensor: Tensor) -> Value:
         if tensor._value.tracer is self:
@@ -88,9 +92,10 @@ class Tracer:
         if not self._history.number_varies(position, number):
             self.fixed[position] = number
             return number
-        if type(number) is not int or abs(number) >= LARGEST_SYMBOL - 1:
+        if type(number) not in (int, np.int64) or not -LARGEST_SYMBOL < number < LARGEST_SYMBOL - 1:
             return self.numbers.of_leaf(position, number)
-        name = f"i{position}"
+        number = int(number)
+        name = f"number{position}"
         self.integers.append((name, position, number < 0))
         self.numbers.assume.hints[name] = symbol_for(number, number < 0)
         return self.numbers.of_dim(-symbol(name) if number < 0 else symbol(name) - 1, frozenset({position}))
@@ -112,7 +117,7 @@ class Tracer:
     def _position(self, tensor: Tensor) -> int:
         if tensor._value.tracer is not None:
             raise escaped()
-        position = self.positions.setdefault(id(tensor), len(self.leaves))
+        position: int = self.positions.setdefault(id(tensor), len(self.leaves))
         if position == len(self.leaves):
             self.leaves.append(tensor)
             self._history.hidden.append(tensor)
@@ -131,8 +136,9 @@ class Tracer:
 
     def _symbol(self, size: Dim) -> Dim:
         if size not in self._sizes:
-            name = f"n{len(self._sizes)}"
-            self._sizes[size], self.numbers.assume.hints[name] = symbol(name), evaluate(size, {})
+            name = f"size{len(self._sizes)}"
+            self._sizes[size] = symbol(name)
+            self.numbers.assume.hints[name] = evaluate(size, {})
         return self._sizes[size]
 
 

@@ -1,0 +1,31 @@
+import pytest
+
+import glasswork as gw
+
+
+@pytest.fixture(params=["reference", pytest.param("cpu", marks=pytest.mark.slow)])
+def sweep(request):
+    """For tests of many cases, which would take too long to compile on every run."""
+    with gw.options(device=request.param):
+        yield
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def device(request):
+    with gw.options(device=request.param):
+        yield request.param
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Gets an item for each plan that is made. Unlike `compile_count`, it is blind to the cache on disk."""
+    from glasswork.tensor.plans import Plan
+
+    made, make = [], Plan.__init__
+
+    def noting(self, *args):
+        made.append(None)
+        make(self, *args)
+
+    monkeypatch.setattr(Plan, "__init__", noting)
+    return made

@@ -1,0 +1,119 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import glasswork as gw
+from tests.support.tensors import FLOATS, INTEGERS, same, sample
+
+
+def raw_file(header, data=b"", padding=b""):
+    text = json.dumps(header).encode() + padding
+    return len(text).to_bytes(8, "little") + text + data
+
+
+def test_files_pass_both_ways_with_the_formats_own_library(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {dtype: sample(rng, (3, 1), dtype) for dtype in ["bool", *INTEGERS, *FLOATS]}
+    arrays |= {"scalar": np.array(2.5), "none": np.zeros((0, 2), np.float32)}
+    safetensors.numpy.save_file(arrays, tmp_path / "theirs")
+    loaded = gw.load_safetensors(tmp_path / "theirs")
+    gw.save_safetensors(tmp_path / "ours", loaded, metadata={"by": "test"})
+    back = safetensors.numpy.load_file(tmp_path / "ours")
+    for name, array in arrays.items():
+        same(loaded[name], array)
+        same(loaded[name], back[name])
+    assert safetensors.safe_open(tmp_path / "ours", "numpy").metadata() == {"by": "test"}
+
+
+def test_a_mapped_file_can_be_replaced_and_is_never_written_to(tmp_path):
+    path = tmp_path / "model.safetensors"
+    gw.save_safetensors(path, {"layers": [{"w": gw.arange(4, dtype=gw.bfloat16)}]})
+    old = gw.load_safetensors(tmp_path)["layers.0.w"]
+    changed = gw.load_safetensors(path)["layers.0.w"]
+    changed[0] = 9
+    gw.save_safetensors(path, {"w": changed})
+    assert old.astype(int).tolist() == [0, 1, 2, 3]
+    same(gw.load_safetensors(path)["w"], np.array([9, 1, 2, 3], gw.bfloat16))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_unaligned_tensor(tmp_path):
+    header = {"w": {"dtype": "F32", "shape": [8, 8], "data_offsets": [1, 257]}}
+    array = np.arange(64, dtype=np.float32).reshape(8, 8)
+    for padding in (b"", b" "):
+        (path := tmp_path / f"w{len(padding)}").write_bytes(
+            raw_file(header, b"\0" + array.tobytes(), padding)
+        )
+        w = gw.load_safetensors(path)["w"]
+        same(gw.jit(lambda x, w=w: x @ w)(array), array @ array)
+        same(w + 1, array + 1)
+
+
+def test_shards_in_a_folder_and_in_the_hubs_cache(tmp_path, monkeypatch):
+    repository = tmp_path / "models--owner--name"
+    folder = repository / "snapshots" / ("a" * 40)
+    folder.mkdir(parents=True)
+    for name in "ab":
+        gw.save_safetensors(folder / f"{name}.safetensors", {name: gw.asarray(ord(name))})
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"b": "b.safetensors", "a": "a.safetensors"}}))
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    for name in (folder, index, f"hf:owner/name@{'a' * 40}"):
+        assert {key: int(x) for key, x in gw.load_safetensors(name).items()} == {"a": 97, "b": 98}
+    for home, message in [
+        ("b.safetensors", "not there"),
+        ("c", "does not exist"),
+        ("../a", "outside the folder"),
+    ]:
+        index.write_text(json.dumps({"weight_map": {"a": home}}))
+        with pytest.raises(gw.Error, match=message):
+            gw.load_safetensors(folder)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_pages_are_read_late_and_given_back_after_packing(tmp_path):
+    def resident_kib():
+        after = Path("/proc/self/smaps").read_text().partition(str(path))[2]
+        return int(after.partition("Rss:")[2].split()[0])
+
+    gw.save_safetensors(path := tmp_path / "w", {"w": np.ones((4096, 2048), gw.bfloat16)})
+    w = gw.load_safetensors(path)["w"]
+    assert resident_kib() < 4096
+    assert gw.jit(lambda x: x @ w)(gw.ones((16, 4096))).numpy().min() == 4096
+    assert resident_kib() < 4096
+
+
+def entry(**changes):
+    return raw_file({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]} | changes}, bytes([2] * 8))
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "does not start like one"),
+        (b"version https://git-lfs", "does not start like one"),
+        (entry()[:20], "cut short"),
+        (entry()[:-1], "tensor 'w': the file is cut short"),
+        (entry().replace(b":", b";"), "not JSON"),
+        (entry(shape=[3]), "takes 12 bytes"),
+        (entry(shape=[-2]), "expected a dtype, a shape"),
+        (entry(dtype="F8_E4M3"), "no element type for F8_E4M3"),
+        (entry(dtype="BOOL", shape=[8]), "neither 0 nor 1"),
+    ],
+    ids=range(9),
+)
+def test_a_damaged_file(contents, message, tmp_path):
+    (tmp_path / "bad").write_bytes(contents)
+    with pytest.raises(gw.Error, match=f"bad: .*{message}"):
+        gw.load_safetensors(tmp_path / "bad")
+
+
+def test_missing_places(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent: the file does not exist"):
+        gw.load_safetensors(tmp_path / "absent")
+    with pytest.raises(gw.Error, match="cannot be written"):
+        gw.save_safetensors(tmp_path / "absent" / "w", {"w": gw.asarray(1)})
