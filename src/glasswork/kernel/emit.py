@@ -50,6 +50,22 @@ class _Piece(NamedTuple):
     active: Dim | None = None  # how much of the axis is left, where only the run can tell
 
 
+class _Run(NamedTuple):
+    """A loop over equal pieces of an axis."""
+
+    trips: Dim
+    start: Dim
+    size: int
+    advance: int = 0  # none if it runs at most once
+    active: Dim | None = None
+
+    def piece(self, axis: Var, step: Dim) -> _Piece:
+        moved = self.advance * step
+        return _Piece(
+            axis, self.start + moved, self.size, None if self.active is None else self.active - moved
+        )
+
+
 _Tile: TypeAlias = "tuple[_Piece, ...]"
 
 
@@ -75,31 +91,30 @@ class _Emitter:
     ) -> Values:
         if not axes:
             return body(tile, values)
-        for trips, piece_at in self._runs(axes[0]):
 
-            def inner(step: Dim, values: Values, piece_at: Callable[[Dim], _Piece] = piece_at) -> Values:
-                return self._each_tile(axes[1:], body, (*tile, piece_at(step)), values)
+        def inner(run: _Run, step: Dim, values: Values) -> Values:
+            return self._each_tile(axes[1:], body, (*tile, run.piece(axes[0], step)), values)
 
-            values = self.builder.loop(axes[0].name, trips, values, inner)
+        for run in self._runs(axes[0]):
+            values = self.builder.loop(axes[0].name, run.trips, values, partial(inner, run))
         return values
 
-    def _runs(self, axis: Var) -> Iterator[tuple[Dim, Callable[[Dim], _Piece]]]:
-        """The loops that cover an axis, one after another: how long each is, and its piece at each step."""
+    def _runs(self, axis: Var) -> Iterator[_Run]:
+        """The loops that cover an axis, one after another."""
         width, lanes, extent = self.how.width(axis.name), self.how.lanes, axis.extent
-        yield extent // width, lambda step: _Piece(axis, width * step, width)
+        yield _Run(extent // width, 0, width, width)
         done, left = extent // width * width, extent % width
         rest = self.nest.whole.get(axis.name, extent) % width
         if isinstance(rest, int):
             if rest:
-                yield left // rest, lambda _: _Piece(axis, done, rest)
+                yield _Run(left // rest, done, rest)
         elif axis.name == self.how.vector:
-            yield ceil_div(left, lanes), lambda k: _Piece(axis, done + lanes * k, lanes, left - lanes * k)
+            yield _Run(ceil_div(left, lanes), done, lanes, lanes, left)
         elif axis in self.stage.reduced:
-            yield left, lambda step: _Piece(axis, done + step, 1)
+            yield _Run(left, done, 1, 1)
         else:  # A tile for each binary digit of what is left, since a tile of one row is slow.
             for size in (1 << k for k in reversed(range((width - 1).bit_length()))):
-                piece = _Piece(axis, done + left // (2 * size) * (2 * size), size)
-                yield left // size % 2, partial(lambda piece, _: piece, piece)
+                yield _Run(left // size % 2, done + left // (2 * size) * (2 * size), size)
 
     def _copies(self, piece: _Piece) -> list[Point]:
         axis, start, size, active = piece
@@ -107,10 +122,9 @@ class _Emitter:
         if axis.name != self.how.vector:
             is_square = size == lanes > 1
             return [Point({axis: start + k}, None, {axis: k} if is_square else {}) for k in range(size)]
+        first = start + self.lane.expr
         return [
-            Point(
-                {axis: start + k + self.lane.expr}, Lanes(self.lane, size - k if size - k < lanes else active)
-            )
+            Point({axis: first + k}, Lanes(self.lane, size - k if size - k < lanes else active))
             for k in range(0, size, lanes)
         ]
 
@@ -124,9 +138,12 @@ class _Emitter:
         elif not self.stage.operands:
             self._each_tile(self.stage.reduced, partial(self._scatter, points), (), ())
         else:
-            results = self._reduce(self.stage.reduction, _streaming_order(points, self.stage.operands))
+            order = _streaming_order(points, self.stage.operands)
+            results = dict(
+                zip(order, self._reduce(self.stage.reduction, [points[k] for k in order]), strict=True)
+            )
             if not self.stage.is_ordered:
-                self._store(points, [results[id(point)] for point in points])
+                self._store(points, [results[k] for k in range(len(points))])
         return ()
 
     def _store(self, points: Sequence[Point], results: Values = ()) -> None:
@@ -140,7 +157,7 @@ class _Emitter:
             self._store([point.joined(step) for point in points])
         return ()
 
-    def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> dict[int, Node]:
+    def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> Values:
         start = ops.identity(reduction.kind, reduction.result.dtype)
         if self.how.lanes > 1:
             start = constant(np.full(self.how.lanes, start.array), start.dtype)
@@ -148,7 +165,7 @@ class _Emitter:
         sums = self._each_tile(reduction.axes, step, (), [start] * (len(points) * self.chains))
         if self.across_lanes:
             sums = [_fold(reduction.kind, sums[k :: len(points)]) for k in range(len(points))]
-        return {id(point): total for point, total in zip(points, sums, strict=True)}
+        return sums
 
     def _accumulate(
         self, reduction: Reduction, points: Sequence[Point], tile: _Tile, before: Values
@@ -172,17 +189,17 @@ class _Emitter:
         return sums
 
 
-def _streaming_order(points: Sequence[Point], operands: Sequence[Node]) -> list[Point]:
-    """The points, grouped by the operand that has the most values, so that only the other is held."""
+def _streaming_order(points: Sequence[Point], operands: Sequence[Node]) -> list[int]:
+    """The points' numbers, grouped by the operand that has the most values, so that only the other is held."""
 
-    def groups(operand: Node) -> list[list[Point]]:
+    def groups(operand: Node) -> list[list[int]]:
         used = axes_of(operand)
-        found: dict[tuple[Dim, ...], list[Point]] = {}
-        for point in points:
-            found.setdefault(tuple(at for axis, at in point.at.items() if axis in used), []).append(point)
+        found: dict[tuple[Dim, ...], list[int]] = {}
+        for k, point in enumerate(points):
+            found.setdefault(tuple(at for axis, at in point.at.items() if axis in used), []).append(k)
         return list(found.values())
 
-    return [point for group in max(map(groups, operands), key=len) for point in group]
+    return [k for group in max(map(groups, operands), key=len) for k in group]
 
 
 def _combine(kind: Op, total: Node, x: Node, y: Node | None = None) -> Node:

@@ -64,7 +64,8 @@ def group(
 
 
 def _is_border(draft: Draft) -> bool:
-    return draft.target.op is Op.PAD and not draft.reads and not draft.reduction and len(draft.members) <= 2
+    """Whether it fills a part of a pad with one constant."""
+    return draft.target.op is Op.PAD and draft.value.op is Op.CONSTANT and not draft.reduction
 
 
 class _Grouper:
