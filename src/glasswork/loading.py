@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from glasswork.errors import OptionError
@@ -16,6 +17,11 @@ from glasswork.runtime.text_source import HEAD_BYTES, TextSource, is_ir_text
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from glasswork.ir.choices import Answers, Layers
+    from glasswork.ir.graph import Graph
+    from glasswork.runtime.domain import Sizes
+    from glasswork.runtime.planner import Weights
 
 
 def load(
@@ -57,4 +63,14 @@ def make_runner(source: Source, options: Options, seed: int | None = None) -> Ru
         return ReferenceRunner(source)
     from glasswork.runtime.native import CpuRunner
 
-    return CpuRunner(source, options, seed)
+    return CpuRunner(source, options, seed, partial(_tune, source, options) if options.tune else None)
+
+
+def _tune(
+    source: Source, options: Options, graph: Graph, weights: Weights, sizes: Sizes, forced: Layers
+) -> Answers:
+    """Imports the tuner only when there is something to compile."""
+    from glasswork.tuner.builds import Case
+    from glasswork.tuner.on_compile import seeded_call, tune_on_compile
+
+    return tune_on_compile(Case(graph, [seeded_call(graph, sizes)], weights, source), forced, options)

@@ -11,6 +11,8 @@ import click
 
 from glasswork.cli.request import Request
 from glasswork.runtime.options import SPECS, Spec, resolve
+from glasswork.tuner.searches import SEARCHES
+from glasswork.tuner.settings import DEFAULT_BUDGET, Settings
 from glasswork.version import __version__
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -106,6 +108,26 @@ def run(**flags: Any) -> int:
 def compile_(**flags: Any) -> int:
     """Compile a model into the cache, ahead of time."""
     return _perform(flags, always_run=False)
+
+
+@glasswork.command("tune", epilog=_MODEL_HELP)
+@click.option(
+    "--budget",
+    type=float,
+    metavar="SECONDS",
+    help=f"How long to take. {DEFAULT_BUDGET:.0f}, unless --trials is given.",
+)
+@click.option("--trials", type=int, metavar="N", help="Stop after measuring this many candidates.")
+@click.option("--search", type=click.Choice(list(SEARCHES)), default="mcts", help="How to search.")
+@click.option("--seed", "search_seed", type=int, default=0, metavar="N", help="The search's seed.")
+@click.option("--cluster", metavar="ADDRESS", help="A dask scheduler, whose workers search the kernels.")
+@click.option("-o", "--output", **_TO_WRITE, metavar="FILE", help="Write the result as a tactics file.")
+@click.option("--trees", **_TO_WRITE, metavar="FILE", help="Write the search trees as .dot, .svg or .json.")
+@_model_flags
+def tune(**flags: Any) -> int:
+    """Search for faster choices, and keep them for later runs."""
+    settings = Settings(*map(flags.pop, ("budget", "trials", "search", "search_seed", "cluster")))
+    return _perform(flags | {"tuning": settings}, always_run=False)
 
 
 def _perform(flags: dict[str, Any], *, always_run: bool) -> int:

@@ -1,4 +1,4 @@
-"""What `compile` and `run` do: load, compile, run, compare and time, reporting each result in turn.
+"""What `compile`, `run` and `tune` do: load, tune, compile, run, compare and time, reporting in turn.
 
 Whatever can be checked cheaply is checked first, so that a slip in a flag does not cost a compilation.
 """
@@ -15,19 +15,22 @@ import click
 
 from glasswork.cli import timing
 from glasswork.cli.arrays import write_arrays
-from glasswork.cli.check import Tolerance, compare_all, read_expected
+from glasswork.cli.check import compare_all, read_expected
 from glasswork.cli.compilation import Compilation
 from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
 from glasswork.cli.request import Request
 from glasswork.cli.workload import read_workload
 from glasswork.devices.cpu.targets import default_threads
+from glasswork.errors import ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_runner, open_source
+from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.model import Model
 from glasswork.runtime.native import CpuRunner
 from glasswork.runtime.step_log import billions_per_second
 from glasswork.runtime.wording import count, duration, printable
+from glasswork.tuner.settings import Settings
 
 MISMATCH = 1
 
@@ -55,6 +58,16 @@ class Job:
         if self._workload.defaulted:
             note = f"Using {self._workload.defaults_text()} by default. Choose another shape with --shape."
             click.echo(printable(note), err=True)
+        try:
+            return self._perform()
+        except ShapeError as error:
+            if not self._workload.defaulted:
+                raise
+            raise ShapeError(f"{error} Give the shapes with --shape.") from None
+
+    def _perform(self) -> int:
+        if self._request.tuning:
+            self._tune(self._request.tuning)
         compilation = self._compile()
         if self._request.runs:
             feeds = self._workload.feeds(self._runner.tables(self._workload.sizes))
@@ -71,6 +84,17 @@ class Job:
                 compilation.profile(self._report, feeds)
         self._report.finish()
         return MISMATCH if self._mismatched else 0
+
+    def _tune(self, settings: Settings) -> None:
+        from glasswork.cli.tuning import report_tuning, tune_workload
+
+        assert isinstance(self._runner, CpuRunner)
+        request = self._request
+        tuning = tune_workload(self._runner, self._workload, settings, request.trees)
+        report_tuning(tuning, self._report, request.output, request.trees)
+        if tuning.interrupted:
+            self._report.finish()
+            raise KeyboardInterrupt
 
     def _compile(self) -> Compilation | None:
         start = time.perf_counter() - self._load_seconds
@@ -90,7 +114,7 @@ class Job:
         outputs = Model(self._runner).run(feeds)
         seconds = time.perf_counter() - start
         self._report.arrays("outputs", outputs, {name: summary(array) for name, array in outputs.items()})
-        if path := self._request.output:
+        if (path := self._request.output) and not self._request.tuning:
             write_arrays(path, outputs)
             self._report.say("", f"saved to {printable(str(path))}")
         return outputs, seconds

@@ -13,9 +13,9 @@ from typing import Any
 import click
 import numpy as np
 
-from glasswork.cli.check import Comparison
 from glasswork.cli.timing import KernelProfile, Race
 from glasswork.ir.dtype import Array
+from glasswork.runtime.comparison import Comparison
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.step_log import billions_per_second, layers_text, result_text
 from glasswork.runtime.wording import duration, printable, shape_text

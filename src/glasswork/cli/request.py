@@ -1,4 +1,4 @@
-"""The flags of `compile` and `run`, checked against one another."""
+"""The flags of `compile`, `run` and `tune`, checked against one another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from glasswork.errors import OptionError
 from glasswork.runtime.options import Options
+from glasswork.tuner.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Request:
     bench: bool = False
     profile: bool = False
     compare: str | None = None
+    tuning: Settings | None = None
+    trees: Path | None = None
 
     def __post_init__(self) -> None:
         about_kernels = {
+            "tune": self.tuning,
             "compile": not self.always_run,
             "--profile": self.profile,
             "--save-tactics": self.save_tactics,

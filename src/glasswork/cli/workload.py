@@ -70,7 +70,9 @@ def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Seque
 
 def _defaults(inputs: Inputs, name: str) -> Box:
     axes = inputs.axes(name)
-    is_image = len(axes) == 4 and (axes[1] in (1, 3) or isinstance(axes[1], str))
+    # A decoder's past has four axes too, but its last is fixed.
+    is_open = [isinstance(dim, str) for dim in axes]
+    is_image = is_open[2:] == [True, True] and (axes[1] in (1, 3) or is_open[1])
     sizes = _DEFAULT_IMAGE if is_image else (1, *[_DEFAULT_LENGTH] * len(axes))
     return point({dim: size for dim, size in zip(axes, sizes, strict=False) if isinstance(dim, str)})
 

@@ -1,22 +1,28 @@
 """The gate that every optional decision goes through.
 
 A choice belongs to a layer and has a name. The gate takes its value from the forced choices, else at random
-if it has a seed, else from the default, and records it. A forced value that does not apply is *stale*: the
-default is used, and the gate keeps the reason.
+if it has a seed, else from the tuned answers, else from the default, and records it. A forced value that does
+not apply is *stale*: it is passed over, and the gate keeps the reason.
+
+Tuned answers know no layers. They go by a choice's *subject*, a hash of what it is about, so that they serve
+every layer of every model that is alike there.
 """
 
 from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from glasswork.errors import TacticsError
 
 T = TypeVar("T")
 Json: TypeAlias = Any
 Layers: TypeAlias = Mapping[str, Mapping[str, Json]]  # layer -> choice -> value
+Answers: TypeAlias = Mapping[str, Json]  # by the `key` of a question
 
 
 class StaleChoiceError(Exception):
@@ -33,21 +39,48 @@ class Space(Generic[T]):
     encode: Callable[[T], Json]
 
 
+class Question(NamedTuple):
+    """One choice, as it was put to the gate."""
+
+    layer: str
+    name: str
+    space: Space[Any]
+    subject: Callable[[], str]  # takes time, and most compilations never need it
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}:{self.subject()}"
+
+
 class Choices:
     """Serves one compilation."""
 
     def __init__(
-        self, forced: Layers | None = None, disabled: Iterable[str] = (), seed: int | None = None
+        self,
+        forced: Layers | None = None,
+        disabled: Iterable[str] = (),
+        seed: int | None = None,
+        tuned: Answers | None = None,
     ) -> None:
         self.made: dict[str, dict[str, Json]] = {}
+        self.questions: list[Question] = []  # all but those of rules, and those that were disabled
+        self._tuned = tuned or {}
+        self._tuned_names = {key.partition(":")[0] for key in self._tuned}
+        self._subject_of: Callable[[str], str] = str
         self._forced = forced or {}
         self._disabled = frozenset(disabled)
         self._seed = seed
         self._asked: set[tuple[str, str]] = set()
         self._stale: dict[tuple[str, str], str] = {}
 
-    def choose(self, layer: str, name: str, space: Space[T]) -> T:
-        value = self._resolve(layer, name, space)
+    def survey(self, subject_of: Callable[[str], str]) -> None:
+        """Gives, by layer, the subject of the choices that follow and bring none of their own."""
+        self._subject_of = subject_of
+
+    def choose(self, layer: str, name: str, space: Space[T], subject: Callable[[], str] | None = None) -> T:
+        question = Question(layer, name, space, subject or partial(self._subject_of, layer))
+        self.questions.append(question)
+        value = self._resolve(layer, name, space, question)
         self.made.setdefault(layer, {})[name] = space.encode(value)
         return value
 
@@ -76,7 +109,7 @@ class Choices:
             if (layer, name) in self._stale or (layer, name) not in self._asked
         ]
 
-    def _resolve(self, layer: str, name: str, space: Space[T]) -> T:
+    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
         self._asked.add((layer, name))
         if name in self._forced.get(layer, ()):
             try:
@@ -88,6 +121,9 @@ class Choices:
         elif self._seed is not None:
             # A generator to each choice, so that forcing one leaves the others as they were.
             return space.sample(random.Random(f"{self._seed} {layer} {name}"))
+        if question and name in self._tuned_names and (key := question.key) in self._tuned:
+            with suppress(StaleChoiceError, TacticsError):  # It may be from another version.
+                return space.decode(self._tuned[key])
         return space.default()
 
 

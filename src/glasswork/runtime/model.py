@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,14 @@ class Model:
             return call(arrays)
         except (BoundsError, OutOfMemoryError) as error:
             raise type(error)(f"{self._runner.inputs.model}: {error}") from None
+
+    @contextmanager
+    def _replanning(self) -> Iterator[Runner]:
+        """The runner, for a block that replaces its plans."""
+        try:
+            yield self._runner
+        finally:
+            self._calls.clear()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in side) for side in (self.inputs, self.outputs))

@@ -9,13 +9,14 @@ import numpy as np
 
 from glasswork.devices.cpu.targets import can_run, default_threads, find_target
 from glasswork.errors import OptionError
+from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.dtype import Array
 from glasswork.runtime.domain import Box, Sizes
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan
-from glasswork.runtime.planner import Planner
+from glasswork.runtime.planner import Planner, Tuner
 from glasswork.runtime.runner import Call
 from glasswork.runtime.seeded import Tables
 from glasswork.runtime.source import Source
@@ -24,8 +25,10 @@ from glasswork.runtime.weights import WeightStore
 
 
 class CpuRunner:
-    def __init__(self, source: Source, options: Options, seed: int | None = None) -> None:
-        self.planner = Planner(source, options, seed)
+    def __init__(
+        self, source: Source, options: Options, seed: int | None = None, tuner: Tuner | None = None
+    ) -> None:
+        self.planner = Planner(source, options, seed, tuner)
         self.signature, self.inputs = self.planner.signature, self.planner.inputs
         self.threads = options.threads or default_threads()
         self.log = StepLog(options.verbose) if options.verbose else None
@@ -50,14 +53,22 @@ class CpuRunner:
         return self._plan(sizes).tables
 
     def link(self, plan: CompiledPlan) -> Executable:
-        if plan not in self._executables:
-            self.check_runnable()
-            with compiling:
-                if plan not in self._executables:
-                    self._executables[plan] = Executable(
-                        plan.program, plan.weights, self._store, self.threads
-                    )
-        return self._executables[plan]
+        if executable := self._executables.get(plan):
+            return executable
+        self.check_runnable()
+        with compiling:
+            if plan not in self._executables:
+                self._executables[plan] = Executable(plan.program, plan.weights, self._store, self.threads)
+            return self._executables[plan]
+
+    def follow(self, forced: Layers, answers: Answers) -> None:
+        """Replaces every plan, and lets go of the weights as the old ones had them packed."""
+        with compiling:
+            linked = [sizes for plan, sizes in self.planner.plans.items() if plan in self._executables]
+            self.planner.follow(forced, answers)
+            self._store, self._executables = WeightStore(self.planner.source), {}
+            for sizes in linked:
+                self.link(self._plan(sizes))
 
     def check_runnable(self) -> None:
         if not can_run(target := self.planner.target):

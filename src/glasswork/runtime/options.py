@@ -5,6 +5,7 @@ in that order of precedence. The command line makes its flags from the same tabl
 below.
 """
 
+import math
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -57,6 +58,13 @@ def _at_least(least: int) -> Callable[[Any], int]:
     return parse
 
 
+def _seconds(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise OptionError(f"expected a number of seconds from 0 up, but found {value!r}.")
+
+
 def _truth(value: object) -> bool:
     if str(value).lower() not in _TRUTHS:
         raise OptionError(f"expected true or false (or 1 or 0), but found {value!r}.")
@@ -91,7 +99,9 @@ class Options:
     disable: Annotated[
         frozenset[str], Spec(_names, "NAME,...", "Rules, fusions and algorithms to leave off.", flag="list")
     ] = frozenset()
-    cache: Annotated[Path | None, Spec(_path, "FOLDER", "The folder for compiled code.")] = None
+    tune: Annotated[float, Spec(_seconds, "SECONDS", "Time to tune each plan that is compiled.")] = 0.0
+    tuned: Annotated[bool, Spec(_truth, "", "Use the tuning database (the default).", flag="switch")] = True
+    cache: Annotated[Path | None, Spec(_path, "FOLDER", "The folder for compiled code and tuning.")] = None
     verbose: Annotated[
         int, Spec(_at_least(0), "", "Log a line per step; -vv adds its IR, -vvv its source.", flag="count")
     ] = 0

@@ -27,6 +27,7 @@ from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.runtime.backend import Backend
 from glasswork.runtime.cache import Cache
+from glasswork.runtime.neighbourhoods import neighbourhoods
 from glasswork.runtime.program import CUSTOM, Listing, Program, Routine, Step
 from glasswork.schedule import plan as planned
 from glasswork.schedule.scheduler import SWITCHES, schedule
@@ -51,7 +52,27 @@ def compile_graph(
 ) -> Program:
     """The program may change the `donated` inputs, and leave outputs in their buffers."""
     verify(graph)
-    scheduled = schedule(simplify(graph, choices), target, choices, donated)
+    scheduled = schedule_graph(graph, target, choices, donated)
+    return compile_schedule(scheduled, target, cache, progress=progress, keep_text=keep_text)
+
+
+def schedule_graph(
+    graph: Graph, target: Target, choices: Choices, donated: Collection[str] = ()
+) -> planned.Schedule:
+    """The half of the way on which all the choices are made."""
+    graph = simplify(graph, choices)
+    choices.survey(neighbourhoods(graph))
+    return schedule(graph, target, choices, donated)
+
+
+def compile_schedule(
+    scheduled: planned.Schedule,
+    target: Target,
+    cache: Cache,
+    *,
+    progress: Progress | None = None,
+    keep_text: bool = False,
+) -> Program:
     plans = [scheduled.plan, *(plan for plan in scheduled.prepared.values() if not isinstance(plan, bytes))]
     distinct = {_identity(x): x for plan in plans for x in plan.steps if isinstance(x, planned.Step)}
     lowered: dict[_Identity, _Lowered] = {}

@@ -7,17 +7,20 @@ model settles on a few plans however many shapes it sees. Sizes that had a plan 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import TypeAlias
 
 from glasswork.devices.cpu.llvm import release_compiler
-from glasswork.devices.cpu.targets import find_target
+from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error, OptionError, ShapeError, StrictError, TacticsError
-from glasswork.ir.choices import Choices
+from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.console import compile_progress, warn
+from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import (
     UNBOUNDED,
     Box,
@@ -26,6 +29,7 @@ from glasswork.runtime.domain import (
     Sizes,
     dims,
     is_point,
+    middle,
     point,
     split_zeros,
     uncovered,
@@ -35,27 +39,31 @@ from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan, PlanCache
 from glasswork.runtime.seeded import find_tables
 from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Signature, Source
+from glasswork.runtime.source import Signature, Source, Span
 from glasswork.runtime.tactics import Tactics, describe_target, read_tactics
 from glasswork.runtime.wording import count, listing, suggestion
 
 _STALE_LINES_SHOWN = 5
 
+Weights: TypeAlias = Mapping[str, Span | bytes]
+# Serves the `tune` option. It takes a graph, its weights, sizes to time it at, and the forced choices.
+Tuner: TypeAlias = Callable[[Graph, Weights, Sizes, Layers], Answers]
+
 
 class Planner:
     """With a seed, the choices that the tactics file leaves open are made at random."""
 
-    def __init__(self, source: Source, options: Options, seed: int | None = None) -> None:
+    def __init__(
+        self, source: Source, options: Options, seed: int | None = None, tuner: Tuner | None = None
+    ) -> None:
         self.target = find_target(options.target)
-        self._source, self._options, self._seed = source, options, seed
-        self._forced = read_tactics(options.tactics) if options.tactics else Tactics()
+        self.source, self.options, self.seed, self._tuner = source, options, seed, tuner
+        self.forced = read_tactics(options.tactics) if options.tactics else Tactics()
         self._cache = Cache(options.cache_folder())
-        choices = json.dumps([self._forced.layers, sorted(options.disable), seed], sort_keys=True)
-        # A plan is right on any number of cores, and a container seldom has as many as its builder.
-        machine = repr(replace(self.target, cores=0))
-        self._stored = PlanCache(self._cache, make_key(source.key, choices, machine))
+        self._take(open_database(options, self.target, options.threads or default_threads()).read(ANSWERS))
         self._needs_text = options.verbose >= 2  # which stored plans lack
-        self._plans: list[CompiledPlan] = []  # Only ever appended to, so it can be read without the lock.
+        # Each with sizes that it serves. The dict is replaced and never changed, so reading needs no lock.
+        self.plans: Mapping[CompiledPlan, Sizes] = {}
         self._has_warned = False
         with compiling:
             self.signature = self._stored.get_signature() or self._first_load()
@@ -68,17 +76,17 @@ class Planner:
             if plan := self._in_memory(sizes):  # Another thread was first.
                 return plan
             if plan := self._on_disk(sizes):
-                return self._adopt(plan)
+                return self._adopt(plan, sizes)
             if not may_compile:
                 raise StrictError(
-                    f"{self._source.name}: no plan serves {self.inputs.describe(sizes)}, and `strict` "
+                    f"{self.source.name}: no plan serves {self.inputs.describe(sizes)}, and `strict` "
                     "forbids compiling after load. Pass `shapes` to load, or run `glasswork compile` first."
                 )
             if not is_point(box := self._generalise(sizes)):
                 # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
                 with suppress(ShapeError):
-                    return self._adopt(self._compile(box, Assumptions(sizes)))
-            return self._adopt(self._compile(point(sizes), Assumptions(sizes)))
+                    return self._adopt(self._compile(box, Assumptions(sizes)), sizes)
+            return self._adopt(self._compile(point(sizes), Assumptions(sizes)), sizes)
 
     def cover(self, box: Box) -> dict[CompiledPlan, Sizes]:
         """Plans for the whole box, each with sizes that it serves. Warns if the model refuses a part."""
@@ -90,7 +98,7 @@ class Planner:
                 for sizes in uncovered(part, settled):
                     assume = Assumptions(sizes)
                     try:
-                        plan = self._adopt(self._on_disk(sizes, part) or self._compile(part, assume))
+                        plan = self._adopt(self._on_disk(sizes, part) or self._compile(part, assume), sizes)
                     except ShapeError:
                         if (refusal := self._refusal(sizes)) is None:
                             raise
@@ -109,29 +117,54 @@ class Planner:
             )
         return plans
 
+    def build(self, plan: CompiledPlan) -> tuple[Graph, Weights]:
+        """What one of the `plans` was compiled from."""
+        return self.source.build(self.inputs.shapes(dims(plan.domain.box)), Assumptions(self.plans[plan]))
+
+    def follow(self, forced: Layers, answers: Answers) -> None:
+        """Makes all the `plans` anew, under other choices."""
+        with compiling:
+            self.forced, self.seed = Tactics(forced), None
+            self._take(answers)
+            self._stored.put_signature(self.signature)
+            self.plans = {
+                self._on_disk(sizes, old.domain.box)
+                or self._compile(old.domain.box, Assumptions(sizes), may_tune=False): sizes
+                for old, sizes in self.plans.items()
+            }
+
     def is_stored(self, plan: CompiledPlan) -> bool:
         return self._stored.holds(plan)
 
     def tactics(self, plan: CompiledPlan) -> Tactics:
-        return Tactics(plan.choices, self._source.key, describe_target(self.target))
+        return Tactics(plan.choices, self.source.key, describe_target(self.target))
+
+    def _take(self, answers: Answers) -> None:
+        """Turns to the stored plans that were made with these tuned answers."""
+        options = self.options
+        choices = [self.forced.layers, sorted(options.disable), self.seed, answers, options.tune]
+        # A plan is right on any number of cores, and a container seldom has as many as its builder.
+        machine = repr(replace(self.target, cores=0))
+        family = make_key(self.source.key, json.dumps(choices, sort_keys=True), machine)
+        self._answers, self._stored = answers, PlanCache(self._cache, family)
 
     def _first_load(self) -> Signature:
         """The checks that need the front end or the compiler. A stored signature says that they passed."""
-        if self._options.disable:
+        if self.options.disable:
             from glasswork.runtime.pipeline import switch_names
 
-            for name in sorted(self._options.disable - switch_names()):
+            for name in sorted(self.options.disable - switch_names()):
                 known = sorted(switch_names())
                 advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
                 raise OptionError(
                     f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}"
                 )
-        signature = self._source.signature()
+        signature = self.source.signature()
         self._stored.put_signature(signature)
         return signature
 
     def _in_memory(self, sizes: Sizes) -> CompiledPlan | None:
-        return next((plan for plan in self._plans if plan.domain.contains(sizes)), None)
+        return next((plan for plan in self.plans if plan.domain.contains(sizes)), None)
 
     def _on_disk(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
         return None if self._needs_text else self._stored.find(sizes, box)
@@ -140,50 +173,54 @@ class Planner:
         """Frees each dimension that some earlier plan has at another size, or as a symbol."""
         box = dict(point(sizes))
         for name, extent in box.items():
-            if extent.low > 0 and any(plan.domain.box.get(name, extent) != extent for plan in self._plans):
+            if extent.low > 0 and any(plan.domain.box.get(name, extent) != extent for plan in self.plans):
                 box[name] = Range(1, UNBOUNDED)
         return box
 
     def _refusal(self, sizes: Sizes) -> ShapeError | None:
         """Why the model does not take these sizes, if it does not."""
         try:
-            self._source.build(self.inputs.shapes(sizes), Assumptions())
+            self.source.build(self.inputs.shapes(sizes), Assumptions())
         except ShapeError as error:
             return error
         return None
 
-    def _compile(self, box: Box, assume: Assumptions) -> CompiledPlan:
+    def _compile(self, box: Box, assume: Assumptions, *, may_tune: bool = True) -> CompiledPlan:
         from glasswork.runtime.pipeline import compile_graph
 
-        graph, weights = self._source.build(self.inputs.shapes(dims(box)), assume)
-        choices = Choices(self._forced.layers, self._options.disable, self._seed)
-        with compile_progress() as progress, self._naming_files():
+        graph, weights = self.source.build(self.inputs.shapes(dims(box)), assume)
+        domain = Domain(box, tuple(assume.guards))
+        if self._tuner and may_tune:
+            with self.naming_files():
+                self._take(self._tuner(graph, weights, middle(domain, assume.hints), self.forced.layers))
+            self._stored.put_signature(self.signature)
+        choices = Choices(self.forced.layers, self.options.disable, self.seed, self._answers)
+        with compile_progress() as progress, self.naming_files():
             program = compile_graph(
                 graph, self.target, choices, self._cache, progress=progress, keep_text=self._needs_text
             )
         release_compiler()
-        domain = Domain(box, tuple(assume.guards))
         plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), find_tables(graph))
         self._stored.put(plan)
         return plan
 
     @contextmanager
-    def _naming_files(self) -> Iterator[None]:
+    def naming_files(self) -> Iterator[None]:
         """The compiler's messages name layers, and know of no files."""
         try:
             yield
         except Error as error:
-            file = self._options.tactics if isinstance(error, TacticsError) else self._source.name
+            file = self.options.tactics if isinstance(error, TacticsError) else self.source.name
             raise type(error)(f"{file}: {error}") from None
 
-    def _adopt(self, plan: CompiledPlan) -> CompiledPlan:
-        if plan.stale and self._options.strict:
+    def _adopt(self, plan: CompiledPlan, sizes: Sizes) -> CompiledPlan:
+        if plan.stale and self.options.strict:
             raise StrictError(self._complaint(plan, "`strict` makes that an error"))
-        for_other_target = self._forced.target.get("name", self.target.name) != self.target.name
+        for_other_target = self.forced.target.get("name", self.target.name) != self.target.name
         if (plan.stale or for_other_target) and not self._has_warned:
             self._has_warned = True
             warn(self._complaint(plan, "the defaults are used instead"))
-        self._plans.append(plan)
+        self.plans = {**self.plans, plan: sizes}
         return plan
 
     def _complaint(self, plan: CompiledPlan, outcome: str) -> str:
@@ -191,12 +228,12 @@ class Planner:
         sentences = []
         if plan.stale:
             stale = count(len(plan.stale), "choice")
-            sentences.append(f"{stale} cannot be followed for {self._source.name}, and {outcome}.")
-        if self._forced.model not in (None, self._source.key):
+            sentences.append(f"{stale} cannot be followed for {self.source.name}, and {outcome}.")
+        if self.forced.model not in (None, self.source.key):
             sentences.append("The file was made for another model.")
-        if (target := self._forced.target.get("name", self.target.name)) != self.target.name:
+        if (target := self.forced.target.get("name", self.target.name)) != self.target.name:
             sentences.append(f"The file was made for {target}, and may be slow on {self.target.name}.")
         lines = list(plan.stale[:_STALE_LINES_SHOWN])
         if len(lines) < len(plan.stale):
             lines.append(f"and {len(plan.stale) - len(lines)} more")
-        return "\n  ".join([f"{self._options.tactics}: {' '.join(sentences)}", *lines])
+        return "\n  ".join([f"{self.options.tactics}: {' '.join(sentences)}", *lines])

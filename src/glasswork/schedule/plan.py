@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
+from glasswork.ir.choices import Question
+from glasswork.ir.index import Dim
 from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import Tactic
+from glasswork.kernel.text import format_kernel
 from glasswork.schedule.slots import Check, Slot
+
+
+@lru_cache(maxsize=256)
+def hash_kernel(kernel: Kernel) -> str:
+    """The subject of a tactic. It leaves out the bounds of symbols, as tactics do."""
+    return hashlib.sha256(format_kernel(kernel).encode()).hexdigest()[:32]
+
+
+class Origin(NamedTuple):
+    """What it takes to try a step under another tactic."""
+
+    question: Question
+    kernel: Kernel  # before its weights were packed
+    nbytes: tuple[Dim, ...]  # of each of its parameters
 
 
 @dataclass(frozen=True)
@@ -19,6 +39,7 @@ class Step:
     layers: tuple[str, ...]  # the anchor's first
     type: Type  # of what it computes
     checks: tuple[Check, ...] = ()  # by code, from 1
+    origin: Origin | None = field(default=None, compare=False)  # None if there was no tactic to choose
 
 
 @dataclass(frozen=True)

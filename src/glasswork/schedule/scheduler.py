@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph, UniqueNames
@@ -25,7 +26,7 @@ from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
-from glasswork.schedule.plan import Call, Plan, Schedule, Step
+from glasswork.schedule.plan import Call, Origin, Plan, Schedule, Step, hash_kernel
 from glasswork.schedule.slots import Check, Home, Slot
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, GROUP})
@@ -115,11 +116,15 @@ class _Scheduler:
         kernel, reads, checks = assemble(each, places.layouts, layout, self.weights)
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
         name = self.anchors.claim(self.graph.names[anchor])
-        tactic = self.choices.choose(name, TACTIC, tactic_space(kernel, self.target))
-        kernel, packed = pack_weights(kernel, tactic)
+        tactic = self.choices.choose(
+            name, TACTIC, tactic_space(kernel, self.target), partial(hash_kernel, kernel)
+        )
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
-        slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         written = copy_to or places.slots[result]
+        nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
+        origin = Origin(self.choices.questions[-1], kernel, nbytes)
+        kernel, packed = pack_weights(kernel, tactic)
+        slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         computed = [node for draft in drafts for node in draft.members if node.op not in _NO_WORK]
         return Step(
             kernel,
@@ -128,6 +133,7 @@ class _Scheduler:
             tuple(dict.fromkeys(map(self.graph.layer, [anchor, *computed]))),
             Type(result.dtype, drafts[-1].shape),
             tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
+            origin,
         )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from glasswork.cli.check import Tolerance, compare
+from glasswork.runtime.comparison import Tolerance, compare
 
 NAN, INF = np.nan, np.inf
 

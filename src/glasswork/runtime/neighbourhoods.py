@@ -1,0 +1,54 @@
+"""The subject of a choice above the kernel: a hash of the nodes round its layer, before any fusion.
+
+It holds their operations, attributes and types, and no names. So the equal layers of a model share a subject.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node
+
+# Far enough to see past a reshape and a transpose to the next real operation.
+_RADIUS = 3
+_IRRELEVANT = frozenset({"name", "bits", "type"})
+
+
+def neighbourhoods(graph: Graph) -> Callable[[str], str]:
+    """From one of the graph's `names` to its hash. Nothing is computed until the first is asked for."""
+    table = cache(lambda: _hashes(graph))
+    return lambda name: table().get(name, name)
+
+
+def _hashes(graph: Graph) -> dict[str, str]:
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    outputs = set(graph.outputs.values())
+    hashes = {node: _hash(_describe(node), str(node in outputs)) for node in graph.nodes}
+    for _ in range(_RADIUS):
+        hashes = {
+            node: _hash(
+                hashes[node],
+                *(hashes[x] for x in node.inputs),
+                "read by",
+                # A shared constant would tell of all its other readers, however far away.
+                *sorted({hashes[x] for x in readers[node] if node.inputs}),
+            )
+            for node in graph.nodes
+        }
+    return {name: hashes[node] for node, name in graph.names.items()}
+
+
+def _describe(node: Node) -> str:
+    attributes = (f"{key}={node.attrs[key]}" for key in sorted(node.attrs.keys() - _IRRELEVANT))
+    return " ".join([str(node.op), str(node.type), *attributes])
+
+
+def _hash(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,215 @@
+"""The tuner's side of the worker: compiles candidates, and has them checked and timed.
+
+Whatever goes wrong with a candidate comes out as a `RejectedError`. The worker is started when it is needed,
+and again after it dies, and is then sent anew whatever it has to know.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from glasswork.codegen.llvm_ir import print_llvm
+from glasswork.devices.cpu.driver import driver_source
+from glasswork.devices.cpu.llvm import compile_object
+from glasswork.errors import Error
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import evaluate
+from glasswork.ir.target import Target
+from glasswork.kernel.kernel import Kernel
+from glasswork.kernel.lower import lower
+from glasswork.kernel.packing import pack_weights
+from glasswork.kernel.tactic import Tactic
+from glasswork.runtime.backend import Backend
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.counter import note_compiled
+from glasswork.runtime.domain import Sizes
+from glasswork.tuner.fixtures import Fixture
+from glasswork.tuner.messages import Pack, Run, receive, send
+from glasswork.tuner.progress import Progress
+
+# A candidate hangs if it takes this much longer than its work could at the pace of the worst tactic.
+PATIENCE_SECONDS = 3.0
+_LEAST_FLOPS, _MOST_TIMES_SLOWER = 5e7, 300
+_SETUP_SECONDS = 120.0
+
+
+class RejectedError(Exception):
+    """A candidate failed. The message says how."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A candidate's code, ready to run on one fixture."""
+
+    fixture: Fixture
+    run: Run
+    packs: Sequence[Pack]
+
+    @property
+    def identity(self) -> str:
+        digest = hashlib.sha256()
+        for run in (self.run, *(pack.run for pack in self.packs)):
+            digest.update(run.code + repr(run[1:]).encode())
+        return digest.hexdigest()
+
+
+class Bench:
+    def __init__(
+        self, target: Target, threads: int, footprint: int, cache: Cache, progress: Progress
+    ) -> None:
+        self.target, self.threads, self.progress = target, threads, progress
+        self.footprint = footprint  # bytes of weights that the model reads in a run
+        with Backend(target, cache) as backend:
+            key = backend.submit(driver_source(), is_kernel=False)
+            self._driver = backend.finish(lambda: None)[key]
+        self._code: dict[bytes, bytes] = {}  # by a hash of its source. The cache is no place for so many.
+        self._process: subprocess.Popen[bytes] | None = None
+        self._sent: dict[Fixture | Entrant, int] = {}
+        self._numbers = count()
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def compile(self, tactic: Tactic, fixtures: Sequence[Fixture]) -> list[Entrant]:
+        """An entrant for each fixture of one kernel."""
+        try:
+            with self.progress.spending("compiling"):
+                kernel, weights = pack_weights(fixtures[0].kernel, tactic)
+                packs = []
+                for weight in weights:
+                    (run,) = self._runs(weight.kernel, weight.tactic, [{}])
+                    nbytes = evaluate(weight.size, {}) * weight.kernel.buffers[0].dtype.itemsize
+                    packs.append(
+                        Pack(weight.name, nbytes, run._replace(buffers=[weight.source, weight.name]))
+                    )
+                runs = self._runs(kernel, tactic, [fixture.sizes for fixture in fixtures])
+        except Exception as error:
+            raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
+        return [Entrant(fixture, run, packs) for fixture, run in zip(fixtures, runs, strict=True)]
+
+    def admit(self, entrant: Entrant, best: float = math.inf) -> float:
+        """Checks the entrant's result, and returns the time of that one run. `best` is the time to beat."""
+        fixture = entrant.fixture
+        if fixture not in self._sent:
+            description = fixture.buffers, fixture.output, fixture.want, fixture.tolerance
+            self._ask("add_fixture", _SETUP_SECONDS, number := next(self._numbers), *description)
+            self._sent[fixture] = number
+        number = next(self._numbers)
+        limit = min(_limit(entrant), PATIENCE_SECONDS + _MOST_TIMES_SLOWER * best)
+        seconds = self._ask("admit", limit, number, self._sent[fixture], entrant.run, entrant.packs)
+        self._sent[entrant] = number
+        return float(seconds)
+
+    def race(self, entrants: Sequence[Entrant], rounds: int) -> Array:
+        """Seconds, by round and entrant. They take turns, so that a drift in speed touches all alike."""
+        for entrant in entrants:
+            if entrant not in self._sent:
+                self.admit(entrant)
+        limit = 3 * sum(map(_limit, entrants))  # Only quick ones get many rounds.
+        return np.array(self._ask("race", limit, [self._sent[entrant] for entrant in entrants], rounds))
+
+    def keep_only(self, entrants: Collection[Entrant]) -> None:
+        """Frees the worker's memory of all others."""
+        kept = {*entrants, *(entrant.fixture for entrant in entrants)}
+        if numbers := [self._sent.pop(each) for each in list(self._sent) if each not in kept]:
+            with suppress(RejectedError):
+                self._ask("forget", _SETUP_SECONDS, numbers)
+
+    def _runs(self, kernel: Kernel, tactic: Tactic, calls: Sequence[Sizes]) -> list[Run]:
+        loops = lower(kernel, tactic)
+        source = print_llvm(loops, self.target)
+        key = hashlib.sha256(source.encode()).digest()
+        if key not in self._code:
+            self._code[key] = compile_object(source, self.target)
+            note_compiled()
+        return [
+            Run(
+                self._code[key],
+                evaluate(loops.task.extent, sizes),
+                evaluate(loops.scratch_bytes, sizes),
+                [buffer.name for buffer in loops.parameters],
+                [sizes[symbol.name] for symbol in loops.symbols],
+            )
+            for sizes in calls
+        ]
+
+    def _ask(self, method: str, seconds: float, *arguments: object) -> Any:
+        with self.progress.spending("timing"), self._connection(seconds) as process:
+            result, problem = _exchange(process, [method, seconds, *arguments])
+        if problem:
+            raise RejectedError(problem)
+        return result
+
+    @contextmanager
+    def _connection(self, seconds: float) -> Iterator[subprocess.Popen[bytes]]:
+        try:
+            yield self._process or self._start()
+        except (EOFError, BrokenPipeError):
+            raise RejectedError(_cause_of_death(self._stop(wait=True), seconds)) from None
+        except BaseException:  # After Ctrl-C its next reply would be taken for that to another request.
+            self._stop()
+            raise
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # The worker must find this very package, and has no use for NumPy's spinning threads.
+        paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
+        environment: Mapping[str, str] = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+        process = self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "glasswork.tuner.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=environment,
+            process_group=0,  # out of reach of the terminal's Ctrl-C
+        )
+        assert process.stdin is not None
+        try:
+            send(process.stdin, [self._driver, self.threads, self.footprint])
+            _exchange(process, ["forget", _SETUP_SECONDS, []])
+        except (EOFError, BrokenPipeError):
+            raise Error(
+                f"the tuner's worker does not start: its status is {self._stop(wait=True)}."
+            ) from None
+        return process
+
+    def _stop(self, *, wait: bool = False) -> int:
+        """The worker's exit status."""
+        process, self._process = self._process, None
+        self._sent.clear()
+        if process is None:
+            return 0
+        if not wait:
+            process.kill()
+        with suppress(BrokenPipeError), process:
+            pass
+        return process.wait()
+
+
+def _exchange(process: subprocess.Popen[bytes], request: Sequence[object]) -> Any:
+    assert process.stdin is not None and process.stdout is not None
+    send(process.stdin, request)
+    return receive(process.stdout)
+
+
+def _limit(entrant: Entrant) -> float:
+    return PATIENCE_SECONDS + entrant.fixture.flops / _LEAST_FLOPS
+
+
+def _cause_of_death(status: int, seconds: float) -> str:
+    if status == -signal.SIGALRM:
+        return f"it hangs: it had not ended after {seconds:.1f} s"
+    return f"it crashes: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"

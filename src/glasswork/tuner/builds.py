@@ -1,0 +1,227 @@
+"""The whole model under a set of choices: scheduled at once, and compiled, checked and timed when asked."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glasswork.ir.choices import Answers, Choices, Json, Layers, Question
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import evaluate, variables
+from glasswork.ir.target import Target
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.executable import Executable
+from glasswork.runtime.launcher import Functions
+from glasswork.runtime.pipeline import compile_schedule, schedule_graph
+from glasswork.runtime.weights import Data, Files, WeightStore
+from glasswork.schedule.plan import Origin, Step
+from glasswork.schedule.slots import Home
+from glasswork.tuner.fixtures import tolerance_for
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
+_FITS_IN_CACHE_SECONDS = (
+    0.02  # A quicker model may live in the cache, from which its rival has just driven it.
+)
+
+
+class Call(NamedTuple):
+    feeds: Mapping[str, Array]
+    sizes: Sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A graph to tune, with all that it takes to run it."""
+
+    graph: Graph
+    calls: Sequence[Call]
+    weights: Data
+    files: Files | None
+    donated: frozenset[str] = frozenset()
+    functions: Functions = field(default_factory=dict)
+
+
+class Site(NamedTuple):
+    """One step of a build."""
+
+    case: Case
+    step: Step
+    origin: Origin
+
+    @property
+    def key(self) -> str:
+        return self.origin.question.key
+
+    @property
+    def calls(self) -> list[Sizes]:
+        """The case's sizes, without those that make no difference to this step."""
+        names = sorted(var.name for var in {*variables(*self.origin.nbytes), *self.origin.kernel.symbols})
+        distinct = {tuple(call.sizes[name] for name in names): call.sizes for call in self.case.calls}
+        return list(distinct.values())
+
+
+class Builder:
+    """`pinned` choices hold in every build, and are not tuned."""
+
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        target: Target,
+        threads: int,
+        cache: Cache,
+        pinned: Layers,
+        disabled: frozenset[str],
+    ) -> None:
+        self.cases, self.target, self.threads, self.cache = cases, target, threads, cache
+        self.pinned, self.disabled = pinned, disabled
+        self.stores = {case.files: WeightStore(case.files) for case in cases}
+
+    def is_open(self, question: Question) -> bool:
+        return question.name not in self.pinned.get(question.layer, ())
+
+
+class Build:
+    def __init__(
+        self, builder: Builder, answers: Answers, forced: Layers | None = None, seed: int | None = None
+    ) -> None:
+        self.builder, self.answers = builder, answers
+        forced = builder.pinned if forced is None else forced
+        self.choices = {case: Choices(forced, builder.disabled, seed, answers) for case in builder.cases}
+        self._schedules = {
+            case: schedule_graph(case.graph, builder.target, choices, case.donated)
+            for case, choices in self.choices.items()
+        }
+
+    def changed(self, changes: Answers) -> Build:
+        """A value of None goes back to the default."""
+        answers = {key: value for key, value in {**self.answers, **changes}.items() if value is not None}
+        return Build(self.builder, answers)
+
+    @cached_property
+    def identity(self) -> str:
+        return json.dumps([choices.made for choices in self.choices.values()], sort_keys=True)
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        return [
+            Site(case, step, step.origin)
+            for case, scheduled in self._schedules.items()
+            for step in scheduled.plan.steps
+            if isinstance(step, Step) and step.origin
+        ]
+
+    def questions(self) -> Iterator[tuple[Question, Json]]:
+        """Those that are open to tuning, each with the value that it got."""
+        for choices in self.choices.values():
+            for question in filter(self.builder.is_open, choices.questions):
+                yield question, choices.made[question.layer][question.name]
+
+    def departures(self) -> Answers:
+        """The choices that are not the default, as answers. Of equal layers that differ, the last counts."""
+        return {q.key: value for q, value in self.questions() if value != q.space.encode(q.space.default())}
+
+    @property
+    def footprint(self) -> int:
+        """The bytes of weights that one run reads. Of a table that is gathered from, it reads little."""
+        slots = {
+            slot
+            for site in self.sites
+            for slot in site.step.slots
+            if slot.home in (Home.WEIGHT, Home.PREPARED) and not site.step.checks
+        }
+        return sum(evaluate(slot.nbytes, {}) for slot in slots)
+
+    @cached_property
+    def executables(self) -> dict[Case, Executable]:
+        builder = self.builder
+        return {
+            case: Executable(
+                compile_schedule(scheduled, builder.target, builder.cache),
+                case.weights,
+                builder.stores[case.files],
+                builder.threads,
+                case.functions,
+            )
+            for case, scheduled in self._schedules.items()
+        }
+
+    def run(self) -> Run:
+        """Makes every call once."""
+        result = Run([], defaultdict(float))
+        for case, executable in self.executables.items():
+            steps = self._schedules[case].plan.steps
+            for feeds, sizes in case.calls:
+                feeds = {name: x.copy() if name in case.donated else x for name, x in feeds.items()}
+                times, start = np.zeros(len(steps), np.int64), time.perf_counter()
+                result.outputs.append(executable.run(feeds, sizes, times))
+                result.seconds[WHOLE] += time.perf_counter() - start
+                for key, nanoseconds in zip(self._keys[case], times.tolist(), strict=True):
+                    result.seconds[key] += nanoseconds / 1e9
+        return result
+
+    @cached_property
+    def _keys(self) -> dict[Case, list[str]]:
+        return {
+            case: [
+                x.origin.question.key if isinstance(x, Step) and x.origin else "custom" for x in s.plan.steps
+            ]
+            for case, s in self._schedules.items()
+        }
+
+
+WHOLE = "whole"
+
+
+class Run(NamedTuple):
+    outputs: list[dict[str, Array]]  # of each call
+    seconds: defaultdict[str, float]  # under each kernel's key, and under WHOLE
+
+
+def mismatch(build: Build, want: Sequence[Mapping[str, Array]]) -> str | None:
+    """How the build's outputs differ from those wanted, if they do."""
+    dtypes = {node.dtype for case in build.builder.cases for node in case.graph.nodes}
+    for got, wanted in zip(build.run().outputs, want, strict=True):
+        for name, array in wanted.items():
+            if problem := compare(got[name], array, Tolerance(*tolerance_for(array, dtypes))).problem:
+                return f"output {name!r} of the whole model is wrong: {problem}"
+    return None
+
+
+class Race:
+    """Builds that ran in turns, so that a drift in the machine's speed touched all alike."""
+
+    def __init__(self, builds: Sequence[Build], seconds: float) -> None:
+        distinct = list({build.identity: build for build in reversed(builds)}.values())
+        self._rounds: dict[str, list[Mapping[str, float]]] = {build.identity: [] for build in distinct}
+        is_quick = min(build.run().seconds[WHOLE] for build in distinct) < _FITS_IN_CACHE_SECONDS
+        end = time.monotonic() + seconds
+        for number in range(_MOST_ROUNDS):
+            if number >= _FEWEST_ROUNDS and time.monotonic() > end:
+                break
+            for build in distinct[:: -1 if number % 2 else 1]:
+                if is_quick and len(distinct) > 1:
+                    build.run()
+                self._rounds[build.identity].append(build.run().seconds)
+
+    def seconds(self, build: Build, key: str = WHOLE) -> float:
+        return float(np.median(self._times(build, key)))
+
+    def beats(self, challenger: Build, holder: Build, key: str = WHOLE, certainty: float = 2) -> bool:
+        """Whether the challenger is faster, by `certainty` times the standard error of the median."""
+        gains = np.log(self._times(holder, key) / self._times(challenger, key))
+        low, middle, high = np.quantile(gains, [0.25, 0.5, 0.75])
+        is_clear = middle > certainty * (high - low) / np.sqrt(gains.size)
+        return bool(is_clear) and self.seconds(challenger, key) < self.seconds(holder, key)
+
+    def _times(self, build: Build, key: str) -> Array:
+        return np.array([times.get(key, 0) for times in self._rounds[build.identity]]).clip(1e-9)

@@ -1,0 +1,229 @@
+"""Spreads the kernels' searches over a dask.distributed cluster.
+
+A machine gets one search at a time, however many workers it has, and only if they compile as this process
+does. A search travels as IR text and JSON. One whose worker is lost goes back to the rota.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+from glasswork.errors import OptionError
+from glasswork.ir.choices import Choices
+from glasswork.ir.parse import parse_graph
+from glasswork.ir.target import Target
+from glasswork.ir.text import format_graph
+from glasswork.runtime.cache import Cache, make_key
+from glasswork.runtime.console import warn
+from glasswork.runtime.counter import compile_count, note_compiled
+from glasswork.runtime.database import machine_key
+from glasswork.runtime.pipeline import schedule_graph
+from glasswork.runtime.wording import count, listing
+from glasswork.schedule.plan import Origin, Step
+from glasswork.tuner.bench import Bench
+from glasswork.tuner.builds import Build
+from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
+from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.rota import Job, Rota, Turn
+
+CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.1
+_OVERDUE_SECONDS = 120  # past its allowance, after which a search is taken to be lost
+
+
+class _Order(NamedTuple):
+    """All that a worker needs to find a kernel, and to search it."""
+
+    recipe: str  # JSON: the graph's text, its donated inputs, and the choices that lead to the kernel
+    target: Target
+    threads: int
+    footprint: int
+    assignment: Assignment
+    seconds: float
+    trials: float
+
+
+class _Reply(NamedTuple):
+    outcome: Outcome
+    trials: int
+    compiled: int
+    spent: Mapping[str, float]
+
+
+class _Flight(NamedTuple):
+    turn: Turn
+    worker: str
+    future: Any
+    deadline: float
+
+
+class Cluster:
+    def __init__(self, address: str, target_name: str, threads: int) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise OptionError("a cluster needs dask.distributed: pip install 'glasswork[cluster]'.") from None
+        self._address, self._needs = address, (target_name, threads)
+        try:
+            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError) as error:
+            raise OptionError(f"no dask scheduler answers at {address!r}: {error}") from None
+        self._failed: set[str] = set()
+        refusals = self._survey()
+        if not self._workers:
+            self.close()
+            found = (
+                f"Its {count(len(refusals), 'worker')}: {listing(sorted(set(refusals)))}." if refusals else ""
+            )
+            raise OptionError(f"the cluster at {address} has no worker like this machine. {found}".strip())
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._client.close(timeout=CONNECT_SECONDS)
+
+    def search(self, rota: Rota, build: Build, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
+        """Ends early, with a warning, if no worker is left. The rota then still holds the rest."""
+        flights: dict[str, _Flight] = {}  # by machine
+        try:
+            while self._workers or flights:
+                machines = {machine: worker for worker, machine in self._workers.items()}
+                for machine in machines.keys() - flights.keys():
+                    if turn := rota.take(len(machines)):
+                        flights[machine] = self._send(turn, machines[machine], build, bench)
+                if not flights:
+                    return
+                time.sleep(_POLL_SECONDS)
+                bench.progress.show()
+                yield from self._collect(flights, rota, bench.progress)
+            cause = "no worker is left"
+        except (OSError, RuntimeError) as error:
+            cause = f"the scheduler is lost: {error}"
+        for flight in flights.values():
+            rota.finish(flight.turn, is_lost=True)
+        bench.progress.clear()
+        warn(f"the search goes on here, and not at {self._address}, since {cause}.")
+
+    def _survey(self) -> list[str]:
+        """Finds each suitable worker's machine, and returns what is wrong with the others."""
+        ours = _describe(*self._needs)
+        replies = self._client.run(_describe, *self._needs, on_error="return")
+        problems = {worker: _problem(reply, ours) for worker, reply in replies.items()}
+        usable = [worker for worker in sorted(replies) if not problems[worker] and worker not in self._failed]
+        self._workers: dict[str, str] = {worker: replies[worker]["machine"] for worker in usable}
+        return [problem for problem in problems.values() if problem]
+
+    def _send(self, turn: Turn, worker: str, build: Build, bench: Bench) -> _Flight:
+        case, builder = turn.job.site.case, build.builder
+        parts = (
+            format_graph(case.graph),
+            sorted(case.donated),
+            build.choices[case].made,
+            sorted(builder.disabled),
+        )
+        setting = bench.target, bench.threads, bench.footprint
+        order = _Order(json.dumps(parts), *setting, turn.job.assignment, turn.seconds, turn.trials)
+        # In a closure, since dask would look into a tuple for tasks.
+        future = self._client.submit(
+            lambda: _serve(order), workers=[worker], key=f"tune-{os.urandom(8).hex()}"
+        )
+        bench.progress.begin(f"{turn.job.assignment.layer} on {worker}")
+        return _Flight(turn, worker, future, time.monotonic() + turn.seconds + _OVERDUE_SECONDS)
+
+    def _collect(
+        self, flights: dict[str, _Flight], rota: Rota, progress: Progress
+    ) -> Iterator[tuple[Job, Outcome]]:
+        alive = self._client.nthreads()
+        for machine, (turn, worker, future, deadline) in list(flights.items()):
+            if not future.done() and worker in alive and time.monotonic() < deadline:
+                continue
+            reply = self._reply(future, worker, progress)
+            del flights[machine]
+            rota.finish(turn, is_lost=reply is None)
+            if reply is None:
+                self._failed.add(worker)
+                self._survey()
+                continue
+            progress.trials += reply.trials
+            for activity, seconds in reply.spent.items():
+                progress.spent[activity] += seconds / max(1, len(set(self._workers.values())))
+            for _ in range(reply.compiled):
+                note_compiled()
+            yield turn.job, reply.outcome
+
+    def _reply(self, future: Any, worker: str, progress: Progress) -> _Reply | None:
+        try:
+            reply: _Reply = future.result(CONNECT_SECONDS if future.done() else _POLL_SECONDS)
+        except Exception as error:
+            future.cancel()
+            progress.clear()
+            cause = "is lost" if isinstance(error, TimeoutError) else f"failed ({error!r})"
+            warn(f"the worker {worker} {cause}. Its kernel is searched again.")
+            return None
+        return reply
+
+
+def _problem(reply: Any, ours: Mapping[str, Any]) -> str | None:
+    if isinstance(reply, BaseException):
+        return f"cannot run Glasswork ({type(reply).__name__})"
+    if reply["compiler"] != ours["compiler"]:
+        return "another version of Glasswork or LLVM"
+    if reply["target"] != ours["target"]:
+        return f"the target {reply['target']}, and not {ours['target']}"
+    return "too few cores" if reply["cores"] < ours["cores"] else None
+
+
+# What follows runs on the workers.
+
+
+def _describe(target_name: str, threads: int) -> dict[str, Any]:
+    target, machine = find_target(target_name), socket.gethostname()
+    with suppress(OSError):  # Containers on one machine differ in name, and share this.
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
+    return {
+        "machine": machine,
+        "compiler": make_key(),
+        "target": machine_key(target if can_run(target) else find_target("native"), threads),
+        "cores": min(threads, default_threads()),
+    }
+
+
+def _serve(order: _Order) -> _Reply:
+    with _machine_lock():
+        progress, compiled = Progress(silent=True), compile_count()
+        allowance = Allowance(progress, order.seconds, order.trials)
+        origin = _origins(order.recipe, order.target)[order.assignment.key]
+        with Bench(order.target, order.threads, order.footprint, Cache(None), progress) as bench:
+            outcome = search_kernel(bench, origin, order.assignment, allowance)
+    return _Reply(outcome, progress.trials, compile_count() - compiled, dict(progress.spent))
+
+
+@lru_cache(maxsize=2)
+def _origins(recipe: str, target: Target) -> dict[str, Origin]:
+    text, donated, forced, disabled = json.loads(recipe)
+    steps = schedule_graph(
+        parse_graph(text, "the order"), target, Choices(forced, disabled), donated
+    ).plan.steps
+    return {x.origin.question.key: x.origin for x in reversed(steps) if isinstance(x, Step) and x.origin}
+
+
+@contextmanager
+def _machine_lock() -> Iterator[None]:
+    """Keeps apart the searches of several tuners that share a cluster. It is released if the holder dies."""
+    path = Path(tempfile.gettempdir(), f"glasswork-tuner-{os.getuid()}.lock")
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

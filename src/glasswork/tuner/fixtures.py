@@ -1,0 +1,110 @@
+"""Made-up data for one kernel at one set of sizes, and the result that every tactic must give for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from glasswork.errors import BoundsError
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.index import Dim, evaluate
+from glasswork.ir.op import Op
+from glasswork.kernel.estimates import flops
+from glasswork.kernel.kernel import Buffer, Kernel, Role
+from glasswork.runtime.comparison import FACTORS
+from glasswork.runtime.domain import Sizes
+from glasswork.tuner.guards import POISON
+from glasswork.tuner.messages import Contents
+from glasswork.tuner.trusted import run_kernel
+
+_PERIOD = 65521  # elements after which a buffer repeats: a prime, so that no wrong stride can hide in it
+_LARGEST_INTEGER = 100
+
+
+class UntestableError(Exception):
+    """No data was found on which the kernel runs to its end."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fixture:
+    kernel: Kernel
+    sizes: Sizes
+    buffers: Sequence[Contents]
+    output: str
+    want: bytes
+    tolerance: tuple[float, ...]  # relative and absolute, or nothing if the result must be exact
+
+    @property
+    def flops(self) -> int:
+        return evaluate(flops(self.kernel), self.sizes)
+
+
+def make_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture:
+    """Prefers data with both signs, unless that gives NaN, against which any result would look alike."""
+    nodes = [node for stage in kernel.stages for node in stage.nodes]
+    tables = [evaluate(node.attrs["extent"], sizes) for node in nodes if node.op is Op.CHECK]
+    fixture = None
+    for is_signed, integers in product((True, False), (min([*tables, _LARGEST_INTEGER]), 2, 1)):
+        try:
+            fixture, is_finite = _attempt(kernel, nbytes, sizes, is_signed, max(integers, 1))
+        except BoundsError:
+            continue
+        if is_finite:
+            break
+    if fixture is None:
+        raise UntestableError("no made-up data keeps its indices within their tables")
+    return fixture
+
+
+def tolerance_for(want: Array, dtypes: Iterable[DType]) -> tuple[float, ...]:
+    """The rule of `--check`, for the least exact of the types that the values passed through."""
+    if not DType.of(want.dtype).is_float:
+        return ()
+    factor = max(FACTORS[dtype] for dtype in (*dtypes, DType.of(want.dtype)) if dtype.is_float)
+    return factor, factor * float(np.abs(want[np.isfinite(want)]).max(initial=0))
+
+
+def _attempt(
+    kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes, is_signed: bool, integers: int
+) -> tuple[Fixture, bool]:
+    random = np.random.default_rng(0)
+    nodes = [node for stage in kernel.stages for node in stage.nodes]
+    read = {node.attrs["buffer"] for node in nodes if node.op is Op.LOAD}
+    contents, arrays = [], {}
+    for buffer, size in zip(kernel.parameters, (evaluate(n, sizes) for n in nbytes), strict=True):
+        length = size // buffer.dtype.itemsize
+        pattern = _poison(buffer.dtype)
+        if buffer.name in read:  # An output too, if it is updated in place.
+            pattern = _data(buffer, min(length, _PERIOD), random, is_signed, integers)
+        arrays[buffer.name] = np.tile(pattern, -(-length // max(1, pattern.size)))[:length]
+        is_weight = buffer.role is Role.WEIGHT
+        contents.append(Contents(buffer.name, buffer.dtype.name, size, pattern.tobytes(), is_weight))
+    run_kernel(kernel, arrays, sizes)
+    output = next(buffer for buffer in kernel.parameters if buffer.role is Role.OUTPUT)
+    want = arrays[output.name]
+    written = want[want != _poison(output.dtype)[0]]
+    tolerance = tolerance_for(written, {node.dtype for node in nodes})
+    fixture = Fixture(kernel, sizes, contents, output.name, want.tobytes(), tolerance)
+    return fixture, bool(np.isfinite(written).all())
+
+
+def _poison(dtype: DType) -> Array:
+    return np.full(4096, POISON, np.uint8).view(dtype.numpy)
+
+
+def _data(buffer: Buffer, length: int, random: np.random.Generator, is_signed: bool, integers: int) -> Array:
+    """Floats are small multiples of a power of two, so that most sums are exact in any order.
+
+    A comparison or a rounding that follows such a sum then comes out the same under every tactic.
+    """
+    if not buffer.dtype.is_float:
+        return random.integers(2 if buffer.dtype is DType.bool else integers, size=length).astype(
+            buffer.dtype.numpy
+        )
+    signs = random.choice((-1, 1) if is_signed else (1,), length)
+    scale = 128 if buffer.role is Role.WEIGHT else 16  # so that a layer's sums do not saturate its activation
+    values: Array = (signs * random.integers(1, 17, length) / scale).astype(buffer.dtype.numpy)
+    return values

@@ -1,0 +1,169 @@
+"""The search for one kernel's tactic, from an assignment to an outcome.
+
+Both are plain data, and nothing here touches the database or the model, so it may happen on another machine.
+A candidate is always timed in turns with the best so far. Its time is the best's, scaled by their ratio.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+import numpy as np
+
+from glasswork.ir.choices import Json
+from glasswork.kernel.tactic import Tactic, decode, encode
+from glasswork.runtime.domain import Sizes
+from glasswork.schedule.plan import Origin
+from glasswork.tuner.bench import Bench, Entrant, RejectedError
+from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture
+from glasswork.tuner.progress import Allowance
+from glasswork.tuner.searches import SEARCHES, explore
+from glasswork.tuner.space import decisions
+from glasswork.tuner.tree import Tree, Verdict
+
+LEAST_GAIN = 0.01  # Less than this is as likely to be noise.
+
+_RACE_SECONDS = 0.01
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
+_SECOND_LOOK = 3  # times as many rounds as the first
+# A candidate is not timed further if it is slower by these factors: in its checked run, or in a short race.
+_HOPELESS, _FAR_BEHIND = 5.0, 1.25
+_COLD_START_SECONDS = 2e-3  # what a first run may lose to waking threads and cold caches
+
+
+@dataclass(frozen=True)
+class Assignment:
+    key: str  # of the kernel's question
+    layer: str
+    calls: Sequence[Sizes]  # A tactic's time is the sum over these.
+    starts: Sequence[Json]  # tactics that are timed in any case. The first is the yardstick: the default.
+    remembered: Mapping[str, float]  # as in an outcome's `trials`
+    search: str
+    seed: int
+
+
+@dataclass
+class Outcome:
+    tactic: Json = None  # the best, if any passed
+    # By a tactic's text, its time relative to the yardstick's, which is infinite if it was rejected
+    trials: dict[str, float] = field(default_factory=dict)
+    measured: int = 0  # how many of them counted as trials
+    rejections: list[tuple[Json, str]] = field(default_factory=list)  # the tactic, and the reason
+    tree: list[Json] = field(default_factory=list)
+    skipped: str | None = None  # why there was no search
+    interrupted: bool = False
+
+
+def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowance: Allowance) -> Outcome:
+    """Ctrl-C ends it early, with the best so far."""
+    outcome, tree = Outcome(), None
+    bench.progress.begin(assignment.layer)
+    try:
+        fixtures = [make_fixture(origin.kernel, origin.nbytes, sizes) for sizes in assignment.calls]
+        judge = Judge(bench, fixtures, outcome, assignment.remembered)
+        start = judge.begin([decode(tactic, origin.kernel) for tactic in assignment.starts])
+        largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
+        tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
+        random = Random(f"{assignment.seed} {assignment.key}")
+        for _ in explore(tree, SEARCHES[assignment.search], random, allowance.spent):
+            pass
+    except (UntestableError, MemoryError) as error:
+        outcome.skipped = str(error) or "there is not enough memory to check it"
+    except KeyboardInterrupt:
+        outcome.interrupted = True
+    outcome.tree = tree.to_json() if tree else []
+    return outcome
+
+
+class Judge:
+    """Checks and times a kernel's tactics, each once, and keeps the best in the outcome."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        fixtures: Sequence[Fixture],
+        outcome: Outcome,
+        remembered: Mapping[str, float],
+    ) -> None:
+        self._bench, self._fixtures, self._outcome, self._remembered = bench, fixtures, outcome, remembered
+        self._by_text: dict[str, Verdict] = {}
+        self._by_code: dict[str, Verdict] = {}
+        self._leaders: list[Entrant] = []  # the best tactic's
+        self._best = self._yardstick = math.inf
+
+    def begin(self, starts: Sequence[Tactic]) -> Tactic:
+        """The fastest of the starts, or the first if it comes to a tie. They count as no trials."""
+        for tactic in starts:
+            if (text := _text(tactic)) not in self._by_text:
+                self._by_text[text] = self._try(tactic, is_trial=False)
+        return min(starts, key=lambda tactic: (encode(tactic) != self._outcome.tactic, self(tactic).seconds))
+
+    def __call__(self, tactic: Tactic) -> Verdict:
+        if (text := _text(tactic)) not in self._by_text:
+            self._by_text[text] = self._recall(text) or self._try(tactic, is_trial=True)
+        return self._by_text[text]
+
+    def _recall(self, text: str) -> Verdict | None:
+        """An earlier run's word is taken for a loser. A winner has to win again."""
+        if text not in self._remembered or math.isinf(self._yardstick):
+            return None
+        seconds = self._remembered[text] * self._yardstick
+        return Verdict(max(seconds, self._best), text) if seconds > self._best * (1 - LEAST_GAIN) else None
+
+    def _try(self, tactic: Tactic, *, is_trial: bool) -> Verdict:
+        identity, seconds, progress = _text(tactic), math.inf, self._bench.progress
+        try:
+            entrants = self._bench.compile(tactic, self._fixtures)
+            identity = " ".join(entrant.identity for entrant in entrants)
+            if identity in self._by_code:
+                return self._noted(tactic, self._by_code[identity])
+            seconds = self._measure(entrants)
+            if seconds < self._best:
+                self._leaders, self._best, self._outcome.tactic = entrants, seconds, encode(tactic)
+                self._yardstick = seconds if math.isinf(self._yardstick) else self._yardstick
+        except RejectedError as error:
+            self._outcome.rejections.append((encode(tactic), str(error)))
+            progress.rejected += 1
+        self._bench.keep_only(self._leaders)
+        progress.trials += is_trial
+        self._outcome.measured += is_trial
+        progress.measured(seconds)
+        return self._noted(tactic, self._by_code.setdefault(identity, Verdict(seconds, identity)))
+
+    def _noted(self, tactic: Tactic, verdict: Verdict) -> Verdict:
+        is_timed = math.isfinite(verdict.seconds)
+        self._outcome.trials[_text(tactic)] = verdict.seconds / self._yardstick if is_timed else math.inf
+        return verdict
+
+    def _measure(self, entrants: Sequence[Entrant]) -> float:
+        """Less than the best time only if the candidate won twice. Its first win may have been luck."""
+        first = sum(self._bench.admit(entrant, self._best) for entrant in entrants)
+        if not self._leaders:
+            return float(np.median(self._bench.race(entrants, rounds_for(first)).sum(1)))
+        if first > _HOPELESS * self._best + _COLD_START_SECONDS:
+            return first
+        rounds = rounds_for(2 * self._best)
+        ratio = self._ratio(entrants, max(2, rounds // 3))
+        if ratio < _FAR_BEHIND:
+            ratio = self._ratio(entrants, rounds)
+        if ratio < 1 - LEAST_GAIN:
+            ratio = self._ratio(entrants, _SECOND_LOOK * rounds)
+        return self._best * (ratio if ratio < 1 - LEAST_GAIN else max(ratio, 1))
+
+    def _ratio(self, entrants: Sequence[Entrant], rounds: int) -> float:
+        times = self._bench.race([*entrants, *self._leaders], rounds)
+        ours, theirs = (half.sum(1) for half in np.split(times, 2, axis=1))
+        return float(np.median(ours / theirs))
+
+
+def rounds_for(seconds: float) -> int:
+    """For a race in which one round takes this long."""
+    return int(np.clip(_RACE_SECONDS / max(seconds, 1e-9), _FEWEST_ROUNDS, _MOST_ROUNDS)) // 2 * 2
+
+
+def _text(tactic: Tactic) -> str:
+    return json.dumps(encode(tactic), sort_keys=True)

@@ -1,0 +1,94 @@
+"""What a tuning run found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from glasswork.errors import OptionError
+from glasswork.ir.choices import Json
+from glasswork.runtime.files import replacing
+from glasswork.runtime.tactics import Tactics, write_tactics
+from glasswork.runtime.wording import count, duration, listing, printable
+from glasswork.tuner.drawing import FORMATS, Trees
+
+
+@dataclass(frozen=True)
+class Rejection:
+    layer: str
+    reason: str
+    folder: Path | None  # holds what it takes to reproduce it
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """The times are the sums over the kernel's steps, as measured in the whole model."""
+
+    layer: str  # of its first step
+    steps: int
+    before_ms: float | None  # None if the model had no such kernel before
+    after_ms: float
+    trials: int
+    tactic: Json
+    skipped: str | None  # why it could not be searched
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `glasswork.tune` returns. The times are medians, of one call at each of the shapes."""
+
+    default_ms: float
+    before_ms: float  # under the tactics file and the database as they were
+    tuned_ms: float
+    trials: int
+    seconds: float
+    interrupted: bool
+    kernels: Sequence[KernelResult] = field(repr=False)
+    rejections: Sequence[Rejection] = field(repr=False)
+    trees: Trees = field(repr=False)
+    tactics: Tactics = field(repr=False)
+
+    @property
+    def rejected(self) -> int:
+        return len(self.rejections)
+
+    def save_tactics(self, path: str | os.PathLike[str]) -> None:
+        """Writes every choice of the tuned model to a tactics file."""
+        write_tactics(Path(path), self.tactics)
+
+    def save_trees(self, path: str | os.PathLike[str]) -> None:
+        """Writes the search trees as DOT, SVG or JSON, by the path's suffix."""
+        text = FORMATS[tree_format(Path(path))](self.trees)
+        with replacing(Path(path)) as file:
+            file.write(text.encode(errors="backslashreplace"))
+
+    def __str__(self) -> str:
+        """A table of the kernels that were searched or changed, and the totals."""
+        shown = [x for x in self.kernels if x.trials or x.skipped or x.before_ms is None]
+        rows = [("before", "after", "speed", "steps", "trials", "first step's layer")]
+        for x in shown:
+            note = f" (not searched: {x.skipped})" if x.skipped else ""
+            rows.append(
+                (*_times(x.before_ms, x.after_ms), str(x.steps), str(x.trials), printable(x.layer + note))
+            )
+        if rest := [x for x in self.kernels if x not in shown]:
+            times = _times(sum(x.before_ms or 0 for x in rest), sum(x.after_ms for x in rest))
+            rows.append((*times, str(sum(x.steps for x in rest)), "0", count(len(rest), "other kernel")))
+        steps = str(sum(x.steps for x in self.kernels))
+        rows.append((*_times(self.before_ms, self.tuned_ms), steps, str(self.trials), "the whole"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
+
+
+def tree_format(path: Path) -> str:
+    if path.suffix.lower() not in FORMATS:
+        raise OptionError(f"{path}: search trees are written as {listing(FORMATS)}. Name one of these.")
+    return path.suffix.lower()
+
+
+def _times(before_ms: float | None, after_ms: float) -> tuple[str, str, str]:
+    if before_ms is None:
+        return "new", duration(after_ms / 1e3), ""
+    return duration(before_ms / 1e3), duration(after_ms / 1e3), f"{before_ms / after_ms:.2f}x"

@@ -1,0 +1,70 @@
+"""Shares out a budget among kernels, by their part of the run time, and searches them on this machine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from glasswork.tuner.bench import Bench
+from glasswork.tuner.builds import Site
+from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
+from glasswork.tuner.progress import Allowance
+
+# A shorter search is spent on checking the default. Kernels that would get less wait for a later run.
+_LEAST_SECONDS, _LEAST_TRIALS = 1.0, 10
+_TRIALS_THAT_HALVE = 50  # a kernel's claim, so that a later run gets round to the others
+
+
+class Job(NamedTuple):
+    site: Site
+    assignment: Assignment
+    seconds: float  # that the model spends in the kernel
+
+    @property
+    def claim(self) -> float:
+        return max(self.seconds, 1e-9) / (1 + len(self.assignment.remembered) / _TRIALS_THAT_HALVE)
+
+
+class Turn(NamedTuple):
+    job: Job
+    seconds: float
+    trials: float
+
+
+class Rota:
+    """The largest claim goes first. What a search leaves unused goes to those after it."""
+
+    def __init__(self, jobs: Sequence[Job], allowance: Allowance) -> None:
+        self._waiting, self._allowance = list(jobs), allowance
+        self._promised: dict[str, float] = {}  # trials, to the searches that are under way
+
+    def take(self, machines: int = 1) -> Turn | None:
+        seconds, trials = self._allowance.left()
+        trials -= sum(self._promised.values()) if math.isfinite(trials) else 0
+        if not self._waiting or seconds <= 0 or trials <= 0:
+            return None
+        self._waiting.sort(key=lambda job: -job.claim)
+        claims = [job.claim for job in self._waiting]
+        room = min(seconds * machines / _LEAST_SECONDS, trials / _LEAST_TRIALS)
+        served = (
+            total for claim, total in zip(claims, accumulate(claims), strict=True) if claim * room >= total
+        )
+        share = claims[0] / max(served, default=claims[0])
+        trials = math.ceil(trials * share) if math.isfinite(trials) else trials
+        turn = Turn(self._waiting.pop(0), seconds * min(1, share * machines), trials)
+        self._promised[turn.job.assignment.key] = trials
+        return turn
+
+    def finish(self, turn: Turn, *, is_lost: bool = False) -> None:
+        del self._promised[turn.job.assignment.key]
+        self._waiting += [turn.job] * is_lost
+
+
+def search_here(rota: Rota, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
+    while turn := rota.take():
+        job, allowance = turn.job, Allowance(bench.progress, turn.seconds, turn.trials)
+        outcome = search_kernel(bench, job.site.origin, job.assignment, allowance)
+        rota.finish(turn)
+        yield job, outcome

@@ -1,0 +1,108 @@
+"""The tree that every search grows, and all that a search knows about what it is searching.
+
+A space is a fixed sequence of decisions, each of which edits a point. So a node at depth d has made d of
+them and has the rest as the start had them: it is a complete point, and can be timed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from glasswork.ir.choices import Json
+
+T = TypeVar("T")
+
+KEEP = "keep"
+
+
+class Decision(NamedTuple, Generic[T]):
+    name: str
+    options: Callable[[T], dict[str, T]]  # for a point, the others that it could become, by label
+
+
+class Verdict(NamedTuple):
+    seconds: float  # infinite if the point failed
+    identity: Hashable  # equal for points that are the same code
+
+
+Judge: TypeAlias = Callable[[T], Verdict]  # It must remember, so that asking twice costs nothing.
+
+
+@dataclass(eq=False)
+class Node(Generic[T]):
+    number: int  # in the order of the first visits
+    parent: Node[T] | None
+    depth: int
+    label: str
+    point: T
+    verdict: Verdict
+    best: float  # the least time here or below
+    visits: int = 0  # of this node and those below it
+    children: list[Node[T]] = field(default_factory=list)
+    pruned: str | None = None  # why nothing more is to be found below
+
+    @property
+    def seconds(self) -> float:
+        return self.verdict.seconds
+
+    def lineage(self) -> Iterator[Node[T]]:
+        node: Node[T] | None = self
+        while node:
+            yield node
+            node = node.parent
+
+
+class Tree(Generic[T]):
+    def __init__(self, start: T, decisions: Sequence[Decision[T]], judge: Judge[T]) -> None:
+        self.decisions, self._judge = decisions, judge
+        verdict = judge(start)
+        self.root = self.best = Node(0, None, 0, "start", start, verdict, verdict.seconds, visits=1)
+        self.nodes = [self.root]
+        self.identities = {verdict.identity}
+        self._places = {(0, verdict.identity)}
+
+    def moves(self, depth: int, point: T) -> dict[str, T]:
+        """What the decision at this depth can make of a point, other than leave it as it is."""
+        name, options = self.decisions[depth]
+        return {f"{name} {label}": other for label, other in options(point).items() if other != point}
+
+    def visit(self, parent: Node[T], label: str, point: T, depth: int | None = None) -> Node[T]:
+        """Times a point, as a child of `parent`. If the same code stands at this depth, that is the node."""
+        depth = parent.depth + 1 if depth is None else depth
+        verdict = parent.verdict if point is parent.point else self._judge(point)
+        node = Node(len(self.nodes), parent, depth, label, point, verdict, verdict.seconds)
+        if (depth, verdict.identity) in self._places:
+            node.pruned = "the same code as another"
+        elif math.isinf(node.seconds) and math.isfinite(parent.seconds):
+            node.pruned = "failed"  # Below a start that fails, though, lies the only hope.
+        elif depth == len(self.decisions):
+            node.pruned = "complete"
+        self._places.add((depth, verdict.identity))
+        self.identities.add(verdict.identity)
+        self.nodes.append(node)
+        parent.children.append(node)
+        for each in node.lineage():
+            each.visits += 1
+            each.best = min(each.best, node.seconds)
+        if node.seconds < self.best.seconds:
+            self.best = node
+        return node
+
+    def to_json(self) -> list[Json]:
+        """The nodes in the order of their first visits. A time of null is a failure."""
+        on_best_path = set(self.best.lineage())
+        return [
+            {
+                "parent": node.parent and node.parent.number,
+                "decision": node.label,
+                "seconds": node.seconds if math.isfinite(node.seconds) else None,
+                "best": node.best if math.isfinite(node.best) else None,
+                "visits": node.visits,
+                "pruned": node.pruned,
+                "on_best_path": node in on_best_path,
+            }
+            for node in self.nodes
+        ]

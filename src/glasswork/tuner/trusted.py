@@ -1,0 +1,164 @@
+"""A kernel's trusted result: NumPy evaluates its stages as they are written, with sums in float64.
+
+No tactic, emitter or compiler has a part in it, so it shares no fault with a candidate.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from glasswork.errors import BoundsError
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import Dim, Division, Var, evaluate, stride, substitute, variables
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import Op
+from glasswork.ir.ops import identity
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage
+from glasswork.reference.elementwise import apply, convert, widen
+from glasswork.runtime.domain import Sizes
+
+_MOST_POINTS = 1 << 23  # in one array. A kernel with more is taken in slices of a shared axis.
+_UFUNCS: dict[Op, np.ufunc] = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MAX: np.maximum, Op.MIN: np.minimum}
+
+
+def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> None:
+    """Changes the flat `buffers` as the kernel would. Raises BoundsError where it would fail."""
+    shared = {axis: range(evaluate(axis.extent, sizes)) for axis in kernel.shared}
+    points = prod(map(len, shared.values())) * max(_points(stage, sizes) for stage in kernel.stages)
+    parts = [shared]
+    if shared and points > _MOST_POINTS:
+        axis = max(shared, key=lambda axis: len(shared[axis]))
+        step = max(1, len(shared[axis]) * _MOST_POINTS // points)
+        parts = [shared | {axis: shared[axis][k : k + step]} for k in shared[axis][::step]]
+    for part in parts:
+        memory = dict(buffers)
+        for buffer in kernel.buffers:
+            if buffer.role is Role.TEMPORARY:
+                shape = (*map(len, part.values()), evaluate(buffer.size, sizes))
+                memory[buffer.name] = np.zeros(shape, buffer.dtype.numpy)
+        with np.errstate(all="ignore"):
+            for stage in kernel.stages:
+                _StageRun(kernel, stage, part, memory, sizes).run()
+
+
+def _points(stage: Stage, sizes: Sizes) -> int:
+    """At one shared point. A contraction never holds all its products, so it counts for less."""
+    own, depth = (prod(evaluate(axis.extent, sizes) for axis in axes) for axes in (stage.axes, stage.reduced))
+    return own * (-(-depth // 64) if stage.is_contraction else depth)
+
+
+class _StageRun:
+    """Every value is an array with an axis for each of the stage's, of length 1 where it does not vary."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        stage: Stage,
+        part: Mapping[Var, range],
+        memory: Mapping[str, Array],
+        sizes: Sizes,
+    ) -> None:
+        self.kernel, self.stage, self.memory, self.sizes = kernel, stage, memory, sizes
+        self.ranges = {**part, **{x: range(evaluate(x.extent, sizes)) for x in (*stage.axes, *stage.reduced)}}
+        self.shape = tuple(map(len, self.ranges.values()))
+        self.kept = len(self.shape) - len(stage.reduced)
+        grids = np.ix_(*(np.arange(r.start, r.stop) for r in self.ranges.values()))
+        self.at: dict[Var, Any] = dict(zip(self.ranges, grids, strict=True))
+        self.point = tuple(self.at[axis] - part[axis].start for axis in part)
+
+    def run(self) -> None:
+        reduction = self.stage.reduction
+        if reduction is None or reduction.operands:
+            self._store(convert(self._reduce(reduction), reduction.result.dtype) if reduction else None)
+            return
+        for step in product(*(self.ranges[axis] for axis in reduction.axes)):  # a scatter
+            self.at |= zip(reduction.axes, step, strict=True)
+            self._store(None)
+
+    def _store(self, reduced: Array | None) -> None:
+        value, *offset = self._values(self.stage.epilogue, reduced)
+        *place, value = np.broadcast_arrays(*self._place(self.stage.buffer, self.stage.index, offset), value)
+        self.memory[self.stage.buffer][tuple(place)] = value
+
+    def _reduce(self, reduction: Reduction) -> Array:
+        operands = [widen(x) for x in self._values(reduction.operands)]
+        inner, ones = self.shape[self.kept :], (1,) * len(reduction.axes)
+        x = np.broadcast_to(operands[0], operands[0].shape[: self.kept] + inner)
+        if len(operands) == 2:
+            return self._contract(x, operands[1])
+        outer = x.shape[: self.kept]
+        rows = x.reshape(*outer, prod(inner))
+        if reduction.kind is Op.ARGSORT:
+            return np.argsort(rows, kind="stable").reshape(x.shape)
+        ufunc = _UFUNCS[reduction.kind]
+        if reduction.ordered:
+            return ufunc.accumulate(rows, -1, rows.dtype).reshape(x.shape)
+        start = identity(reduction.kind, reduction.result.dtype).array[()]
+        return np.reshape(ufunc.reduce(rows, -1, rows.dtype, initial=start), outer + ones)
+
+    def _contract(self, a: Array, b: Array) -> Array:
+        a_axes, b_axes = ([k for k, n in enumerate(x.shape) if n != 1] for x in (a, b))
+        kept = [k for k in range(self.kept) if k in a_axes + b_axes]
+        total = np.einsum(a.squeeze(), a_axes, b.squeeze(), b_axes, kept, optimize=a.dtype.kind == "f")
+        return np.reshape(total, [n if k in kept else 1 for k, n in enumerate(self.shape)])
+
+    def _values(self, roots: Sequence[Node], reduced: Array | None = None) -> list[Array]:
+        done: dict[Node, Array] = {}
+        for node in walk(roots):
+            value = reduced if node.op is Op.VALUE else self._value(node, [done[x] for x in node.inputs])
+            done[node] = np.array(value, node.dtype.numpy, copy=None, ndmin=len(self.shape))
+        return [done[root] for root in roots]
+
+    def _value(self, node: Node, inputs: Sequence[Array]) -> Any:
+        match node.op:
+            case Op.CONSTANT:
+                return node.array
+            case Op.INDEX:
+                return self._index(node.attrs["value"])
+            case Op.CHECK:
+                extent = evaluate(node.attrs["extent"], self.sizes)
+                if np.any((inputs[0] < -extent) | (inputs[0] >= extent)):
+                    raise BoundsError("an index is out of range")
+                return np.where(inputs[0] < 0, inputs[0] + extent, inputs[0])
+            case Op.LOAD:
+                buffer, index = node.attrs["buffer"], node.attrs["index"]
+                view = None if inputs else self._view(buffer, index)
+                return self.memory[buffer][self._place(buffer, index, inputs)] if view is None else view
+        return apply(node.op, node.dtype, inputs)
+
+    def _view(self, buffer: str, index: Dim) -> Array | None:
+        """What a contraction's load reads, if it steps evenly. An array of its indices would be huge."""
+        array, strides = self.memory[buffer], []
+        if not self.stage.is_contraction or self.kernel.buffer(buffer).role is Role.TEMPORARY:
+            return None
+        for axis, span in self.ranges.items():
+            step = stride(index, axis)
+            if step is None or not span or not variables(step).isdisjoint(self.ranges):
+                return None
+            strides.append(evaluate(step, self.sizes) * array.itemsize)
+        shape = [n if step else 1 for n, step in zip(self.shape, strides, strict=True)]
+        first = evaluate(substitute(index, {x: span.start for x, span in self.ranges.items()}), self.sizes)
+        return np.lib.stride_tricks.as_strided(array[first:], shape, strides, writeable=False)
+
+    def _place(self, buffer: str, index: Dim, offset: Sequence[Array]) -> tuple[Any, ...]:
+        is_temporary = self.kernel.buffer(buffer).role is Role.TEMPORARY
+        return (*(self.point if is_temporary else ()), self._index(index) + sum(offset))
+
+    def _index(self, dim: Dim) -> Any:
+        if isinstance(dim, int):
+            return dim
+        total: Any = 0
+        for monomial, factor in dim.terms.items():
+            term: Any = factor
+            for atom in monomial:
+                if isinstance(atom, Division):
+                    term = term * divmod(self._index(atom.top), self._index(atom.bottom))[atom.is_remainder]
+                elif isinstance(atom, Var):
+                    term = term * (self.at[atom] if atom in self.at else self.sizes[atom.name])
+            total = total + term
+        return total

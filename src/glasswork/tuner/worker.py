@@ -1,0 +1,197 @@
+"""The process in which candidates run, so that one that crashes or hangs takes only this with it.
+
+It answers requests on its standard streams until they close. It gets object code, and compiles nothing. An
+alarm ends it when a request takes too long, whether or not the tuner is still there to notice.
+
+A *fixture* is a kernel's buffers and trusted result. An *entrant* is a candidate that has given that result.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from glasswork.devices.cpu.driver import Driver, Launch, Table
+from glasswork.devices.cpu.llvm import load
+from glasswork.devices.cpu.memory import ALIGNMENT, address, allocate
+from glasswork.ir.dtype import Array, DType
+from glasswork.runtime.arena import aligned
+from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.tuner.guards import POISON, Guarded, fill
+from glasswork.tuner.messages import Contents, Pack, Run, receive, send
+
+_LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
+
+
+class _WrongError(Exception):
+    pass
+
+
+class _Weight:
+    """A weight, with copies for timing. Each run reads another, so finds it as cold as the model would."""
+
+    def __init__(self, guarded: Guarded, footprint: int) -> None:
+        self.guarded, self._size = guarded, aligned(guarded.bytes.size) or ALIGNMENT
+        self._room = max(1, -(-footprint // self._size))
+        self._copies, self._made = allocate(self._room * self._size), 0
+
+    def copy(self, number: int) -> int:
+        number %= self._room
+        for k in range(self._made, number + 1):
+            self._copies[k * self._size :][: self.guarded.bytes.size] = self.guarded.bytes
+        self._made = max(self._made, number + 1)
+        return address(self._copies) + number * self._size
+
+
+class _Fixture:
+    def __init__(
+        self, footprint: int, buffers: Sequence[Any], output: str, want: bytes, tolerance: Sequence[float]
+    ) -> None:
+        self.output = output
+        self.guarded: dict[str, Guarded] = {}
+        self.weights: dict[str, _Weight] = {}
+        self.packed: WeakValueDictionary[object, _Weight] = WeakValueDictionary()  # shared among entrants
+        self.warm: dict[str, Array] = {}  # the activations for timing, in one block as in an arena
+        contents = {name: Contents(name, *rest) for name, *rest in buffers}
+        arena = allocate(sum(aligned(x.nbytes) for x in contents.values() if not x.is_weight))
+        for name, _, nbytes, pattern, is_weight in contents.values():
+            guarded = self.guarded[name] = Guarded(nbytes)
+            fill(guarded.bytes, pattern)
+            if name != output:
+                guarded.freeze()
+            if is_weight:
+                self.weights[name] = _Weight(guarded, footprint)
+            else:
+                self.warm[name], arena = arena[:nbytes], arena[aligned(nbytes) :]
+                self.warm[name][:] = guarded.bytes
+        self._start, self._tolerance = contents[output].pattern, Tolerance(*tolerance)
+        self._want = np.frombuffer(want, DType[contents[output].dtype].numpy)
+        self._passed = np.frombuffer(want, np.uint8)  # Most tactics give the same bits as the last.
+
+    def reset(self) -> None:
+        self.guarded[self.output] = Guarded(self._want.nbytes)
+        fill(self.guarded[self.output].bytes, self._start)
+
+    def check_result(self) -> None:
+        got = self.guarded[self.output].bytes
+        if not np.array_equal(got, self._passed):
+            if problem := compare(got.view(self._want.dtype), self._want, self._tolerance).problem:
+                raise _WrongError(f"its result is wrong: {problem}")
+            self._passed = got
+
+
+class _Entrant:
+    def __init__(self, fixture: _Fixture, run: Run, weights: Mapping[str, _Weight]) -> None:
+        self.fixture, self.run, self.weights = fixture, run, weights
+        self._function = load(run.code, "kernel")
+
+    def launch(self, number: int) -> Launch:
+        weights, warm = self.weights, self.fixture.warm
+        addresses = [weights[x].copy(number) if x in weights else address(warm[x]) for x in self.run.buffers]
+        return Launch(self._function, self.run.tasks, [(0, word) for word in addresses + self.run.symbols])
+
+
+class Worker:
+    """Each public method is a request."""
+
+    def __init__(self, driver: bytes, threads: int, footprint: int) -> None:
+        """`footprint` is the bytes of weights that the model reads between two runs of a step."""
+        self._driver, self._threads = Driver(driver), threads
+        self._footprint = min(footprint, _LARGEST_CACHE)
+        self._ballast, self._scratch = allocate(self._footprint), allocate(0)
+        self._ballast[:] = POISON
+        self._fixtures: dict[int, _Fixture] = {}
+        self._entrants: dict[int, _Entrant] = {}
+
+    def add_fixture(self, number: int, *description: Any) -> None:
+        self._fixtures[number] = _Fixture(self._footprint, *description)
+
+    def admit(self, number: int, fixture_number: int, launch: Sequence[Any], packs: Sequence[Any]) -> float:
+        """Runs a candidate once under guard, and checks its result. Returns the seconds that it took."""
+        fixture, run = self._fixtures[fixture_number], Run(*launch)
+        weights = fixture.weights | {
+            name: self._pack(fixture, Pack(name, n, Run(*x))) for name, n, x in packs
+        }
+        fixture.reset()
+        seconds = self._run_guarded(run, fixture.guarded | {name: x.guarded for name, x in weights.items()})
+        fixture.check_result()
+        self._entrants[number] = _Entrant(fixture, run, weights)
+        return seconds
+
+    def race(self, numbers: Sequence[int], rounds: int) -> list[list[float]]:
+        """For each round, each entrant's seconds. All is one call, so threads stay awake as in a model."""
+        entrants = [self._entrants[number] for number in numbers]
+        turns = np.tile(np.arange(len(entrants)), (rounds + 1, 1))  # The first round only warms up.
+        turns[1::2] = turns[1::2, ::-1]
+        table = Table(entrants[k].launch(step) for step, k in enumerate(turns.ravel()))
+        stride = aligned(max(entrant.run.scratch for entrant in entrants))
+        if self._scratch.size < stride * self._threads:
+            self._scratch = allocate(stride * self._threads)
+        times = np.zeros(turns.shape, np.int64)
+        self._ballast[::ALIGNMENT].sum()  # pushes the copies out of the cache
+        if self._driver.run(table, [0], address(self._scratch), stride, self._threads, times):
+            raise _WrongError("it reports an index out of range when it is run again")
+        seconds: list[list[float]] = (np.take_along_axis(times, turns, 1)[1:].clip(1) / 1e9).tolist()
+        return seconds
+
+    def forget(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self._entrants.pop(number, None)
+            self._fixtures.pop(number, None)
+
+    def _pack(self, fixture: _Fixture, pack: Pack) -> _Weight:
+        key = pack.run.code, pack.run.tasks, pack.nbytes, *pack.run.buffers
+        if (weight := fixture.packed.get(key)) is None:
+            guarded = Guarded(pack.nbytes)
+            self._run_guarded(pack.run, fixture.guarded | {pack.name: guarded})
+            guarded.freeze()
+            weight = fixture.packed[key] = _Weight(guarded, self._footprint)
+        return weight
+
+    def _run_guarded(self, run: Run, buffers: Mapping[str, Guarded]) -> float:
+        # Guard bytes follow each thread's part of the scratch memory.
+        stride = aligned(run.scratch) + ALIGNMENT
+        scratch, time = Guarded(stride * self._threads), np.zeros(1, np.int64)
+        words = [buffers[name].address for name in run.buffers] + run.symbols
+        table = Table([Launch(load(run.code, "kernel"), run.tasks, [(0, word) for word in words])])
+        if self._driver.run(table, [0], scratch.address, stride, self._threads, time):
+            raise _WrongError("it reports an index out of range, where there is none")
+        gaps = scratch.bytes.reshape(self._threads, stride)[:, run.scratch :]
+        if not scratch.is_intact() or (gaps != POISON).any():
+            raise _WrongError("it writes outside its scratch memory")
+        for name in run.buffers:
+            if not buffers[name].is_intact():
+                raise _WrongError(f"it writes outside the buffer {name!r}")
+        return float(time[0]) / 1e9
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with suppress(EOFError, BrokenPipeError):
+        worker = Worker(*receive(requests))
+        while True:
+            method, seconds, *arguments = receive(requests)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            try:
+                reply = [getattr(worker, method)(*arguments), None]
+            except (_WrongError, MemoryError, OSError, RuntimeError) as error:
+                reply = [None, str(error) or type(error).__name__]
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            send(replies, reply)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

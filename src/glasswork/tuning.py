@@ -1,0 +1,102 @@
+"""`tune`: turns a model or a jitted function into cases for the tuner, and has it follow what was found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from glasswork.errors import InputError, OptionError
+from glasswork.graph.rules import RULES
+from glasswork.ir.choices import Layers
+from glasswork.runtime.domain import Sizes, middle
+from glasswork.runtime.feeds import accept_all
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.model import Model
+from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.plan_cache import CompiledPlan
+from glasswork.runtime.wording import listing
+from glasswork.tuner.builds import Call, Case
+from glasswork.tuner.on_compile import seeded_call
+from glasswork.tuner.progress import Progress
+from glasswork.tuner.results import Tuning
+from glasswork.tuner.session import Session, Start
+from glasswork.tuner.settings import Settings
+
+
+def tune(
+    model: Model | Callable[..., Any],
+    feeds: Any = None,
+    budget: float | None = None,
+    search: str = "mcts",
+    *,
+    trials: int | None = None,
+    seed: int = 0,
+    cluster: str | None = None,
+) -> Tuning:
+    """Searches for faster choices, which the model follows from now on, and later runs find in the database.
+
+    `feeds` is a model's dict of inputs or a jitted function's tuple of arguments, or a list of such.
+    The search ends after `budget` seconds or `trials` candidates; with neither, after a minute. Ctrl-C keeps
+    the best so far, and is then passed on.
+    """
+    settings, progress = Settings(budget, trials, search, seed, cluster), Progress()
+    if not isinstance(model, Model):
+        raise InputError(f"tune takes a model from `load` or a jitted function, but was given {model!r}.")
+    with model._replanning() as runner:
+        if not isinstance(runner, CpuRunner):
+            raise OptionError("tuning is about kernels, and the reference device has none.")
+        tuning = tune_runner(runner, _calls(runner, feeds), settings, progress)
+    if tuning.interrupted:
+        raise KeyboardInterrupt
+    return tuning
+
+
+def tune_runner(
+    runner: CpuRunner, calls: Sequence[Call | Sizes], settings: Settings, progress: Progress
+) -> Tuning:
+    """Tunes the plans that serve the calls. For sizes alone, inputs are seeded."""
+    runner.check_runnable()
+    planner = runner.planner
+    served: dict[CompiledPlan, list[Call | Sizes]] = {}
+    for call in calls:
+        served.setdefault(planner.find(_sizes(call)), []).append(call)
+    cases = []
+    for plan, own in served.items():
+        with compiling:
+            graph, weights = planner.build(plan)
+        made = [call if isinstance(call, Call) else seeded_call(graph, call) for call in own]
+        cases.append(Case(graph, made, weights, planner.source))
+    forced = planner.forced.layers
+    start = Start(forced, _rules_in(forced), planner.seed, planner.source.key)
+    with planner.naming_files():
+        tuning, answers = Session(cases, start, planner.options, settings, progress).run()
+    if answers is not None:
+        runner.follow(start.pinned, answers)
+    return tuning
+
+
+def _calls(runner: CpuRunner, feeds: Any) -> list[Call | Sizes]:
+    inputs = runner.inputs
+    if feeds is None:
+        if known := [middle(plan.domain, sizes) for plan, sizes in runner.planner.plans.items()]:
+            return list(known)
+        if unsettled := inputs.unsettled({}):
+            names = listing(map(repr, unsettled))
+            raise InputError(
+                f"{inputs.model}: the shape of {names} is open. Pass feeds, or `shapes` to load."
+            )
+        return [{}]
+    several = feeds if isinstance(feeds, list | tuple) and feeds else [feeds]
+    arrays: list[Mapping[str, Any]] = [accept_all(inputs, each) for each in several]
+    return [Call(each, inputs.sizes({name: x.shape for name, x in each.items()})) for each in arrays]
+
+
+def _sizes(call: Call | Sizes) -> Sizes:
+    return call.sizes if isinstance(call, Call) else call
+
+
+def _rules_in(forced: Layers) -> Layers:
+    """A rule is switched off for the sake of the result, so that is not the tuner's to undo."""
+    rules = {rule.name for rule in RULES}
+    layers = {layer: {name: x for name, x in made.items() if name in rules} for layer, made in forced.items()}
+    return {layer: made for layer, made in layers.items() if made}
