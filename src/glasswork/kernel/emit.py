@@ -190,7 +190,7 @@ class _Emitter:
 
 
 def _streaming_order(points: Sequence[Point], operands: Sequence[Node]) -> list[int]:
-    """The points' numbers, grouped by the operand that has the most values, so that only the other is held."""
+    """The points' numbers, grouped by the operand with the most values, so that only the other is held."""
 
     def groups(operand: Node) -> list[list[int]]:
         used = axes_of(operand)

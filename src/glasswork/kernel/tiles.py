@@ -15,7 +15,14 @@ from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
-from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points, typical_stride
+from glasswork.kernel.estimates import (
+    TYPICAL_EXTENT,
+    arithmetic,
+    least_points,
+    typical,
+    typical_points,
+    typical_stride,
+)
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, indices_in, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic
@@ -44,6 +51,15 @@ _SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
 class _Candidate(NamedTuple):
     cycles: float
     how: StageTactic
+
+
+class _Rated(NamedTuple):
+    """A contraction's tile: so many vectors wide, and so many points high along the axis `rows`."""
+
+    cycles: float  # for one step of the whole reduction
+    wide: int
+    high: int
+    rows: Var | None = None
 
 
 def choose_tiles(kernel: Kernel, target: Target) -> list[StageTactic]:
@@ -146,8 +162,8 @@ class _Model:
         pack, packing_cycles = self._packing(vector, lanes, axes)
         vectors = -(-typical(vector.extent) // lanes)
         lines = self.outputs // typical(vector.extent)
-        tiles = self._rated_tiles(vector, vectors, lines, axes, self._reading_cycles())
-        step, rows, wide, high = min(tiles, key=lambda rated: rated[0])
+        tiles = self._rated_tiles(vector, vectors, lines, axes)
+        step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
         scatters = stride(self.stage.index, vector) not in (0, 1)
@@ -156,20 +172,36 @@ class _Model:
         return _Candidate(step * self.depth + finish + packing_cycles, how)
 
     def _rated_tiles(
-        self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]], reading: float
-    ) -> Iterator[tuple[float, Var | None, int, int]]:
-        """The cycles for one step of the whole reduction, with a tile's second axis, width and height."""
+        self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]]
+    ) -> Iterator[_Rated]:
+        reading = self._reading_cycles()
+        if reading and any(used >= set(self.kept) for used in axes) and not all(vector in x for x in axes):
+            # With one row, all tiles wait for memory alike. The panels that many rows would take let a
+            # decoder's two plans, for the prompt and for each token, share one copy of the weights.
+            many = self._rate(
+                vectors, TYPICAL_EXTENT, TYPICAL_EXTENT, [(True, False), (False, True)], reading
+            )
+            wide = min(many, key=lambda tile: tile.cycles).wide
+            uses = [(vector in used, False) for used in axes]
+            yield from (tile for tile in self._rate(vectors, 1, lines, uses, reading) if tile.wide == wide)
+            return
         for rows in self._row_axes(vector, axes):
             uses = [(vector in used, rows in used) for used in axes]
-            extent = typical(rows.extent) if rows else 1
-            for wide, high in self._tiles(vectors, extent, uses):
-                step = sum(
-                    across * down * _step_cycles(width, height, uses)
-                    for width, across in _cover(vectors, wide)
-                    for height, down in _cover(extent, high)
-                )
-                imbalance = self._imbalance(vectors, wide, extent, high, lines)
-                yield (step * lines / extent + reading) * imbalance, rows, wide, high
+            tiles = self._rate(vectors, typical(rows.extent) if rows else 1, lines, uses, reading)
+            yield from (tile._replace(rows=rows) for tile in tiles)
+
+    def _rate(
+        self, vectors: int, rows: int, lines: int, uses: Sequence[tuple[bool, bool]], reading: float
+    ) -> Iterator[_Rated]:
+        """`uses` says of each operand whether it varies across a tile, and whether down it."""
+        for wide, high in self._tiles(vectors, rows, uses):
+            step = sum(
+                across * down * _step_cycles(width, height, uses)
+                for width, across in _cover(vectors, wide)
+                for height, down in _cover(rows, high)
+            )
+            imbalance = self._imbalance(vectors, wide, rows, high, lines)
+            yield _Rated((step * lines / rows + reading) * imbalance, wide, high)
 
     def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
         """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
