@@ -72,3 +72,12 @@ def test_a_pixel_shuffle_leaves_the_channels_of_its_convolution_whole(target):
     y = ops.reshape(same_size_convolution(given("x", 1, 64, 16, 16), 48), (1, 3, 4, 4, 16, 16))
     (step,) = contractions(ops.permute(y, (0, 1, 4, 2, 5, 3)), target)
     assert 48 in [axis.extent for axis in step.kernel.shared]
+
+
+@pytest.mark.parametrize("columns", [192, 576, 3072, 50257])
+def test_one_row_and_many_rows_share_their_packed_weights(columns, target):
+    def packed(rows):
+        y = ops.contract(given("x", rows, 576), learned("w", columns, 576), "mk,nk->mn")
+        return set(schedule_for(graph_of(y=y), target).prepared)
+
+    assert len(packed(1) | packed(symbol("n", 2))) == 1
