@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from functools import cache
+from typing import Any, Self, TypeAlias
 
 from glasswork.errors import DTypeError, InputError
 from glasswork.nn.checks import check_below
@@ -17,6 +18,8 @@ from glasswork.tensor import tree
 from glasswork.tensor.tensor import Tensor
 
 __all__ = ["SGD", "AdamW"]
+
+_Moments: TypeAlias = dict[str, Tensor]
 
 
 class Optimizer(ABC):
@@ -42,9 +45,14 @@ class Optimizer(ABC):
         # Rebinding the rate shows `jit` that it varies, so not even its first change compiles again.
         self.learning_rate *= 1.0
         self.steps += 1
+        # As tensors they are one input each, where a number would be one for each parameter.
+        numbers = self._factors()
+        factors = cache(lambda dtype: [gw.asarray(number, dtype=dtype) for number in numbers])
         for name, names in self._names.items():
-            parameter, (first, *rest) = self._parameters[name], (_widened(found[each]) for each in names)
-            parameter[...] = self._updated(_widened(parameter), sum(rest, first), self._moments[name])
+            value, (first, *rest) = _widened(self._parameters[name]), (found[each] for each in names)
+            gradient = sum(rest, first.astype(value.dtype))
+            updated = self._updated(value, gradient, self._moments[name], factors(value.dtype))
+            self._parameters[name][...] = updated
         gw.realize(self._parameters, self._moments)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -61,7 +69,11 @@ class Optimizer(ABC):
         return {"steps": gw.asarray(self.steps), **dict(tree.named_leaves(self._moments))}
 
     @abstractmethod
-    def _updated(self, value: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> Tensor:
+    def _factors(self) -> list[float]:
+        """The numbers in the formula that may change from step to step."""
+
+    @abstractmethod
+    def _updated(self, value: Tensor, gradient: Tensor, moments: _Moments, factors: list[Tensor]) -> Tensor:
         """A parameter's next value. Assigns to the moments."""
 
 
@@ -74,12 +86,15 @@ class SGD(Optimizer):
         super().__init__(parameters, learning_rate, ("velocity",) if momentum else ())
         self._momentum, self._weight_decay = momentum, weight_decay
 
-    def _updated(self, value: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> Tensor:
+    def _factors(self) -> list[float]:
+        return [self.learning_rate]
+
+    def _updated(self, value: Tensor, gradient: Tensor, moments: _Moments, factors: list[Tensor]) -> Tensor:
         if self._weight_decay:
             gradient = gradient + self._weight_decay * value
         if moments:
             gradient = moments["velocity"][...] = self._momentum * moments["velocity"] + gradient
-        return value - self.learning_rate * gradient
+        return value - factors[0] * gradient
 
 
 class AdamW(Optimizer):
@@ -101,14 +116,17 @@ class AdamW(Optimizer):
         super().__init__(parameters, learning_rate, ("mean", "square"))
         self._betas, self._eps, self._weight_decay = tuple(map(float, betas)), eps, weight_decay
 
-    def _updated(self, value: Tensor, gradient: Tensor, moments: dict[str, Tensor]) -> Tensor:
+    def _factors(self) -> list[float]:
+        # The moments start at zero, and these make up for it.
+        first, second = (1 - beta**self.steps for beta in self._betas)
+        return [1 - self.learning_rate * self._weight_decay, self.learning_rate / first, second**-0.5]
+
+    def _updated(self, value: Tensor, gradient: Tensor, moments: _Moments, factors: list[Tensor]) -> Tensor:
         (first, second), mean, square = self._betas, moments["mean"], moments["square"]
         mean[...] = first * mean + (1 - first) * gradient
         square[...] = second * square + (1 - second) * gradient * gradient
-        # The moments start at zero, and these make up for it.
-        rate, scale = self.learning_rate / (1 - first**self.steps), (1 - second**self.steps) ** -0.5
-        kept = 1 - self.learning_rate * self._weight_decay
-        return kept * value - gw.divide(rate * mean, gw.sqrt(square) * scale + self._eps)
+        kept, rate, scale = factors
+        return kept * value - rate * mean / (gw.sqrt(square) * scale + self._eps)
 
 
 def _checked(parameters: dict[str, Any]) -> dict[str, Tensor]:

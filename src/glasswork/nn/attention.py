@@ -18,12 +18,12 @@ class KeyValueCache:
 
     def __init__(self, batch: int, heads: int, capacity: int, width: int) -> None:
         check_sizes(batch=batch, heads=heads, capacity=capacity, width=width)
-        shape = batch, heads, capacity, width
-        self.keys, self.values = gw.zeros(shape), gw.zeros(shape)
+        # Keys and then values. Each tensor that a jitted function updates adds to the cost of its calls.
+        self._entries = gw.zeros((2, batch, heads, capacity, width))
 
     def write(self, keys: Tensor, values: Tensor, position: int) -> tuple[Tensor, Tensor]:
         """Stores (batch, heads, length, width) from `position` on, and returns all up to the last of them."""
-        batch, heads, capacity, width = self.keys.shape
+        _, batch, heads, capacity, width = self._entries.shape
         if keys.ndim != 4 or not keys.shape == values.shape == (batch, heads, keys.shape[2], width):
             raise ShapeError(
                 f"the cache takes keys and values of ({batch}, {heads}, length, {width}), "
@@ -32,9 +32,10 @@ class KeyValueCache:
         end = position + keys.shape[2]
         if position < 0 or end > capacity:
             raise BoundsError(f"the cache has {capacity} positions, so {position} to {end - 1} do not fit")
-        self.keys[:, :, position:end] = keys
-        self.values[:, :, position:end] = values
-        return self.keys[:, :, :end].astype(keys.dtype), self.values[:, :, :end].astype(values.dtype)
+        self._entries[0, :, :, position:end] = keys
+        self._entries[1, :, :, position:end] = values
+        seen = self._entries[:, :, :, :end].astype(keys.dtype)
+        return seen[0], seen[1]
 
 
 class MultiHeadAttention(Module):
