@@ -7,7 +7,6 @@ on each call. Until `seed` is called, the state comes from the operating system.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
+from glasswork.runtime.lock import compiling
 from glasswork.tensor.building import (
     ShapeLike,
     adopt,
@@ -59,7 +59,6 @@ def _scrambled(entropy: int | None) -> Value:
 
 
 _state = Tensor(_scrambled(None))
-_drawing = threading.RLock()
 
 
 def seed(number: int, /) -> None:
@@ -81,6 +80,8 @@ def uniform(
     share = _draw(lambda key, sizes: randomness.uniform(key, sizes, wanted), shape, device)
     if is_number(low) and is_number(high) and low == 0 and high == 1:
         return share
+    if is_number(low) and is_number(high) and not low <= high:  # type: ignore[operator]
+        raise InputError(f"expected `low` to be at most `high`, but found {low} and {high}")
     start, end = (_fitted(x, share) for x in (low, high))
     return minimum(start + share * (end - start), nextafter(end, start))  # which rounding could pass
 
@@ -156,7 +157,7 @@ def _draw(build: Callable[[Node, Shape], Node], shape: ShapeLike, device: str | 
         drawn = apply(from_state, _state, device=as_device(device), role="random")
         assign(_state, read(_state + _STRIDE))
         return drawn
-    with _drawing:
+    with compiling:  # which a jitted function that draws holds too
         drawn = apply(from_state, _state, device=as_device(device), role="random")
         assign(_state, _word(_state.item() + _STRIDE))
     return drawn

@@ -14,6 +14,7 @@ from tests.support.compiled import run_graph
 
 UNARY = ["asin", "acos", "tan", "sinh", "cosh", "asinh", "acosh", "atanh", "log2", "log10"]
 ULPS = dict.fromkeys([*UNARY, "atan2", "hypot"], 5) | dict.fromkeys(["copysign", "nextafter", "remainder"], 0)
+OURS = {"remainder": "modulo"}  # where the name is not NumPy's
 FLOATS = [DType.f16, DType.f32, DType.f64]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about the NaNs asked of it
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, ab
 
 def run(name, *arrays, device=interpret):
     inputs = tuple(ops.input_(str(k), DType.of(a.dtype), a.shape) for k, a in enumerate(arrays))
-    graph = Graph(inputs, {"y": getattr(elementary, name)(*inputs)})
+    graph = Graph(inputs, {"y": getattr(elementary, OURS.get(name, name))(*inputs)})
     return device(graph, {str(k): a for k, a in enumerate(arrays)})["y"]
 
 

@@ -180,3 +180,14 @@ def test_inspection():
 def test_mistakes_are_errors_at_once(mistake, message):
     with pytest.raises(gw.Error, match=message):
         mistake(gw.ones((2, 3)))
+
+
+@pytest.mark.parametrize("known", [[], [2.5], [[-0.0, np.nan], [7, -np.inf]]])
+@pytest.mark.parametrize("invert", [False, True])
+def test_isin(device, known, invert):
+    x = np.array([[0, 2.5, np.nan], [-np.inf, 7, 8]], np.float32)
+    assert gw.isin(x, known, invert=invert).tolist() == np.isin(x, known, invert=invert).tolist()
+
+
+def test_split_at_an_array_of_indices(device):
+    assert [part.tolist() for part in gw.split(gw.arange(4), np.array([1, 3]))] == [[0], [1, 2], [3]]

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -170,3 +171,14 @@ def test_custom_results_are_checked(function, message, device):
 def test_mistakes(mistake, message):
     with pytest.raises(gw.Error, match=message):
         mistake()
+
+
+def test_a_gradient_is_named_after_the_layer_that_it_passes_back_through(capsys):
+    def loss(x):
+        with gw.module_scope("inner"):
+            y = gw.tanh(x @ x)
+        return gw.sum(y)
+
+    with gw.options(device="cpu", verbose=1):
+        gw.grad(loss)(np.ones((3, 3))).numpy()
+    assert re.search(r"inner/test_grad.py:\d+(#\d+)?/grad", capsys.readouterr().err)

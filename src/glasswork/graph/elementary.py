@@ -66,9 +66,6 @@ def modulo(a: Node, b: Node) -> Node:
     return ops.select(_is_against(rest, b), rest + b, rest)
 
 
-remainder = modulo  # the standard's name
-
-
 def floor_divide(a: Node, b: Node) -> Node:
     """The quotient that goes with `modulo`. So 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
     if _unsigned(a):

@@ -54,11 +54,12 @@ def gradients(
     cotangents: Sequence[Node],
     wrt: Sequence[Node],
     custom: Mapping[str, CustomRule] = {},
+    sources: dict[Node, Node] | None = None,
 ) -> list[Node]:
     """The gradient of the sum of each output times its cotangent, for each node of `wrt`.
 
     Those count as independent: no gradient passes through one to what it was made from. `custom` has the
-    rules of custom functions, by name.
+    rules of custom functions, by name. `sources` gets each term, in order, with the node whose rule made it.
     """
     order = walk(outputs, known=set(wrt))
     varying = _varying(order, wrt)
@@ -71,6 +72,8 @@ def gradients(
         if node in terms:
             for x, term in _pass_back(node, terms.pop(node), varying, custom):
                 terms[x].append(term)
+                if sources is not None:
+                    sources.setdefault(term, node)
     return [_total(terms[x]) if x in terms else filled(x, 0) for x in wrt]
 
 

@@ -1,4 +1,5 @@
-"""The lock that is held while a graph is built, compiled or linked. A call with a plan never takes it.
+"""The lock that is held while a graph is built, compiled or linked. A call with a plan takes it only to
+advance the state of the random numbers.
 
 `fork` waits for it. A child therefore inherits none of the locks that such work takes on its way, of
 which some are Python's own, like the one on a module that is being imported.

@@ -144,6 +144,7 @@ from glasswork.tensor.products import einsum, matmul, tensordot, vecdot
 from glasswork.tensor.safetensors import load_safetensors, save_safetensors
 from glasswork.tensor.searching import (
     argsort,
+    isin,
     nonzero,
     repeat,
     searchsorted,
@@ -277,6 +278,7 @@ __all__ = [
     "int64",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "jit",

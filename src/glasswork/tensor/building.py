@@ -32,6 +32,7 @@ from glasswork.tensor.values import Value, shared_recipe, tracing
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
+MOST_AXES = 64  # NumPy's limit
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _NO_SYMBOLS = Assumptions()
 
@@ -132,6 +133,19 @@ def literal(number: Any, dtype: DType) -> Value:
     return value
 
 
+def as_number(x: Any, role: str) -> Any:
+    """A number, which may vary from call to call. An array or a tensor of rank 0 is read."""
+    number = x.item() if isinstance(x, Tensor | np.ndarray) and not x.ndim else x
+    if not is_number(number):
+        raise DTypeError(f"{role} must be a number, but is a {type(x).__name__}")
+    return number
+
+
+def as_whole(x: Any, role: str) -> Any:
+    """Unlike `as_int`, this lets an integer vary from call to call."""
+    return x if isinstance(x, int) else as_int(x, role)
+
+
 def as_shape(shape: Any) -> Shape:
     """Sizes as users give them: one, or several."""
     return tuple(map(as_dim, shape if isinstance(shape, Sequence | np.ndarray) else [shape]))
@@ -139,6 +153,8 @@ def as_shape(shape: Any) -> Shape:
 
 def checked_shape(shape: Any) -> Shape:
     sizes = as_shape(shape)
+    if len(sizes) > MOST_AXES:
+        raise ShapeError(f"a tensor has at most {MOST_AXES} axes, but this shape has {len(sizes)}")
     if not all(assume().at_most(0, n) for n in sizes):
         raise ShapeError(f"sizes cannot be negative, but the shape is {tuple(map(assume().hint, sizes))}")
     return sizes

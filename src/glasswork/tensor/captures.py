@@ -10,28 +10,33 @@ traced step never looks at, must not cause a trace each time it grows.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cached_property, lru_cache, partial
-from operator import call, getitem, is_, setitem
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from io import IOBase
+from itertools import islice
+from operator import attrgetter, call, getitem, is_, setitem
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 
+from glasswork.tensor import opaque
+from glasswork.tensor.bytecode import Use, names_in, reads_in
+from glasswork.tensor.custom import Custom
 from glasswork.tensor.numbers import plain
+from glasswork.tensor.slots import MISSING, Slot, dict_slot, in_reading_order, reader
 from glasswork.tensor.tensor import Tensor
 from glasswork.tensor.tree import is_container_object
 
-# Larger things are watched as a whole, since looking through them on each call would cost more than the call.
-MOST_ITEMS = 4096
-MOST_BYTES = 1 << 16
+# The items of a larger container are watched only for being replaced, which takes far less time.
+_MOST_ITEMS = 4096
 
 STATIC = (type(None), bool, int, float, str, bytes, range, frozenset, Enum, np.dtype, np.generic)
-_MISSING = object()
-_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple"})
+_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
 _NOT_IMPLICIT = frozenset({"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__"})
 _NAMESPACES = ("SimpleNamespace", "Namespace")
 _MACHINERY = ("glasswork.tensor.", "glasswork.random")
@@ -42,15 +47,8 @@ _PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     property: ("fget", "fset"),
     cached_property: ("func",),
+    Custom: ("gradient", "shape"),  # The function itself runs on each call.
 }
-
-
-class Slot(NamedTuple):
-    """Where something is kept."""
-
-    get: Callable[[], Any]
-    set: Callable[[Any], None] | None
-    is_attribute: bool = False
 
 
 def is_leaf_number(x: object) -> bool:
@@ -71,7 +69,11 @@ class Captures:
         self.slots: list[Slot] = []
         self.links: list[Slot] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
-        self.lists: list[tuple[list[Any], int]] = []  # each with its length
+        self._lists: list[tuple[list[Any], int]] = []  # each with its length
+        self._uses: list[tuple[Use, int]] = []  # how each list is reached, and its id
+        self._reads: set[Use] = set()
+        self.generators: list[Any] = []  # of random numbers
+        self._has_iterator = False
         self._limits, self._home = limits, _package(getattr(function, "__module__", None))
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}  # of the objects, by id
@@ -83,26 +85,34 @@ class Captures:
             self._visit(self._queue.popleft())
         self._waiting.clear()
         self.key = tuple(self._tokens)
-        self._getters, self._same = [slot.get for slot in self.slots], [link.get for link in self.links]
-        self.linked, self._were_equal = list(map(call, self._same)), list(map(call, self._equal))
+        self.slots, self.links = in_reading_order(self.slots), in_reading_order(self.links)
+        self.leaves, self._read_links = reader(self.slots), reader(self.links)
+        self.linked, self._were_equal = self._read_links(), list(map(call, self._equal))
         self._kinds = list(map(type, self.leaves()))
+
+    @property
+    def may_iterate(self) -> bool:
+        """Whether the function may take the next item from an iterator, which no plan can do again."""
+        return self._has_iterator and not self._names.isdisjoint(("next", "__next__", "send"))
+
+    def unread_lists(self) -> list[tuple[list[Any], int]]:
+        """Those that the user's code at most appends to, each with the length that it had."""
+        read = {identity for use, identity in self._uses if use in self._reads}
+        return [(items, length) for items, length in self._lists if id(items) not in read]
 
     def slot(self, number: int) -> Slot:
         """The leaves' slots are numbered first, and then the links."""
         return self.slots[number] if number < len(self.slots) else self.links[number - len(self.slots)]
 
-    def leaves(self) -> list[Any]:
-        return list(map(call, self._getters))
-
     def read(self) -> list[Any] | None:
         """The leaves as they are now, or None if the structure may have changed."""
         try:
-            if not all(map(is_, map(call, self._same), self.linked)):
+            if not all(map(is_, self._read_links(), self.linked)):
                 return None
-            leaves = list(map(call, self._getters))
+            leaves = self.leaves()
             if list(map(call, self._equal)) == self._were_equal and list(map(type, leaves)) == self._kinds:
                 return leaves
-        except (LookupError, ValueError):  # an item, or a cell's contents, has gone
+        except (LookupError, ValueError, BufferError):  # an item, or a cell's contents, has gone
             pass
         return None
 
@@ -116,21 +126,32 @@ class Captures:
         owner = self._numbers[id(x)] = len(self.objects)
         self.objects.append(x)
         self._tokens.append(type(x))
+        self._has_iterator |= isinstance(x, Iterator) and not isinstance(x, IOBase)
+        if isinstance(x, opaque.GENERATORS):
+            self.generators.append(x)
+        if get := opaque.inside(x):
+            self._watch(owner, None, Slot(get, None))
         if isinstance(x, FunctionType):
             self._function(x, owner)
         elif type(x) in _PARTS:
             self._queue += [getattr(x, name) for name in _PARTS[type(x)]]
         elif isinstance(x, type | ModuleType):
             self._namespace(x, owner)
-        elif isinstance(x, np.ndarray):
-            self._array(x)
+        elif isinstance(x, attrgetter):
+            self._mention(re.findall(r"\w+", repr(x)))
+            self._tokens.append(repr(x))
+        elif not isinstance(x, Tensor) and opaque.has_elements(x):
+            token, elements = opaque.watch_elements(x)
+            self._tokens.append(token)
+            self._equal.append(elements)
         elif isinstance(x, list | tuple | deque | dict | set):
             self._items(x, owner)
             self._attributes(x, owner)
         elif _is_wrapper(x):
             self._queue.append(x.__wrapped__)
+            self._labels(x, owner)
         elif not self._attributes(x, owner):
-            self._tokens.append(_Identity(x))
+            self._tokens.append(_Identities([x]))
 
     def _watch(self, owner: int, name: Hashable, slot: Slot) -> None:
         value = slot.get()
@@ -140,6 +161,8 @@ class Captures:
             self.slots.append(slot)
         else:
             self.links.append(slot)
+            if isinstance(value, list):
+                self._uses.append((Use(name, slot.is_attribute), id(value)))
             self._queue.append(value)
 
     def _watch_if_named(self, owner: int, name: str, slot: Slot) -> None:
@@ -158,45 +181,48 @@ class Captures:
     def _function(self, function: FunctionType, owner: int) -> None:
         code, module = function.__code__, function.__globals__.get("__name__", "")
         self._tokens.append(code)
-        for number, cell in enumerate(function.__closure__ or ()):
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if _is_filled(cell):
                 get, put = partial(getattr, cell, "cell_contents"), partial(setattr, cell, "cell_contents")
-                self._watch(owner, number, Slot(get, put))
+                self._watch(owner, name, Slot(get, put))
         if _is_standard(module) or module.startswith(_MACHINERY):
             return
-        names, strings = _names_in(code)
+        names, strings = names_in(code)
         if not self._is_users(module, code.co_filename):
             self._mention([name for name in (*names, *strings) if name not in _REFLECTION])
             return
         self._mention((*names, *strings))
+        self._reads |= reads_in(code)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._watch(owner, name, Slot(partial(getattr, function, name), None))
-        for name in names:
+        self._labels(function, owner)
+        for name in (*names, *strings) if "globals" in names else names:
             if name in function.__globals__:
-                self._watch(owner, name, _entry(function.__globals__, name))
+                self._watch(owner, name, dict_slot(function.__globals__, name))
+            elif self._is_users_module(sys.modules.get(name)):  # It may be imported inside the function.
+                self._queue.append(sys.modules[name])
+
+    def _labels(self, function: Any, owner: int) -> None:
+        """Attributes that the user has put on a function."""
+        for name in [name for name in vars(function) if not name.startswith("_")]:
+            self._watch_if_named(owner, name, dict_slot(vars(function), name))
 
     def _namespace(self, x: type | ModuleType, owner: int) -> None:
-        self._tokens.append(_Identity(x))
+        self._tokens.append(_Identities([x]))
         if isinstance(x, ModuleType):
-            if self._is_users(x.__name__, vars(x).get("__file__") or ""):
+            if self._is_users_module(x):
                 for name in list(vars(x)):
-                    self._watch_if_named(owner, name, _entry(vars(x), name))
+                    self._watch_if_named(owner, name, dict_slot(vars(x), name))
         elif _is_open(x):
             self._queue += x.__bases__
+            self._equal.append(vars(x).__len__)
             for name, member in list(vars(x).items()):
-                slot = Slot(partial(vars(x).get, name, _MISSING), partial(setattr, x, name))
+                slot = Slot(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
                 if not name.startswith("__"):
                     self._watch_if_named(owner, name, slot)
                 elif isinstance(member, FunctionType) and name not in _NOT_IMPLICIT:
                     self._watch(owner, name, slot)
-
-    def _array(self, x: Any) -> None:
-        if x.nbytes > MOST_BYTES or x.dtype.hasobject:
-            self._tokens.append(_Identity(x))
-        else:
-            self._tokens.append((x.dtype, x.shape, x.tobytes()))
-            self._equal.append(x.tobytes)
 
     def _items(self, x: Any, owner: int) -> None:
         size = min(len(x), self._limits[id(x)][0]) if id(x) in self._limits else len(x)
@@ -204,15 +230,17 @@ class Captures:
         if id(x) not in self._limits and not isinstance(x, tuple):
             self._equal.append(x.__len__)
         if isinstance(x, list):
-            self.lists.append((x, len(x)))
-        if size > MOST_ITEMS:
-            self._tokens.append(_Identity(x))
-        elif isinstance(x, set):
+            self._lists.append((x, len(x)))
+        if isinstance(x, set):
             self._tokens.append(frozenset(x))
             self._equal.append(x.copy)
+        elif size > _MOST_ITEMS:
+            held = _Identities(x, size)
+            self._tokens.append(held)
+            self._equal.append(lambda: held == _Identities(x, size))
         elif isinstance(x, dict):
             for key in list(x):
-                self._watch(owner, key, _entry(x, key))
+                self._watch(owner, key, dict_slot(x, key))
         else:
             for k in range(size):
                 put = None if isinstance(x, tuple) else partial(setitem, x, k)
@@ -223,7 +251,7 @@ class Captures:
         if not _is_open(type(x)) and type(x).__name__ not in _NAMESPACES:
             return False
         slots = {
-            name: Slot(partial(getattr, x, name, _MISSING), partial(member.__set__, x), True)
+            name: Slot(partial(getattr, x, name, MISSING), partial(member.__set__, x), True)
             for kind in filter(_is_open, type(x).__mro__)
             if "__slots__" in vars(kind)
             for name, member in vars(kind).items()
@@ -231,11 +259,14 @@ class Captures:
         }
         if isinstance(held := getattr(x, "__dict__", None), dict):
             self._equal.append(held.__len__)
-            slots |= {name: _entry(held, name)._replace(is_attribute=True) for name in held}
+            slots |= {name: dict_slot(held, name)._replace(is_attribute=True) for name in held}
         self._queue.append(type(x))
         for name, slot in slots.items():
             (self._watch if is_container_object(x) else self._watch_if_named)(owner, name, slot)
         return bool(slots) or held is not None
+
+    def _is_users_module(self, x: object) -> bool:
+        return isinstance(x, ModuleType) and self._is_users(x.__name__, vars(x).get("__file__") or "")
 
     def _is_users(self, module: str, file: str) -> bool:
         """Whether code is the user's own, and not an installed library's."""
@@ -244,21 +275,18 @@ class Captures:
         return _package(module) == self._home or not ("site-packages" in file or "dist-packages" in file)
 
 
-class _Identity:
-    """Keeps its object alive, so that the id is not used again."""
+class _Identities:
+    """Equal if the first `count` items, or keys and values, are the very same. It keeps them alive."""
 
-    def __init__(self, x: object) -> None:
-        self._x = x
+    def __init__(self, items: Any, count: int = 1) -> None:
+        self._all = [*items, *items.values()] if isinstance(items, dict) else list(islice(items, count))
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._x is self._x
+    def __eq__(self, other: Any) -> bool:
+        is_like = isinstance(other, _Identities) and len(other._all) == len(self._all)
+        return is_like and all(map(is_, self._all, other._all))
 
     def __hash__(self) -> int:
-        return id(self._x)
-
-
-def _entry(table: dict[Any, Any], key: Hashable) -> Slot:
-    return Slot(partial(dict.get, table, key, _MISSING), partial(setitem, table, key))
+        return id(self._all[0])
 
 
 def _package(module: str | None) -> str:
@@ -285,17 +313,3 @@ def _is_filled(cell: CellType) -> bool:
     except ValueError:
         return False
     return True
-
-
-@lru_cache(4096)
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals and attributes that the code names, its inner functions included, and its strings."""
-    names: dict[str, None] = {}
-    strings: dict[str, None] = {}
-    pending = [code]
-    while pending:
-        inner = pending.pop()
-        names |= dict.fromkeys(inner.co_names)
-        strings |= dict.fromkeys(x for x in inner.co_consts if isinstance(x, str) and x.isidentifier())
-        pending += [x for x in inner.co_consts if isinstance(x, CodeType)]
-    return tuple(names), tuple(strings)

@@ -23,7 +23,8 @@ class Conditions:
     def __init__(self, tracer: Tracer, weights: Mapping[int, Value], has_state: bool) -> None:
         self.weights = weights
         self._pick_weights, self._weights = _picker(list(weights)), list(weights.values())
-        inputs = {k: x for k, x in tracer.stand_ins.items() if k not in weights}
+        # The arguments come first, since they are what most often tells traces apart.
+        inputs = {k: tracer.stand_ins[k] for k in sorted(tracer.stand_ins) if k not in weights}
         self._exact = [(k, x.type, x.device) for k, x in inputs.items() if not variables(*x.type.shape)]
         self._symbolic = [
             (k, x.type.dtype, x.device, [n if isinstance(n, int) else str(n) for n in x.type.shape])

@@ -19,13 +19,16 @@ from glasswork.tensor.building import (
     ShapeLike,
     adopt,
     apply,
+    as_number,
     as_tensor,
     as_value,
+    as_whole,
     assume,
     checked_shape,
     holds_tensors,
     is_number,
     literal,
+    own_dtype,
 )
 from glasswork.tensor.compute import compute
 from glasswork.tensor.dtypes import DEFAULT_FLOAT, DEFAULT_INTEGER, DTypeLike, as_dtype, default_for
@@ -48,7 +51,7 @@ def asarray(
     """
     wanted, device = None if dtype is None else as_dtype(dtype), as_device(device)
     if is_varying(obj):
-        obj = adopt(literal(obj, wanted or default_for(obj)))
+        obj = adopt(literal(obj, wanted or own_dtype(obj)))
     elif isinstance(obj, list | tuple) and holds_tensors(obj):
         obj = stack([x if is_number(x) and not wanted else asarray(x, dtype=dtype) for x in obj])
     if not isinstance(obj, Tensor):
@@ -145,7 +148,7 @@ def arange(
     device: str | None = None,
 ) -> Tensor:
     given: Any = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = [x.item() if isinstance(x, Tensor) else x for x in given]
+    start, stop, step = [as_number(x, "a bound or the step of arange") for x in given]
     assert stop is not None
     if step == 0:
         raise InputError("the step of arange cannot be 0")
@@ -173,6 +176,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     (size,) = checked_shape(num)
+    start, stop = (as_number(x, "an end of linspace") for x in (start, stop))
     gaps = num - 1 if endpoint else num
     values = _progression(size, start, (stop - start) / gaps if gaps > 0 else 0, DType.f64, DType.f64, device)
     wanted = as_dtype(dtype)
@@ -199,18 +203,18 @@ def eye(
     def build(diagonal: Node) -> Node:
         return ops.cast(ops.equal(positions(shape, 1) - positions(shape, 0), diagonal), as_dtype(dtype))
 
-    return apply(build, literal(k, DType.i64), device=as_device(device))
+    return apply(build, literal(as_whole(k, "k"), DType.i64), device=as_device(device))
 
 
 def tril(x: TensorLike, /, *, k: int = 0) -> Tensor:
-    return apply(lambda x, k: indexing.triangle(x, k, upper=False), x, literal(k, DType.i64))
+    return apply(lambda x, k: indexing.triangle(x, k, upper=False), x, literal(as_whole(k, "k"), DType.i64))
 
 
 def triu(x: TensorLike, /, *, k: int = 0) -> Tensor:
-    return apply(lambda x, k: indexing.triangle(x, k, upper=True), x, literal(k, DType.i64))
+    return apply(lambda x, k: indexing.triangle(x, k, upper=True), x, literal(as_whole(k, "k"), DType.i64))
 
 
-def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
+def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     if indexing not in ("xy", "ij"):
         raise InputError(f"indexing must be 'xy' or 'ij', but is {indexing!r}")
     axes = list(range(len(arrays)))

@@ -62,6 +62,8 @@ def custom(
         return partial(custom, shape=shape, dtype=dtype, gradient=gradient)
     if not callable(function):
         raise DTypeError(f"custom takes a function, but was given a {type(function).__name__}")
+    if not (gradient is None or callable(gradient)):
+        raise DTypeError(f"a gradient is a function, but this one is a {type(gradient).__name__}")
     return Custom(function, shape, None if dtype is None else as_dtype(dtype), gradient)
 
 
@@ -72,16 +74,16 @@ class Custom:
         self._title = getattr(function, "__name__", type(function).__name__)
         self.name = f"{self._title}#{next(_serials)}"
         self.gradient, self.__doc__ = gradient, function.__doc__
-        self._function, self._shape, self._dtype = function, shape, dtype
+        self._function, self.shape, self._dtype = function, shape, dtype
 
     def __call__(self, *args: TensorLike) -> Tensor:
         tensors = list(map(as_tensor, args))
         inputs = list(map(read, tensors))
-        if not inputs and (self._shape is None or self._dtype is None):
+        if not inputs and (self.shape is None or self._dtype is None):
             raise ShapeError(
                 f"custom function {self.name!r} has no argument, so it needs a shape and a dtype"
             )
-        given = self._shape(*tensors) if callable(self._shape) else self._shape
+        given = self.shape(*tensors) if callable(self.shape) else self.shape
         shape = inputs[0].type.shape if given is None else checked_shape(given)
         parameters: Any = tuple(parameter_for(number, x) for number, x in enumerate(inputs))
         result = ops.custom(self.name, parameters, Type(self._dtype or inputs[0].type.dtype, shape))

@@ -1,8 +1,8 @@
 """Runs a function under a tracer, and finds out what it did to the Python objects round it.
 
 A tensor, a number or a container of them that it put in the place of a like one is a *rebinding*, which each
-call can repeat. Any other change makes the trace good for the one call only. Lists that merely grew, as logs
-do, are let be.
+call can repeat. Any other change makes the trace good for the one call only, and so does a draw from an
+iterator or from Python's or NumPy's random numbers. Lists that it only appends to are let be.
 """
 
 from __future__ import annotations
@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 from glasswork.errors import TraceError
 from glasswork.tensor import tree
 from glasswork.tensor.arguments import Arguments, replace_leaves
-from glasswork.tensor.captures import STATIC, Captures, Slot
+from glasswork.tensor.captures import STATIC, Captures
 from glasswork.tensor.numbers import Number, plain
+from glasswork.tensor.opaque import random_states
+from glasswork.tensor.slots import Slot
 from glasswork.tensor.tensor import Tensor
 from glasswork.tensor.tracer import History, Tracer
 from glasswork.tensor.values import tracing
@@ -42,6 +44,7 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome | None:
     originals = tracer.leaves[start : start + len(slots)]
     given = [x if isinstance(x, Tensor) else tracer.number(k) for k, x in enumerate(tracer.leaves)]
     placed = given[start : start + len(slots)]
+    states = random_states(call.captures.generators)
     _put(slots, placed)
     try:
         result = _call(call, given[:start], tracer)
@@ -52,7 +55,8 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome | None:
         raise
     links = call.captures.links
     relinked = _changes(links, call.captures.linked, len(slots))
-    if after.key != call.captures.key or not all(map(_is_plain_data, relinked.values())):
+    has_drawn = after.may_iterate or random_states(call.captures.generators) != states
+    if has_drawn or after.key != call.captures.key or not all(map(_is_plain_data, relinked.values())):
         for captures in (call.captures, after):
             _make_plain(captures.slots)
         return Outcome(result, {}, [x for x in after.leaves() if _is_traced(x, tracer)])
@@ -125,7 +129,7 @@ def _note_logs(call: Call) -> list[tuple[list[Any], int]]:
     """The lists that grew by things that are no part of the trace, each with its old length."""
     logs = [
         (items, length)
-        for items, length in call.captures.lists
+        for items, length in call.captures.unread_lists()
         if len(items) > length and not any(isinstance(x, Tensor) for x in tree.leaves(items[length:]))
     ]
     for items, length in logs:

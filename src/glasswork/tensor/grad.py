@@ -6,14 +6,14 @@ trace.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
 from glasswork.errors import DTypeError, InputError, ShapeError
 from glasswork.graph.gradients import gradients
 from glasswork.ir import ops
-from glasswork.ir.node import Node, constant
+from glasswork.ir.node import Node, constant, walk
 from glasswork.runtime.lock import compiling
 from glasswork.tensor import tree
 from glasswork.tensor.building import apply, as_value, assume
@@ -127,6 +127,16 @@ def _scalar(result: Any, has_aux: bool) -> Value:
     return value
 
 
+def _layers(forward: Recipe, sources: Mapping[Node, Node]) -> dict[Node, str]:
+    """A gradient's nodes are named after the layer that they pass back through."""
+    layers, seen = dict(forward.layers), set(forward.nodes)
+    for term, source in sources.items():
+        fresh = [node for node in walk([term], known=seen) if node not in seen]
+        seen.update(fresh)
+        layers |= dict.fromkeys(fresh, f"{forward.layers[source]}/grad")
+    return layers
+
+
 def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -> list[Value]:
     """The loss and its gradients, as the results of one operation, so that they are computed together."""
     marked, roots = set(marks), [loss, *marks]
@@ -137,9 +147,12 @@ def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -
         def build(fixed: Collection[int]) -> Recipe:
             forward = tape.join(roots, fixed)
             output, *wrt = forward.outputs
-            found: list[Node] = gradients([output], [constant(1, output.dtype)], wrt, rules.by_name)
+            sources: dict[Node, Node] = {}
+            found = gradients([output], [constant(1, output.dtype)], wrt, rules.by_name, sources)
             parameters = (*forward.parameters, *rules.captured.values())
-            return Recipe(parameters, (output, *found), (*forward.customs, *rules.customs), forward.layers)
+            return Recipe(
+                parameters, (output, *found), (*forward.customs, *rules.customs), _layers(forward, sources)
+            )
 
         if rules.by_name:  # They are Python functions, which may do something else each time.
             recipe, inputs = build(fixed := tape.literals()), tape.free_leaves(fixed)

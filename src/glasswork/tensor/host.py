@@ -45,7 +45,7 @@ def copied(array: Array, dtype: DType) -> Array:
 
 def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool | None) -> Value:
     """Copies unless `copy` is False, or is None and nothing can write to the source."""
-    array = _as_array(source, dtype)
+    array = as_array(source, dtype)
     if dtype is None:
         is_python = array.dtype == np.float64 and _is_python(source)
         dtype = DEFAULT_FLOAT if is_python else from_numpy(array.dtype)
@@ -53,9 +53,10 @@ def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool |
     fits = array.dtype == to_numpy(dtype) and flags.c_contiguous and flags.aligned
     if copy is False and (not fits or isinstance(source, list | tuple | int | float)):
         raise InputError(f"copy=False needs a contiguous and aligned array of {dtype.value}")
-    is_shared = copy is False or (copy is None and fits and not flags.writeable and _is_frozen(array))
+    is_shared = copy is False or (copy is None and fits and not flags.writeable and is_frozen(array))
     value = Value(Type(dtype, array.shape), array.view() if is_shared else copied(array, dtype), device)
     value.is_owned, value.origin = not is_shared, _SHARED if is_shared else COPIED
+    value.may_change = is_shared and not is_frozen(array)
     return value
 
 
@@ -79,9 +80,11 @@ def import_dlpack(source: Any) -> Array:
         raise InputError(f"cannot take this {type(source).__name__} by DLPack: {error}") from None
 
 
-def _as_array(source: Any, dtype: DType | None) -> Array:
+def as_array(source: Any, dtype: DType | None) -> Array:
     if type(source) is np.ndarray:
         return source
+    if isinstance(source, np.ndarray) and np.any(getattr(source, "mask", False)):
+        raise InputError("a tensor has no missing elements, but this array does. Replace them with `filled`")
     if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
         return import_dlpack(source)
     try:
@@ -103,7 +106,7 @@ def _is_python(source: object) -> bool:
     return isinstance(source, list | tuple | int | float) and not isinstance(source, np.generic)
 
 
-def _is_frozen(array: Array) -> bool:
+def is_frozen(array: Array) -> bool:
     """A view may be read-only while what it views is not."""
     base: Any = array
     while isinstance(base, np.ndarray):

@@ -32,6 +32,7 @@ from glasswork.tensor.building import (
     is_number,
     literal,
 )
+from glasswork.tensor.host import as_array
 from glasswork.tensor.logic import where
 from glasswork.tensor.numbers import as_dim, as_int, plain
 from glasswork.tensor.searching import nonzero
@@ -89,7 +90,7 @@ class _Key:
         ranges = [r._replace(start=starts[a] - 1) if a in starts else r for a, r in enumerate(self.ranges)]
         indices = parameters[len(starts) :]
         shape = broadcast_shapes([(), *(x.shape for x in indices)], assume())
-        return ranges, [broadcast_to(ops.cast(x, DType.i64), shape, assume()) for x in indices]
+        return ranges, [broadcast_to(ops.cast(_unwrapped(x), DType.i64), shape, assume()) for x in indices]
 
     def region(self, x: Node, ranges: Sequence[_Range]) -> Node:
         """With the axes that arrays pick from side by side."""
@@ -141,6 +142,7 @@ def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> T
     """With no `axis`, from the flattened tensor."""
 
     def build(x: Node, indices: Node) -> Node:
+        indices = _unwrapped(indices)
         if axis is None:
             return indexing.take(ops.reshape(x, [x.size]), indices, 0)
         return indexing.take(x, indices, as_axis(axis, x.rank))
@@ -150,6 +152,7 @@ def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> T
 
 def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) -> Tensor:
     def build(x: Node, indices: Node) -> Node:
+        indices = _unwrapped(indices)
         along = as_axis(axis, x.rank)
         if indices.rank != x.rank:
             found = f"{describe(indices.shape, assume())} and {describe(x.shape, assume())}"
@@ -161,6 +164,11 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) ->
         return indexing.take_along_axis(x, indices, along, assume())
 
     return apply(build, x, indices)
+
+
+def _unwrapped(indices: Node) -> Node:
+    """A huge unsigned index must stay out of range, and not count from the end."""
+    return ops.minimum(indices, DType.i64.highest) if indices.dtype is DType.u64 else indices
 
 
 def _put(x: Node, part: Node, ranges: Sequence[_Range]) -> Node:
@@ -238,7 +246,7 @@ def _item(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice | int | np.integer):
         return item
     if isinstance(item, list | tuple | range) and not holds_tensors(item):
-        item = np.asarray(item, None if len(item) else np.int64)
+        item = as_array(item, None if len(item) else DType.i64)
     if isinstance(item, np.ndarray) and item.dtype == bool:
         return item if item.ndim else _Truth(bool(item))
     if isinstance(item, Tensor | list | tuple) or (hasattr(item, "__array__") and not is_number(item)):

@@ -10,7 +10,7 @@ from glasswork.errors import DTypeError, InputError
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
 from glasswork.runtime.options import DEVICES, resolve
-from glasswork.tensor.building import common_dtype, dtype_of, is_number
+from glasswork.tensor.building import MOST_AXES, common_dtype, dtype_of, is_number
 from glasswork.tensor.dtypes import (
     DEFAULT_FLOAT,
     DEFAULT_INTEGER,
@@ -33,7 +33,6 @@ _KINDS = {
     "complex floating": set(),
     "numeric": set(DType) - {DType.bool},
 }
-_MOST_AXES = 64  # NumPy's limit
 
 
 class FloatInfo(NamedTuple):
@@ -96,13 +95,13 @@ class Info:
     """What `__array_namespace_info__()` returns."""
 
     def capabilities(self) -> dict[str, Any]:
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": _MOST_AXES}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MOST_AXES}
 
     def default_device(self) -> str:
         return resolve({}).device
 
-    def devices(self) -> list[str]:
-        return list(DEVICES)
+    def devices(self) -> tuple[str, ...]:
+        return tuple(DEVICES)
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, NumpyDType]:
         as_device(device)

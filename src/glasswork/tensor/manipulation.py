@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from glasswork.errors import InputError, ShapeError
+from glasswork.errors import DTypeError, InputError, ShapeError
 from glasswork.graph import broadcasting, movement
 from glasswork.ir import ops
 from glasswork.ir.index import Dim
@@ -22,13 +22,14 @@ from glasswork.tensor.building import (
     as_axis,
     as_shape,
     as_tensor,
+    as_whole,
     assume,
     checked_shape,
     dtype_of,
     is_number,
     literal,
 )
-from glasswork.tensor.numbers import as_dim
+from glasswork.tensor.numbers import as_dim, as_int
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 
@@ -85,10 +86,10 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     return apply(lambda: ops.full(shape, ops.index(0))).shape
 
 
-def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
     tensors = list(map(as_tensor, arrays))
     shape = broadcast_shapes(*(x.shape for x in tensors))
-    return [broadcast_to(x, shape) for x in tensors]
+    return tuple(broadcast_to(x, shape) for x in tensors)
 
 
 def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
@@ -123,7 +124,10 @@ def split(x: TensorLike, sections: int | Sequence[int], /, *, axis: int = 0) -> 
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     extent = x.shape[axis]
+    if isinstance(sections, np.ndarray | Tensor):
+        sections = sections.tolist()
     if not isinstance(sections, Sequence):
+        sections = as_int(sections, "the number of parts")
         if sections < 1 or extent % sections != 0:
             raise ShapeError(f"axis {axis} of {x.shape} does not split into {sections} equal parts")
         sections = [k * (extent // sections) for k in range(1, sections)]
@@ -153,7 +157,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
         raise ShapeError(f"expected a shift for each of the axes {axis}, but found {shift}")
     for a, by in zip([as_axis(a, x.ndim) for a in axes], shifts, strict=True):
         if (extent := x.shape[a]) > 0:
-            start = -by % extent
+            start = -as_whole(by, "a shift") % extent
             x = concat([x, x], axis=a)[(*[slice(None)] * a, slice(start, start + extent))]
     return apply(lambda x: x, x)
 
@@ -186,6 +190,8 @@ def _permute(x: Node, order: list[int]) -> Node:
 
 
 def _some(arrays: Sequence[TensorLike]) -> Sequence[TensorLike]:
+    if not isinstance(arrays, Sized):
+        raise DTypeError(f"expected a list or tuple of tensors to join, but found a {type(arrays).__name__}")
     if not len(arrays):
         raise ShapeError("expected at least one tensor to join, but found none")
     return arrays

@@ -14,7 +14,16 @@ from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.tensor.attention import attend
-from glasswork.tensor.building import Axes, apply, apply_promoted, as_axes, assume, literal, promoted
+from glasswork.tensor.building import (
+    Axes,
+    apply,
+    apply_promoted,
+    as_axes,
+    as_number,
+    assume,
+    literal,
+    promoted,
+)
 from glasswork.tensor.dtypes import floating
 from glasswork.tensor.numbers import as_int
 from glasswork.tensor.pointwise import on_floats, pointwise
@@ -63,7 +72,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     def build(x: Node, scale: Node | None, shift: Node | None) -> Node:
-        return norms.layer_norm(x, _or_one(scale, x), shift, as_axes(axis, x.rank), float(eps), assume())
+        return norms.layer_norm(x, _or_one(scale, x), shift, as_axes(axis, x.rank), _eps(eps), assume())
 
     return _with_optional(build, x, weight, bias)
 
@@ -72,7 +81,7 @@ def rms_norm(
     x: TensorLike, weight: TensorLike | None = None, *, axis: Axes = -1, eps: float = 1e-5
 ) -> Tensor:
     def build(x: Node, scale: Node | None) -> Node:
-        return norms.rms_norm(x, _or_one(scale, x), as_axes(axis, x.rank), float(eps), assume())
+        return norms.rms_norm(x, _or_one(scale, x), as_axes(axis, x.rank), _eps(eps), assume())
 
     return _with_optional(build, x, weight)
 
@@ -175,7 +184,12 @@ def attention(
         q, k, v = (ops.cast(x, dtype.accumulator) for x in (q, k, v))
         return ops.cast(attend(q, k, v, factor, allowed, bool(causal), assume()), dtype)
 
-    return apply(build, *inputs, literal(scale, dtype.accumulator), *([] if mask is None else [mask]))
+    return apply(
+        build,
+        *inputs,
+        literal(as_number(scale, "the scale"), dtype.accumulator),
+        *([] if mask is None else [mask]),
+    )
 
 
 def _with_optional(build: Callable[..., Node], *operands: TensorLike | None) -> Tensor:
@@ -184,6 +198,10 @@ def _with_optional(build: Callable[..., Node], *operands: TensorLike | None) -> 
         return build(*(None if x is None else next(supply) for x in operands))
 
     return apply_promoted(fill_in, *(x for x in operands if x is not None), widen=floating)
+
+
+def _eps(given: float) -> float:
+    return float(as_number(given, "eps"))
 
 
 def _or_one(scale: Node | None, x: Node) -> Node:

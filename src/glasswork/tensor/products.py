@@ -12,6 +12,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
 from glasswork.tensor.building import apply_promoted, as_axes, as_axis, assume
+from glasswork.tensor.numbers import as_int
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -30,7 +31,7 @@ def einsum(equation: str, /, *operands: TensorLike) -> Tensor:
 
 def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:
     def build(a: Node, b: Node) -> Node:
-        pairs = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+        pairs = axes if isinstance(axes, Sequence) else (range(-as_int(axes, "axes"), 0), range(axes))
         if len(pairs) != 2 or (not isinstance(axes, Sequence) and axes < 0):
             raise ShapeError(f"axes must be a count, or a list for each tensor, but is {axes}")
         left, right = as_axes(pairs[0], a.rank), as_axes(pairs[1], b.rank)

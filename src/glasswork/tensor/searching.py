@@ -97,6 +97,20 @@ def searchsorted(
     )
 
 
+def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` is one of those of `x2`."""
+
+    def build(wanted: Node, known: Node) -> Node:
+        if assume().equal(known.size, 0):
+            return ops.full(wanted.shape, constant(bool(invert), DType.bool))
+        flat = ops.reshape(known, [known.size])
+        table = ops.gather(flat, [ops.argsort(flat, 0, False)], 0)
+        place = ops.minimum(_bisect(table, wanted, False), ops.index(table.size - 1))
+        return elementwise(Op.NE if invert else Op.EQ, ops.gather(table, [place], 0), wanted)
+
+    return apply_promoted(build, x1, x2)
+
+
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if not x.ndim:

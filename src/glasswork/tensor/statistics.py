@@ -14,9 +14,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.tensor.building import Axes, apply, as_axes, as_axis, as_tensor, assume, literal
+from glasswork.tensor.building import Axes, apply, as_axes, as_axis, as_number, as_tensor, assume, literal
 from glasswork.tensor.dtypes import DTypeLike, as_dtype, floating
 from glasswork.tensor.manipulation import concat
+from glasswork.tensor.numbers import as_int
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 
@@ -108,7 +109,7 @@ def diff(
     prepend: TensorLike | None = None,
     append: TensorLike | None = None,
 ) -> Tensor:
-    if n < 0:
+    if as_int(n, "the order of a difference") < 0:
         raise InputError(f"the order of a difference cannot be negative, but is {n}")
 
     def build(x: Node) -> Node:
@@ -170,7 +171,7 @@ def _spread(
         freedom = ops.cast(ops.maximum(count - lost, 0), wide.dtype)
         return ops.cast(finish(reductions.sum_of_squares(centred, axes) / freedom), floating(x.dtype))
 
-    return reduction(build, x, axis, keepdims, literal(correction, DType.f64))
+    return reduction(build, x, axis, keepdims, literal(as_number(correction, "the correction"), DType.f64))
 
 
 def _cumulative(x: Node, kind: Op, axis: int | None, include_initial: bool) -> Node:

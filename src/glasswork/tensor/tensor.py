@@ -13,6 +13,7 @@ import numpy as np
 import glasswork as gw
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, TraceError
 from glasswork.ir.dtype import Array
+from glasswork.runtime.console import warn
 from glasswork.runtime.options import resolve
 from glasswork.tensor.compute import compute
 from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
@@ -21,7 +22,7 @@ from glasswork.tensor.values import Value, tracing
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 _Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
 
@@ -178,6 +179,12 @@ class Tensor:
         return operator.index(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        operation = read(self).operation
+        if operation and operation.is_pinned and read(self).type.dtype.is_float:
+            warn(
+                "a tensor became a NumPy array inside gw.grad, and no gradient passes through that. "
+                "Use Glasswork's functions, or `x.numpy()` if this is meant."
+            )
         return np.array(computed(self) if copy else self.numpy(), dtype, copy=copy)
 
     def __dlpack__(

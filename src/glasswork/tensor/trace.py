@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from glasswork.errors import TraceError
+from glasswork.runtime.lock import compiling
 from glasswork.tensor import tree
 from glasswork.tensor.captures import STATIC, Captures
 from glasswork.tensor.compute import compute, on_device
@@ -53,12 +54,14 @@ class Trace:
         self._roots: dict[Value, int] = {}
         self._result = self._maker(outcome.result, call.captures, tracer)
         self._assigned = [(position, self._root(value)) for position, value in tracer.assigned.items()]
+        self._is_exclusive = any(position >= start + len(call.captures.slots) for position in tracer.assigned)
         self._rebound = self._rebindings(call, tracer, outcome)
         self._strays = [(tensor, self._root(tensor._value)) for tensor in outcome.strays or ()]
         roots = list(self._roots)
         self._roots.clear()
         tape = Tape(roots, lambda value: False)
         fixed = {k for k in tracer.stand_ins if k >= start and k not in history.varying} - {*tracer.assigned}
+        fixed = {k for k in fixed if not tracer.leaves[k]._value.may_change}
         weights = {
             k: tracer.leaves[k]._value
             for k, x in tracer.stand_ins.items()
@@ -76,10 +79,18 @@ class Trace:
         self._scalars = [(n, tracer.scalars[x], x.type) for n, x in enumerate(free) if x in tracer.scalars]
         for number in [n for n, x in enumerate(free) if x.tracer and self._arguments[n] is x]:
             self._arguments[number] = Value(free[number].type)  # which does not keep the tracer alive
+        for constant in self._arguments:
+            constant.is_owned = False  # A call may return it, and the next needs it as it was.
         self._passed = [(number, positions[x]) for number, x in enumerate(roots) if x in positions]
 
     def run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
         """The leaves at the `borrowed` positions are the caller's arrays."""
+        if not self._is_exclusive:
+            return self._run(leaves, match, captures, borrowed)
+        with compiling:  # It updates a hidden tensor, like the state of `random`, which all threads share.
+            return self._run(leaves, match, captures, borrowed)
+
+    def _run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
         if borrowed and any(position in borrowed for position, _ in self._assigned):
             raise TraceError("the function assigns to a NumPy array, which is only read. Pass a tensor")
         sizes, numbers = match

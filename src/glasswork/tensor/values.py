@@ -75,6 +75,7 @@ class Value:
     readers = 0  # tensors and operations
     tracer: Tracer | None = None  # of the jitted function inside which it stands for any array
     origin: Origin | None = None
+    may_change = False  # its array is the user's, who may write to it between computations
     is_literal = False  # a Python number, which a plan may hold as a constant
     places = 0  # of a literal that says where a slice starts: see `place_symbol`
 

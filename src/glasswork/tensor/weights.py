@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from glasswork.ir.dtype import Array
@@ -14,9 +16,11 @@ class Weights:
     """A value keeps its name for as long as this lives, so a name always means the same bytes."""
 
     def __init__(self) -> None:
-        self.store = WeightStore(self)
         self._names: dict[Value, str] = {}
         self._values: dict[str, Value] = {}
+        # Not `self`: in a cycle, packed weights would outlive their function until the next collection.
+        self.source = _Source(self._values)
+        self.store = WeightStore(self.source)
 
     def __contains__(self, value: Value) -> bool:
         return value in self._names
@@ -28,17 +32,25 @@ class Weights:
         return name
 
     def array(self, name: str) -> Array:
-        array = self._values[name].array
-        assert array is not None
-        return array
+        return _array(self._values[name])
 
     def span(self, name: str) -> Span:
         return Span(name, 0, self.array(name).nbytes)
 
+
+class _Source:
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        self._values = values
+
     def read(self, span: Span) -> Array:
-        return self.array(span.file).reshape(-1).view(np.uint8)
+        return _array(self._values[span.file]).reshape(-1).view(np.uint8)
 
     def release(self, span: Span) -> None:
         origin = self._values[span.file].origin
         if origin and origin.release:
             origin.release()
+
+
+def _array(value: Value) -> Array:
+    assert value.array is not None
+    return value.array

@@ -1,0 +1,187 @@
+"""A jitted function sees each change that the plain function would see."""
+
+import array
+import collections
+import contextvars
+import gc
+import operator
+import random
+import sys
+import threading
+import types
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import glasswork as gw
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+class Box:
+    pass
+
+
+def item(container, key=0, shown=lambda x: x):
+    """Like each case below: a way to read a number, and a way to change it."""
+    view = shown(container)
+    return lambda: view[key], partial(operator.setitem, container, key)
+
+
+def through(wrap, read):
+    box = Box()
+    wrapped = wrap(box)
+    return lambda: read(wrapped), partial(setattr, box, "size")
+
+
+def attribute(holder):
+    return lambda: holder.size, partial(setattr, holder, "size")
+
+
+def context_variable():
+    variable = contextvars.ContextVar("size")
+    return variable.get, variable.set
+
+
+def bound_method():
+    table = {}
+    return partial(table.get, 0), partial(operator.setitem, table, 0)
+
+
+def overridden_in_subclass():
+    kind = type("Child", (type("Parent", (), {"size": 2.0}),), {})
+    return lambda: kind.size, lambda size: size > 2 and setattr(kind, "size", size)
+
+
+def looked_up_global():
+    return lambda: globals()["SIZE"], partial(operator.setitem, globals(), "SIZE")
+
+
+def imported_inside():
+    def read():
+        import captured_settings
+
+        return captured_settings.size
+
+    module = sys.modules["captured_settings"] = types.ModuleType("captured_settings")
+    return read, partial(setattr, module, "size")
+
+
+def custom_gradient():
+    read, change = attribute(Box())
+    scaled = gw.custom(np.copy, gradient=lambda cotangent, *_: cotangent * read())
+    return lambda: gw.grad(scaled)(1.0), change
+
+
+def shared_memory():
+    host = np.ones((8, 32), np.float32)
+    tensor = gw.from_dlpack(host)
+    return lambda: gw.max(gw.ones((4, 8)) @ tensor) / 8, host.fill
+
+
+CASES = {
+    "mapping proxy": lambda: item({}, shown=types.MappingProxyType),
+    "chain map": lambda: item({}, shown=collections.ChainMap),
+    "user dict": lambda: item(collections.UserDict()),
+    "long list": lambda: item([1.0] * 5000),
+    "large dict": lambda: item(dict.fromkeys(range(5000))),
+    "large array": lambda: item(np.ones(1 << 15)),
+    "strided array": lambda: item(np.ones(1 << 15)[::2]),
+    "array.array": lambda: item(array.array("d", [1])),
+    "weak reference": lambda: through(weakref.ref, lambda reference: reference().size),
+    "attrgetter": lambda: through(lambda box: box, operator.attrgetter("size")),
+    "thread-local": lambda: attribute(threading.local()),
+    "function attribute": lambda: attribute(lambda: None),
+}
+CASES |= {
+    case.__name__: case
+    for case in (
+        *(context_variable, bound_method, overridden_in_subclass, looked_up_global),
+        *(imported_inside, custom_gradient, shared_memory),
+    )
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_change_is_seen_and_no_change_is_no_trace(case):
+    read, change = CASES[case]()
+    traces = []
+    jitted = gw.jit(lambda x: traces.append(None) or x * read())
+    for size in (2.0, 3.0, 4.0):
+        change(size)
+        assert jitted(gw.ones(())).item() == size
+    before = len(traces)
+    assert jitted(gw.ones(())).item() == 4
+    assert len(traces) == before
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: random.seed(0) or random.random,
+        lambda: np.random.seed(0) or (lambda: np.random.rand()),
+        lambda: random.Random(0).random,
+        lambda: partial(lambda generator: generator.random(), np.random.default_rng(0)),
+        lambda: partial(lambda items: next(items), (k / 2 for k in range(9))),
+    ],
+)
+def test_draws_in_python_are_not_frozen(source):
+    draw = source()
+    want = [draw() for _ in range(4)]
+    draw = source()
+    jitted = gw.jit(lambda x: x * draw())
+    assert [jitted(np.ones(())).item() for _ in range(4)] == want
+
+
+def test_a_list_that_is_also_read_is_no_log():
+    box = Box()
+    box.seen, seen, logs = [], [], {"calls": []}
+    by_variable = gw.jit(lambda x: seen.append(None) or x * len(seen))
+    by_attribute = gw.jit(lambda x: box.seen.append(None) or x * len(box.seen))
+    logging = gw.jit(lambda x: logs["calls"].append(None) or x)
+    for count in (1, 2, 3):
+        assert [f(gw.ones(())).item() for f in (by_variable, by_attribute, logging)] == [count, count, 1]
+    assert len(logs["calls"]) == 1
+
+
+def test_a_huge_array_is_warned_of_unless_it_is_read_only():
+    table = np.ones(1 << 21)
+    with pytest.warns(gw.GlassworkWarning, match="each call must check"):
+        gw.jit(lambda x: x * table[0])(1.0)
+    table.flags.writeable = False
+    assert gw.jit(lambda x: x * table[0])(gw.ones(())).item() == 1
+
+
+@pytest.mark.parametrize("kind", [np.float64, np.int32, np.float16])
+def test_a_numpy_scalar_keeps_its_type_when_it_varies(kind):
+    jitted = gw.jit(gw.asarray)
+    assert [jitted(kind(k)).dtype for k in (1, 2, 3)] == [kind] * 3
+
+
+def test_assigning_to_a_returned_constant_leaves_the_next_call_alone():
+    jitted = gw.jit(lambda: gw.asarray([1.0, 2.0, 3.0]))
+    first = jitted()
+    first[1] = 9
+    assert (first.tolist(), jitted().tolist()) == ([1, 9, 3], [1, 2, 3])
+
+
+def test_threads_never_draw_the_same_numbers():
+    jitted = gw.jit(lambda: gw.random.integers(0, 1 << 62))
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: jitted().item(), range(1500)))) == 1500
+
+
+def test_packed_weights_go_with_their_function():
+    weight = gw.realize(gw.ones((64, 64)) + 1)
+    jitted = gw.jit(lambda x: x @ weight)
+    jitted(gw.ones((4, 64)))
+    store = weakref.ref(jitted._workshop.weights.store)
+    gc.disable()
+    try:
+        del jitted
+        assert store() is None
+    finally:
+        gc.enable()
