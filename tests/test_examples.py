@@ -65,7 +65,11 @@ def test_greedy_generation_matches_transformers_and_soon_stops_compiling(name, d
     peer = AutoModelForCausalLM.from_pretrained(MODELS[name][0], dtype=torch.float32)
 
     def want(prompt, count):
-        text = peer.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False, eos_token_id=None)
+        ids = torch.tensor([prompt])
+        mask = torch.ones_like(ids)  # Or else the end of the user's turn would pass for padding.
+        text = peer.generate(
+            ids, attention_mask=mask, max_new_tokens=count, do_sample=False, eos_token_id=None
+        )
         return text[0, len(prompt) :].tolist()
 
     assert list(got) == want(prompt, 64)

@@ -114,16 +114,16 @@ class Sequential(Module):
                 raise DTypeError(f"layer {number} must be a module or function, not a {type(layer).__name__}")
             setattr(self, str(number), layer)
 
-    def __len__(self) -> int:
-        return sum(name.isdigit() for name in vars(self))
-
     def __getitem__(self, number: int) -> Any:
-        return [layer for name, layer in vars(self).items() if name.isdigit()][number]
+        return self._layers()[number]
 
     def forward(self, x: Any) -> Any:
-        for number in range(len(self)):
-            x = self[number](x)
+        for layer in self._layers():
+            x = layer(x)
         return x
+
+    def _layers(self) -> list[Callable[[Any], Any]]:
+        return [layer for name, layer in vars(self).items() if name.isdigit()]
 
 
 def _initial(shape: tuple[int, ...], fan_in: int) -> Tensor:
