@@ -21,12 +21,16 @@ if TYPE_CHECKING:
     from glasswork.runtime.model import Model as Model
     from glasswork.runtime.options import options as options
     from glasswork.tensor.api import *  # noqa: F403
+    from glasswork.tuner.results import Tuning as Tuning
+    from glasswork.tuning import tune as tune
 else:
     _HOMES = {
         "load": "loading",
         "compile_count": "runtime.counter",
         "Model": "runtime.model",
         "options": "runtime.options",
+        "tune": "tuning",
+        "Tuning": "tuner.results",
     }
     _MODULES = ["nn", "optim", "random"]
 

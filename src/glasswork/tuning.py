@@ -40,12 +40,13 @@ def tune(
     the best so far, and is then passed on.
     """
     settings, progress = Settings(budget, trials, search, seed, cluster), Progress()
-    if not isinstance(model, Model):
-        raise InputError(f"tune takes a model from `load` or a jitted function, but was given {model!r}.")
-    with model._replanning() as runner:
-        if not isinstance(runner, CpuRunner):
-            raise OptionError("tuning is about kernels, and the reference device has none.")
-        tuning = tune_runner(runner, _calls(runner, feeds), settings, progress)
+    if isinstance(model, Model):
+        with model._replanning() as runner:
+            if not isinstance(runner, CpuRunner):
+                raise OptionError("tuning is about kernels, and the reference device has none.")
+            tuning = tune_runner(runner, _calls(runner, feeds), settings, progress)
+    else:
+        tuning = _tune_function(model, feeds, settings, progress)
     if tuning.interrupted:
         raise KeyboardInterrupt
     return tuning
@@ -72,6 +73,36 @@ def tune_runner(
         tuning, answers = Session(cases, start, planner.options, settings, progress).run()
     if answers is not None:
         runner.follow(start.pinned, answers)
+    return tuning
+
+
+def _tune_function(
+    function: Callable[..., Any], feeds: Any, settings: Settings, progress: Progress
+) -> Tuning:
+    """Calls it once for each set of arguments, to learn its plans and what they are given."""
+    from glasswork.tensor.compiled import watching
+    from glasswork.tensor.jit import Jitted
+
+    if not isinstance(getattr(function, "__func__", function), Jitted):
+        found = type(function).__name__
+        raise InputError(f"tune takes a model from `load` or a function from `jit`, but was given a {found}.")
+    with watching() as watched:
+        for each in feeds if isinstance(feeds, list) and feeds else [() if feeds is None else feeds]:
+            if isinstance(each, Mapping):
+                function(**each)
+            else:
+                function(*each if isinstance(each, tuple) else [each])
+    if not watched:
+        raise OptionError("tuning is about kernels, and the function ran none on the cpu device.")
+    first = next(iter(watched))
+    start, cases = (
+        Start(first.forced, _rules_in(first.forced)),
+        [x.case(calls) for x, calls in watched.items()],
+    )
+    tuning, answers = Session(cases, start, first.options, settings, progress).run()
+    if answers is not None:
+        for compiled in watched:
+            compiled.follow(start.pinned, answers)
     return tuning
 
 

@@ -190,3 +190,16 @@ def test_each_flag_is_documented():
     manual = (Path(__file__).parents[2] / "docs/usage.md").read_text()
     flags = {flag for parameter in commands.run.params for flag in parameter.opts if flag.startswith("--")}
     assert {flag for flag in flags if flag not in manual} == set()
+
+
+def test_a_decoders_past_is_not_taken_for_an_image(glasswork):
+    saved(onnx_model("g (float[n, h, t, 8] past) => (float[n, h, t, 8] y) { y = Neg(past) }"), "past.onnx")
+    assert "Using past=1x64x64x8 by default" in glasswork("run past.onnx").err
+
+
+def test_a_refused_default_shape_says_how_to_give_another(glasswork):
+    saved(
+        onnx_model("g (float[n, t] x) => (float[n, t] y) { y = Add(x, w) }", w=np.ones(5, "f4")), "five.onnx"
+    )
+    assert glasswork("run five.onnx").err.endswith("Give the shapes with --shape.\n")
+    assert "Give the shapes" not in glasswork("run five.onnx --shape 1x7").err

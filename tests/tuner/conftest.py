@@ -5,9 +5,23 @@ from glasswork.runtime.cache import Cache
 from glasswork.runtime.options import resolve
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.progress import Progress
+from glasswork.tuner.space import naive_tactic
 
 
 @pytest.fixture(scope="module")
 def bench():
     with Bench(find_target("native"), 2, 1 << 16, Cache(resolve({}).cache_folder()), Progress()) as bench:
         yield bench
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A folder with a tuning database of the test's own."""
+    monkeypatch.setenv("GLASSWORK_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def poor_default(monkeypatch):
+    """Makes the default tactic ten times too slow or more, so that no noise can hide what the tuner gains."""
+    monkeypatch.setattr("glasswork.kernel.sample._default", lambda kernel, _: naive_tactic(kernel))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from glasswork.codegen.llvm_ir import print_llvm
 from glasswork.devices.cpu.driver import driver_source
+from glasswork.errors import OptionError
 from glasswork.graph.rules import RULES, simplify
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
@@ -29,6 +30,7 @@ from glasswork.runtime.backend import Backend
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.neighbourhoods import neighbourhoods
 from glasswork.runtime.program import CUSTOM, Listing, Program, Routine, Step
+from glasswork.runtime.wording import listing, suggestion
 from glasswork.schedule import plan as planned
 from glasswork.schedule.scheduler import SWITCHES, schedule
 
@@ -38,6 +40,13 @@ Progress = Callable[[int, int], None]  # kernels done, and in all
 def switch_names() -> frozenset[str]:
     """What the `disable` option can name."""
     return SWITCHES | {rule.name for rule in RULES}
+
+
+def check_disabled(names: frozenset[str]) -> None:
+    for name in sorted(names - switch_names()):
+        known = sorted(switch_names())
+        advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
+        raise OptionError(f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}")
 
 
 def compile_graph(

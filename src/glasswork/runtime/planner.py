@@ -1,7 +1,8 @@
 """Finds a compiled plan for any sizes of a model's inputs: in memory, else on disk, else by compiling.
 
 The first sizes get a plan of their own. A dimension that then turns out to vary becomes a symbol, so a
-model settles on a few plans however many shapes it sees. Sizes that had a plan always get the same one.
+model settles on a few plans however many shapes it sees. Within a process, sizes that had a plan keep it
+until the model is tuned.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import TypeAlias
 
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.devices.cpu.targets import default_threads, find_target
-from glasswork.errors import Error, OptionError, ShapeError, StrictError, TacticsError
+from glasswork.errors import Error, ShapeError, StrictError, TacticsError
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
@@ -41,7 +42,7 @@ from glasswork.runtime.seeded import find_tables
 from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Signature, Source, Span
 from glasswork.runtime.tactics import Tactics, describe_target, read_tactics
-from glasswork.runtime.wording import count, listing, suggestion
+from glasswork.runtime.wording import count
 
 _STALE_LINES_SHOWN = 5
 
@@ -151,14 +152,9 @@ class Planner:
     def _first_load(self) -> Signature:
         """The checks that need the front end or the compiler. A stored signature says that they passed."""
         if self.options.disable:
-            from glasswork.runtime.pipeline import switch_names
+            from glasswork.runtime.pipeline import check_disabled
 
-            for name in sorted(self.options.disable - switch_names()):
-                known = sorted(switch_names())
-                advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
-                raise OptionError(
-                    f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}"
-                )
+            check_disabled(self.options.disable)
         signature = self.source.signature()
         self._stored.put_signature(signature)
         return signature

@@ -32,6 +32,8 @@ from glasswork.schedule.slots import Check, Home, Slot
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, GROUP})
 TACTIC = "tactic"
 
+_NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
+
 
 def schedule(graph: Graph, target: Target, choices: Choices, donated: Collection[str] = ()) -> Schedule:
     """The plan may change the `donated` inputs."""
@@ -137,12 +139,13 @@ class _Scheduler:
         )
 
 
-_NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
-
-
 class _InMemory:
     def __init__(self, stored: Collection[Node], weights: Collection[Node]) -> None:
         self._stored, self._weights = stored, weights
 
     def __contains__(self, node: object) -> bool:
-        return node in self._stored or node in self._weights or getattr(node, "op", None) in PARAMETERS
+        return (
+            node in self._stored
+            or node in self._weights
+            or (isinstance(node, Node) and node.op in PARAMETERS)
+        )

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
-from glasswork.errors import OptionError, OutOfMemoryError, StrictError
+from glasswork.errors import OutOfMemoryError
 from glasswork.ir import ops
-from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Expr, variables
@@ -17,12 +14,8 @@ from glasswork.ir.node import Node, variables_in
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.reference import interpret
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.console import compile_progress, warn
 from glasswork.runtime.options import Options
 from glasswork.runtime.step_log import StepLog
-from glasswork.runtime.tactics import Tactics, read_tactics
-from glasswork.runtime.wording import count, listing, suggestion
 from glasswork.tensor.tape import instantiate
 from glasswork.tensor.values import Recipe, Value
 
@@ -31,9 +24,6 @@ if TYPE_CHECKING:
 
 Sizes: TypeAlias = Mapping[str, int]
 _Run: TypeAlias = Callable[[Mapping[str, Array], Sizes], dict[str, Array]]
-
-# Hundreds of plans are kept, and an arena for each would add up.
-_arenas: list[Array] = []
 
 
 class Plan:
@@ -68,8 +58,10 @@ class Plan:
         if graph.outputs and options.device == "reference":
             self._run = _interpreted(graph, store, functions, self._log)
         elif graph.outputs:
+            from glasswork.tensor.compiled import Compiled
+
             names = frozenset(name for name, number in self._inputs if number in donated)
-            self._run = _compiled(graph, options, names, store, functions, self._log)
+            self._run = Compiled(graph, options, names, store, functions, self._log).run
 
     def run(self, arguments: Sequence[Value], sizes: Sizes, device: str | None) -> list[Value]:
         """A value for each output. An output that is a parameter is that very argument."""
@@ -153,66 +145,3 @@ def _interpreted(
         return outputs
 
     return run
-
-
-def _compiled(
-    graph: Graph,
-    options: Options,
-    donated: frozenset[str],
-    store: Weights | None,
-    functions: Mapping[str, Callable[..., Array]],
-    log: StepLog | None,
-) -> _Run:
-    from glasswork.devices.cpu.targets import can_run, default_threads, find_target
-    from glasswork.runtime.executable import Executable
-    from glasswork.runtime.pipeline import compile_graph
-    from glasswork.runtime.weights import WeightStore
-
-    target = find_target(options.target)
-    if not can_run(target):
-        raise OptionError(
-            f"this machine cannot run code for the target {target.name}. Leave `target` at native."
-        )
-    choices = _choices(options)
-    with compile_progress() as progress:
-        program = compile_graph(
-            graph,
-            target,
-            choices,
-            Cache(options.cache_folder()),
-            progress=progress,
-            keep_text=options.verbose >= 2,
-            donated=donated,
-        )
-    _report_stale(choices, options)
-    data = {name: store.span(name) for name in _weight_names(graph)} if store else {}
-    packed = store.store if store else WeightStore(None)
-    executable = Executable(program, data, packed, options.threads or default_threads(), functions, _arenas)
-
-    def run_logged(inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
-        assert log is not None
-        times = np.zeros(len(program.steps), np.int64)
-        outputs = executable.run(inputs, sizes, times)
-        log.write(program, sizes, times / 1e9)
-        return outputs
-
-    return run_logged if log else executable.run
-
-
-def _choices(options: Options) -> Choices:
-    from glasswork.runtime.pipeline import switch_names
-
-    for name in sorted(options.disable - switch_names()):
-        known = sorted(switch_names())
-        advice = suggestion(name, known) or f" The names are {listing(known, len(known))}."
-        raise OptionError(f"option 'disable': there is no rule, fusion or algorithm {name!r}.{advice}")
-    forced = read_tactics(options.tactics) if options.tactics else Tactics()
-    return Choices(forced.layers, options.disable)
-
-
-def _report_stale(choices: Choices, options: Options) -> None:
-    if stale := choices.stale():
-        complaint = f"{options.tactics}: {count(len(stale), 'choice')} cannot be followed, such as {stale[0]}"
-        if options.strict:
-            raise StrictError(complaint)
-        warn(complaint)

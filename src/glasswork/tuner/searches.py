@@ -6,7 +6,8 @@ So the caller owns the budget, and a search knows nothing of kernels, clocks or 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from random import Random
 from typing import Any, TypeAlias
@@ -15,44 +16,75 @@ from glasswork.tuner.tree import KEEP, Node, T, Tree
 
 Search: TypeAlias = Callable[[Tree[Any], Random], Iterator[None]]
 
-# A node's reward is the best time of all over the best below it. Nodes worth telling apart differ by a few
-# hundredths in that, so the textbook's sqrt 2 and 0.5 would choose among them almost evenly.
-EXPLORATION = 0.1
-TEMPERATURE = 0.02
-
+# Both are in units of the spread of the rewards below the node at which the choice is made. Near the root,
+# branches differ by whole factors and near the leaves by hundredths, and no absolute number suits both.
+_EXPLORATION, _TEMPERATURE = math.sqrt(2), 0.5
+_LEAST_SPREAD = 0.01
 _REPEATS_THAT_END = 200  # random draws in a row that find nothing new
 
 
-def mcts(
-    tree: Tree[T], random: Random, exploration: float = EXPLORATION, temperature: float = TEMPERATURE
-) -> Iterator[None]:
-    """Unvisited children first, then a softmax over upper confidence bounds."""
-    unvisited: dict[Node[T], list[tuple[str, T]]] = {}
+def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
+    """Unvisited children first, then a softmax over upper confidence bounds.
 
-    def moves_left(node: Node[T]) -> list[tuple[str, T]]:
-        if node not in unvisited:
-            moves = list(tree.moves(node.depth, node.point).items())
-            unvisited[node] = [*random.sample(moves, len(moves)), (KEEP, node.point)]
-        return unvisited[node]
+    A new child takes its later decisions from the best point below its parent, so what one branch has learned
+    serves the next. The worse the start has proved, the more of them are drawn at random instead.
+    """
+    visited: defaultdict[Node[T], set[str]] = defaultdict(set)
+    expanded: set[Node[T]] = set()
+
+    def expand(node: Node[T]) -> None:
+        moves = tree.moves(node.depth, node.leader.point).items()
+        if not visited[node]:
+            label, point = KEEP, node.point
+        elif unvisited := [move for move in moves if move[0] not in visited[node]]:
+            label, point = random.choice(unvisited)
+        else:
+            expanded.add(node)
+            return
+        visited[node].add(label)
+        doubt = 0 if label == KEEP else 1 - _reward(tree, tree.root.seconds)
+        point, drawn = _complete(tree, point, node.depth + 1, random, doubt)
+        tree.visit(node, ", ".join([label, *drawn]), point)
 
     def select(node: Node[T], children: list[Node[T]]) -> Node[T]:
+        spread = max(_LEAST_SPREAD, _spread([_reward(tree, seconds) for seconds in node.times]))
         bounds = [
-            (tree.best.seconds / child.best if math.isfinite(child.best) else 0)
-            + exploration * math.sqrt(math.log(node.visits) / child.visits)
+            _reward(tree, child.best) / spread
+            + _EXPLORATION * math.sqrt(math.log(node.visits) / child.visits)
             for child in children
         ]
         highest = max(bounds)
-        return random.choices(children, [math.exp((bound - highest) / temperature) for bound in bounds])[0]
+        return random.choices(children, [math.exp((bound - highest) / _TEMPERATURE) for bound in bounds])[0]
 
     while tree.decisions and not tree.root.pruned:
         node = tree.root
-        while not moves_left(node) and (children := [x for x in node.children if not x.pruned]):
+        while node in expanded and (children := [x for x in node.children if not x.pruned]):
             node = select(node, children)
-        if moves_left(node):
-            tree.visit(node, *moves_left(node).pop())
-            yield
-        else:
+        if node in expanded:
             node.pruned = "exhausted"
+        else:
+            expand(node)
+            yield
+
+
+def _reward(tree: Tree[T], seconds: float) -> float:
+    return tree.best.seconds / seconds if math.isfinite(seconds) else 0
+
+
+def _spread(values: Sequence[float]) -> float:
+    """The standard deviation."""
+    mean = sum(values) / len(values)
+    return math.sqrt(sum((x - mean) ** 2 for x in values) / len(values))
+
+
+def _complete(tree: Tree[T], point: T, depth: int, random: Random, chance: float) -> tuple[T, list[str]]:
+    """Draws each decision from this depth on anew, with some chance. Also returns the labels of changes."""
+    labels = []
+    for later in range(depth, len(tree.decisions)):
+        if random.random() < chance:
+            label, point = random.choice([(KEEP, point), *tree.moves(later, point).items()])
+            labels += [label] * (label != KEEP)
+    return point, labels
 
 
 def beam(tree: Tree[T], random: Random) -> Iterator[None]:
@@ -79,10 +111,7 @@ def at_random(tree: Tree[T], random: Random) -> Iterator[None]:
     """Takes every decision at random, and times the result."""
     repeats = 0
     while repeats < _REPEATS_THAT_END:
-        point, labels, known = tree.root.point, [], len(tree.identities)
-        for depth in range(len(tree.decisions)):
-            label, point = random.choice([(KEEP, point), *tree.moves(depth, point).items()])
-            labels += [label] * (label != KEEP)
+        known, (point, labels) = len(tree.identities), _complete(tree, tree.root.point, 0, random, 1)
         tree.visit(tree.root, ", ".join(labels) or KEEP, point, len(tree.decisions))
         repeats = 0 if len(tree.identities) > known else repeats + 1
         yield

@@ -113,6 +113,8 @@ class _StageSpace:
             return replace(how, lanes=lanes)
         traded = {axis.name: how.vector, how.vector: axis.name}
         tile = {name: size for old, size in how.tile.items() if (name := traded.get(old, old))}
+        if any(x.name in traded for x in self.stage.reduced):  # Its copies would become accumulators too.
+            tile = {}
         # A load of one element to a lane is never right in a contraction.
         pack = tuple(
             k

@@ -1,7 +1,7 @@
 """The tree that every search grows, and all that a search knows about what it is searching.
 
-A space is a fixed sequence of decisions, each of which edits a point. So a node at depth d has made d of
-them and has the rest as the start had them: it is a complete point, and can be timed.
+A space is a fixed sequence of decisions, each of which edits a point. A node at depth d has settled the first
+d of them, and holds a guess at the rest: it is a complete point, and can be timed.
 """
 
 from __future__ import annotations
@@ -39,10 +39,21 @@ class Node(Generic[T]):
     label: str
     point: T
     verdict: Verdict
-    best: float  # the least time here or below
-    visits: int = 0  # of this node and those below it
+    leader: Node[T] = field(init=False)  # the fastest node here or below
+    times: list[float] = field(default_factory=list)  # of this node and those below it
     children: list[Node[T]] = field(default_factory=list)
     pruned: str | None = None  # why nothing more is to be found below
+
+    def __post_init__(self) -> None:
+        self.leader = self
+
+    @property
+    def visits(self) -> int:
+        return len(self.times)
+
+    @property
+    def best(self) -> float:
+        return self.leader.seconds
 
     @property
     def seconds(self) -> float:
@@ -59,10 +70,14 @@ class Tree(Generic[T]):
     def __init__(self, start: T, decisions: Sequence[Decision[T]], judge: Judge[T]) -> None:
         self.decisions, self._judge = decisions, judge
         verdict = judge(start)
-        self.root = self.best = Node(0, None, 0, "start", start, verdict, verdict.seconds, visits=1)
+        self.root = Node(0, None, 0, "start", start, verdict, [verdict.seconds])
         self.nodes = [self.root]
         self.identities = {verdict.identity}
         self._places = {(0, verdict.identity)}
+
+    @property
+    def best(self) -> Node[T]:
+        return self.root.leader
 
     def moves(self, depth: int, point: T) -> dict[str, T]:
         """What the decision at this depth can make of a point, other than leave it as it is."""
@@ -73,7 +88,7 @@ class Tree(Generic[T]):
         """Times a point, as a child of `parent`. If the same code stands at this depth, that is the node."""
         depth = parent.depth + 1 if depth is None else depth
         verdict = parent.verdict if point is parent.point else self._judge(point)
-        node = Node(len(self.nodes), parent, depth, label, point, verdict, verdict.seconds)
+        node = Node(len(self.nodes), parent, depth, label, point, verdict)
         if (depth, verdict.identity) in self._places:
             node.pruned = "the same code as another"
         elif math.isinf(node.seconds) and math.isfinite(parent.seconds):
@@ -85,10 +100,9 @@ class Tree(Generic[T]):
         self.nodes.append(node)
         parent.children.append(node)
         for each in node.lineage():
-            each.visits += 1
-            each.best = min(each.best, node.seconds)
-        if node.seconds < self.best.seconds:
-            self.best = node
+            each.times.append(node.seconds)
+            if node.seconds < each.best:
+                each.leader = node
         return node
 
     def to_json(self) -> list[Json]:

@@ -1,0 +1,119 @@
+"""The tuner on single kernels: the three searches against each other, and MCTS from a naive start."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import inf
+from random import Random
+
+from benchmarks.ceilings import multiply_add_rate
+from glasswork.devices.cpu.targets import find_target
+from glasswork.graph.reductions import softmax
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import Op
+from glasswork.kernel.tactic import Tactic, decode, encode
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.pipeline import schedule_graph
+from glasswork.schedule.plan import Origin
+from glasswork.tuner.bench import Bench
+from glasswork.tuner.fixtures import make_fixture
+from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
+from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.searches import SEARCHES, Search
+from glasswork.tuner.space import decisions, naive_tactic
+from glasswork.tuner.tree import Decision, Tree
+
+Curves = dict[str, list[list[float]]]  # by search and seed, the best time after each trial over the default's
+
+
+def given(name: str, *shape: int) -> Node:
+    return ops.input_(name, DType.f32, shape)
+
+
+def learned(*shape: int) -> Node:
+    return ops.weight("w", DType.f32, shape)
+
+
+def matmul(m: int, k: int, n: int) -> Node:
+    return ops.contract(given("x", m, k), learned(k, n), "mk,kn->mn")
+
+
+def windows(size: int, channels: int) -> Node:
+    return ops.window(given("x", size + 2, size + 2, channels), [0, 1], [3, 3], [1, 1], [1, 1])
+
+
+def attention() -> Node:
+    q, k, v = (given(name, 4, 64, 32) for name in "qkv")
+    return ops.contract(softmax(ops.contract(q, k, "hid,hjd->hij"), [2]), v, "hij,hjd->hid")
+
+
+KERNELS: dict[str, Callable[[], Node]] = {
+    "matmul 64x256x256": lambda: matmul(64, 256, 256),
+    "3x3 convolution 14x14x32": lambda: ops.contract(
+        windows(14, 32), learned(3, 3, 32, 32), "yxcij,ijco->yxo"
+    ),
+    "depthwise 28x28x96": lambda: ops.contract(windows(28, 96), learned(3, 3, 96), "yxcij,ijc->yxc"),
+    "attention 4x64x32": attention,
+    "softmax 256x256": lambda: softmax(given("x", 256, 256), [1]),
+    "column sums 512x512": lambda: ops.reduce(given("x", 512, 512), Op.ADD, [0]),
+}
+
+
+@contextmanager
+def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
+    """The one kernel that computes a node, and a bench for it."""
+    target = find_target("native")
+    graph = Graph(tuple(node for node in walk([result]) if node.op is Op.INPUT), {"y": result})
+    (step,) = schedule_graph(graph, target, Choices()).plan.steps
+    footprint = sum(node.type.nbytes for node in graph.nodes if node.op is Op.WEIGHT)
+    with Bench(target, threads, footprint, Cache(None), Progress()) as bench:
+        yield bench, step.origin
+
+
+def compare_searches(result: Node, threads: int, trials: int, seeds: int) -> Curves:
+    """All start from the naive tactic. They share one judge, so a tactic has the same time in each."""
+    with benched(result, threads) as (bench, (question, kernel, nbytes)):
+        judge = Judge(bench, [make_fixture(kernel, nbytes, {})], Outcome(), {})
+        default = judge(question.space.default()).seconds
+        start, space = naive_tactic(kernel), decisions(kernel, bench.target, threads, {})
+        return {
+            name: [[t / default for t in curve(search, start, space, judge, trials, k)] for k in range(seeds)]
+            for name, search in SEARCHES.items()
+        }
+
+
+def curve(
+    search: Search, start: Tactic, space: list[Decision[Tactic]], judge: Judge, trials: int, seed: int
+) -> list[float]:
+    """The best time before the first trial, and after each. A trial is code that this search had not seen."""
+    tree = Tree(start, space, judge)
+    best = [tree.best.seconds]
+    for _ in search(tree, Random(seed)):
+        if len(tree.identities) > len(best):
+            best.append(tree.best.seconds)
+        if len(best) > trials:
+            break
+    return best + best[-1:] * (trials + 1 - len(best))
+
+
+def from_naive(threads: int, seconds: float) -> dict[str, float]:
+    """MCTS on a 128x768x3072 product, which never sees the default. That is timed only afterwards."""
+    with benched(matmul(128, 768, 3072), threads) as (bench, origin):
+        question, kernel, nbytes = origin
+        naive, progress = naive_tactic(kernel), bench.progress
+        assignment = Assignment(question.key, "matmul", [{}], [encode(naive)], {}, "mcts", 0)
+        outcome = search_kernel(bench, origin, assignment, Allowance(progress, seconds - 0.5, inf))
+        figures = {"seconds": progress.elapsed, "trials": outcome.measured}
+        fixture = make_fixture(kernel, nbytes, {})
+        tactics = {
+            "naive": naive,
+            "found": decode(outcome.tactic, kernel),
+            "default": question.space.default(),
+        }
+        for name, tactic in tactics.items():
+            times = bench.race(bench.compile(tactic, [fixture]), 3 if name == "naive" else 200)
+            figures[name] = fixture.flops / sorted(times[:, 0])[len(times) // 2] / 1e9
+    return figures | {"ceiling": multiply_add_rate(bench.target, threads) / 1e9}

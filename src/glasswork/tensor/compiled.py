@@ -1,0 +1,130 @@
+"""A plan's graph as native code. The tuner can watch its calls, and have it compiled anew."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+from glasswork.errors import OptionError, StrictError
+from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.op import Op
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.console import compile_progress, warn
+from glasswork.runtime.database import ANSWERS, open_database
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.executable import Executable
+from glasswork.runtime.launcher import Functions
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.options import Options
+from glasswork.runtime.pipeline import check_disabled, compile_graph
+from glasswork.runtime.step_log import StepLog
+from glasswork.runtime.tactics import read_tactics
+from glasswork.runtime.weights import WeightStore
+from glasswork.runtime.wording import count
+from glasswork.tensor.weights import Weights
+
+if TYPE_CHECKING:
+    from glasswork.tuner.builds import Case
+
+Calls: TypeAlias = list[tuple[Mapping[str, Array], Sizes]]
+
+# Hundreds of plans are kept, and an arena for each would add up.
+_arenas: list[Array] = []
+_watched: ContextVar[dict[Compiled, Calls] | None] = ContextVar("glasswork.watched", default=None)
+
+
+@contextmanager
+def watching() -> Iterator[dict[Compiled, Calls]]:
+    """Collects the calls that jitted functions make inside the block."""
+    calls: dict[Compiled, Calls] = {}
+    token = _watched.set(calls)
+    try:
+        yield calls
+    finally:
+        _watched.reset(token)
+
+
+class Compiled:
+    """Only a jitted function's plans have a `store`. The others come and go, and are not worth tuning."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        options: Options,
+        donated: frozenset[str],
+        store: Weights | None,
+        functions: Functions,
+        log: StepLog | None,
+    ) -> None:
+        self.options, self._graph, self._donated = options, graph, donated
+        self._store, self._functions, self._log = store, functions, log
+        self._target, self._threads = find_target(options.target), options.threads or default_threads()
+        if not can_run(self._target):
+            raise OptionError(
+                f"this machine cannot run code for the target {self._target.name}. Leave `target` at native."
+            )
+        check_disabled(options.disable)
+        names = [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
+        self._weights = {name: store.span(name) for name in names} if store else {}
+        self._awaits_tuning = bool(options.tune) and store is not None  # The first call brings real inputs.
+        forced = read_tactics(options.tactics).layers if options.tactics else {}
+        self.follow(forced, open_database(options, self._target, self._threads).read(ANSWERS))
+
+    def follow(self, forced: Layers, answers: Answers) -> None:
+        """Compiles the graph under these choices."""
+        options, choices = self.options, Choices(forced, self.options.disable, tuned=answers)
+        with compiling, compile_progress() as progress:
+            program = compile_graph(
+                self._graph,
+                self._target,
+                choices,
+                Cache(options.cache_folder()),
+                progress=progress,
+                keep_text=options.verbose >= 2,
+                donated=self._donated,
+            )
+            _report_stale(choices, options)
+            packed = self._store.store if self._store else WeightStore(None)
+            executable = Executable(program, self._weights, packed, self._threads, self._functions, _arenas)
+        self.forced, self._code = forced, (program, executable)
+
+    def case(self, calls: Calls) -> Case:
+        from glasswork.tuner.builds import Call, Case
+
+        made = [Call(*call) for call in calls]
+        arrays = {name: self._store.array(name) for name in self._weights} if self._store else {}
+        return Case(self._graph, made, arrays, None, self._donated, self._functions)
+
+    def run(self, inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+        if self._awaits_tuning:
+            self._tune(inputs, sizes)
+        if (watched := _watched.get()) is not None and self._store is not None:
+            watched.setdefault(self, []).append(({name: x.copy() for name, x in inputs.items()}, sizes))
+        program, executable = self._code
+        if self._log is None:
+            return executable.run(inputs, sizes)
+        times = np.zeros(len(program.steps), np.int64)
+        outputs = executable.run(inputs, sizes, times)
+        self._log.write(program, sizes, times / 1e9)
+        return outputs
+
+    def _tune(self, inputs: Mapping[str, Array], sizes: Sizes) -> None:
+        from glasswork.tuner.on_compile import tune_on_compile
+
+        self._awaits_tuning = False
+        self.follow(self.forced, tune_on_compile(self.case([(inputs, sizes)]), self.forced, self.options))
+
+
+def _report_stale(choices: Choices, options: Options) -> None:
+    if stale := choices.stale():
+        complaint = f"{options.tactics}: {count(len(stale), 'choice')} cannot be followed, such as {stale[0]}"
+        if options.strict:
+            raise StrictError(complaint)
+        warn(complaint)

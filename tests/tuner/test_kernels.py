@@ -1,0 +1,113 @@
+"""One kernel's search, with real code in a real worker."""
+
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from glasswork.ir import ops
+from glasswork.ir.op import Op
+from glasswork.kernel.tactic import StageTactic, Tactic, encode
+from glasswork.tuner.bench import RejectedError
+from glasswork.tuner.fixtures import make_fixture
+from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
+from glasswork.tuner.progress import Allowance
+from glasswork.tuner.space import naive_tactic
+from tests.support.compiled import given, graph_of, learned, schedule_for
+from tests.support.planted import plant
+
+DENSE = ops.contract(given("x", 24, 64), learned("w", 64, 64), "mk,kn->mn") + given("b", 24, 64)
+
+
+def origin_of(node):
+    (step,) = schedule_for(graph_of(y=node)).plan.steps
+    return step.origin
+
+
+def search(bench, trials, remembered=None):
+    origin = origin_of(DENSE)
+    assignment = Assignment(
+        "key", "y", [{}], [encode(naive_tactic(origin.kernel))], remembered or {}, "mcts", 0
+    )
+    return search_kernel(bench, origin, assignment, Allowance(bench.progress, math.inf, trials))
+
+
+def judge_of(bench, node=DENSE):
+    _, kernel, nbytes = origin_of(node)
+    return Judge(bench, [make_fixture(kernel, nbytes, {})], outcome := Outcome(), {}), outcome, kernel
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("miscompile", "its result is wrong"),
+        ("segfault", "it crashes: Segmentation fault"),
+        ("endless loop", "it hangs"),
+        ("no store", "its result is wrong"),
+        ("stray store", "it writes outside the buffer 'out'"),
+        ("store to an input", "it crashes"),
+        ("stray scratch", "it writes outside its scratch memory"),
+        ("false alarm", "it reports an index out of range"),
+        ("bad IR", "it does not compile"),
+    ],
+)
+def test_a_planted_fault_is_rejected_and_the_search_goes_on(bench, monkeypatch, fault, reason):
+    plant(monkeypatch, lambda number: fault if number == 2 else None)
+    outcome = search(bench, 4)
+    ((tactic, found),) = outcome.rejections
+    assert found.startswith(reason)
+    assert outcome.tactic not in (None, tactic)
+    assert outcome.measured == 4
+    assert [node["seconds"] for node in outcome.tree].count(None) == 1
+
+
+def test_the_search_survives_when_all_fail(bench, monkeypatch):
+    plant(monkeypatch, lambda _: "miscompile")
+    outcome = search(bench, 3)
+    assert (outcome.tactic, len(outcome.rejections)) == (None, 4)
+
+
+def test_the_same_code_costs_no_trial(bench):
+    judge, outcome, kernel = judge_of(bench)
+    naive = naive_tactic(kernel)
+    assert judge(naive) == judge(replace(naive, block={**naive.block, "i0": 4096}))
+    assert outcome.measured == 1
+
+
+def test_more_budget_goes_to_new_candidates(bench):
+    first = search(bench, 6)
+    losers = dict.fromkeys(list(first.trials)[1:], 1.5)
+    second = search(bench, 6, losers)
+    assert second.measured == 6
+    assert second.trials.keys().isdisjoint(losers)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "wins"),
+    [([0.5, 0.5, 0.5], True), ([0.5, 0.5, 1.1], False), ([0.995, 0.995], False), ([2], False)],
+    ids=["holds", "was luck", "within the noise", "cut short"],
+)
+def test_a_winner_has_to_win_again(bench, monkeypatch, ratios, wins):
+    judge, outcome, kernel = judge_of(bench)
+    first, second = naive_tactic(kernel), Tactic((StageTactic(),))
+    judge(first)
+    script = list(ratios)
+    monkeypatch.setattr(bench, "admit", lambda *_: 0)
+    monkeypatch.setattr(judge, "_ratio", lambda *_: script.pop(0))
+    assert (judge(second).seconds < judge(first).seconds) == wins
+    assert (outcome.tactic, script) == (encode(second if wins else first), [])
+
+
+def test_the_check_uses_data_that_gives_numbers(bench, monkeypatch):
+    """With negative data every root would be NaN, and so would a wrong sum of them."""
+    _, kernel, nbytes = origin_of(ops.reduce(ops.sqrt(given("x", 8, 64)), Op.ADD, [1]))
+    plant(monkeypatch, lambda _: "miscompile")
+    with pytest.raises(RejectedError, match="wrong"):
+        bench.admit(*bench.compile(naive_tactic(kernel), [make_fixture(kernel, nbytes, {})]))
+
+
+def test_the_worker_ends_with_its_input():
+    command = [sys.executable, "-m", "glasswork.tuner.worker"]
+    assert subprocess.run(command, stdin=subprocess.DEVNULL, timeout=60).returncode == 0

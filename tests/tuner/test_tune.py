@@ -1,0 +1,265 @@
+"""`gw.tune` and the `tune` option, from end to end."""
+
+import json
+import shlex
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import glasswork as gw
+from glasswork.cli import execute
+from glasswork.errors import InputError, OptionError
+from glasswork.runtime import pipeline
+from glasswork.runtime.tactics import read_tactics
+from glasswork.tuner import builds, higher, kernels, session
+from tests.support.compiled import RUNNABLE
+from tests.support.dense import W, assert_dense, dense, dense_feeds
+from tests.support.planted import plant
+from tests.support.tiny_models import assert_encodes, encoder, encoder_feeds, onnx_model
+
+pytestmark = pytest.mark.usefixtures("cache")
+NAIVE = {"block": {"i0": "all"}, "stages": [{}]}
+
+
+@pytest.fixture(autouse=True)
+def short_races(monkeypatch):
+    monkeypatch.setattr(builds, "_MOST_ROUNDS", 30)
+
+
+def tactics_in(model):
+    return [
+        made["tactic"]
+        for plan in model._runner.planner.plans
+        for made in plan.choices.values()
+        if "tactic" in made
+    ]
+
+
+def tactic_of(source=None, **options):
+    model = gw.load(source or dense(), **options)
+    assert_dense(model)
+    (tactic,) = tactics_in(model)
+    return tactic
+
+
+@pytest.mark.parametrize("search", ["mcts", "beam", "random"])
+def test_a_model_follows_the_result_at_once(poor_default, search):
+    model = gw.load(dense())
+    assert_dense(model)
+    before = gw.compile_count()
+    tuning = gw.tune(model, dense_feeds(), trials=8, search=search)
+    assert (tuning.trials, tuning.rejected) == (8, 0)
+    assert tuning.tuned_ms < tuning.default_ms
+    assert gw.compile_count() >= before + 8
+    assert tactics_in(model) == [tuning.kernels[0].tactic] != [NAIVE]
+    assert_dense(model)
+
+
+def test_later_loads_use_the_database_where_it_applies(poor_default):
+    assert tactic_of(threads=1) == NAIVE  # and this plan is now in the cache
+    tuned = gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=6).kernels[0].tactic
+    assert tactic_of(threads=1) == tactic_of(dense("renamed"), threads=1) == tuned != NAIVE
+    assert tactic_of(threads=1, tuned=False) == tactic_of(threads=2) == NAIVE
+    assert tactic_of(threads=1, target=RUNNABLE[1]) == NAIVE
+
+
+def test_a_tactics_file_goes_before_the_database_and_is_a_start(poor_default, tmp_path):
+    gw.tune(gw.load(dense()), dense_feeds(), trials=6)
+    forced = {"stages": [{}], "block": {"i1": 2}}
+    layers = {"product": {"tactic": forced}}
+    (tmp_path / "t.json").write_text(
+        json.dumps({"format": "glasswork-tactics", "version": 1, "layers": layers})
+    )
+    assert tactic_of(tactics=tmp_path / "t.json") == forced
+    tuning = gw.tune(model := gw.load(dense(), tactics=tmp_path / "t.json"), dense_feeds(), trials=0)
+    assert tuning.tuned_ms < tuning.before_ms
+    assert tactics_in(model) != [forced]
+
+
+def test_ignoring_the_database_leaves_it_alone(poor_default, cache, tmp_path):
+    tuning = gw.tune(gw.load(dense(), tuned=False), dense_feeds(), trials=6)
+    assert not (cache / "tuning.sqlite").exists()
+    tuning.save_tactics(tmp_path / "t.json")
+    assert tactic_of(tactics=tmp_path / "t.json") == tuning.kernels[0].tactic != NAIVE
+
+
+def test_several_shapes_and_a_range(poor_default, monkeypatch):
+    seen, make_fixture = [], kernels.make_fixture
+    monkeypatch.setattr(kernels, "make_fixture", lambda *x: seen.append(x[2]["n"]) or make_fixture(*x))
+    model = gw.load(dense(), shapes={"x": "1..127x128"}, strict=True)
+    gw.tune(model, trials=5)
+    gw.tune(model, [dense_feeds(20), dense_feeds(100)], trials=2)
+    assert seen == [64, 20, 100]
+    assert tactics_in(model) != [NAIVE]
+    for rows in (1, 33, 127):
+        assert_dense(model, rows)
+
+
+def test_a_model_with_gathers_and_several_kernels():
+    model, feeds = gw.load(encoder()), encoder_feeds(4, 20)
+    tuning = gw.tune(model, feeds, trials=14)
+    assert tuning.rejected == 0 and tuning.tuned_ms <= tuning.default_ms
+    assert not any(kernel.skipped for kernel in tuning.kernels)
+    assert_encodes(model.run(feeds), feeds)
+
+
+def test_a_winner_that_does_not_hold_in_the_model_is_dropped(poor_default, monkeypatch):
+    monkeypatch.setattr(builds.Race, "beats", lambda *_, **__: False)
+    tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
+    assert tuning.tuned_ms == tuning.default_ms
+    assert tactic_of() == NAIVE
+
+
+def test_a_winner_that_changes_the_models_outputs_is_dropped(poor_default, monkeypatch):
+    print_llvm = pipeline.print_llvm
+    monkeypatch.setattr(pipeline, "print_llvm", lambda *x: print_llvm(*x).replace("fadd <", "fsub <"))
+    with pytest.warns(gw.GlassworkWarning, match="output 'y' of the whole model is wrong"):
+        tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
+    assert tuning.rejected
+    assert tactic_of() == NAIVE
+
+
+def test_a_rejected_candidate_is_reported_and_can_be_run(monkeypatch):
+    monkeypatch.setattr(higher, "_MOST_VALUES", 0)
+    with (
+        monkeypatch.context() as patch,
+        pytest.warns(gw.GlassworkWarning, match="product was rejected, since it crashes"),
+    ):
+        plant(patch, lambda number: "segfault" if number == 2 else None)
+        tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=4)
+    (rejection,) = tuning.rejections
+    monkeypatch.chdir(rejection.folder)
+    _, *command = shlex.split((rejection.folder / "report.txt").read_text().splitlines()[-1])
+    assert execute([*command, "--save-tactics", "ran.json"]) == 0
+    assert (
+        read_tactics(rejection.folder / "ran.json").layers
+        == read_tactics(rejection.folder / "tactics.json").layers
+    )
+
+
+def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
+    """By default here, each negation is stored and read again, transposed."""
+    graph = "g (float[512, 512] a, float[512, 512] b) => (float[512, 512] y, float[512, 512] z) {"
+    graph += "p = Neg(a) \n y = Add(p, a) \n q = Neg(b) \n z = Add(q, b) }"
+    switch = builds.Choices.switch
+    monkeypatch.setattr(
+        builds.Choices, "switch", lambda self, layer, name, _=True: switch(self, layer, name, False)
+    )
+    monkeypatch.setattr("glasswork.schedule.layout._natural_order", lambda *_: (1, 0))
+    monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
+    tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
+    later = gw.load(onnx_model(graph), shapes={}, threads=1)
+    (plan,) = later._runner.planner.plans
+    assert plan.choices == tuning.tactics.layers
+    assert plan.choices["p"] == plan.choices["q"]
+    assert tuning.tuned_ms < tuning.default_ms
+
+
+def test_ctrl_c_keeps_the_best_so_far(poor_default, monkeypatch):
+    judge = kernels.Judge.__call__
+
+    def interrupted(self, tactic):
+        if self._outcome.measured == 5:
+            raise KeyboardInterrupt
+        return judge(self, tactic)
+
+    monkeypatch.setattr(kernels.Judge, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        gw.tune(model := gw.load(dense()), dense_feeds(), budget=600)
+    assert tactics_in(model) == [tactic_of()] != [NAIVE]
+
+
+def test_the_trees_are_kept_and_drawn(tmp_path):
+    tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
+    (nodes,) = tuning.trees.values()
+    for suffix in ("dot", "svg", "json"):
+        tuning.save_trees(tmp_path / f"t.{suffix}")
+    assert json.loads((tmp_path / "t.json").read_text())["trees"] == {"product": nodes}
+    assert (tmp_path / "t.dot").read_text().count(" -> ") == len(nodes) - 1
+    assert len(ElementTree.parse(tmp_path / "t.svg").findall("{*}text")) == len(nodes) + 1
+    assert nodes[0]["visits"] == len(nodes) and nodes[0]["on_best_path"]
+    with pytest.raises(OptionError, match=r"\.dot, \.svg and \.json"):
+        tuning.save_trees(tmp_path / "t.png")
+
+
+@pytest.fixture
+def few_trials(monkeypatch):
+    """The sessions that ran. Each has a number of trials, however slow the machine is."""
+    sessions, run = [], session.Session.run
+    monkeypatch.setattr(session.Settings, "limits", (600, 6))
+    monkeypatch.setattr(session.Session, "run", lambda self: sessions.append(self) or run(self))
+    return sessions
+
+
+def test_the_tune_option_spends_its_seconds_once(poor_default, few_trials, cache):
+    assert tactic_of() == NAIVE
+    assert tactic_of(tune=1) == tactic_of(tune=1) == tactic_of() != NAIVE
+    (cache / "compiled").rename(cache / "elsewhere")
+    tactic_of(tune=1)
+    tactic_of(tune=3)
+    assert [each._settings.budget for each in few_trials] == [1, 2]
+
+
+def layer():
+    w = gw.asarray(W)
+    return lambda x: gw.tanh(x @ w)
+
+
+def listed(function, capfd, rows=64):
+    """Checks the function, and returns what it logs."""
+    x = dense_feeds(rows)["x"]
+    capfd.readouterr()
+    np.testing.assert_allclose(function(x).numpy(), np.tanh(x @ W), atol=1e-5)
+    return capfd.readouterr().err
+
+
+def test_a_jitted_function_is_tuned(poor_default, capfd):
+    function = gw.jit(layer(), verbose=2)
+    assert '"vector"' not in listed(function, capfd)
+    tuning = gw.tune(function, [(dense_feeds(rows)["x"],) for rows in (64, 40)], trials=20)
+    assert tuning.tuned_ms < tuning.default_ms
+    assert '"vector"' in listed(function, capfd)
+    assert '"vector"' in listed(gw.jit(layer(), verbose=2), capfd)
+
+
+def test_a_jitted_function_takes_the_tune_option(poor_default, few_trials, capfd):
+    for _ in range(2):
+        assert '"vector"' in listed(gw.jit(layer(), verbose=2, tune=1), capfd)
+    assert len(few_trials) == 1
+
+
+def test_tuning_applies_a_functions_assignments_once():
+    total = gw.zeros((4, 64))
+
+    @gw.jit
+    def add(x):
+        total[1] = total[1] + x
+
+    gw.tune(add, np.ones(64, np.float32), trials=2)
+    np.testing.assert_array_equal(total.numpy().sum(1), [0, 64, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"budget": -1}, OptionError, "budget"),
+        ({"budget": float("nan")}, OptionError, "budget"),
+        ({"budget": "60"}, OptionError, "budget"),
+        ({"trials": 1.5}, OptionError, "trials"),
+        ({"seed": None}, OptionError, "seed"),
+        ({"search": "mtcs"}, OptionError, "Did you mean 'mcts'"),
+        ({"cluster": ""}, OptionError, "address"),
+        ({"feeds": None}, InputError, "the shape of 'x' is open"),
+        ({"feeds": {}}, InputError, "no value was given"),
+        ({"model": "m.onnx"}, InputError, "was given a str"),
+    ],
+)
+def test_a_bad_request_is_refused(keywords, error, message):
+    with pytest.raises(error, match=message):
+        gw.tune(**{"model": gw.load(dense()), "feeds": dense_feeds()} | keywords)
+
+
+def test_the_reference_device_is_refused():
+    with pytest.raises(OptionError, match="reference"):
+        gw.tune(gw.load(dense(), device="reference"), dense_feeds())
