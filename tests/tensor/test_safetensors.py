@@ -43,6 +43,7 @@ def test_a_mapped_file_can_be_replaced_and_is_never_written_to(tmp_path):
 
 def test_an_unaligned_tensor(tmp_path):
     header = {"w": {"dtype": "F32", "shape": [8, 8], "data_offsets": [1, 257]}}
+    header["byte"] = {"dtype": "U8", "shape": [], "data_offsets": [0, 1]}
     array = np.arange(64, dtype=np.float32).reshape(8, 8)
     for padding in (b"", b" "):
         (path := tmp_path / f"w{len(padding)}").write_bytes(
@@ -117,3 +118,16 @@ def test_missing_places(tmp_path):
         gw.load_safetensors(tmp_path / "absent")
     with pytest.raises(gw.Error, match="cannot be written"):
         gw.save_safetensors(tmp_path / "absent" / "w", {"w": gw.asarray(1)})
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda raw: raw[:-3] + b"\r" + raw[-3:], lambda raw: raw.replace(b"[4,8]", b"[0,4]")],
+    ids=["a spare byte", "an overlap"],
+)
+def test_tensors_must_fill_the_file_exactly(tmp_path, damage):
+    path = tmp_path / "model.safetensors"
+    gw.save_safetensors(path, {"a": gw.ones(1), "b": gw.zeros(1)})
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(gw.Error, match="damaged"):
+        gw.load_safetensors(path)

@@ -50,7 +50,7 @@ def load_safetensors(path: str | os.PathLike[str], *, device: str | None = None)
     name, device = os.fspath(path), as_device(device)
     with _naming(name):
         file, locate = hub.find(name, _USUAL_FILES) if name.startswith(hub.PREFIX) else _find(Path(name))
-        values = _read_shards(file, locate) if file.suffix == ".json" else _read_file(file)
+        values = _read_shards(file, locate) if file.suffix.lower() == ".json" else _read_file(file)
     for value in values.values():
         value.device = device
     return {key: adopt(value) for key, value in values.items()}
@@ -146,13 +146,27 @@ def _read_file(path: Path) -> dict[str, Value]:
         )
     header = _parse(contents[_LENGTH_BYTES:start], "its header")
     header.pop(_METADATA, None)
-    files, values = Files(contents, nowhere), {}
+    files, values, spans = Files(contents, nowhere), {}, []
     for name, entry in header.items():
         with _naming(f"tensor {name!r}"):
             type, span = _entry(entry, start)
             values[name] = Value(type, _view(files, span, type))
             values[name].origin = Origin("file", f"{name} in {path.name}", partial(files.release, span))
+            spans.append(span)
+    _check_tiling(spans, start, len(contents))
     return values
+
+
+def _check_tiling(spans: list[Span], start: int, end: int) -> None:
+    """The format allows no gap or overlap. A spare byte, as from a transfer as text, shifts all after it."""
+    edges = [start]
+    for first, size in sorted((span.offset, span.size) for span in spans):
+        edges += (first, first + size)
+    for wanted, found in zip(edges[::2], [*edges[1::2], end], strict=True):
+        if found != wanted:
+            raise ModelError(
+                f"the file is damaged: expected a tensor or the end at byte {wanted}, but it is at {found}"
+            )
 
 
 def _parse(text: bytes, subject: str) -> dict[str, Any]:
