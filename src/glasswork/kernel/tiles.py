@@ -150,6 +150,8 @@ class _Model:
         else:
             finish = share * self._store_cycles(vector, lanes, square)
         cycles = self.outputs * (self.depth * share * step + finish)
+        if stage.is_contraction:  # A weight that is read as it lies is held beside other plans' packed copy.
+            cycles += 2 * self._reading_cycles() * self.depth
         if vector is None:
             return _Candidate(cycles, StageTactic())
         work = arithmetic(stage.operands or [stage.value]) + 1
