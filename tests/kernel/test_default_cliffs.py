@@ -80,4 +80,4 @@ def test_one_row_and_many_rows_share_their_packed_weights(columns, target):
         y = ops.contract(given("x", rows, 576), learned("w", columns, 576), "mk,nk->mn")
         return set(schedule_for(graph_of(y=y), target).prepared)
 
-    assert len(packed(1) | packed(symbol("n", 2))) == 1
+    assert packed(1) == packed(symbol("n", 2)) != set()
