@@ -80,10 +80,12 @@ def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Targ
 
 
 def _work(kernel: Kernel) -> int:
-    """At one shared point. A multiply-add in a tile comes with no load of its own, and counts for little."""
+    """At one shared point. A multiply-add counts for little if its operands are used again."""
     work = 0.0
     for stage in kernel.stages:
-        step = 0.25 if stage.is_contraction else 2 + arithmetic(stage.operands)
+        axes = {*kernel.shared, *stage.axes, *stage.reduced}
+        streams = any(axes <= axes_of(operand) for operand in stage.operands)
+        step = 0.25 if stage.is_contraction and not streams else 2 + arithmetic(stage.operands)
         reducing = typical_points(stage.reduced) * step if stage.reduction else 0
         work += typical_points(stage.axes) * (reducing + 3 + arithmetic([stage.value]))
     return max(1, int(work))

@@ -226,9 +226,9 @@ class _Model:
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
         """Cores share out the rows if there are many, and else the panels."""
         cores = self.target.cores
-        if rows >= 4 * high * cores:
-            return 1 + _UNEVEN_SHARES * _excess(rows, high, cores)
-        return 1 + _excess(vectors, wide, cores) if lines < ROWS_PER_PANEL * cores else 1
+        if rows >= 2 * ROWS_PER_PANEL:
+            return 1 + _UNEVEN_SHARES * _excess(rows, high, min(cores, rows // ROWS_PER_PANEL))
+        return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
