@@ -83,7 +83,7 @@ def comeback(arguments: argparse.Namespace) -> str:
 
 def naive(arguments: argparse.Namespace) -> str:
     x = from_naive(default_threads(), arguments.budget / 2)
-    rates = (f"{x[name]:.0f}" for name in ("naive", "found", "default", "ceiling"))
+    rates = (f"{x[name]:.1f}" for name in ("naive", "found", "default", "ceiling"))
     header = "seconds", "trials", "naive, GFLOP/s", "found", "default", "ceiling", "found / ceiling"
     return table(
         header, [(f"{x['seconds']:.1f}", str(x["trials"]), *rates, f"{x['found'] / x['ceiling']:.0%}")]

@@ -114,6 +114,6 @@ def from_naive(threads: int, seconds: float) -> dict[str, float]:
             "default": question.space.default(),
         }
         for name, tactic in tactics.items():
-            times = bench.race(bench.compile(tactic, [fixture]), 3 if name == "naive" else 200)
+            times = bench.race(bench.compile(tactic, [fixture]), 1 if name == "naive" else 200)
             figures[name] = fixture.flops / sorted(times[:, 0])[len(times) // 2] / 1e9
     return figures | {"ceiling": multiply_add_rate(bench.target, threads) / 1e9}

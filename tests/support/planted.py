@@ -4,6 +4,17 @@ import re
 
 from glasswork.tuner import bench
 
+_DAWDLE = """  br label %before
+before:
+  br label %idle
+idle:
+  %k = phi i64 [0, %before], [%next, %idle]
+  %next = add i64 %k, 1
+  %seen = load volatile i8, ptr %args
+  %more = icmp ult i64 %next, 10000000
+  br i1 %more, label %idle, label %after
+after:
+"""
 FAULTS = {
     "miscompile": lambda source: source.replace("fadd ", "fsub "),
     "segfault": lambda source: source.replace(
@@ -15,6 +26,9 @@ FAULTS = {
     "store to an input": lambda source: _before_return(source, "%b0", 0),
     "stray scratch": lambda source: _before_return(source, "%scratch", -4),
     "false alarm": lambda source: source.replace("  ret i32 0", "  ret i32 1"),
+    "dawdling": lambda source: source.replace("fadd ", "fsub ").replace(
+        "  ret i32 0", _DAWDLE + "  ret i32 0"
+    ),
     "bad IR": lambda source: source + "nonsense",
 }
 

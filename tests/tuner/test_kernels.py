@@ -92,12 +92,19 @@ def test_more_budget_goes_to_new_candidates(bench):
 def test_a_winner_has_to_win_again(bench, monkeypatch, ratios, wins):
     judge, outcome, kernel = judge_of(bench)
     first, second = naive_tactic(kernel), Tactic((StageTactic(),))
-    judge(first)
+    best = judge(first).seconds
     script = list(ratios)
-    monkeypatch.setattr(bench, "admit", lambda *_: 0)
+    monkeypatch.setattr(bench, "admit", lambda *_: best)
     monkeypatch.setattr(judge, "_ratio", lambda *_: script.pop(0))
     assert (judge(second).seconds < judge(first).seconds) == wins
     assert (outcome.tactic, script) == (encode(second if wins else first), [])
+
+
+def test_a_far_slower_candidate_is_given_up_and_not_blamed(bench, monkeypatch):
+    _, kernel, nbytes = origin_of(DENSE)
+    plant(monkeypatch, lambda _: "dawdling")  # and wrong, which only a run to the end would show
+    (entrant,) = bench.compile(Tactic((StageTactic(),)), [make_fixture(kernel, nbytes, {})])
+    assert bench.admit(entrant, cutoff=1e-4) > 1e-4
 
 
 def test_the_check_uses_data_that_gives_numbers(bench, monkeypatch):

@@ -41,7 +41,7 @@ from glasswork.tuner.progress import Progress
 
 # A candidate hangs if it takes this much longer than its work could at the pace of the worst tactic.
 PATIENCE_SECONDS = 3.0
-_LEAST_FLOPS, _MOST_TIMES_SLOWER = 5e7, 300
+_LEAST_FLOPS = 1e8
 _SETUP_SECONDS = 120.0
 
 
@@ -102,17 +102,21 @@ class Bench:
             raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
         return [Entrant(fixture, run, packs) for fixture, run in zip(fixtures, runs, strict=True)]
 
-    def admit(self, entrant: Entrant, best: float = math.inf) -> float:
-        """Checks the entrant's result, and returns the time of that one run. `best` is the time to beat."""
+    def admit(self, entrant: Entrant, cutoff: float = math.inf) -> float:
+        """Checks the entrant's result, and returns the time of that one run.
+
+        One that is well past the cutoff may be given up unchecked. Its time is then more than the cutoff.
+        """
         fixture = entrant.fixture
         if fixture not in self._sent:
             description = fixture.buffers, fixture.output, fixture.want, fixture.tolerance
             self._ask("add_fixture", _SETUP_SECONDS, number := next(self._numbers), *description)
             self._sent[fixture] = number
         number = next(self._numbers)
-        limit = min(_limit(entrant), PATIENCE_SECONDS + _MOST_TIMES_SLOWER * best)
-        seconds = self._ask("admit", limit, number, self._sent[fixture], entrant.run, entrant.packs)
-        self._sent[entrant] = number
+        arguments = number, self._sent[fixture], entrant.run, entrant.packs, cutoff
+        seconds, has_run = self._ask("admit", _limit(entrant), *arguments)
+        if has_run:
+            self._sent[entrant] = number
         return float(seconds)
 
     def race(self, entrants: Sequence[Entrant], rounds: int) -> Array:

@@ -29,6 +29,7 @@ from glasswork.schedule.slots import Home
 from glasswork.tuner.fixtures import tolerance_for
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
+_HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1
 _FITS_IN_CACHE_SECONDS = (
     0.02  # A quicker model may live in the cache, from which its rival has just driven it.
 )
@@ -203,24 +204,33 @@ class Race:
     def __init__(self, builds: Sequence[Build], seconds: float) -> None:
         distinct = list({build.identity: build for build in reversed(builds)}.values())
         self._rounds: dict[str, list[Mapping[str, float]]] = {build.identity: [] for build in distinct}
-        is_quick = min(build.run().seconds[WHOLE] for build in distinct) < _FITS_IN_CACHE_SECONDS
+        fastest = min(build.run().seconds[WHOLE] for build in distinct)
         end = time.monotonic() + seconds
         for number in range(_MOST_ROUNDS):
             if number >= _FEWEST_ROUNDS and time.monotonic() > end:
                 break
             for build in distinct[:: -1 if number % 2 else 1]:
-                if is_quick and len(distinct) > 1:
+                rounds = self._rounds[build.identity]
+                if (
+                    number >= 2
+                    and min(x[WHOLE] for x in rounds[:2]) > _HOPELESS * fastest + _LONG_WAIT_SECONDS
+                ):
+                    rounds.append(
+                        rounds[-2]
+                    )  # Running it again would take the others' time, and tell nothing.
+                    continue
+                if fastest < _FITS_IN_CACHE_SECONDS and len(distinct) > 1:
                     build.run()
-                self._rounds[build.identity].append(build.run().seconds)
+                rounds.append(build.run().seconds)
 
     def seconds(self, build: Build, key: str = WHOLE) -> float:
         return float(np.median(self._times(build, key)))
 
-    def beats(self, challenger: Build, holder: Build, key: str = WHOLE, certainty: float = 2) -> bool:
-        """Whether the challenger is faster, by `certainty` times the standard error of the median."""
+    def beats(self, challenger: Build, holder: Build, key: str = WHOLE) -> bool:
+        """Whether the challenger is faster, by more than about the standard error of the median."""
         gains = np.log(self._times(holder, key) / self._times(challenger, key))
         low, middle, high = np.quantile(gains, [0.25, 0.5, 0.75])
-        is_clear = middle > certainty * (high - low) / np.sqrt(gains.size)
+        is_clear = middle > (high - low) / np.sqrt(gains.size)
         return bool(is_clear) and self.seconds(challenger, key) < self.seconds(holder, key)
 
     def _times(self, build: Build, key: str) -> Array:

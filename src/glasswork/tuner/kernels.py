@@ -32,6 +32,8 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
 _SECOND_LOOK = 3  # times as many rounds as the first
 # A candidate is not timed further if it is slower by these factors: in its checked run, or in a short race.
 _HOPELESS, _FAR_BEHIND = 5.0, 1.25
+_FAR_AHEAD = 2.0
+_LONG_SECONDS = 0.2  # A run that takes this long is a fair measure by itself.
 _COLD_START_SECONDS = 2e-3  # what a first run may lose to waking threads and cold caches
 
 
@@ -141,11 +143,17 @@ class Judge:
 
     def _measure(self, entrants: Sequence[Entrant]) -> float:
         """Less than the best time only if the candidate won twice. Its first win may have been luck."""
-        first = sum(self._bench.admit(entrant, self._best) for entrant in entrants)
-        if not self._leaders:
-            return float(np.median(self._bench.race(entrants, rounds_for(first)).sum(1)))
-        if first > _HOPELESS * self._best + _COLD_START_SECONDS:
+        cutoff = min(_HOPELESS * self._best, self._best + _LONG_SECONDS) + _COLD_START_SECONDS
+        first = sum(self._bench.admit(entrant, cutoff) for entrant in entrants)
+        if first > cutoff:
             return first
+        if first < self._best / _FAR_AHEAD:  # A race would only wait for the loser.
+            return first if first > _LONG_SECONDS else self._alone(entrants, rounds_for(first))
+        if first > _LONG_SECONDS:
+            is_ahead = first < self._best / _FAR_BEHIND or (
+                first < self._best and self._ratio(entrants, 1) < 1 - LEAST_GAIN
+            )
+            return first if is_ahead else max(first, self._best)
         rounds = rounds_for(2 * self._best)
         ratio = self._ratio(entrants, max(2, rounds // 3))
         if ratio < _FAR_BEHIND:
@@ -153,6 +161,9 @@ class Judge:
         if ratio < 1 - LEAST_GAIN:
             ratio = self._ratio(entrants, _SECOND_LOOK * rounds)
         return self._best * (ratio if ratio < 1 - LEAST_GAIN else max(ratio, 1))
+
+    def _alone(self, entrants: Sequence[Entrant], rounds: int) -> float:
+        return float(np.median(self._bench.race(entrants, rounds).sum(1)))
 
     def _ratio(self, entrants: Sequence[Entrant], rounds: int) -> float:
         times = self._bench.race([*entrants, *self._leaders], rounds)

@@ -191,7 +191,7 @@ class Session:
                 changes[key] = None if outcome.tactic == job.assignment.starts[0] else outcome.tactic
         if changes and self._is_right(challenger := holder.changed(changes)):
             race = Race([holder, challenger], self._race_seconds)
-            held = {key: x for key, x in changes.items() if race.beats(challenger, holder, key, certainty=1)}
+            held = {key: x for key, x in changes.items() if race.beats(challenger, holder, key)}
             if held == changes or (held and self._is_right(challenger := holder.changed(held))):
                 self._best = challenger
 

@@ -8,10 +8,12 @@ A *fixture* is a kernel's buffers and trusted result. An *entrant* is a candidat
 
 from __future__ import annotations
 
+import ctypes
 import os
 import resource
 import signal
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -29,6 +31,10 @@ from glasswork.tuner.guards import POISON, Guarded, fill
 from glasswork.tuner.messages import Contents, Pack, Run, receive, send
 
 _LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
+# A sample of tasks ends with the first of these, and says nothing unless that is the time.
+_SAMPLE_SECONDS, _SAMPLE_SHARE, _SAMPLE_TASKS = 0.03, 4, 256
+
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 class _WrongError(Exception):
@@ -114,17 +120,25 @@ class Worker:
     def add_fixture(self, number: int, *description: Any) -> None:
         self._fixtures[number] = _Fixture(self._footprint, *description)
 
-    def admit(self, number: int, fixture_number: int, launch: Sequence[Any], packs: Sequence[Any]) -> float:
-        """Runs a candidate once under guard, and checks its result. Returns the seconds that it took."""
+    def admit(
+        self, number: int, fixture_number: int, launch: Sequence[Any], packs: Sequence[Any], cutoff: float
+    ) -> tuple[float, bool]:
+        """Runs a candidate once under guard, and checks its result.
+
+        Returns its seconds, and whether it ran. It does not if it would take far longer than `cutoff`.
+        """
         fixture, run = self._fixtures[fixture_number], Run(*launch)
         weights = fixture.weights | {
             name: self._pack(fixture, Pack(name, n, Run(*x))) for name, n, x in packs
         }
+        packed = {name: x.guarded for name, x in weights.items()}
+        if (estimate := self._estimate(run, fixture.guarded | packed)) > cutoff:
+            return estimate, False
         fixture.reset()
-        seconds = self._run_guarded(run, fixture.guarded | {name: x.guarded for name, x in weights.items()})
+        seconds = self._run_guarded(run, fixture.guarded | packed)
         fixture.check_result()
         self._entrants[number] = _Entrant(fixture, run, weights)
-        return seconds
+        return seconds, True
 
     def race(self, numbers: Sequence[int], rounds: int) -> list[list[float]]:
         """For each round, each entrant's seconds. All is one call, so threads stay awake as in a model."""
@@ -156,13 +170,24 @@ class Worker:
             weight = fixture.packed[key] = _Weight(guarded, self._footprint)
         return weight
 
+    def _estimate(self, run: Run, buffers: Mapping[str, Guarded]) -> float:
+        """The seconds that a slow candidate would take, by its first few tasks. For any other it is 0."""
+        kernel, scratch = _Kernel(load(run.code, "kernel")), Guarded(run.scratch)
+        words = np.array([buffers[name].address for name in run.buffers] + run.symbols, np.int64)
+        start = time.thread_time()  # and not the clock's, on which a busy machine would count
+        for task in range(min(run.tasks // _SAMPLE_SHARE, _SAMPLE_TASKS)):
+            kernel(address(words), scratch.address, task)
+            if (seconds := time.thread_time() - start) > _SAMPLE_SECONDS:
+                return seconds / (task + 1) * run.tasks / self._threads
+        return 0
+
     def _run_guarded(self, run: Run, buffers: Mapping[str, Guarded]) -> float:
         # Guard bytes follow each thread's part of the scratch memory.
         stride = aligned(run.scratch) + ALIGNMENT
-        scratch, time = Guarded(stride * self._threads), np.zeros(1, np.int64)
+        scratch, times = Guarded(stride * self._threads), np.zeros(1, np.int64)
         words = [buffers[name].address for name in run.buffers] + run.symbols
         table = Table([Launch(load(run.code, "kernel"), run.tasks, [(0, word) for word in words])])
-        if self._driver.run(table, [0], scratch.address, stride, self._threads, time):
+        if self._driver.run(table, [0], scratch.address, stride, self._threads, times):
             raise _WrongError("it reports an index out of range, where there is none")
         gaps = scratch.bytes.reshape(self._threads, stride)[:, run.scratch :]
         if not scratch.is_intact() or (gaps != POISON).any():
@@ -170,7 +195,7 @@ class Worker:
         for name in run.buffers:
             if not buffers[name].is_intact():
                 raise _WrongError(f"it writes outside the buffer {name!r}")
-        return float(time[0]) / 1e9
+        return float(times[0]) / 1e9
 
 
 def main() -> None:
