@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import lcm, prod
+from math import lcm
 
 from glasswork.ir.index import Var, bounds
 from glasswork.ir.op import Op
@@ -120,10 +120,9 @@ def _by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | Non
     per_panel = _work(kernel) * how.width(vector.name) * min(height, max(wanted, 1))
     others = [axis for axis in reversed(kernel.shared) if axis not in rows and axis != vector]
     block |= _fill([vector, *others], [how], how.width(vector.name) * max(1, _LEAST_WORK // per_panel))
-    reuses = height > prod(how.width(axis.name) for axis in rows)
     order = tuple(axis.name for axis in (*reversed(rows), vector))
     is_weight = is_packed_at_load(kernel, stage, panelled)
-    return Tactic((replace(how, order=order[:-1], prefetch=reuses and is_weight),), block, order)
+    return Tactic((replace(how, order=order[:-1], prefetch=is_weight),), block, order)
 
 
 def _fill(axes: Sequence[Var], stages: Sequence[StageTactic], wanted: int) -> dict[str, Size]:

@@ -2,7 +2,8 @@
 
 Weights come from main memory and are used for a while, by every tile of rows in turn. Left to itself, the
 first tile waits for memory and the others leave it idle. So each step of each tile asks for its small share
-of what comes next.
+of what comes next. A panel that only one tile uses is simply fetched a page ahead, since the hardware's own
+prefetcher starts afresh on each page.
 """
 
 from __future__ import annotations
@@ -17,8 +18,9 @@ from glasswork.kernel.kernel import Stage
 from glasswork.kernel.tactic import StageTactic
 
 CACHE_LINE = 64
+_PAGE = 4096
 # More than this in one step would crowd out the step's own loads.
-_MOST_LINES = 8
+_MOST_LINES = 12
 
 
 def prefetches(
@@ -37,6 +39,8 @@ def prefetches(
         in_use = prod(how.width(axis.name) for axis in own) * prod(extents[axis] for axis in stage.reduced)
         # After a chunk comes the same chunk of the task's next panel, if it has several.
         distance = panels[buffer] if any(tiles[axis] > 1 for axis in own) else in_use
+        if all(tiles[axis] == 1 for axis in stage.axes if axis not in own):
+            distance = _PAGE // operand.dtype.itemsize
         counts = [tiles[axis] for axis in steps]
         number = flatten([axis.expr // how.width(axis.name) for axis in steps], row_major(counts))
         share = -(-in_use // max(1, prod(counts)))
