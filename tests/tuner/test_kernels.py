@@ -10,6 +10,7 @@ import pytest
 from glasswork.ir import ops
 from glasswork.ir.op import Op
 from glasswork.kernel.tactic import StageTactic, Tactic, encode
+from glasswork.tuner import bench as benches
 from glasswork.tuner.bench import RejectedError
 from glasswork.tuner.fixtures import make_fixture
 from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
@@ -61,6 +62,18 @@ def test_a_planted_fault_is_rejected_and_the_search_goes_on(bench, monkeypatch, 
     assert outcome.tactic not in (None, tactic)
     assert outcome.measured == 4
     assert [node["seconds"] for node in outcome.tree].count(None) == 1
+
+
+def test_a_wrong_candidate_cannot_alter_the_result_that_it_is_compared_with(bench, monkeypatch):
+    """The first is right, though not to the bit. The second differs from it only in its first task's part."""
+    _, kernel, nbytes = origin_of(ops.exp(given("x", 64, 64) * given("z", 64, 64)))
+    fixtures, print_llvm = [make_fixture(kernel, nbytes, {})], benches.print_llvm
+    bench.admit(*bench.compile(naive_tactic(kernel), fixtures))
+    stray = "  store volatile i32 1, ptr %out\n  ret i32 0"
+    monkeypatch.setattr(benches, "print_llvm", lambda *x: print_llvm(*x).replace("  ret i32 0", stray))
+    (entrant,) = bench.compile(naive_tactic(kernel), fixtures)
+    with pytest.raises(RejectedError, match="1 of 4,096 elements wrong"):
+        bench.admit(entrant)
 
 
 def test_the_search_survives_when_all_fail(bench, monkeypatch):

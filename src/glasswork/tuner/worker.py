@@ -91,7 +91,7 @@ class _Fixture:
         if not np.array_equal(got, self._passed):
             if problem := compare(got.view(self._want.dtype), self._want, self._tolerance).problem:
                 raise _WrongError(f"its result is wrong: {problem}")
-            self._passed = got
+            self._passed = got.copy()  # The next candidate's first tasks write to this very buffer.
 
 
 class _Entrant:
