@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from glasswork.cli import commands
+from glasswork.tuner.space import naive_tactic
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import dense
 from tests.support.tiny_models import saved
@@ -37,6 +38,22 @@ def test_a_random_start_is_never_the_end(glasswork):
     result = glasswork("tune dense.onnx --shape 1..256x128 --random-tactics 1 --trials 2 --json --check")
     assert result.status == 0
     assert result.json["tuned_ms"] <= min(result.json["default_ms"], result.json["before_ms"])
+
+
+def test_the_plan_that_is_tuned_is_the_one_that_later_runs_get(glasswork, monkeypatch):
+    """And not a stored plan for a range, which would serve the shape too."""
+    monkeypatch.setattr("glasswork.kernel.sample._default", lambda kernel, _: naive_tactic(kernel))
+    saved(dense(), "dense.onnx")
+    assert glasswork("compile dense.onnx --shape 1..256x128").status == 0
+    result = glasswork("tune dense.onnx --shape 64x128 --trials 6 -o tuned.json --json")
+    assert result.json["tuned_ms"] < result.json["default_ms"]
+    assert glasswork("run dense.onnx --shape 64x128 --save-tactics ran.json").status == 0
+    assert Path("ran.json").read_text() == Path("tuned.json").read_text()
+
+
+def test_strict_does_not_forbid_tuning(glasswork):
+    saved(dense(), "dense.onnx")
+    assert glasswork("tune dense.onnx --shape 64x128 --trials 1 --strict --json").status == 0
 
 
 def test_progress_and_the_closing_table(glasswork, monkeypatch):

@@ -53,6 +53,7 @@ for k in range(30):
     [
         (lambda path: path.write_bytes(b"notes of mine" * 100), "not a database"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"TABLE", b"T\xffBLE")), "left as it is"),
         (lambda path: execute(path, f"PRAGMA user_version = {VERSION + 1}"), f"version {VERSION + 1}"),
         (lambda path: execute(path, "PRAGMA application_id = 7"), "another program's"),
     ],
@@ -67,6 +68,16 @@ def test_an_unusable_database_is_left_as_it_is(tmp_path, damage, reason):
     with pytest.warns(gw.GlassworkWarning, match=reason):
         assert_dense(gw.load(dense(), cache=tmp_path))
     assert path.read_bytes() == before
+
+
+def test_a_locked_database_does_not_hold_up_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("glasswork.runtime.database._READERS_PATIENCE", 0)
+    Database(tmp_path / FILE, "m").write("x", {"key": 1})
+    with closing(sqlite3.connect(tmp_path / FILE)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.warns(gw.GlassworkWarning, match="locked"):
+            assert_dense(gw.load(dense(), cache=tmp_path))
+    assert Database(tmp_path / FILE, "m").read("x") == {"key": 1}
 
 
 @pytest.mark.parametrize(

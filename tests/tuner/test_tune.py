@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -127,15 +128,13 @@ def test_a_rejected_candidate_is_reported_and_can_be_run(monkeypatch):
         pytest.warns(gw.GlassworkWarning, match="product was rejected, since it crashes"),
     ):
         plant(patch, lambda number: "segfault" if number == 2 else None)
-        tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=4)
+        tuning = gw.tune(gw.load(dense(), target=RUNNABLE[1]), dense_feeds(), trials=4)
     (rejection,) = tuning.rejections
     monkeypatch.chdir(rejection.folder)
     _, *command = shlex.split((rejection.folder / "report.txt").read_text().splitlines()[-1])
     assert execute([*command, "--save-tactics", "ran.json"]) == 0
-    assert (
-        read_tactics(rejection.folder / "ran.json").layers
-        == read_tactics(rejection.folder / "tactics.json").layers
-    )
+    ran, kept = (read_tactics(rejection.folder / name) for name in ("ran.json", "tactics.json"))
+    assert (ran.layers, ran.target) == (kept.layers, kept.target)
 
 
 def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
@@ -181,6 +180,27 @@ def test_the_trees_are_kept_and_drawn(tmp_path):
     assert nodes[0]["visits"] == len(nodes) and nodes[0]["on_best_path"]
     with pytest.raises(OptionError, match=r"\.dot, \.svg and \.json"):
         tuning.save_trees(tmp_path / "t.png")
+
+
+def test_each_plan_keeps_its_tree(monkeypatch):
+    monkeypatch.setattr("glasswork.tuner.rota._LEAST_TRIALS", 0.01)
+    monkeypatch.setattr(higher, "_MOST_VALUES", 0)
+    tuning = gw.tune(gw.load(dense()), [dense_feeds(64), dense_feeds(63)], trials=6)
+    assert list(tuning.trees) == ["product", "product#2"]
+
+
+def test_a_layers_name_stays_text(tmp_path):
+    name = '</text>"];&lt;\\N\x1b'
+    tuning = replace(gw.tune(gw.load(dense()), dense_feeds(), trials=0), trees={name: []})
+    tuning.save_trees(tmp_path / "t.svg")
+    tuning.save_trees(tmp_path / "t.dot")
+    assert ElementTree.parse(tmp_path / "t.svg").find("{*}text").text == r'</text>"];&lt;\N\x1b'
+    assert r'label="</text>\"];&amp;lt;\\N\\x1b";' in (tmp_path / "t.dot").read_text()
+
+
+def test_numpys_numbers_will_do():
+    numbers = {"budget": np.float32(600), "trials": np.int64(2), "seed": np.int64(1)}
+    assert gw.tune(gw.load(dense()), dense_feeds(), **numbers).trials == 2
 
 
 @pytest.fixture

@@ -26,8 +26,9 @@ def tune_workload(runner: CpuRunner, workload: Workload, settings: Settings, tre
     runner.check_runnable()
     progress = Progress(logs=True)
     calls: list[Call | Sizes] = []
-    plans = {} if is_point(workload.box) else runner.planner.cover(workload.box)
-    if workload.given or not plans:
+    # Also for one shape. A stored plan for a range would serve it now, but later runs prefer its own.
+    plans = runner.planner.cover(workload.box)
+    if workload.given or is_point(workload.box):
         calls.append(Call(workload.feeds(runner.tables(workload.sizes)), workload.sizes))
     else:
         calls += [middle(plan.domain, sizes) for plan, sizes in plans.items()]

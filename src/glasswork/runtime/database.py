@@ -26,7 +26,8 @@ FILE = "tuning.sqlite"
 VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"GLWK")
-_PATIENCE_SECONDS = 30  # for another process's transaction, which takes milliseconds
+# Seconds to wait for another process's transaction, which takes milliseconds. Any compilation is a reader.
+_READERS_PATIENCE, _WRITERS_PATIENCE = 3, 30
 _SCHEMA = (
     "CREATE TABLE entries (machine TEXT, kind TEXT, key TEXT, value TEXT, PRIMARY KEY (machine, kind, key))",
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -49,7 +50,7 @@ class Database:
     def read(self, kind: str) -> dict[str, Json]:
         rows: list[Any] = []
         if self.path is not None and exists(self.path):
-            with self._guarded("read"), closing(_connect(self.path, "rw")) as connection:
+            with self._guarded("read"), closing(_connect(self.path, "rw", _READERS_PATIENCE)) as connection:
                 connection.execute("BEGIN")
                 if _has_schema(connection):
                     query = "SELECT key, value FROM entries WHERE machine = ? AND kind = ?"
@@ -64,7 +65,7 @@ class Database:
         removed = [(self._machine, kind, key) for key, x in entries.items() if x is None]
         with self._guarded("written"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(_connect(self.path, "rwc")) as connection:
+            with closing(_connect(self.path, "rwc", _WRITERS_PATIENCE)) as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 for statement in () if _has_schema(connection) else _SCHEMA:
                     connection.execute(statement)
@@ -78,7 +79,8 @@ class Database:
 
         try:
             yield
-        except (sqlite3.Error, OSError, _UnusableError) as error:
+        # SQLite's complaint about a damaged schema quotes it, and so may not be text.
+        except (sqlite3.Error, OSError, UnicodeDecodeError, _UnusableError) as error:
             path, self.path = self.path, None
             warn(
                 f"{path}: the tuning database cannot be {verb} ({error}). It is left as it is, and not used."
@@ -95,11 +97,11 @@ def machine_key(target: Target, threads: int) -> str:
     return f"{target.name} {target.cpu} {details[:12]} x{threads}"
 
 
-def _connect(path: Path, mode: str) -> Connection:
+def _connect(path: Path, mode: str, patience: float) -> Connection:
     """Even a reader asks to write, to roll back what a killed writer left. SQLite settles for less."""
     import sqlite3
 
-    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", _PATIENCE_SECONDS, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", patience, isolation_level=None, uri=True)
 
 
 def _has_schema(connection: Connection) -> bool:

@@ -93,4 +93,4 @@ def _colour(node: Json) -> str:
 
 def _quoted(*lines: str) -> str:
     escaped = (printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines)
-    return '"' + "\\n".join(escaped) + '"'
+    return '"' + "\\n".join(escaped).replace("&", "&amp;") + '"'  # Graphviz reads entities in any label.

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.ir.choices import Answers, Json, Layers
+from glasswork.ir.graph import UniqueNames
 from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode
 from glasswork.runtime.cache import Cache, make_key
@@ -137,7 +138,7 @@ class Session:
         """Returns a race in which the best build took part."""
         cases, holder = self._builder.cases, self._best
         notes = "moves " + make_key(*(f"{hash_graph(x.graph)} {[c.sizes for c in x.calls]}" for x in cases))
-        moves = moves_of(holder, lambda key: race.seconds(holder, key), Random(self._settings.seed))
+        moves = moves_of(holder, lambda key: race.seconds(holder, key), Random(int(self._settings.seed)))
         greedy = Greedy(holder, bench, self._reject_build)
         try:
             greedy.run(moves, self._database.read(notes), allowance)
@@ -206,7 +207,7 @@ class Session:
         answers = None if winner is before and before is not stored else winner.answers
         if answers is not None and (stored not in self._rivals or race.beats(winner, stored)):
             self._database.write(ANSWERS, self._changes(winner))
-        choices = next(iter(winner.choices.values())).made
+        choices, names = next(iter(winner.choices.values())).made, UniqueNames()  # Plans share layers.
         tuning = Tuning(
             default_ms=race.seconds(default) * 1e3,
             before_ms=race.seconds(before) * 1e3,
@@ -216,7 +217,7 @@ class Session:
             interrupted=self._is_interrupted,
             kernels=sorted(self._kernel_results(race, winner), key=lambda kernel: -kernel.after_ms),
             rejections=self._rejections,
-            trees={job.assignment.layer: x.tree for job, x in self._outcomes.values() if x.tree},
+            trees={names.claim(job.assignment.layer): x.tree for job, x in self._outcomes.values() if x.tree},
             tactics=Tactics(choices, self._start.model, describe_target(self._builder.target)),
         )
         kept = {key: x for key, x in {**self._known, **self._changes(winner)}.items() if x is not None}
@@ -254,7 +255,7 @@ class Session:
 
     def _reject(self, case: Case, choices: Layers, layer: str, reason: str) -> None:
         complaint = f"a candidate for {layer} was rejected, since {reason}"
-        folder = keep_evidence(self._options.cache_folder(), self._builder, case, choices, complaint)
+        folder = keep_evidence(self._options, self._builder, case, choices, complaint)
         self._rejections.append(Rejection(layer, reason, folder))
         self._progress.rejected = len(self._rejections)
         if len(self._rejections) <= _MOST_WARNINGS:
