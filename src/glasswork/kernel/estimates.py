@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
-from glasswork.kernel.kernel import Axis, Kernel, points
+from glasswork.kernel.kernel import Axis, Kernel, axes_of, points
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
 # whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
@@ -48,6 +49,23 @@ def arithmetic(roots: Iterable[Node]) -> int:
         for node in walk(roots)
         if node.op in ELEMENTWISE
     )
+
+
+def traffic(kernel: Kernel, sizes: Sequence[Dim]) -> Dim:
+    """The bytes that it touches, given each parameter's size: the part that its indices reach, once."""
+    reached: dict[str, set[tuple[Dim, Dim]]] = defaultdict(set)
+    for stage in kernel.stages:
+        axes = {*kernel.shared, *stage.axes, *stage.reduced}
+        reached[stage.buffer].add((stage.index, points([*kernel.shared, *stage.axes])))
+        for load in stage.loads:
+            reached[load.attrs["buffer"]].add((load.attrs["index"], points(axes & axes_of(load))))
+    parts = [total(n for _, n in reached[x.name]) * x.dtype.itemsize for x in kernel.parameters]
+    # Windows reach elements many times over.
+    return total(min(pair, key=_typical_value) for pair in zip(parts, sizes, strict=True))
+
+
+def _typical_value(dim: Dim) -> int:
+    return evaluate(dim, {var.name: typical(var.expr) for var in variables(dim)})
 
 
 def flops(kernel: Kernel) -> Dim:

@@ -31,7 +31,7 @@ from glasswork.kernel.tactic import StageTactic
 _PER_INSTRUCTION = 0.5
 _FMA_LATENCY = 4
 _PER_STRIDED_LANE = 1.5
-_PER_TRANSPOSED_VECTOR = 3
+_PER_TRANSPOSED_VECTOR = 4
 _FOLD_LANES = 12
 # What a load costs a tile even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
@@ -207,15 +207,16 @@ class _Model:
 
     def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
         """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
+        yield None
         served = set()
         for axis in reversed(self.kept):
             role = tuple(axis in used for used in axes)
+            if all(role) and axis in self.kernel.shared and len(self.kernel.stages) > 1:
+                continue  # A tile along it would reuse nothing, and make every task larger.
             if axis != vector and (isinstance(axis.extent, int) or role not in served):
                 yield axis
                 if typical(axis.extent) > _FEW_TAPS:
                     served.add(role)
-        if len(self.kept) == 1:
-            yield None
 
     def _reading_cycles(self) -> float:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""

@@ -18,10 +18,10 @@ from glasswork.errors import OptionError
 from glasswork.graph.rules import RULES, simplify
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import Dim
+from glasswork.ir.index import Dim, total
 from glasswork.ir.target import Target
 from glasswork.ir.verify import verify
-from glasswork.kernel.estimates import flops
+from glasswork.kernel.estimates import flops, traffic
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import encode
@@ -157,10 +157,14 @@ def _listing(step: planned.Step, lowered: _Lowered) -> Listing:
 
 def _call(call: planned.Call) -> Step:
     *arguments, result = call.types
-    return Step(CUSTOM + call.function, 0, 0, call.slots, (), (), (call.layer,), result, 0, tuple(arguments))
+    moved = total(slot.nbytes for slot in call.slots)
+    return Step(
+        CUSTOM + call.function, 0, 0, call.slots, (), (), (call.layer,), result, 0, moved, tuple(arguments)
+    )
 
 
 def _step(step: planned.Step, x: _Lowered) -> Step:
+    moved = traffic(step.kernel, [slot.nbytes for slot in step.slots])
     return Step(
-        x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks, step.layers, step.type, x.flops
+        x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks, step.layers, step.type, x.flops, moved
     )

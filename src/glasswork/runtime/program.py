@@ -26,17 +26,12 @@ class Step(NamedTuple):
     layers: tuple[str, ...]  # the anchor's first
     type: Type
     flops: Dim
+    traffic: Dim  # bytes read and written
     arguments: tuple[Type, ...] = ()  # of a Python function, whose result goes to the last slot
 
     @property
     def is_custom(self) -> bool:
         return self.kernel.startswith(CUSTOM)
-
-    @property
-    def traffic(self) -> Dim:
-        """The bytes of all that it touches. Of a table that it gathers from, no more than it writes."""
-        result = self.type.nbytes
-        return sum(result if self.checks and s.home is Home.WEIGHT else s.nbytes for s in set(self.slots))
 
 
 class Routine(NamedTuple):
@@ -91,7 +86,7 @@ def _dims(routine: Routine) -> Iterator[Dim]:
     for type in routine.outputs.values():
         yield from type.shape
     for step in routine.steps:
-        yield from (step.tasks, step.scratch, step.flops)
+        yield from (step.tasks, step.scratch, step.flops, step.traffic)
         yield from (dim for type in (step.type, *step.arguments) for dim in type.shape)
         yield from (slot.nbytes for slot in step.slots)
         yield from (check.extent for check in step.checks)
@@ -123,7 +118,7 @@ class _Reader:
         return Routine(tuple(map(self._step, steps)), types, aliases)
 
     def _step(self, data: Any) -> Step:
-        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, arguments = data
+        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments = data
         return Step(
             kernel,
             self.dim(tasks),
@@ -134,6 +129,7 @@ class _Reader:
             tuple(layers),
             self._type(*type),
             self.dim(flops),
+            self.dim(traffic),
             tuple(self._type(*argument) for argument in arguments),
         )
 
