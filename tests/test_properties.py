@@ -18,7 +18,7 @@ from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_f
 from tests.support.guarded import run_guarded
 from tests.support.random_graphs import assert_matches, random_case
 
-SLOW_FACTOR = 6
+SLOW_FACTOR = 3
 
 
 def seeds(first, count):

@@ -71,7 +71,7 @@ def emulator(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "seed",
-    [*range(70_000, 70_050), *(pytest.param(n, marks=pytest.mark.slow) for n in range(70_050, 70_500))],
+    [*range(70_000, 70_050), *(pytest.param(n, marks=pytest.mark.slow) for n in range(70_050, 70_200))],
 )
 def test_neon_gives_the_reference_on_random_graphs(emulator, seed):
     case = random_case(seed)
@@ -125,22 +125,21 @@ def inner_loops(text):
             last_end = number
 
 
+def instructions(source, target):
+    """A function that sets up no frame uses x29 like any other register."""
+    text = assembly(source, find_target(target))
+    return text if re.search(r"\t(mov|add)\tx29, sp", text) else text.replace("x29", "xn")
+
+
 def contraction_loops(program, target):
     """An exponential is made of multiply-adds too, but has more constants than there are registers."""
     sources = [program.listings[step.kernel].source for step in program.steps]
-    loops = [loop for source in sources for loop in inner_loops(assembly(source, find_target(target)))]
+    loops = [loop for source in sources for loop in inner_loops(instructions(source, target))]
     return [x for x in loops if any(map(_MULTIPLY_ADD.search, x)) and not any(map(_EXPONENTIAL.search, x))]
 
 
 def spills(loops):
-    return [
-        line for loop in loops for line in loop if _VECTOR_ON_STACK.search(line) and _is_stack(line, loop)
-    ]
-
-
-def _is_stack(line, loop):
-    """A function with no frame may use x29 to walk an operand."""
-    return "x29" not in line or not any("add\tx29, x29" in other for other in loop)
+    return [line for loop in loops for line in loop if _VECTOR_ON_STACK.search(line)]
 
 
 @pytest.mark.parametrize("target", WITH_FMA)

@@ -23,7 +23,7 @@ def run(body):
         for k, home in enumerate(SLOTS)
     )
     lines = ["define i32 @kernel(ptr %args, ptr %scratch, i64 %task) {", *arguments, body, "ret i32 0", "}"]
-    step = Step("code", 2, SIZES["scratch"], tuple(SLOTS.values()), (), (), ("stray",), TYPE, 0)
+    step = Step("code", 2, SIZES["scratch"], tuple(SLOTS.values()), (), (), ("stray",), TYPE, 0, 0)
     code = compile_object("\n".join(lines), find_target("native"))
     program = Program(Routine((step,), {"output": TYPE}, {}), {}, {"code": code}, b"")
     return run_guarded(program, {"input": np.uint8([7]), "weight": np.uint8([9])})["output"]

@@ -75,3 +75,8 @@ def test_a_gather_is_not_charged_for_its_whole_table():
     rows = ops.gather(learned("table", 50_000, 8), [given("ids", 3, dtype=DType.i64)], 0)
     (step,) = compile_for(graph_of(y=rows)).steps
     assert step.traffic == 3 * 8 + 2 * (3 * 8 * 4)
+
+
+def test_a_step_that_reads_a_part_of_a_buffer_counts_only_that_part():
+    (step,) = compile_for(graph_of(y=-ops.slice_(given("x", 1000, 8), (5, 0), (3, 8)))).steps
+    assert step.traffic == 2 * (3 * 8 * 4)

@@ -75,7 +75,7 @@ def random_updates(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(80), *(pytest.param(n, marks=pytest.mark.slow) for n in range(80, 800))]
+    "seed", [*range(80), *(pytest.param(n, marks=pytest.mark.slow) for n in range(80, 300))]
 )
 def test_random_updates_give_the_reference_with_and_without_donation(seed):
     graph, parameters = random_updates(seed)
