@@ -87,9 +87,10 @@ def command_line() -> str:
     return shlex.join([*options, "python", "-m", "benchmarks", *sys.argv[1:]])
 
 
-def main() -> None:
+def run_command(command: click.Command) -> None:
+    """A benchmark that cannot run ends with one message and the status 2."""
     try:
-        benchmark()
+        command()
     except PackageNotFoundError as error:
         click.echo(f"error: {error.name} is not installed. `make bench` installs the peers.", err=True)
     except (BenchmarkError, Error) as error:
@@ -98,4 +99,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_command(benchmark)

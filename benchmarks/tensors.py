@@ -7,21 +7,19 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.__main__ import COUNT, command_line
+from benchmarks.__main__ import COUNT, command_line, run_command
 from benchmarks.ceilings import read_rate
-from benchmarks.models import BenchmarkError
 from benchmarks.report import table
 from benchmarks.results import describe_hardware
 from benchmarks.stats import ratios, turns
 from benchmarks.tensors_jobs import LOOP_STEPS, TOKENS, Figures, JobWorker
 from glasswork.devices.cpu.targets import default_threads, find_target
-from glasswork.errors import Error
 
 MODELS = {"gpt2": "GPT-2, float32", "smollm2": "SmolLM2-135M, bfloat16"}
 LOOPS = {"jitted": "a jitted step", "read": "no jit, read at every step", "lazy": "no jit, never read"}
@@ -160,15 +158,5 @@ def benchmark(parts: tuple[str, ...], threads: int, rounds: int) -> None:
     sys.exit(1 if bench.faults else 0)
 
 
-def main() -> None:
-    try:
-        benchmark()
-    except PackageNotFoundError as error:
-        click.echo(f"error: {error.name} is not installed. `make bench` installs the peers.", err=True)
-    except (BenchmarkError, Error) as error:
-        click.echo(f"error: {error}", err=True)
-    sys.exit(2)
-
-
 if __name__ == "__main__":
-    main()
+    run_command(benchmark)
