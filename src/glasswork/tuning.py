@@ -8,7 +8,7 @@ from typing import Any
 from glasswork.errors import InputError, OptionError
 from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Layers
-from glasswork.runtime.domain import Sizes, middle
+from glasswork.runtime.domain import Domain, Sizes, middle
 from glasswork.runtime.feeds import accept_all
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.model import Model
@@ -66,7 +66,7 @@ def tune_runner(
         with compiling:
             graph, weights = planner.build(plan)
         made = [call if isinstance(call, Call) else seeded_call(graph, call) for call in own]
-        cases.append(Case(graph, made, weights, planner.source))
+        cases.append(Case(graph, made, weights, planner.source, nearby=_nearby(plan.domain, made[0].sizes)))
     forced = planner.forced.layers
     start = Start(forced, _rules_in(forced), planner.seed, planner.source.key)
     with planner.naming_files():
@@ -124,6 +124,15 @@ def _calls(runner: CpuRunner, feeds: Any) -> list[Call | Sizes]:
 
 def _sizes(call: Call | Sizes) -> Sizes:
     return call.sizes if isinstance(call, Call) else call
+
+
+def _nearby(domain: Domain, sizes: Sizes) -> Sizes | None:
+    """Each size off by one, if the domain allows. A round size never runs the code for a remainder."""
+    nearby = sizes
+    for name, size in sizes.items():
+        others = ({**nearby, name: other} for other in (size - 1, size + 1))
+        nearby = next(filter(domain.contains, others), nearby)
+    return None if nearby is sizes else nearby
 
 
 def _rules_in(forced: Layers) -> Layers:

@@ -11,9 +11,10 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.errors import InputError, OptionError
+from glasswork.kernel.tactic import encode
 from glasswork.runtime import pipeline
 from glasswork.runtime.tactics import read_tactics
-from glasswork.tuner import builds, higher, kernels, session
+from glasswork.tuner import bench, builds, higher, kernels, session
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import W, assert_dense, dense, dense_feeds
 from tests.support.planted import plant
@@ -91,10 +92,28 @@ def test_several_shapes_and_a_range(poor_default, monkeypatch):
     model = gw.load(dense(), shapes={"x": "1..127x128"}, strict=True)
     gw.tune(model, trials=5)
     gw.tune(model, [dense_feeds(20), dense_feeds(100)], trials=2)
-    assert seen == [64, 20, 100]
+    assert seen == [64, 63, 20, 100, 19]
     assert tactics_in(model) != [NAIVE]
     for rows in (1, 33, 127):
         assert_dense(model, rows)
+
+
+def test_a_winner_that_is_wrong_only_at_other_sizes_is_rejected(poor_default, monkeypatch):
+    """At an odd size, all but the default leave their last task out."""
+    runs = bench.Bench._runs
+
+    def faulty(self, kernel, tactic, calls):
+        return [
+            run._replace(tasks=run.tasks - sizes.get("n", 0) % 2 * (encode(tactic) != NAIVE))
+            for run, sizes in zip(runs(self, kernel, tactic, calls), calls, strict=True)
+        ]
+
+    monkeypatch.setattr(bench.Bench, "_runs", faulty)
+    monkeypatch.setattr(higher, "_MOST_VALUES", 0)
+    model = gw.load(dense(), shapes={"x": "1..127x128"})
+    with pytest.warns(gw.GlassworkWarning, match=r"result is wrong.*'n': 63"):
+        gw.tune(model, dense_feeds(64), trials=5)
+    assert tactics_in(model) == [NAIVE]
 
 
 def test_a_model_with_gathers_and_several_kernels():

@@ -50,6 +50,7 @@ class Case:
     files: Files | None
     donated: frozenset[str] = frozenset()
     functions: Functions = field(default_factory=dict)
+    nearby: Sizes | None = None  # other sizes that the graph serves, at which winners are checked too
 
 
 class Site(NamedTuple):

@@ -46,6 +46,7 @@ class Assignment:
     remembered: Mapping[str, float]  # as in an outcome's `trials`
     search: str
     seed: int
+    nearby: Sizes | None = None  # A tactic has to be right at these sizes too, before it leads.
 
 
 @dataclass
@@ -66,7 +67,8 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
     bench.progress.begin(assignment.layer)
     try:
         fixtures = [make_fixture(origin.kernel, origin.nbytes, sizes) for sizes in assignment.calls]
-        judge = Judge(bench, fixtures, outcome, assignment.remembered)
+        nearby = make_fixture(origin.kernel, origin.nbytes, assignment.nearby) if assignment.nearby else None
+        judge = Judge(bench, fixtures, outcome, assignment.remembered, nearby)
         start = judge.begin([decode(tactic, origin.kernel) for tactic in assignment.starts])
         largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
         tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
@@ -90,8 +92,10 @@ class Judge:
         fixtures: Sequence[Fixture],
         outcome: Outcome,
         remembered: Mapping[str, float],
+        nearby: Fixture | None = None,
     ) -> None:
         self._bench, self._fixtures, self._outcome, self._remembered = bench, fixtures, outcome, remembered
+        self._nearby = nearby
         self._by_text: dict[str, Verdict] = {}
         self._by_code: dict[str, Verdict] = {}
         self._leaders: list[Entrant] = []  # the best tactic's
@@ -117,7 +121,7 @@ class Judge:
         return Verdict(max(seconds, self._best), text) if seconds > self._best * (1 - LEAST_GAIN) else None
 
     def _try(self, tactic: Tactic, *, is_trial: bool) -> Verdict:
-        identity, seconds, progress = _text(tactic), math.inf, self._bench.progress
+        identity, progress = _text(tactic), self._bench.progress
         try:
             entrants = self._bench.compile(tactic, self._fixtures)
             identity = " ".join(entrant.identity for entrant in entrants)
@@ -125,9 +129,11 @@ class Judge:
                 return self._noted(tactic, self._by_code[identity])
             seconds = self._measure(entrants)
             if seconds < self._best:
+                self._check_nearby(tactic)
                 self._leaders, self._best, self._outcome.tactic = entrants, seconds, encode(tactic)
                 self._yardstick = seconds if math.isinf(self._yardstick) else self._yardstick
         except RejectedError as error:
+            seconds = math.inf
             self._outcome.rejections.append((encode(tactic), str(error)))
             progress.rejected += 1
         self._bench.keep_only(self._leaders)
@@ -135,6 +141,13 @@ class Judge:
         self._outcome.measured += is_trial
         progress.measured(seconds)
         return self._noted(tactic, self._by_code.setdefault(identity, Verdict(seconds, identity)))
+
+    def _check_nearby(self, tactic: Tactic) -> None:
+        if self._nearby:
+            try:
+                self._bench.admit(self._bench.compile(tactic, [self._nearby])[0])
+            except RejectedError as error:
+                raise RejectedError(f"{error} (at the sizes {dict(self._nearby.sizes)})") from None
 
     def _noted(self, tactic: Tactic, verdict: Verdict) -> Verdict:
         is_timed = math.isfinite(verdict.seconds)

@@ -166,7 +166,10 @@ class Session:
                 notes = self._database.read(self._notes_on(site))
                 remembered = {text: x for text, x in notes.items() if isinstance(x, float) and x > 0}
                 search, seed = self._settings.search, int(self._settings.seed)
-                assignment = Assignment(key, question.layer, site.calls, starts, remembered, search, seed)
+                nearby = site.case.nearby if site.origin.kernel.symbols else None
+                assignment = Assignment(
+                    key, question.layer, site.calls, starts, remembered, search, seed, nearby
+                )
                 yield Job(site, assignment, race.seconds(self._best, key))
 
     def _notes_on(self, site: Site) -> str:
