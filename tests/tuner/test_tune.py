@@ -12,7 +12,7 @@ import glasswork as gw
 from glasswork.cli import execute
 from glasswork.errors import InputError, OptionError
 from glasswork.kernel.tactic import encode
-from glasswork.runtime import pipeline
+from glasswork.runtime import database, pipeline
 from glasswork.runtime.tactics import read_tactics
 from glasswork.tuner import bench, builds, higher, kernels, session
 from tests.support.compiled import RUNNABLE
@@ -84,6 +84,17 @@ def test_ignoring_the_database_leaves_it_alone(poor_default, cache, tmp_path):
     assert not (cache / "tuning.sqlite").exists()
     tuning.save_tactics(tmp_path / "t.json")
     assert tactic_of(tactics=tmp_path / "t.json") == tuning.kernels[0].tactic != NAIVE
+
+
+def test_a_read_only_database_is_followed_and_does_not_stop_tuning(poor_default, cache, monkeypatch):
+    """SQLite is told to open it so, since permissions do not bind root."""
+    tuned = gw.tune(gw.load(dense()), dense_feeds(), trials=6).kernels[0].tactic
+    before, connect = (cache / database.FILE).read_bytes(), database._connect
+    monkeypatch.setattr(database, "_connect", lambda path, _, patience: connect(path, "ro", patience))
+    assert tactic_of() == tuned != NAIVE
+    with pytest.warns(gw.GlassworkWarning, match="cannot be written"):
+        assert gw.tune(gw.load(dense()), dense_feeds(), trials=2).trials == 2
+    assert (cache / database.FILE).read_bytes() == before
 
 
 def test_several_shapes_and_a_range(poor_default, monkeypatch):
