@@ -1,11 +1,14 @@
 """The tuner on single kernels: the three searches against each other, and MCTS from a naive start."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
 from random import Random
+from statistics import median
 
 from benchmarks.ceilings import multiply_add_rate
+from benchmarks.stats import turns
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
@@ -18,13 +21,15 @@ from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.pipeline import schedule_graph
 from glasswork.schedule.plan import Origin
-from glasswork.tuner.bench import Bench
+from glasswork.tuner.bench import Bench, Entrant
 from glasswork.tuner.fixtures import make_fixture
-from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
+from glasswork.tuner.kernels import Assignment, search_kernel
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.searches import SEARCHES, Search
 from glasswork.tuner.space import decisions, naive_tactic
-from glasswork.tuner.tree import Decision, Tree
+from glasswork.tuner.tree import Decision, Tree, Verdict
+
+TURNS, TURN_SECONDS = 3, 0.004
 
 Curves = dict[str, list[list[float]]]  # by search and seed, the best time after each trial over the default's
 
@@ -73,20 +78,54 @@ def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
         yield bench, step.origin
 
 
+class Yardstick:
+    """Times each tactic once, as a multiple of the default's time.
+
+    The tuner's own judge compares with its latest leader, so its scale drifts, and searches that came later
+    would seem better.
+    """
+
+    def __init__(self, bench: Bench, origin: Origin) -> None:
+        question, kernel, nbytes = origin
+        self._bench, self._fixtures = bench, [make_fixture(kernel, nbytes, {})]
+        (self._default,) = bench.compile(question.space.default(), self._fixtures)
+        self._by_text: dict[str, Verdict] = {}
+        self._by_code: dict[str, Verdict] = {}
+
+    def __call__(self, tactic: Tactic) -> Verdict:
+        if (text := json.dumps(encode(tactic))) not in self._by_text:
+            (entrant,) = self._bench.compile(tactic, self._fixtures)
+            if entrant.identity not in self._by_code:
+                self._by_code[entrant.identity] = Verdict(self._ratio(entrant), entrant.identity)
+            self._by_text[text] = self._by_code[entrant.identity]
+        return self._by_text[text]
+
+    def _ratio(self, entrant: Entrant) -> float:
+        """Each has its turns alone, or the two would take each other's lines out of the cores' caches."""
+        rounds = max(1, min(20, int(TURN_SECONDS / self._bench.admit(entrant))))
+        ratios = [
+            median(self._bench.race([entrant], rounds)[:, 0])
+            / median(self._bench.race([self._default], 20)[:, 0])
+            for _ in range(TURNS)
+        ]
+        self._bench.keep_only([self._default])
+        return float(median(ratios))
+
+
 def compare_searches(result: Node, threads: int, trials: int, seeds: int) -> Curves:
-    """All start from the naive tactic. They share one judge, so a tactic has the same time in each."""
-    with benched(result, threads) as (bench, (question, kernel, nbytes)):
-        judge = Judge(bench, [make_fixture(kernel, nbytes, {})], Outcome(), {})
-        default = judge(question.space.default()).seconds
+    """All start from the naive tactic, and take turns. A tactic has the same time in each."""
+    with benched(result, threads) as (bench, origin):
+        judge, (_, kernel, _) = Yardstick(bench, origin), origin
         start, space = naive_tactic(kernel), decisions(kernel, bench.target, threads, {})
-        return {
-            name: [[t / default for t in curve(search, start, space, judge, trials, k)] for k in range(seeds)]
-            for name, search in SEARCHES.items()
-        }
+        curves: Curves = {name: [] for name in SEARCHES}
+        for seed in range(seeds):
+            for name in turns(list(SEARCHES), seed):
+                curves[name].append(curve(SEARCHES[name], start, space, judge, trials, seed))
+        return curves
 
 
 def curve(
-    search: Search, start: Tactic, space: list[Decision[Tactic]], judge: Judge, trials: int, seed: int
+    search: Search, start: Tactic, space: list[Decision[Tactic]], judge: Yardstick, trials: int, seed: int
 ) -> list[float]:
     """The best time before the first trial, and after each. A trial is code that this search had not seen."""
     tree = Tree(start, space, judge)

@@ -180,7 +180,7 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
     later = gw.load(onnx_model(graph), shapes={}, threads=1)
     (plan,) = later._runner.planner.plans
-    assert plan.choices == tuning.tactics.layers
+    assert plan.choices == tuning._tactics.layers
     assert plan.choices["p"] == plan.choices["q"]
     assert tuning.tuned_ms < tuning.default_ms
 
@@ -295,6 +295,7 @@ def test_tuning_applies_a_functions_assignments_once():
     [
         ({"budget": -1}, OptionError, "budget"),
         ({"budget": float("nan")}, OptionError, "budget"),
+        ({"budget": 10**400}, OptionError, "budget"),
         ({"budget": "60"}, OptionError, "budget"),
         ({"trials": 1.5}, OptionError, "trials"),
         ({"seed": None}, OptionError, "seed"),

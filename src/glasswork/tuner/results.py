@@ -48,7 +48,7 @@ class Tuning:
     kernels: Sequence[KernelResult] = field(repr=False)
     rejections: Sequence[Rejection] = field(repr=False)
     trees: Trees = field(repr=False)
-    tactics: Tactics = field(repr=False)
+    _tactics: Tactics = field(repr=False)
 
     @property
     def rejected(self) -> int:
@@ -56,7 +56,7 @@ class Tuning:
 
     def save_tactics(self, path: str | os.PathLike[str]) -> None:
         """Writes every choice of the tuned model to a tactics file."""
-        write_tactics(Path(path), self.tactics)
+        write_tactics(Path(path), self._tactics)
 
     def save_trees(self, path: str | os.PathLike[str]) -> None:
         """Writes the search trees as DOT, SVG or JSON, by the path's suffix."""

@@ -221,7 +221,7 @@ class Session:
             kernels=sorted(self._kernel_results(race, winner), key=lambda kernel: -kernel.after_ms),
             rejections=self._rejections,
             trees={names.claim(job.assignment.layer): x.tree for job, x in self._outcomes.values() if x.tree},
-            tactics=Tactics(choices, self._start.model, describe_target(self._builder.target)),
+            _tactics=Tactics(choices, self._start.model, describe_target(self._builder.target)),
         )
         kept = {key: x for key, x in {**self._known, **self._changes(winner)}.items() if x is not None}
         return Finish(tuning, None if answers is None else kept)

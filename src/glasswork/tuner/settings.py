@@ -11,6 +11,7 @@ from glasswork.runtime.wording import listing, suggestion
 from glasswork.tuner.searches import SEARCHES
 
 DEFAULT_BUDGET = 60.0
+_FOREVER = 1e30  # seconds; a larger number might not convert to a float
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Settings:
         budget, trials, seed = (
             None if isinstance(x, bool) else x for x in (self.budget, self.trials, self.seed)
         )
-        if self.budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
+        if self.budget is not None and not (isinstance(budget, Real) and 0 <= self.budget < _FOREVER):
             raise OptionError(f"the budget should be a number of seconds from 0 up, but is {self.budget!r}.")
         if self.trials is not None and not (isinstance(trials, Integral) and int(trials) >= 0):
             raise OptionError(f"the trials should be a whole number from 0 up, but are {self.trials!r}.")
