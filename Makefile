@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Each test process starts threads and compilers of its own, so more of them than this gain little.
+PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: help demo test test-all lint bench clean
 # Two installs at once would corrupt the environment.
@@ -20,10 +22,10 @@ demo: $(VENV)/run.stamp
 	$(BIN)/glasswork run hf:Xenova/all-MiniLM-L6-v2 --shape input_ids=1x128 --check --bench
 
 test: $(VENV)/dev.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
 
 test-all: $(VENV)/dev.stamp $(VENV)/bench.stamp
-	$(BIN)/pytest -m ""
+	$(BIN)/pytest $(PARALLEL) -m ""
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check

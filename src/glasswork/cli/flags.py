@@ -1,0 +1,86 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from glasswork.runtime.options import SPECS, Options, Spec, resolve
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+MODEL_HELP = (
+    "MODEL is an ONNX file, hf:OWNER/NAME[@REVISION][/FILE], or a file of Glasswork's IR text. "
+    "The exit status is 0 if all is well, 1 if a comparison found a mismatch, and 2 after an error."
+)
+
+
+def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Said before a long compilation, and not after."""
+    if path is not None and not path.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {str(path.parent)!r}.")
+    return path
+
+
+def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter(f"expected a finite number that is not negative, but found {value}.")
+    return value
+
+
+TO_WRITE: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "callback": _writable}
+_TOLERANCE: dict[str, Any] = {"type": float, "callback": _tolerance, "metavar": "X"}
+
+
+def _option_flag(name: str, spec: Spec) -> Callable[[Command], Command]:
+    match spec.flag:
+        case "switch":
+            return click.option(f"--{name}/--no-{name}", default=None, help=spec.help)
+        case "count":
+            return click.option(f"-{name[0]}", f"--{name}", count=True, help=spec.help)
+    return click.option(f"--{name}", metavar=spec.metavar, multiple=spec.flag == "list", help=spec.help)
+
+
+def model_flags(command: Command) -> Command:
+    """What all commands that take a model share."""
+    flags = [
+        click.argument("model"),
+        click.option(
+            "--input",
+            "inputs",
+            multiple=True,
+            metavar="FILE.npz|NAME=FILE.npy",
+            help="Values of inputs. The others are seeded.",
+        ),
+        click.option(
+            "--shape",
+            "shapes",
+            multiple=True,
+            metavar="NAME=SHAPE",
+            help="An input's shape, as 1x128 or 1..32x1..512. Inputs that share its dimensions follow.",
+        ),
+        click.option("--check", is_flag=True, help="Compare the outputs with the reference device's."),
+        click.option("--expect", type=Path, metavar="OUT.npz", help="Compare the outputs with saved ones."),
+        click.option("--rtol", **_TOLERANCE, help="Compare by NumPy's rule, with this relative tolerance."),
+        click.option("--atol", **_TOLERANCE, help="Compare by NumPy's rule, with this absolute tolerance."),
+        click.option("--save-tactics", **TO_WRITE, help="Write every choice made to a tactics file."),
+        click.option(
+            "--random-tactics", "seed", type=int, metavar="SEED", help="Choose legal tactics at random."
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object."),
+        *(_option_flag(name, spec) for name, spec in SPECS.items()),
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def take_options(flags: dict[str, Any]) -> Options:
+    """Removes the options from a command's flags."""
+    given = {name: flags.pop(name) for name in SPECS}
+    # For a count or a list that was not given, click has 0 or (), which would hide the variable.
+    return resolve({n: (v or None) if SPECS[n].flag in ("count", "list") else v for n, v in given.items()})
