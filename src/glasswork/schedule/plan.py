@@ -14,7 +14,7 @@ from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
-from glasswork.schedule.slots import Check, Slot
+from glasswork.schedule.slots import Check, Slot, Stored
 
 
 @lru_cache(maxsize=256)
@@ -40,6 +40,7 @@ class Step:
     type: Type  # of what it computes
     checks: tuple[Check, ...] = ()  # by code, from 1
     origin: Origin | None = field(default=None, compare=False)  # None if there was no tactic to choose
+    stored: Stored | None = None  # None if it packs a weight
 
 
 @dataclass(frozen=True)

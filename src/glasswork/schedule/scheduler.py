@@ -27,7 +27,7 @@ from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
 from glasswork.schedule.plan import Call, Origin, Plan, Schedule, Step, hash_kernel
-from glasswork.schedule.slots import Check, Home, Slot
+from glasswork.schedule.slots import Check, Home, Slot, Stored
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, GROUP})
 TACTIC = "tactic"
@@ -136,6 +136,7 @@ class _Scheduler:
             Type(result.dtype, drafts[-1].shape),
             tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
             origin,
+            Stored(self.graph.names[result], written, result.type, layout.strides),
         )
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from glasswork.ir.index import Dim
+from glasswork.ir.index import Dim, Shape
+from glasswork.ir.types import Type
 
 
 class Home(StrEnum):
@@ -29,3 +30,12 @@ class Check(NamedTuple):
 
     layer: str
     extent: Dim
+
+
+class Stored(NamedTuple):
+    """The value of the graph that a step writes, or writes a part of, and how it lies in its buffer."""
+
+    name: str  # as in `Graph.names`
+    slot: Slot
+    type: Type
+    strides: Shape  # in elements
