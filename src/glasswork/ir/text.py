@@ -28,14 +28,15 @@ from glasswork.ir.types import Type
 
 FORMAT = "glasswork-ir"
 VERSION = 1
+HEADER = f"# {FORMAT} {VERSION}"
 SPELLINGS = {op: f"{op}_" if keyword.iskeyword(op) else str(op) for op in Op}
 
 
 def format_graph(graph: Graph) -> str:
     lines, names = format_nodes([*graph.inputs, *graph.outputs.values()])
-    body = [line + _credit(graph.layers.get(node, ())) for line, node in zip(lines, names, strict=True)]
-    outputs = ", ".join(f"{_quote(name)}: {names[node]}" for name, node in graph.outputs.items())
-    return "\n".join([f"# {FORMAT} {VERSION}", *_declare(names), *body, f"outputs = {{{outputs}}}", ""])
+    body = [line + format_credit(graph.layers.get(node, ())) for line, node in zip(lines, names, strict=True)]
+    outputs = format_outputs({name: names[node] for name, node in graph.outputs.items()})
+    return "\n".join([HEADER, *format_symbols(names), *body, outputs, ""])
 
 
 def format_nodes(roots: Sequence[Node]) -> tuple[list[str], dict[Node, str]]:
@@ -59,22 +60,33 @@ def hash_graph(graph: Graph) -> str:
 def hash_nodes(roots: Sequence[Node]) -> str:
     """A hash of what `roots` compute, the bounds of their variables included."""
     lines, names = format_nodes(roots)
-    text = "\n".join([*_declare(names), *lines, *(names[root] for root in roots)])
+    text = "\n".join([*format_symbols(names), *lines, *(names[root] for root in roots)])
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _declare(nodes: Iterable[Node]) -> list[str]:
+def format_symbols(nodes: Iterable[Node]) -> list[str]:
     return sorted(f"symbol({var}, first={var.first}, last={var.last})" for var in variables_in(nodes))
 
 
-def _arguments(node: Node, names: Mapping[Node, str]) -> str:
+def format_outputs(names: Mapping[str, str]) -> str:
+    return f"outputs = {{{', '.join(f'{_quote(output)}: {name}' for output, name in names.items())}}}"
+
+
+def format_credit(layers: tuple[str, ...]) -> str:
+    return f" @ {_attribute(layers[0] if len(layers) == 1 else layers)}" if layers else ""
+
+
+def format_attributes(node: Node) -> str:
+    """What follows the inputs among a node's arguments."""
     if node.op is Op.CONSTANT:
         elements = ", ".join(format_elements(node.attrs["bits"], node.dtype))
         return f"[{elements}]" if node.shape else elements
-    arguments = [names[x] for x in node.inputs]
     # Sorted, because a node keeps its attributes in the order of whichever call made it first.
-    arguments += [f"{key}={_attribute(node.attrs[key])}" for key in sorted(node.attrs) if key != "type"]
-    return ", ".join(arguments)
+    return ", ".join(f"{key}={_attribute(node.attrs[key])}" for key in sorted(node.attrs) if key != "type")
+
+
+def _arguments(node: Node, names: Mapping[Node, str]) -> str:
+    return ", ".join(filter(None, [*(names[x] for x in node.inputs), format_attributes(node)]))
 
 
 def _attribute(value: object) -> str:
@@ -94,10 +106,6 @@ def _attribute(value: object) -> str:
     if type(value).__repr__ is object.__repr__:
         raise TypeError(f"a {type(value).__name__} has no text that is the same in every process")
     return repr(value)
-
-
-def _credit(layers: tuple[str, ...]) -> str:
-    return f" @ {_attribute(layers[0] if len(layers) == 1 else layers)}" if layers else ""
 
 
 def _quote(text: str) -> str:

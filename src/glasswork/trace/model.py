@@ -1,0 +1,237 @@
+"""What a trace holds, as plain data. Nothing here needs the compiler that wrote it.
+
+Times are in seconds since the recording began, on the host's clock. Numbers that refer to something, such as
+a step or a line of text, count from 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from glasswork.ir.choices import Json
+from glasswork.ir.target import Target
+from glasswork.trace.graphs import Graph, History
+
+
+@dataclass(frozen=True)
+class Code:
+    """A place in a Python file, and what stands there."""
+
+    file: str
+    line: int  # from 1, as editors count
+    text: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What was compiled."""
+
+    name: str
+    path: str | None = None  # absolute, if it is a file
+    hash: str | None = None  # as in tactics files
+
+
+@dataclass(frozen=True)
+class Request:
+    """With the graph, all that it takes to compile again."""
+
+    subject: Subject
+    target: Target
+    options: Mapping[str, Json]
+    donated: tuple[str, ...]  # inputs that the plan may overwrite
+    forced: Mapping[str, Mapping[str, Json]]  # layer -> choice -> value
+    tuned: Mapping[str, Json]  # the answers of the tuning database that were used
+    defaults: Mapping[str, Json]  # by the name of a choice
+    disabled: tuple[str, ...]
+    seed: int | None  # of random tactics
+
+
+@dataclass(frozen=True)
+class Choice:
+    layer: str
+    name: str
+    value: Json
+    origin: str  # default, option, forced, tuned, random or disabled
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A part of the compiler's work. Those of one thread nest."""
+
+    name: str
+    thread: str
+    start: float
+    end: float | None = None  # None if the process ended first
+    layer: str | None = None  # for the work on one kernel, that of its first step
+    kernel: str | None = None
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    called_at: Code
+    rewrites: range  # its numbers in `History.rewrites`
+    seconds: float | None  # None if it never ended
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One kernel under one tactic, at each level. A link is None for a line that belongs to no one part."""
+
+    key: str  # a hash of `stages`, `tactic` and `source`
+    stages: str
+    tactic: Json
+    loops: str
+    source: str
+    language: str  # of the source: "llvm"
+    stage_of_stages_line: tuple[int | None, ...]
+    stage_of_loops_line: tuple[int | None, ...]
+    loops_line_of_source_line: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    home: str  # input, output, weight, prepared or arena
+    nbytes: int
+    offset: int | None  # in the arena
+    first: int  # the first step that uses it
+    last: int
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str  # kernel, custom or copy
+    kernel: str  # a key of `Trace.kernels`, or else a function's name or a copy's route
+    layers: tuple[str, ...]  # the anchor's first
+    stage_layers: tuple[tuple[str, ...], ...]  # for each of the kernel's stages, if known
+    type: str  # of its result
+    reads: tuple[int, ...]  # numbers in `Plan.buffers`
+    writes: tuple[int, ...]
+    after: tuple[int, ...]  # the steps whose results it needs
+    tasks: int
+    flops: int
+    traffic: int  # bytes read and written
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """In numbers, for one value of each symbol."""
+
+    sizes: Mapping[str, int]
+    steps: tuple[Step, ...]
+    buffers: tuple[Buffer, ...]
+    arena_bytes: int
+
+
+@dataclass(frozen=True)
+class Span:
+    """One thread's part in a step: from the start of its first task to the end of its last."""
+
+    step: int
+    thread: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int  # among the plan's runs while recording, not all of which are kept
+    start: float
+    end: float
+    thread: str  # the caller's
+    plan: Plan  # at this run's sizes
+    spans: tuple[Span, ...]
+
+    def step_times(self) -> dict[int, tuple[float, float]]:
+        """The start and end of each step that had work to do."""
+        times: dict[int, tuple[float, float]] = {}
+        for span in self.spans:
+            start, end = times.get(span.step, (span.start, span.end))
+            times[span.step] = min(start, span.start), max(end, span.end)
+        return times
+
+
+@dataclass(frozen=True)
+class Crash:
+    where: str  # the phase, and its layer if it has one
+    error: str | None  # None if the process was killed, or is still at work
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """One graph's way through the compiler. After a crash, it holds what was done until then."""
+
+    request: Request
+    history: History
+    lines: Mapping[str, Code]  # by layer, for a graph made of tensors
+    passes: tuple[Pass, ...]
+    rules: Mapping[str, Code]  # those that fired, by name
+    choices: tuple[Choice, ...]
+    phases: tuple[Phase, ...]
+    plan: Plan | None
+    preparation: tuple[Step, ...]  # what runs once, at load; these list no buffers
+    runs: tuple[Run, ...]
+    crash: Crash | None
+
+    @property
+    def graph(self) -> Graph:
+        """As the front end gave it."""
+        return self.history.graph(0)
+
+    def step_seconds(self) -> tuple[Plan, list[float]] | None:
+        """The plan at the sizes that ran most, and each step's median time there. None if nothing ran."""
+        if not self.runs:
+            return None
+        alike = ([run for run in self.runs if run.plan is each.plan] for each in self.runs)
+        runs = max(alike, key=len)
+        times = [run.step_times() for run in runs]
+        spans = ([each.get(k, (0.0, 0.0)) for each in times] for k in range(len(runs[0].plan.steps)))
+        return runs[0].plan, [median(end - start for start, end in each) for each in spans]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A node of a search tree. A time of None is a failure."""
+
+    parent: int | None
+    decision: str
+    seconds: float | None
+    best: float | None  # here or below
+    visits: int
+    pruned: str | None  # why nothing was tried below
+    on_best_path: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    layer: str
+    trials: tuple[Trial, ...]  # in the order in which they were made
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The most that a device was seen to do."""
+
+    device: str
+    threads: int
+    flops_per_second: float
+    bytes_per_second: float
+
+
+@dataclass(frozen=True)
+class Trace:
+    name: str  # the path that it was read from
+    versions: Mapping[str, str]  # of glasswork, python, llvm and numpy
+    machine: str
+    program: str  # the name of the script or command
+    began: str  # in ISO 8601
+    compilations: tuple[Compilation, ...] = ()
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    searches: tuple[Search, ...] = ()
+    ceilings: tuple[Ceilings, ...] = ()  # none if nothing ran
+    notes: tuple[str, ...] = ()  # sentences on what is missing, such as that the file is cut short

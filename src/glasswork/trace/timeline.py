@@ -1,0 +1,145 @@
+"""A trace's times, laid out as groups of tracks, and as the JSON that Perfetto and Chrome read.
+
+There is a group for the compiler, with a track for each of its threads, and one for each device. A device has
+tracks for its calls, its computing and its copies, and a CPU has one for each thread besides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from glasswork.ir.choices import Json
+from glasswork.trace.model import Compilation, Run, Trace
+
+COMPILER = "compiler"
+_TRACK_KINDS = ("phases", "calls", "compute", "copy", "thread")
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    start: float
+    end: float
+    compilation: int
+    run: int | None = None  # its place in `Compilation.runs`
+    step: int | None = None
+    kernel: str | None = None
+
+
+@dataclass(frozen=True)
+class Track:
+    group: str  # COMPILER, or a device
+    name: str
+    kind: str  # phases, calls, compute, copy or thread
+    events: tuple[Event, ...] = ()  # by their starts; only phases nest
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """From a step to one that needs its result. Each end is a track's number and an event's number in it."""
+
+    source: tuple[int, int]
+    target: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    tracks: tuple[Track, ...]  # those of one group stand together
+    arrows: tuple[Arrow, ...]
+
+
+def timeline(trace: Trace) -> Timeline:
+    events: dict[Track, list[Event]] = {}
+    for number, compilation in enumerate(trace.compilations):
+        for track, event in _events(number, compilation):
+            events.setdefault(track, []).append(event)
+    order = sorted(events, key=lambda x: (x.group != COMPILER, x.group, _TRACK_KINDS.index(x.kind)))
+    tracks = tuple(
+        replace(track, events=tuple(sorted(events[track], key=lambda x: (x.start, -x.end))))
+        for track in order
+    )
+    return Timeline(tracks, tuple(_arrows(trace, tracks)))
+
+
+def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, Event]]:
+    last = max((max(phase.start, phase.end or 0) for phase in compilation.phases), default=0)
+    for phase in compilation.phases:
+        name = phase.name if phase.layer is None else f"{phase.name} {phase.layer}"
+        event = Event(name, phase.start, phase.end or last, number, kernel=phase.kernel)
+        yield Track(COMPILER, phase.thread, "phases"), event
+    for place, run in enumerate(compilation.runs):
+        call = Event(compilation.request.subject.name, run.start, run.end, number, place)
+        yield from _run_events(run, call)
+
+
+def _run_events(run: Run, call: Event) -> Iterator[tuple[Track, Event]]:
+    steps = run.plan.steps
+
+    def event(number: int, start: float, end: float) -> Event:
+        step = steps[number]
+        kernel = step.kernel if step.kind == "kernel" else None
+        return Event(step.layers[0], start, end, call.compilation, call.run, number, kernel)
+
+    # Calls from two threads overlap, so each caller has tracks of its own.
+    caller = "" if run.thread == "MainThread" else f" ({run.thread})"
+    yield Track(steps[0].device if steps else "cpu", f"calls{caller}", "calls"), call
+    for number, (start, end) in run.step_times().items():
+        kind = "copy" if steps[number].kind == "copy" else "compute"
+        yield Track(steps[number].device, kind + caller, kind), event(number, start, end)
+    for span in run.spans:
+        yield Track(steps[span.step].device, span.thread, "thread"), event(span.step, span.start, span.end)
+
+
+def _arrows(trace: Trace, tracks: tuple[Track, ...]) -> Iterator[Arrow]:
+    places = {
+        (event.compilation, event.run, event.step): (row, column)
+        for row, track in enumerate(tracks)
+        if track.kind in ("compute", "copy")
+        for column, event in enumerate(track.events)
+        if event.run is not None and event.step is not None
+    }
+    for (compilation, run, step), target in places.items():
+        for earlier in trace.compilations[compilation].runs[run].plan.steps[step].after:
+            if source := places.get((compilation, run, earlier)):
+                yield Arrow(source, target)
+
+
+def chrome_trace(trace: Trace) -> Json:
+    """In the Trace Event Format: a process for each group, a thread for each track, and arrows as flows."""
+    laid_out = timeline(trace)
+    groups = {name: k for k, name in enumerate(dict.fromkeys(x.group for x in laid_out.tracks), 1)}
+    # Perfetto takes a thread with its process's number for the main one, and names it so.
+    ids = [{"pid": groups[x.group], "tid": k} for k, x in enumerate(laid_out.tracks, len(groups) + 1)]
+    records = [_metadata("process_name", {"pid": pid}, name=name) for name, pid in groups.items()]
+    for track, id in zip(laid_out.tracks, ids, strict=True):
+        records += [
+            _metadata("thread_name", id, name=track.name),
+            _metadata("thread_sort_index", id, sort_index=id["tid"]),
+            *(_complete_event(trace, event) | {"cat": track.kind, **id} for event in track.events),
+        ]
+    for number, arrow in enumerate(laid_out.arrows):
+        for kind, (row, column) in (("s", arrow.source), ("f", arrow.target)):
+            event = laid_out.tracks[row].events[column]
+            middle = _microseconds((event.start + event.end) / 2)  # A flow binds to the event around it.
+            flow = {"ph": kind, "bp": "e", "id": number, "name": "needs", "cat": "dependency", "ts": middle}
+            records.append(flow | ids[row])
+    return {"traceEvents": records, "displayTimeUnit": "ns"}
+
+
+def _metadata(kind: str, id: dict[str, int], **arguments: Json) -> Json:
+    return {"ph": "M", "name": kind, **id, "args": arguments}
+
+
+def _complete_event(trace: Trace, event: Event) -> Json:
+    arguments: dict[str, Json] = {"kernel": event.kernel} if event.kernel else {}
+    if event.run is not None and event.step is not None:
+        step = trace.compilations[event.compilation].runs[event.run].plan.steps[event.step]
+        arguments |= {"step": event.step, "layers": list(step.layers), "type": step.type}
+        arguments |= {"flops": step.flops, "bytes": step.traffic}
+    start, end = _microseconds(event.start), _microseconds(event.end)
+    return {"ph": "X", "name": event.name, "ts": start, "dur": round(end - start, 3), "args": arguments}
+
+
+def _microseconds(seconds: float) -> float:
+    return round(seconds * 1e6, 3)
