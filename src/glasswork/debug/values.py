@@ -1,0 +1,82 @@
+"""Shows the value that each step of a compiled program wrote, by name and in its own order of axes.
+
+A probe is a custom step, put after the step that it watches. The kernels and their buffers stay as they are,
+so looking changes no fusion and no layout, and a fault does not go away because it is looked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.index import Shape, evaluate, total
+from glasswork.ir.types import Type
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.executable import Executable
+from glasswork.runtime.program import CUSTOM, Program, Step
+from glasswork.runtime.weights import Data, WeightStore
+from glasswork.schedule.slots import Home, Slot, Stored
+
+# A custom step has to give a result.
+_NOTHING = Type(DType.bool, (0,))
+_NOWHERE = Slot(Home.ARENA, "", 0)
+
+
+class Written(NamedTuple):
+    """A whole value, as the last step that has a part in it left it."""
+
+    name: str  # as in `Graph.names`, of the graph that was scheduled
+    step: int
+    layers: tuple[str, ...]  # that the step computes, the anchor's first
+    array: Array  # a view of the plan's memory, which later steps reuse: copy it to keep it
+
+
+def watch(
+    program: Program,
+    weights: Data,
+    store: WeightStore,
+    inputs: Mapping[str, Array],
+    sizes: Sizes,
+    threads: int,
+    see: Callable[[Written], None],
+) -> dict[str, Array]:
+    """Runs the program once, calls `see` with each value as it is finished, and returns the outputs."""
+    finishers = {step.stored: number for number, step in enumerate(program.steps) if step.stored}
+    steps, probes = [], {}
+    for number, step in enumerate(program.steps):
+        steps.append(step)
+        if step.stored and finishers[step.stored] == number:
+            name = f"probe {number}"
+            steps.append(_probe(name, step.stored))
+            probes[name] = partial(_show, see, number, step.layers, step.stored, sizes)
+    watched = replace(program, main=program.main._replace(steps=tuple(steps)))
+    return Executable(watched, weights, store, threads, probes).run(inputs, sizes)
+
+
+def _probe(name: str, stored: Stored) -> Step:
+    last = total((n - 1) * stride for n, stride in zip(stored.type.shape, stored.strides, strict=True))
+    memory = Type(stored.type.dtype, (last + 1,))
+    return Step(CUSTOM + name, 0, 0, (stored.slot, _NOWHERE), (), (), (), _NOTHING, 0, 0, (memory,))
+
+
+def _show(
+    see: Callable[[Written], None],
+    step: int,
+    layers: tuple[str, ...],
+    stored: Stored,
+    sizes: Sizes,
+    memory: Array,
+) -> Array:
+    strides = [n * memory.itemsize for n in _numbers(stored.strides, sizes)]
+    array = np.ndarray(_numbers(stored.type.shape, sizes), memory.dtype, memory.view(np.uint8), 0, strides)
+    see(Written(stored.name, step, layers, array))
+    return np.empty(0, _NOTHING.dtype.numpy)
+
+
+def _numbers(dims: Shape, sizes: Sizes) -> list[int]:
+    return [evaluate(dim, sizes) for dim in dims]
