@@ -1,90 +1,124 @@
-"""`python -m benchmarks`: makes the models that are missing, measures, and prints the tables."""
+"""`python -m benchmarks`: makes the models that are missing, measures, and prints or publishes the tables."""
 
 import json
-import os
-import shlex
 import sys
+import time
+from collections.abc import Sequence
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 from typing import TextIO
 
 import click
 
-from benchmarks import measure
-from benchmarks.ceilings import highest, measure_ceilings
-from benchmarks.engines import OURS, PEERS
-from benchmarks.flops import count_flops
-from benchmarks.models import DEFAULT_FOLDER, NAMES, TOLERANCE, BenchmarkError, prepare
-from benchmarks.report import report
-from benchmarks.results import Results, describe_hardware, find_versions
+from benchmarks.engines import COMPILERS, PEERS
+from benchmarks.measure import Bench
+from benchmarks.models import DEFAULT_FOLDER, ROOT, BenchmarkError
+from benchmarks.page import publish
+from benchmarks.parts import PARTS
+from benchmarks.results import command_line, describe_hardware, describe_versions
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error
 
-PARTS = ("speed", "ceilings", "startup")
+PAGE = ROOT / "docs" / "performance.md"
 COUNT = click.IntRange(min=1)
+CASES = "\n\n".join(f"{name}: {', '.join(part.cases)}" for name, part in PARTS.items())
 
 
-@click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice(NAMES))
-@click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS, help="Repeatable.")
+@click.command(context_settings={"show_default": True}, epilog=f"The parts and their cases:\n\n{CASES}")
+@click.argument("patterns", nargs=-1, metavar="[CASE]...")
+@click.option(
+    "--part",
+    "parts",
+    multiple=True,
+    type=click.Choice([*PARTS, "all"]),
+    metavar="PART",
+    help="Repeatable; or `all`.",
+)
 @click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS), default=PEERS, help="Repeatable.")
+@click.option("--compilers", is_flag=True, help="Add torch.compile and tinygrad to the part `speed`.")
 @click.option("--threads", type=COUNT, default=default_threads(), help="For every engine.")
 @click.option("--target", default="native", help="The CPU that Glasswork compiles for.")
-@click.option("--rounds", type=COUNT, default=7, help="Of speed. Publish no figure from fewer than five.")
-@click.option("--seconds", type=click.FloatRange(min=0), default=1.0, help="Per engine in each round.")
-@click.option("--starts", type=COUNT, default=3, help="Rounds of start-up.")
+@click.option("--rounds", type=COUNT, help="In place of each part's own number.")
+@click.option("--seconds", type=click.FloatRange(min=0), help="Of each turn, in place of each part's own.")
 @click.option("--models", "folder", type=click.Path(file_okay=False, path_type=Path), default=DEFAULT_FOLDER)
 @click.option("--json", "json_file", type=click.File("w", lazy=False), help="Write the raw rounds here.")
+@click.option("--write", is_flag=True, help="Rewrite each part's figures in docs/performance.md.")
 def benchmark(
-    names: tuple[str, ...],
+    patterns: tuple[str, ...],
     parts: tuple[str, ...],
     peers: tuple[str, ...],
+    compilers: bool,
     threads: int,
     target: str,
-    rounds: int,
-    seconds: float,
-    starts: int,
+    rounds: int | None,
+    seconds: float | None,
     folder: Path,
     json_file: TextIO | None,
+    write: bool,
 ) -> None:
-    """Measures Glasswork against its peers on the named models, or on all six, and prints Markdown.
+    """Measures Glasswork, and prints Markdown. With no arguments, the six models against the peers.
 
-    Needs Linux. Exits with 1 if a result of Glasswork's is too far from PyTorch's, and with 2 on an error.
+    A CASE, which may be a pattern such as 'conv-*', narrows the parts to it. Without --part, it is measured
+    in the first part that has it.
+
+    Needs Linux. Exits with 1 if a result of Glasswork's is wrong, and with 2 on an error.
     """
-    engines = list(dict.fromkeys((OURS, *peers)))
-    versions = find_versions([*engines, measure.STARTUP_PEER])
-    results = Results(command_line(), describe_hardware(), versions, threads, find_target(target).name)
-    models = [prepare(name, folder) for name in names or NAMES] if {"speed", "startup"} & set(parts) else []
-
-    if "ceilings" in parts:
-        results.ceilings = measure_ceilings(threads)
-    for model in models:
-        click.echo(f"measuring {model.name}", err=True)
-        if "speed" in parts:
-            results.flops[model.name] = count_flops(model.onnx_file, model.feeds())
-            results.speed[model.name] = measure.speed(model, engines, threads, target, rounds, seconds)
-        if "startup" in parts:
-            results.startup[model.name] = measure.startup(model, threads, target, starts)
-    if results.ceilings and models:  # Again, since a busy spell can outlast one measurement.
-        results.ceilings = highest([results.ceilings, measure_ceilings(threads)])
-    finish(results, json_file)
-
-
-def finish(results: Results, json_file: TextIO | None) -> None:
-    click.echo(report(results))
+    chosen = select(parts, patterns)
+    if write and (patterns or any((rounds or PARTS[name].rounds) < PARTS[name].rounds for name in chosen)):
+        raise click.UsageError("--write takes whole parts, with no fewer rounds than their own.")
+    further = COMPILERS if compilers else ()
+    describe_versions([*peers, *further])  # so that a missing peer is found before anything is measured
+    raw, faults = {}, []
+    for name, cases in chosen.items():
+        part, began = PARTS[name], time.monotonic()
+        turn = part.seconds if seconds is None else seconds
+        chart = PAGE.with_suffix(".svg") if write else None
+        bench = Bench(threads, rounds or part.rounds, turn, target, folder, peers, further, chart)
+        blocks = list(part.measure(bench, cases))
+        text = "\n\n".join(
+            [*blocks, *(f"**Wrong:** {x}." for x in dict.fromkeys(bench.faults)), circumstances(bench)]
+        )
+        click.echo(f"## {name}\n\n{text}\n")
+        click.echo(f"{name} took {time.monotonic() - began:.0f} s", err=True)
+        if write:
+            publish(PAGE, name, text)
+        raw[name] = bench.raw
+        faults += bench.faults
     if json_file:
-        json.dump(asdict(results), json_file, indent=1)
-    inaccurate = results.inaccurate()
-    for name, error in inaccurate.items():
-        click.echo(f"{name}: Glasswork is {error:.1e} from PyTorch; the limit is {TOLERANCE:.0e}", err=True)
-    sys.exit(1 if inaccurate else 0)
+        json.dump(raw, json_file, indent=1, default=asdict)
+    sys.exit(1 if faults else 0)
 
 
-def command_line() -> str:
-    """With the variables that set Glasswork's options, since they change the figures as flags do."""
-    options = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("GLASSWORK_")]
-    return shlex.join([*options, "python", "-m", "benchmarks", *sys.argv[1:]])
+def select(parts: Sequence[str], patterns: Sequence[str]) -> dict[str, list[str]]:
+    """The cases to measure, by part."""
+    named = list(PARTS) if "all" in parts else parts
+    if not patterns:
+        return {name: list(PARTS[name].cases) for name in named or ["speed"]}
+    chosen: dict[str, list[str]] = {}
+    for pattern in patterns:
+        found = [
+            (name, case)
+            for name in named or PARTS
+            for case in PARTS[name].cases
+            if fnmatchcase(case, pattern)
+        ]
+        if not found:
+            raise click.UsageError(f"no case of {', '.join(named or PARTS)} matches {pattern!r}.")
+        for name, case in found:
+            if (named or name == found[0][0]) and case not in chosen.setdefault(name, []):
+                chosen[name].append(case)
+    return chosen
+
+
+def circumstances(bench: Bench) -> str:
+    return (
+        f"- Command: `{command_line('benchmarks')}`\n"
+        f"- Hardware: {describe_hardware()}. Target: {find_target(bench.target).name}. "
+        f"Threads: {bench.threads}. Rounds: {bench.rounds}\n"
+        f"- Versions: {describe_versions(bench.packages)}"
+    )
 
 
 def run_command(command: click.Command) -> None:

@@ -1,20 +1,18 @@
-"""What this machine can do at best: multiply-adds from registers, and reads from main memory.
+"""What this machine can do at best: multiply-adds from registers, reads from main memory, and plain copies.
 
-Each is a small LLVM IR loop at the host's widest vectors, run on several threads at once. Noise only ever
-slows such a loop, so the ceiling is its best trial.
+The first two are each a small LLVM IR loop at the host's widest vectors, run on several threads at once.
+Noise only ever slows such a loop, so the ceiling is its best trial.
 """
 
 import ctypes
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
 from benchmarks.models import Array
 from glasswork.devices.cpu.llvm import compile_object, load
-from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.target import Target
 
 Loop = Callable[[Array, Array, int], None]  # (sums, data, steps)
@@ -26,26 +24,11 @@ READ_BYTES = 1 << 30  # well beyond a last-level cache
 READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache misses in flight
 
 
-@dataclass(frozen=True)
-class Ceilings:
-    flops_per_s: float
-    bytes_per_s: float
-
-
-def measure_ceilings(threads: int) -> Ceilings:
-    target = find_target("native")
-    return Ceilings(multiply_add_rate(target, threads), read_rate(target, threads))
-
-
-def highest(found: Sequence[Ceilings]) -> Ceilings:
-    return Ceilings(max(c.flops_per_s for c in found), max(c.bytes_per_s for c in found))
-
-
-def multiply_add_rate(target: Target, threads: int) -> float:
+def multiply_add_rate(target: Target, threads: int, trials: int = TRIALS) -> float:
     lanes, chains = target.vector_bytes // 4, target.registers - SPARE_REGISTERS
     loop = multiply_add_loop(target, chains)
     factor = np.full(lanes, 1e-20, np.float32)  # so small that the sums never overflow
-    seconds = best_time(loop, (chains, lanes), [factor] * threads, FMA_STEPS)
+    seconds = best_time(loop, (chains, lanes), [factor] * threads, FMA_STEPS, trials)
     return 2 * lanes * chains * FMA_STEPS * threads / seconds
 
 
@@ -57,10 +40,18 @@ def read_rate(target: Target, threads: int) -> float:
     return data.nbytes / best_time(read_loop(target, READ_STREAMS), (READ_STREAMS, lanes), list(data), steps)
 
 
-def best_time(loop: Loop, sums_shape: tuple[int, int], shares: Sequence[Array], steps: int) -> float:
+def copy(source: Array, destination: Array, pool: ThreadPoolExecutor, threads: int) -> Array:
+    """The C library's `memmove`, on an equal share for each thread."""
+    list(pool.map(np.copyto, *(np.array_split(x.reshape(-1), threads) for x in (destination, source))))
+    return destination
+
+
+def best_time(
+    loop: Loop, sums_shape: tuple[int, int], shares: Sequence[Array], steps: int, trials: int = TRIALS
+) -> float:
     times = []
     with ThreadPoolExecutor(len(shares)) as pool:
-        for _ in range(TRIALS):
+        for _ in range(trials):
             began = time.perf_counter()
             list(pool.map(lambda share: loop(np.ones(sums_shape, np.float32), share, steps), shares))
             times.append(time.perf_counter() - began)

@@ -5,30 +5,34 @@ holds only the one that it measures.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from benchmarks.models import Array, Feeds, Model
+from benchmarks.models import ROOT, Array, Feeds, Model
 
 Run = Callable[[], Array]  # one inference, giving the model's first output
+
+# The peers that compile take minutes over it, so their caches outlive a run.
+PEER_CACHES = ROOT / "build" / "peers"
 
 
 @dataclass(frozen=True)
 class Setup:
     threads: int
-    target: str  # for Glasswork alone, as is `cache`: the peers use all that the CPU has
-    cache: str
+    options: dict[str, Any] = field(default_factory=dict)  # keywords of `gw.load`; the peers ignore them
 
 
 @dataclass(frozen=True)
 class Engine:
     title: str
     load: Callable[[Model, Feeds, Setup], Run]
+    environment: dict[str, str] = field(default_factory=dict)  # of its process
 
 
 def load_glasswork(model: Model, feeds: Feeds, setup: Setup) -> Run:
     import glasswork as gw
 
-    loaded = gw.load(model.onnx_file, threads=setup.threads, target=setup.target, cache=setup.cache)
+    loaded = gw.load(model.onnx_file, threads=setup.threads, **setup.options)
     output = loaded.outputs[0].name
     return lambda: loaded.run(feeds)[output]
 
@@ -59,11 +63,48 @@ def load_openvino(model: Model, feeds: Feeds, setup: Setup) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
+def load_torch(model: Model, feeds: Feeds, setup: Setup) -> Run:
+    """Compiles the network that the model's file was exported from."""
+    import torch
+
+    from benchmarks.export import RECIPES, Exportable
+
+    torch.set_num_threads(setup.threads)
+    torch.set_grad_enabled(False)
+    compiled = torch.compile(Exportable(RECIPES[model.name]).eval(), dynamic=False)
+    inputs = [torch.from_numpy(array) for array in feeds.values()]
+    return lambda: compiled(*inputs).numpy()
+
+
+def load_tinygrad(model: Model, feeds: Feeds, setup: Setup) -> Run:
+    from tinygrad import Tensor, TinyJit
+    from tinygrad.helpers import NUM_CPU_THREADS
+    from tinygrad.nn.onnx import OnnxRunner
+
+    NUM_CPU_THREADS.value = setup.threads
+    runner = OnnxRunner(model.onnx_file)
+    jitted = TinyJit(lambda **inputs: runner(inputs)[runner.graph_outputs[0]].realize())
+    inputs = {name: Tensor(array).realize() for name, array in feeds.items()}
+    jitted(**inputs)  # The first call only runs. The second, which the worker makes, captures.
+    return lambda: jitted(**inputs).numpy()
+
+
+INDUCTOR = {
+    "TORCHINDUCTOR_FREEZING": "1",
+    "TORCHINDUCTOR_CACHE_DIR": str(PEER_CACHES / "inductor"),
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would stay alive beside the timed rounds
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+TINYGRAD = {"DEV": "CPU", "CACHEDB": str(PEER_CACHES / "tinygrad.sqlite"), "PARALLEL": "0"}
+
 # By the name of the package to import.
 ENGINES = {
     "glasswork": Engine("Glasswork", load_glasswork),
     "onnxruntime": Engine("ONNX Runtime", load_onnxruntime),
     "openvino": Engine("OpenVINO", load_openvino),
+    "torch": Engine("torch.compile", load_torch, INDUCTOR),
+    "tinygrad": Engine("tinygrad", load_tinygrad, TINYGRAD),
 }
 OURS = "glasswork"
-PEERS = tuple(name for name in ENGINES if name != OURS)
+PEERS = ("onnxruntime", "openvino")
+COMPILERS = ("torch", "tinygrad")  # further peers, in the main table alone

@@ -5,8 +5,9 @@ MiniLM's file is the published one (opset 11, symbolic shapes). The rest come fr
 
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from torch import nn
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from benchmarks.models import Feeds, Model
 
@@ -24,58 +27,123 @@ WORDS = (1000, 20000)
 
 @dataclass(frozen=True)
 class Recipe:
-    network: Callable[[], torch.nn.Module]
+    network: Callable[[], nn.Module]
     feeds: Feeds
     keywords: dict[str, Any] = field(default_factory=dict)  # fixed arguments of the network's `forward`
     published: str | None = None  # a repository whose ONNX file is taken in place of an export
 
 
-def image() -> Feeds:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((1, *IMAGE), dtype=np.float32)}
+def normal(name: str, *shape: int) -> Feeds:
+    return {name: np.random.default_rng(0).standard_normal(shape, dtype=np.float32)}
 
 
-def tokens(length: int, *, segments: bool = False) -> Feeds:
-    ids = np.random.default_rng(0).integers(*WORDS, size=(1, length))
+def image(batch: int = 1) -> Feeds:
+    return normal("pixel_values", batch, *IMAGE)
+
+
+def tokens(length: int, *, batch: int = 1, segments: bool = False) -> Feeds:
+    ids = np.random.default_rng(0).integers(*WORDS, size=(batch, length))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     if segments:
         feeds["token_type_ids"] = np.zeros_like(ids)
     return feeds
 
 
-def pretrained(kind: Any, repository: str) -> Callable[[], torch.nn.Module]:
+def pretrained(kind: Any, repository: str) -> Callable[[], nn.Module]:
     return lambda: kind.from_pretrained(repository)
 
 
-def seeded_mobilenet() -> torch.nn.Module:
+def seeded(build: Callable[[], nn.Module]) -> Callable[[], nn.Module]:
     """Random weights make the activations vanish, unless each batch norm takes a real batch's statistics."""
-    torch.manual_seed(0)
-    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
-    network = transformers.MobileNetV2ForImageClassification(config)
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    network.train()
-    network(torch.randn(8, *IMAGE))
+
+    def network() -> nn.Module:
+        torch.manual_seed(0)
+        built = build().train()
+        if norms := [layer for layer in built.modules() if isinstance(layer, nn.BatchNorm2d)]:
+            for norm in norms:
+                norm.reset_parameters()
+                norm.momentum = 1.0
+            built(torch.randn(8, *IMAGE))
+        return built
+
     return network
 
 
+def configured(kind: Any, **settings: Any) -> Callable[[], nn.Module]:
+    return seeded(lambda: kind(kind.config_class(**settings)))
+
+
+class UNet(nn.Module):
+    """Pairs of 3x3 convolutions, with pools on the way down, and transposed ones and skips on the way up."""
+
+    def __init__(self, widths: Sequence[int] = (32, 64, 128, 256), classes: int = 8) -> None:
+        super().__init__()
+        rising = list(pairwise(reversed(widths)))
+        self.down = nn.ModuleList(self.pair(*sizes) for sizes in pairwise((IMAGE[0], *widths)))
+        self.enlarge = nn.ModuleList(nn.ConvTranspose2d(*sizes, 2, stride=2) for sizes in rising)
+        self.up = nn.ModuleList(self.pair(2 * narrow, narrow) for _, narrow in rising)
+        self.head = nn.Conv2d(widths[0], classes, 1)
+
+    @staticmethod
+    def pair(inputs: int, width: int) -> nn.Module:
+        convolutions = [nn.Conv2d(channels, width, 3, padding=1) for channels in (inputs, width)]
+        return nn.Sequential(*(nn.Sequential(x, nn.BatchNorm2d(width), nn.ReLU()) for x in convolutions))
+
+    def forward(self, pixel_values: torch.Tensor) -> tuple[torch.Tensor]:
+        x, skips = self.down[0](pixel_values), []
+        for pair in self.down[1:]:
+            skips.append(x)
+            x = pair(nn.functional.max_pool2d(x, 2))
+        for enlarge, pair in zip(self.enlarge, self.up, strict=True):
+            x = pair(torch.cat([skips.pop(), enlarge(x)], dim=1))
+        return (self.head(x),)
+
+
+def resnet50(batch: int) -> Recipe:
+    return Recipe(pretrained(transformers.ResNetForImageClassification, "microsoft/resnet-50"), image(batch))
+
+
+def minilm(length: int, batch: int = 1) -> Recipe:
+    network = pretrained(transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2")
+    return Recipe(network, tokens(length, batch=batch, segments=True), published="Xenova/all-MiniLM-L6-v2")
+
+
+RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
+
 RECIPES = {
-    "resnet50": Recipe(pretrained(transformers.ResNetForImageClassification, "microsoft/resnet-50"), image()),
-    "mobilenetv2": Recipe(seeded_mobilenet, image()),
-    "minilm": Recipe(
-        pretrained(transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2"),
-        tokens(128, segments=True),
-        published="Xenova/all-MiniLM-L6-v2",
+    "resnet50": resnet50(batch=1),
+    "mobilenetv2": Recipe(
+        configured(transformers.MobileNetV2ForImageClassification, num_labels=1000, tf_padding=False), image()
     ),
+    "minilm": minilm(128),
     "bert": Recipe(pretrained(transformers.AutoModel, "google-bert/bert-base-uncased"), tokens(128)),
     "vit": Recipe(pretrained(transformers.ViTForImageClassification, "google/vit-base-patch16-224"), image()),
     "gpt2": Recipe(
         pretrained(transformers.GPT2LMHeadModel, "openai-community/gpt2"), tokens(64), {"use_cache": False}
     ),
+    "resnet50-batch8": resnet50(batch=8),
+    "minilm-batch8": minilm(128, batch=8),
+    **{f"minilm-{length}": minilm(length) for length in (16, 77, 512)},
+    "resnet18": Recipe(
+        configured(transformers.ResNetForImageClassification, num_labels=1000, **RESNET18), image()
+    ),
+    "unet": Recipe(seeded(UNet), image()),
+    "efficientnet": Recipe(
+        configured(transformers.EfficientNetForImageClassification, num_labels=1000, **EFFICIENTNET_B0),
+        image(),
+    ),
+    # At its first value of 1e-6, the scale would hide every block from the check of the output.
+    "convnext": Recipe(
+        configured(transformers.ConvNextForImageClassification, num_labels=1000, layer_scale_init_value=0.5),
+        image(),
+    ),
+    "distilbert": Recipe(configured(transformers.DistilBertModel), tokens(93)),
+    "whisper": Recipe(configured(WhisperEncoder), normal("input_features", 1, 80, 3000)),
 }
 
 
-class Exportable(torch.nn.Module):
+class Exportable(nn.Module):
     """A network with the calling convention of an ONNX graph: tensors in order, and one result."""
 
     def __init__(self, recipe: Recipe) -> None:

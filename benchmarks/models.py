@@ -1,4 +1,4 @@
-"""The benchmark's six models as files. `prepare` makes those that are missing.
+"""The benchmark's models as files. `prepare` makes those that are missing.
 
 NAME.onnx is the last of a model's files to appear, so an interrupted export never looks finished.
 """
@@ -6,6 +6,7 @@ NAME.onnx is the last of a model's files to appear, so an interrupted export nev
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ TOLERANCE = 2e-5
 
 
 class BenchmarkError(Exception):
-    """A child process failed, and has printed why."""
+    """The benchmark cannot go on. If a child process failed, it has printed why."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Model:
     def expected_file(self) -> Path:
         return self.folder / f"{self.name}.out.npy"
 
+    def tactics_file(self, budget: float) -> Path:
+        """Where the result of tuning for `budget` seconds is kept, for every report that needs it."""
+        return self.folder / f"{self.name}.tuned-{budget:g}s.json"
+
     def exists(self) -> bool:
         return all(file.exists() for file in (self.onnx_file, self.feeds_file, self.expected_file))
 
@@ -56,14 +61,15 @@ class Model:
         return np.asarray(np.load(self.expected_file))
 
 
-def prepare(name: str, folder: Path = DEFAULT_FOLDER) -> Model:
+def prepare(name: str, folder: Path = DEFAULT_FOLDER, write: Callable[[Model], None] | None = None) -> Model:
+    """`write` makes the model's files. By default they are exported from PyTorch."""
     model = Model(name, folder.resolve())
     if not model.exists():
         print(f"exporting {name} to {folder}", file=sys.stderr)
         model.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=model.folder) as scratch:
             draft = Model(name, Path(scratch))
-            export(draft)
+            (write or export)(draft)
             publish(draft, model)
     return model
 

@@ -1,133 +1,75 @@
-"""Turns results into Markdown, with a section for each part that was measured."""
+"""Figures as Markdown. Wherever there is a target, a miss is spelt out beside the figure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
 
 from benchmarks.engines import ENGINES, OURS
-from benchmarks.measure import STARTUP_PEER, Speed, Startup
-from benchmarks.models import TOLERANCE
-from benchmarks.results import Results
-from benchmarks.stats import median_ratio, speedups
+from benchmarks.measure import Race, times, worst_error
+from benchmarks.models import BenchmarkError
+from benchmarks.stats import speedups
+from benchmarks.worker import Round
 
-# The project's limits on start-up.
-COLD_LIMIT_S = 10
-WARM_LIMIT = 3  # times the peer's
-MEMORY_LIMIT = 2  # times the peer's
-
-
-def report(results: Results) -> str:
-    blocks = [circumstances(results)]
-    if results.speed:
-        blocks += [*speed_section(results.speed), *accuracy_section(results.speed)]
-    if results.ceilings:
-        blocks += ceilings_section(results)
-    if results.startup:
-        blocks += [*startup_section(results.startup), *memory_section(results.startup)]
-    return "\n\n".join(blocks)
-
-
-def circumstances(results: Results) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
-    return (
-        f"- Command: `{results.command}`\n"
-        f"- Hardware: {results.hardware}\n"
-        f"- Threads: {results.threads}. Glasswork's target: {results.target}\n"
-        f"- Versions: {versions}"
-    )
-
-
-def speed_section(speeds: dict[str, Speed]) -> Iterator[str]:
-    rows, figures = [], []
-    for name, speed in speeds.items():
-        times = round_times(speed)
-        each = speedups(times[OURS], [times[engine] for engine in times if engine != OURS])
-        figures.append(median(each))
-        cells = [f"{1e3 * median(rounds):.1f}" for rounds in times.values()]
-        rows.append([name, *cells, f"{median(each):.2f}x", f"{min(each):.2f}-{max(each):.2f}"])
-    titles = engine_titles(speeds)
-    rows.append(["geometric mean", *[""] * len(titles), f"**{geometric_mean(figures):.2f}x**", ""])
-    yield "## Speed"
-    yield (
-        f"Milliseconds per call, as the median of {len(each)} alternating rounds. A round's speed-up is its\n"
-        "fastest peer's time over Glasswork's; the table gives the median and the range."
-    )
-    yield table(["model", *titles, "speed-up", "range"], rows)
-
-
-def accuracy_section(speeds: dict[str, Speed]) -> Iterator[str]:
-    rows = [
-        [name, *(f"{max(run.error for run in rounds):.1e}" for rounds in speed.values())]
-        for name, speed in speeds.items()
-    ]
-    yield "## Accuracy"
-    yield f"Relative L2 error from PyTorch, in the worst round. Glasswork's limit is {TOLERANCE:.0e}."
-    yield table(["model", *engine_titles(speeds)], rows)
-
-
-def ceilings_section(results: Results) -> Iterator[str]:
-    assert results.ceilings
-    ceiling = results.ceilings.flops_per_s
-    yield "## Ceilings"
-    yield (
-        f"With as many threads, the machine does {ceiling / 1e9:.0f} GFLOP/s of float32 multiply-adds, "
-        f"and reads memory at {results.ceilings.bytes_per_s / 1e9:.0f} GB/s."
-    )
-    rows = []
-    for name, speed in results.speed.items():
-        rates = [results.flops[name] / median(times) for times in round_times(speed).values()]
-        cells = [f"{rate / 1e9:.0f} ({rate / ceiling:.0%})" for rate in rates]
-        rows.append([name, f"{results.flops[name] / 1e9:.1f}", *cells])
-    if rows:
-        yield "GFLOP/s and share of that ceiling, counting Conv, MatMul and Gemm by the direct algorithm:"
-        yield table(["model", "GFLOP", *engine_titles(results.speed)], rows)
-
-
-def startup_section(startups: dict[str, Startup]) -> Iterator[str]:
-    peer = ENGINES[STARTUP_PEER].title
-    header = ["model", f"cold (limit {COLD_LIMIT_S})", "warm", peer, f"warm / {peer} (limit {WARM_LIMIT}x)"]
-    yield "## Start-up"
-    yield (
-        "Seconds to the first result in a fresh process, with Glasswork's cache empty (cold) and filled\n"
-        "(warm). Times and ratios are medians over interleaved rounds."
-    )
-    clocks = {"with_import_s": "Including the engine's `import`:", "after_import_s": "From just after it:"}
-    for clock, caption in clocks.items():
-        rows = []
-        for name, startup in startups.items():
-            cold, warm, theirs = startup_series(startup, clock)
-            cells = [f"{median(times):.2f}" for times in (cold, warm, theirs)]
-            rows.append([name, *cells, f"{median_ratio(warm, theirs):.2f}x"])
-        yield caption
-        yield table(header, rows)
-
-
-def memory_section(startups: dict[str, Startup]) -> Iterator[str]:
-    peer = ENGINES[STARTUP_PEER].title
-    rows = []
-    for name, startup in startups.items():
-        cold, warm, theirs = startup_series(startup, "peak_bytes")
-        cells = [f"{median(peaks) / 2**20:.0f}" for peaks in (cold, warm, theirs)]
-        rows.append([name, *cells, *(f"{median_ratio(ours, theirs):.2f}x" for ours in (cold, warm))])
-    yield "## Memory"
-    yield (
-        "Peak resident MiB (`VmHWM`) of the same processes at their first result, without any children.\n"
-        f"The limit on both ratios is {MEMORY_LIMIT}x."
-    )
-    yield table(["model", "cold", "warm", peer, f"cold / {peer}", f"warm / {peer}"], rows)
-
-
-def round_times(speed: Speed) -> dict[str, list[float]]:
-    return {engine: [run.median_s for run in rounds] for engine, rounds in speed.items()}
-
-
-def startup_series(startup: Startup, quantity: str) -> list[list[float]]:
-    return [[getattr(start, quantity) for start in startup[case]] for case in ("cold", "warm", "peer")]
-
-
-def engine_titles(speeds: dict[str, Speed]) -> list[str]:
-    return [ENGINES[engine].title for engine in next(iter(speeds.values()))]
+FAILS = "fails"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     alignment = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, alignment, *rows))
+
+
+def spread(values: Sequence[float], form: str) -> str:
+    """The median, and the range."""
+    return f"{form.format(median(values))} ({form.format(min(values))}-{form.format(max(values))})"
+
+
+def judged(text: str, met: bool, word: str = "missed") -> str:
+    return text if met else f"{text} **{word}**"
+
+
+def at_least(values: Sequence[float], target: float, form: str, word: str = "missed") -> str:
+    return judged(spread(values, form), median(values) >= target, word)
+
+
+def at_most(values: Sequence[float], limit: float, form: str) -> str:
+    return judged(spread(values, form), median(values) <= limit)
+
+
+def milliseconds(rounds: Sequence[Round]) -> str:
+    if not rounds:
+        return FAILS
+    value = 1e3 * median(times(rounds))
+    return f"{value:.{3 if value < 1 else 2 if value < 10 else 1}f}"
+
+
+def error(rounds: Sequence[Round]) -> str:
+    return f"{worst_error(rounds):.1e}" if rounds else FAILS
+
+
+def title(contestant: str) -> str:
+    return ENGINES[contestant].title if contestant in ENGINES else contestant
+
+
+def over_peers(race: Race) -> list[float]:
+    """Glasswork's speed-up in each round, over the fastest of the other engines."""
+    peers = [times(rounds) for name, rounds in race.items() if name in ENGINES and name != OURS and rounds]
+    if not peers:
+        raise BenchmarkError("every peer failed, so there is nothing to compare with")
+    return speedups(times(race[OURS]), peers)
+
+
+def speed_table(races: Mapping[str, Race], kind: str = "model", mean_target: float | None = None) -> str:
+    """A row for each race: everyone's milliseconds, and Glasswork's speed-up and error."""
+    titles = [title(name) for name in next(iter(races.values()))]
+    rows = [
+        [
+            name,
+            *map(milliseconds, race.values()),
+            at_least(over_peers(race), 1, "{:.2f}x", "slower"),
+            error(race[OURS]),
+        ]
+        for name, race in races.items()
+    ]
+    mean = geometric_mean(median(over_peers(race)) for race in races.values())
+    label = "geometric mean" + (f" (target {mean_target}x)" if mean_target else "")
+    rows.append([label, *[""] * len(titles), judged(f"{mean:.2f}x", mean >= (mean_target or 0)), ""])
+    return table([kind, *titles, "speed-up", "error"], rows)

@@ -1,39 +1,15 @@
-"""All that one run of the benchmark found, and the circumstances that it ran in. `--json` writes this."""
+"""The circumstances that a benchmark ran in, which go with every table."""
 
 import os
 import platform
 import re
+import shlex
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.ceilings import Ceilings
-from benchmarks.engines import ENGINES, OURS
-from benchmarks.measure import Speed, Startup
-from benchmarks.models import TOLERANCE
 from glasswork.devices.cpu.targets import find_target
-
-
-@dataclass
-class Results:
-    command: str
-    hardware: str
-    versions: dict[str, str]
-    threads: int
-    target: str
-    ceilings: Ceilings | None = None
-    # The rest are by model.
-    flops: dict[str, int] = field(default_factory=dict)
-    speed: dict[str, Speed] = field(default_factory=dict)
-    startup: dict[str, Startup] = field(default_factory=dict)
-
-    def inaccurate(self) -> dict[str, float]:
-        """Glasswork's worst error on each model where a checked result was out of tolerance."""
-        errors = [(run.error, name) for name, speed in self.speed.items() for run in speed[OURS]]
-        for name, startup in self.startup.items():
-            errors += [(start.error, name) for start in startup["cold"] + startup["warm"]]
-        return {name: error for error, name in sorted(errors) if error > TOLERANCE}
 
 
 def describe_hardware() -> str:
@@ -47,6 +23,16 @@ def describe_hardware() -> str:
     )
 
 
-def find_versions(engines: Iterable[str]) -> dict[str, str]:
-    versions = {ENGINES[engine].title: version(engine) for engine in engines}
-    return versions | {"llvmlite": version("llvmlite"), "Python": platform.python_version()}
+def describe_versions(packages: Iterable[str]) -> str:
+    versions = [f"{name} {version(name)}" for name in dict.fromkeys(["glasswork", *packages, "llvmlite"])]
+    return ", ".join([*versions, f"Python {platform.python_version()}"])
+
+
+def command_line(module: str) -> str:
+    """With the variables that set Glasswork's options, since they change the figures as flags do.
+
+    Not the cache's, since the benchmarks use caches of their own.
+    """
+    variables = [name for name in os.environ if name.startswith("GLASSWORK_") and name != "GLASSWORK_CACHE"]
+    settings = [f"{name}={os.environ[name]}" for name in variables]
+    return shlex.join([*settings, "python", "-m", module, *sys.argv[1:]])

@@ -1,23 +1,20 @@
 """`python -m benchmarks.tensors`: decoding, a training step, a small call and long loops, as Markdown."""
 
 import math
-import platform
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.__main__ import COUNT, command_line, run_command
+from benchmarks.__main__ import COUNT, run_command
 from benchmarks.ceilings import read_rate
-from benchmarks.report import table
-from benchmarks.results import describe_hardware
-from benchmarks.stats import ratios, turns
+from benchmarks.report import spread, table
+from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.stats import interleave, ratios
 from benchmarks.tensors_jobs import LOOP_STEPS, TOKENS, Figures, JobWorker
 from glasswork.devices.cpu.targets import default_threads, find_target
 
@@ -41,13 +38,9 @@ class Bench:
     def interleave(self, jobs: Sequence[str], rounds: int | None = None) -> list[list[Figures]]:
         """Each job's rounds. All are set up first, and the others sleep while one takes its turn."""
         click.echo(f"measuring {jobs[0]}", err=True)
-        results: dict[str, list[Figures]] = {job: [] for job in jobs}
         with ExitStack() as stack:
             players = {job: self._player(job, stack) for job in jobs}
-            for number in range(rounds or self.rounds):
-                for job in turns(jobs, number):
-                    results[job].append(players[job]())
-        return list(results.values())
+            return list(interleave(players, rounds or self.rounds).values())
 
     def _player(self, job: str, stack: ExitStack) -> Callable[[], Figures]:
         if job == BANDWIDTH:
@@ -122,19 +115,13 @@ def series(rounds: Sequence[Figures], name: str = "seconds") -> list:
     return [figures[name] for figures in rounds]
 
 
-def spread(values: Sequence[float], form: str) -> str:
-    return f"{form.format(median(values))} ({form.format(min(values))}-{form.format(max(values))})"
-
-
 def circumstances(bench: Bench, parts: Sequence[str]) -> str:
-    packages = dict.fromkeys(["glasswork", *(name for part in parts for name in PEERS.get(part, ()))])
-    versions = ", ".join(f"{name} {version(name)}" for name in (*packages, "llvmlite"))
-    command = ["benchmarks.tensors" if word == "benchmarks" else word for word in shlex.split(command_line())]
+    versions = describe_versions(name for part in parts for name in PEERS.get(part, ()))
     return (
-        f"- Command: `{shlex.join(command)}`\n"
+        f"- Command: `{command_line('benchmarks.tensors')}`\n"
         f"- Hardware: {describe_hardware()}\n"
         f"- Threads: {bench.threads}. Figures are medians of {bench.rounds} interleaved rounds, with ranges\n"
-        f"- Versions: {versions}, Python {platform.python_version()}"
+        f"- Versions: {versions}"
     )
 
 

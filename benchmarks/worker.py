@@ -13,8 +13,9 @@ import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any, Self
 
 from benchmarks.engines import ENGINES, Run, Setup
@@ -22,6 +23,7 @@ from benchmarks.models import ROOT, Array, BenchmarkError, Model
 from benchmarks.stats import relative_error
 
 MIN_CALLS = 3  # in a round, however short: the fewest whose median ignores an outlier
+LONG_CALL_S = 1.0  # a call this long is a round by itself, since waking and cold caches are nothing to it
 IDLE_WINDOW_S = 0.05  # several scheduler ticks, so that a spinning thread is sure to show
 IDLE_SHARE = 0.05  # of one core
 IDLE_PATIENCE_S = 5.0
@@ -40,11 +42,14 @@ class Start:
 @dataclass(frozen=True)
 class Round:
     median_s: float
-    calls: int
+    mean_s: float
+    cores: float  # CPU time over elapsed time
     error: float
 
 
 class Worker:
+    """Starts to load at once, so that several can load together. Reading `start` waits for it."""
+
     def __init__(self, engine: str, model: Model, setup: Setup) -> None:
         self.title = f"{ENGINES[engine].title} on {model.name}"
         arguments = [engine, model.name, str(model.folder), json.dumps(asdict(setup))]
@@ -54,12 +59,22 @@ class Worker:
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
+            env=os.environ | ENGINES[engine].environment,
         )
-        self.start = Start(**self._answer())
+
+    @cached_property
+    def start(self) -> Start:
+        return Start(**self._answer())
+
+    def begin_round(self, seconds: float) -> None:
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def end_round(self) -> Round:
+        return Round(**self._answer())
 
     def time(self, seconds: float) -> Round:
-        print(seconds, file=self.process.stdin, flush=True)
-        return Round(**self._answer())
+        self.begin_round(seconds)
+        return self.end_round()
 
     def _answer(self) -> Any:
         assert self.process.stdout
@@ -104,15 +119,26 @@ def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
     return run, Start(finished - began, finished - imported, peak, relative_error(output, model.expected()))
 
 
-def time_round(run: Run, seconds: float, expected: Array) -> Round:
-    output = run()  # untimed: wakes the threads, and takes the caches back from the engine before
+def time_round(run: Run, seconds: float, expected: Array | None = None) -> Round:
     times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < MIN_CALLS or time.perf_counter() < deadline:
+
+    def timed() -> Array:
         began = time.perf_counter()
         output = run()
         times.append(time.perf_counter() - began)
-    return Round(median(times), len(times), relative_error(output, expected))
+        return output
+
+    used = time.process_time()
+    output = timed()
+    if times[0] < LONG_CALL_S:
+        times.clear()  # That call woke the threads, and took the caches back from the engine before.
+        used, deadline = time.process_time(), time.perf_counter() + seconds
+        while len(times) < MIN_CALLS or time.perf_counter() < deadline:
+            output = timed()
+    cores = (time.process_time() - used) / sum(times)
+    return Round(
+        median(times), mean(times), cores, 0 if expected is None else relative_error(output, expected)
+    )
 
 
 def wait_until_idle() -> None:

@@ -1,8 +1,10 @@
 """A ceiling is work over time, so the loops must do all the work that is counted."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
-from benchmarks.ceilings import multiply_add_loop, read_loop
+from benchmarks.ceilings import copy, multiply_add_loop, read_loop
 from glasswork.devices.cpu.targets import find_target
 
 TARGET = find_target("native")
@@ -21,3 +23,9 @@ def test_every_element_is_read_once():
     sums = np.zeros((4, LANES), np.float32)
     read_loop(TARGET, 4)(sums, data, 37)
     np.testing.assert_array_equal(sums, data.sum(axis=1))
+
+
+def test_a_copy_is_whole_when_the_threads_do_not_divide_it():
+    source = np.arange(1, 36).reshape(5, 7)
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(copy(source, np.zeros_like(source), pool, 3), source)

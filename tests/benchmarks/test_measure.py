@@ -1,30 +1,62 @@
 import numpy as np
-import onnx
 import pytest
-from onnx import parser
 
-from benchmarks.measure import speed
-from benchmarks.models import BenchmarkError, Model
+from benchmarks import worker
+from benchmarks.measure import Bench, Entry, throughput
+from benchmarks.models import BenchmarkError
+from benchmarks.synthetic import Case
 
 
 @pytest.fixture
 def model(tmp_path):
     """Its expected output is twice the true one, which makes the relative error exactly a half."""
-    model = Model("negate", tmp_path)
-    text = '<ir_version: 8, opset_import: ["": 13]> negate (float[4] x) => (float[4] y) { y = Neg(x) }'
-    onnx.save(parser.parse_model(text), model.onnx_file)
-    x = np.arange(4, dtype=np.float32)
-    np.savez(model.feeds_file, x=x)
-    np.save(model.expected_file, -2 * x)
+    model = Case(("y = Neg(x)",), {"x": (4,)}).prepare("negate", tmp_path)
+    np.save(model.expected_file, -2 * model.feeds()["x"])
     return model
 
 
-def test_every_round_runs_the_model_and_checks_its_output(model):
-    rounds = speed(model, ["onnxruntime"], threads=1, target="native", rounds=2, seconds=0)["onnxruntime"]
-    assert [(run.calls, run.error) for run in rounds] == [(3, 0.5), (3, 0.5)]
+@pytest.fixture
+def bench():
+    return Bench(threads=1, rounds=2, seconds=0)
 
 
-def test_an_engine_that_fails_is_named(model):
+def test_every_round_is_checked_and_only_glassworks_errors_are_faults(bench, model):
+    entries = {"peer": Entry("onnxruntime"), "ours": Entry()}
+    with bench.workers(model, entries) as workers:
+        bench.faults.clear()
+        race = bench.time(model, entries, workers)
+    assert [each.error for name in entries for each in race[name]] == [0.5] * 4
+    assert bench.faults == ["negate: Glasswork's error is 5.0e-01; the limit is 2e-05"]
+
+
+def test_a_peer_that_fails_has_no_rounds(bench, model):
     model.onnx_file.write_text("not a model")
-    with pytest.raises(BenchmarkError, match="ONNX Runtime on negate failed"):
-        speed(model, ["onnxruntime"], threads=1, target="native", rounds=1, seconds=0)
+    assert bench.race(model, {"peer": Entry("onnxruntime")}) == {"peer": []}
+
+
+def test_options_reach_glasswork_and_its_failure_ends_the_run(bench, model):
+    with pytest.raises(BenchmarkError, match="Glasswork on negate failed"):
+        bench.race(model, {"ours": Entry(options={"device": "abacus"})})
+
+
+def test_a_teams_rounds_overlap_and_its_stalls_count():
+    events = []
+
+    class Member:
+        def begin_round(self, seconds):
+            events.append("begin")
+
+        def end_round(self):
+            events.append("end")
+            return worker.Round(median_s=0.01, mean_s=0.1, cores=1, error=0)
+
+    assert throughput([Member(), Member()], 0)[0] == 20
+    assert events == ["begin", "begin", "end", "end"]
+
+
+@pytest.mark.parametrize(("calls", "median", "mean"), [([0.5, 0.1, 0.1, 0.4], 0.1, 0.2), ([3], 3, 3)])
+def test_a_rounds_first_call_counts_only_if_it_is_long(monkeypatch, calls, median, mean):
+    remaining, done = iter(calls), []
+    monkeypatch.setattr(worker.time, "perf_counter", lambda: sum(done))
+    result = worker.time_round(lambda: done.append(next(remaining)), seconds=0)
+    assert (result.median_s, result.mean_s) == pytest.approx((median, mean))

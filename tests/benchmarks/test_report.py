@@ -1,50 +1,65 @@
-import math
+import pytest
 
-from benchmarks.ceilings import Ceilings
-from benchmarks.report import report
-from benchmarks.results import Results
+from benchmarks.models import BenchmarkError
+from benchmarks.parts.networks import details
+from benchmarks.parts.resources import attention_table, memory_table, sharing_table, startup_table
+from benchmarks.report import speed_table
 from benchmarks.worker import Round, Start
 
-
-def results(**parts):
-    return Results("command", "hardware", {}, threads=2, target="x86-64-v3", **parts)
+MIB = 1 << 20
 
 
-def rounds(*milliseconds, error=1e-6):
-    return [Round(time / 1e3, 3, error) for time in milliseconds]
+def rounds(*milliseconds):
+    return [Round(time / 1e3, time / 1e3, 2, 1e-6) for time in milliseconds]
 
 
-def test_speed_ups_and_their_geometric_mean():
-    speed = {
-        "a": {"glasswork": rounds(1, 2, 4), "onnxruntime": rounds(9, 4, 32), "openvino": rounds(8, 20, 40)},
-        "b": {"glasswork": rounds(4, 4, 4), "onnxruntime": rounds(2, 2, 2), "openvino": rounds(3, 3, 3)},
+RACES = {
+    "a": {"glasswork": rounds(1, 2, 4), "onnxruntime": rounds(9, 4, 32), "openvino": rounds(8, 20, 40)},
+    "b": {"glasswork": rounds(4, 4, 4), "onnxruntime": rounds(2, 2, 2), "openvino": []},
+}
+
+
+def test_speed_ups_losses_and_failed_peers():
+    text = speed_table(RACES)
+    assert "| a | 2.00 | 9.00 | 20.0 | 8.00x (2.00x-8.00x) | 1.0e-06 |" in text
+    assert "| b | 4.00 | 2.00 | fails | 0.50x (0.50x-0.50x) **slower** | 1.0e-06 |" in text
+
+
+@pytest.mark.parametrize(("target", "cell"), [(1.9, "| 2.00x |"), (2.1, "| 2.00x **missed** |")])
+def test_the_geometric_mean_is_held_to_its_target(target, cell):
+    assert cell in speed_table(RACES, mean_target=target).splitlines()[-1]
+
+
+def test_glasswork_under_other_options_is_no_peer():
+    race = {"untuned": rounds(1), "glasswork": rounds(2), "openvino": rounds(6)}
+    assert "| 3.00x (3.00x-3.00x) |" in speed_table({"a": race})
+    with pytest.raises(BenchmarkError, match="every peer failed"):
+        speed_table({"a": race | {"openvino": []}})
+
+
+def test_shares_of_the_ceiling():
+    text = "\n".join(details(RACES, {"a": 10**8, "b": 2 * 10**8}, 200e9))
+    assert "| b | 0.2 | 50 (25%) | 100 (50%) | fails |" in text
+
+
+def test_start_up_and_memory_are_held_to_their_limits():
+    starts = {
+        "cold": [Start(11, 4, 500 * MIB, 0)],
+        "warm": [Start(1, 0.8, 100 * MIB, 0)],
+        "peer": [Start(0.5, 0.25, 200 * MIB, 0)],
     }
-    text = report(results(speed=speed, flops={"a": 10**8, "b": 2 * 10**8}, ceilings=Ceilings(200e9, 30e9)))
-    assert "| a | 2.0 | 9.0 | 20.0 | 8.00x | 2.00-8.00 |" in text
-    assert "| b | 4.0 | 2.0 | 3.0 | 0.50x | 0.50-0.50 |" in text
-    assert "**2.00x**" in text
-    assert "| b | 0.2 | 50 (25%) | 100 (50%) | 67 (33%) |" in text
+    assert "| a | 11.00 **missed** | 1.00 | 0.50 | 2.00x |" in startup_table({"a": starts}, "with_import_s")
+    assert "| a | 4.00 | 0.80 | 0.25 | 3.20x **missed** |" in startup_table({"a": starts}, "after_import_s")
+    assert "| a | 500 | 100 | 200 | 2.50x **missed** | 0.50x |" in memory_table({"a": starts})
 
 
-def test_start_up_and_memory_ratios():
-    startup = {
-        "cold": [Start(5, 4, 300 << 20, 0)],
-        "warm": [Start(1, 0.75, 100 << 20, 0)],
-        "peer": [Start(0.5, 0.25, 200 << 20, 0)],
-    }
-    text = report(results(startup={"a": startup}))
-    assert "| a | 5.00 | 1.00 | 0.50 | 2.00x |" in text
-    assert "| a | 4.00 | 0.75 | 0.25 | 3.00x |" in text
-    assert "| a | 300 | 100 | 200 | 1.50x | 0.50x |" in text
+@pytest.mark.parametrize(("peak", "cell"), [(1020, "| 10.0x |"), (1200, "| 100.0x **missed** |")])
+def test_a_large_process_does_not_hide_quadratic_attention(peak, cell):
+    peaks = {16: (1000, 50), 512: (1002, 60), 5120: (peak, 950)}
+    last = attention_table({n: (a * MIB, b * MIB) for n, (a, b) in peaks.items()}).splitlines()[-1]
+    assert cell in last and last.endswith("| 90.0x |")
 
 
-def test_any_wrong_result_of_ours_fails_the_run_and_a_peers_does_not():
-    speed = {
-        "right": {"glasswork": rounds(1), "openvino": rounds(1, error=1)},
-        "once wrong": {"glasswork": rounds(1, error=3e-5) + rounds(1), "openvino": rounds(1)},
-    }
-    startup = {"wrong when warm": {"cold": [Start(1, 1, 1, 0)], "warm": [Start(1, 1, 1, math.inf)]}}
-    assert results(speed=speed, startup=startup).inaccurate() == {
-        "once wrong": 3e-5,
-        "wrong when warm": math.inf,
-    }
+def test_crowded_teams_are_compared_with_the_best_of_their_round():
+    rates = {"1 x 2": [100, 50], "2 x 1": [80, 200], "1 x 4": [90, 160], "2 x 2": [50, 140]}
+    assert sharing_table({"a": rates}).endswith("| 85% (80%-90%) | 60% (50%-70%) **missed** |")

@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.stats import median_ratio, relative_error, speedups, turns
+from benchmarks.stats import CHUNK, interleave, median_ratio, relative_error, speedups, turns
 
 
 def test_relative_error_is_the_ratio_of_norms():
-    got, want = np.random.default_rng(0).standard_normal((2, 5, 7))
+    got, want = np.random.default_rng(0).standard_normal((2, 5, CHUNK // 2))
     assert relative_error(got, want) == pytest.approx(np.linalg.norm(got - want) / np.linalg.norm(want))
 
 
@@ -31,3 +31,8 @@ def test_rounds_must_pair_up():
 
 def test_everyone_takes_every_place_in_turn():
     assert ["".join(turns("abc", number)) for number in range(4)] == ["abc", "bca", "cab", "abc"]
+
+
+def test_interleaved_results_go_to_their_players():
+    clock = iter(range(4))
+    assert interleave(dict.fromkeys("ab", lambda: next(clock)), 2) == {"a": [0, 3], "b": [1, 2]}
