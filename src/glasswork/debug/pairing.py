@@ -1,0 +1,146 @@
+"""Decides what to compare with what: the compilations of two traces, and the steps of two plans.
+
+Everything on either side lands in exactly one pair or group. Nothing here compiles or runs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+from glasswork.trace.model import Compilation, Step
+
+T = TypeVar("T")
+
+
+class Group(NamedTuple):
+    """Steps of two plans that do the same work, by their numbers. One side may have none."""
+
+    a: tuple[int, ...]
+    b: tuple[int, ...]
+
+
+class _Pool:
+    """The numbers on each side that have no partner yet."""
+
+    def __init__(self, a: int, b: int) -> None:
+        self.a, self.b = dict.fromkeys(range(a)), dict.fromkeys(range(b))
+
+    def match(self, a: Sequence[T], b: Sequence[T], key: Callable[[T], Hashable]) -> list[tuple[int, int]]:
+        """Takes out pairs with equal keys. Among several, the first goes with the first."""
+        waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+        for j in self.b:
+            waiting[key(b[j])].append(j)
+        pairs = [(i, queue.popleft()) for i in self.a if (queue := waiting[key(a[i])])]
+        self.take(Group((i,), (j,)) for i, j in pairs)
+        return pairs
+
+    def take(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            for left, numbers in ((self.a, group.a), (self.b, group.b)):
+                for number in numbers:
+                    del left[number]
+
+
+def pair_compilations(
+    a: Sequence[Compilation], b: Sequence[Compilation]
+) -> list[tuple[int | None, int | None]]:
+    """By ever looser likeness, so that one more compilation on a side does not shift all that follow."""
+    marks_a, marks_b = [_Marks.of(x) for x in a], [_Marks.of(x) for x in b]
+    pool = _Pool(len(a), len(b))
+    pairs = [pair for key in _LIKENESSES for pair in pool.match(marks_a, marks_b, key)]
+    if len(pool.a) == len(pool.b) == 1:
+        pairs += pool.match(a, b, lambda _: None)
+    partners = dict(pairs)
+    return [*((i, partners.get(i)) for i in range(len(a))), *((None, j) for j in pool.b)]
+
+
+class _Marks(NamedTuple):
+    """What a compilation can be recognised by."""
+
+    name: str
+    graph: str
+    kernels: tuple[str, ...]
+    inputs: tuple[str, ...]  # their types
+    operations: tuple[str, ...]
+    layers: frozenset[str]
+
+    @staticmethod
+    def of(compilation: Compilation) -> _Marks:
+        graph, plan = compilation.graph, compilation.plan
+        return _Marks(
+            compilation.request.subject.name,
+            graph.text(),
+            tuple(step.kernel for step in plan.steps) if plan else (),
+            tuple(graph.nodes[number].type for number in graph.inputs),
+            tuple(node.op for node in graph.nodes.values()),
+            frozenset(layer for node in graph.nodes.values() for layer in node.layers),
+        )
+
+
+_LIKENESSES: tuple[Callable[[_Marks], Hashable], ...] = (
+    lambda x: (x.graph, x.kernels),
+    lambda x: x.graph,
+    lambda x: (x.inputs, x.operations),  # The layers have other names.
+    lambda x: (x.inputs, x.layers),
+    lambda x: x.layers,  # The shapes differ.
+    lambda x: (x.name, x.inputs),  # It was edited.
+    lambda x: x.operations,
+    lambda x: x.name,
+)
+
+
+def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[Group]:
+    """The groups in which the kernels are not the same, in the order of the plans."""
+    if [step.kernel for step in a] == [step.kernel for step in b]:
+        return []
+    pool = _Pool(len(a), len(b))
+    pool.match(a, b, lambda step: (step.kernel, step.layers[:1]))
+    groups = _linked(a, b, pool)
+    pool.take(groups)
+    pool.match(a, b, lambda step: step.kernel)  # Only the layer's name is new.
+    groups = [part for group in groups for part in _one_by_one(a, b, group)]
+    groups += [*(Group((i,), ()) for i in pool.a), *(Group((), (j,)) for j in pool.b)]
+    differing = (g for g in groups if [a[i].kernel for i in g.a] != [b[j].kernel for j in g.b])
+    return sorted(differing, key=lambda g: g.a[0] / len(a) if g.a else g.b[0] / len(b))
+
+
+def _linked(a: Sequence[Step], b: Sequence[Step], pool: _Pool) -> list[Group]:
+    """Joins each step to those on the other side that compute its anchor."""
+    steps = ({i: a[i] for i in pool.a}, {j: b[j] for j in pool.b})
+    links: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    for side, other in ((0, 1), (1, 0)):
+        homes = _homes(steps[other])
+        for number, step in steps[side].items():
+            for partner in homes.get(step.layers[0], ()) if step.layers else ():
+                links[side, number].append((other, partner))
+                links[other, partner].append((side, number))
+    groups = []
+    while links:
+        members, pending = set(), [next(iter(links))]
+        while pending:
+            members.add(member := pending.pop())
+            pending += links.pop(member, ())
+        groups.append(Group(*(tuple(sorted(n for s, n in members if s == side)) for side in (0, 1))))
+    return groups
+
+
+def _homes(steps: dict[int, Step]) -> dict[str, list[int]]:
+    """By layer, the steps that it anchors, or else the one step that computes it.
+
+    A mask that twelve kernels recompute has no home: it would tie all twelve into one group.
+    """
+    anchored: defaultdict[str, list[int]] = defaultdict(list)
+    inside: defaultdict[str, list[int]] = defaultdict(list)
+    for number, step in steps.items():
+        for place, layer in enumerate(step.layers):
+            (inside if place else anchored)[layer].append(number)
+    return {layer: numbers for layer, numbers in inside.items() if len(numbers) == 1} | anchored
+
+
+def _one_by_one(a: Sequence[Step], b: Sequence[Step], group: Group) -> list[Group]:
+    """A layer that takes three steps on each side has three pairs, and was not regrouped."""
+    if [a[i].layers[0] for i in group.a] != [b[j].layers[0] for j in group.b]:
+        return [group]
+    return [Group((i,), (j,)) for i, j in zip(group.a, group.b, strict=True)]
