@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from glasswork.cli.arrays import read_arrays, restore_type
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
+from glasswork.runtime.arrays import read_arrays, restore_type
 from glasswork.runtime.comparison import Comparison, Tolerance, compare
 from glasswork.runtime.console import warn
 from glasswork.runtime.source import Port

@@ -14,7 +14,6 @@ from statistics import median
 import click
 
 from glasswork.cli import timing
-from glasswork.cli.arrays import write_arrays
 from glasswork.cli.check import compare_all, read_expected
 from glasswork.cli.compilation import Compilation
 from glasswork.cli.peer import OnnxRuntime
@@ -25,6 +24,7 @@ from glasswork.devices.cpu.targets import default_threads
 from glasswork.errors import ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_runner, open_source
+from glasswork.runtime.arrays import write_arrays
 from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.model import Model
 from glasswork.runtime.native import CpuRunner

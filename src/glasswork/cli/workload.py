@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from glasswork.cli.arrays import read_arrays, restore_type
 from glasswork.errors import InputError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
+from glasswork.runtime.arrays import read_arrays, restore_type
 from glasswork.runtime.domain import Box, Domain, Range, Sizes, largest, point
 from glasswork.runtime.feeds import accept
 from glasswork.runtime.seeded import Tables, seeded_array
