@@ -41,6 +41,10 @@ class TraceError(Error, RuntimeError):
     """A jitted function does something that cannot be traced, such as reading a tensor's elements."""
 
 
+class TraceFileError(Error, ValueError):
+    """A file is not a trace, is damaged, or is from a newer version."""
+
+
 class OptionError(Error, ValueError):
     """An option has a value that it cannot take."""
 
@@ -51,6 +55,10 @@ class TacticsError(Error, ValueError):
 
 class StrictError(Error, RuntimeError):
     """Something happened that the `strict` option forbids."""
+
+
+class InconclusiveError(Error, RuntimeError):
+    """A search for the cause of a failure cannot go on: its test is flaky, or passes nothing."""
 
 
 class OutOfMemoryError(Error, MemoryError):

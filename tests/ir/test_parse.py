@@ -115,9 +115,3 @@ y = cast(c, dtype=i8)
 def test_a_bad_dimension(text):
     with pytest.raises(ModelError, match="cannot read the dimension"):
         parse_dim(text, {"n": symbol("n")})
-
-
-def test_a_symbol_needs_an_input_to_give_its_value():
-    text = START + 'symbol(m, first=0, last=9)\ny = index(value=m)\noutputs = {"y": y}'
-    with pytest.raises(ModelError, match="'m' is in no input's shape"):
-        parse_graph(text, "text")

@@ -7,7 +7,9 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import symbol
 from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from glasswork.ir.verify import verify, verify_inputs_give_symbols
+from glasswork.ir.parse import parse_graph
+from glasswork.ir.text import format_graph
+from glasswork.ir.verify import verify
 
 N = symbol("n")
 X = ops.input_("x", DType.f32, (N,))
@@ -34,8 +36,7 @@ def test_a_fault_is_found(graph, message):
         verify(graph)
 
 
-def test_a_symbol_of_no_shape_is_a_fault_only_where_inputs_must_give_it():
+def test_a_symbol_of_no_shape_is_no_fault():
     graph = Graph((X,), {"y": ops.index(symbol("m", 0))})
     verify(graph)
-    with pytest.raises(ModelError, match="'m' is in no input's shape"):
-        verify_inputs_give_symbols(graph)
+    assert parse_graph(format_graph(graph), "text").outputs == graph.outputs

@@ -3,6 +3,7 @@ import pytest
 
 import glasswork as gw
 from glasswork.errors import ModelError, ShapeError, UnsupportedError
+from glasswork.runtime.text_source import TextSource
 
 DENSE = """# glasswork-ir 1
 symbol(b, first=1, last=32)
@@ -94,3 +95,9 @@ def test_bad_text_is_refused_at_load(load):
         load(over_x("# größe"), "latin-1")
     with pytest.raises(UnsupportedError, match="'n' must be a whole dimension"):
         load(over_x("y = neg(x)").replace("f32[n]", "f32[2*n]"))
+
+
+def test_a_symbol_needs_an_input_to_give_its_value():
+    text = '# glasswork-ir 1\nsymbol(m, first=0, last=9)\ny = index(value=m)\noutputs = {"y": y}'
+    with pytest.raises(ModelError, match="text: the symbol 'm' is in no input's shape"):
+        TextSource("text", text.encode()).signature()

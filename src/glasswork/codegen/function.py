@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from glasswork.ir.index import Atom, Dim, Division, Expr, Var, bounds, split_constant, total, variables
+from glasswork.kernel.loops import Statement
 
 
 @dataclass
@@ -18,13 +19,14 @@ class Scope:
     """The function's body or a loop's. Lines can be added to it while a loop inside it is still open."""
 
     label: str  # of the block that the next line goes into
-    lines: list[str] = field(default_factory=list)
+    lines: list[tuple[str, Statement | None]] = field(default_factory=list)  # each with its reason
     known: dict[Hashable, str] = field(default_factory=dict)
 
 
 class Function:
     def __init__(self) -> None:
         self.scopes = [Scope("entry")]
+        self.statement: Statement | None = None  # the one that is being printed
         self.declarations: dict[str, None] = {}
         self._variables: dict[Var, tuple[int, str]] = {}
         self._numbers = count()
@@ -33,15 +35,15 @@ class Function:
         return f"{stem}{next(self._numbers)}"
 
     def line(self, text: str) -> None:
-        self.scopes[-1].lines.append(f"  {text}")
+        self.scopes[-1].lines.append((f"  {text}", self.statement))
 
     def block(self, label: str) -> None:
-        self.scopes[-1].lines.append(f"{label}:")
+        self.scopes[-1].lines.append((f"{label}:", self.statement))
         self.scopes[-1].label = label
 
     def assign(self, instruction: str, depth: int = -1) -> str:
         name = f"%{self.name()}"
-        self.scopes[depth].lines.append(f"  {name} = {instruction}")
+        self.scopes[depth].lines.append((f"  {name} = {instruction}", self.statement))
         return name
 
     def pure(self, instruction: str, depth: int = -1) -> str:

@@ -8,6 +8,7 @@ and then the symbols' values. The kernel returns 0, or a failure's code after st
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from glasswork.codegen.arithmetic import Arithmetic, lanes_of, scalar_type, type_of, vector_of
 from glasswork.codegen.function import Function, Scope
@@ -34,8 +35,18 @@ from glasswork.kernel.loops import (
 ENTRY = "kernel"
 
 
+class _Printed(NamedTuple):
+    source: str
+    statements: list[Statement | None]
+
+
 def print_llvm(loops: Loops, target: Target) -> str:
-    return _Printer(loops, target).run()
+    return _Printer(loops, target).run().source
+
+
+def statement_of_each_line(loops: Loops, target: Target) -> list[Statement | None]:
+    """What each line of `print_llvm` was written for. Shared arithmetic goes to its first user."""
+    return _Printer(loops, target).run().statements
 
 
 class _Printer:
@@ -45,15 +56,17 @@ class _Printer:
         self.arithmetic = Arithmetic(self.function, target)
         self.buffers: dict[str, tuple[str, str]] = {}  # the address, and the element's type in memory
 
-    def run(self) -> str:
+    def run(self) -> _Printed:
         self._prologue()
         self._statements(self.loops.body)
         # Without these LLVM splits wide vectors in two for CPUs that are tuned to prefer narrow ones.
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         header = f"define i32 @{ENTRY}(ptr %args, ptr %scratch, i64 %task) {attributes} {{"
-        body = self.function.scopes[0].lines
-        return "\n".join([header, "entry:", *body, "  ret i32 0", "}", "", *self.function.declarations, ""])
+        body, statements = zip(*self.function.scopes[0].lines, strict=True)
+        head, tail = [header, "entry:"], ["  ret i32 0", "}", "", *self.function.declarations]
+        source = "\n".join([*head, *body, *tail, ""])
+        return _Printed(source, [*[None] * len(head), *statements, *[None] * len(tail)])
 
     def _prologue(self) -> None:
         function, loops = self.function, self.loops
@@ -71,6 +84,7 @@ class _Printer:
 
     def _statements(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
+            self.function.statement = statement
             match statement:
                 case Compute(value):
                     self.arithmetic.value(value)
@@ -107,6 +121,7 @@ class _Printer:
         for carried in loop.carried:
             self.arithmetic.bind(carried.value, f"%{carried.value.attrs['name']}")
         self._statements(loop.body)
+        function.statement = loop
         lasts = [value(carried.following) for carried in loop.carried]
         following = function.assign(f"add nuw nsw i64 {counter}, 1")
         function.line(f"br i1 {function.assign(f'icmp ne i64 {following}, {trips}')}, {_either(head)}")

@@ -1,8 +1,9 @@
 """The gate that every optional decision goes through.
 
-A choice belongs to a layer and has a name. The gate takes its value from the forced choices, else at random
-if it has a seed, else from the tuned answers, else from the default, and records it. A forced value that does
-not apply is *stale*: it is passed over, and the gate keeps the reason.
+A choice belongs to a layer and has a name. The gate takes its value from the forced choices, else from an
+option that is given for that name, else at random if it has a seed, else from the tuned answers, else from
+the default, and records it. A forced value that does not apply is *stale*: it is passed over, and the gate
+keeps the reason.
 
 Tuned answers know no layers. They go by a choice's *subject*, a hash of what it is about, so that they serve
 every layer of every model that is alike there.
@@ -53,7 +54,7 @@ class Question(NamedTuple):
 
 
 class Choices:
-    """Serves one compilation."""
+    """Serves one compilation. `defaults` holds, by a choice's name, what an option asks for everywhere."""
 
     def __init__(
         self,
@@ -61,17 +62,27 @@ class Choices:
         disabled: Iterable[str] = (),
         seed: int | None = None,
         tuned: Answers | None = None,
+        defaults: Mapping[str, Json] | None = None,
     ) -> None:
+        self.forced, self.disabled, self.seed = forced or {}, frozenset(disabled), seed
+        self.defaults = defaults or {}
         self.made: dict[str, dict[str, Json]] = {}
+        # By layer and name, for all but defaults: forced, option, random, tuned or disabled.
+        self.origins: dict[tuple[str, str], str] = {}
+        self.answers_used: dict[str, Json] = {}
         self.questions: list[Question] = []  # all but those of rules, and those that were disabled
         self._tuned = tuned or {}
         self._tuned_names = {key.partition(":")[0] for key in self._tuned}
         self._subject_of: Callable[[str], str] = str
-        self._forced = forced or {}
-        self._disabled = frozenset(disabled)
-        self._seed = seed
         self._asked: set[tuple[str, str]] = set()
         self._stale: dict[tuple[str, str], str] = {}
+
+    def again(self) -> Choices:
+        """A fresh gate that gives the same answers."""
+        return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults)
+
+    def is_disabled(self, name: str) -> bool:
+        return name in self.disabled
 
     def survey(self, subject_of: Callable[[str], str]) -> None:
         """Gives, by layer, the subject of the choices that follow and bring none of their own."""
@@ -86,16 +97,18 @@ class Choices:
 
     def switch(self, layer: str, name: str, default: bool = True) -> bool:
         """A choice between on and off. Disabling its name turns it off everywhere."""
-        if name in self._disabled:
+        if name in self.disabled:
             self._asked.add((layer, name))
             self.made.setdefault(layer, {})[name] = False
-            return False
+            return self._from("disabled", layer, name, False)
         # Mostly on, or random plans would seldom hold a large fused kernel.
         return self.choose(layer, name, Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool))
 
     def rule(self, layer: str, name: str) -> bool:
         """Whether a rewrite rule may change a layer. There are many, so only a refusal is recorded."""
-        allowed = self._resolve(layer, name, _RULE) and name not in self._disabled
+        allowed = self._resolve(layer, name, _RULE)
+        if name in self.disabled:
+            allowed = self._from("disabled", layer, name, False)
         if not allowed:
             self.made.setdefault(layer, {})[name] = False
         return allowed
@@ -104,27 +117,38 @@ class Choices:
         """For each forced choice that was not followed, a line that says why."""
         return [
             f"{layer}: {name}: {self._stale.get((layer, name), 'there is no such choice to make')}"
-            for layer, values in self._forced.items()
+            for layer, values in self.forced.items()
             for name in values
             if (layer, name) in self._stale or (layer, name) not in self._asked
         ]
 
     def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
         self._asked.add((layer, name))
-        if name in self._forced.get(layer, ()):
+        if name in self.forced.get(layer, ()):
             try:
-                return space.decode(self._forced[layer][name])
+                return self._from("forced", layer, name, space.decode(self.forced[layer][name]))
             except StaleChoiceError as reason:
                 self._stale[layer, name] = str(reason)
             except TacticsError as error:
                 raise TacticsError(f"layer {layer!r}, choice {name!r}: {error}") from None
-        elif self._seed is not None:
+        if name in self.defaults:
+            with suppress(StaleChoiceError):
+                return self._from("option", layer, name, space.decode(self.defaults[name]))
+            return space.default()
+        if self.seed is not None and name not in self.forced.get(layer, ()):
             # A generator to each choice, so that forcing one leaves the others as they were.
-            return space.sample(random.Random(f"{self._seed} {layer} {name}"))
+            generator = random.Random(f"{self.seed} {layer} {name}")
+            return self._from("random", layer, name, space.sample(generator))
         if question and name in self._tuned_names and (key := question.key) in self._tuned:
             with suppress(StaleChoiceError, TacticsError):  # It may be from another version.
-                return space.decode(self._tuned[key])
+                value = space.decode(self._tuned[key])
+                self.answers_used[key] = self._tuned[key]
+                return self._from("tuned", layer, name, value)
         return space.default()
+
+    def _from(self, origin: str, layer: str, name: str, value: T) -> T:
+        self.origins[layer, name] = origin
+        return value
 
 
 def _flag(value: Json) -> bool:

@@ -21,7 +21,7 @@ from glasswork.ir.node import Node, make
 from glasswork.ir.op import KERNEL_ONLY, Op
 from glasswork.ir.text import FORMAT, SPELLINGS, VERSION
 from glasswork.ir.types import Type, signature
-from glasswork.ir.verify import verify, verify_inputs_give_symbols
+from glasswork.ir.verify import verify
 
 T = TypeVar("T")
 
@@ -152,7 +152,6 @@ class _Reader:
         inputs = tuple(node for node in self._nodes.values() if node.op is Op.INPUT)
         self.graph = Graph(inputs, dict(zip(names, map(self._node, values), strict=True)), self._layers)
         verify(self.graph)
-        verify_inputs_give_symbols(self.graph)
 
     def _node(self, name: ast.expr) -> Node:
         return _look_up(name, self._nodes, "the name of an earlier node")

@@ -12,9 +12,12 @@ of the same types, and every layer's name.
 from __future__ import annotations
 
 import inspect
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Protocol
 
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph, Provenance
@@ -34,20 +37,36 @@ class Rule:
     parameters: tuple[str, ...]
     is_required: bool = False  # later stages rely on it, so it is not a choice
 
-    def apply(self, node: Node) -> Node | None:
-        """What should replace `node`, if anything."""
+    def apply(self, node: Node, name: Callable[[], str] = str) -> Node | None:
+        """What should replace `node`, if anything. `name` gives what its choices go by."""
         for bound in matches(self.pattern, node, {"node": node}):
-            result = self.function(*(bound[name] for name in self.parameters))
+            result = self.function(*(name() if x == "name" else bound[x] for x in self.parameters))
             if result is not None and result is not node:
                 return result
         return None
 
 
+class Watcher(Protocol):
+    """Is told each change, in order."""
+
+    def rebuilt(self, node: Node, successor: Node, layer: str) -> None:
+        """The node's inputs were replaced."""
+
+    def fired(self, rule: Rule, node: Node, successor: Node, layer: str, start: float) -> None:
+        """`start` is what `time.monotonic` said before the rule was tried."""
+
+    def settled(self, graph: Graph) -> None:
+        """No rule applies any more."""
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("glasswork.watcher", default=None)
+
+
 def rule(pattern: Pattern, *, required: bool = False) -> Callable[[Callable[..., Node | None]], Rule]:
     """Makes a function a rule of the same name.
 
-    The function takes, by name, any of what the pattern binds, and as `node` the node that matched. It
-    returns the replacement, or None to decline.
+    The function takes, by name, any of what the pattern binds, as `node` the node that matched, and as
+    `name` what that node's choices go by. It returns the replacement, or None to decline.
     """
 
     def make_rule(function: Callable[..., Node | None]) -> Rule:
@@ -56,7 +75,9 @@ def rule(pattern: Pattern, *, required: bool = False) -> Callable[[Callable[...,
             raise TypeError(f"rule {name}: the root of a pattern must be a primitive")
         if "node" in pattern.names():
             raise TypeError(f"rule {name}: 'node' is the root, and the pattern may not bind it")
-        if unbound := set(parameters) - pattern.names() - {"node"}:
+        if "name" in pattern.names():
+            raise TypeError(f"rule {name}: 'name' is the root's name, and the pattern may not bind it")
+        if unbound := set(parameters) - pattern.names() - {"node", "name"}:
             raise TypeError(f"rule {name}: the pattern does not bind {', '.join(sorted(unbound))}")
         return Rule(name, pattern, function, parameters, required)
 
@@ -71,12 +92,16 @@ def rewrite(graph: Graph, rules: Iterable[Rule], choices: Choices) -> Graph:
     outputs = {name: rewriter.final[node] for name, node in graph.outputs.items()}
     provenance = _carry_layers(graph, rewriter.final)
     _keep_lost_layers(graph, rewriter.final, provenance, set(walk([*graph.inputs, *outputs.values()])))
-    return provenance.graph(graph.inputs, outputs)
+    result = provenance.graph(graph.inputs, outputs)
+    if rewriter.watcher:
+        rewriter.watcher.settled(result)
+    return result
 
 
 class _Rewriter:
     def __init__(self, graph: Graph, rules: Iterable[Rule], choices: Choices) -> None:
         self.final: dict[Node, Node] = {}  # what each node becomes, to which no rule applies
+        self.watcher = watcher.get()
         self._graph, self._choices = graph, choices
         self._originals = set(graph.nodes)
         self._rules: dict[Op, list[Rule]] = {}
@@ -105,11 +130,15 @@ class _Rewriter:
 
     def _step(self, node: Node, original: Node, fired: Counter[str]) -> Node:
         rebuilt = node.with_inputs([self.final[x] for x in node.inputs])
+        owner = node if node in self._originals else original
+        layer = self._graph.layer(owner)
         if rebuilt is not node:
+            if self.watcher:
+                self.watcher.rebuilt(node, rebuilt, layer)
             return rebuilt
-        layer = self._graph.layer(node if node in self._originals else original)
         for each in self._rules.get(node.op, ()):
-            result = each.apply(node)
+            start = time.monotonic()
+            result = each.apply(node, lambda: self._graph.names[owner])
             if result is None or not (each.is_required or self._choices.rule(layer, each.name)):
                 continue
             if result.type != node.type:
@@ -117,6 +146,8 @@ class _Rewriter:
             fired[each.name] += 1
             if fired.total() > BUDGET:
                 raise RuntimeError(f"layer {layer!r}: these rules never settle: {', '.join(fired)}")
+            if self.watcher:
+                self.watcher.fired(each, node, result, layer, start)
             return result
         return node
 

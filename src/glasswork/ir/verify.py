@@ -21,12 +21,6 @@ def verify(graph: Graph) -> None:
     _verify_symbols(graph)
 
 
-def verify_inputs_give_symbols(graph: Graph) -> None:
-    """For a graph that is called with arrays alone. A jitted function's integers are symbols of no shape."""
-    if loose := sorted(var.name for var in variables_in(graph.nodes) - variables_in(graph.inputs)):
-        raise ModelError(f"the symbol {loose[0]!r} is in no input's shape, so nothing gives it a value")
-
-
 def _verify_nodes(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op in KERNEL_ONLY:

@@ -18,6 +18,12 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
+def rounded_up(nbytes: int) -> int:
+    """For a size that varies: by an eighth at most, or to a page, so that neighbours share a layout."""
+    unit = 1 << max(12, nbytes.bit_length() - 4)
+    return -(-nbytes // unit) * unit
+
+
 def plan_arena(uses: Sequence[Sequence[T]], sizes: Mapping[T, int]) -> tuple[dict[T, int], int]:
     """Each buffer's offset, and the arena's size. `uses` lists the buffers that each step touches.
 

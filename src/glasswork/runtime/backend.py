@@ -13,13 +13,14 @@ from glasswork.devices.cpu.llvm import compile_object
 from glasswork.ir.target import Target
 from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.counter import note_compiled
+from glasswork.runtime.journal import SILENT, Journal
 
 
 class Backend:
     """A plain thread, because an executor refuses work once the program's main thread has ended."""
 
-    def __init__(self, target: Target, cache: Cache) -> None:
-        self._target, self._cache = target, cache
+    def __init__(self, target: Target, cache: Cache, journal: Journal = SILENT) -> None:
+        self._target, self._cache, self._journal = target, cache, journal
         self._objects: dict[str, bytes] = {}
         self._asked: set[str] = set()
         self._jobs: SimpleQueue[tuple[str, str, bool] | None] = SimpleQueue()
@@ -36,9 +37,12 @@ class Backend:
         self._jobs.put(None)
         self._thread.join()
 
+    def key(self, source: str) -> str:
+        """Under which `finish` gives the code."""
+        return make_key(source, self._target.triple, self._target.cpu, self._target.features)
+
     def submit(self, source: str, *, is_kernel: bool) -> str:
-        """Returns the key under which `finish` will give the code."""
-        key = make_key(source, self._target.triple, self._target.cpu, self._target.features)
+        key = self.key(source)
         if key not in self._asked:
             self._asked.add(key)
             self._jobs.put((key, source, is_kernel))
@@ -66,7 +70,8 @@ class Backend:
     def _compile(self, key: str, source: str, is_kernel: bool) -> bytes:
         code = self._cache.get("code", key)
         if code is None:
-            code = compile_object(source, self._target)
+            with self._journal.phase("llvm", code=key):
+                code = compile_object(source, self._target)
             self._cache.put("code", key, code)
             if is_kernel:
                 note_compiled()

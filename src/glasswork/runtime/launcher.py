@@ -20,7 +20,7 @@ from glasswork.errors import BoundsError, DTypeError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import Dim, evaluate
 from glasswork.ir.types import Type
-from glasswork.runtime.arena import aligned, plan_arena
+from glasswork.runtime.arena import aligned, plan_arena, rounded_up
 from glasswork.runtime.program import CUSTOM, Program, Routine, Step
 from glasswork.schedule.slots import Home, Slot
 
@@ -85,16 +85,22 @@ class Launcher:
         self._lay_out = lru_cache(_BINDINGS_KEPT)(self._layout)
         self.bind = lru_cache(_BINDINGS_KEPT)(self._bind)
 
-    def run(self, binding: Binding, given: Sequence[Array], times: Array | None = None) -> None:
+    def run(
+        self, binding: Binding, given: Sequence[Array], times: Array | None = None, spans: Array | None = None
+    ) -> None:
+        """`times` and `spans` are filled as `Driver.run` fills them."""
         threads, scratch_bytes = binding.threads, binding.scratch_bytes
         memory = self._lease(binding.arena_bytes + threads * scratch_bytes)
         arena = address(memory)
         bases, scratch = [0, arena, *map(address, given), *binding.symbols], arena + binding.arena_bytes
         for first, table in binding.runs:
             rest = None if times is None else times[first:]
+            later = None if spans is None else spans[first:]
             if table is None:
-                self._call(self._routine.steps[first], binding, [memory, *given], rest)
-            elif failure := self._code.driver.run(table, bases, scratch, scratch_bytes, threads, rest):
+                start = time.monotonic_ns()
+                self._call(self._routine.steps[first], binding, [memory, *given])
+                _note_time(start, rest, later)
+            elif failure := self._code.driver.run(table, bases, scratch, scratch_bytes, threads, rest, later):
                 raise _error(self._routine.steps[first + failure.step], failure, binding.sizes)
         self._idle.append(memory)
 
@@ -105,27 +111,24 @@ class Launcher:
             return allocate(nbytes)
         return memory if memory.size >= nbytes else allocate(nbytes)
 
-    def _call(self, step: Step, binding: Binding, bases: Sequence[Array], times: Array | None) -> None:
+    def _call(self, step: Step, binding: Binding, bases: Sequence[Array]) -> None:
         def view(slot: Slot, type: Type) -> Array:
             base, offset = binding.places[slot]
             memory, offset = (self._fixed[slot], 0) if base == _ABSOLUTE else (bases[base - _ARENA], offset)
             shape = [evaluate(dim, binding.sizes) for dim in type.shape]
             return np.ndarray(shape, type.dtype.numpy, memory.reshape(-1).view(np.uint8), offset)
 
-        start = time.perf_counter_ns()
         *arguments, result = map(view, step.slots, (*step.arguments, step.type))
         for argument in arguments:
             argument.flags.writeable = False
         name = step.kernel.removeprefix(CUSTOM)
         result[...] = _checked(name, np.asarray(self._code.functions[name](*arguments)), result)
-        if times is not None:
-            times[0] = time.perf_counter_ns() - start
 
     def _bind(self, *pairs: tuple[str, int]) -> Binding:
         """A position that advances makes each call a new binding, so this must not look at every step."""
         sizes = dict(pairs)
         runs, places, threads, arena_bytes = self._lay_out(
-            tuple([_rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
+            tuple([rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
             tuple([evaluate(dim, sizes) for dim in self._varying_tasks]),
         )
         shapes = [tuple([evaluate(n, sizes) for n in type.shape]) for type in self._routine.outputs.values()]
@@ -158,18 +161,20 @@ class Launcher:
         return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
 
 
+def _note_time(start: int, times: Array | None, spans: Array | None) -> None:
+    end = time.monotonic_ns()
+    if times is not None:
+        times[0] = end - start
+    if spans is not None:
+        spans[0, 0] = start, end
+
+
 def _varying(dims: Iterable[Dim]) -> list[Dim]:
     return [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
 
 
 def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
     return dim if isinstance(dim, int) else values[dim]
-
-
-def _rounded_up(nbytes: int) -> int:
-    """By an eighth at most, or to a page, so that neighbouring sizes share a layout."""
-    unit = 1 << max(12, nbytes.bit_length() - 4)
-    return -(-nbytes // unit) * unit
 
 
 def _checked(name: str, found: Array, wanted: Array) -> Array:

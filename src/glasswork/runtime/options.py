@@ -17,9 +17,11 @@ from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from glasswork.errors import OptionError
+from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.runtime.wording import listing, suggestion
 
 DEVICES = ("cpu", "reference")
+WEIGHT_TYPES = ("float32", "float16", "bfloat16")
 _TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -37,6 +39,13 @@ def _device(value: object) -> object:
     if value not in DEVICES:
         raise OptionError(f"there is no device {value!r}. The devices are {listing(DEVICES)}.")
     return value
+
+
+def _weight_type(value: object) -> str:
+    name = str(getattr(value, "__name__", value))  # NumPy's types and dtypes stand for their names.
+    if name not in WEIGHT_TYPES:
+        raise OptionError(f"weights cannot be stored as {value!r}. The types are {listing(WEIGHT_TYPES)}.")
+    return name
 
 
 def _target(value: object) -> str:
@@ -99,12 +108,30 @@ class Options:
     disable: Annotated[
         frozenset[str], Spec(_names, "NAME,...", "Rules, fusions and algorithms to leave off.", flag="list")
     ] = frozenset()
+    weights: Annotated[
+        str,
+        Spec(_weight_type, "TYPE", "Store float32 weights as float32 (the default), float16 or bfloat16."),
+    ] = "float32"
     tune: Annotated[float, Spec(_seconds, "SECONDS", "Time to tune each plan that is compiled.")] = 0.0
     tuned: Annotated[bool, Spec(_truth, "", "Use the tuning database (the default).", flag="switch")] = True
     cache: Annotated[Path | None, Spec(_path, "FOLDER", "The folder for compiled code and tuning.")] = None
+    trace: Annotated[
+        Path | None, Spec(_path, "FILE", "Record a trace in this file, or in a new one in this folder.")
+    ] = None
     verbose: Annotated[
         int, Spec(_at_least(0), "", "Log a line per step; -vv adds its IR, -vvv its source.", flag="count")
     ] = 0
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """The choices that options make for every layer, by name."""
+        return {"weights": self.weights}
+
+    def gate(
+        self, forced: Layers | None = None, seed: int | None = None, tuned: Answers | None = None
+    ) -> Choices:
+        """For one compilation under these options."""
+        return Choices(forced, self.disable, seed, tuned, self.defaults)
 
     def cache_folder(self) -> Path | None:
         """None where no folder was named and the user has no home: one is not made for them."""

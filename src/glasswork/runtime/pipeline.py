@@ -1,6 +1,6 @@
 """The one way through the compiler:
 
-    Graph -simplify-> Graph -schedule-> Plan -lower-> Loops -print-> LLVM IR -compile-> object code
+    Graph -passes-> Graph -schedule-> Plan -lower-> Loops -print-> LLVM IR -compile-> object code
 
 Equal kernels go that way once.
 """
@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from glasswork.codegen.llvm_ir import print_llvm
 from glasswork.devices.cpu.driver import driver_source
-from glasswork.errors import OptionError
-from glasswork.graph.rules import RULES, simplify
+from glasswork.errors import ModelError, OptionError
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, total
@@ -28,7 +27,9 @@ from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.runtime.backend import Backend
 from glasswork.runtime.cache import Cache
+from glasswork.runtime.journal import SILENT, Journal
 from glasswork.runtime.neighbourhoods import neighbourhoods
+from glasswork.runtime.passes import PASSES
 from glasswork.runtime.program import CUSTOM, Listing, Program, Routine, Step
 from glasswork.runtime.wording import listing, suggestion
 from glasswork.schedule import plan as planned
@@ -39,7 +40,7 @@ Progress = Callable[[int, int], None]  # kernels done, and in all
 
 def switch_names() -> frozenset[str]:
     """What the `disable` option can name."""
-    return SWITCHES | {rule.name for rule in RULES}
+    return SWITCHES.union(*(each.switches for each in PASSES))
 
 
 def check_disabled(names: frozenset[str]) -> None:
@@ -58,20 +59,39 @@ def compile_graph(
     donated: Collection[str] = (),
     progress: Progress | None = None,
     keep_text: bool = False,
+    journal: Journal = SILENT,
 ) -> Program:
     """The program may change the `donated` inputs, and leave outputs in their buffers."""
-    verify(graph)
-    scheduled = schedule_graph(graph, target, choices, donated)
-    return compile_schedule(scheduled, target, cache, progress=progress, keep_text=keep_text)
+    with journal.compiling(graph, target, choices, donated):
+        verify(graph)
+        scheduled = schedule_graph(graph, target, choices, donated, journal)
+        program = compile_schedule(
+            scheduled, target, cache, progress=progress, keep_text=keep_text, journal=journal
+        )
+        journal.compiled(scheduled, program)
+    return program
 
 
 def schedule_graph(
-    graph: Graph, target: Target, choices: Choices, donated: Collection[str] = ()
+    graph: Graph, target: Target, choices: Choices, donated: Collection[str] = (), journal: Journal = SILENT
 ) -> planned.Schedule:
     """The half of the way on which all the choices are made."""
-    graph = simplify(graph, choices)
-    choices.survey(neighbourhoods(graph))
-    return schedule(graph, target, choices, donated)
+    for each in PASSES:
+        with journal.graph_pass(each.name, each.called_at), _blamed_on(f"in the pass {each.name!r}"):
+            before, graph = graph, each.run(graph, target, choices)
+            if graph is not before:
+                journal.settled(graph)
+                _verify_result(graph)
+        choices.survey(neighbourhoods(graph))
+    with journal.phase("schedule"), _blamed_on("while scheduling"):
+        return schedule(graph, target, choices, donated)
+
+
+def _verify_result(graph: Graph) -> None:
+    try:
+        verify(graph)
+    except ModelError as error:  # The model was sound, so the fault is the pass's.
+        raise RuntimeError(f"a pass left a faulty graph: {error}") from None
 
 
 def compile_schedule(
@@ -81,11 +101,12 @@ def compile_schedule(
     *,
     progress: Progress | None = None,
     keep_text: bool = False,
+    journal: Journal = SILENT,
 ) -> Program:
     plans = [scheduled.plan, *(plan for plan in scheduled.prepared.values() if not isinstance(plan, bytes))]
     distinct = {_identity(x): x for plan in plans for x in plan.steps if isinstance(x, planned.Step)}
     lowered: dict[_Identity, _Lowered] = {}
-    with Backend(target, cache) as backend:
+    with Backend(target, cache, journal) as backend:
 
         def report() -> None:
             if progress:
@@ -93,9 +114,10 @@ def compile_schedule(
 
         driver = backend.submit(driver_source(), is_kernel=False)
         for identity, step in distinct.items():
-            lowered[identity] = _lower(step, target, backend)
+            lowered[identity] = _lower(step, target, backend, journal)
             report()
-        objects = backend.finish(report)
+        with journal.phase("wait for llvm"):
+            objects = backend.finish(report)
 
     def routine(plan: planned.Plan) -> Routine:
         steps = (
@@ -128,22 +150,24 @@ def _identity(step: planned.Step) -> _Identity:
     return step.kernel, json.dumps(encode(step.tactic))
 
 
-def _lower(step: planned.Step, target: Target, backend: Backend) -> _Lowered:
-    with _blamed_on(step):
+def _lower(step: planned.Step, target: Target, backend: Backend, journal: Journal) -> _Lowered:
+    layer = step.layers[0]
+    with journal.phase("lower", layer), _blamed_on(f"while compiling layer {layer!r}", step):
         loops = lower(step.kernel, step.tactic)
         source = print_llvm(loops, target)
+        journal.kernel(backend.key(source), step, loops, source)
     symbols = tuple(symbol.name for symbol in loops.symbols)
     key = backend.submit(source, is_kernel=True)
     return _Lowered(key, source, loops.task.extent, loops.scratch_bytes, symbols, flops(step.kernel))
 
 
 @contextmanager
-def _blamed_on(step: planned.Step) -> Iterator[None]:
+def _blamed_on(work: str, step: planned.Step | None = None) -> Iterator[None]:
     """Says, on a fault of the compiler's own, what it was working on."""
     try:
         yield
     except Exception as error:
-        error.add_note(f"while compiling layer {step.layers[0]!r}:\n{_describe(step)}")
+        error.add_note(f"{work}:\n{_describe(step)}" if step else work)
         raise
 
 
@@ -165,6 +189,5 @@ def _call(call: planned.Call) -> Step:
 
 def _step(step: planned.Step, x: _Lowered) -> Step:
     moved = traffic(step.kernel, [slot.nbytes for slot in step.slots])
-    return Step(
-        x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks, step.layers, step.type, x.flops, moved
-    )
+    launch = x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks
+    return Step(*launch, step.layers, step.type, x.flops, moved, stored=step.stored)

@@ -16,7 +16,7 @@ from typing import TypeAlias
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error, ShapeError, StrictError, TacticsError
-from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.runtime.cache import Cache, make_key
@@ -144,6 +144,7 @@ class Planner:
         """Turns to the stored plans that were made with these tuned answers."""
         options = self.options
         choices = [self.forced.layers, sorted(options.disable), self.seed, answers, options.tune]
+        choices.append(options.defaults)
         # A plan is right on any number of cores, and a container seldom has as many as its builder.
         machine = repr(replace(self.target, cores=0))
         family = make_key(self.source.key, json.dumps(choices, sort_keys=True), machine)
@@ -190,7 +191,7 @@ class Planner:
             with self.naming_files():
                 self._take(self._tuner(graph, weights, middle(domain, assume.hints), self.forced.layers))
             self._stored.put_signature(self.signature)
-        choices = Choices(self.forced.layers, self.options.disable, self.seed, self._answers)
+        choices = self.options.gate(self.forced.layers, self.seed, self._answers)
         with compile_progress() as progress, self.naming_files():
             program = compile_graph(
                 graph, self.target, choices, self._cache, progress=progress, keep_text=self._needs_text

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, symbol, variables
 from glasswork.ir.types import Type
-from glasswork.schedule.slots import Check, Home, Slot
+from glasswork.schedule.slots import Check, Home, Slot, Stored
 
 CUSTOM = "custom "
 
@@ -28,6 +28,7 @@ class Step(NamedTuple):
     flops: Dim
     traffic: Dim  # bytes read and written
     arguments: tuple[Type, ...] = ()  # of a Python function, whose result goes to the last slot
+    stored: Stored | None = None
 
     @property
     def is_custom(self) -> bool:
@@ -90,6 +91,8 @@ def _dims(routine: Routine) -> Iterator[Dim]:
         yield from (dim for type in (step.type, *step.arguments) for dim in type.shape)
         yield from (slot.nbytes for slot in step.slots)
         yield from (check.extent for check in step.checks)
+        if step.stored:
+            yield from (*step.stored.type.shape, *step.stored.strides, step.stored.slot.nbytes)
 
 
 def _text(data: bytes) -> str:
@@ -104,7 +107,7 @@ def _plain(value: object) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, DType):
         return value.name
-    return value if isinstance(value, int) else str(value)
+    return value if isinstance(value, int | None) else str(value)
 
 
 class _Reader:
@@ -118,12 +121,12 @@ class _Reader:
         return Routine(tuple(map(self._step, steps)), types, aliases)
 
     def _step(self, data: Any) -> Step:
-        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments = data
+        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments, stored = data
         return Step(
             kernel,
             self.dim(tasks),
             self.dim(scratch),
-            tuple(Slot(Home(home), name, self.dim(nbytes)) for home, name, nbytes in slots),
+            tuple(self._slot(*slot) for slot in slots),
             tuple(symbols),
             tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
             tuple(layers),
@@ -131,7 +134,14 @@ class _Reader:
             self.dim(flops),
             self.dim(traffic),
             tuple(self._type(*argument) for argument in arguments),
+            stored and self._stored(*stored),
         )
+
+    def _slot(self, home: str, name: str, nbytes: int | str) -> Slot:
+        return Slot(Home(home), name, self.dim(nbytes))
+
+    def _stored(self, name: str, slot: Any, type: Any, strides: list[int | str]) -> Stored:
+        return Stored(name, self._slot(*slot), self._type(*type), tuple(map(self.dim, strides)))
 
     def _type(self, dtype: str, shape: list[int | str]) -> Type:
         return Type(DType[dtype], tuple(map(self.dim, shape)))

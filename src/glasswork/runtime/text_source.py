@@ -88,11 +88,17 @@ class TextSource:
     @cached_property
     def _graph(self) -> Graph:
         try:
-            return parse_graph(self._data.decode(_encoding(self._data)), self.name)
+            graph = parse_graph(self._data.decode(_encoding(self._data)), self.name)
         except UnicodeDecodeError as error:
             raise ModelError(
                 f"{self.name}: expected text, but byte {error.start} is not {error.encoding}."
             ) from None
+        # A model is called with arrays alone. Only a jitted function has integers for symbols of no shape.
+        if loose := sorted(var.name for var in variables_in(graph.nodes) - variables_in(graph.inputs)):
+            raise ModelError(
+                f"{self.name}: the symbol {loose[0]!r} is in no input's shape, so nothing gives it a value."
+            )
+        return graph
 
     @cached_property
     def _weights(self) -> dict[str, Node]:

@@ -38,7 +38,9 @@
   i64,       ; 11: the lowest task that failed
   i64,       ; 12: its code, or 0 if none failed
   i64,       ; 13: its detail
-  [0 x i64]  ; 14: the slots, and after them the current step's arguments
+  ptr,       ; 14: where to store a start and an end for each step and participant, or null
+  i64,       ; 15: how many such pairs each step has there
+  [0 x i64]  ; 16: the slots, and after them the current step's arguments
 }
 
 ; A participant's place in the pool. Each half has 128 bytes, since cache lines are fetched in pairs.
@@ -144,7 +146,7 @@ define internal i64 @current_tasks(ptr %call) nounwind {
 define internal ptr @current_args(ptr %call) nounwind {
   %slots.at = getelementptr %Call, ptr %call, i64 0, i32 6
   %slots = load i64, ptr %slots.at
-  %args = getelementptr %Call, ptr %call, i64 0, i32 14, i64 %slots
+  %args = getelementptr %Call, ptr %call, i64 0, i32 16, i64 %slots
   ret ptr %args
 }
 
@@ -214,7 +216,7 @@ body:
   %slot = load i64, ptr %slot.at
   %offset.at = getelementptr [2 x i64], ptr %pairs, i64 %i, i64 1
   %offset = load i64, ptr %offset.at
-  %base.at = getelementptr %Call, ptr %call, i64 0, i32 14, i64 %slot
+  %base.at = getelementptr %Call, ptr %call, i64 0, i32 16, i64 %slot
   %base = load i64, ptr %base.at
   %arg = add i64 %base, %offset
   %arg.at = getelementptr i64, ptr %args, i64 %i
@@ -262,6 +264,7 @@ entry:
   %stride = load i64, ptr %stride.at
   %offset = mul i64 %me, %stride
   %scratch = getelementptr i8, ptr %base, i64 %offset
+  call void @stamp(ptr %call, i64 %me)
   br label %loop
 loop:
   %task = phi i64 [ %begin, %entry ], [ %task.next, %body ]
@@ -276,6 +279,35 @@ failed:
   %wide_code = sext i32 %code to i64
   %detail = load i64, ptr %scratch
   call void @note_failure(ptr %call, i64 %task, i64 %wide_code, i64 %detail)
+  br label %exit
+exit:
+  call void @stamp(ptr %call, i64 %me)
+  ret void
+}
+
+; If the caller asked for it, stretches this participant's span in the current step up to now.
+define internal void @stamp(ptr %call, i64 %me) nounwind {
+entry:
+  %spans.at = getelementptr %Call, ptr %call, i64 0, i32 14
+  %spans = load ptr, ptr %spans.at
+  %wanted = icmp ne ptr %spans, null
+  br i1 %wanted, label %record, label %exit
+record:
+  %started.at = getelementptr %Call, ptr %call, i64 0, i32 7
+  %started = load i64, ptr %started.at
+  %index = sub i64 %started, 1
+  %width.at = getelementptr %Call, ptr %call, i64 0, i32 15
+  %width = load i64, ptr %width.at
+  %row = mul i64 %index, %width
+  %place = add i64 %row, %me
+  %start.at = getelementptr [2 x i64], ptr %spans, i64 %place, i64 0
+  %end.at = getelementptr [2 x i64], ptr %spans, i64 %place, i64 1
+  %now = call i64 @now()
+  %known = load i64, ptr %start.at
+  %is_first = icmp eq i64 %known, 0
+  %start = select i1 %is_first, i64 %now, i64 %known
+  store i64 %start, ptr %start.at
+  store i64 %now, ptr %end.at
   br label %exit
 exit:
   ret void

@@ -96,11 +96,14 @@ class Driver:
         scratch_stride: int,
         threads: int,
         times: Array | None = None,
+        spans: Array | None = None,
     ) -> Failure | None:
         """Runs the steps in order, and stops after one that fails.
 
         Thread k of `threads` has the scratch memory at `scratch + k * scratch_stride`. If another call
         has the pool, this one works alone. `times`, an int64 array, receives each step's nanoseconds.
+        `spans`, int64 zeros of the shape (steps, threads, 2), receives when each thread began and ended its
+        part in each step, as `time.monotonic_ns` counts.
         """
         if len(slots) < table.slots:
             raise ValueError(f"the table reads {table.slots} slots, but {len(slots)} were given")
@@ -110,11 +113,25 @@ class Driver:
             "q", [table.address, table.steps, threads, scratch, scratch_stride, times_at, len(slots)]
         )
         call.frombytes(_FRESH_STATE)
+        call.extend((0, 0) if spans is None else _spans_fields(spans, table.steps, threads))
         call.fromlist(list(slots))
         call.frombytes(table.room_for_args)
         while self._run_slice(call.buffer_info()[0]):
             pass  # Python runs its signal handlers here, while no worker holds a task.
         return Failure(call[_STEPS_STARTED] - 1, call[_CODE], call[_DETAIL]) if call[_CODE] else None
+
+
+def _spans_fields(spans: Array, steps: int, threads: int) -> tuple[int, int]:
+    rows, width, ends = spans.shape
+    if (
+        spans.dtype != "int64"
+        or rows < steps
+        or width < max(threads, 1)
+        or ends != 2
+        or not spans.flags.carray
+    ):
+        raise ValueError(f"spans must be a writable, contiguous int64 array of {steps} x {threads} x 2")
+    return address(spans), width
 
 
 def _times_address(times: Array, steps: int) -> int:

@@ -1,0 +1,143 @@
+"""Loops as text, for people to read, with the line of each statement and the stage of each line.
+
+for r0.1 < 768, with acc.2 = 0.0:
+  x.3 = b1[16*r0.1 + lane.] over 16 lanes
+  v0 = fma(x.3, x.4, acc.2)
+  next acc.2 = v0
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Iterable
+from itertools import count
+from typing import NamedTuple
+
+from glasswork.ir.literals import format_elements
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import Op
+from glasswork.ir.text import format_attributes
+from glasswork.kernel.loops import (
+    Access,
+    Compute,
+    Fail,
+    Let,
+    Load,
+    Loop,
+    Loops,
+    Prefetch,
+    Spread,
+    Statement,
+    Store,
+)
+
+_LONGEST_INLINED = 60  # characters; a longer expression gets a name and a line
+
+
+class LoopsText(NamedTuple):
+    text: str
+    stage_of_line: list[int | None]
+    line_of_statement: dict[int, int]  # by `id`, since equal statements may stand in several places
+
+
+def format_loops(loops: Loops) -> LoopsText:
+    printer = _Printer()
+    arguments = [f"{x.name}: {x.dtype.name}" for x in loops.parameters] + list(map(str, loops.symbols))
+    printer.lines.append(f"kernel({', '.join(arguments)}), for each {loops.task} < {loops.task.extent}:")
+    for name, (dtype, offset) in loops.temporaries.items():
+        printer.line(f"{name}: {dtype.name} at scratch + {offset}")
+    stages: list[int | None] = [None] * len(printer.lines)
+    for place, statement in enumerate(loops.body):
+        printer.statements([statement])
+        begun = sum(start <= place for start in loops.stage_starts)
+        stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
+    return LoopsText("\n".join(printer.lines), stages, printer.line_of_statement)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.line_of_statement: dict[int, int] = {}
+        self._names: ChainMap[Node, str] = ChainMap()  # a map for each open loop
+        self._numbers = count()
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * len(self._names.maps) + text)
+
+    def statements(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            if text := self._head(statement):
+                self.line(text)
+            self.line_of_statement[id(statement)] = len(self.lines) - 1
+            if isinstance(statement, Loop):
+                self._body(statement)
+
+    def _head(self, statement: Statement) -> str | None:
+        value = self._value
+        match statement:
+            case Loop(var, trips, _, carried):
+                firsts = ", ".join(f"{value(x.value)} = {value(x.first)}" for x in carried)
+                return f"for {var} < {trips}{', with ' * bool(carried)}{firsts}:"
+            case Let(var, least_of):
+                parts = [value(x) if isinstance(x, Node) else str(x) for x in least_of]
+                return f"{var} = {parts[0] if len(parts) == 1 else 'min(' + ', '.join(parts) + ')'}"
+            case Load(result, access):
+                return f"{value(result)} = {self._place(access)}{_lanes(access)}"
+            case Store(stored, access):
+                return f"{self._place(access)} = {value(stored)}{_lanes(access)}"
+            case Prefetch(access):
+                return f"prefetch {self._place(access)}"
+            case Spread(result, index, lanes):
+                return f"{value(result)} = {index} over {lanes.width} lanes"
+            case Compute(result):
+                return None if result in self._names else self._definition(result, value(result))
+            case Fail(condition, code, detail):
+                return f"if {value(condition)}: fail({code}, {value(detail)})"
+
+    def _body(self, loop: Loop) -> None:
+        self._names = self._names.new_child()
+        self.statements(loop.body)
+        if following := [f"{self._value(x.value)} = {self._value(x.following)}" for x in loop.carried]:
+            self.line(f"next {', '.join(following)}")
+        self._names = self._names.parents
+
+    def _place(self, access: Access) -> str:
+        offset = "" if access.offset is None else f" + {self._value(access.offset)}"
+        return f"{access.buffer}[{access.index}{offset}]"
+
+    def _value(self, root: Node) -> str:
+        """Parts that are long, or are read twice, are first defined on lines of their own."""
+        if root.op is Op.VALUE:
+            return str(root.attrs["name"])
+        nodes = walk([root], known=self._names)
+        readers = Counter(x for node in nodes for x in node.inputs)
+        texts: dict[Node, str] = {}
+        for node in nodes:
+            text = _spelled(node, [texts.get(x) or self._names[x] for x in node.inputs])
+            if node is not root and node.inputs and (readers[node] > 1 or len(text) > _LONGEST_INLINED):
+                self.line(self._definition(node, text))
+            else:
+                texts[node] = text
+        return texts.get(root) or self._names[root]
+
+    def _definition(self, node: Node, text: str) -> str:
+        self._names[node] = name = f"v{next(self._numbers)}"
+        return f"{name} = {text}"
+
+
+def _spelled(node: Node, inputs: list[str]) -> str:
+    if node.op is Op.VALUE:
+        return str(node.attrs["name"])
+    if node.op is Op.INDEX:
+        return f"({node.attrs['value']})"
+    if node.op is Op.CONSTANT:
+        elements = format_elements(node.attrs["bits"], node.dtype)
+        return elements[0] if len(set(elements)) == 1 else f"[{', '.join(elements)}]"
+    return f"{node.op}({', '.join(filter(None, [*inputs, format_attributes(node)]))})"
+
+
+def _lanes(access: Access) -> str:
+    if access.lanes is None:
+        return ""
+    active = "" if access.lanes.active is None else f"{access.lanes.active} of "
+    return f" over {active}{access.lanes.width} lanes"

@@ -1,0 +1,33 @@
+"""The table of passes over whole graphs, in the order in which they run before scheduling.
+
+A pass is one row. The loop in `pipeline.py` times it, records its rewrites, verifies its result and names it
+if it crashes. Tuned answers go by how the graph looks after the pass before, so the first can ask for none.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+
+from glasswork.graph.rules import RULES, simplify
+from glasswork.ir.choices import Choices
+from glasswork.ir.graph import Graph
+from glasswork.ir.target import Target
+
+
+class GraphPass:
+    """`switches` are the names by which the `disable` option turns off parts of it."""
+
+    def __init__(
+        self, name: str, run: Callable[[Graph, Target, Choices], Graph], switches: Iterable[str] = ()
+    ) -> None:
+        self.name, self.run, self.switches = name, run, frozenset(switches)
+        row = sys._getframe(1)
+        self.called_at = row.f_code.co_filename, row.f_lineno
+
+
+def _simplify(graph: Graph, _: Target, choices: Choices) -> Graph:
+    return simplify(graph, choices)
+
+
+PASSES = (GraphPass("simplify", _simplify, (rule.name for rule in RULES)),)
