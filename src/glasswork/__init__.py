@@ -13,6 +13,7 @@ from glasswork.errors import GlassworkWarning as GlassworkWarning
 from glasswork.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from glasswork import debug as debug
     from glasswork import nn as nn
     from glasswork import optim as optim
     from glasswork import random as random
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from glasswork.runtime.counter import compile_count as compile_count
     from glasswork.runtime.model import Model as Model
     from glasswork.runtime.options import options as options
+    from glasswork.runtime.recording import record as record
     from glasswork.tensor.api import *  # noqa: F403
     from glasswork.tuner.results import Tuning as Tuning
     from glasswork.tuning import tune as tune
@@ -29,10 +31,11 @@ else:
         "compile_count": "runtime.counter",
         "Model": "runtime.model",
         "options": "runtime.options",
+        "record": "runtime.recording",
         "tune": "tuning",
         "Tuning": "tuner.results",
     }
-    _MODULES = ["nn", "optim", "random"]
+    _MODULES = ["debug", "nn", "optim", "random"]
 
     def __getattr__(name: str) -> object:
         if name == "__all__":

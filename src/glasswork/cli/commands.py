@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
+from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
 from glasswork.cli.request import Request
 from glasswork.tuner.searches import SEARCHES
@@ -61,9 +63,16 @@ def tune(**flags: Any) -> int:
     return _perform(flags | {"tuning": settings}, always_run=False)
 
 
+glasswork.add_command(diff_tactics)
+glasswork.add_command(bisect)
+glasswork.add_command(reduce)
+
+
 def _perform(flags: dict[str, Any], *, always_run: bool) -> int:
     options = take_options(flags)
     request = Request(options=options, always_run=always_run, **flags)
     from glasswork.cli.job import Job
+    from glasswork.runtime.recording import record
 
-    return Job(request).perform()
+    with record(options.trace) if options.trace else nullcontext():
+        return Job(request).perform()

@@ -12,9 +12,10 @@ from functools import partial
 from statistics import median
 
 import click
+import numpy as np
 
 from glasswork.cli import timing
-from glasswork.cli.check import compare_all, read_expected
+from glasswork.cli.check import compare_all, diagnose, read_expected
 from glasswork.cli.compilation import Compilation
 from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
@@ -28,6 +29,7 @@ from glasswork.runtime.arrays import write_arrays
 from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.model import Model
 from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.step_log import billions_per_second
 from glasswork.runtime.wording import count, duration, printable
 from glasswork.tuner.settings import Settings
@@ -39,7 +41,8 @@ class Job:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._report = Report(as_json=request.as_json)
-        self._mismatched = False
+        self._failed: set[str] = set()  # the labels of comparisons
+        self._tolerance = Tolerance(request.rtol, request.atol)
         self._source = open_source(request.model)
         start = time.perf_counter()
         self._runner = make_runner(self._source, request.options, request.seed)
@@ -74,7 +77,7 @@ class Job:
             outputs, seconds = self._run(feeds)
             if compilation:
                 compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
-            self._check(feeds, outputs)
+            self._check(feeds, outputs, compilation.plan if compilation else None)
             call = partial(Model(self._runner).run, feeds)
             self._time(call, seconds, compilation)
             if self._peer:
@@ -82,8 +85,10 @@ class Job:
                 self._report.race(self._peer.name, timing.race(call, partial(self._peer.run, feeds)))
             if compilation and self._request.profile:
                 compilation.profile(self._report, feeds)
+        if trace := self._request.options.trace:
+            self._report.say("trace", f"recorded in {printable(str(trace))}")
         self._report.finish()
-        return MISMATCH if self._mismatched else 0
+        return MISMATCH if self._failed else 0
 
     def _tune(self, settings: Settings) -> None:
         from glasswork.cli.tuning import report_tuning, tune_workload
@@ -119,23 +124,34 @@ class Job:
             self._report.say("", f"saved to {printable(str(path))}")
         return outputs, seconds
 
-    def _check(self, feeds: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def _check(
+        self, feeds: Mapping[str, Array], outputs: Mapping[str, Array], plan: CompiledPlan | None
+    ) -> None:
+        if plan:
+            self._tolerance = self._tolerance.under(plan.choices)
         if self._request.check:
             reference = Model(make_runner(self._source, replace(self._request.options, device="reference")))
             self._compare("check", "the reference device", outputs, reference.run(feeds))
         if self._expected:
             self._compare("expect", str(self._request.expect), outputs, self._expected)
+        is_odd = self._request.check and not all(np.isfinite(x).all() for x in outputs.values())
+        if plan and (self._failed or is_odd):
+            sizes = self._workload.sizes
+            diagnose(self._report, self._request, self._source, plan, sizes, feeds, self._failed)
 
     def _compare(self, label: str, origin: str, got: Mapping[str, Array], want: Mapping[str, Array]) -> None:
-        results = compare_all(got, want, Tolerance(self._request.rtol, self._request.atol), origin)
-        self._mismatched |= any(result.problem for result in results.values())
+        results = compare_all(got, want, self._tolerance, origin)
+        if any(result.problem for result in results.values()):
+            self._failed.add(label)
         self._report.comparisons(label, origin, results)
 
     def _time(self, call: Callable[[], object], first: float, compilation: Compilation | None) -> None:
-        times = timing.repeat(call) if self._request.bench else [first]
+        # A trace should hold some warm runs too.
+        repeats = self._request.bench or (compilation and self._request.options.trace)
+        times = timing.repeat(call, timing.BENCH_SECONDS * self._request.bench) if repeats else [first]
         middle = median(times)
         self._report.data |= {"median_ms": middle * 1e3, "runs": len(times)}
-        if self._request.bench:
+        if repeats:
             figures = [f"{click.style(duration(middle), bold=True)} median of {count(len(times), 'run')}"]
             figures.append(f"fastest {duration(min(times))}")
             if compilation:

@@ -1,13 +1,14 @@
 """Loops as text, for people to read, with the line of each statement and the stage of each line.
 
 for r0.1 < 768, with acc.2 = 0.0:
-  x.3 = b1[16*r0.1 + lane.] over 16 lanes
+  x.3 = b1[16*r0.1 + lane] over 16 lanes
   v0 = fma(x.3, x.4, acc.2)
   next acc.2 = v0
 """
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap, Counter
 from collections.abc import Iterable
 from itertools import count
@@ -32,6 +33,8 @@ from glasswork.kernel.loops import (
 )
 
 _LONGEST_INLINED = 60  # characters; a longer expression gets a name and a line
+# The builder's names hold a dot, which makes an index print them in quotes. Here nothing has to parse back.
+_QUOTED_NAME = re.compile(r"'(\w+(?:\.\w+)*)(?:(?<=\d)|\.)'")
 
 
 class LoopsText(NamedTuple):
@@ -49,9 +52,10 @@ def format_loops(loops: Loops) -> LoopsText:
     stages: list[int | None] = [None] * len(printer.lines)
     for place, statement in enumerate(loops.body):
         printer.statements([statement])
-        begun = sum(start <= place for start in loops.stage_starts)
+        begun = sum(start <= place for start in getattr(loops, "stage_starts", (0,)))
         stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
-    return LoopsText("\n".join(printer.lines), stages, printer.line_of_statement)
+    text = _QUOTED_NAME.sub(r"\1", "\n".join(printer.lines))
+    return LoopsText(text, stages, printer.line_of_statement)
 
 
 class _Printer:

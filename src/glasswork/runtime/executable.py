@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from glasswork.devices.cpu.memory import allocate
 from glasswork.ir.dtype import Array
+from glasswork.runtime.journal import SILENT
 from glasswork.runtime.launcher import Functions, Launcher, Linked
 from glasswork.runtime.program import Program
+from glasswork.runtime.recording import Witness
 from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Slot
 
@@ -29,11 +32,15 @@ class Executable:
         threads: int,
         functions: Functions | None = None,
         arenas: list[Array] | None = None,
+        witness: Witness | None = None,
     ) -> None:
+        """Without a `witness`, no trace sees it."""
+        self._witness, self._threads = witness, threads
         code, main = Linked(program, functions or {}), program.main
         inputs = main.slots(Home.INPUT)
         outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
-        weights = store.provide(program, code, data, threads)
+        with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
+            weights = store.provide(program, code, data, threads)
         self._inputs = [slot.name for slot in inputs]
         self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
         self._aliases = main.aliases
@@ -48,7 +55,11 @@ class Executable:
             name: inputs[self._aliases[name]] if name in self._aliases else _result(shape, dtype)
             for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)
         }
-        self._launcher.run(binding, [*map(inputs.__getitem__, self._inputs), *results.values()], times)
+        buffers = [*map(inputs.__getitem__, self._inputs), *results.values()]
+        if self._witness and (journal := self._witness.journal()):
+            journal.runs.run(partial(self._launcher.run, binding, buffers, times), sizes, self._threads)
+        else:
+            self._launcher.run(binding, buffers, times)
         return results
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from glasswork.ir.choices import Choices
@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from glasswork.schedule.plan import Schedule, Step
 
 Block = AbstractContextManager[None]
+
+
+class Origin(NamedTuple):
+    """What a trace should know about a graph, and only its front end can tell."""
+
+    name: str
+    path: str | None = None
+    hash: str | None = None
+    sizes: Mapping[str, int] = {}  # at which to show a plan that has symbols
+    site_of: Callable[[str], tuple[str, int] | None] = lambda layer: None  # the file and line of a layer
 
 
 class Journal:

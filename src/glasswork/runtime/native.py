@@ -58,7 +58,9 @@ class CpuRunner:
         self.check_runnable()
         with compiling:
             if plan not in self._executables:
-                self._executables[plan] = Executable(plan.program, plan.weights, self._store, self.threads)
+                self._executables[plan] = Executable(
+                    plan.program, plan.weights, self._store, self.threads, witness=self.planner.witness(plan)
+                )
             return self._executables[plan]
 
     def follow(self, forced: Layers, answers: Answers) -> None:

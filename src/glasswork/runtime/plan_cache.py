@@ -30,6 +30,7 @@ class CompiledPlan:
     choices: Layers  # all that were made
     stale: Sequence[str]  # a line for each forced choice that was not followed
     tables: Tables  # for seeding inputs
+    cores: int  # of the machine that compiled it, which its default tactics went by
 
     def to_json(self) -> Json:
         return {
@@ -41,6 +42,7 @@ class CompiledPlan:
             },
             "choices": self.choices,
             "stale": self.stale,
+            "cores": self.cores,
             "tables": {name: list(map(str, extents)) for name, extents in self.tables.items()},
         }
 
@@ -56,6 +58,7 @@ class CompiledPlan:
             data["choices"],
             data["stale"],
             {name: [parse_dim(dim, symbols) for dim in extents] for name, extents in data["tables"].items()},
+            data["cores"],
         )
 
 

@@ -8,15 +8,18 @@ until the model is tuned.
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error, ShapeError, StrictError, TacticsError
-from glasswork.ir.choices import Answers, Layers
+from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.runtime.cache import Cache, make_key
@@ -35,9 +38,12 @@ from glasswork.runtime.domain import (
     split_zeros,
     uncovered,
 )
+from glasswork.runtime.journal import Origin
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan, PlanCache
+from glasswork.runtime.program import Program
+from glasswork.runtime.recording import Witness, find_recorder, open_journal
 from glasswork.runtime.seeded import find_tables
 from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Signature, Source, Span
@@ -66,6 +72,10 @@ class Planner:
         # Each with sizes that it serves. The dict is replaced and never changed, so reading needs no lock.
         self.plans: Mapping[CompiledPlan, Sizes] = {}
         self._has_warned = False
+        self._gates: WeakKeyDictionary[CompiledPlan, Choices] = WeakKeyDictionary()  # like those they had
+        path = os.path.abspath(source.name) if os.path.isfile(source.name) else None
+        self._origin = Origin(source.name, path, source.key)
+        find_recorder(options)  # A trace that cannot be written is said before any work is done.
         with compiling:
             self.signature = self._stored.get_signature() or self._first_load()
         self.inputs = Inputs(source.name, self.signature.inputs)
@@ -134,6 +144,10 @@ class Planner:
                 for old, sizes in self.plans.items()
             }
 
+    def witness(self, plan: CompiledPlan) -> Witness:
+        """For one of the `plans`."""
+        return Witness(self.options, plan.program, partial(self._compile_again, plan, self.plans[plan]))
+
     def is_stored(self, plan: CompiledPlan) -> bool:
         return self._stored.holds(plan)
 
@@ -164,7 +178,12 @@ class Planner:
         return next((plan for plan in self.plans if plan.domain.contains(sizes)), None)
 
     def _on_disk(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
-        return None if self._needs_text else self._stored.find(sizes, box)
+        if plan := None if self._needs_text else self._stored.find(sizes, box):
+            self._gates[plan] = self._gate()
+        return plan
+
+    def _gate(self) -> Choices:
+        return self.options.gate(self.forced.layers, self.seed, self._answers)
 
     def _generalise(self, sizes: Sizes) -> Box:
         """Frees each dimension that some earlier plan has at another size, or as a symbol."""
@@ -185,21 +204,41 @@ class Planner:
     def _compile(self, box: Box, assume: Assumptions, *, may_tune: bool = True) -> CompiledPlan:
         from glasswork.runtime.pipeline import compile_graph
 
-        graph, weights = self.source.build(self.inputs.shapes(dims(box)), assume)
+        journal = open_journal(self.options, self._origin._replace(sizes=assume.hints))
+        with journal.phase("import"):
+            graph, weights = self.source.build(self.inputs.shapes(dims(box)), assume)
         domain = Domain(box, tuple(assume.guards))
         if self._tuner and may_tune:
-            with self.naming_files():
+            with journal.phase("tune"), self.naming_files():
                 self._take(self._tuner(graph, weights, middle(domain, assume.hints), self.forced.layers))
             self._stored.put_signature(self.signature)
-        choices = self.options.gate(self.forced.layers, self.seed, self._answers)
+        choices = self._gate()
         with compile_progress() as progress, self.naming_files():
             program = compile_graph(
-                graph, self.target, choices, self._cache, progress=progress, keep_text=self._needs_text
+                graph,
+                self.target,
+                choices,
+                self._cache,
+                progress=progress,
+                keep_text=self._needs_text,
+                journal=journal,
             )
         release_compiler()
-        plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), find_tables(graph))
+        tables, cores = find_tables(graph), self.target.cores
+        plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), tables, cores)
+        self._gates[plan] = choices.again()
         self._stored.put(plan)
         return plan
+
+    def _compile_again(self, plan: CompiledPlan, sizes: Sizes) -> Program:
+        """For a trace. It makes the same choices, and so finds all its kernels' code in the cache."""
+        from glasswork.runtime.pipeline import compile_graph
+
+        journal = open_journal(self.options, self._origin._replace(sizes=sizes))
+        with journal.phase("import"):
+            graph, _ = self.source.build(self.inputs.shapes(dims(plan.domain.box)), Assumptions(sizes))
+        target = replace(self.target, cores=plan.cores)
+        return compile_graph(graph, target, self._gates[plan].again(), self._cache, journal=journal)
 
     @contextmanager
     def naming_files(self) -> Iterator[None]:
@@ -218,6 +257,7 @@ class Planner:
             self._has_warned = True
             warn(self._complaint(plan, "the defaults are used instead"))
         self.plans = {**self.plans, plan: sizes}
+        self.witness(plan).journal()  # A trace holds a plan from the cache too, even if it never runs.
         return plan
 
     def _complaint(self, plan: CompiledPlan, outcome: str) -> str:

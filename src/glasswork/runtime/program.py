@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, symbol, variables
+from glasswork.ir.index import Dim, Var, symbol, variables
 from glasswork.ir.types import Type
 from glasswork.schedule.slots import Check, Home, Slot, Stored
 
@@ -44,6 +44,9 @@ class Routine(NamedTuple):
         """Those with these homes, in the order of first use."""
         return list({slot: None for step in self.steps for slot in step.slots if slot.home in homes})
 
+    def symbols(self) -> frozenset[Var]:
+        return variables(*_dims(self))
+
 
 class Listing(NamedTuple):
     ir: str
@@ -65,7 +68,7 @@ class Program:
     def to_json(self) -> dict[str, Any]:
         prepared = self.prepared.items()
         return {
-            "symbols": sorted([var.name, var.first, var.last] for var in variables(*_dims(self.main))),
+            "symbols": sorted([var.name, var.first, var.last] for var in self.main.symbols()),
             "main": _plain(self.main),
             "prepared": {key: _text(x) if isinstance(x, bytes) else _plain(x) for key, x in prepared},
             "kernels": {key: _text(code) for key, code in self.kernels.items()},

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -15,19 +16,24 @@ from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.op import Op
+from glasswork.ir.target import Target
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.console import compile_progress, warn
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.executable import Executable
+from glasswork.runtime.journal import Origin
 from glasswork.runtime.launcher import Functions
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options
 from glasswork.runtime.pipeline import check_disabled, compile_graph
+from glasswork.runtime.program import Program
+from glasswork.runtime.recording import Witness, open_journal
 from glasswork.runtime.step_log import StepLog
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import count
+from glasswork.tensor.layers import site_of
 from glasswork.tensor.weights import Weights
 
 if TYPE_CHECKING:
@@ -79,20 +85,17 @@ class Compiled:
 
     def follow(self, forced: Layers, answers: Answers) -> None:
         """Compiles the graph under these choices."""
-        options, choices = self.options, Choices(forced, self.options.disable, tuned=answers)
-        with compiling, compile_progress() as progress:
-            program = compile_graph(
-                self._graph,
-                self._target,
-                choices,
-                Cache(options.cache_folder()),
-                progress=progress,
-                keep_text=options.verbose >= 2,
-                donated=self._donated,
-            )
+        options, choices = self.options, self.options.gate(forced, tuned=answers)
+        origin = Origin(self._store.owner if self._store else "tensors", site_of=site_of)
+        compile_under = partial(_compile, self._graph, self._target, self._donated, options, origin)
+        with compiling:
+            program, spare = compile_under(choices), choices.again()
             _report_stale(choices, options)
             packed = self._store.store if self._store else WeightStore(None)
-            executable = Executable(program, self._weights, packed, self._threads, self._functions, _arenas)
+            witness = Witness(options, program, lambda: compile_under(spare.again()))
+            executable = Executable(
+                program, self._weights, packed, self._threads, self._functions, _arenas, witness
+            )
         self.forced, self._code = forced, (program, executable)
 
     def case(self, calls: Calls) -> Case:
@@ -120,6 +123,22 @@ class Compiled:
 
         self._awaits_tuning = False
         self.follow(self.forced, tune_on_compile(self.case([(inputs, sizes)]), self.forced, self.options))
+
+
+def _compile(
+    graph: Graph, target: Target, donated: frozenset[str], options: Options, origin: Origin, choices: Choices
+) -> Program:
+    with compile_progress() as progress:
+        return compile_graph(
+            graph,
+            target,
+            choices,
+            Cache(options.cache_folder()),
+            progress=progress,
+            keep_text=options.verbose >= 2,
+            donated=donated,
+            journal=open_journal(options, origin),
+        )
 
 
 def _report_stale(choices: Choices, options: Options) -> None:

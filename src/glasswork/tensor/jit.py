@@ -75,7 +75,7 @@ class Jitted:
         self._latest: _Surroundings | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
         self._limits: dict[int, tuple[int, object]] = {}
-        self._workshop = Workshop()
+        self._workshop = Workshop(function)
         self._traced = 0
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -156,7 +156,7 @@ class Jitted:
         weights = [pair for trace in family.traces for pair in trace.conditions.weights.items()]
         if changed := {k for k, value in weights if cast(Tensor, leaves[k])._value is not value}:
             family.history.varying |= changed
-            self._workshop = Workshop()
+            self._workshop = Workshop(self._function)
             for families in self._families.values():
                 for each in families.values():
                     each.traces = []

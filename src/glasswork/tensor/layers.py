@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from contextvars import ContextVar
 from functools import lru_cache
 
 _path: ContextVar[str] = ContextVar("glasswork.layer", default="")
+_sites: dict[
+    str, tuple[str, int]
+] = {}  # by layer; there are only as many as the program has lines and modules
 
 
 class module_scope:
@@ -33,4 +37,11 @@ def current_layer() -> str:
 
 @lru_cache(4096)
 def _name(path: str, file: str, line: int) -> str:
-    return f"{path}{'/' * bool(path)}{os.path.basename(file)}:{line}"
+    name = f"{path}{'/' * bool(path)}{os.path.basename(file)}:{line}"
+    _sites[name] = file, line
+    return name
+
+
+def site_of(layer: str) -> tuple[str, int] | None:
+    """The user's file and line. A derived layer, like `model.py:12/grad`, has those of its source."""
+    return _sites.get(re.sub(r"(:\d+)[/#][^:]*$", r"\1", layer))

@@ -33,8 +33,8 @@ _UNSHARED = Origin("copy", "of a tensor that is assigned to while something else
 class Workshop:
     """What the traces of one function share."""
 
-    def __init__(self) -> None:
-        self.weights = Weights()
+    def __init__(self, function: object) -> None:
+        self.weights = Weights(str(getattr(function, "__qualname__", type(function).__qualname__)))
         self.plans: Memo[tuple[Plan, list[int]]] = Memo(_PLANS_KEPT)
 
 

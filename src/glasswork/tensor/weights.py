@@ -15,7 +15,8 @@ from glasswork.tensor.values import Value
 class Weights:
     """A value keeps its name for as long as this lives, so a name always means the same bytes."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: str) -> None:
+        self.owner = owner  # the name of the function
         self._names: dict[Value, str] = {}
         self._values: dict[str, Value] = {}
         # Not `self`: in a cycle, packed weights would outlive their function until the next collection.

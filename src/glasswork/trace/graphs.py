@@ -28,11 +28,12 @@ class Omitted:
     # For integers, which may index a table: the range that stand-ins have to keep to.
     least: int = 0
     most: int = 1
+    fill: str | None = None  # every element, if they are all the same
 
     def stand_in(self) -> str:
         """Elements that depend on the hash alone, so equal literals stay equal and others differ."""
         draw = random.Random(self.hash).randint
-        return f"[{', '.join(str(draw(self.least, self.most)) for _ in range(self.count))}]"
+        return f"[{', '.join(self.fill or str(draw(self.least, self.most)) for _ in range(self.count))}]"
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,10 @@ class Phase:
     layer: str | None = None  # for the work on one kernel, that of its first step
     kernel: str | None = None
 
+    @property
+    def title(self) -> str:
+        return self.name if self.layer is None else f"{self.name} {self.layer}"
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -177,6 +181,9 @@ class Compilation:
     preparation: tuple[Step, ...]  # what runs once, at load; these list no buffers
     runs: tuple[Run, ...]
     crash: Crash | None
+    # The runtime's own table of the plan, with symbols. It names kernels by their keys here, and has None for
+    # a large literal. Its layout is that of the version that wrote it, and is not checked.
+    program: Json = None
 
     @property
     def graph(self) -> Graph:

@@ -65,8 +65,7 @@ def timeline(trace: Trace) -> Timeline:
 def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, Event]]:
     last = max((max(phase.start, phase.end or 0) for phase in compilation.phases), default=0)
     for phase in compilation.phases:
-        name = phase.name if phase.layer is None else f"{phase.name} {phase.layer}"
-        event = Event(name, phase.start, phase.end or last, number, kernel=phase.kernel)
+        event = Event(phase.title, phase.start, phase.end or last, number, kernel=phase.kernel)
         yield Track(COMPILER, phase.thread, "phases"), event
     for place, run in enumerate(compilation.runs):
         call = Event(compilation.request.subject.name, run.start, run.end, number, place)

@@ -1,0 +1,116 @@
+"""What this machine can do at best: multiply-adds from registers, and reads from main memory.
+
+Each is a small LLVM IR loop at the host's widest vectors, run on several threads at once. Noise only ever
+slows such a loop, so the ceiling is its best trial.
+"""
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from glasswork.devices.cpu.llvm import compile_object, load
+from glasswork.ir.dtype import Array
+from glasswork.ir.target import Target
+
+Loop = Callable[[Array, Array, int], None]  # (sums, data, steps)
+
+_SPARE_REGISTERS = 4  # for the factor and for products; all the others hold sums, to hide the latency
+_READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache misses in flight
+
+
+def measure_briefly(target: Target, threads: int) -> tuple[float, float]:
+    """Operations and bytes per second. It takes about a fifth of a second."""
+    flops = multiply_add_rate(target, threads, steps=1_000_000, trials=8)
+    return flops, read_rate(target, threads, nbytes=256 << 20, trials=4)
+
+
+def multiply_add_rate(target: Target, threads: int, steps: int, trials: int) -> float:
+    lanes, chains = target.vector_bytes // 4, target.registers - _SPARE_REGISTERS
+    loop = multiply_add_loop(target, chains)
+    factor = np.full(lanes, 1e-20, np.float32)  # so small that the sums never overflow
+    seconds = _best_time(loop, (chains, lanes), [factor] * threads, steps, trials)
+    return 2 * lanes * chains * steps * threads / seconds
+
+
+def read_rate(target: Target, threads: int, nbytes: int, trials: int) -> float:
+    """`nbytes` should be well beyond the last level of cache."""
+    lanes = target.vector_bytes // 4
+    steps = nbytes // (threads * _READ_STREAMS * target.vector_bytes)
+    # Ones, since untouched pages of zeros all share one frame, which would stay in the cache.
+    data = np.ones((threads, _READ_STREAMS, steps, lanes), np.float32)
+    loop = read_loop(target, _READ_STREAMS)
+    return data.nbytes / _best_time(loop, (_READ_STREAMS, lanes), list(data), steps, trials)
+
+
+def _best_time(
+    loop: Loop, sums_shape: tuple[int, int], shares: Sequence[Array], steps: int, trials: int
+) -> float:
+    times = []
+    with ThreadPoolExecutor(len(shares)) as pool:
+        for _ in range(trials):
+            began = time.perf_counter()
+            list(pool.map(lambda share: loop(np.ones(sums_shape, np.float32), share, steps), shares))
+            times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def multiply_add_loop(target: Target, chains: int) -> Loop:
+    """On each step, `sums[n] += sums[n] * data`."""
+    vector = _vector_type(target)
+    body = [
+        f"%next{n} = call {vector} @llvm.fmuladd({vector} %sum{n}, {vector} %factor, {vector} %sum{n})"
+        for n in range(chains)
+    ]
+    return _build_loop(target, chains, [f"%factor = load {vector}, ptr %data, align 4"], body)
+
+
+def read_loop(target: Target, streams: int) -> Loop:
+    """On each step, `sums[n] += data[n, step]`."""
+    vector = _vector_type(target)
+    entry, body = [], []
+    for n in range(streams):
+        entry += [
+            f"%offset{n} = mul i64 %steps, {n}",
+            f"%stream{n} = getelementptr {vector}, ptr %data, i64 %offset{n}",
+        ]
+        body += [
+            f"%address{n} = getelementptr {vector}, ptr %stream{n}, i64 %step",
+            f"%value{n} = load {vector}, ptr %address{n}, align 4",
+            f"%next{n} = fadd {vector} %sum{n}, %value{n}",
+        ]
+    return _build_loop(target, streams, entry, body)
+
+
+def _build_loop(target: Target, count: int, entry: list[str], body: list[str]) -> Loop:
+    """Compiles a loop that carries `count` vectors in registers. `body` makes each %nextN from its %sumN."""
+    vector, sums = _vector_type(target), range(count)
+    lines = [
+        "define void @loop(ptr %sums, ptr %data, i64 %steps) nounwind {",
+        "entry:",
+        *entry,
+        *(f"%slot{n} = getelementptr {vector}, ptr %sums, i64 {n}" for n in sums),
+        *(f"%first{n} = load {vector}, ptr %slot{n}, align 4" for n in sums),
+        "br label %body",
+        "body:",
+        "%step = phi i64 [0, %entry], [%taken, %body]",
+        *(f"%sum{n} = phi {vector} [%first{n}, %entry], [%next{n}, %body]" for n in sums),
+        *body,
+        "%taken = add i64 %step, 1",
+        "%more = icmp ult i64 %taken, %steps",
+        "br i1 %more, label %body, label %exit",
+        "exit:",
+        *(f"store {vector} %next{n}, ptr %slot{n}, align 4" for n in sums),
+        "ret void",
+        "}",
+    ]
+    address = load(compile_object("\n".join(lines), target), "loop")
+    # A call through ctypes releases the GIL.
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address)
+    return lambda sums, data, steps: function(sums.ctypes.data, data.ctypes.data, steps)
+
+
+def _vector_type(target: Target) -> str:
+    return f"<{target.vector_bytes // 4} x float>"

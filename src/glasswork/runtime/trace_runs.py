@@ -1,0 +1,86 @@
+"""Records a program's runs: the first few, and then ever fewer, so that a server's trace stays small."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import count
+
+import numpy as np
+
+from glasswork.devices.cpu.ceilings import measure_briefly
+from glasswork.devices.cpu.targets import find_target
+from glasswork.ir.dtype import Array
+from glasswork.runtime.cache import Cache, make_key
+from glasswork.runtime.options import Options
+from glasswork.runtime.recorder import Recorder
+from glasswork.runtime.trace_plans import PlanSketch
+from glasswork.trace import records
+from glasswork.trace.model import Ceilings, Span
+
+_FIRST_RUNS = 16  # After these, only each run whose number is a power of two is kept.
+
+_measure = cache(measure_briefly)
+
+
+class RunLog:
+    def __init__(
+        self,
+        recorder: Recorder,
+        compilation: int,
+        options: Options,
+        sketch: PlanSketch,
+        sizes: Mapping[str, int],
+    ) -> None:
+        self._recorder, self._compilation, self._sketch = recorder, compilation, sketch
+        self._cache = Cache(options.cache_folder())
+        self._symbols = list(sizes)
+        self._plans = {tuple(sizes.values()): 0}  # the number of the recorded plan for each set of sizes
+        self._numbers = count()
+        self._lock = threading.Lock()
+
+    def run(self, launch: Callable[[Array | None], None], sizes: Mapping[str, int], threads: int) -> None:
+        """`launch` runs the program, and fills the spans that it is given as `Driver.run` does."""
+        number = next(self._numbers)
+        if number >= _FIRST_RUNS and number & (number - 1):
+            launch(None)
+            return
+        spans = np.zeros((self._sketch.count_steps, threads, 2), np.int64)
+        start = time.monotonic_ns()
+        launch(spans)
+        times = self._seconds(start), self._seconds(time.monotonic_ns())
+        caller = threading.current_thread().name
+        taken = tuple(
+            Span(step, f"worker {thread}" if thread else caller, *map(self._seconds, ends))
+            for step, row in enumerate(spans.tolist())
+            for thread, ends in enumerate(row)
+            if ends[0]
+        )
+        self._recorder.write(records.Ran(self._compilation, self._plan(sizes), number, *times, caller, taken))
+        if self._recorder.is_first((Ceilings, threads)):
+            with suppress(MemoryError, RuntimeError):  # They take memory and threads, and are only a guide.
+                self._recorder.write(Ceilings("cpu", threads, *self._ceilings(threads)))
+
+    def _plan(self, sizes: Mapping[str, int]) -> int:
+        key = tuple(sizes[name] for name in self._symbols)
+        with self._lock:
+            if key not in self._plans:
+                self._plans[key] = len(self._plans)
+                self._recorder.write(records.Resized(self._compilation, self._sketch.plan(sizes)))
+            return self._plans[key]
+
+    def _ceilings(self, threads: int) -> tuple[float, float]:
+        target = find_target("native")
+        key = make_key(repr(target), str(threads))
+        if (data := self._cache.get("ceilings", key)) is None:
+            data = json.dumps(_measure(target, threads)).encode()
+            self._cache.put("ceilings", key, data)
+        flops, traffic = json.loads(data)
+        return flops, traffic
+
+    def _seconds(self, nanoseconds: int) -> float:
+        return round(nanoseconds / 1e9 - self._recorder.epoch, 9)
