@@ -1,19 +1,34 @@
-"""Compares outputs with the values that they should have."""
+"""Compares outputs with the values that they should have, and says where and how to go on if they differ."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import click
 import numpy as np
 
+from glasswork.cli.report import Report
+from glasswork.cli.request import Request
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
-from glasswork.runtime.arrays import read_arrays, restore_type
+from glasswork.runtime.arrays import accept_expected, read_arrays
 from glasswork.runtime.comparison import Comparison, Tolerance, compare
 from glasswork.runtime.console import warn
-from glasswork.runtime.source import Port
-from glasswork.runtime.wording import count, listing
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.options import Options
+from glasswork.runtime.plan_cache import CompiledPlan
+from glasswork.runtime.source import Port, Source
+from glasswork.runtime.wording import count, listing, printable
+
+if TYPE_CHECKING:
+    from glasswork.debug.blame import Blame
+    from glasswork.debug.subject import Subject
+
+_LAYERS_SHOWN = 6
 
 
 def compare_all(
@@ -28,20 +43,71 @@ def compare_all(
 
 def read_expected(path: Path, outputs: Sequence[Port]) -> dict[str, Array]:
     """Values for some outputs, by name. An .npy file holds those of the only output."""
-    types = {port.name: port.dtype for port in outputs}
-    known = f"The model's outputs are {listing(map(repr, types))}."
     found = read_arrays(path)
     if not isinstance(found, dict):
-        if len(types) != 1:
+        if len(outputs) != 1:
+            known = f"The model's outputs are {listing(repr(port.name) for port in outputs)}."
             raise InputError(
                 f"{path}: expected an .npz file of outputs by name, but found one array. {known}"
             )
-        found = dict.fromkeys(types, found)
-    if not found:
-        raise InputError(f"{path}: the file holds no arrays. {known}")
-    for name, array in found.items():
-        if name not in types:
-            raise InputError(f"{path}: there is no output {name!r}. {known}")
-        if restore_type(array, types[name]) is array and array.dtype.kind not in "biuf":
-            raise InputError(f"{path}: expected real numbers for output {name!r}, but found {array.dtype}.")
-    return {name: restore_type(array, types[name]) for name, array in found.items()}
+        found = {outputs[0].name: found}
+    return accept_expected(found, outputs, str(path))
+
+
+def diagnose(
+    report: Report,
+    request: Request,
+    source: Source,
+    plan: CompiledPlan,
+    sizes: Sizes,
+    feeds: Mapping[str, Array],
+    failed: Collection[str],
+) -> None:
+    """Names the layer where the outputs began to go wrong, or to be not finite.
+
+    `failed` holds "check" and "expect", if those comparisons did.
+    """
+    from glasswork.debug.blame import Cause, find_blame
+    from glasswork.debug.subject import Subject
+
+    subject = Subject(source, request.options, plan.domain.box, sizes, feeds, request.seed)
+    tolerance = Tolerance(request.rtol, request.atol)
+    blame = find_blame(subject, plan.program, plan.choices, tolerance)
+    report.data["first_wrong"] = blame and asdict(blame)
+    report.say("layer", *(_blame_lines(blame) if blame else ["every step agrees with the reference device"]))
+    if "check" in failed or (failed and blame and blame.cause is not Cause.MODEL):
+        words = ["bisect", request.model]
+        words += [word for flag in request.inputs for word in ("--input", flag)]
+        words += [word for flag in request.shapes for word in ("--shape", flag)]
+        words += [] if "check" in failed else ["--expect", str(request.expect)]
+        report.data["next"] = f"{command_line(words, subject, tolerance)} -o fixed.json"
+        report.say("next", printable(report.data["next"]))
+
+
+def command_line(words: Sequence[str], subject: Subject, tolerance: Tolerance) -> str:
+    """A command to paste into a shell, with the flags that make it compile and compare as this one did."""
+    options, usual = subject.options, Options()
+    flags: dict[str, object] = {
+        name: getattr(options, name)
+        for name in ("tactics", "weights", "target", "threads")
+        if getattr(options, name) != getattr(usual, name)
+    }
+    flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": subject.seed}
+    flags |= {"rtol": tolerance.rtol, "atol": tolerance.atol}
+    given = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
+    return shlex.join(["glasswork", *words, *given, *([] if options.tuned else ["--no-tuned"])])
+
+
+def _blame_lines(blame: Blame) -> list[str]:
+    from glasswork.debug.blame import Cause
+
+    others = listing((layer for layer in blame.layers if layer != blame.layer), _LAYERS_SHOWN)
+    shared = f", which also computes {others}" if set(blame.layers) - {blame.layer} else ""
+    cause = {
+        Cause.KERNEL: f"It went wrong in the kernel of step {blame.step}{shared}.",
+        Cause.GRAPH: "It is so before any kernel is made, by a rule, an algorithm or its weights' type.",
+        Cause.MODEL: "It is so on the reference device too: look at the model and its inputs.",
+    }[blame.cause]
+    fault = "wrong" if blame.is_finite else "not finite"
+    name = click.style(printable(blame.layer), fg="red", bold=True)
+    return [f"{name} is the first that is {fault}: {blame.problem}", printable(cause)]

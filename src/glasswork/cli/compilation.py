@@ -14,6 +14,7 @@ from glasswork.runtime.console import warn
 from glasswork.runtime.counter import compile_count
 from glasswork.runtime.domain import is_point
 from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.tactics import write_tactics
 from glasswork.runtime.wording import count, duration, printable
 
@@ -36,6 +37,10 @@ class Compilation:
         else:
             self._plan, self._sizes = next(iter(self._plans.items()))
         self._compiled = compile_count() - before
+
+    @property
+    def plan(self) -> CompiledPlan:
+        return self._plan
 
     @property
     def flops(self) -> int:

@@ -27,6 +27,20 @@ from glasswork.runtime.source import Port, Span
 def build(
     model: Model, shapes: Mapping[str, Shape], assume: Assumptions
 ) -> tuple[Graph, dict[str, Span | bytes]]:
+    builder, inputs = _build_all(model, shapes, assume)
+    outputs = {port.name: _output(port, builder.values[port.name]) for port in model.signature.outputs}
+    graph = builder.provenance.graph(inputs, outputs)
+    return graph, {node.attrs["name"]: builder.data[node] for node in graph.nodes if node.op is Op.WEIGHT}
+
+
+def values_of(model: Model, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Span | bytes]]:
+    """A graph whose outputs are all of the model's values, by their ONNX names."""
+    builder, inputs = _build_all(model, shapes, Assumptions())
+    data = {node.attrs["name"]: place for node, place in builder.data.items()}
+    return builder.provenance.graph(inputs, builder.values), data
+
+
+def _build_all(model: Model, shapes: Mapping[str, Shape], assume: Assumptions) -> tuple[_Builder, list[Node]]:
     made = (name for call, _ in model.calls for name in call.outputs)
     builder = _Builder(assume, UniqueNames([*model.layers, *made]))
     inputs = [_input(port, shapes) for port in model.signature.inputs]
@@ -37,9 +51,7 @@ def build(
     for call, attributes in model.calls:
         with about(call.title):
             builder.add_call(call, attributes)
-    outputs = {port.name: _output(port, builder.values[port.name]) for port in model.signature.outputs}
-    graph = builder.provenance.graph(inputs, outputs)
-    return graph, {node.attrs["name"]: builder.data[node] for node in graph.nodes if node.op is Op.WEIGHT}
+    return builder, inputs
 
 
 class _Builder:

@@ -81,14 +81,14 @@ class OnnxSource:
         self.key = hashlib.sha256(self._skeleton).hexdigest()
 
     def signature(self) -> Signature:
-        return self._model.signature
+        return self.model.signature
 
     def build(
         self, shapes: Mapping[str, Shape], assume: Assumptions
     ) -> tuple[Graph, Mapping[str, Span | bytes]]:
         from glasswork.onnx.importer import build
 
-        model = self._model
+        model = self.model
         with about(self.name):
             return build(model, shapes, assume)
 
@@ -100,7 +100,7 @@ class OnnxSource:
         self._files.release(span)
 
     @cached_property
-    def _model(self) -> Model:
+    def model(self) -> Model:
         from glasswork.onnx.model import parse
 
         with about(self.name):

@@ -2,15 +2,18 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 
 from glasswork.errors import InputError, MissingFileError
 from glasswork.ir.dtype import Array, DType
 from glasswork.runtime.files import replacing
+from glasswork.runtime.source import Port
+from glasswork.runtime.wording import listing
 
 # All of these come out of `np.load` for one kind of damage or another.
 _DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
@@ -43,6 +46,22 @@ def _member(archive: Mapping[str, object], name: str) -> Array:
 def restore_type(array: Array, dtype: DType) -> Array:
     """These files have no name for bfloat16, and keep it as two plain bytes."""
     return array.view(dtype.numpy) if dtype is DType.bf16 and array.dtype == "V2" else array
+
+
+def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: str) -> dict[str, Array]:
+    """What some of a model's outputs should be. `origin` is what messages call the values."""
+    types = {port.name: port.dtype for port in outputs}
+    known = f"The model's outputs are {listing(map(repr, types))}."
+    if not values:
+        raise InputError(f"{origin}: it holds no arrays. {known}")
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    for name, array in arrays.items():
+        if name not in types:
+            raise InputError(f"{origin}: there is no output {name!r}. {known}")
+        array = arrays[name] = restore_type(array, types[name])
+        if array.dtype.kind not in "biuf" and array.dtype != types[name].numpy:
+            raise InputError(f"{origin}: expected real numbers for output {name!r}, but found {array.dtype}.")
+    return arrays
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array, DType
 from glasswork.runtime.wording import count, shape_text
 
@@ -21,6 +22,12 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+    least_factor: float = 0.0
+
+    def under(self, choices: Layers) -> Tolerance:
+        """For a plan that made these choices: a result is no more exact than its weights are stored."""
+        stored = {made["weights"] for made in choices.values() if "weights" in made}
+        return replace(self, least_factor=max((FACTORS[DType(name)] for name in stored), default=0.0))
 
     def allowance(self, want: Array, dtype: DType) -> Array | None:
         """The error allowed in each element, given finite values. None if they have to be equal."""
@@ -28,8 +35,10 @@ class Tolerance:
         if self.rtol is not None or self.atol is not None:
             rtol = _NUMPY_RTOL if self.rtol is None else self.rtol
             return size * rtol + (_NUMPY_ATOL if self.atol is None else self.atol)
-        largest = float(size.max(initial=0))
-        return FACTORS[dtype] * size + FACTORS[dtype] * largest if dtype.is_float else None
+        if not dtype.is_float:
+            return None
+        factor = max(FACTORS[dtype], self.least_factor)
+        return factor * size + factor * float(size.max(initial=0))
 
 
 @dataclass(frozen=True)

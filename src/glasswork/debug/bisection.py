@@ -1,0 +1,172 @@
+"""`bisect`: a smallest set of choices that makes a test fail, and a tactics file that avoids it.
+
+Both ends are confirmed first. Then the layers are narrowed down, and then the choices in those that remain.
+The ends, the culprits and the fix are each tested twice, and a test that contradicts itself ends the search.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy.typing as npt
+
+from glasswork.debug import mixing
+from glasswork.debug.judging import Criterion
+from glasswork.debug.mixing import Departure, GoodSide, Mixture
+from glasswork.debug.shrinking import shrink
+from glasswork.debug.subject import Subject
+from glasswork.debug.tester import Tested, Tester
+from glasswork.debug.trials import DEFAULT_TIMEOUT, Progress, progress_for
+from glasswork.errors import InconclusiveError
+from glasswork.runtime.arrays import accept_expected
+from glasswork.runtime.comparison import Tolerance
+from glasswork.runtime.tactics import read_tactics
+from glasswork.runtime.wording import count
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_GOOD_END, _BAD_END = Mixture(), Mixture.all_but(())
+# Further choices to single out for the fix. A fault that is in more places than this is likely in all.
+_MOST_SINGLED_OUT = 3
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """If the bad end passes the test, there are no culprits and no failure."""
+
+    culprits: Sequence[str]  # layers
+    choices: Sequence[Departure]  # that fail together, with all the others good
+    failure: str | None  # how they do
+    is_minimal: bool  # False if the test could not tell about some smaller set
+    good_end: str | None  # in words
+    reverted: Sequence[Departure]  # what the fix has from the good end: those choices, and others if need be
+    runs: int
+
+
+def bisect(
+    model: str | os.PathLike[str] | bytes | ModelProto,
+    feeds: Mapping[str, npt.ArrayLike] | None = None,
+    *,
+    good: str | os.PathLike[str] | None = None,
+    bad: str | os.PathLike[str] | None = None,
+    test: str | None = None,
+    slower_than: float | None = None,
+    expect: Mapping[str, npt.ArrayLike] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    keep: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Bisection:
+    """Finds a smallest set of choices that fails a test, and writes to `output` tactics that avoid it.
+
+    The keywords are the flags of `glasswork bisect`, and the options. Without `feeds`, inputs are seeded.
+    """
+    subject = Subject.of_call(model, feeds, options if bad is None else options | {"tactics": bad})
+    ports = subject.source.signature().outputs
+    expected = None if expect is None else accept_expected(expect, ports, "`expect`")
+    criterion = Criterion(test, slower_than, expected, Tolerance(rtol, atol), timeout)
+    good, keep, output = (None if path is None else Path(path) for path in (good, keep, output))
+    return bisect_subject(subject, criterion, good, keep, output, progress_for(subject.options))
+
+
+def bisect_subject(
+    subject: Subject,
+    criterion: Criterion,
+    good: Path | None,
+    keep: Path | None,
+    output: Path | None,
+    progress: Progress,
+) -> Bisection:
+    if good is not None:
+        sides = [mixing.from_file(str(good), read_tactics(good).layers)]
+    elif criterion.slower_than is not None:
+        sides = [mixing.DEFAULTS, mixing.ALL_OFF]
+    else:
+        sides = [mixing.ALL_OFF, mixing.PLAIN]
+    tester = Tester(subject, criterion, keep, progress)
+    first = tester.confirm(sides[0], _BAD_END, "the bad end")
+    if first.outcome.fails is None:
+        raise InconclusiveError("the test cannot tell whether the bad end is bad.")
+    if not first.outcome.fails:
+        return Bisection([], [], None, True, None, [], tester.runs)
+    search = _Search(tester, _passing_side(tester, sides))
+    failing, is_minimal = search.narrow()
+    fixed, reverted = search.avoid(failing.departures)
+    if output is not None and fixed.made is not None:
+        tester.write(output, fixed.made)
+    culprits = list(dict.fromkeys(each.layer for each in failing.departures))
+    reason, title = failing.outcome.reason, search.good.title
+    return Bisection(culprits, failing.departures, reason, is_minimal, title, reverted, tester.runs)
+
+
+def _passing_side(tester: Tester, sides: Sequence[GoodSide]) -> GoodSide:
+    for side in sides:
+        outcome = tester.confirm(side, _GOOD_END, f"the good end ({side.title})").outcome
+        if outcome.fails is False:
+            return side
+    raise InconclusiveError(
+        f"the good end does not pass either, so no choice can be blamed. With {side.title}, the test said "
+        f"'{outcome}'.\nGive tactics that pass with --good, or cut the model down with `glasswork reduce`."
+    )
+
+
+class _Search:
+    def __init__(self, tester: Tester, good: GoodSide) -> None:
+        self._tester, self.good = tester, good
+
+    def narrow(self) -> tuple[Tested, bool]:
+        """The test of a smallest set of choices that fails, and whether it is proved to be one."""
+        everything = self._tester.test(self.good, _BAD_END, "the bad end")
+        layers = list(dict.fromkeys(each.layer for each in everything.departures))
+        layers = shrink(layers, lambda some: self._with_layers(some).outcome.fails).items
+        in_layers = self._with_layers(layers).departures
+        choices, is_minimal = shrink(in_layers, lambda some: self._with_choices(some).outcome.fails)
+        failing = self._tester.confirm(self.good, _only(choices), count(len(choices), "choice"))
+        if not failing.outcome.fails:
+            raise InconclusiveError("the test is flaky: it has both failed and passed the same choices.")
+        return failing, is_minimal
+
+    def avoid(self, culprits: Sequence[Departure]) -> tuple[Tested, list[Departure]]:
+        """A test that passes with as much of the bad end as can be kept, and the choices that it gives up."""
+        reverted = list(culprits)
+        while (tested := self._without(reverted)).outcome.fails is not False:
+            if not tested.departures:
+                raise InconclusiveError("the test is flaky: it has both passed and failed the good end.")
+            reverted += self._also_to_revert(reverted, tested.departures)
+        return self._tester.confirm(self.good, _all_but(reverted), "the fix"), reverted
+
+    def _also_to_revert(self, reverted: list[Departure], others: Sequence[Departure]) -> Sequence[Departure]:
+        """There are several faults, or one in several layers. Choices of the same name are tried first."""
+
+        def passes(some: Sequence[Departure]) -> bool:
+            return self._without([*reverted, *some]).outcome.fails is False
+
+        names = {each.name for each in reverted}
+        for suspects in ([each for each in others if each.name in names], others):
+            if passes(suspects):
+                return shrink(suspects, passes, _MOST_SINGLED_OUT).items
+        return others  # Without them there are new choices to make, for the next round.
+
+    def _with_layers(self, layers: Sequence[str]) -> Tested:
+        return self._tester.test(self.good, Mixture(layers=frozenset(layers)), count(len(layers), "layer"))
+
+    def _with_choices(self, choices: Sequence[Departure]) -> Tested:
+        return self._tester.test(self.good, _only(choices), count(len(choices), "choice"))
+
+    def _without(self, choices: Sequence[Departure]) -> Tested:
+        return self._tester.test(self.good, _all_but(choices), f"all but {count(len(choices), 'choice')}")
+
+
+def _only(choices: Sequence[Departure]) -> Mixture:
+    return Mixture(sites=frozenset(each.site for each in choices))
+
+
+def _all_but(choices: Sequence[Departure]) -> Mixture:
+    return Mixture.all_but([each.site for each in choices])

@@ -1,0 +1,72 @@
+"""What `bisect` and `reduce` count as a failure. Compiling and running happen in a child, which may die."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from glasswork.debug.subject import Subject
+from glasswork.debug.trials import DEFAULT_TIMEOUT, Kind, Outcome
+from glasswork.errors import OptionError
+from glasswork.ir.choices import Layers
+from glasswork.ir.dtype import Array
+from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.runtime.wording import duration, listing
+from glasswork.schedule.plan import Schedule
+
+_LONGEST_TIMEOUT = 1e6  # seconds; timers overflow somewhere above
+_TIMING_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.5, 5, 200
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """With no command, limit or expected outputs, the outputs are compared with the reference's."""
+
+    command: str | None = None
+    slower_than: float | None = None  # milliseconds
+    expected: Mapping[str, Array] | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    timeout: float = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        tests = {"--test": self.command, "--slower-than": self.slower_than, "--expect": self.expected}
+        if len(given := [flag for flag, value in tests.items() if value is not None]) > 1:
+            raise OptionError(f"{listing(given)} are different tests. Choose one.")
+        if self.tolerance != Tolerance() and not self.compares:
+            raise OptionError(f"--rtol and --atol have no effect with {given[0]}.")
+        if self.command is not None and not self.command.strip():
+            raise OptionError("--test should be a command, but is empty.")
+        if self.slower_than is not None and not 0 < self.slower_than < math.inf:
+            raise OptionError(f"--slower-than should be milliseconds above 0, but is {self.slower_than}.")
+        if not 0 < self.timeout <= _LONGEST_TIMEOUT:
+            raise OptionError(f"--timeout should be seconds above 0, up to a million, but is {self.timeout}.")
+
+    @property
+    def compares(self) -> bool:
+        return self.command is None and self.slower_than is None
+
+    def judge(
+        self, subject: Subject, scheduled: Schedule, made: Layers, want: Mapping[str, Array]
+    ) -> Outcome:
+        """Compiles and runs, in this process. `made` are the choices that led to the schedule."""
+        executable = subject.link(scheduled)
+        got = executable.run(subject.feeds, subject.sizes)
+        if self.slower_than is not None:
+            seconds = _median_seconds(lambda: executable.run(subject.feeds, subject.sizes))
+            return Outcome(Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds))
+        for name, array in want.items():
+            if problem := compare(got[name], array, self.tolerance.under(made)).problem:
+                return Outcome(Kind.WRONG, f"output {name!r}: {problem}")
+        return Outcome(Kind.GOOD)
+
+
+def _median_seconds(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _TIMING_SECONDS):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return median(times)

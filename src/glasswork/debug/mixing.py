@@ -1,0 +1,127 @@
+"""Mixes two sets of choices: some are made as in a bad build, and all the others as in a good one.
+
+Which choices there are depends on those made before: a value that a rule no longer removes may be inlined or
+not. So a mixture is not a merge of two files. It is a gate that knows which side to ask, and what that gate
+records is the mixture's tactics file, complete and with nothing stale in it.
+"""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from glasswork.graph.rules import RULES
+from glasswork.ir.choices import Choices, Json, Layers, Question, Space
+from glasswork.schedule.layout import LAYOUT
+from glasswork.schedule.scheduler import SWITCHES, TACTIC
+
+T = TypeVar("T")
+
+_EXACT = {"weights": "float32"}
+_OFF = _EXACT | {"algorithm": "direct"} | dict.fromkeys([*SWITCHES, *(rule.name for rule in RULES)], False)
+_LAST_SUFFIX = re.compile(r"(#\d+|/[^/]*)\Z")
+
+
+class Site(NamedTuple):
+    """Where a choice is made, as a tactics file has it: the layer's name may have a role after it."""
+
+    layer: str
+    name: str
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A choice that the bad side makes differently from the good one."""
+
+    layer: str  # the user's own
+    key: str  # under which it stands in a tactics file: the layer's name, or that with a role
+    name: str
+    good: Json
+    bad: Json
+
+    @property
+    def site(self) -> Site:
+        return Site(self.key, self.name)
+
+
+class GoodSide(NamedTuple):
+    title: str
+    gate: Callable[[], Choices]
+
+
+def from_file(title: str, layers: Layers) -> GoodSide:
+    return GoodSide(title, lambda: Choices(layers, defaults=_EXACT))
+
+
+class _Plain(Choices):
+    """Values lie in row-major order, and kernels are bare loops, with no vectors, tiles or packing."""
+
+    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+        if name not in (TACTIC, LAYOUT):
+            return super()._resolve(layer, name, space, question)
+        # Any value tells how many stages or axes there are. The default one may be what crashes.
+        some = space.encode(space.sample(random.Random(0)))
+        return space.decode(sorted(some) if name == LAYOUT else {"stages": [{} for _ in some["stages"]]})
+
+
+DEFAULTS = from_file("the default choices", {})
+ALL_OFF = GoodSide("rules, fusions and algorithms off", lambda: Choices(defaults=_OFF))
+PLAIN = GoodSide("all of those off, and plain tactics", lambda: _Plain(defaults=_OFF))
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """The choices to take from the bad side: these, or if it `is_inverted` all but these."""
+
+    layers: frozenset[str] = frozenset()
+    sites: frozenset[Site] = frozenset()
+    is_inverted: bool = False
+
+    @staticmethod
+    def all_but(sites: Collection[Site]) -> Mixture:
+        return Mixture(sites=frozenset(sites), is_inverted=True)
+
+    def takes(self, layer: str, site: Site) -> bool:
+        return (layer in self.layers or site in self.sites) != self.is_inverted
+
+
+class Mixer(Choices):
+    """`layers` are the user's. `note` hears of each departure before the compiler acts on it."""
+
+    def __init__(
+        self,
+        good: Choices,
+        bad: Choices,
+        mixture: Mixture,
+        layers: Container[str],
+        note: Callable[[Departure], None],
+    ) -> None:
+        super().__init__(disabled=bad.disabled)
+        self._good, self._bad = good, bad
+        self._mixture, self._layers, self._note = mixture, layers, note
+
+    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+        good, owner = self._good._resolve(layer, name, space, question), owner_of(layer, self._layers)
+        if name in self.disabled or not self._mixture.takes(owner, Site(layer, name)):
+            return good
+        try:
+            bad = self._bad._resolve(layer, name, space, question)
+        except Exception:  # Working out a default tactic may be the very thing that fails.
+            self._note(Departure(owner, layer, name, space.encode(good), None))
+            raise
+        if space.encode(bad) != space.encode(good):
+            self._note(Departure(owner, layer, name, space.encode(good), space.encode(bad)))
+        return bad
+
+
+def owner_of(key: str, layers: Container[str]) -> str:
+    """The layer that a name such as `softmax/reduce#2` is derived from."""
+    name = key
+    while name not in layers:
+        name, changes = _LAST_SUFFIX.subn("", name)
+        if not changes:
+            return key
+    return name

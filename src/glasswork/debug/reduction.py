@@ -1,0 +1,143 @@
+"""`reduce`: a smallest part of an ONNX model that still fails, saved with the inputs that it fails on.
+
+A part counts only if it fails in the same way as the whole, so that a wrong result is not traded for a crash.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy.typing as npt
+
+from glasswork.debug.cutting import Cutter, Part, inputs_beside
+from glasswork.debug.judging import Criterion
+from glasswork.debug.shrinking import shrink
+from glasswork.debug.subject import Subject
+from glasswork.debug.trials import (
+    DEFAULT_TIMEOUT,
+    Kind,
+    Note,
+    Outcome,
+    Progress,
+    check_steady,
+    in_child,
+    progress_for,
+    run_command,
+)
+from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
+from glasswork.onnx.calls import Call
+from glasswork.onnx.source import OnnxSource, open_model
+from glasswork.runtime.comparison import Tolerance
+from glasswork.runtime.pipeline import schedule_graph
+from glasswork.runtime.wording import count
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """If the whole model passes the test, there are no nodes and no failure, and nothing is written."""
+
+    nodes: int
+    layers: Sequence[str]  # one for each node
+    original_nodes: int
+    failure: str | None
+    is_minimal: bool  # False if the test could not tell about some smaller part
+    model: str | None  # the files written
+    inputs: str | None
+    runs: int
+
+
+def reduce(
+    model: str | os.PathLike[str] | bytes | ModelProto,
+    feeds: Mapping[str, npt.ArrayLike] | None = None,
+    *,
+    output: str | os.PathLike[str],
+    test: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    **options: Any,
+) -> Reduction:
+    """Writes to `output` a smallest part of an ONNX model that fails a test, and its inputs beside it.
+
+    The keywords are the flags of `glasswork reduce`, and the options. Without `feeds`, inputs are seeded.
+    """
+    subject = Subject.of_call(model, feeds, options)
+    criterion = Criterion(test, tolerance=Tolerance(rtol, atol), timeout=timeout)
+    return reduce_subject(subject, criterion, Path(output), progress_for(subject.options))
+
+
+def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progress: Progress) -> Reduction:
+    source = subject.source
+    if not isinstance(source, OnnxSource):
+        raise UnsupportedError(f"{source.name}: reduce cuts ONNX models, but this is Glasswork's IR text.")
+    if criterion.command is None:
+        subject.check_runnable()
+    elif "{model}" not in criterion.command:
+        raise OptionError("--test should hold {model}, which stands for the path of each model to test.")
+    if os.path.realpath(output) == os.path.realpath(source.name):
+        raise OptionError(f"{output}: this is the model itself. Name another file for its part.")
+    return _Reducer(subject, Cutter(source, subject.feeds), criterion, progress).run(output)
+
+
+class _Reducer:
+    def __init__(self, subject: Subject, cutter: Cutter, criterion: Criterion, progress: Progress) -> None:
+        self._subject, self._cutter, self._criterion, self._progress = subject, cutter, criterion, progress
+        self._known: dict[tuple[str, ...], Outcome] = {}
+        self._runs = 0
+
+    def run(self, output: Path) -> Reduction:
+        calls = self._cutter.calls
+        whole = self._confirm(calls) if calls else Outcome(Kind.GOOD)
+        if whole.fails is None:
+            raise InconclusiveError("the test cannot tell whether the whole model is bad.")
+        if not whole.fails:
+            return Reduction(0, [], len(calls), None, True, None, None, self._runs)
+
+        def fails_alike(some: Sequence[Call]) -> bool | None:
+            outcome = self._test(some)
+            return outcome.fails and outcome.kind is whole.kind
+
+        kept, is_minimal = shrink(calls, fails_alike)
+        failure = self._confirm(kept).reason
+        self._cutter.part(kept).save(output)
+        layers, files = [call.layer for call in kept], (str(output), str(inputs_beside(output)))
+        return Reduction(len(kept), layers, len(calls), failure, is_minimal, *files, self._runs)
+
+    def _test(self, calls: Sequence[Call]) -> Outcome:
+        layers = tuple(call.layer for call in calls)
+        if layers not in self._known:
+            self._known[layers] = self._run(calls, count(len(calls), "node"))
+        return self._known[layers]
+
+    def _confirm(self, calls: Sequence[Call]) -> Outcome:
+        first, title = self._test(calls), count(len(calls), "node")
+        check_steady(title, first, self._run(calls, f"{title}, again"))
+        return first
+
+    def _run(self, calls: Sequence[Call], title: str) -> Outcome:
+        part, command, timeout = self._cutter.part(calls), self._criterion.command, self._criterion.timeout
+        with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
+            part.save(path := Path(folder, "model.onnx"))
+            if command:
+                outcome = run_command(command, {"model": path, "inputs": inputs_beside(path)}, timeout)
+            else:
+                outcome, _ = in_child(partial(self._try, path, part), timeout)
+        self._runs += 1
+        self._progress(f"test {self._runs}, {title}: {outcome}")
+        return outcome
+
+    def _try(self, path: Path, part: Part, _: Note) -> Outcome:
+        """In the child."""
+        subject = Subject(open_model(path), self._subject.options, {}, {}, part.inputs, self._subject.seed)
+        gate = subject.gate()
+        scheduled = schedule_graph(subject.graph, subject.target, gate)
+        return self._criterion.judge(subject, scheduled, gate.made, part.outputs)

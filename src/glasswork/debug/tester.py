@@ -1,0 +1,97 @@
+"""Puts mixtures of choices to the test, counts the tests, and keeps their tactics files if asked to."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from glasswork.debug.judging import Criterion
+from glasswork.debug.mixing import Departure, GoodSide, Mixer, Mixture
+from glasswork.debug.subject import Subject
+from glasswork.debug.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
+from glasswork.ir.choices import Layers
+from glasswork.ir.dtype import Array
+from glasswork.runtime.pipeline import schedule_graph
+from glasswork.runtime.tactics import Tactics, describe_target, write_tactics
+
+_IF_FLAKY = "\nMake it steady, or collect runs with --keep and rank their choices with diff-tactics."
+
+
+class Tested(NamedTuple):
+    outcome: Outcome
+    departures: Sequence[Departure]  # in the order made, up to a crash if there was one
+    made: Layers | None  # None if the child died before it could tell
+
+
+class Tester:
+    def __init__(self, subject: Subject, criterion: Criterion, keep: Path | None, progress: Progress) -> None:
+        self.runs = 0
+        self._subject, self._criterion, self._keep, self._progress = subject, criterion, keep, progress
+        graph = subject.graph
+        self._layers = {name for node in graph.nodes for name in graph.layers.get(node, [graph.layer(node)])}
+        self._known: dict[tuple[GoodSide, Mixture], Tested] = {}
+        if keep is not None:
+            for side in ("good", "bad"):
+                (keep / side).mkdir(parents=True, exist_ok=True)
+        if criterion.command is None:
+            subject.check_runnable()
+        self._want = self._wanted() if criterion.compares else {}
+
+    def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
+        """A mixture that was tested before is not tested again."""
+        if (good, mixture) not in self._known:
+            self._known[good, mixture] = self._run(good, mixture, title)
+        return self._known[good, mixture]
+
+    def confirm(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
+        """Tests it a second time."""
+        first, second = self.test(good, mixture, title), self._run(good, mixture, f"{title}, again")
+        check_steady(title, first.outcome, second.outcome, _IF_FLAKY)
+        return first
+
+    def write(self, path: Path, made: Layers) -> None:
+        write_tactics(path, Tactics(made, self._subject.source.key, describe_target(self._subject.target)))
+
+    def _wanted(self) -> Mapping[str, Array]:
+        if self._criterion.expected is not None:
+            return self._criterion.expected
+        outputs = self._subject.graph.outputs
+        values = self._subject.reference(outputs.values())
+        return {name: values[node] for name, node in outputs.items()}
+
+    def _run(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
+        outcome, notes = in_child(partial(self._try, good, mixture), self._criterion.timeout)
+        made = notes.pop() if notes and isinstance(notes[-1], dict) else None
+        if outcome.kind is Kind.GOOD and made is not None and self._criterion.command:
+            outcome = self._run_command(self._criterion.command, made)
+        self.runs += 1
+        self._progress(f"test {self.runs}, {title}: {outcome}")
+        if self._keep and made is not None and outcome.fails is not None:
+            folder = self._keep / ("bad" if outcome.fails else "good")
+            paths = (folder / f"{number:03}.json" for number in count(self.runs))
+            self.write(next(path for path in paths if not path.exists()), made)
+        departures = {each.site: each for each in (Departure(*note) for note in notes)}
+        return Tested(outcome, list(departures.values()), made)
+
+    def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> Outcome:
+        """In the child. It notes each departure as a list, and last all the choices made, as a dict."""
+        subject = self._subject
+        gate = Mixer(good.gate(), subject.gate(), mixture, self._layers, lambda each: note(astuple(each)))
+        try:
+            scheduled = schedule_graph(subject.graph, subject.target, gate)
+        finally:
+            note(gate.made)
+        if self._criterion.command:
+            return Outcome(Kind.GOOD)
+        return self._criterion.judge(subject, scheduled, gate.made, self._want)
+
+    def _run_command(self, command: str, made: Layers) -> Outcome:
+        with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
+            self.write(path := Path(folder, "tactics.json"), made)
+            variables = {"GLASSWORK_TACTICS": str(path)}
+            return run_command(command, {"tactics": path}, self._criterion.timeout, variables)

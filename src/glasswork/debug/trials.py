@@ -1,0 +1,181 @@
+"""Runs one test out of harm's way: a function in a forked child, or the user's command.
+
+Either may crash or hang. That is a failure like any other, and leaves no process behind.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import re
+import resource
+import shlex
+import signal
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import IO, NamedTuple, NoReturn
+
+from glasswork.errors import Error, InconclusiveError, TacticsError
+from glasswork.ir.choices import Json
+from glasswork.runtime.console import log
+from glasswork.runtime.options import Options
+from glasswork.runtime.wording import printable
+
+DEFAULT_TIMEOUT = 300.0
+CANNOT_TELL = 125  # as for `git bisect run`
+_TAIL_BYTES = 2048
+
+
+class Kind(StrEnum):
+    """How a test ended."""
+
+    GOOD = auto()
+    UNKNOWN = auto()
+    WRONG = auto()  # by its own measure: the outputs, the time or the exit status
+    REFUSED = auto()  # with an error of the kind that a user can cause
+    CRASH = auto()
+    HANG = auto()
+
+
+class Outcome(NamedTuple):
+    kind: Kind
+    reason: str = ""
+
+    @property
+    def fails(self) -> bool | None:
+        return None if self.kind is Kind.UNKNOWN else self.kind is not Kind.GOOD
+
+    def __str__(self) -> str:
+        word = {True: "bad", False: "good", None: "cannot tell"}[self.fails]
+        return f"{word}: {self.reason}" if self.reason else word
+
+
+Note = Callable[[Json], None]
+Progress = Callable[[str], None]  # takes a line about each test
+
+
+def progress_for(options: Options) -> Progress:
+    """A function is silent unless it is asked to be `verbose`."""
+    return lambda line: log(f"{printable(line)}\n") if options.verbose else None
+
+
+def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") -> None:
+    if first.fails != second.fails:
+        answers = f"With {title} it said '{first}', and then '{second}'."
+        raise InconclusiveError(f"the test is flaky. {answers}{advice}")
+
+
+def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
+    """How the test ended, and all that it noted until then. A slip in a tactics file is raised.
+
+    A fork starts in milliseconds with the model already imported, where a new process would take seconds.
+    """
+    with tempfile.TemporaryFile("w+", encoding="ascii") as notes:
+        with warnings.catch_warnings():
+            # It warns of other threads. Glasswork's own locks and thread pool are made anew in a child.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            child = os.fork()
+        if child == 0:
+            _serve(test, timeout, notes)
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        except BaseException:
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+            raise
+        notes.seek(0)
+        noted = [json.loads(line) for line in notes if line.endswith("\n")]
+    if status == 0:
+        kind, reason = noted.pop()
+        if kind is None:
+            raise TacticsError(f"a tactics file is malformed: {reason}")
+        return Outcome(Kind(kind), reason), noted
+    return (_hang(timeout) if status == -signal.SIGALRM else _crash(status)), noted
+
+
+def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> NoReturn:
+    """The child ends itself when its time is up, whether or not its parent is still there."""
+    try:
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+        signal.setitimer(signal.ITIMER_REAL, timeout)
+
+        def note(value: Json) -> None:
+            print(json.dumps(value), file=notes, flush=True)
+
+        try:
+            note(test(note))
+        except TacticsError as error:
+            note([None, str(error)])
+        except Error as error:
+            note(Outcome(Kind.REFUSED, str(error)))
+        except Exception as error:
+            note(Outcome(Kind.CRASH, f"{type(error).__name__}: {error}"))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def run_command(
+    command: str, paths: Mapping[str, Path], timeout: float, variables: Mapping[str, str] | None = None
+) -> Outcome:
+    """Runs a shell command, with each `{name}` in it replaced by the path of that name."""
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
+            substitute(command, paths),
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **(variables or {})},
+            process_group=0,
+        )
+        try:
+            status = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return _hang(timeout)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if status in (0, CANNOT_TELL):
+            return Outcome(Kind.UNKNOWN if status else Kind.GOOD)
+        if status < 0:
+            return _crash(status)
+        return Outcome(Kind.WRONG, f"exit status {status}{_last_line(output)}")
+
+
+def substitute(command: str, paths: Mapping[str, Path]) -> str:
+    """Each path stays one word that the shell takes as it is, whatever quotes stand round its place."""
+    places = {f"{{{name}}}": shlex.quote(str(path)) for name, path in paths.items()}
+    place = re.compile("|".join(map(re.escape, places)))
+
+    def fill(part: re.Match[str]) -> str:
+        quote = part[0][0] if part[0][0] in "'\"" else ""
+        return place.sub(lambda found: f"{quote}{places[found[0]]}{quote}", part[0])
+
+    return re.sub(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|{place.pattern}""", fill, command, flags=re.DOTALL)
+
+
+def _last_line(output: IO[bytes]) -> str:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = output.read().decode(errors="replace").strip().splitlines()
+    return f", after {' '.join(lines[-1].split())!r}" if lines else ""
+
+
+def _hang(timeout: float) -> Outcome:
+    return Outcome(Kind.HANG, f"it did not end within {timeout:g} s")
+
+
+def _crash(status: int) -> Outcome:
+    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    return Outcome(Kind.CRASH, f"it crashed ({cause})")
