@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
 from glasswork.cli.request import Request
@@ -63,6 +64,8 @@ def tune(**flags: Any) -> int:
     return _perform(flags | {"tuning": settings}, always_run=False)
 
 
+glasswork.add_command(diff)
+glasswork.add_command(replay)
 glasswork.add_command(diff_tactics)
 glasswork.add_command(bisect)
 glasswork.add_command(reduce)

@@ -44,7 +44,7 @@ class Workload:
 
 
 def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Sequence[str]) -> Workload:
-    given = _read_inputs(inputs, input_flags)
+    given = read_inputs(inputs, input_flags)
     shapes = _read_shapes(inputs, shape_flags)
     fixed = inputs.sizes({name: array.shape for name, array in given.items()})
     box = {**point(fixed), **inputs.bind(shapes)}
@@ -89,7 +89,7 @@ def _read_shapes(inputs: Inputs, flags: Sequence[str]) -> dict[str, tuple[Range,
     return shapes
 
 
-def _read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
+def read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
     given = {}
     for flag in flags:
         for name, array in _named_arrays(inputs, flag):

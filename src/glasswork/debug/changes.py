@@ -11,9 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 
+from glasswork.debug.hunks import count_stages
 from glasswork.debug.pairing import Group, differing_steps, pair_compilations
 from glasswork.ir.choices import Json
-from glasswork.trace.graphs import MERGE
+from glasswork.trace.graphs import MERGE, Node
 from glasswork.trace.model import Compilation, Plan, Step, Trace
 
 # The order in which the compiler decides, so that causes stand before their effects. The others come first.
@@ -91,7 +92,7 @@ def compare_pair(a: Trace, b: Trace, i: int | None, j: int | None) -> Changes:
     name = " and ".join(dict.fromkeys(x.request.subject.name for x in (old, new) if x))
     errors = failure(old) if old else None, failure(new) if new else None
     if old is None or new is None:
-        return Changes(i, j, name, errors, kernels=_kernel_changes(_steps(old), _steps(new)))
+        return Changes(i, j, name, errors, kernels=_kernel_changes(steps_of(a, i), steps_of(b, j)))
     settings = _facts(_settings(old), _settings(new), None)
     if old.plan is None or new.plan is None:
         return Changes(i, j, name, errors, settings, choices=_choice_changes(old, new))
@@ -116,8 +117,14 @@ def failure(compilation: Compilation) -> str | None:
     return crash.error or f"the recording ends in {crash.where}"
 
 
-def _steps(compilation: Compilation | None) -> Sequence[Step]:
-    return compilation.plan.steps if compilation and compilation.plan else ()
+def steps_of(trace: Trace, number: int | None) -> Sequence[Step]:
+    plan = None if number is None else trace.compilations[number].plan
+    return plan.steps if plan else ()
+
+
+def input_name(node: Node) -> str:
+    quoted = node.attributes.removeprefix('name="').removesuffix('"')
+    return quoted.encode(errors="replace").decode("unicode_escape", "replace")
 
 
 def _kernel_changes(a: Sequence[Step], b: Sequence[Step]) -> tuple[KernelChange, ...]:
@@ -143,18 +150,20 @@ def _kind(old: int, new: int) -> Kind:
 def _label(a: Sequence[Step], b: Sequence[Step], group: Group) -> str:
     """The anchor of the side with the fewer steps, which stands for the whole."""
     sides = [a[i] for i in group.a], [b[j] for j in group.b]
-    step = max(min(filter(None, sides), key=len), key=lambda step: step.flops)
+    fewer = min((steps for steps in sides if steps), key=len)
+    step = max(fewer, key=lambda step: step.flops)
     return step.layers[0] if step.layers else step.kernel
 
 
 def _choice_changes(old: Compilation, new: Compilation) -> tuple[ChoiceChange, ...]:
-    """A choice that only one side had to make follows from another, so it is left out."""
+    """Leaves out mere effects: a choice that only one side had, and the tactic of a kernel that was split."""
     a, b = _values(old, new), _values(new, old)
-    layers: defaultdict[str, list[str]] = defaultdict(list)
+    layers: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for (layer, name), value in a.items():
-        if (other := b.get((layer, name), value)) != value:
-            layers[json.dumps([name, value, other], sort_keys=True)].append(layer)
-    changes = [ChoiceChange(*json.loads(key), layers=tuple(names)) for key, names in layers.items()]
+        other = b.get((layer, name), value)
+        if other != value and count_stages(other) == count_stages(value):
+            layers[name, json.dumps([value, other], sort_keys=True)].append(layer)
+    changes = [ChoiceChange(name, a[x[0], name], b[x[0], name], tuple(x)) for (name, _), x in layers.items()]
     changes.sort(key=lambda x: _LATE_CHOICES.index(x.name) if x.name in _LATE_CHOICES else -1)
     return tuple(changes)
 
@@ -173,7 +182,7 @@ def _settings(compilation: Compilation) -> dict[str, Json]:
     request, graph = compilation.request, compilation.graph
     inputs = (graph.nodes[number] for number in graph.inputs)
     return {
-        **{f"input {x.attributes.removeprefix('name=').strip(chr(34))}": x.type for x in inputs},
+        **{f"input {input_name(x)}": x.type for x in inputs},
         **{f"target {name}": value for name, value in asdict(request.target).items() if name != "features"},
         **{name: request.options.get(name) for name in _OPTIONS_THAT_MATTER},
         "disable": ",".join(sorted(request.disabled)) or None,
@@ -188,7 +197,7 @@ def _facts(a: Mapping[str, Json], b: Mapping[str, Json], absent: Json) -> tuple[
 
 
 def _wiring(plan: Plan) -> list[object]:
-    """Who reads and writes what. Only inputs and outputs go by name, since renaming a layer changes nothing."""
+    """Who reads and writes what. Only inputs and outputs go by name, so layers may be renamed."""
 
     def buffers(numbers: Sequence[int]) -> Iterator[object]:
         return (plan.buffers[k].name if plan.buffers[k].home in ("input", "output") else k for k in numbers)

@@ -148,7 +148,7 @@ class _Instance:
             made = make(node.op, *inputs, **{key: self._fill(value) for key, value in node.attrs.items()})
         if not all(map(self._assume.equal, made.shape, shape)):
             raise ShapeError(f"expected the shape {self._hints(shape)}, but found {self._hints(made.shape)}")
-        if not all(self._assume.at_most(0, slack) for slack in (*made.shape, *_slacks(made))):
+        if not all(self._assume.at_most(0, slack) for slack in (*made.shape, *slacks(made))):
             operand = f" to an operand of shape {self._hints(inputs[0].shape)}" if inputs else ""
             raise ShapeError(f"at these sizes, {made.op} cannot be applied{operand}")
         return reshape(made, shape)  # Equal dimensions may be spelled differently.
@@ -171,7 +171,7 @@ class _Instance:
         return tuple(map(self._assume.hint, shape))
 
 
-def _slacks(node: Node) -> Iterator[Dim]:
+def slacks(node: Node) -> Iterator[Dim]:
     """Quantities that must not be negative, or the node would reach outside its operand."""
     attrs = node.attrs
     if node.op is Op.RESHAPE:

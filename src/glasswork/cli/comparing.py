@@ -1,0 +1,83 @@
+"""The commands `diff` and `replay`."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from glasswork.debug.difference import Difference
+
+FOUND = 1
+_STATUS = "The exit status is 0 if nothing differs, 1 if something does, and 2 after an error."
+
+_source = click.option("--source", is_flag=True, help="Add the differences in the generated code.")
+_full = click.option("--full", is_flag=True, help="Leave nothing out of the report.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+
+
+@click.command("diff", epilog=f"A and B are traces, or folders of them. {_STATUS}")
+@click.argument("a")
+@click.argument("b")
+@_source
+@_full
+@click.option("--time", is_flag=True, help="Run both in turns, and say which is faster.")
+@click.option("--values", is_flag=True, help="Run both on the same data, and say where the values part.")
+@click.option("--model", metavar="MODEL", help="Take the weights from this model, instead of seeding them.")
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="FILE.npz|NAME=FILE.npy",
+    help="Values of inputs. The others are seeded.",
+)
+@click.option("--trust", is_flag=True, help="Run the code in the traces, which can do what any program can.")
+@_json
+def diff(
+    a: str,
+    b: str,
+    *,
+    source: bool,
+    full: bool,
+    time: bool,
+    values: bool,
+    model: str | None,
+    inputs: tuple[str, ...],
+    trust: bool,
+    as_json: bool,
+) -> int:
+    """Compare two traces: their choices, kernels, times and values."""
+    from glasswork.cli.workload import read_inputs
+    from glasswork.debug.comparing import Run, diff_gathered, recorded_inputs
+    from glasswork.debug.gathering import gather
+
+    old, new = gather([a]), gather([b])
+    given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
+    found = diff_gathered(old, new, Run(time, values, model, trust), given, source=source, full=full)
+    return _report(found, as_json=as_json)
+
+
+@click.command("replay", epilog=f"A FOLDER is one that GLASSWORK_TRACE has filled. {_STATUS}")
+@click.argument("traces", nargs=-1, required=True, metavar="TRACE|FOLDER...")
+@click.option(
+    "--against",
+    metavar="GIT_REV|PYTHON",
+    help="Take the reference from this revision of Glasswork, or from this Python's copy of it.",
+)
+@_source
+@_full
+@_json
+def replay(traces: tuple[str, ...], *, against: str | None, source: bool, full: bool, as_json: bool) -> int:
+    """Compile recorded graphs again, and compare the results."""
+    from glasswork.debug import replaying
+
+    return _report(replaying.replay(*traces, against=against, source=source, full=full), as_json=as_json)
+
+
+def _report(found: Difference, *, as_json: bool) -> int:
+    from glasswork.debug.description import describe
+
+    click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(describe(found)))
+    return FOUND if found.differs else 0

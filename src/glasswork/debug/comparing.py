@@ -1,0 +1,120 @@
+"""`diff`: compares two traces, and on request runs the two sides."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy.typing as npt
+
+from glasswork.debug.changes import compare, input_name
+from glasswork.debug.difference import Difference, Outcome, Values
+from glasswork.debug.gathering import AnyPath, Gathered, gather
+from glasswork.debug.speed import Speed
+from glasswork.debug.versions import this_version
+from glasswork.debug.workers import ask
+from glasswork.errors import InputError, OptionError
+from glasswork.ir.choices import Json
+from glasswork.ir.dtype import Array, DType
+from glasswork.loading import open_source
+from glasswork.runtime.arrays import write_arrays
+from glasswork.runtime.feeds import accept
+from glasswork.runtime.options import resolve
+from glasswork.runtime.shapes import Inputs
+from glasswork.runtime.source import Port
+from glasswork.trace.model import Trace
+
+_WORKER = "glasswork.debug.rerun"
+
+
+def diff(
+    a: AnyPath,
+    b: AnyPath,
+    *,
+    source: bool = False,
+    full: bool = False,
+    time: bool = False,
+    values: bool = False,
+    model: AnyPath | None = None,
+    inputs: Mapping[str, npt.ArrayLike] | None = None,
+    trust: bool = False,
+) -> Difference:
+    """Compares two traces, or two folders of them. `source` and `full` add to the printed report.
+
+    `time` and `values` run both sides, on seeded data unless `model` has the weights and `inputs` the inputs.
+    They run what today's compiler makes of the recorded graph and choices. With `trust` they run the recorded
+    code, which can do whatever any program can.
+    """
+    run = Run(time, values, model, trust)
+    return diff_gathered(gather([a]), gather([b]), run, inputs or {}, source=source, full=full)
+
+
+class Run(NamedTuple):
+    """Whether and how to run the two sides."""
+
+    time: bool
+    values: bool
+    model: AnyPath | None
+    trust: bool
+
+
+def diff_gathered(
+    a: Gathered, b: Gathered, run: Run, inputs: Mapping[str, npt.ArrayLike], *, source: bool, full: bool
+) -> Difference:
+    pairs = compare(a.trace, b.trace)
+    found = Difference(a.trace, b.trace, pairs, shows_source=source, is_full=full)
+    if not run.time and not run.values:
+        if run.model is not None or inputs or run.trust:
+            raise OptionError(
+                "--model, --input and --trust are for running the two sides. Add --time or --values."
+            )
+        return found
+    model, cache = None if run.model is None else os.fspath(run.model), resolve({}).cache_folder()
+    if model is not None:
+        open_source(model).signature()  # A slip in its name is an error, and no failure of a side.
+    with TemporaryDirectory(prefix="glasswork-diff-") as folder:
+        write_arrays(feeds := Path(folder, "inputs.npz"), _accepted(inputs, a.trace, b.trace))
+        request = run._asdict() | {"model": model, "inputs": str(feeds), "cache": cache and str(cache)}
+        outcomes = {
+            number: _run(request | {"sides": [a.addresses[pair.a], b.addresses[pair.b]]})
+            for number, pair in enumerate(pairs)
+            if pair.a is not None and pair.b is not None and not any(pair.errors)
+        }
+    return replace(found, outcomes=outcomes)
+
+
+def recorded_inputs(a: Trace, b: Trace) -> Inputs:
+    """Those of all the compilations, with any shapes."""
+    graphs = [compilation.graph for trace in (a, b) for compilation in trace.compilations]
+    nodes = (graph.nodes[number] for graph in graphs for number in graph.inputs)
+    ports = (Port(input_name(x), DType[x.type.partition("[")[0]], None) for x in nodes)
+    return Inputs(f"{a.name} and {b.name}", list(ports))
+
+
+def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"expected a dict of arrays by input name, but found {type(given).__name__}.")
+    inputs = recorded_inputs(a, b)
+    inputs.check_names(given)
+    return {name: accept(inputs, name, value) for name, value in given.items()}
+
+
+def _run(request: Json) -> Outcome:
+    """The worker names the sides that it is about to run, so a crash is laid at their door."""
+    answer = ask(this_version(), _WORKER, request)
+    state: dict[str, Json] = {"errors": [None, None], "notes": [], "at": [0, 1]}
+    for message in answer.messages:
+        state |= message
+    if "refused" in state:
+        raise InputError(state["refused"])
+    if answer.death:
+        state["errors"] = [
+            x or (answer.death if k in state["at"] else None) for k, x in enumerate(state["errors"])
+        ]
+    speed = Speed(**state["speed"]) if "speed" in state else None
+    values = Values(**state["values"]) if "values" in state else None
+    return Outcome(state["errors"], state["notes"], speed, values)

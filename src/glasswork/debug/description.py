@@ -1,0 +1,289 @@
+"""A `Difference` in words: causes first, then the kernels, their listings, the runs, and a verdict.
+
+The lines hold terminal styles. Every name in them has been made printable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from click import style, unstyle
+
+from glasswork.debug.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
+from glasswork.debug.difference import SIDES, Difference, Outcome, Values
+from glasswork.debug.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
+from glasswork.debug.names import fold, shortened
+from glasswork.debug.speed import ROUNDS, Speed
+from glasswork.kernel.kernel import Role
+from glasswork.runtime.wording import count, duration, listing, printable
+from glasswork.trace.model import Kernel, Step, Trace
+
+T = TypeVar("T")
+
+_LABEL_WIDTH = 9
+# What is shown unless all is asked for. A report should fit a screen or two, however much has changed.
+_MOST_PAIRS = 8
+_MOST_ROWS = 12
+_MOST_LISTINGS = 4
+_MOST_LINES = 14
+_MOST_PARTS = 3
+_MOST_COSTS = 3
+
+_COLOURS = {Kind.ADDED: "green", Kind.REMOVED: "red", "+": "green", "-": "red"}
+
+
+def describe(difference: Difference) -> list[str]:
+    return list(_Writer(difference).lines())
+
+
+class _Writer:
+    def __init__(self, difference: Difference) -> None:
+        self._found, self._traces = difference, (difference.a, difference.b)
+        self._is_full = difference.is_full
+        self._listed: set[tuple[tuple[str, ...], ...]] = set()  # Compilations share kernels.
+        self._left_out = False
+
+    def lines(self) -> Iterator[str]:
+        found = self._found
+        for side, row in zip(SIDES, _aligned(map(_origin, self._traces)), strict=True):
+            yield from _labelled(side, [row, *map(_plain, self._traces[SIDES.index(side)].notes)])
+        pairs = [(x, found.outcomes.get(k)) for k, x in enumerate(found.pairs)]
+        pairs = [(x, outcome) for x, outcome in pairs if x.differs or any(x.errors) or outcome]
+        # What was asked for by name, a time or values, is never left out.
+        shown = pairs if found.outcomes else self._first(pairs, _MOST_PAIRS)
+        for pair, outcome in shown:
+            if len(found.pairs) > 1:
+                yield from ("", style(_plain(_heading(pair)), bold=True, underline=True))
+            yield from self._pair(pair, outcome)
+        if len(shown) < len(pairs):
+            yield from ("", f"and {count(len(pairs) - len(shown), 'more compilation')}")
+        hint = [style("--full shows what was left out.", dim=True)] * self._left_out
+        yield from ("", *_labelled("result", [_verdict(found), *hint]))
+
+    def _pair(self, pair: Changes, outcome: Outcome | None) -> Iterator[str]:
+        if pair.a is not None and pair.b is not None:
+            yield from _labelled("settings", self._rows([_fact(x) for x in pair.settings]))
+        yield from _failures("compile", pair.errors)
+        yield from _labelled("choices", self._rows([self._choice(x) for x in pair.choices]))
+        yield from _labelled("rules", self._rows([_fact(x, "fired ") for x in pair.rules]))
+        kernels = sorted(pair.kernels, key=lambda x: -self._work(pair, x))
+        yield from _labelled("kernels", self._rows([self._kernel(pair, x) for x in kernels]))
+        if pair.rewired:
+            yield from _labelled("plan", ["The same kernels run in another order, or on other buffers."])
+        if pair.at_load:
+            layers = self._layers([layer for x in pair.at_load for layer in x.layers])
+            yield from _labelled("at load", [f"weights are prepared differently for {layers}"])
+        yield from self._listings(pair, kernels or pair.at_load)
+        if outcome:
+            yield from ("", *_labelled("ran", map(_plain, outcome.notes)), *_failures("run", outcome.errors))
+            yield from _labelled("time", self._speed(pair, outcome.speed) if outcome.speed else ())
+            yield from _labelled("values", _values(outcome.values) if outcome.values else ())
+
+    def _choice(self, change: ChoiceChange) -> tuple[str, ...]:
+        parts = differing_parts(change.a, change.b)
+        shown = self._first(parts, _MOST_PARTS)
+        text = ", ".join(shown) + f" (+{len(parts) - len(shown)})" * (len(shown) < len(parts))
+        name, layers = style(_plain(change.name), bold=True), self._layers(change.layers)
+        return name, _times(change.layers), f"{_plain(text)}  {_dim('in')} {layers}"
+
+    def _kernel(self, pair: Changes, change: KernelChange) -> tuple[str, ...]:
+        sides = self._first_steps(pair, change)
+        types = " -> ".join(dict.fromkeys(steps[-1].type for steps in sides if steps))
+        return _kind(change), _times(change.layers), f"{self._layers(change.layers)}  {_dim(_plain(types))}"
+
+    def _work(self, pair: Changes, change: KernelChange) -> int:
+        """A guess at how much the change matters."""
+        sides = self._first_steps(pair, change)
+        return len(change.places) * max(sum(x.flops + x.traffic for x in steps) for steps in sides)
+
+    def _first_steps(self, pair: Changes, change: KernelChange) -> list[list[Step]]:
+        """On each side, those of the change's first repeat."""
+        sides = zip(self._traces, (pair.a, pair.b), change.places[0], strict=True)
+        return [[steps_of(trace, number)[k] for k in place] for trace, number, place in sides]
+
+    def _listings(self, pair: Changes, changes: Sequence[KernelChange]) -> Iterator[str]:
+        fresh = [x for x in changes if (x.a, x.b) not in self._listed]
+        self._listed |= {(x.a, x.b) for x in fresh}
+        for change in fresh if self._found.shows_source else self._first(fresh, _MOST_LISTINGS):
+            yield from ("", f"{_kind(change)}  {style(self._layers(change.layers), bold=True)}")
+            if pair.kernels and len(change.a) * len(change.b) > 1:
+                yield from (*self._pieces(pair, change), "")
+            # The first level at which they differ explains those below it.
+            lines = self._diff(change, _stages) or self._diff(change, lambda x: x.loops.splitlines())
+            shown = self._first(lines, _MOST_LINES)
+            yield from map(_coloured, shown)
+            if len(shown) < len(lines):
+                yield _dim(f"  and {count(len(lines) - len(shown), 'more line')}")
+            if self._found.shows_source:
+                code = self._diff(change, lambda x: x.source.splitlines())
+                yield from (style("  generated code", bold=True), *map(_coloured, code))
+            elif not lines:
+                yield "  Only the generated code differs: --source shows it."
+
+    def _pieces(self, pair: Changes, change: KernelChange) -> list[str]:
+        """Which step computes what, before and after."""
+        rows = [
+            (f"  {side}", _plain(step.type), _plain(", ".join(shortened(step.layers))))
+            for side, steps in zip(SIDES, self._first_steps(pair, change), strict=True)
+            for step in steps
+        ]
+        return self._rows(rows)
+
+    def _diff(self, change: KernelChange, text: Callable[[Kernel], list[str]]) -> list[str]:
+        a, b = (
+            [line for key in keys for line in (text(trace.kernels[key]) if key in trace.kernels else [key])]
+            for trace, keys in zip(self._traces, (change.a, change.b), strict=True)
+        )
+        return differing_lines(a, b, exact=self._is_full)
+
+    def _speed(self, pair: Changes, speed: Speed) -> Iterator[str]:
+        times = f"{duration(speed.a_ms / 1e3)} -> {duration(speed.b_ms / 1e3)}"
+        spread = f"B takes {speed.low:.2f} to {speed.high:.2f} of A's time, over {ROUNDS} rounds in turns"
+        if speed.verdict == "within noise":
+            yield f"{style(speed.verdict, bold=True)}: {times}  {_dim(f'({spread})')}"
+            return
+        factor, colour = (speed.ratio, "red") if speed.ratio > 1 else (1 / speed.ratio, "green")
+        verdict = style(f"B is {factor:.2f}x {speed.verdict}", fg=colour, bold=True)
+        yield f"{verdict}: {times}  {_dim(f'({spread})')}"
+        if speed.a_steps_ms and speed.b_steps_ms:
+            costs = sorted(((_cost(x, speed), x) for x in pair.kernels), key=lambda x: -abs(x[0]))
+            yield from _aligned(
+                (f"{'-' if ms < 0 else '+'}{duration(abs(ms) / 1e3)}", _kind(x), self._layers(x.layers))
+                for ms, x in self._first(costs, _MOST_COSTS)
+            )
+
+    def _layers(self, names: Sequence[str]) -> str:
+        patterns = fold(names)
+        if len(self._first(patterns, 1)) == len(patterns):
+            return _plain(", ".join(patterns))
+        return f"{_plain(max(patterns, key=lambda pattern: '{' in pattern))} and others"
+
+    def _rows(self, rows: Sequence[tuple[str, ...]]) -> list[str]:
+        lines = _aligned(self._first(rows, _MOST_ROWS))
+        return lines + [_dim(f"and {len(rows) - len(lines)} more")] * (len(lines) < len(rows))
+
+    def _first(self, items: Sequence[T], most: int) -> Sequence[T]:
+        if self._is_full or len(items) <= most:
+            return items
+        self._left_out = True
+        return items[:most]
+
+
+def _origin(trace: Trace) -> tuple[str, ...]:
+    steps = [step for number in range(len(trace.compilations)) for step in steps_of(trace, number)]
+    parts = [count(len(trace.compilations), "compilation")] * (len(trace.compilations) != 1)
+    parts.append(f"{count(len(steps), 'step')} of {count(len({x.kernel for x in steps}), 'kernel')}")
+    version = trace.versions.get("glasswork")
+    return _plain(trace.name), ", ".join(parts), _dim(_plain(f"Glasswork {version}" if version else ""))
+
+
+def _heading(pair: Changes) -> str:
+    if pair.a is None or pair.b is None:
+        return f"{pair.name}: only in {'B' if pair.a is None else 'A'}"
+    return f"{pair.name}: compilation {pair.a}" + f" of A and {pair.b} of B" * (pair.a != pair.b)
+
+
+def _verdict(found: Difference) -> str:
+    if not found.differs:
+        failed = sum(any(pair.errors) for pair in found.pairs)
+        return style("no differences", fg="green", bold=True) + f", but {failed} without a plan" * bool(
+            failed
+        )
+    kinds = [
+        f"{n} {kind}" for kind in (Kind.SPLIT, Kind.MERGED, Kind.REGROUPED) if (n := found.count({kind}))
+    ]
+    changed = f"{count(found.changed, 'kernel')} changed" + f" ({listing(kinds)})" * bool(kinds)
+    parts = [f"{changed}, {found.added} added, {found.removed} removed"]
+    if choices := sum(len(x.layers) for pair in found.pairs for x in pair.choices):
+        parts.append(f"{count(choices, 'choice')} changed")
+    if len(found.pairs) > 1:
+        parts.append(
+            f"differences in {sum(x.differs for x in found.pairs)} of {len(found.pairs)} compilations"
+        )
+    errors = [x.errors for x in found.pairs] + [x.errors for x in found.outcomes.values()]
+    parts += [f"{side} failed" for k, side in enumerate(SIDES) if any(each[k] for each in errors)]
+    if any(x.values and x.values.wrong_outputs for x in found.outcomes.values()):
+        parts.append("the values differ")
+    return style("; ".join(parts), bold=True)
+
+
+def _values(values: Values) -> Iterator[str]:
+    among = count(values.compared, "value")
+    if values.wrong_outputs:
+        if values.layer:
+            place = f"{style('first part', fg='red', bold=True)} at {style(_plain(values.layer), bold=True)}"
+            yield from (f"{place}, taking A's as right", _plain(values.problem or ""))
+        for name, problem in values.wrong_outputs.items():
+            yield _plain(f"output {name}: {problem}")
+    elif values.first_inexact is None:
+        yield f"{style('identical', fg='green', bold=True)}, bit for bit, in all {among} that both store"
+    else:
+        error = f"the outputs differ by {values.largest_error:.2g} (relative L2)"
+        yield f"{style('agree', fg='green', bold=True)} within the tolerance: {error}"
+        yield f"Of {among} that both sides store, the first with other bits is {_plain(values.first_inexact)}"
+    if values.not_finite:
+        yield f"{values.not_finite} of {among} hold NaN or infinity on both sides. Try --model and --input."
+
+
+def _failures(verb: str, errors: Sequence[str | None]) -> Iterator[str]:
+    for side, error in zip(SIDES, errors, strict=True):
+        if error:
+            first, *rest = printable(error).splitlines()
+            yield from _labelled("failed", [f"{style(f'{side} did not {verb}', fg='red')}: {first}", *rest])
+
+
+def _cost(change: KernelChange, speed: Speed) -> float:
+    """The milliseconds that the change adds."""
+    return sum(
+        sum(speed.b_steps_ms[k] for k in place.b) - sum(speed.a_steps_ms[k] for k in place.a)
+        for place in change.places
+    )
+
+
+def _stages(kernel: Kernel) -> list[str]:
+    """The buffers' declarations come last, since the body says more."""
+    lines = kernel.stages.splitlines()
+    roles = tuple(f"{role} " for role in Role)
+    return [*sorted(lines, key=lambda line: line.startswith(roles)), *tactic_lines(kernel.tactic)]
+
+
+def _fact(fact: Fact, verb: str = "") -> tuple[str, ...]:
+    return _plain(fact.name), _plain(f"{verb}{value_text(fact.a)} -> {value_text(fact.b)}")
+
+
+def _kind(change: KernelChange) -> str:
+    counts = f" {len(change.a)} -> {len(change.b)}" if len(change.a) * len(change.b) > 1 else ""
+    return style(f"{change.kind}{counts}", fg=_COLOURS.get(change.kind, "yellow"), bold=True)
+
+
+def _times(layers: Sequence[str]) -> str:
+    return f"x{len(layers)}"
+
+
+def _coloured(line: str) -> str:
+    return f"  {_dim(line) if line == GAP else style(_plain(line), fg=_COLOURS.get(line[0]))}"
+
+
+def _dim(text: str) -> str:
+    return style(text, dim=True)
+
+
+def _plain(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines):
+        yield style(("" if number else label).ljust(_LABEL_WIDTH), fg="cyan", bold=True) + line
+
+
+def _aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+    """The last column is as long as it is."""
+    table = list(rows)
+    widths = [max(len(unstyle(cell)) for cell in column) for column in zip(*table, strict=True)]
+    return [
+        "".join(cell + " " * (widths[k] + 2 - len(unstyle(cell))) for k, cell in enumerate(row[:-1]))
+        + row[-1]
+        for row in table
+    ]

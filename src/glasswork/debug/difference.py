@@ -1,0 +1,122 @@
+"""All that `diff` and `replay` find, as data. `description.py` puts it into words."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+
+from glasswork.debug.changes import Changes, Kind
+from glasswork.debug.speed import Speed
+from glasswork.ir.choices import Json
+from glasswork.trace.model import Trace
+
+SIDES = "AB"
+
+
+@dataclass(frozen=True)
+class Values:
+    """How the values of two runs compare. A problem is a sentence, and A's values count as right."""
+
+    compared: int  # values that both sides store, the outputs among them
+    not_finite: int  # of those, how many hold an infinity or a NaN on both sides
+    first_inexact: str | None  # the first layer whose bits differ
+    largest_error: float  # over the outputs, as a relative L2 norm
+    wrong_outputs: Mapping[str, str]  # each with its problem
+    layer: str | None  # where the values that lead to a wrong output first part
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of running the two sides of a pair."""
+
+    errors: Sequence[str | None] = (None, None)  # why a side did not run
+    notes: Sequence[str] = ()  # on what ran, and on what data
+    speed: Speed | None = None
+    values: Values | None = None
+
+    @property
+    def differs(self) -> bool:
+        return self.errors[0] != self.errors[1] or bool(self.values and self.values.wrong_outputs)
+
+
+@dataclass(frozen=True, repr=False)
+class Difference:
+    """What `diff` and `replay` return. `str` gives the command's report, and `to_json` its JSON."""
+
+    a: Trace
+    b: Trace
+    pairs: Sequence[Changes]
+    outcomes: Mapping[int, Outcome] = field(default_factory=dict)  # by the number of the pair
+    shows_source: bool = False
+    is_full: bool = False
+
+    @property
+    def differs(self) -> bool:
+        """Whether anything was found. Time alone does not count, since equal plans take equal time."""
+        return any(x.differs for x in self.pairs) or any(x.differs for x in self.outcomes.values())
+
+    @property
+    def changed(self) -> int:
+        """The distinct kernels of A that changed, or were split, merged or regrouped."""
+        return self.count(set(Kind) - {Kind.ADDED, Kind.REMOVED})
+
+    @property
+    def added(self) -> int:
+        return self.count({Kind.ADDED})
+
+    @property
+    def removed(self) -> int:
+        return self.count({Kind.REMOVED})
+
+    def count(self, kinds: Collection[Kind]) -> int:
+        changes = (x for pair in self.pairs for x in pair.kernels if x.kind in kinds)
+        return len({key for change in changes for key in change.a or change.b})
+
+    def to_json(self) -> dict[str, Json]:
+        return {
+            "differs": self.differs,
+            "changed": self.changed,
+            "added": self.added,
+            "removed": self.removed,
+            **{str(kind): self.count({kind}) for kind in (Kind.SPLIT, Kind.MERGED, Kind.REGROUPED)},
+            "compared": len(self.pairs),
+            "compilations": [
+                _pair_json(pair, self.outcomes.get(number))
+                for number, pair in enumerate(self.pairs)
+                if pair.differs or any(pair.errors) or number in self.outcomes
+            ],
+        }
+
+    def __str__(self) -> str:
+        from click import unstyle
+
+        from glasswork.debug.description import describe
+
+        return unstyle("\n".join(describe(self)))
+
+    def __repr__(self) -> str:
+        counts = f"{self.changed} changed, {self.added} added, {self.removed} removed"
+        return f"<Difference from {self.a.name} to {self.b.name}: {counts}>"
+
+
+def _pair_json(pair: Changes, outcome: Outcome | None) -> dict[str, Json]:
+    ran = outcome or Outcome()
+    errors = {"a": pair.errors[0] or ran.errors[0], "b": pair.errors[1] or ran.errors[1]}
+    data: dict[str, Json] = {
+        "name": pair.name,
+        "a": pair.a,
+        "b": pair.b,
+        "errors": {side: error for side, error in errors.items() if error},
+        "choices": [asdict(x) | {"layers": list(x.layers)} for x in pair.choices],
+        "kernels": [{"kind": str(x.kind), "layers": list(x.layers)} for x in pair.kernels],
+        "at_load": len(pair.at_load),
+        "rewired": pair.rewired,
+        "notes": list(ran.notes),
+    }
+    if speed := ran.speed:
+        data["time"] = {name: getattr(speed, name) for name in ("a_ms", "b_ms", "ratio", "verdict")}
+    if values := ran.values:
+        data["values"] = {"ok": not values.wrong_outputs, "layer": values.layer, "problem": values.problem}
+        data["values"] |= {"outputs": dict(values.wrong_outputs), "compared": values.compared}
+    return data

@@ -1,0 +1,82 @@
+"""The lines that differ between two listings, and the parts that differ between two choices.
+
+One more instruction renumbers all the values after it, and one more loop indents them. Neither should make
+every line look new, so a diff can pass over both.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+from glasswork.ir.choices import Json
+
+GAP = "..."
+_CONTEXT = 2
+# A value or a buffer in a kernel or its loops, and a register or a label in LLVM's text.
+_NUMBERED = re.compile(r"\b([vbtp])\d+\b|(%[A-Za-z_.]*)\d+\b|^([A-Za-z_.]+)\d+(?=:$)")
+
+
+def differing_lines(a: Sequence[str], b: Sequence[str], *, exact: bool = False) -> list[str]:
+    """Each line starts with `-`, `+` or a space, or is a GAP. Only equal listings give none."""
+    if exact:
+        return list(_lines(a, b, SequenceMatcher(None, a, b)))
+    loose = SequenceMatcher(None, list(map(_bare, a)), list(map(_bare, b)))
+    return list(_lines(a, b, loose)) or differing_lines(a, b, exact=True)
+
+
+def _bare(line: str) -> str:
+    return _NUMBERED.sub(r"\1\2\3", line.strip())
+
+
+def _lines(a: Sequence[str], b: Sequence[str], matcher: SequenceMatcher[str]) -> Iterator[str]:
+    for number, hunk in enumerate(matcher.get_grouped_opcodes(_CONTEXT)):
+        if number:
+            yield GAP
+        for tag, a_start, a_end, b_start, b_end in hunk:
+            if tag != "equal":
+                yield from (f"- {line}" for line in a[a_start:a_end])
+            yield from (f"{' ' if tag == 'equal' else '+'} {line}" for line in b[b_start:b_end])
+
+
+def differing_parts(a: Json, b: Json) -> list[str]:
+    """As in `tile.i0 3 -> 2`. A value that is no record has one part, with no name."""
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        return [f"{value_text(a)} -> {value_text(b)}"]
+    old, new = _parts(a), _parts(b)
+    changed = (name for name in {**old, **new} if old.get(name) != new.get(name))
+    return [f"{name} {value_text(old.get(name))} -> {value_text(new.get(name))}" for name in changed]
+
+
+def value_text(value: Json) -> str:
+    if value is None or isinstance(value, bool):
+        return {None: "none", True: "on", False: "off"}[value]
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":")).replace('"', "")
+
+
+def tactic_lines(tactic: Json) -> list[str]:
+    """A line for each stage, and one for the tasks."""
+    if not count_stages(tactic):
+        return [f"tactic {json.dumps(tactic)}"]
+    rest = {name: value for name, value in tactic.items() if name != "stages"}
+    return [*(f"stage {json.dumps(stage)}" for stage in tactic["stages"]), f"tasks {json.dumps(rest)}"]
+
+
+def count_stages(tactic: Json) -> int:
+    return len(tactic["stages"]) if isinstance(tactic, dict) and type(tactic.get("stages")) is list else 0
+
+
+def _parts(tactic: dict[str, Json]) -> dict[str, Json]:
+    """The stages have numbers only where there are several."""
+    records = {"": tactic}
+    if stages := count_stages(tactic):
+        records = {f"stage{k}." * (stages > 1): stage for k, stage in enumerate(tactic["stages"])}
+        records["tasks."] = {name: value for name, value in tactic.items() if name != "stages"}
+    parts: dict[str, Json] = {}
+    for prefix, record in records.items():
+        for name, value in record.items() if isinstance(record, dict) else [("", record)]:
+            inner = {f".{axis}": x for axis, x in value.items()} if isinstance(value, dict) else {"": value}
+            parts |= {f"{prefix}{name}{axis}": x for axis, x in inner.items()}
+    return parts

@@ -1,0 +1,138 @@
+"""Makes a recorded compilation runnable again, and says how close the result is to what was recorded.
+
+A trace is data, and may be a stranger's. So what runs is what today's compiler makes of the recorded graph
+under the recorded choices, which is checked like any model. The code in the trace runs only if it is trusted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glasswork.debug.values import Written, watch
+from glasswork.devices.cpu.driver import driver_source
+from glasswork.devices.cpu.targets import can_run, default_threads
+from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.ir.choices import Choices, Json
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import evaluate
+from glasswork.ir.node import variables_in
+from glasswork.ir.op import Op
+from glasswork.ir.text import hash_nodes
+from glasswork.runtime.backend import Backend
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.executable import Executable
+from glasswork.runtime.pipeline import compile_graph
+from glasswork.runtime.program import Program
+from glasswork.runtime.text_source import slacks
+from glasswork.runtime.weights import WeightStore
+from glasswork.schedule.slots import Home
+from glasswork.trace.model import Compilation, Trace
+
+
+@dataclass(frozen=True)
+class Side:
+    """A program with all that it needs to run."""
+
+    program: Program
+    weights: Mapping[str, Array]
+    feeds: Mapping[str, Array]
+    sizes: Sizes
+    threads: int
+
+    def watch(self, see: Callable[[Written], None]) -> dict[str, Array]:
+        return watch(
+            self.program, self.weights, self._store, self._own_feeds(), self.sizes, self.threads, see
+        )
+
+    def timed(self) -> Callable[[], Array]:
+        """A call that runs the program, and returns each step's nanoseconds. It has worked once."""
+        executable = Executable(self.program, self.weights, self._store, self.threads)
+
+        def run() -> Array:
+            times = np.zeros(len(self.program.steps), np.int64)
+            executable.run(feeds, self.sizes, times)
+            return times
+
+        feeds = self._own_feeds()
+        run()
+        return run
+
+    @cached_property
+    def _store(self) -> WeightStore:
+        return WeightStore(None)
+
+    def _own_feeds(self) -> dict[str, Array]:
+        """A plan may overwrite donated inputs."""
+        return {name: array.copy() for name, array in self.feeds.items()}
+
+
+def threads_of(compilation: Compilation) -> int:
+    """As it was recorded, as far as this machine has the cores."""
+    asked = compilation.request.options.get("threads")
+    return min(asked, default_threads()) if type(asked) is int and asked > 0 else default_threads()
+
+
+def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None:
+    """The sizes come from the trace too, and kernels do not check them."""
+    if not can_run(target := compilation.request.target):
+        raise UnsupportedError(
+            f"it was compiled for {target.name} ({target.cpu}), which this machine is not."
+        )
+    for node in graph.nodes:
+        if node.op is Op.CUSTOM:
+            raise UnsupportedError(
+                f"it calls the Python function {node.attrs['name']!r}, which no trace holds."
+            )
+    for var in variables_in(graph.nodes):
+        size = sizes.get(var.name)
+        if size is None or size < var.first or (var.last is not None and size > evaluate(var.last, sizes)):
+            last = "" if var.last is None else var.last
+            raise ShapeError(f"it was compiled for {var.name} = {var.first}..{last}, and not for {size}.")
+    for node in graph.nodes:
+        if any(evaluate(slack, sizes) < 0 for slack in (*node.shape, *slacks(node))):
+            raise ShapeError(f"layer {graph.layer(node)!r} does not take the sizes {dict(sizes)}.")
+
+
+def compile_as_chosen(compilation: Compilation, graph: Graph, cache: Cache) -> Program:
+    """Every recorded choice is forced, so another version's defaults are followed too."""
+    request = compilation.request
+    made: dict[str, dict[str, Json]] = {}
+    for choice in compilation.choices:
+        made.setdefault(choice.layer, {})[choice.name] = choice.value
+    choices = Choices(made, request.disabled, defaults=request.defaults)
+    return compile_graph(graph, request.target, choices, cache, donated=request.donated, keep_text=True)
+
+
+def count_strays(trace: Trace, compilation: Compilation, program: Program) -> int:
+    """How many of the recorded kernels, those that run at load too, have other code in the program."""
+    steps = (*(compilation.plan.steps if compilation.plan else ()), *compilation.preparation)
+    recorded = {trace.kernels[step.kernel].source for step in steps if step.kernel in trace.kernels}
+    return len(recorded - {listing.source for listing in program.listings.values()})
+
+
+def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: Cache) -> Program:
+    """The recorded steps and code, under today's driver. Nothing checks what that code does."""
+    try:
+        left_out = [name for name, recipe in compilation.program["prepared"].items() if recipe is None]
+        prepared = compilation.program["prepared"] | dict.fromkeys(left_out, "")
+        program = Program.from_json(compilation.program | {"prepared": prepared})
+        routines = [program.main, *(x for x in program.prepared.values() if not isinstance(x, bytes))]
+        sources = {step.kernel: trace.kernels[step.kernel].source for x in routines for step in x.steps}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise UnsupportedError("this version cannot read its recorded plan. Leave out --trust.") from None
+    with Backend(compilation.request.target, cache) as backend:
+        driver = backend.submit(driver_source(), is_kernel=False)
+        keys = {name: backend.submit(source, is_kernel=True) for name, source in sources.items()}
+        objects = backend.finish(lambda: None)
+    known = {hash_nodes([node]): node.attrs["bits"] for node in graph.nodes if node.op is Op.CONSTANT}
+    slots = (slot for x in routines for slot in x.slots(Home.PREPARED) if slot.name in left_out)
+    # Zeros stand in for a literal that the trace lacks, since they index any table.
+    literals = {slot.name: known.get(slot.name, bytes(evaluate(slot.nbytes, {}))) for slot in slots}
+    kernels = {name: objects[key] for name, key in keys.items()}
+    return Program(program.main, {**program.prepared, **literals}, kernels, objects[driver])

@@ -1,0 +1,90 @@
+"""`replay`: compiles recorded graphs with today's compiler, and compares with the record or another version.
+
+A graph goes the whole way from the front end's output, for the recorded target and under the recorded
+options. What was forced or tuned is so again, and every default is decided anew. Nothing is run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from glasswork.debug.changes import compare_pair
+from glasswork.debug.difference import Difference
+from glasswork.debug.gathering import AnyPath, Gathered, gather, join
+from glasswork.debug.versions import Version, other_version, this_version
+from glasswork.debug.workers import ask
+from glasswork.errors import OptionError, TraceFileError
+from glasswork.runtime.options import resolve
+from glasswork.trace.model import Compilation, Crash, Trace
+from glasswork.trace.reader import read_trace
+
+_WORKER = "glasswork.debug.recompile"
+
+
+def replay(
+    *traces: AnyPath, against: AnyPath | None = None, source: bool = False, full: bool = False
+) -> Difference:
+    """Compiles the graphs in traces, or in folders of them, again. In the result, B is today's compiler.
+
+    A is what was recorded, or with `against` what another version makes of the same graphs: a git revision of
+    Glasswork, or the Python of another environment. `source` and `full` are as for `diff`.
+    """
+    recorded = _distinct(gather(traces))
+    if not recorded.addresses:
+        raise TraceFileError(f"{recorded.trace.name}: nothing was compiled, so there is nothing to replay.")
+    with TemporaryDirectory(prefix="glasswork-replay-") as temporary:
+        folder, reference = Path(temporary), recorded.trace
+        if against is not None:
+            with other_version(str(against)) as version:
+                reference = _recompile(recorded, version, folder / "a", folder / "cache")
+        today = _recompile(recorded, this_version(), folder / "b", resolve({}).cache_folder())
+    pairs = [compare_pair(reference, today, k, k) for k in range(len(recorded.addresses))]
+    return Difference(reference, today, pairs, shows_source=source, is_full=full)
+
+
+def _distinct(recorded: Gathered) -> Gathered:
+    """A test run compiles the same graph in the same way many times."""
+    numbers: dict[object, int] = {}
+    for number, x in enumerate(recorded.trace.compilations):
+        kernels = tuple(step.kernel for step in x.plan.steps) if x.plan else None
+        numbers.setdefault((x.graph.text(), repr(replace(x.request, options={})), kernels), number)
+    compilations = tuple(recorded.trace.compilations[k] for k in numbers.values())
+    addresses = [recorded.addresses[k] for k in numbers.values()]
+    return Gathered(replace(recorded.trace, compilations=compilations), addresses)
+
+
+def _recompile(recorded: Gathered, version: Version, folder: Path, cache: Path | None) -> Trace:
+    """Holds one compilation for each that was recorded, whatever became of it."""
+    folder.mkdir()
+    outputs = [folder / f"{number}.gwtrace" for number in range(len(recorded.addresses))]
+    jobs = [x._asdict() | {"output": str(path)} for x, path in zip(recorded.addresses, outputs, strict=True)]
+    traces = []
+    errors = _errors(version, jobs, cache)
+    for old, path, error in zip(recorded.trace.compilations, outputs, errors, strict=True):
+        trace = read_trace(path) if error is None else None
+        if trace is None:
+            trace = replace(recorded.trace, versions={}, kernels={}, compilations=(_failed(old, error),))
+        # The recorder knows only the options of its own process.
+        new = replace(trace.compilations[0], request=old.request)
+        traces.append(replace(trace, compilations=(new,), notes=()))
+    return join(version.name, traces)
+
+
+def _errors(version: Version, jobs: Sequence[object], cache: Path | None) -> Iterator[str | None]:
+    """Has each job done. After one that takes the worker with it, another worker goes on."""
+    while jobs:
+        answer = ask(version, _WORKER, {"cache": cache and str(cache), "jobs": jobs})
+        first, *done = answer.messages or [{"refused": answer.death}]
+        if "refused" in first:
+            raise OptionError(f"{version.name} cannot replay these traces: {first['refused']}")
+        errors = [message["error"] for message in done]
+        errors += [answer.death or "the process ended early"] * (len(errors) < len(jobs))
+        yield from errors
+        jobs = jobs[len(errors) :]
+
+
+def _failed(old: Compilation, error: str | None) -> Compilation:
+    return replace(old, choices=(), plan=None, preparation=(), runs=(), crash=Crash("compiling", error))

@@ -1,0 +1,111 @@
+"""The worker of `diff --time` and `--values`: rebuilds the two sides of one pair, and runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from glasswork.debug.difference import SIDES
+from glasswork.debug.parting import compare_values, keep_values
+from glasswork.debug.rebuilding import (
+    Side,
+    check_runnable,
+    compile_as_chosen,
+    count_strays,
+    link_recorded,
+    threads_of,
+)
+from glasswork.debug.speed import race
+from glasswork.debug.supplies import Supplies
+from glasswork.debug.workers import error_text, serve
+from glasswork.errors import InputError
+from glasswork.ir.choices import Json
+from glasswork.ir.dtype import Array
+from glasswork.loading import open_source
+from glasswork.runtime.arrays import read_arrays
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.wording import count
+from glasswork.trace.model import Compilation, Trace
+from glasswork.trace.reader import read_trace
+
+
+class _Pair:
+    def __init__(self, request: Json) -> None:
+        self._request = request
+        self._cache = Cache(request["cache"] and Path(request["cache"]))
+        given = read_arrays(Path(request["inputs"]))
+        assert isinstance(given, dict)
+        self._supplies = Supplies(request["model"] and open_source(request["model"]), given)
+        self._errors: list[str | None] = [None, None]
+        self._notes: list[str] = []
+        self._as_recorded = True
+
+    def messages(self) -> Iterator[Json]:
+        sides: list[Side] = []
+        calls: list[Callable[[], Array]] = []
+        for number, (file, place) in enumerate(self._request["sides"]):
+            yield {"at": [number]}
+            try:
+                trace = read_trace(Path(file))
+                side = self._rebuild(SIDES[number], trace, trace.compilations[place])
+                calls.append(side.timed())
+                sides.append(side)
+            except InputError as error:
+                yield {"refused": str(error)}
+                return
+            except Exception as error:  # Whatever it is, the comparison of the traces still stands.
+                self._errors[number] = error_text(error)
+            yield {"errors": self._errors}
+        if len(sides) == 2:
+            yield {"at": [0, 1], "notes": self._summary(*sides)}
+            yield from self._compare(sides, calls)
+
+    def _rebuild(self, name: str, trace: Trace, compilation: Compilation) -> Side:
+        graph = self._supplies.graph(compilation)
+        sizes = self._supplies.sizes(name, compilation, graph)
+        check_runnable(compilation, graph, sizes)
+        if self._request["trust"]:
+            program = link_recorded(trace, compilation, graph, self._cache)
+        else:
+            program = compile_as_chosen(compilation, graph, self._cache)
+            if strays := count_strays(trace, compilation, program):
+                self._as_recorded = False
+                self._notes.append(
+                    f"NOT {name}'s code: today's compiler makes {count(strays, 'kernel')} of it differently, "
+                    "and its own ran. --trust runs the code in the trace."
+                )
+        return Side(program, *self._supplies.data(name, graph, sizes), sizes, threads_of(compilation))
+
+    def _summary(self, a: Side, b: Side) -> list[str]:
+        if self._request["trust"]:
+            self._notes.append("the code in the traces")
+        elif self._as_recorded:
+            self._notes.append(
+                "the recorded code, which today's compiler reproduces from the graphs and choices"
+            )
+        threads = count(a.threads, "thread") + f" for A and {b.threads} for B" * (a.threads != b.threads)
+        notes = [*self._notes, f"on {threads}, with {self._supplies.describe()}"]
+        if self._request["values"] and (name := _misfit(a.feeds, b.feeds)):
+            notes.append(f"The values cannot be compared, since input {name!r} has two types or shapes.")
+        return notes
+
+    def _compare(self, sides: list[Side], calls: list[Callable[[], Array]]) -> Iterator[Json]:
+        a, b = sides
+        if self._request["values"] and not _misfit(a.feeds, b.feeds):
+            yield {"values": asdict(compare_values(keep_values(a), b))}
+        if self._request["time"]:
+            speed = race(calls[0], calls[1])
+            # The steps of another plan than the recorded one have other numbers.
+            yield {
+                "speed": asdict(speed if self._as_recorded else replace(speed, a_steps_ms=(), b_steps_ms=()))
+            }
+
+
+def _misfit(a: Mapping[str, Array], b: Mapping[str, Array]) -> str | None:
+    """An input that cannot be the same on both sides."""
+    return next((n for n, x in a.items() if n in b and (x.dtype, x.shape) != (b[n].dtype, b[n].shape)), None)
+
+
+if __name__ == "__main__":
+    serve(lambda request: _Pair(request).messages())

@@ -1,0 +1,114 @@
+"""The weights and inputs that two recorded graphs run on: the user's where given, and else seeded.
+
+A name with one type gets one array, so the two sides see the same data.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from glasswork.debug.stand_ins import StandIns
+from glasswork.debug.subject import view_weights
+from glasswork.errors import Error, InputError
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import as_var, evaluate
+from glasswork.ir.node import Node
+from glasswork.ir.op import PARAMETERS, Op
+from glasswork.runtime.arrays import restore_type
+from glasswork.runtime.domain import Sizes
+from glasswork.runtime.source import Source
+from glasswork.runtime.wording import count, listing, shape_text
+from glasswork.trace.model import Compilation
+
+
+class Supplies:
+    def __init__(self, model: Source | None, given: Mapping[str, Array]) -> None:
+        self._model, self._given = model, given
+        self._arrays: dict[tuple[object, ...], Array] = {}
+        self._real: dict[str, Array] = {}  # the model's weights
+        self._origins: defaultdict[tuple[str, Op], set[str]] = defaultdict(set)
+        self._shapes: dict[str, tuple[int, ...]] = {name: array.shape for name, array in given.items()}
+        self._has_stand_ins = False
+
+    def graph(self, compilation: Compilation) -> Graph:
+        """The recorded one. Only the model that it came from has the literals that a trace leaves out."""
+        recorded = compilation.graph
+        graph, lacks_literals = recorded.to_ir(), any(node.omitted for node in recorded.nodes.values())
+        if self._model:
+            own = self._build(self._model, graph, _recorded_sizes(compilation))
+            if lacks_literals and self._model.key == compilation.request.subject.hash:
+                return own
+        self._has_stand_ins |= lacks_literals
+        return graph
+
+    def sizes(self, side: str, compilation: Compilation, graph: Graph) -> Sizes:
+        """Those of the given inputs, else of the other side's, else those that ran when it was recorded."""
+        sizes = dict(_recorded_sizes(compilation))
+        for node in sorted(graph.inputs, key=lambda node: node.attrs["name"] in self._given):
+            for dim, size in zip(node.shape, self._shapes.get(node.attrs["name"], ()), strict=False):
+                if var := as_var(dim):
+                    sizes[var.name] = size
+        for node in graph.inputs:
+            name, shape = node.attrs["name"], _shape(node, sizes)
+            self._shapes.setdefault(name, shape)
+            if name in self._given and self._given[name].shape != shape:
+                found = f"input {name!r} has shape {shape_text(self._given[name].shape)}"
+                raise InputError(f"{found}, but {side} was compiled for {shape_text(node.shape)}.")
+        return sizes
+
+    def data(self, side: str, graph: Graph, sizes: Sizes) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The weights and the inputs."""
+        stand_ins = StandIns(graph, sizes)
+        found: dict[Op, dict[str, Array]] = {op: {} for op in PARAMETERS}
+        for node in (node for node in graph.nodes if node.op in PARAMETERS):
+            name, shape = node.attrs["name"], _shape(node, sizes)
+            real = (self._real if node.op is Op.WEIGHT else self._given).get(name)
+            real = None if real is None else restore_type(real, node.dtype)
+            fits = real is not None and (real.dtype, real.shape) == (node.dtype.numpy, shape)
+            if (key := (node.op, name, node.dtype, shape)) not in self._arrays:
+                self._arrays[key] = real if real is not None and fits else stand_ins.of(node)
+            self._origins["real" if fits else "seeded", node.op].add(name)
+            found[node.op][name] = self._arrays[key]
+        if self._model and found[Op.WEIGHT] and self._origins["real", Op.WEIGHT].isdisjoint(found[Op.WEIGHT]):
+            wanted = listing(map(repr, found[Op.WEIGHT]), most=3)
+            raise InputError(
+                f"{self._model.name}: expected the weights of {side} ({wanted}), but it has none."
+            )
+        return found[Op.WEIGHT], found[Op.INPUT]
+
+    def describe(self) -> str:
+        parts = []
+        for op, real in ((Op.WEIGHT, "the model's"), (Op.INPUT, "the given")):
+            seeded = self._origins["seeded", op]
+            if self._origins["real", op]:
+                but = f" ({count(len(seeded), 'other')} seeded: {listing(sorted(seeded), most=3)})"
+                parts.append(f"{real} {op}s" + but * bool(seeded))
+            elif seeded:
+                parts.append(f"seeded {op}s")
+        return listing(parts + ["stand-ins for large literals"] * self._has_stand_ins) if parts else "no data"
+
+    def _build(self, model: Source, recorded: Graph, sizes: Sizes) -> Graph:
+        """At the recorded shapes, since what is folded from the weights may depend on them."""
+        shapes = {node.attrs["name"]: node.shape for node in recorded.inputs}
+        names = [port.name for port in model.signature().inputs]
+        if not set(names) <= set(shapes):
+            expected, found = (listing(map(repr, each)) for each in (shapes, names))
+            raise InputError(f"{model.name}: expected the recorded inputs {expected}, but found {found}.")
+        try:
+            graph, data = model.build({name: shapes[name] for name in names}, Assumptions(sizes))
+        except Error as error:
+            raise InputError(f"{str(error).rstrip('.')}. Is this the model that was recorded?") from None
+        self._real |= view_weights(model, graph, data)
+        return graph
+
+
+def _recorded_sizes(compilation: Compilation) -> Sizes:
+    plan = timed[0] if (timed := compilation.step_seconds()) else compilation.plan
+    return plan.sizes if plan else {}
+
+
+def _shape(node: Node, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(evaluate(extent, sizes) for extent in node.shape)
