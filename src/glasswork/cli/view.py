@@ -1,0 +1,159 @@
+"""`glasswork view`. A model is recorded in a child process, so the server never opens a device, and a
+compilation that kills its process can still be looked at."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from glasswork.cli.flags import TO_WRITE, model_flags
+from glasswork.errors import OptionError
+from glasswork.runtime.files import replacing
+from glasswork.runtime.wording import printable
+
+if TYPE_CHECKING:
+    import socket
+
+_EPILOG = (
+    "MODEL is a trace, or a model to compile, run and record first, to which the flags of `run` apply. "
+    "With TRACE2, the two are shown side by side. The variable BROWSER names the browser to open, or is `none`."
+)
+_NOT_FOR_RUN = {"model", "second", "port", "no_browser", "export", "perfetto", "as_json", "trace"}
+_MISMATCH, _ERROR = 1, 2
+
+
+@click.command("view", epilog=_EPILOG)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    envvar="PORT",
+    metavar="N",
+    help="The port on 127.0.0.1, or 0 for any. By default the variable PORT, or else a free one.",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option("--export", **TO_WRITE, metavar="F.html", help="Write the page as one file, and exit.")
+@click.option("--perfetto", **TO_WRITE, metavar="F.json", help="Write the timeline for Perfetto, and exit.")
+@model_flags
+@click.argument("second", metavar="[TRACE2]", required=False, type=Path)
+def view(**flags: Any) -> int:
+    """See what the compiler did to a model, and where the time goes."""
+    from glasswork.trace.file import is_trace
+    from glasswork.trace.reader import read_trace
+    from glasswork.view.server import listen
+
+    writes = flags["export"] or flags["perfetto"]
+    others = [flags["second"]] if flags["second"] else []
+    _check_files(flags)
+    with ExitStack() as stack:
+        listener = None if writes else stack.enter_context(listen(flags["port"]))
+        if is_trace(flags["model"]):
+            _refuse_model_flags(flags)
+            path, status = Path(flags["model"]), 0
+        else:
+            for other in others:
+                read_trace(other)  # A slip here should not cost a compilation.
+            path = _recording_path(flags, stack)
+            if (status := _record(flags, path)) > _MISMATCH and not _holds_compilation(path):
+                return _ERROR
+        if listener:
+            _serve([path, *others], listener, flags)
+        else:
+            _write([path, *others], flags)
+    return status
+
+
+def _check_files(flags: dict[str, Any]) -> None:
+    if flags["perfetto"] and flags["second"]:
+        raise OptionError("--perfetto writes the timeline of one trace, but two are given.")
+    read = {Path(x).resolve() for x in (flags["model"], flags["second"]) if x}
+    for flag in ("export", "perfetto", "trace"):
+        if flags[flag] and Path(flags[flag]).resolve() in read:
+            raise OptionError(f"--{flag} {flags[flag]} would overwrite a file that is to be shown.")
+    if Path(flags["model"]).is_dir():
+        raise OptionError(
+            f"{flags['model']}: expected a trace or a model, but found a folder. Name a file in it."
+        )
+
+
+def _run_flags() -> list[str]:
+    """The flags of `run` that were given, spelled out again."""
+    context, words = click.get_current_context(), []
+    for flag in context.command.params:
+        name = str(flag.name)
+        if name in _NOT_FOR_RUN or context.get_parameter_source(name) is not ParameterSource.COMMANDLINE:
+            continue
+        assert isinstance(flag, click.Option)
+        value = context.params[name]
+        if flag.is_flag or flag.count:
+            words += [flag.opts[-1]] * value if value else flag.secondary_opts
+        else:
+            words += [f"{flag.opts[-1]}={each}" for each in (value if flag.multiple else [value])]
+    return words
+
+
+def _refuse_model_flags(flags: dict[str, Any]) -> None:
+    for word in _run_flags() + ["--trace"] * bool(flags["trace"]):
+        raise OptionError(f"{word.partition('=')[0]} applies to a model, but {flags['model']} is a trace.")
+
+
+def _recording_path(flags: dict[str, Any], stack: ExitStack) -> Path:
+    from glasswork.trace.file import SUFFIX
+
+    name = Path(flags["model"]).stem + SUFFIX
+    path = Path(flags["trace"] or stack.enter_context(tempfile.TemporaryDirectory(prefix="glasswork-")))
+    return path / name if path.is_dir() else path
+
+
+def _record(flags: dict[str, Any], path: Path) -> int:
+    """The exit status of `run`, whose report goes to standard error."""
+    from glasswork.view.children import run_module
+
+    path.unlink(missing_ok=True)  # or else a run that fails early would show an older trace
+    status = run_module(
+        "glasswork", ["run", f"--trace={path}", *_run_flags(), "--", flags["model"]], stdout=2
+    ).returncode
+    if status < 0:
+        click.echo(f"Error: the process that compiled the model was ended by signal {-status}.", err=True)
+    return status if status in (0, _MISMATCH) else _ERROR
+
+
+def _holds_compilation(path: Path) -> bool:
+    from glasswork.trace.reader import read_trace
+
+    return path.exists() and bool(read_trace(path).compilations)
+
+
+def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]) -> None:
+    from glasswork.view.following import Follower
+    from glasswork.view.server import address, make_server, open_browser
+
+    server, url = make_server(Follower(paths)), address(listener)
+    with suppress(KeyboardInterrupt):  # Ctrl-C is how this command is meant to end.
+        click.echo(json.dumps({"url": url}) if flags["as_json"] else f"The viewer is at {url} until Ctrl-C.")
+        if not flags["no_browser"]:
+            open_browser(url)
+        server.run([listener])
+
+
+def _write(paths: Sequence[Path], flags: dict[str, Any]) -> None:
+    from glasswork.trace.reader import read_trace
+    from glasswork.trace.timeline import chrome_trace
+    from glasswork.view.documents import Documents, encode
+    from glasswork.view.export import export_page
+
+    traces = [read_trace(path) for path in paths]
+    if flags["perfetto"]:
+        with replacing(flags["perfetto"]) as file:
+            file.write(encode(chrome_trace(traces[0])))
+    if flags["export"]:
+        export_page(Documents(traces), flags["export"])
+    written = {name: str(flags[name]) for name in ("export", "perfetto") if flags[name]}
+    said = "\n".join(f"Wrote {printable(path)}" for path in written.values())
+    click.echo(json.dumps(written) if flags["as_json"] else said)

@@ -1,0 +1,1 @@
+"""The viewer. A trace becomes JSON documents, which the page in `page/` draws, served or exported."""

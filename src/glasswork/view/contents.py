@@ -1,0 +1,129 @@
+"""Which documents there are, and what makes each. Nothing is made until it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache, partial
+from typing import TypeAlias
+
+from glasswork.ir.choices import Json
+from glasswork.trace.model import Compilation, Trace
+from glasswork.view.comparison import Comparison
+from glasswork.view.drawing import Card, Grouped
+from glasswork.view.kernels import kernel_assembly, kernel_levels, layer_details
+from glasswork.view.nodes import graph_cards
+from glasswork.view.rewrites import rewrite_list, rewrite_step
+from glasswork.view.searches import search_list, search_tree
+from glasswork.view.steps import Steps, overview
+from glasswork.view.tracks import tracks
+
+Entry: TypeAlias = "Folder | Callable[[], Json]"
+
+_GRAPHS_KEPT = 8  # Stepping on needs the graph that the last step ended with.
+
+
+@dataclass
+class Folder:
+    make: Callable[[], Mapping[str, Entry]]
+
+    @cached_property
+    def entries(self) -> Mapping[str, Entry]:
+        return self.make()
+
+
+def contents(traces: Sequence[Trace]) -> Folder:
+    entries: dict[str, Entry] = {
+        "index": lambda: {"traces": list(map(_summary, traces))},
+        "trace": _numbered([Folder(partial(_trace, trace)) for trace in traces]),
+    }
+    if len(traces) == 2:
+        entries["comparison"] = Folder(partial(_comparison, *traces))
+    return Folder(lambda: entries)
+
+
+def _comparison(a: Trace, b: Trace) -> dict[str, Entry]:
+    comparison = Comparison(a, b)
+    changes = [partial(comparison.code, change) for change in comparison.kernel_changes]
+    return {"summary": comparison.summary, "change": _numbered(changes)}
+
+
+def _summary(trace: Trace) -> Json:
+    compilations = [
+        {
+            "name": x.request.subject.name,
+            "sizes": x.plan.sizes if x.plan else {},
+            "graphs": [name for name, _ in _states(x)],
+            "rewrites": len(x.history.rewrites),
+            "has_steps": bool(x.plan or any(phase.kernel for phase in x.phases)),
+            "has_times": bool(x.phases or x.runs),
+            "crashed": x.crash is not None,
+        }
+        for x in trace.compilations
+    ]
+    return {
+        "name": trace.name,
+        "notes": trace.notes,
+        "searches": len(trace.searches),
+        "compiles": compilations,
+    }
+
+
+def _trace(trace: Trace) -> dict[str, Entry]:
+    steps = [Steps(trace, compilation) for compilation in trace.compilations]
+    pairs = zip(trace.compilations, steps, strict=True)
+    return {
+        "compile": _numbered([Folder(partial(_compilation, trace, *pair)) for pair in pairs]),
+        "timeline": partial(tracks, trace, steps),
+        "searches": partial(search_list, trace.searches),
+        "search": _numbered([partial(search_tree, search) for search in trace.searches]),
+    }
+
+
+def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[str, Entry]:
+    rewrites, target = compilation.history.rewrites, compilation.request.target
+    graph_after = lru_cache(_GRAPHS_KEPT)(compilation.history.graph)
+    cards = cache(lambda count: graph_cards(graph_after(count)))
+    graphs = [partial(cards, count) for _, count in _states(compilation)]
+    return {
+        "overview": partial(overview, trace, compilation, steps),
+        "steps": steps.describe,
+        "layers": partial(layer_details, compilation),
+        "plan": Folder(partial(_groups, steps.cards, "step")),
+        "graph": _numbered([Folder(partial(_groups, graph, "node")) for graph in graphs]),
+        "nodes": lambda: _node_list([graph() for graph in graphs]),
+        "rewrites": partial(rewrite_list, compilation, steps.all),
+        "rewrite": _numbered([partial(rewrite_step, rewrites, graph_after, k) for k in range(len(rewrites))]),
+        "kernel": _numbered([partial(kernel_levels, kernel) for kernel in steps.kernels]),
+        "assembly": _numbered([partial(kernel_assembly, kernel, target) for kernel in steps.kernels]),
+    }
+
+
+def _states(compilation: Compilation) -> list[tuple[str, int]]:
+    """The graphs that can be seen whole, each with the number of rewrites that lead to it."""
+    if not compilation.history.nodes:
+        return []
+    return [
+        ("As imported", 0),
+        *((f"After {x.name}", x.rewrites.stop) for x in compilation.passes if x.rewrites),
+    ]
+
+
+def _groups(cards: Callable[[], Sequence[Card]], noun: str) -> dict[str, Entry]:
+    grouped = Grouped(cards(), noun)
+    whole, *groups = grouped.spans()
+    named = {"all": whole} | {f"{span.start}-{span.stop}": span for span in groups}
+    return {name: partial(grouped.draw, span) for name, span in named.items()}
+
+
+def _node_list(graphs: Sequence[Sequence[Card]]) -> Json:
+    """What there is to search: each op of each layer, in the last graph that has it."""
+    found: dict[tuple[str, str], list[int]] = {}
+    for number, cards in reversed(list(enumerate(graphs))):
+        for card in cards:
+            found.setdefault((card.title, card.layer), [number, card.id])
+    return {"nodes": [[*names, *place] for names, place in found.items()]}
+
+
+def _numbered(entries: Sequence[Entry]) -> Folder:
+    return Folder(lambda: {str(number): entry for number, entry in enumerate(entries)})

@@ -1,0 +1,119 @@
+"""A recorded graph's nodes as cards: coloured by kind, and with constants and weights folded into their users.
+
+    v1 = constant(8.0)               div        f32[4, 8]
+    v2 = div(v0, v1)         ->      b = 8.0
+
+A node's operands are called a, b, c... and the axes of a view's result i, j, k...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from functools import lru_cache
+from string import ascii_lowercase
+
+from glasswork.errors import Error
+from glasswork.ir.index import axis
+from glasswork.ir.op import ELEMENTWISE, MARKS, VIEWS, Op
+from glasswork.ir.parse import parse_graph
+from glasswork.ir.text import HEADER, SPELLINGS
+from glasswork.schedule.views import source_index
+from glasswork.trace.graphs import Graph, Node
+from glasswork.view.drawing import Card
+
+_KINDS = {
+    SPELLINGS[op]: kind
+    for kind, ops in {
+        "parameter": {Op.INPUT, Op.WEIGHT, Op.CONSTANT, Op.INDEX, Op.IOTA},
+        "contraction": {Op.CONTRACT},
+        "reduction": {Op.REDUCE, Op.SCAN, Op.ARGSORT},
+        "elementwise": ELEMENTWISE | MARKS,
+        "view": VIEWS,
+        "custom": {Op.CUSTOM},
+    }.items()
+    for op in ops
+}
+_AXES = "ijklmnpqrstuvw"
+_LINE_LENGTH = 31  # characters that fit a card
+
+
+def graph_cards(graph: Graph) -> list[Card]:
+    """Each card's id is its place."""
+    kept = set(graph.outputs.values())
+    numbers = [number for number, node in graph.nodes.items() if number in kept or not is_folded(node)]
+    places = {number: place for place, number in enumerate(numbers)}
+    cards = []
+    for place, number in enumerate(numbers):
+        inputs = [places[k] for k in graph.nodes[number].inputs if k in places]
+        cards.append(node_card(graph, number, place, inputs, kept))
+    for name, number in graph.outputs.items():
+        cards.append(
+            Card(len(cards), "output", "parameter", graph.nodes[number].type, name, (), [places[number]])
+        )
+    return cards
+
+
+def is_folded(node: Node) -> bool:
+    return not node.inputs and node.op not in (Op.INPUT, Op.CUSTOM)
+
+
+def node_card(graph: Graph, number: int, id: int, inputs: Sequence[int], unfolded: Container[int]) -> Card:
+    node = graph.nodes[number]
+    operands = [(_letter(place), k) for place, k in enumerate(node.inputs)]
+    folded = [(x, graph.nodes[k]) for x, k in operands if is_folded(graph.nodes[k]) and k not in unfolded]
+    lines = [*_attribute_lines(graph, node), *(f"{letter} = {_value(x)}" for letter, x in folded)]
+    more = {
+        "number": number,
+        "layers": node.layers,
+        "attributes": node.attributes,
+        "operands": [[letter, _operand(graph, k)] for letter, k in operands],
+    }
+    layer = _name(node) if node.op == Op.INPUT else next(iter(node.layers), "")
+    return Card(
+        id, node.op.rstrip("_"), _KINDS.get(node.op, "movement"), node.type, layer, lines, inputs, more=more
+    )
+
+
+def _attribute_lines(graph: Graph, node: Node) -> list[str]:
+    if _KINDS.get(node.op) == "view":
+        source = graph.nodes[node.inputs[0]].type
+        if found := _index_map(graph.symbols, node.op, source, node.attributes):
+            return [" ".join(found)] if len(" ".join(found)) <= _LINE_LENGTH else list(found)
+    return [node.attributes] if node.attributes and node.op != Op.INPUT else []
+
+
+@lru_cache(maxsize=4096)
+def _index_map(symbols: tuple[str, ...], op: str, source: str, attributes: str) -> tuple[str, str] | None:
+    """None for a view that today's compiler cannot read, whose attributes are then shown as they are."""
+    lines = [f'a: {source} = input(name="a")', f"b = {op}(a, {attributes})", 'outputs = {"b": b}']
+    try:
+        view = parse_graph("\n".join([HEADER, *symbols, *lines]), "a view").outputs["b"]
+    except Error:
+        return None
+    if view.rank > len(_AXES):
+        return None
+    index = tuple(map(axis, _AXES, view.shape))
+    return f"[{', '.join(map(str, index))}] ←", f"a[{', '.join(map(str, source_index(view, index)))}]"
+
+
+def _letter(place: int) -> str:
+    return ascii_lowercase[place] if place < len(ascii_lowercase) else f"a{place}"
+
+
+def _name(node: Node) -> str:
+    return (
+        node.attributes.removeprefix('name="').removesuffix('"').encode().decode("unicode_escape", "replace")
+    )
+
+
+def _value(node: Node) -> str:
+    if node.op == Op.CONSTANT:
+        return f"constant {node.type}" if node.omitted else node.attributes
+    return f"weight {node.type}" if node.op == Op.WEIGHT else f"{node.op}({node.attributes})"
+
+
+def _operand(graph: Graph, number: int) -> str:
+    node = graph.nodes[number]
+    if node.op in (Op.INPUT, Op.WEIGHT):
+        return f"{node.op} {_name(node)}: {node.type}"
+    return _value(node) if is_folded(node) else f"v{number}, {node.op}: {node.type}"

@@ -1,0 +1,20 @@
+// Watches for the trace being rewritten, and says when the page may be out of date.
+
+import { forget, getFresh, isExported } from "./data.js";
+import { fill } from "./dom.js";
+
+const PAUSE = 1000; // milliseconds
+
+/** Calls `draw` now, and again whenever there is something new to draw. */
+export async function follow(draw) {
+  if (isExported) return draw();
+  for (let shown; ; await new Promise((resolve) => setTimeout(resolve, PAUSE))) {
+    const { revision = shown, problem } = await getFresh("revision").catch((error) => ({ problem: error.message }));
+    const notice = document.getElementById("notice");
+    fill(notice, problem && `${problem} This page shows the trace as it last was.`).hidden = !problem;
+    if (revision === shown) continue;
+    shown = revision;
+    forget();
+    draw();
+  }
+}

@@ -1,0 +1,108 @@
+// One step of the plan: its layers and choices, and its kernel at every level.
+
+import { passage } from "./code.js";
+import { get } from "./data.js";
+import { clamp, fill, h } from "./dom.js";
+import { billions, bytes, count, duration, percent, plain } from "./format.js";
+import { levels } from "./levels.js";
+import { shortPath } from "./matches.js";
+import { panel } from "./panel.js";
+import { link, place, replace } from "./route.js";
+import { tacticParts } from "./tactic.js";
+import { empty, iconButton, item, markCurrent, name } from "./widgets.js";
+
+export const kernelsView = {
+  name: "kernels",
+  title: "Kernels",
+  has: ({ compile }) => Boolean(compile?.has_steps),
+  vacant: () => empty("No kernels", "The trace ends before the graph was cut into kernels."),
+  open,
+};
+
+async function open({ path }) {
+  const plan = await get(`${path}/steps`);
+  const { rows, steps } = plan;
+  if (!steps.length) return { element: empty("No kernels", "This graph computes nothing.") };
+  const items = rows.map((row) => rowItem(row, steps[row.steps[0]]));
+  const part = (title, atLoad) => {
+    const members = items.filter((_, k) => rows[k].at_load === atLoad);
+    return members.length > 0 && [h("h3", title), members];
+  };
+  const side = h("aside.side", part("In every run", false), part("Once, at load", true));
+  const [head, body] = [h(".headline"), panel(".fills")];
+  let number = null;
+
+  function show(params) {
+    number = place(params.step, steps.length, rows[0].steps[0]);
+    const step = steps[number];
+    markCurrent(side, items[step.row]);
+    fill(head, headline(plan, number, turn));
+    body.show(() => contents(path, step, rows[step.row], params), [number, params.line].join());
+  }
+
+  const visit = (step) => replace(link("kernels", { step }));
+  const jump = (by) => visit(rows[clamp(steps[number].row + by, 0, rows.length - 1)].steps[0]);
+
+  function turn(by) {
+    const siblings = rows[steps[number].row].steps;
+    visit(siblings[siblings.indexOf(number) + by] ?? number);
+  }
+
+  const keys = { ArrowUp: () => jump(-1), ArrowDown: () => jump(1), ArrowLeft: () => turn(-1), ArrowRight: () => turn(1) };
+  return { element: [side, h(".page", head, body)], show, keys };
+}
+
+function rowItem(row, { layers, type }) {
+  const note = [h("i.swatch", { class: `kind-${row.kind}` }), `${count(row.steps.length, "step")} · ${type}`];
+  return item(link("kernels", { step: row.steps[0] }), name(layers[0]), row.seconds ? duration(row.seconds) : "", note);
+}
+
+function headline({ rows, steps, ceilings }, number, turn) {
+  const step = steps[number];
+  const { steps: siblings, kind } = rows[step.row];
+  const rate = (what, unit) => {
+    const share = ceilings ? ` (${percent(step[what] / step.seconds / ceilings[what])} of the ceiling)` : "";
+    return `${billions(step[what] / step.seconds)} ${unit}${share}`;
+  };
+  const figures = step.seconds ? [duration(step.seconds), rate("flops", "GFLOP/s"), rate("bytes", "GB/s")] : [`moves ${bytes(step.bytes)}`];
+  return [
+    h(
+      ".grows",
+      h(".title", h("h1", name(step.layers[0])), h("span.tag", { class: `kind-${kind}` }, kind)),
+      h("p.hint", [`Step ${number}`, step.type, ...figures, count(step.tasks, "task")].join(" · ")),
+    ),
+    siblings.length > 1 && [
+      h("span.hint", `${siblings.indexOf(number) + 1} of ${siblings.length} steps with this kernel`),
+      iconButton("left", "Previous step (←)", () => turn(-1), number === siblings[0]),
+      iconButton("right", "Next step (→)", () => turn(1), number === siblings.at(-1)),
+    ],
+  ];
+}
+
+async function contents(path, step, row, params) {
+  const details = (await get(`${path}/layers`)).layers.filter((each) => step.layers.includes(each.name));
+  if (row.kernel === null) {
+    return empty("No generated code", "This step runs ", h("code", row.function ?? "a kernel that the trace lacks"), ".");
+  }
+  const lines = details.filter((each) => each.line).map(({ name: layer, line }) => [layer, line]);
+  const code = levels(path, row.kernel, step, params.line, new Map(lines.map(([layer, line]) => [layer, userLine(line)])));
+  return [h(".summary", code.layers, choices(row, details)), code.panes];
+}
+
+function userLine({ file, line, lines }) {
+  return [h("p.hint", { title: file }, shortPath(file)), passage(lines, line)];
+}
+
+function choices({ tactic }, details) {
+  const chip = (label, value, title) => h("span.chip", { title }, h("span.hint", label), " ", plain(value));
+  const made = details.flatMap((layer) => (layer.choices ?? []).map((choice) => ({ ...choice, layer: layer.name })));
+  const origin = made.find((choice) => choice.name === "tactic")?.origin;
+  const others = made.filter((choice) => choice.name !== "tactic");
+  const distinct = Map.groupBy(others, ({ name: label, value }) => `${label} ${plain(value)}`).values();
+  const whose = (same) => same.map((choice) => `${choice.layer}: ${choice.origin}`).join("\n");
+  return [
+    h("h3", { title: "How the loops are tiled, ordered and vectorised" }, "Tactic"),
+    h(".chips", tacticParts(tactic).map(([label, value]) => chip(label, value)), origin && h("span.tag", origin)),
+    others.length > 0 && [h("h3", "Choices"), h(".chips", [...distinct].map((same) => chip(same[0].name, same[0].value, whose(same))))],
+  ];
+}

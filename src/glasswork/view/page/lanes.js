@@ -1,0 +1,85 @@
+// Draws one stretch of the timeline. However many events there are, it makes only as many shapes as fit.
+
+import { ticks } from "./chart.js";
+import { clamp, svg } from "./dom.js";
+import { timeUnit } from "./format.js";
+
+export const GUTTER = 150; // pixels for the names of the tracks
+const [RULER, HEADING, ROW, GAP, ARCS] = [30, 32, 26, 8, 46];
+const CHARACTER = 6.4; // about, in a label
+const SHORTEST_ARROW = 14; // Shorter ones are drawn only for the event under the pointer.
+const MOST_ARROWS = 400;
+
+export function drawLanes({ tracks, subjects, arrows }, from, to, width, hovered) {
+  const x = (time) => GUTTER + ((time - from) / (to - from)) * (width - GUTTER);
+  const [tops, names, shapes] = [[], [], []];
+  let top = RULER;
+  tracks.forEach((track, k) => {
+    if (track.group !== tracks[k - 1]?.group) {
+      names.push(svg("rect.band", { y: top, width, height: HEADING - GAP }), svg("text.group", { x: 14, y: top + 16 }, track.group));
+      top += HEADING;
+    }
+    tops.push(top);
+    names.push(svg("text", { x: 14, y: top + 16 }, svg("title", track.name), shortened(track.name, GUTTER - 20)));
+    shapes.push(events(track, k, subjects, x, top, width, hovered));
+    const depth = track.events.reduce((most, event) => Math.max(most, event[2]), 0);
+    top += (depth + 1) * ROW + (["compute", "copy"].includes(track.kind) ? ARCS : GAP);
+  });
+  const gutter = svg("rect.gutter", { width: GUTTER, height: top });
+  return svg("svg", { width, height: top }, ruler(from, to, x, width, top), shapes, arcs(arrows, tracks, tops, x, width, hovered), gutter, names);
+}
+
+function ruler(from, to, x, width, height) {
+  const values = ticks(from, to, (width - GUTTER) / 130);
+  const [unit, scale] = timeUnit(to - from);
+  const [ownUnit, ownScale] = values[0] >= 1 ? ["s", 1] : [unit, scale];
+  const digits = clamp(Math.ceil(-Math.log10((values[1] - values[0]) * ownScale * 1.01)) || 0, 0, 9);
+  const label = (time, k) => (k ? `+${Number(((time - values[0]) * scale).toPrecision(6))} ${unit}` : `${(time * ownScale).toFixed(digits)} ${ownUnit}`);
+  return values.map((time, k) => [
+    svg("line.grid", { x1: x(time), x2: x(time), y1: 8, y2: height }),
+    svg("text", { x: x(time) + 5, y: 19 }, label(time, k)),
+  ]);
+}
+
+function events(track, number, subjects, x, top, width, hovered) {
+  const shapes = [];
+  const covered = []; // at each depth, how far to the right something is drawn
+  track.events.forEach(([start, end, depth, subject], k) => {
+    const [left, right] = [Math.max(GUTTER, x(start)), Math.min(width, x(end))];
+    if (right < left || right < covered[depth]) return;
+    const size = Math.max(1, right - left - 0.5);
+    covered[depth] = left + Math.max(size, 2);
+    const { name, kind } = subjects[subject];
+    const look = `${track.kind === "phases" ? ["hue-accent", "kind-view"][depth % 2] : `kind-${kind ?? "group"}`}`;
+    const [key, y] = [`${number} ${k}`, top + depth * ROW];
+    shapes.push(
+      svg("rect.event", { class: `${look}${key === hovered ? " hovered" : ""}`, "data-event": key, x: left, y, width: size, height: ROW - 2, rx: size > 6 ? 3 : 0 }),
+      size > 36 && svg("text.label", { x: left + 5, y: y + 16 }, shortened(name, size - 10, track.kind !== "phases")),
+    );
+  });
+  return shapes;
+}
+
+function arcs(arrows, tracks, tops, x, width, hovered) {
+  const end = (track, number) => {
+    const [start, stop] = tracks[track].events[number];
+    return [x((start + stop) / 2), tops[track] + ROW - 1];
+  };
+  const shapes = [];
+  for (const [a, b, c, d] of arrows) {
+    const [[x0, y0], [x1, y1]] = [end(a, b), end(c, d)];
+    if (x1 < GUTTER || x0 > width) continue;
+    const isHovered = hovered === `${a} ${b}` || hovered === `${c} ${d}`;
+    if (!isHovered && (x1 - x0 < SHORTEST_ARROW || shapes.length >= MOST_ARROWS)) continue;
+    const dip = Math.max(y0, y1) + clamp(3.5 * Math.sqrt(x1 - x0), 16, ARCS + 4);
+    const path = `M${x0 + 2} ${y0}C${x0 + 2} ${dip} ${x1 - 2} ${dip} ${x1 - 2} ${y1}m-3.5 5l3.5-5l2 5.5`;
+    shapes.push(svg("path.arrow", { class: isHovered && "hovered", d: path }));
+  }
+  return shapes;
+}
+
+function shortened(text, room, keepsEnd = false) {
+  const fits = Math.floor(room / CHARACTER);
+  if (text.length <= fits) return text;
+  return keepsEnd ? `…${text.slice(1 - fits)}` : `${text.slice(0, fits - 1)}…`;
+}

@@ -1,0 +1,83 @@
+// Where the time and the memory go.
+
+import { get } from "./data.js";
+import { h } from "./dom.js";
+import { explorer } from "./explorer.js";
+import { billions, bytes, count, duration, percent, plain } from "./format.js";
+import { memoryChart } from "./memory.js";
+import { drawn, panel } from "./panel.js";
+import { ranking, roofline } from "./ranking.js";
+import { go, link } from "./route.js";
+import { empty, facts, section, tile } from "./widgets.js";
+
+export const overviewView = {
+  name: "overview",
+  title: "Overview",
+  has: ({ compile }) => Boolean(compile),
+  vacant: () => empty("Nothing was compiled", "This trace was recorded while no model was compiled or run."),
+  open,
+};
+
+function open({ path, trace, compile }) {
+  const withData = (selector, draw) =>
+    drawn(selector, async () => draw(...(await Promise.all([get(`${path}/steps`), get(`${path}/overview`)]))));
+  const plan = panel();
+  const about = section("About this trace", "", withData(".padded", (_, overview) => aboutTrace(overview)));
+  const details = [
+    h(
+      ".columns.tall",
+      section("Kernels by time", "Equal layers share one kernel. Click one to see its code.", withData("", ranking)),
+      section("Plan", "The steps of one run", plan),
+    ),
+    h(
+      ".columns.short",
+      section("Memory over time", "Each block is a value between steps. Freed space is used again.", withData("", memoryChart)),
+      section("Against the ceilings", "Nearer the line is better", withData("", roofline)),
+    ),
+  ];
+  const element = h(
+    ".page.scrolls",
+    trace.notes.map((note) => h("p.caution", note)),
+    compile.crashed && withData("", (_, overview) => crashReport(overview.crash)),
+    withData("", headline),
+    compile.has_steps && details,
+    about,
+  );
+  const openStep = (card) => go(link("kernels", { step: card.id }));
+  return { element, show: (params) => plan.show(() => explorer(`${path}/plan`, params, openStep)) };
+}
+
+function headline({ rows, ceilings }, overview) {
+  const running = rows.filter((row) => !row.at_load);
+  const sum = (part) => running.reduce((total, row) => total + part(row), 0);
+  const { run_seconds: seconds, memory } = overview;
+  const flops = sum((row) => row.flops);
+  const weights = (memory?.totals.weight ?? 0) + (memory?.totals.prepared ?? 0);
+  const share = ceilings && `${percent(flops / seconds / ceilings.flops)} of the ceiling of ${billions(ceilings.flops)}`;
+  return h(
+    ".tiles",
+    tile("One run", duration(seconds), seconds ? `median of ${count(overview.runs, "run")}` : "it did not run"),
+    seconds ? tile("Arithmetic", `${billions(flops / seconds)} GFLOP/s`, share) : tile("Arithmetic", `${billions(flops)} GFLOP`, "in one run"),
+    tile("Plan", count(sum((row) => row.steps.length), "step"), count(running.length, "distinct kernel")),
+    tile("Working memory", bytes(memory?.arena), memory && `beside ${bytes(weights)} of weights`),
+    tile("Compiling", duration(overview.compile_seconds), count(overview.rewrites, "rewrite")),
+  );
+}
+
+function crashReport({ where, error, traceback }) {
+  const title = error ? `The compiler failed in ${where}` : `The trace ends in ${where}`;
+  const why = "The process was killed, or is still at work. All that came before is here.";
+  return h(".failure.crash", h("strong", title), h("pre", error ?? why), traceback && h("details", h("summary", "Traceback"), h("pre", traceback)));
+}
+
+function aboutTrace({ subject, sizes, target, options, recorded }) {
+  const given = Object.entries(options).filter(([, value]) => value != null && value.length !== 0);
+  return facts([
+    ["Model", subject],
+    ["Sizes", plain(sizes, ", ")],
+    ["Target", `${target.name} (${target.cpu})`],
+    ["Options", plain(Object.fromEntries(given), ", ")],
+    ["Recorded", `${recorded.began} by ${recorded.program}, on ${recorded.machine}`],
+    ["Versions", Object.entries(recorded.versions).map((each) => each.join(" ")).join(", ")],
+  ]);
+}

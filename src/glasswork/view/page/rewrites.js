@@ -1,0 +1,94 @@
+// Steps through the rewrites: what each did to the graph, and the rule that did it.
+
+import { diff, passage } from "./code.js";
+import { get } from "./data.js";
+import { clamp, fill, h } from "./dom.js";
+import { count, duration } from "./format.js";
+import { graph } from "./graph.js";
+import { groupsOf, matchList, shortPath } from "./matches.js";
+import { panel } from "./panel.js";
+import { amended, link, place, replace } from "./route.js";
+import { empty, iconButton, name, section, segments } from "./widgets.js";
+
+const GROUPINGS = { kernel: "By kernel", rule: "By rule", order: "In order" };
+const SIDES = { change: "Change", before: "Before", after: "After" };
+const CHANGES = [["hue-removed", "removed"], ["hue-added", "added"]];
+
+export const rewritesView = {
+  name: "rewrites",
+  title: "Rewrites",
+  has: ({ compile }) => compile?.rewrites > 0,
+  vacant: () => empty("No rewrites", "No rule found anything to simplify in this graph."),
+  open,
+};
+
+async function open({ path, compile }) {
+  const [list, plan] = await Promise.all([get(`${path}/rewrites`), get(`${path}/steps`)]);
+  const [head, grouping, side, sides] = [h(".headline"), h(".sticky"), h(".list"), h("")];
+  const [canvas, text, source] = [panel(), panel(), panel()];
+  const main = h(
+    ".page",
+    head,
+    h(
+      ".columns.rewrite",
+      section("Graph", "The neighbourhood of the change", canvas, sides),
+      h(".stack", section("Diff", "The same nodes as text", text), section("Rule", "Its pattern, and what it puts there", source)),
+    ),
+  );
+  let now = {};
+
+  function show(params) {
+    const by = Object.hasOwn(GROUPINGS, params.by) ? params.by : compile.has_steps ? "kernel" : "rule";
+    const groups = by === now.by ? now.groups : groupsOf(list, plan, by);
+    const number = place(params.rewrite, list.rewrites.length, groups[0].numbers[0]);
+    const group = groups.find((each) => each.numbers.includes(number));
+    const shown = Object.hasOwn(SIDES, params.side) ? params.side : "change";
+    if (group !== now.group) fill(side, matchList(list, groups, by, group));
+    now = { by, groups, number, group, shown };
+    side.firstChild.mark(number);
+    fill(grouping, options(GROUPINGS, by, (key) => amended({ by: key, rewrite: number })));
+    fill(sides, options(SIDES, shown, (key) => amended({ side: key })));
+    fill(head, headline(list.rewrites[number], now, step));
+    for (const key of Object.keys(SIDES)) canvas.classList.toggle(`only-${key}`, key === shown);
+    const change = () => get(`${path}/rewrite/${number}`);
+    canvas.show(() => change().then(({ drawing, focus }) => graph(drawing, { focus, keys: CHANGES })), number);
+    text.show(async () => diff((await change()).diff), number);
+    source.show(() => ruleSource(list, number), list.rewrites[number].rule);
+  }
+
+  const neighbour = (items, current, by) => items[clamp(items.indexOf(current) + by, 0, items.length - 1)];
+  const step = (by) => replace(amended({ rewrite: neighbour(now.groups.flatMap((x) => x.numbers), now.number, by) }));
+  const jump = (by) => replace(amended({ rewrite: neighbour(now.groups, now.group, by).numbers[0] }));
+  const keys = {
+    ArrowLeft: () => step(-1),
+    ArrowRight: () => step(1),
+    ArrowUp: () => jump(-1),
+    ArrowDown: () => jump(1),
+    b: () => replace(amended({ side: { change: "before", before: "after" }[now.shown] })),
+  };
+  return { element: [h("aside.side", grouping, side), main], show, keys };
+}
+
+function options(labels, current, href) {
+  return segments(Object.entries(labels).map(([key, label]) => [label, href(key), key === current]));
+}
+
+function headline({ rule, layer, seconds, step: owner }, { groups, group, number }, step) {
+  const where = owner === null ? name(layer) : h("a", { href: link("kernels", { step: owner }) }, name(layer));
+  const matches = count(group.numbers.length, "match", "matches");
+  return [
+    h(".grows", h("h1.rule", rule), h(".title.hint", h("span", `took ${duration(seconds)} in layer`), where)),
+    h("span.hint", `${group.numbers.indexOf(number) + 1} of ${matches}`),
+    iconButton("left", "Previous rewrite (←)", () => step(-1), number === groups[0].numbers[0]),
+    iconButton("right", "Next rewrite (→)", () => step(1), number === groups.at(-1).numbers.at(-1)),
+  ];
+}
+
+function ruleSource({ rules, rewrites }, number) {
+  const { rule } = rewrites[number];
+  if (!Object.hasOwn(rules, rule)) {
+    return empty("No rule was needed", "An earlier rewrite made two nodes equal, and equal nodes are always one.");
+  }
+  const { file, line, lines } = rules[rule];
+  return [h("p.hint.place", { title: file }, `${shortPath(file)}:${line}`), passage(lines, line)];
+}

@@ -1,0 +1,41 @@
+// The address holds all that a link has to bring back: `#/kernels?kernel=3&trace=1`.
+
+const SCOPE = ["trace", "compile"]; // kept from view to view
+
+export function route() {
+  const [view, query] = location.hash.replace(/^#\/?/, "").split("?");
+  return { view, params: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+export function link(view, params = {}) {
+  const now = route().params;
+  const all = { ...Object.fromEntries(SCOPE.map((name) => [name, now[name]])), ...params };
+  const isDefault = ([name, value]) => value == null || (SCOPE.includes(name) && String(value) === "0");
+  const query = new URLSearchParams(Object.entries(all).filter((entry) => !isDefault(entry))).toString();
+  return `#/${view}${query && "?"}${query}`;
+}
+
+/** A link to this very view, with some parameters changed. */
+export function amended(params) {
+  return link(route().view, { ...route().params, ...params });
+}
+
+export function go(href) {
+  location.hash = href;
+}
+
+/** Goes there without a new entry in the history, as suits a step. */
+export function replace(href) {
+  history.replaceState(null, "", href);
+  dispatchEvent(new Event("hashchange"));
+}
+
+/** Notes in the address what the view already shows. */
+export function remember(params) {
+  history.replaceState(null, "", amended(params));
+}
+
+/** A parameter as a place in a list, or `fallback` if it is none. */
+export function place(text, length, fallback = 0) {
+  return /^\d+$/.test(text) && Number(text) < length ? Number(text) : fallback;
+}

@@ -1,0 +1,100 @@
+"""The list of a compilation's rewrites, and each of them as a drawing and a diff.
+
+Only the neighbourhood of a change is drawn, so a step costs little in a graph of any size. One drawing holds
+the nodes from before and from after, so that nothing moves when the reader turns from one to the other.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from glasswork.ir.choices import Json
+from glasswork.trace.graphs import Graph, Rewrite
+from glasswork.trace.model import Code, Compilation, Step
+from glasswork.view.drawing import draw
+from glasswork.view.highlight import differences, highlight
+from glasswork.view.nodes import is_folded, node_card
+
+_REACH = 2  # edges from a changed node
+_MOST_CHANGED, _MOST_AROUND = 40, 12  # nodes in a drawing
+
+Edges = set[tuple[int, int]]
+
+
+def rewrite_list(compilation: Compilation, steps: Sequence[Step]) -> Json:
+    """A rewrite belongs to the first step that computes its layer."""
+    owners = {layer: k for k, step in reversed(list(enumerate(steps))) for layer in step.layers}
+    return {
+        "passes": [
+            {"name": x.name, "seconds": x.seconds, "span": [x.rewrites.start, x.rewrites.stop]}
+            | {"called_at": excerpt(x.called_at)}
+            for x in compilation.passes
+        ],
+        "rules": {name: excerpt(code) for name, code in compilation.rules.items()},
+        "rewrites": [
+            {"rule": x.rule, "layer": x.layer, "seconds": x.seconds, "step": owners.get(x.layer)}
+            for x in compilation.history.rewrites
+        ],
+    }
+
+
+def excerpt(code: Code) -> Json:
+    return {"file": code.file, "line": code.line, "lines": highlight(code.text, "python")}
+
+
+def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph], number: int) -> Json:
+    rewrite, before, after = rewrites[number], graph_after(number), graph_after(number + 1)
+    changes = dict.fromkeys(before.nodes.keys() - after.nodes.keys(), "removed")
+    changes |= dict.fromkeys(after.nodes.keys() - before.nodes.keys(), "added")
+    both = replace(after, nodes={**before.nodes, **after.nodes})
+    roots = [k for k in (rewrite.old, rewrite.new) if k in both.nodes]
+    changed = [*roots, *(k for k in sorted(changes, reverse=True) if not is_folded(both.nodes[k]))]
+    shown = _neighbourhood(list(dict.fromkeys(changed))[:_MOST_CHANGED], before, after)
+    old_edges, new_edges = _edges(before, shown), _edges(after, shown)
+    cards = []
+    for k in shown:
+        inputs = sorted(source for source, target in old_edges | new_edges if target == k)
+        card = node_card(both, k, k, inputs, shown)
+        cards.append(replace(card, more={**card.more, "change": changes.get(k)}))
+    drawing = draw(cards)
+    for edge in drawing["edges"]:
+        ends = edge["from"], edge["to"]
+        edge["change"] = "added" if ends not in old_edges else "removed" if ends not in new_edges else None
+    quoted = {*shown, *sorted(changes)[-_MOST_CHANGED:]}
+    return {
+        "drawing": drawing,
+        "focus": roots,
+        "nodes": [len(before.nodes), len(after.nodes)],
+        "diff": differences(_lines(before, quoted), _lines(after, quoted), "ir", exact=True),
+    }
+
+
+def _neighbourhood(changed: Sequence[int], before: Graph, after: Graph) -> Mapping[int, int]:
+    """Each node's distance from the change."""
+    beside: dict[int, list[int]] = defaultdict(list)
+    for graph in (before, after):
+        for number, node in graph.nodes.items():
+            for k in node.inputs:
+                if k in changed or not is_folded(graph.nodes[k]):
+                    beside[number].append(k)
+                    beside[k].append(number)
+    distances, waiting = dict.fromkeys(changed, 0), deque(changed)
+    while waiting and distances[waiting[0]] < _REACH:
+        for k in beside[number := waiting.popleft()]:
+            if k not in distances and len(distances) < len(changed) + _MOST_AROUND:
+                distances[k] = distances[number] + 1
+                waiting.append(k)
+    return distances
+
+
+def _edges(graph: Graph, shown: Mapping[int, int]) -> Edges:
+    return {(x, k) for k in shown if k in graph.nodes for x in graph.nodes[k].inputs if x in shown}
+
+
+def _lines(graph: Graph, numbers: set[int]) -> list[str]:
+    """Without the layers, which move only when a pass ends."""
+    nodes = {k: replace(node, layers=()) for k, node in graph.nodes.items() if k in numbers}
+    outputs = [f"output {name!r} = v{k}" for name, k in graph.outputs.items() if k in numbers]
+    return [*map(replace(graph, nodes=nodes).line, nodes), *outputs]

@@ -1,0 +1,151 @@
+"""A compilation's steps with their times: by kernel, as cards, and as memory in use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from statistics import median
+
+from glasswork.ir.choices import Json
+from glasswork.trace.model import Compilation, Plan, Step, Trace
+from glasswork.view.drawing import Card
+
+_CONTRACTS = re.compile(r"reduced = add\(reduced, \w+ \* \w+\)")
+_COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
+
+
+class Steps:
+    """Those of the plan, and after them those that run at load. A step's number is its place here."""
+
+    def __init__(self, trace: Trace, compilation: Compilation) -> None:
+        self._trace, self._compilation = trace, compilation
+        self.plan: Plan | None
+        self.plan, self.seconds = compilation.step_seconds() or (compilation.plan, [])
+        self.running = self.plan.steps if self.plan else self._unplanned()
+        self.all = (*self.running, *compilation.preparation)
+        keys = (step.kernel for step in self.all if step.kind == "kernel" and step.kernel in trace.kernels)
+        self.kernels = [trace.kernels[key] for key in dict.fromkeys(keys)]
+        self._numbers = {kernel.key: k for k, kernel in enumerate(self.kernels)}
+
+    def _unplanned(self) -> tuple[Step, ...]:
+        """After a crash there may be kernels, but no plan."""
+        layers = {x.kernel: x.layer or "" for x in self._compilation.phases if x.kernel}
+        return tuple(Step("kernel", key, (x,), (), "", (), (), (), 0, 0, 0) for key, x in layers.items())
+
+    @cached_property
+    def first_of_kernel(self) -> dict[str, int]:
+        return {step.kernel: k for k, step in reversed(list(enumerate(self.all)))}
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        kinds = {kernel.key: _kind(kernel.stages) for kernel in self.kernels}
+        return [kinds.get(x.kernel, "movement" if x.kind == "copy" else "custom") for x in self.all]
+
+    def seconds_of(self, numbers: Sequence[int]) -> float | None:
+        times = [self.seconds[k] for k in numbers if k < len(self.seconds)]
+        return sum(times) if times else None
+
+    def run_seconds(self) -> list[float]:
+        return [run.end - run.start for run in self._compilation.runs if run.plan is self.plan]
+
+    def describe(self) -> Json:
+        """`rows` gathers the steps of each kernel, slowest first."""
+        gathered: dict[tuple[bool, str], list[int]] = {}
+        for k, step in enumerate(self.all):
+            gathered.setdefault((k >= len(self.running), step.kernel), []).append(k)
+        rows = [self._row(numbers) for numbers in gathered.values()]
+        rows.sort(key=lambda row: (row["at_load"], -(row["seconds"] or 0), -row["flops"]))
+        places = {k: place for place, row in enumerate(rows) for k in row["steps"]}
+        return {
+            "rows": rows,
+            "steps": [
+                {
+                    "row": places[k],
+                    "layers": step.layers,
+                    "stage_layers": step.stage_layers,
+                    "type": step.type,
+                }
+                | {"seconds": self.seconds_of([k]), "flops": step.flops, "bytes": step.traffic}
+                | {"tasks": step.tasks, "device": step.device}
+                for k, step in enumerate(self.all)
+            ],
+            "ceilings": self._ceilings(),
+        }
+
+    def _row(self, numbers: list[int]) -> Json:
+        steps = [self.all[k] for k in numbers]
+        kernel = self._numbers.get(steps[0].kernel)
+        return {
+            "kernel": kernel,
+            "function": steps[0].kernel if steps[0].kind != "kernel" else None,
+            "kind": self.kinds[numbers[0]],
+            "tactic": None if kernel is None else self.kernels[kernel].tactic,
+            "steps": numbers,
+            "at_load": numbers[0] >= len(self.running),
+            "seconds": self.seconds_of(numbers),
+            "flops": sum(step.flops for step in steps),
+            "bytes": sum(step.traffic for step in steps),
+        }
+
+    def _ceilings(self) -> Json:
+        """Those for the plan's device and thread count, or else the device's highest."""
+        device = self.all[0].device if self.all else None
+        threads = self._compilation.request.options.get("threads")
+        found = [x for x in self._trace.ceilings if x.device == device]
+        best = max(found, key=lambda x: (x.threads == threads, x.threads), default=None)
+        return best and {
+            "flops": best.flops_per_second,
+            "bytes": best.bytes_per_second,
+            "threads": best.threads,
+        }
+
+    def cards(self) -> list[Card]:
+        cards = []
+        for k, step in enumerate(self.running):
+            kind, seconds = self.kinds[k], self.seconds_of([k])
+            title = kind if step.kind == "kernel" else step.kind
+            fused = f"  +{len(step.layers) - 1} fused" if len(step.layers) > 1 else ""
+            lines = [step.type + fused]
+            cards.append(Card(k, title, kind, "", step.layers[0], lines, step.after, seconds))
+        return cards
+
+    def memory(self) -> Json:
+        """The arena's buffers, each from the step that first uses it to the last."""
+        if self.plan is None:
+            return None
+        totals: dict[str, int] = {}
+        for buffer in self.plan.buffers:
+            totals[buffer.home] = totals.get(buffer.home, 0) + buffer.nbytes
+        placed = [x for x in self.plan.buffers if x.offset is not None]
+        return {
+            "arena": self.plan.arena_bytes,
+            "totals": totals,
+            "buffers": [
+                {"bytes": x.nbytes, "offset": x.offset, "first": x.first, "last": x.last} for x in placed
+            ],
+        }
+
+
+def overview(trace: Trace, compilation: Compilation, steps: Steps) -> Json:
+    request, phases, runs = compilation.request, compilation.phases, steps.run_seconds()
+    ends = [phase.end for phase in phases if phase.end is not None]
+    return {
+        "subject": request.subject.name,
+        "target": {"name": request.target.name, "cpu": request.target.cpu},
+        "options": request.options,
+        "sizes": steps.plan.sizes if steps.plan else {},
+        "compile_seconds": max(ends) - min(phase.start for phase in phases) if ends else None,
+        "run_seconds": median(runs) if runs else None,
+        "runs": len(runs),
+        "rewrites": len(compilation.history.rewrites),
+        "memory": steps.memory(),
+        "crash": compilation.crash and vars(compilation.crash),
+        "recorded": {name: getattr(trace, name) for name in ("machine", "program", "began", "versions")},
+    }
+
+
+def _kind(stages: str) -> str:
+    if _CONTRACTS.search(stages):
+        return "contraction"
+    return "reduction" if "reduced" in stages else "elementwise" if _COMPUTES.search(stages) else "movement"

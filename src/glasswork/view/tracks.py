@@ -1,0 +1,60 @@
+"""The timeline for the page. Events are many, so each is a short list and not an object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from glasswork.ir.choices import Json
+from glasswork.trace.model import Trace
+from glasswork.trace.timeline import Event, timeline
+from glasswork.view.steps import Steps
+
+_DIGITS = 9  # nanoseconds
+
+
+def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
+    """An event is its start, its end, its depth of nesting, and a number in `subjects`."""
+    laid_out = timeline(trace)
+    subjects: dict[tuple[str, int, int | None], int] = {}
+
+    def subject(event: Event) -> int:
+        step = (
+            steps[event.compilation].first_of_kernel.get(event.kernel or "")
+            if event.step is None
+            else event.step
+        )
+        return subjects.setdefault((event.name, event.compilation, step), len(subjects))
+
+    rows = []
+    for track in laid_out.tracks:
+        pairs = zip(
+            track.events,
+            _depths(track.events) if track.kind == "phases" else [0] * len(track.events),
+            strict=True,
+        )
+        events = [[round(x.start, _DIGITS), round(x.end, _DIGITS), depth, subject(x)] for x, depth in pairs]
+        rows.append({"group": track.group, "name": track.name, "kind": track.kind, "events": events})
+    return {
+        "tracks": rows,
+        "arrows": [[*arrow.source, *arrow.target] for arrow in laid_out.arrows],
+        "subjects": [
+            {"name": name, "compile": k, "step": step, "kind": None if step is None else steps[k].kinds[step]}
+            for name, k, step in subjects
+        ],
+        "runs": [
+            {"compile": k, "start": run.start, "end": run.end}
+            for k, compilation in enumerate(trace.compilations)
+            for run in compilation.runs
+        ],
+    }
+
+
+def _depths(events: Sequence[Event]) -> list[int]:
+    depths: list[int] = []
+    open_until: list[float] = []
+    for event in events:
+        while open_until and open_until[-1] <= event.start:
+            open_until.pop()
+        depths.append(len(open_until))
+        open_until.append(event.end)
+    return depths
