@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _EXACT = {"weights": "float32"}
 _OFF = _EXACT | {"algorithm": "direct"} | dict.fromkeys([*SWITCHES, *(rule.name for rule in RULES)], False)
-_LAST_SUFFIX = re.compile(r"(#\d+|/[^/]*)\Z")
+_LAST_SUFFIX = re.compile(r"(#\d+|/[^/#]*)\Z")
 
 
 class Site(NamedTuple):
