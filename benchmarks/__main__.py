@@ -22,6 +22,7 @@ from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error
 
 PAGE = ROOT / "docs" / "performance.md"
+LEAST_ROUNDS = 5  # for a time that is published
 COUNT = click.IntRange(min=1)
 CASES = "\n\n".join(f"{name}: {', '.join(part.cases)}" for name, part in PARTS.items())
 
@@ -66,8 +67,8 @@ def benchmark(
     Needs Linux. Exits with 1 if a result of Glasswork's is wrong, and with 2 on an error.
     """
     chosen = select(parts, patterns)
-    if write and (patterns or any((rounds or PARTS[name].rounds) < PARTS[name].rounds for name in chosen)):
-        raise click.UsageError("--write takes whole parts, with no fewer rounds than their own.")
+    if write:
+        check_publishable(bool(patterns), rounds)
     further = COMPILERS if compilers else ()
     describe_versions([*peers, *further])  # so that a missing peer is found before anything is measured
     raw, faults = {}, []
@@ -89,6 +90,15 @@ def benchmark(
     if json_file:
         json.dump(raw, json_file, indent=1, default=asdict)
     sys.exit(1 if faults else 0)
+
+
+def check_publishable(narrowed: bool, rounds: int | None) -> None:
+    if narrowed:
+        raise click.UsageError(
+            "--write replaces whole tables, so it cannot be narrowed to some of their rows."
+        )
+    if rounds and rounds < LEAST_ROUNDS:
+        raise click.UsageError(f"--write needs at least {LEAST_ROUNDS} rounds, but --rounds is {rounds}.")
 
 
 def select(parts: Sequence[str], patterns: Sequence[str]) -> dict[str, list[str]]:

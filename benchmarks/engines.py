@@ -83,6 +83,8 @@ def load_tinygrad(model: Model, feeds: Feeds, setup: Setup) -> Run:
 
     NUM_CPU_THREADS.value = setup.threads
     runner = OnnxRunner(model.onnx_file)
+    # Its short cut for a Gather with constant indices fails on a matrix of them, which BERT and GPT-2 have.
+    runner.const_names -= {name for name, x in runner.graph_values.items() if x is not None and x.ndim > 1}
     jitted = TinyJit(lambda **inputs: runner(inputs)[runner.graph_outputs[0]].realize())
     inputs = {name: Tensor(array).realize() for name, array in feeds.items()}
     jitted(**inputs)  # The first call only runs. The second, which the worker makes, captures.
@@ -94,6 +96,7 @@ INDUCTOR = {
     "TORCHINDUCTOR_CACHE_DIR": str(PEER_CACHES / "inductor"),
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would stay alive beside the timed rounds
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
 }
 TINYGRAD = {"DEV": "CPU", "CACHEDB": str(PEER_CACHES / "tinygrad.sqlite"), "PARALLEL": "0"}
 

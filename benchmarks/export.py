@@ -99,6 +99,15 @@ class UNet(nn.Module):
         return (self.head(x),)
 
 
+def efficientnet_b0() -> nn.Module:
+    sizes = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
+    config = transformers.EfficientNetConfig(num_labels=1000, **sizes)
+    network = transformers.EfficientNetForImageClassification(config)
+    # The same mean. OpenVINO refuses the original's window, which is wider than the image.
+    network.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)
+    return network
+
+
 def resnet50(batch: int) -> Recipe:
     return Recipe(pretrained(transformers.ResNetForImageClassification, "microsoft/resnet-50"), image(batch))
 
@@ -109,7 +118,6 @@ def minilm(length: int, batch: int = 1) -> Recipe:
 
 
 RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
-EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
 
 RECIPES = {
     "resnet50": resnet50(batch=1),
@@ -129,10 +137,7 @@ RECIPES = {
         configured(transformers.ResNetForImageClassification, num_labels=1000, **RESNET18), image()
     ),
     "unet": Recipe(seeded(UNet), image()),
-    "efficientnet": Recipe(
-        configured(transformers.EfficientNetForImageClassification, num_labels=1000, **EFFICIENTNET_B0),
-        image(),
-    ),
+    "efficientnet": Recipe(seeded(efficientnet_b0), image()),
     # At its first value of 1e-6, the scale would hide every block from the check of the output.
     "convnext": Recipe(
         configured(transformers.ConvNextForImageClassification, num_labels=1000, layer_scale_init_value=0.5),

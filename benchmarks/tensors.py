@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.__main__ import COUNT, run_command
+from benchmarks.__main__ import COUNT, PAGE, check_publishable, run_command
 from benchmarks.ceilings import read_rate
+from benchmarks.page import publish
 from benchmarks.report import spread, table
 from benchmarks.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import interleave, ratios
@@ -60,7 +61,7 @@ def decoding(bench: Bench) -> Iterator[str]:
         sizes = [f"{ours[0]['weight_bytes'] / 1e6:.0f}", *(f"{median(x) / 1e9:.1f}" for x in (rates, limits))]
         speedup, share = spread(ratios(theirs, times), "{:.2f}x"), spread(ratios(rates, limits), "{:.0%}")
         rows.append([title, *speeds, speedup, *sizes, share])
-    yield "## Decoding"
+    yield "### Decoding"
     yield (
         f"Tokens per second over {TOKENS} greedy tokens after the prompt's, with transformers in float32.\n"
         "The bandwidth is the best of the read loop's trials in the same round. Weights that stay in a\n"
@@ -76,7 +77,7 @@ def training(bench: Bench) -> Iterator[str]:
         if not math.isclose(got, want, rel_tol=LOSS_TOLERANCE):
             bench.faults.append(f"training: Glasswork's loss is {got}, and PyTorch's is {want}")
     times = [f"{1e3 * median(series(each)):.2f}" for each in (ours, peer)]
-    yield "## Training"
+    yield "### Training"
     yield "Milliseconds for a step of the digits example: the loss, its gradients and AdamW's update."
     yield table(
         ["network", "Glasswork, jitted", "PyTorch, eager", "speed-up (target 1x)"],
@@ -87,7 +88,7 @@ def training(bench: Bench) -> Iterator[str]:
 def calls(bench: Bench) -> Iterator[str]:
     (rounds,) = bench.interleave(["call"])
     cost = spread([1e6 * seconds for seconds in series(rounds)], "{:.1f}")
-    yield "## A cached call"
+    yield "### A cached call"
     yield table(
         ["jitted function", f"microseconds (limit {CALL_LIMIT_US})"],
         [["`tanh(x * y + 1)`, 16 elements", cost]],
@@ -102,7 +103,7 @@ def loops(bench: Bench) -> Iterator[str]:
             bench.faults.append(f"the loop with {title} ends at {run['result']}, not at 2")
         times = ", ".join(f"{1e6 * seconds:.0f}" for seconds in run["seconds"])
         rows.append([title, times, ", ".join(f"{nbytes / 2**20:.1f}" for nbytes in run["bytes"])])
-    yield "## Long loops"
+    yield "### Long loops"
     yield f"{LOOP_STEPS:,} steps of `x = x * 0.5 + 1` on 1,024 elements, by quarters. The first compiles."
     yield table(["loop", "microseconds a step", "resident MiB"], rows)
 
@@ -129,17 +130,21 @@ def circumstances(bench: Bench, parts: Sequence[str]) -> str:
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--threads", type=COUNT, default=default_threads(), help="For every library.")
 @click.option("--rounds", type=COUNT, default=5, help="Publish no figure from fewer than five.")
-def benchmark(parts: tuple[str, ...], threads: int, rounds: int) -> None:
+@click.option("--write", is_flag=True, help="Rewrite the figures in docs/performance.md.")
+def benchmark(parts: tuple[str, ...], threads: int, rounds: int, write: bool) -> None:
     """Measures the named parts, or all four, and prints Markdown.
 
     Needs Linux. Exits with 1 if a result of Glasswork's is wrong, and with 2 on an error.
     """
+    if write:
+        check_publishable(bool(parts), rounds)
     parts = parts or tuple(PARTS)
     with TemporaryDirectory() as cache:
         bench = Bench(threads, rounds, cache)
-        click.echo(circumstances(bench, parts))
-        for part in parts:
-            click.echo("\n" + "\n\n".join(PARTS[part](bench)))
+        text = "\n\n".join([circumstances(bench, parts), *(x for part in parts for x in PARTS[part](bench))])
+    click.echo(text)
+    if write and not bench.faults:
+        publish(PAGE, "tensors", text)
     for fault in dict.fromkeys(bench.faults):
         click.echo(fault, err=True)
     sys.exit(1 if bench.faults else 0)

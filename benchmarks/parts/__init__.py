@@ -20,7 +20,7 @@ class Part:
 
 
 PARTS = {
-    "speed": Part(networks.speed, NAMES, seconds=0.5, rounds=7),
+    "speed": Part(networks.speed, NAMES, seconds=0.5),
     "others": Part(networks.against_peers, networks.OTHERS),
     "shapes": Part(networks.against_peers, networks.SHAPES),
     "one-thread": Part(networks.one_thread, NAMES),

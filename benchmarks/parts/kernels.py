@@ -55,6 +55,10 @@ LAYERS = {
     "max-pool": pool("MaxPool", (1, 64, 112, 112), 3, 2),
     "average-pool": pool("AveragePool", (1, 128, 56, 56), 2, 2),
     "global-pool": Case(("y = GlobalAveragePool(x)",), {"x": (1, 144, 56, 56)}),
+    "pool-wide-window": Case(
+        ("y = AveragePool <kernel_shape=[256, 256], strides=[256, 256], ceil_mode=1> (x)",),
+        {"x": (1, 1280, 7, 7)},
+    ),
     "group-norm": group_norm((1, 320, 64, 64), 32),
 }
 

@@ -23,8 +23,8 @@ def test_choosing_cases(parts, patterns, chosen):
     ("arguments", "message"),
     [
         (["--part", "layers", "bert"], "no case of layers matches 'bert'"),
-        (["--write", "bert"], "whole parts"),
-        (["--write", "--rounds", "1"], "no fewer rounds"),
+        (["--write", "bert"], "whole tables"),
+        (["--write", "--rounds", "1"], "at least 5 rounds"),
     ],
 )
 def test_refusals(arguments, message):

@@ -26,6 +26,7 @@ def test_a_page_without_both_markers_is_left_alone(tmp_path, text):
 
 def test_the_manual_has_a_place_for_every_part(tmp_path):
     page = shutil.copy(PAGE, tmp_path / "page.md")
-    for part in PARTS:
+    parts = [*PARTS, "tensors"]
+    for part in parts:
         publish(page, part, f"figures of {part}.")
-    assert all(page.read_text().count(f"figures of {part}.") == 1 for part in PARTS)
+    assert all(page.read_text().count(f"figures of {part}.") == 1 for part in parts)
