@@ -5,63 +5,35 @@ Each part rewrites its own table in docs/tuning.md, and `searches` draws docs/tu
 """
 
 import argparse
-import json
-import subprocess
+import io
+import re
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
+from statistics import geometric_mean
 
 import numpy as np
 
-import glasswork as gw
-from benchmarks.models import DEFAULT_FOLDER, NAMES, ROOT, TOLERANCE, Model, prepare
+from benchmarks.models import DEFAULT_FOLDER, NAMES, ROOT, TOLERANCE, prepare
+from benchmarks.page import publish
 from benchmarks.report import table
 from benchmarks.results import describe_hardware
 from benchmarks.tuning_kernels import KERNELS, Curves, compare_searches, from_naive
+from benchmarks.tuning_models import SEED, search_alone, tune_afresh
 from glasswork.devices.cpu.targets import default_threads
+from glasswork.runtime.files import replacing
 
-CHECK_SECONDS = 3
 SEEDS = 5
 SMALL_MODEL = "minilm"
-
-
-def tune_afresh(model: Model, budget: float, *flags: str) -> dict[str, Any]:
-    """What the command reports with an empty cache, its wall time, and an independent look at the result."""
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, "-m", "glasswork", "tune", model.onnx_file, "--input", model.feeds_file]
-        command += ["--budget", str(budget), "--cache", cache, "--json", "-o", f"{cache}/tuned.json", *flags]
-        start = time.monotonic()
-        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        report["wall_s"] = time.monotonic() - start
-        default = gw.load(model.onnx_file, cache=cache, tuned=False)
-        tuned = gw.load(model.onnx_file, cache=cache, tactics=f"{cache}/tuned.json")
-        return report | check(model, default, tuned)
-
-
-def check(model: Model, default: gw.Model, tuned: gw.Model) -> dict[str, float]:
-    feeds, want = model.feeds(), model.expected()
-
-    def timed(each: gw.Model) -> float:
-        start = time.perf_counter()
-        each.run(feeds)
-        return time.perf_counter() - start
-
-    (got, *_), _ = tuned.run(feeds).values(), timed(default)
-    ratios, end = [], time.monotonic() + CHECK_SECONDS
-    while len(ratios) < 7 or time.monotonic() < end:
-        first, second, third, fourth = map(timed, (default, tuned, tuned, default))
-        ratios.append((first + fourth) / (second + third))
-    return {"speedup": median(ratios), "error": float(np.linalg.norm(got - want) / np.linalg.norm(want))}
+BAND_STEP = 4  # trials between the corners of a band in the plot
+TIE = 0.01  # between two searches' results
 
 
 def models(arguments: argparse.Namespace) -> str:
     rows = []
     for name in arguments.only or NAMES:
-        x = tune_afresh(prepare(name, arguments.models), arguments.budget)
+        model = prepare(name, arguments.models)
+        x = tune_afresh(model, arguments.budget, output=model.tactics_file(arguments.budget))
         arguments.errors.append(x["error"])
         times = f"{x['default_ms']:.2f}", f"{x['tuned_ms']:.2f}", f"{x['speedup']:.3f}x"
         rows.append(
@@ -74,11 +46,19 @@ def models(arguments: argparse.Namespace) -> str:
 
 
 def comeback(arguments: argparse.Namespace) -> str:
-    x = tune_afresh(prepare(SMALL_MODEL, arguments.models), arguments.budget / 4, "--random-tactics", "1")
-    arguments.errors.append(x["error"])
-    times = (f"{x[name]:.2f}" for name in ("before_ms", "default_ms", "tuned_ms"))
-    header = "model", "seconds", "random tactics, ms", "default, ms", "tuned, ms", "speed against the default"
-    return table(header, [(SMALL_MODEL, f"{x['wall_s']:.0f}", *times, f"{x['speedup']:.3f}x")])
+    model, budget, rows = prepare(SMALL_MODEL, arguments.models), arguments.budget, []
+    runs = {
+        "the command, which also races the default": tune_afresh(
+            model, budget / 6, "--random-tactics", str(SEED)
+        ),
+        "the search alone": search_alone(model, budget / 2),
+    }
+    for name, x in runs.items():
+        arguments.errors.append(x["error"])
+        times = (f"{x[key]:.2f}" for key in ("before_ms", "default_ms", "tuned_ms"))
+        rows.append((name, f"{x['wall_s']:.0f}", str(x["trials"]), *times, f"{x['speedup']:.3f}x"))
+    times = "random, ms", "default, ms", "tuned, ms"
+    return table((SMALL_MODEL, "seconds", "trials", *times, "speed against the default"), rows)
 
 
 def naive(arguments: argparse.Namespace) -> str:
@@ -96,7 +76,7 @@ def searches(arguments: argparse.Namespace) -> str:
         print(name, file=sys.stderr)
         found[name] = compare_searches(make(), default_threads(), trials, SEEDS)
     plot(found, arguments.docs / "tuning.svg")
-    columns = [(search, n) for n in (trials // 3, trials) for search in next(iter(found.values()))]
+    columns = [(search, n) for n in (trials // 2, trials) for search in next(iter(found.values()))]
     means = {
         name: [geometric_mean(curve[n] for curve in curves[search]) for search, n in columns]
         for name, curves in found.items()
@@ -104,7 +84,17 @@ def searches(arguments: argparse.Namespace) -> str:
     means["geometric mean"] = list(map(geometric_mean, zip(*means.values(), strict=True)))
     rows = [(name, *(f"{x:.2f}" for x in row)) for name, row in means.items()]
     text = table(("kernel", *(f"{search}, {n} trials" for search, n in columns)), rows)
-    return f"![Best time against trials](tuning.svg)\n\n{text}"
+    return f"![Best time against trials](tuning.svg)\n\n{text}\n\n{head_to_head(found, trials)}"
+
+
+def head_to_head(found: dict[str, Curves], trials: int) -> str:
+    """Seed by seed, which shows whether a lead in the means is more than one kernel's or one run's."""
+    ratios = np.concatenate([np.divide(x["mcts"], x["random"])[:, trials] for x in found.values()])
+    ahead, behind = (ratios < 1 - TIE).sum(), (ratios > 1 + TIE).sum()
+    return (
+        f"After {trials} trials, MCTS is ahead of random by over {TIE:.0%} in {ahead} of the {ratios.size} "
+        f"pairs of runs, and behind in {behind}."
+    )
 
 
 def plot(found: dict[str, Curves], path: Path) -> None:
@@ -115,26 +105,31 @@ def plot(found: dict[str, Curves], path: Path) -> None:
     for axes, (name, curves) in zip(figure.subplots(2, 3).flat, found.items(), strict=True):
         for search, seeds in curves.items():
             times, trials = np.array(seeds), range(len(seeds[0]))
-            axes.step(trials, np.exp(np.log(times).mean(0)), where="post", label=search)
-            axes.fill_between(trials, times.min(0), times.max(0), step="post", alpha=0.15, linewidth=0)
+            axes.plot(trials, np.exp(np.log(times).mean(0)), label=search)
+            low, high = (x[::BAND_STEP] for x in (times.min(0), times.max(0)))
+            axes.fill_between(trials[::BAND_STEP], low, high, alpha=0.15, linewidth=0)
         best = min(min(curve) for seeds in curves.values() for curve in seeds)
         axes.axhline(1, color="grey", linestyle=":", label="default")
         axes.set(title=name, ylim=(0.95 * min(best, 1), max(2 * best, 1.1)))
+        axes.tick_params(bottom=False, left=False)
+        axes.locator_params(nbins=4)
     figure.axes[0].legend()
     figure.supxlabel("trials")
     figure.supylabel("best time / default's time")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(path, metadata={"Date": None})
+        figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+    with replacing(path) as file:
+        file.write(compact(text.getvalue()).encode())
 
 
-def publish(page: Path, part: str, text: str) -> None:
-    """Replaces what stands between the part's two markers."""
-    opening, closing = f"<!-- {part} -->\n", f"<!-- /{part} -->"
-    before, _, rest = page.read_text().partition(opening)
-    _, found, after = rest.partition(closing)
-    if not found:
-        raise SystemExit(f"{page} has no place for the part {part!r}")
-    page.write_text(f"{before}{opening}{text}\n{closing}{after}")
+def compact(svg: str) -> str:
+    """A line to each shape or text, with its coordinates to a tenth of a point."""
+
+    def shorter(path: re.Match[str]) -> str:
+        return re.sub(r"(\.\d)\d+", r"\1", " ".join(path[0].split()))
+
+    svg = re.sub(r'\bd="[^"]*"', shorter, svg)
+    return re.sub(r"\n *(?=</?g\b)|(?<=\n) +", "", svg)
 
 
 PARTS: dict[str, Callable[[argparse.Namespace], str]] = {
@@ -148,7 +143,7 @@ def main() -> int:
     parser.add_argument("--models", type=Path, default=DEFAULT_FOLDER, help="the folder of exported models")
     parser.add_argument("--only", nargs="+", choices=NAMES, help="the models to tune")
     parser.add_argument("--budget", type=float, default=60, help="seconds for a model; other parts take less")
-    parser.add_argument("--trials", type=int, default=60, help="for each search that is compared")
+    parser.add_argument("--trials", type=int, default=40, help="for each search that is compared")
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="the folder that holds tuning.md")
     arguments = parser.parse_args(namespace=argparse.Namespace(errors=[]))
     if unknown := set(arguments.parts) - PARTS.keys():

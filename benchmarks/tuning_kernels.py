@@ -24,12 +24,13 @@ from glasswork.schedule.plan import Origin
 from glasswork.tuner.bench import Bench, Entrant
 from glasswork.tuner.fixtures import make_fixture
 from glasswork.tuner.kernels import Assignment, search_kernel
+from glasswork.tuner.noise import ratio
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.searches import SEARCHES, Search
 from glasswork.tuner.space import decisions, naive_tactic
 from glasswork.tuner.tree import Decision, Tree, Verdict
 
-TURNS, TURN_SECONDS = 3, 0.004
+ROUNDS, SLOW_SECONDS = 7, 1e-3
 
 Curves = dict[str, list[list[float]]]  # by search and seed, the best time after each trial over the default's
 
@@ -79,16 +80,13 @@ def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
 
 
 class Yardstick:
-    """Times each tactic once, as a multiple of the default's time.
-
-    The tuner's own judge compares with its latest leader, so its scale drifts, and searches that came later
-    would seem better.
-    """
+    """Times each tactic once, as a multiple of the default's time, and alike whether it leads or not."""
 
     def __init__(self, bench: Bench, origin: Origin) -> None:
         question, kernel, nbytes = origin
         self._bench, self._fixtures = bench, [make_fixture(kernel, nbytes, {})]
         (self._default,) = bench.compile(question.space.default(), self._fixtures)
+        self._seconds = median(bench.race([self._default], ROUNDS, 0)[:, 0])
         self._by_text: dict[str, Verdict] = {}
         self._by_code: dict[str, Verdict] = {}
 
@@ -101,15 +99,10 @@ class Yardstick:
         return self._by_text[text]
 
     def _ratio(self, entrant: Entrant) -> float:
-        """Each has its turns alone, or the two would take each other's lines out of the cores' caches."""
-        rounds = max(1, min(20, int(TURN_SECONDS / self._bench.admit(entrant))))
-        ratios = [
-            median(self._bench.race([entrant], rounds)[:, 0])
-            / median(self._bench.race([self._default], 20)[:, 0])
-            for _ in range(TURNS)
-        ]
+        rounds = ROUNDS if self._bench.admit(entrant) < SLOW_SECONDS else 1
+        times = self._bench.race([entrant, self._default], rounds, self._seconds)
         self._bench.keep_only([self._default])
-        return float(median(ratios))
+        return ratio(*times.T).median
 
 
 def compare_searches(result: Node, threads: int, trials: int, seeds: int) -> Curves:
@@ -131,7 +124,7 @@ def curve(
     tree = Tree(start, space, judge)
     best = [tree.best.seconds]
     for _ in search(tree, Random(seed)):
-        if len(tree.identities) > len(best):
+        if len(tree.nodes) > len(best):
             best.append(tree.best.seconds)
         if len(best) > trials:
             break
@@ -149,10 +142,10 @@ def from_naive(threads: int, seconds: float) -> dict[str, float]:
         fixture = make_fixture(kernel, nbytes, {})
         tactics = {
             "naive": naive,
-            "found": decode(outcome.tactic, kernel),
+            "found": decode(outcome.finalists[0], kernel),
             "default": question.space.default(),
         }
         for name, tactic in tactics.items():
-            times = bench.race(bench.compile(tactic, [fixture]), 1 if name == "naive" else 200)
+            times = bench.race(bench.compile(tactic, [fixture]), 1 if name == "naive" else 200, 1)
             figures[name] = fixture.flops / sorted(times[:, 0])[len(times) // 2] / 1e9
     return figures | {"ceiling": multiply_add_rate(bench.target, threads) / 1e9}

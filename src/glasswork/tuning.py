@@ -8,11 +8,12 @@ from typing import Any
 from glasswork.errors import InputError, OptionError
 from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Layers
-from glasswork.runtime.domain import Domain, Sizes, middle
+from glasswork.runtime.domain import Sizes, middle
 from glasswork.runtime.feeds import accept_all
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.model import Model
 from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.wording import listing
 from glasswork.tuner.builds import Call, Case
@@ -44,7 +45,7 @@ def tune(
         with model._replanning() as runner:
             if not isinstance(runner, CpuRunner):
                 raise OptionError("tuning is about kernels, and the reference device has none.")
-            tuning = tune_runner(runner, _calls(runner, feeds), settings, progress)
+            tuning = tune_runner(runner, calls_for(runner, feeds), settings, progress)
     else:
         tuning = _tune_function(model, feeds, settings, progress)
     if tuning.interrupted:
@@ -58,6 +59,19 @@ def tune_runner(
     """Tunes the plans that serve the calls. For sizes alone, inputs are seeded."""
     runner.check_runnable()
     planner = runner.planner
+    cases = cases_for(runner, calls)
+    forced = planner.forced.layers
+    start = Start(forced, _pinned_in(forced, planner.options), planner.seed, planner.source.key)
+    with planner.naming_files():
+        tuning, answers = Session(cases, start, planner.options, settings, progress).run()
+    if answers is not None:
+        runner.follow(start.pinned, answers)
+    return tuning
+
+
+def cases_for(runner: CpuRunner, calls: Sequence[Call | Sizes]) -> list[Case]:
+    """One for each plan that serves some of the calls."""
+    planner = runner.planner
     served: dict[CompiledPlan, list[Call | Sizes]] = {}
     for call in calls:
         served.setdefault(planner.find(_sizes(call)), []).append(call)
@@ -66,20 +80,14 @@ def tune_runner(
         with compiling:
             graph, weights = planner.build(plan)
         made = [call if isinstance(call, Call) else seeded_call(graph, call) for call in own]
-        cases.append(Case(graph, made, weights, planner.source, nearby=_nearby(plan.domain, made[0].sizes)))
-    forced = planner.forced.layers
-    start = Start(forced, _rules_in(forced), planner.seed, planner.source.key)
-    with planner.naming_files():
-        tuning, answers = Session(cases, start, planner.options, settings, progress).run()
-    if answers is not None:
-        runner.follow(start.pinned, answers)
-    return tuning
+        cases.append(Case(graph, made, weights, planner.source))
+    return cases
 
 
 def _tune_function(
     function: Callable[..., Any], feeds: Any, settings: Settings, progress: Progress
 ) -> Tuning:
-    """Calls it once for each set of arguments, to learn its plans and what they are given."""
+    """Rehearses it once for each set of arguments, to learn its plans and what they are given."""
     from glasswork.tensor.compiled import watching
     from glasswork.tensor.jit import Jitted
 
@@ -96,7 +104,7 @@ def _tune_function(
         raise OptionError("tuning is about kernels, and the function ran none on the cpu device.")
     first = next(iter(watched))
     start, cases = (
-        Start(first.forced, _rules_in(first.forced)),
+        Start(first.forced, _pinned_in(first.forced, first.options)),
         [x.case(calls) for x, calls in watched.items()],
     )
     tuning, answers = Session(cases, start, first.options, settings, progress).run()
@@ -106,7 +114,7 @@ def _tune_function(
     return tuning
 
 
-def _calls(runner: CpuRunner, feeds: Any) -> list[Call | Sizes]:
+def calls_for(runner: CpuRunner, feeds: Any) -> list[Call | Sizes]:
     inputs = runner.inputs
     if feeds is None:
         if known := [middle(plan.domain, sizes) for plan, sizes in runner.planner.plans.items()]:
@@ -126,17 +134,8 @@ def _sizes(call: Call | Sizes) -> Sizes:
     return call.sizes if isinstance(call, Call) else call
 
 
-def _nearby(domain: Domain, sizes: Sizes) -> Sizes | None:
-    """Each size off by one, if the domain allows. A round size never runs the code for a remainder."""
-    nearby = sizes
-    for name, size in sizes.items():
-        others = ({**nearby, name: other} for other in (size - 1, size + 1))
-        nearby = next(filter(domain.contains, others), nearby)
-    return None if nearby is sizes else nearby
-
-
-def _rules_in(forced: Layers) -> Layers:
-    """A rule is switched off for the sake of the result, so that is not the tuner's to undo."""
-    rules = {rule.name for rule in RULES}
-    layers = {layer: {name: x for name, x in made.items() if name in rules} for layer, made in forced.items()}
+def _pinned_in(forced: Layers, options: Options) -> Layers:
+    """A rule is switched off, or a weight narrowed, for the sake of the result. That is not ours to undo."""
+    names = {*options.defaults, *(rule.name for rule in RULES)}
+    layers = {layer: {name: x for name, x in made.items() if name in names} for layer, made in forced.items()}
     return {layer: made for layer, made in layers.items() if made}

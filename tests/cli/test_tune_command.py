@@ -16,7 +16,7 @@ from tests.support.tiny_models import saved
 @pytest.fixture(autouse=True)
 def own_database(tmp_path, monkeypatch):
     monkeypatch.setenv("GLASSWORK_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("glasswork.tuner.builds._MOST_ROUNDS", 30)
+    monkeypatch.setattr("glasswork.tuner.races._MOST_ROUNDS", 30)
 
 
 def test_the_report_and_the_files(glasswork):

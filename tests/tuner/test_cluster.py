@@ -1,5 +1,6 @@
 """A real scheduler and real workers, all on the loopback interface."""
 
+import fcntl
 import json
 import os
 import socket
@@ -11,7 +12,10 @@ from contextlib import ExitStack
 import pytest
 
 import glasswork as gw
+from glasswork.devices.cpu.targets import find_target
 from glasswork.errors import OptionError
+from glasswork.runtime.database import open_database
+from glasswork.runtime.options import resolve
 from glasswork.tuner import cluster, higher, kernels
 from tests.support.dense import W, dense, dense_feeds
 from tests.support.tiny_models import onnx_model
@@ -70,7 +74,7 @@ def dask(tmp_path, monkeypatch):
     except ImportError:
         missing("needs distributed")
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
-    monkeypatch.setattr("glasswork.tuner.builds._MOST_ROUNDS", 30)
+    monkeypatch.setattr("glasswork.tuner.races._MOST_ROUNDS", 30)
     with ExitStack() as stack:
         yield Cluster(tmp_path, stack)
 
@@ -99,6 +103,7 @@ def test_a_killed_workers_kernel_goes_to_the_other(dask, poor_default, monkeypat
             dask.workers[worker].kill()
 
     events = after_sending(monkeypatch, kill_the_first)
+    monkeypatch.setattr("glasswork.tuner.session.room_to_gain", lambda x, _: dict.fromkeys(x.kernels, 1))
     monkeypatch.setattr(kernels, "Judge", None)  # Nothing may be searched here.
     graph = "g (float[64, 128] x) => (float[64, 96] y) { h = MatMul(x, a) \n y = MatMul(h, b) }"
     model = gw.load(onnx_model(graph, a=W, b=W[:, :96]), threads=1)
@@ -107,6 +112,27 @@ def test_a_killed_workers_kernel_goes_to_the_other(dask, poor_default, monkeypat
     assert events == ["sent", "back"] * 3  # The workers share a machine, so they never measure at once.
     assert (tuning.trials, tuning.rejected, len(tuning.trees)) == (30, 0, 2)
     assert tuning.tuned_ms < tuning.default_ms
+
+
+def test_ctrl_c_ends_the_searches_under_way_and_keeps_their_best(dask, poor_default, monkeypatch, tmp_path):
+    """Left alone, the search would outlast the wait for its reply."""
+    dask.add_workers(1)
+    collect, pressed = cluster.Cluster._collect, []
+
+    def interrupted(self, *rest):
+        if not pressed:
+            _wait(lambda: any(tmp_path.glob("glasswork-tuner-*.lock")))
+            pressed.append(True)
+            raise KeyboardInterrupt
+        return collect(self, *rest)
+
+    monkeypatch.setattr(cluster.Cluster, "_collect", interrupted)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 60)
+    with pytest.raises(KeyboardInterrupt):
+        gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=10**6, cluster=dask.address)
+    with next(tmp_path.glob("glasswork-tuner-*.lock")).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A search holds it.
+    assert open_database(resolve({}), find_target("native"), 1).read("trees")
 
 
 @pytest.mark.slow

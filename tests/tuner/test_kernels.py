@@ -4,17 +4,22 @@ import math
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from glasswork.ir import ops
+from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
+from glasswork.kernel.kernel import Role
 from glasswork.kernel.tactic import StageTactic, Tactic, encode
 from glasswork.tuner import bench as benches
 from glasswork.tuner.bench import RejectedError
-from glasswork.tuner.fixtures import make_fixture
+from glasswork.tuner.fixtures import make_fixture, nearby_fixture
 from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
-from glasswork.tuner.progress import Allowance
+from glasswork.tuner.noise import Ratio
+from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.space import naive_tactic
 from tests.support.compiled import given, graph_of, learned, schedule_for
 from tests.support.planted import plant
@@ -59,7 +64,7 @@ def test_a_planted_fault_is_rejected_and_the_search_goes_on(bench, monkeypatch, 
     outcome = search(bench, 4)
     ((tactic, found),) = outcome.rejections
     assert found.startswith(reason)
-    assert outcome.tactic not in (None, tactic)
+    assert outcome.finalists and tactic not in outcome.finalists
     assert outcome.measured == 4
     assert [node["seconds"] for node in outcome.tree].count(None) == 1
 
@@ -79,7 +84,7 @@ def test_a_wrong_candidate_cannot_alter_the_result_that_it_is_compared_with(benc
 def test_the_search_survives_when_all_fail(bench, monkeypatch):
     plant(monkeypatch, lambda _: "miscompile")
     outcome = search(bench, 3)
-    assert (outcome.tactic, len(outcome.rejections)) == (None, 4)
+    assert (outcome.finalists, len(outcome.rejections)) == ([], 4)
 
 
 def test_the_same_code_costs_no_trial(bench):
@@ -108,9 +113,55 @@ def test_a_winner_has_to_win_again(bench, monkeypatch, ratios, wins):
     best = judge(first).seconds
     script = list(ratios)
     monkeypatch.setattr(bench, "admit", lambda *_: best)
-    monkeypatch.setattr(judge, "_ratio", lambda *_: script.pop(0))
+    monkeypatch.setattr(judge, "_against_anchor", lambda *_: Ratio(script.pop(0), 1))
     assert (judge(second).seconds < judge(first).seconds) == wins
-    assert (outcome.tactic, script) == (encode(second if wins else first), [])
+    assert (outcome.finalists[0], script) == (encode(second if wins else first), [])
+
+
+class NoisyBench:
+    """Every tactic takes the same time. Each run has its own noise, and the machine has slow spells."""
+
+    def __init__(self):
+        self.progress, self._random = Progress(), np.random.default_rng(0)
+
+    def compile(self, tactic, _):
+        return [SimpleNamespace(identity=str(tactic))]
+
+    def admit(self, *_):
+        return self.race([None], 1, 0).item()
+
+    def race(self, entrants, rounds, _):
+        spell = self._random.choice([1e-4, 3e-4])
+        return spell * self._random.lognormal(0, 0.05, (rounds, len(entrants)))
+
+    def keep_only(self, _): ...
+
+    def check_nearby(self, *_): ...
+
+
+def test_noise_does_not_add_up_to_a_gain():
+    judge = Judge(NoisyBench(), [], Outcome(), {})
+    times = [judge(Tactic((StageTactic(),), {"i0": size})).seconds for size in range(1, 500)]
+    assert min(times) > 0.94 * times[0]
+    assert np.median(times[-100:]) == pytest.approx(times[0], rel=0.02)
+
+
+@pytest.mark.parametrize(("low", "high", "nearby"), [(1, 99, 63), (64, 99, 65)])
+def test_the_neighbouring_size_is_within_the_symbols_range(low, high, nearby):
+    _, kernel, nbytes = origin_of(ops.exp(given("x", symbol("n", low, high), 8)))
+    assert nearby_fixture(kernel, nbytes, {"n": 64}).sizes == {"n": nearby}
+
+
+@pytest.mark.parametrize("node", [ops.exp, lambda x: ops.contract(x, learned("w", 8, 8), "mk,kn->mn")])
+def test_a_neighbouring_size_at_which_the_kernel_strays_is_passed_over(node):
+    """As under a guard that the size is at least 64: below that, the input is too short."""
+    n = symbol("n", 1, 99)
+    _, kernel, nbytes = origin_of(node(given("x", n, 8)))
+    shrinking = [
+        (2 * n - 64) * 32 if x.role is Role.INPUT else size
+        for x, size in zip(kernel.parameters, nbytes, strict=True)
+    ]
+    assert nearby_fixture(kernel, shrinking, {"n": 64}).sizes == {"n": 65}
 
 
 def test_a_far_slower_candidate_is_given_up_and_not_blamed(bench, monkeypatch):

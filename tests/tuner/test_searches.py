@@ -73,10 +73,9 @@ def test_a_search_gets_past_a_start_that_fails(name):
     assert searched(name, Table(lambda p: 1 if p == (2, 1) else math.inf), (3, 3)).best.point == (2, 1)
 
 
-def test_mcts_visits_all_children_before_any_grandchild():
+def test_mcts_tries_every_value_of_a_decision_before_any_twice():
     tree = searched("mcts", Table(hills(0, (6, 6))), (6, 6))
-    assert {node.point[0] for node in tree.root.children} == set(range(6))
-    assert tree.root.children == tree.nodes[1 : 1 + len(tree.root.children)]
+    assert {node.point[0] for node in tree.nodes[:6]} == set(range(6))
 
 
 def test_the_best_time_and_the_visits_are_passed_upward():
@@ -92,9 +91,10 @@ def test_a_failure_is_a_dead_end():
     assert (failed.pruned, tree.root.pruned) == ("failed", "exhausted")
 
 
-def test_points_with_the_same_code_are_searched_once():
-    tree = searched("mcts", Table(lambda _: 1, identity=lambda p: (p[0] // 2, p[1])), (4, 3))
-    assert sum(bool(child.children) for child in tree.root.children) == 2
+@pytest.mark.parametrize("name", SEARCHES)
+def test_points_with_the_same_code_are_one_node(name):
+    tree = searched(name, Table(lambda _: 1, identity=lambda p: (p[0] // 2, p[1])), (4, 3))
+    assert sorted(node.verdict.identity for node in tree.nodes) == list(product(range(2), range(3)))
 
 
 def test_mcts_is_ahead_of_random():
@@ -112,6 +112,13 @@ def test_descent_ends_where_no_single_change_helps():
     list(descend(tree, Random(0)))
     neighbours = [point for k in range(5) for point in tree.moves(k, tree.best.point).values()]
     assert tree.best.seconds < min(map(cost, neighbours))
+
+
+def test_a_short_search_from_a_good_start_reaches_the_last_decision():
+    judge = Table(lambda p: 1 + sum(p[:-1]) - p[-1] / 2)
+    tree = Tree((0,) * 4, grid(12, 12, 12, 2), judge)
+    list(explore(tree, SEARCHES["mcts"], Random(0), lambda: len(judge.tried) / 15, starts_well=True))
+    assert tree.best.point == (0, 0, 0, 1)
 
 
 def test_exploring_stops_with_the_budget():

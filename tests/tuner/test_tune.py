@@ -3,6 +3,7 @@
 import json
 import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,10 +12,11 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.errors import InputError, OptionError
+from glasswork.ir.choices import Choices
 from glasswork.kernel.tactic import encode
 from glasswork.runtime import database, pipeline
 from glasswork.runtime.tactics import read_tactics
-from glasswork.tuner import bench, builds, higher, kernels, session
+from glasswork.tuner import bench, higher, kernels, races, session
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import W, assert_dense, dense, dense_feeds
 from tests.support.planted import plant
@@ -26,7 +28,7 @@ NAIVE = {"block": {"i0": "all"}, "stages": [{}]}
 
 @pytest.fixture(autouse=True)
 def short_races(monkeypatch):
-    monkeypatch.setattr(builds, "_MOST_ROUNDS", 30)
+    monkeypatch.setattr(races, "_MOST_ROUNDS", 30)
 
 
 def tactics_in(model):
@@ -103,28 +105,54 @@ def test_several_shapes_and_a_range(poor_default, monkeypatch):
     model = gw.load(dense(), shapes={"x": "1..127x128"}, strict=True)
     gw.tune(model, trials=5)
     gw.tune(model, [dense_feeds(20), dense_feeds(100)], trials=2)
-    assert seen == [64, 63, 20, 100, 19]
+    assert seen == [64, 20, 100]
     assert tactics_in(model) != [NAIVE]
     for rows in (1, 33, 127):
         assert_dense(model, rows)
 
 
-def test_a_winner_that_is_wrong_only_at_other_sizes_is_rejected(poor_default, monkeypatch):
-    """At an odd size, all but the default leave their last task out."""
+@pytest.fixture
+def wrong_at_odd_sizes(monkeypatch):
+    """At an odd size, all but the naive tactic leave their last task out."""
     runs = bench.Bench._runs
 
     def faulty(self, kernel, tactic, calls):
         return [
-            run._replace(tasks=run.tasks - sizes.get("n", 0) % 2 * (encode(tactic) != NAIVE))
+            run._replace(tasks=run.tasks - sum(sizes.values()) % 2 * (encode(tactic) != NAIVE))
             for run, sizes in zip(runs(self, kernel, tactic, calls), calls, strict=True)
         ]
 
     monkeypatch.setattr(bench.Bench, "_runs", faulty)
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
+
+
+def test_a_winner_that_is_wrong_only_at_other_sizes_is_rejected(poor_default, wrong_at_odd_sizes):
     model = gw.load(dense(), shapes={"x": "1..127x128"})
     with pytest.warns(gw.GlassworkWarning, match=r"result is wrong.*'n': 63"):
         gw.tune(model, dense_feeds(64), trials=5)
     assert tactics_in(model) == [NAIVE]
+
+
+def test_the_tune_option_checks_other_sizes(poor_default, wrong_at_odd_sizes, few_trials):
+    with pytest.warns(gw.GlassworkWarning, match=r"result is wrong.*'n': 63"):
+        model = gw.load(dense(), shapes={"x": "1..127x128"}, tune=1)
+    assert tactics_in(model) == [NAIVE]
+
+
+def test_a_jitted_function_is_checked_at_other_sizes(poor_default, wrong_at_odd_sizes):
+    function = gw.jit(layer())
+    function(dense_feeds(20)["x"])
+    with pytest.warns(gw.GlassworkWarning, match=r"result is wrong.*: 63"):
+        tuning = gw.tune(function, dense_feeds(64)["x"], trials=5)
+    assert tuning.kernels[0].tactic == NAIVE
+
+
+def test_the_greedy_pass_checks_other_sizes(wrong_at_odd_sizes, monkeypatch):
+    monkeypatch.setattr(higher, "_MOST_VALUES", 1)
+    monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
+    monkeypatch.setattr(kernels, "Judge", None)  # No tactic is searched.
+    with pytest.warns(gw.GlassworkWarning, match=r"result is wrong.*'n': 63"):
+        gw.tune(gw.load(dense(), shapes={"x": "1..127x128"}), dense_feeds(64), trials=1)
 
 
 def test_a_model_with_gathers_and_several_kernels():
@@ -136,7 +164,7 @@ def test_a_model_with_gathers_and_several_kernels():
 
 
 def test_a_winner_that_does_not_hold_in_the_model_is_dropped(poor_default, monkeypatch):
-    monkeypatch.setattr(builds.Race, "beats", lambda *_, **__: False)
+    monkeypatch.setattr(races.Race, "beats", lambda *_, **__: False)
     tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
     assert tuning.tuned_ms == tuning.default_ms
     assert tactic_of() == NAIVE
@@ -171,10 +199,8 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     """By default here, each negation is stored and read again, transposed."""
     graph = "g (float[512, 512] a, float[512, 512] b) => (float[512, 512] y, float[512, 512] z) {"
     graph += "p = Neg(a) \n y = Add(p, a) \n q = Neg(b) \n z = Add(q, b) }"
-    switch = builds.Choices.switch
-    monkeypatch.setattr(
-        builds.Choices, "switch", lambda self, layer, name, _=True: switch(self, layer, name, False)
-    )
+    switch = Choices.switch
+    monkeypatch.setattr(Choices, "switch", lambda self, layer, name, _=True: switch(self, layer, name, False))
     monkeypatch.setattr("glasswork.schedule.layout._natural_order", lambda *_: (1, 0))
     monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
@@ -279,15 +305,50 @@ def test_a_jitted_function_takes_the_tune_option(poor_default, few_trials, capfd
     assert len(few_trials) == 1
 
 
-def test_tuning_applies_a_functions_assignments_once():
-    total = gw.zeros((4, 64))
+def test_tuning_assigns_nothing():
+    total, state = gw.zeros((4, 64)), SimpleNamespace(last=gw.zeros(64), calls=0)
 
     @gw.jit
     def add(x):
         total[1] = total[1] + x
+        state.last, state.calls = state.last + x, state.calls + 1
 
-    gw.tune(add, np.ones(64, np.float32), trials=2)
-    np.testing.assert_array_equal(total.numpy().sum(1), [0, 64, 0, 0])
+    for calls in range(3):
+        gw.tune(add, np.ones(64, np.float32), trials=1)
+        np.testing.assert_array_equal(total.numpy().sum(1), [0, 64 * calls, 0, 0])
+        assert (state.last.numpy().sum(), state.calls) == (64 * calls, calls)
+        add(np.ones(64, np.float32))
+
+
+def test_tuning_leaves_a_training_run_as_it_would_have_been():
+    def train(tunes):
+        gw.random.seed(0)
+        net, x = gw.nn.Linear(8, 8), np.ones((4, 8), np.float32)
+        optimizer = gw.optim.AdamW(net.parameters(), 0.1)
+
+        @gw.jit
+        def step(x):
+            loss, gradients = gw.value_and_grad(lambda net: (net(x) * gw.random.normal((4, 8))).sum())(net)
+            optimizer.step(gradients)
+            return loss
+
+        if tunes:
+            gw.tune(step, x, trials=0)
+        return [float(step(x)) for _ in range(3)]
+
+    assert train(True) == train(False)
+
+
+def test_a_change_that_cannot_be_undone_is_made_whole_and_reported():
+    seen = {}
+
+    @gw.jit
+    def remember(x):
+        seen[len(seen)] = x + 1
+
+    with pytest.warns(gw.GlassworkWarning, match="counts as a call"):
+        gw.tune(remember, np.ones(4, np.float32), trials=0)
+    assert seen[0].numpy().tolist() == [2] * 4
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import count
 from glasswork.tensor.layers import site_of
+from glasswork.tensor.values import rehearsing
 from glasswork.tensor.weights import Weights
 
 if TYPE_CHECKING:
@@ -48,13 +49,14 @@ _watched: ContextVar[dict[Compiled, Calls] | None] = ContextVar("glasswork.watch
 
 @contextmanager
 def watching() -> Iterator[dict[Compiled, Calls]]:
-    """Collects the calls that jitted functions make inside the block."""
+    """Collects the calls that jitted functions make inside the block, which are only rehearsed."""
     calls: dict[Compiled, Calls] = {}
-    token = _watched.set(calls)
+    watch, rehearsal = _watched.set(calls), rehearsing.set(True)
     try:
         yield calls
     finally:
-        _watched.reset(token)
+        rehearsing.reset(rehearsal)
+        _watched.reset(watch)
 
 
 class Compiled:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from glasswork.errors import TraceError
+from glasswork.runtime.console import warn
 from glasswork.runtime.lock import compiling
 from glasswork.tensor import tree
 from glasswork.tensor.captures import STATIC, Captures
@@ -20,7 +21,7 @@ from glasswork.tensor.plans import Plan, updated_in_place
 from glasswork.tensor.tape import Memo, Tape
 from glasswork.tensor.tensor import Tensor, escaped, hold
 from glasswork.tensor.tracer import History, Tracer
-from glasswork.tensor.values import Origin, Value, common_device
+from glasswork.tensor.values import Origin, Value, common_device, rehearsing
 from glasswork.tensor.weights import Weights
 
 # From the plan's results, those of the steps on numbers, and the call's captures.
@@ -101,11 +102,17 @@ class Trace:
                 self._compute([leaves[k]._value for _, k in self._fed])
         for number, step, type in self._scalars:
             arguments[number] = Value(type, numbers[step])
+        is_rehearsal = rehearsing.get()
         for number in self._donated:
             value = arguments[number]
-            if not value.is_owned or value.readers != 1:
+            if is_rehearsal or not value.is_owned or value.readers != 1:
                 arguments[number] = _copy(value, _UNSHARED)
         results = self._plan.run(arguments, sizes, self._device)
+        if is_rehearsal:
+            if self.is_reusable:
+                return None
+            # Tracing has changed the objects already, and their tensors wait for these results.
+            warn("the function changes Python objects, which cannot be undone: tuning it counts as a call.")
         for number, position in self._passed:
             if position in borrowed:
                 results[number] = _copy(results[number], None)

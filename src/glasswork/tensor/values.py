@@ -109,6 +109,8 @@ class Pins:
 
 tracing: ContextVar[Tracer | None] = ContextVar("glasswork.tracing", default=None)
 pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
+# While this is set, a jitted function runs its plan, but assigns nothing and returns nothing.
+rehearsing: ContextVar[bool] = ContextVar("glasswork.rehearsing", default=False)
 next_serial = itertools.count().__next__
 
 

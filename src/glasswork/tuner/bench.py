@@ -43,6 +43,7 @@ from glasswork.tuner.progress import Progress
 PATIENCE_SECONDS = 3.0
 _LEAST_FLOPS = 1e8
 _SETUP_SECONDS = 120.0
+_TURN_SECONDS, _MOST_RUNS = 5e-4, 8
 
 
 class RejectedError(Exception):
@@ -119,13 +120,25 @@ class Bench:
             self._sent[entrant] = number
         return float(seconds)
 
-    def race(self, entrants: Sequence[Entrant], rounds: int) -> Array:
-        """Seconds, by round and entrant. They take turns, so that a drift in speed touches all alike."""
+    def race(self, entrants: Sequence[Entrant], rounds: int, seconds: float) -> Array:
+        """Seconds, by round and entrant. They take turns, so that a drift in speed touches all alike.
+
+        `seconds` is about the time of one run. Quick entrants have several to a turn, since the first finds
+        its buffers spread over the cores' caches as suited the entrant before.
+        """
         for entrant in entrants:
             if entrant not in self._sent:
                 self.admit(entrant)
+        runs = min(_MOST_RUNS, 1 + int(_TURN_SECONDS / max(seconds, 1e-9)))
         limit = 3 * sum(map(_limit, entrants))  # Only quick ones get many rounds.
-        return np.array(self._ask("race", limit, [self._sent[entrant] for entrant in entrants], rounds))
+        return np.array(self._ask("race", limit, [self._sent[entrant] for entrant in entrants], rounds, runs))
+
+    def check_nearby(self, tactic: Tactic, nearby: Fixture | None) -> None:
+        if nearby:
+            try:
+                self.admit(self.compile(tactic, [nearby])[0])
+            except RejectedError as error:
+                raise RejectedError(f"{error} (at the sizes {dict(nearby.sizes)})") from None
 
     def keep_only(self, entrants: Collection[Entrant]) -> None:
         """Frees the worker's memory of all others."""

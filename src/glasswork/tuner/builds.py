@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glasswork.ir.choices import Answers, Choices, Json, Layers, Question
+from glasswork.ir.choices import Answers, Json, Layers, Question
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate, variables
@@ -22,17 +22,12 @@ from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.launcher import Functions
+from glasswork.runtime.options import Options
 from glasswork.runtime.pipeline import compile_schedule, schedule_graph
 from glasswork.runtime.weights import Data, Files, WeightStore
 from glasswork.schedule.plan import Origin, Step
 from glasswork.schedule.slots import Home
 from glasswork.tuner.fixtures import tolerance_for
-
-_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
-_HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1
-_FITS_IN_CACHE_SECONDS = (
-    0.02  # A quicker model may live in the cache, from which its rival has just driven it.
-)
 
 
 class Call(NamedTuple):
@@ -50,7 +45,6 @@ class Case:
     files: Files | None
     donated: frozenset[str] = frozenset()
     functions: Functions = field(default_factory=dict)
-    nearby: Sizes | None = None  # other sizes that the graph serves, at which winners are checked too
 
 
 class Site(NamedTuple):
@@ -73,7 +67,7 @@ class Site(NamedTuple):
 
 
 class Builder:
-    """`pinned` choices hold in every build, and are not tuned."""
+    """`pinned` choices hold in every build. They are not tuned, nor are those that an option makes."""
 
     def __init__(
         self,
@@ -82,14 +76,15 @@ class Builder:
         threads: int,
         cache: Cache,
         pinned: Layers,
-        disabled: frozenset[str],
+        options: Options,
     ) -> None:
         self.cases, self.target, self.threads, self.cache = cases, target, threads, cache
-        self.pinned, self.disabled = pinned, disabled
+        self.pinned, self.options = pinned, options
         self.stores = {case.files: WeightStore(case.files) for case in cases}
+        self.arenas: list[Array] = []  # shared, or a build could win by where its memory happens to lie
 
     def is_open(self, question: Question) -> bool:
-        return question.name not in self.pinned.get(question.layer, ())
+        return question.name not in (*self.options.defaults, *self.pinned.get(question.layer, ()))
 
 
 class Build:
@@ -98,7 +93,7 @@ class Build:
     ) -> None:
         self.builder, self.answers = builder, answers
         forced = builder.pinned if forced is None else forced
-        self.choices = {case: Choices(forced, builder.disabled, seed, answers) for case in builder.cases}
+        self.choices = {case: builder.options.gate(forced, seed, answers) for case in builder.cases}
         self._schedules = {
             case: schedule_graph(case.graph, builder.target, choices, case.donated)
             for case, choices in self.choices.items()
@@ -121,6 +116,14 @@ class Build:
             for step in scheduled.plan.steps
             if isinstance(step, Step) and step.origin
         ]
+
+    @cached_property
+    def kernels(self) -> dict[str, Site]:
+        """The first site of each, by its key."""
+        sites: dict[str, Site] = {}
+        for site in self.sites:
+            sites.setdefault(site.key, site)
+        return sites
 
     def questions(self) -> Iterator[tuple[Question, Json]]:
         """Those that are open to tuning, each with the value that it got."""
@@ -153,6 +156,7 @@ class Build:
                 builder.stores[case.files],
                 builder.threads,
                 case.functions,
+                builder.arenas,
             )
             for case, scheduled in self._schedules.items()
         }
@@ -197,42 +201,3 @@ def mismatch(build: Build, want: Sequence[Mapping[str, Array]]) -> str | None:
             if problem := compare(got[name], array, Tolerance(*tolerance_for(array, dtypes))).problem:
                 return f"output {name!r} of the whole model is wrong: {problem}"
     return None
-
-
-class Race:
-    """Builds that ran in turns, so that a drift in the machine's speed touched all alike."""
-
-    def __init__(self, builds: Sequence[Build], seconds: float) -> None:
-        distinct = list({build.identity: build for build in reversed(builds)}.values())
-        self._rounds: dict[str, list[Mapping[str, float]]] = {build.identity: [] for build in distinct}
-        fastest = min(build.run().seconds[WHOLE] for build in distinct)
-        end = time.monotonic() + seconds
-        for number in range(_MOST_ROUNDS):
-            if number >= _FEWEST_ROUNDS and time.monotonic() > end:
-                break
-            for build in distinct[:: -1 if number % 2 else 1]:
-                rounds = self._rounds[build.identity]
-                if (
-                    number >= 2
-                    and min(x[WHOLE] for x in rounds[:2]) > _HOPELESS * fastest + _LONG_WAIT_SECONDS
-                ):
-                    rounds.append(
-                        rounds[-2]
-                    )  # Running it again would take the others' time, and tell nothing.
-                    continue
-                if fastest < _FITS_IN_CACHE_SECONDS and len(distinct) > 1:
-                    build.run()
-                rounds.append(build.run().seconds)
-
-    def seconds(self, build: Build, key: str = WHOLE) -> float:
-        return float(np.median(self._times(build, key)))
-
-    def beats(self, challenger: Build, holder: Build, key: str = WHOLE) -> bool:
-        """Whether the challenger is faster, by more than about the standard error of the median."""
-        gains = np.log(self._times(holder, key) / self._times(challenger, key))
-        low, middle, high = np.quantile(gains, [0.25, 0.5, 0.75])
-        is_clear = middle > (high - low) / np.sqrt(gains.size)
-        return bool(is_clear) and self.seconds(challenger, key) < self.seconds(holder, key)
-
-    def _times(self, build: Build, key: str) -> Array:
-        return np.array([times.get(key, 0) for times in self._rounds[build.identity]]).clip(1e-9)

@@ -1,7 +1,8 @@
 """Spreads the kernels' searches over a dask.distributed cluster.
 
 A machine gets one search at a time, however many workers it has, and only if they compile as this process
-does. A search travels as IR text and JSON. One whose worker is lost goes back to the rota.
+does. A search travels as IR text and JSON. One whose worker is lost goes back to the rota. However the
+tuner ends, its searches are called off.
 """
 
 from __future__ import annotations
@@ -50,6 +51,7 @@ class _Order(NamedTuple):
     threads: int
     footprint: int
     assignment: Assignment
+    ticket: str  # by which it is called off
     seconds: float
     trials: float
 
@@ -80,6 +82,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise OptionError(f"no dask scheduler answers at {address!r}: {error}") from None
         self._failed: set[str] = set()
+        self._flights: dict[str, _Flight] = {}  # by machine
         refusals = self._survey()
         if not self._workers:
             self.close()
@@ -89,12 +92,16 @@ class Cluster:
             raise OptionError(f"the cluster at {address} has no worker like this machine. {found}".strip())
 
     def close(self) -> None:
+        self._call_off()
         with suppress(Exception):
             self._client.close(timeout=CONNECT_SECONDS)
 
     def search(self, rota: Rota, build: Build, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
-        """Ends early, with a warning, if no worker is left. The rota then still holds the rest."""
-        flights: dict[str, _Flight] = {}  # by machine
+        """Ends early, with a warning, if no worker is left. The rota then still holds the rest.
+
+        After Ctrl-C it still yields the best that the searches under way have found.
+        """
+        flights = self._flights
         try:
             while self._workers or flights:
                 machines = {machine: worker for worker, machine in self._workers.items()}
@@ -105,14 +112,28 @@ class Cluster:
                     return
                 time.sleep(_POLL_SECONDS)
                 bench.progress.show()
-                yield from self._collect(flights, rota, bench.progress)
+                yield from self._collect(rota, bench.progress)
             cause = "no worker is left"
+        except KeyboardInterrupt:
+            self._call_off()
+            end = time.monotonic() + CONNECT_SECONDS
+            with suppress(OSError, RuntimeError):
+                while flights and time.monotonic() < end:
+                    time.sleep(_POLL_SECONDS)
+                    yield from self._collect(rota, bench.progress)
+            raise
         except (OSError, RuntimeError) as error:
             cause = f"the scheduler is lost: {error}"
-        for flight in flights.values():
-            rota.finish(flight.turn, is_lost=True)
+        while flights:
+            rota.finish(flights.popitem()[1].turn, is_lost=True)
         bench.progress.clear()
         warn(f"the search goes on here, and not at {self._address}, since {cause}.")
+
+    def _call_off(self) -> None:
+        """Dask cannot stop a task that has begun, so the task is asked to."""
+        for flight in self._flights.values():
+            with suppress(Exception):
+                self._client.run(_note_called_off, flight.future.key, workers=[flight.worker])
 
     def _survey(self) -> list[str]:
         """Finds each suitable worker's machine, and returns what is wrong with the others."""
@@ -124,26 +145,24 @@ class Cluster:
         return [problem for problem in problems.values() if problem]
 
     def _send(self, turn: Turn, worker: str, build: Build, bench: Bench) -> _Flight:
-        case, builder = turn.job.site.case, build.builder
+        case, options = turn.job.site.case, build.builder.options
         parts = (
             format_graph(case.graph),
             sorted(case.donated),
             build.choices[case].made,
-            sorted(builder.disabled),
+            sorted(options.disable),
+            options.defaults,
         )
         setting = bench.target, bench.threads, bench.footprint
-        order = _Order(json.dumps(parts), *setting, turn.job.assignment, turn.seconds, turn.trials)
+        ticket = f"tune-{os.urandom(8).hex()}"
+        order = _Order(json.dumps(parts), *setting, turn.job.assignment, ticket, turn.seconds, turn.trials)
         # In a closure, since dask would look into a tuple for tasks.
-        future = self._client.submit(
-            lambda: _serve(order), workers=[worker], key=f"tune-{os.urandom(8).hex()}"
-        )
+        future = self._client.submit(lambda: _serve(order), workers=[worker], key=ticket)
         bench.progress.begin(f"{turn.job.assignment.layer} on {worker}")
         return _Flight(turn, worker, future, time.monotonic() + turn.seconds + _OVERDUE_SECONDS)
 
-    def _collect(
-        self, flights: dict[str, _Flight], rota: Rota, progress: Progress
-    ) -> Iterator[tuple[Job, Outcome]]:
-        alive = self._client.nthreads()
+    def _collect(self, rota: Rota, progress: Progress) -> Iterator[tuple[Job, Outcome]]:
+        alive, flights = self._client.nthreads(), self._flights
         for machine, (turn, worker, future, deadline) in list(flights.items()):
             if not future.done() and worker in alive and time.monotonic() < deadline:
                 continue
@@ -185,6 +204,21 @@ def _problem(reply: Any, ours: Mapping[str, Any]) -> str | None:
 
 # What follows runs on the workers.
 
+_called_off: set[str] = set()  # tickets
+
+
+def _note_called_off(ticket: str) -> None:
+    _called_off.add(ticket)
+
+
+class _Revocable(Allowance):
+    def __init__(self, progress: Progress, order: _Order) -> None:
+        super().__init__(progress, order.seconds, order.trials)
+        self._ticket = order.ticket
+
+    def left(self) -> tuple[float, float]:
+        return (0, 0) if self._ticket in _called_off else super().left()
+
 
 def _describe(target_name: str, threads: int) -> dict[str, Any]:
     target, machine = find_target(target_name), socket.gethostname()
@@ -201,7 +235,7 @@ def _describe(target_name: str, threads: int) -> dict[str, Any]:
 def _serve(order: _Order) -> _Reply:
     with _machine_lock():
         progress, compiled = Progress(silent=True), compile_count()
-        allowance = Allowance(progress, order.seconds, order.trials)
+        allowance = _Revocable(progress, order)
         origin = _origins(order.recipe, order.target)[order.assignment.key]
         with Bench(order.target, order.threads, order.footprint, Cache(None), progress) as bench:
             outcome = search_kernel(bench, origin, order.assignment, allowance)
@@ -210,9 +244,9 @@ def _serve(order: _Order) -> _Reply:
 
 @lru_cache(maxsize=2)
 def _origins(recipe: str, target: Target) -> dict[str, Origin]:
-    text, donated, forced, disabled = json.loads(recipe)
+    text, donated, forced, disabled, defaults = json.loads(recipe)
     steps = schedule_graph(
-        parse_graph(text, "the order"), target, Choices(forced, disabled), donated
+        parse_graph(text, "the order"), target, Choices(forced, disabled, defaults=defaults), donated
     ).plan.steps
     return {x.origin.question.key: x.origin for x in reversed(steps) if isinstance(x, Step) and x.origin}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from glasswork.errors import BoundsError
 from glasswork.ir.dtype import Array, DType
-from glasswork.ir.index import Dim, evaluate
+from glasswork.ir.index import Dim, bounds, evaluate
 from glasswork.ir.op import Op
 from glasswork.kernel.estimates import flops
 from glasswork.kernel.kernel import Buffer, Kernel, Role
@@ -59,6 +60,24 @@ def make_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture
     return fixture
 
 
+def nearby_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture | None:
+    """With each symbol off by one, since a round size never runs the code for a remainder.
+
+    None if the kernel has no symbols, or means nothing at those sizes, which its plan's guards then rule out.
+    """
+    axes = [*kernel.shared, *(axis for stage in kernel.stages for axis in (*stage.axes, *stage.reduced))]
+    for step in (-1, 1) if kernel.symbols else ():
+        nearby = dict(sizes)
+        for symbol in kernel.symbols:
+            low, high = bounds(symbol.expr)
+            size = sizes[symbol.name]
+            nearby[symbol.name] = next((n for n in (size + step, size - step) if low <= n <= high), size)
+        with suppress(IndexError, ZeroDivisionError, UntestableError):
+            if all(evaluate(dim, nearby) > 0 for dim in (*nbytes, *(axis.extent for axis in axes))):
+                return make_fixture(kernel, nbytes, nearby)
+    return None
+
+
 def tolerance_for(want: Array, dtypes: Iterable[DType]) -> tuple[float, ...]:
     """The rule of `--check`, for the least exact of the types that the values passed through."""
     if not DType.of(want.dtype).is_float:
@@ -86,7 +105,7 @@ def _attempt(
     output = next(buffer for buffer in kernel.parameters if buffer.role is Role.OUTPUT)
     want = arrays[output.name]
     written = want[want != _poison(output.dtype)[0]]
-    tolerance = tolerance_for(written, {node.dtype for node in nodes})
+    tolerance = tolerance_for(written, {node.dtype for node in nodes if node.op is not Op.LOAD})
     fixture = Fixture(kernel, sizes, contents, output.name, want.tobytes(), tolerance)
     return fixture, bool(np.isfinite(written).all())
 

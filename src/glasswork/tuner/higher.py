@@ -1,14 +1,15 @@
 """The greedy pass over the choices above the kernel: algorithms, fusion and layouts.
 
 It changes one answer at a time, which holds for all equal layers, and schedules the model again. The kernels
-that went and those that came then race, with their default tactics if they have no better.
+that went and those that came then race, with their default tactics if they have no better. A change that wins
+there has to be right, and faster, in the model too.
 """
 
 from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
@@ -20,12 +21,13 @@ from glasswork.kernel.tactic import encode
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.tuner.bench import Bench, Entrant, RejectedError
 from glasswork.tuner.builds import Build, Site
-from glasswork.tuner.fixtures import UntestableError, make_fixture
+from glasswork.tuner.fixtures import UntestableError, make_fixture, nearby_fixture
 from glasswork.tuner.kernels import rounds_for
+from glasswork.tuner.noise import ratio
 from glasswork.tuner.progress import Allowance
 
-_DRAWS = 16  # from a choice's space, to find other values
-_MOST_VALUES = 2
+_DRAWS = 64  # from a choice's space, to find other values
+_MOST_VALUES = 2  # of a choice whose values have no names, such as the many orders of a layout
 _MOST_KERNELS = 24  # A layout can spread through a whole network, and checking all that would eat the budget.
 _LEAST_GAIN = 0.03  # of the kernels touched, which ran without their neighbours
 
@@ -40,39 +42,58 @@ class Move(NamedTuple):
 
 
 def moves_of(build: Build, seconds: Callable[[str], float], random: Random) -> list[Move]:
-    """The kinds of choice take turns. Within each, the layers in which most time is spent come first."""
+    """Named alternatives, such as algorithms, come first: they change most. The other kinds take turns.
+
+    Within a kind, the layers in which most time is spent come first.
+    """
     steps = Counter(site.key for site in build.sites)
     layers: defaultdict[str, float] = defaultdict(float)
     for site in build.sites:
-        for layer in {site.origin.question.layer, *site.step.layers}:
+        names = {site.origin.question.layer, *site.step.layers}
+        for layer in names | set(map(_owner, names)):
             layers[layer] += seconds(site.key) / steps[site.key]
     weights: defaultdict[str, float] = defaultdict(float)
     asked = {}
     for question, value in build.questions():
         if question.name != TACTIC:
-            # A choice may stand under a role of its layer, as in `softmax/exp`.
-            weights[question.key] += layers.get(question.layer) or layers[question.layer.rpartition("/")[0]]
+            weights[question.key] += layers.get(question.layer) or layers[_owner(question.layer)]
             asked[question.key] = question, value
     kinds: defaultdict[str, list[Move]] = defaultdict(list)
     for key in sorted(asked, key=lambda key: -weights[key]):
         question, value = asked[key]
         kinds[question.name] += [Move(question, x) for x in _other_values(question, value, random)]
-    return [move for turn in zip_longest(*kinds.values()) for move in turn if move]
+    moves = [move for turn in zip_longest(*kinds.values()) for move in turn if move]
+    return sorted(moves, key=lambda move: not isinstance(move.value, str))
+
+
+def _owner(name: str) -> str:
+    """A choice or a kernel may stand under a role of its layer, as in `softmax/exp`."""
+    return name.rpartition("/")[0] or name
 
 
 def _other_values(question: Question, value: Json, random: Random) -> list[Json]:
     space = question.space
     drawn = [space.default(), *(space.sample(random) for _ in range(_DRAWS))]
     values = [not value] if isinstance(value, bool) else map(space.encode, drawn)
-    return list({json.dumps(x): x for x in values if x != value}.values())[:_MOST_VALUES]
+    others = list({json.dumps(x): x for x in values if x != value}.values())
+    return others if isinstance(value, str) else others[:_MOST_VALUES]
 
 
 class Greedy:
-    def __init__(self, build: Build, bench: Bench, reject: Callable[[Build, str, str], None]) -> None:
-        """`reject` is told the build, the layer and the reason."""
+    def __init__(
+        self,
+        build: Build,
+        bench: Bench,
+        reject: Callable[[Build, str, str], None],
+        confirm: Callable[[Build, Build, Collection[str]], bool],
+    ) -> None:
+        """`reject` is told the build, the layer and the reason.
+
+        `confirm` has the last word. It is told the challenger, the holder, and the kernels that differ.
+        """
         self.build = build  # the best so far
         self.losers: list[str] = []
-        self._bench, self._reject = bench, reject
+        self._bench, self._reject, self._confirm = bench, reject, confirm
         self._seen = {_signature(build)}
 
     def run(self, moves: Sequence[Move], known_losers: Container[str], allowance: Allowance) -> None:
@@ -116,14 +137,15 @@ class Greedy:
         counts = dict(self._entrants(touched))
         round_seconds = sum(map(self._bench.admit, counts))
         weights = np.array(list(counts.values()))
+        for site in (site for site, count in touched if count > 0):
+            nearby = nearby_fixture(site.origin.kernel, site.origin.nbytes, site.calls[0])
+            self._bench.check_nearby(site.step.tactic, nearby)
         self._bench.progress.trials += 1
-        for rounds in (rounds_for(round_seconds), 3 * rounds_for(round_seconds)):
-            times = self._bench.race(list(counts), rounds)
-            came, went = times @ weights.clip(min=0), times @ -weights.clip(max=0)
-            self._bench.progress.measured(float(np.median(came)))
-            if np.median(came - (1 - _LEAST_GAIN) * went) >= 0:
-                return False
-        return True
+        times = self._bench.race(list(counts), rounds_for(round_seconds), round_seconds / len(counts))
+        came, went = (times @ x.clip(min=0) + 1e-9 for x in (weights, -weights))
+        self._bench.progress.measured(float(np.median(came)))
+        is_ahead = ratio(came, went).at_most < 1 - _LEAST_GAIN
+        return is_ahead and self._confirm(candidate, self.build, {site.key for site, _ in touched})
 
     def _entrants(self, touched: Sequence[tuple[Site, int]]) -> Iterator[tuple[Entrant, int]]:
         for site, count in touched:

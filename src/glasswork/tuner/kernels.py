@@ -1,7 +1,7 @@
 """The search for one kernel's tactic, from an assignment to an outcome.
 
 Both are plain data, and nothing here touches the database or the model, so it may happen on another machine.
-A candidate is always timed in turns with the best so far. Its time is the best's, scaled by their ratio.
+A candidate is timed in turns with an anchor, which is the same for all, so one's luck passes to no other.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.runtime.domain import Sizes
 from glasswork.schedule.plan import Origin
 from glasswork.tuner.bench import Bench, Entrant, RejectedError
-from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture
+from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
+from glasswork.tuner.noise import Ratio, ratio
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.searches import SEARCHES, explore
 from glasswork.tuner.space import decisions
@@ -27,12 +28,14 @@ from glasswork.tuner.tree import Tree, Verdict
 
 LEAST_GAIN = 0.01  # Less than this is as likely to be noise.
 
+_MOST_FINALISTS = 5
+
 _RACE_SECONDS = 0.01
-_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 40
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 _SECOND_LOOK = 3  # times as many rounds as the first
 # A candidate is not timed further if it is slower by these factors: in its checked run, or in a short race.
-_HOPELESS, _FAR_BEHIND = 5.0, 1.25
-_FAR_AHEAD = 2.0
+_HOPELESS, _FAR_BEHIND = 5.0, 1.15
+_FAR_AHEAD = 2.0  # of the anchor, which is then not worth waiting for, and is replaced
 _LONG_SECONDS = 0.2  # A run that takes this long is a fair measure by itself.
 _COLD_START_SECONDS = 2e-3  # what a first run may lose to waking threads and cold caches
 
@@ -46,12 +49,12 @@ class Assignment:
     remembered: Mapping[str, float]  # as in an outcome's `trials`
     search: str
     seed: int
-    nearby: Sizes | None = None  # A tactic has to be right at these sizes too, before it leads.
 
 
 @dataclass
 class Outcome:
-    tactic: Json = None  # the best, if any passed
+    # The best first, and then those that came near enough to be faster in the model
+    finalists: list[Json] = field(default_factory=list)
     # By a tactic's text, its time relative to the yardstick's, which is infinite if it was rejected
     trials: dict[str, float] = field(default_factory=dict)
     measured: int = 0  # how many of them counted as trials
@@ -67,13 +70,14 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
     bench.progress.begin(assignment.layer)
     try:
         fixtures = [make_fixture(origin.kernel, origin.nbytes, sizes) for sizes in assignment.calls]
-        nearby = make_fixture(origin.kernel, origin.nbytes, assignment.nearby) if assignment.nearby else None
+        nearby = nearby_fixture(origin.kernel, origin.nbytes, assignment.calls[0])
         judge = Judge(bench, fixtures, outcome, assignment.remembered, nearby)
         start = judge.begin([decode(tactic, origin.kernel) for tactic in assignment.starts])
         largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
         tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
         random = Random(f"{assignment.seed} {assignment.key}")
-        for _ in explore(tree, SEARCHES[assignment.search], random, allowance.spent):
+        starts_well = encode(origin.question.space.default()) in assignment.starts
+        for _ in explore(tree, SEARCHES[assignment.search], random, allowance.spent, starts_well=starts_well):
             pass
     except (UntestableError, MemoryError) as error:
         outcome.skipped = str(error) or "there is not enough memory to check it"
@@ -98,15 +102,16 @@ class Judge:
         self._nearby = nearby
         self._by_text: dict[str, Verdict] = {}
         self._by_code: dict[str, Verdict] = {}
-        self._leaders: list[Entrant] = []  # the best tactic's
-        self._best = self._yardstick = math.inf
+        self._anchor: list[Entrant] = []
+        self._finalists: list[tuple[float, Tactic]] = []
+        self._best = self._yardstick = self._anchor_seconds = math.inf
 
     def begin(self, starts: Sequence[Tactic]) -> Tactic:
         """The fastest of the starts, or the first if it comes to a tie. They count as no trials."""
         for tactic in starts:
             if (text := _text(tactic)) not in self._by_text:
                 self._by_text[text] = self._try(tactic, is_trial=False)
-        return min(starts, key=lambda tactic: (encode(tactic) != self._outcome.tactic, self(tactic).seconds))
+        return min(starts, key=lambda tactic: self(tactic).seconds)
 
     def __call__(self, tactic: Tactic) -> Verdict:
         if (text := _text(tactic)) not in self._by_text:
@@ -128,26 +133,28 @@ class Judge:
             if identity in self._by_code:
                 return self._noted(tactic, self._by_code[identity])
             seconds = self._measure(entrants)
-            if seconds < self._best:
-                self._check_nearby(tactic)
-                self._leaders, self._best, self._outcome.tactic = entrants, seconds, encode(tactic)
-                self._yardstick = seconds if math.isinf(self._yardstick) else self._yardstick
+            self._rank(tactic, seconds)
+            if seconds < self._anchor_seconds / _FAR_AHEAD:
+                self._anchor, self._anchor_seconds = entrants, seconds
+            self._yardstick = seconds if math.isinf(self._yardstick) else self._yardstick
         except RejectedError as error:
             seconds = math.inf
             self._outcome.rejections.append((encode(tactic), str(error)))
             progress.rejected += 1
-        self._bench.keep_only(self._leaders)
+        self._bench.keep_only(self._anchor)
         progress.trials += is_trial
         self._outcome.measured += is_trial
         progress.measured(seconds)
         return self._noted(tactic, self._by_code.setdefault(identity, Verdict(seconds, identity)))
 
-    def _check_nearby(self, tactic: Tactic) -> None:
-        if self._nearby:
-            try:
-                self._bench.admit(self._bench.compile(tactic, [self._nearby])[0])
-            except RejectedError as error:
-                raise RejectedError(f"{error} (at the sizes {dict(self._nearby.sizes)})") from None
+    def _rank(self, tactic: Tactic, seconds: float) -> None:
+        best = min(self._best, seconds)
+        ranked = sorted([*self._finalists, (seconds, tactic)], key=lambda pair: pair[0])[:_MOST_FINALISTS]
+        ranked = [pair for pair in ranked if pair[0] < best * _FAR_BEHIND]
+        if any(other is tactic for _, other in ranked):
+            self._bench.check_nearby(tactic, self._nearby)
+        self._best, self._finalists = best, ranked
+        self._outcome.finalists = [encode(other) for _, other in ranked]
 
     def _noted(self, tactic: Tactic, verdict: Verdict) -> Verdict:
         is_timed = math.isfinite(verdict.seconds)
@@ -156,37 +163,39 @@ class Judge:
 
     def _measure(self, entrants: Sequence[Entrant]) -> float:
         """Less than the best time only if the candidate won twice. Its first win may have been luck."""
-        cutoff = min(_HOPELESS * self._best, self._best + _LONG_SECONDS) + _COLD_START_SECONDS
+        best, anchor = self._best, self._anchor_seconds
+        cutoff = min(_HOPELESS * best, best + _LONG_SECONDS) + _COLD_START_SECONDS
         first = sum(self._bench.admit(entrant, cutoff) for entrant in entrants)
         if first > cutoff:
             return first
-        if first < self._best / _FAR_AHEAD:  # A race would only wait for the loser.
-            return first if first > _LONG_SECONDS else self._alone(entrants, rounds_for(first))
-        if first > _LONG_SECONDS:
-            is_ahead = first < self._best / _FAR_BEHIND or (
-                first < self._best and self._ratio(entrants, 1) < 1 - LEAST_GAIN
-            )
-            return first if is_ahead else max(first, self._best)
-        rounds = rounds_for(2 * self._best)
-        ratio = self._ratio(entrants, max(2, rounds // 3))
-        if ratio < _FAR_BEHIND:
-            ratio = self._ratio(entrants, rounds)
-        if ratio < 1 - LEAST_GAIN:
-            ratio = self._ratio(entrants, _SECOND_LOOK * rounds)
-        return self._best * (ratio if ratio < 1 - LEAST_GAIN else max(ratio, 1))
+        if first + _COLD_START_SECONDS < anchor / _HOPELESS:  # A race would only wait for the anchor.
+            return first if first > _LONG_SECONDS else self._alone(entrants, first)
+        if first > max(_LONG_SECONDS, best):
+            return first
+        rounds = rounds_for(first + anchor)
+        found = self._against_anchor(entrants, max(1, rounds // 3))
+        if anchor * found.median < best * _FAR_BEHIND and first < _LONG_SECONDS:
+            found = self._against_anchor(entrants, rounds)
+            if anchor * found.median < best * (1 - LEAST_GAIN):
+                found = self._against_anchor(entrants, _SECOND_LOOK * rounds)
+        leads = anchor * found.at_most < best * (1 - LEAST_GAIN)
+        return anchor * found.median if leads else max(anchor * found.median, best)
 
-    def _alone(self, entrants: Sequence[Entrant], rounds: int) -> float:
-        return float(np.median(self._bench.race(entrants, rounds).sum(1)))
+    def _alone(self, entrants: Sequence[Entrant], first: float) -> float:
+        """Twice, since a first run is a poor guide to how many make a turn."""
+        seconds = first
+        for _ in range(2):
+            seconds = float(np.median(self._bench.race(entrants, rounds_for(seconds), seconds).sum(1)))
+        return seconds
 
-    def _ratio(self, entrants: Sequence[Entrant], rounds: int) -> float:
-        times = self._bench.race([*entrants, *self._leaders], rounds)
-        ours, theirs = (half.sum(1) for half in np.split(times, 2, axis=1))
-        return float(np.median(ours / theirs))
+    def _against_anchor(self, entrants: Sequence[Entrant], rounds: int) -> Ratio:
+        times = self._bench.race([*entrants, *self._anchor], rounds, self._anchor_seconds)
+        return ratio(*(half.sum(1) for half in np.split(times, 2, axis=1)))
 
 
 def rounds_for(seconds: float) -> int:
-    """For a race in which one round takes this long."""
-    return int(np.clip(_RACE_SECONDS / max(seconds, 1e-9), _FEWEST_ROUNDS, _MOST_ROUNDS)) // 2 * 2
+    """For a race in which one run of each entrant takes this long."""
+    return int(np.clip(_RACE_SECONDS / max(seconds, 1e-9), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
 
 def _text(tactic: Tactic) -> str:

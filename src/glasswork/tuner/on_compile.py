@@ -39,10 +39,8 @@ def tune_on_compile(case: Case, forced: Layers, options: Options) -> Answers:
         raise OptionError(
             f"option 'tune': code for the target {target.name} cannot be timed on this machine."
         )
-    database, key = (
-        open_database(options, target, options.threads or default_threads()),
-        hash_graph(case.graph),
-    )
+    database = open_database(options, target, options.threads or default_threads())
+    key = f"{hash_graph(case.graph)} {options.weights}"
     had = database.read(_EFFORTS).get(key)
     budget = options.tune - (had if isinstance(had, float) else 0)
     if budget <= 0:

@@ -1,30 +1,45 @@
-"""Shares out a budget among kernels, by their part of the run time, and searches them on this machine."""
+"""Shares out a budget among kernels, by the time that each might save, and searches them on this machine."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from glasswork.ir.index import evaluate
+from glasswork.kernel.estimates import flops
 from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Site
+from glasswork.tuner.builds import Build, Site
 from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
 from glasswork.tuner.progress import Allowance
+from glasswork.tuner.races import Race
 
 # A shorter search is spent on checking the default. Kernels that would get less wait for a later run.
-_LEAST_SECONDS, _LEAST_TRIALS = 1.0, 10
+_LEAST_SECONDS, _LEAST_TRIALS = 0.7, 10
 _TRIALS_THAT_HALVE = 50  # a kernel's claim, so that a later run gets round to the others
+_SURELY_NEEDED = 0.8  # of the time that a kernel would take at the pace of the model's most efficient
 
 
 class Job(NamedTuple):
     site: Site
     assignment: Assignment
-    seconds: float  # that the model spends in the kernel
+    seconds: float  # that the model spends in the kernel, less what no tactic could save
 
     @property
     def claim(self) -> float:
         return max(self.seconds, 1e-9) / (1 + len(self.assignment.remembered) / _TRIALS_THAT_HALVE)
+
+
+def room_to_gain(build: Build, race: Race) -> dict[str, float]:
+    """In seconds, by kernel. A large one near the machine's ceiling may have less than a small, poor one."""
+    work: Counter[str] = Counter()
+    for site in build.sites:
+        work[site.key] += sum(evaluate(flops(site.origin.kernel), call.sizes) for call in site.case.calls)
+    seconds = {key: race.seconds(build, key) for key in work}
+    pace = max([1.0, *(work[key] / seconds[key] for key in work)])
+    return {key: seconds[key] - _SURELY_NEEDED * work[key] / pace for key in work}
 
 
 class Turn(NamedTuple):

@@ -6,11 +6,11 @@ So the caller owns the budget, and a search knows nothing of kernels, clocks or 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from random import Random
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias
 
 from glasswork.tuner.tree import KEEP, Node, T, Tree
 
@@ -20,51 +20,91 @@ Search: TypeAlias = Callable[[Tree[Any], Random], Iterator[None]]
 # branches differ by whole factors and near the leaves by hundredths, and no absolute number suits both.
 _EXPLORATION, _TEMPERATURE = math.sqrt(2), 0.5
 _LEAST_SPREAD = 0.01
+_TRIALS_IN_THE_DARK = 8  # after which the chance of a random decision falls
 _REPEATS_THAT_END = 200  # random draws in a row that find nothing new
 
 
+@dataclass(eq=False)
+class _Branch(Generic[T]):
+    """The points that share their first `depth` decisions with this one, which is a guess at the rest."""
+
+    parent: _Branch[T] | None
+    depth: int
+    point: T
+    node: Node[T]
+    leader: _Branch[T] = field(init=False)  # the fastest here or below
+    times: list[float] = field(default_factory=list)  # of the visits here and below
+    labels: set[str] = field(default_factory=set)  # of the moves that were made from here
+    children: list[_Branch[T]] = field(default_factory=list)  # those that may still hold something new
+    is_expanded: bool = False
+
+    def __post_init__(self) -> None:
+        """Passes the time upward."""
+        self.leader = self
+        branch: _Branch[T] | None = self
+        while branch:
+            branch.times.append(self.node.seconds)
+            branch.leader = min(branch.leader, self, key=lambda x: x.node.seconds)
+            branch = branch.parent
+
+
 def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
-    """Unvisited children first, then a softmax over upper confidence bounds.
+    """From the best point so far: unvisited children first, then a softmax over upper confidence bounds.
 
     A new child takes its later decisions from the best point below its parent, so what one branch has learned
-    serves the next. The worse the start has proved, the more of them are drawn at random instead.
+    serves the next. Some are drawn at random instead: more if the start has proved poor, and fewer as the
+    tree grows, since by then the best point is a better guess than chance.
     """
-    visited: defaultdict[Node[T], set[str]] = defaultdict(set)
-    expanded: set[Node[T]] = set()
+    root = _Branch(None, 0, tree.best.point, tree.best)
+    searched: set[tuple[Node[T], int]] = set()
 
-    def expand(node: Node[T]) -> None:
-        moves = tree.moves(node.depth, node.leader.point).items()
-        if not visited[node]:
-            label, point = KEEP, node.point
-        elif unvisited := [move for move in moves if move[0] not in visited[node]]:
+    def expand(branch: _Branch[T]) -> None:
+        moves = tree.moves(branch.depth, branch.leader.point).items()
+        if not branch.labels:
+            label, point = KEEP, branch.point
+        elif unvisited := [move for move in moves if move[0] not in branch.labels]:
             label, point = random.choice(unvisited)
         else:
-            expanded.add(node)
+            branch.is_expanded = True
             return
-        visited[node].add(label)
-        doubt = 0 if label == KEEP else 1 - _reward(tree, tree.root.seconds)
-        point, drawn = _complete(tree, point, node.depth + 1, random, doubt)
-        tree.visit(node, ", ".join([label, *drawn]), point)
+        branch.labels.add(label)
+        doubt = (1 - _reward(tree, root.node.seconds)) * min(1, _TRIALS_IN_THE_DARK / len(tree.nodes))
+        point, drawn = _complete(tree, point, branch.depth + 1, random, doubt * (label != KEEP))
+        source = branch if label == KEEP else branch.leader
+        node = tree.visit(source.node, ", ".join([label, *drawn]), point)
+        child = _Branch(branch, branch.depth + 1, point, node)
+        if (
+            child.depth < len(tree.decisions)
+            and node.pruned != "failed"
+            and (node, child.depth) not in searched
+        ):
+            searched.add((node, child.depth))
+            branch.children.append(child)
 
-    def select(node: Node[T], children: list[Node[T]]) -> Node[T]:
-        spread = max(_LEAST_SPREAD, _spread([_reward(tree, seconds) for seconds in node.times]))
-        bounds = [
-            _reward(tree, child.best) / spread
-            + _EXPLORATION * math.sqrt(math.log(node.visits) / child.visits)
-            for child in children
-        ]
-        highest = max(bounds)
-        return random.choices(children, [math.exp((bound - highest) / _TEMPERATURE) for bound in bounds])[0]
-
-    while tree.decisions and not tree.root.pruned:
-        node = tree.root
-        while node in expanded and (children := [x for x in node.children if not x.pruned]):
-            node = select(node, children)
-        if node in expanded:
-            node.pruned = "exhausted"
-        else:
-            expand(node)
+    while tree.decisions:
+        branch = root
+        while branch.is_expanded and branch.children:
+            branch = _select(tree, branch, random)
+        if not branch.is_expanded:
+            expand(branch)
             yield
+            continue
+        if branch.parent is None or branch.parent.node is not branch.node:
+            branch.node.pruned = branch.node.pruned or "exhausted"
+        if branch.parent is None:
+            return
+        branch.parent.children.remove(branch)
+
+
+def _select(tree: Tree[T], branch: _Branch[T], random: Random) -> _Branch[T]:
+    spread = max(_LEAST_SPREAD, _spread([_reward(tree, seconds) for seconds in branch.times]))
+    bounds = [
+        _reward(tree, child.leader.node.seconds) / spread
+        + _EXPLORATION * math.sqrt(math.log(len(branch.times)) / len(child.times))
+        for child in branch.children
+    ]
+    highest = max(bounds)
+    return random.choices(branch.children, [math.exp((x - highest) / _TEMPERATURE) for x in bounds])[0]
 
 
 def _reward(tree: Tree[T], seconds: float) -> float:
@@ -89,20 +129,18 @@ def _complete(tree: Tree[T], point: T, depth: int, random: Random, chance: float
 
 def beam(tree: Tree[T], random: Random) -> Iterator[None]:
     """Takes the decisions in turn for the fastest few nodes, and starts again with twice as many."""
-    expanded: dict[Node[T], list[Node[T]]] = {}
     for width in (2**k for k in count(1)):
-        level, is_whole = [tree.root], True
+        level, is_whole = [tree.best, tree.root], True
         for depth in range(len(tree.decisions)):
+            level = sorted(dict.fromkeys(level), key=lambda node: node.seconds)
             is_whole &= len(level) <= width
-            parents, level = sorted(level, key=lambda node: node.seconds)[:width], []
-            for parent in parents:
-                if parent not in expanded:
-                    moves = list(tree.moves(depth, parent.point).items())
-                    expanded[parent] = []
-                    for move in [(KEEP, parent.point), *random.sample(moves, len(moves))]:
-                        expanded[parent].append(tree.visit(parent, *move))
-                        yield
-                level += [child for child in expanded[parent] if not child.pruned]
+            level = level[:width]
+            for parent in level[:]:
+                moves = list(tree.moves(depth, parent.point).items())
+                for move in random.sample(moves, len(moves)):
+                    child = tree.visit(parent, *move)
+                    level += [child] * (not child.pruned)
+                    yield
         if is_whole:
             return
 
@@ -111,33 +149,47 @@ def at_random(tree: Tree[T], random: Random) -> Iterator[None]:
     """Takes every decision at random, and times the result."""
     repeats = 0
     while repeats < _REPEATS_THAT_END:
-        known, (point, labels) = len(tree.identities), _complete(tree, tree.root.point, 0, random, 1)
-        tree.visit(tree.root, ", ".join(labels) or KEEP, point, len(tree.decisions))
-        repeats = 0 if len(tree.identities) > known else repeats + 1
+        known, (point, labels) = len(tree.nodes), _complete(tree, tree.root.point, 0, random, 1)
+        tree.visit(tree.root, ", ".join(labels) or KEEP, point)
+        repeats = 0 if len(tree.nodes) > known else repeats + 1
         yield
 
 
 def descend(tree: Tree[T], random: Random) -> Iterator[None]:
-    """Coordinate descent: changes one decision of the best point at a time, until none helps."""
-    depths, settled = range(len(tree.decisions)), None
+    """Coordinate descent: changes one decision of the best point at a time, until none helps.
+
+    The decisions take turns, a move each, so that a short search sees something of them all.
+    """
+    settled = None
     while tree.best is not settled:
-        settled = tree.best
-        for depth in reversed(depths):  # The tree has seen least of the last ones.
-            centre = tree.best
-            moves = list(tree.moves(depth, centre.point).items())
-            for move in random.sample(moves, len(moves)):
-                tree.visit(centre, *move, len(depths))
+        settled, depths = tree.best, list(range(len(tree.decisions)))
+        made: set[str] = set()
+        while depths:
+            depth = depths.pop(0)
+            moves = [move for move in tree.moves(depth, tree.best.point).items() if move[0] not in made]
+            if moves:
+                label, point = random.choice(moves)
+                made.add(label)
+                depths.append(depth)
+                tree.visit(tree.best, label, point)
                 yield
 
 
 SEARCHES: dict[str, Search] = {"mcts": mcts, "beam": beam, "random": at_random}
 
-_SHARE_FOR_DESCENT = 0.25
+# The parts of the budget that are gone when the opening descent and the search end
+_OPENING_ENDS, _SEARCH_ENDS = 0.4, 0.8
 
 
-def explore(tree: Tree[T], search: Search, random: Random, spent: Callable[[], float]) -> Iterator[None]:
-    """A search, finished by coordinate descent. `spent` says what part of the budget is gone."""
+def explore(
+    tree: Tree[T], search: Search, random: Random, spent: Callable[[], float], *, starts_well: bool = False
+) -> Iterator[None]:
+    """A search, finished by coordinate descent. `spent` says what part of the budget is gone.
+
+    What beats a good start mostly differs from it in one decision, so then there is a descent first as well.
+    """
     steps = search(tree, random)
-    for phase, until in ((steps, 1 - _SHARE_FOR_DESCENT), (descend(tree, random), 1), (steps, 1)):
+    opening = descend(tree, random), _OPENING_ENDS * starts_well
+    for phase, until in (opening, (steps, _SEARCH_ENDS), (descend(tree, random), 1), (steps, 1)):
         while spent() < until and next(phase, True) is None:
             yield

@@ -1,6 +1,6 @@
 """One tuning run over a whole model:
 
-    race the starting points -> the choices above the kernel -> each kernel's tactic -> confirm -> store
+    race the starting points -> the choices above the kernel -> each kernel's finalists -> play-off -> store
 
 What wins in isolation is kept only if it also wins in the whole model, and leaves its outputs as they were.
 Ctrl-C ends the searching, and the rest still happens.
@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from random import Random
@@ -25,22 +25,26 @@ from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.console import warn
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.options import Options
+from glasswork.runtime.recording import record_search
 from glasswork.runtime.tactics import Tactics, describe_target
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Build, Builder, Case, Race, Site, mismatch
+from glasswork.tuner.builds import Build, Builder, Case, Site, mismatch
 from glasswork.tuner.cluster import Cluster
 from glasswork.tuner.evidence import keep_evidence
 from glasswork.tuner.higher import Greedy, moves_of
 from glasswork.tuner.kernels import Assignment, Outcome
+from glasswork.tuner.playoff import heats_for, play_off
 from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.races import FEWEST_ROUNDS, Race
 from glasswork.tuner.results import KernelResult, Rejection, Tuning
-from glasswork.tuner.rota import Job, Rota, search_here
+from glasswork.tuner.rota import Job, Rota, room_to_gain, search_here
 from glasswork.tuner.settings import Settings
 
 # Parts of the budget
-_FOR_A_RACE, _FOR_HIGHER_CHOICES, _LEAST_FOR_SEARCHING = 0.03, 0.15, 0.5
-_LONGEST_RACE_SECONDS = 2.0
+_FOR_A_RACE, _FOR_HIGHER_CHOICES, _LEAST_FOR_SEARCHING = 0.02, 0.15, 0.4
+_LONGEST_RACE_SECONDS = 2.0  # for each build in a race
+_LAST_RACE = 2  # times as long as another, since it decides on all the gains at once
 _MOST_WARNINGS = 5
 
 
@@ -65,12 +69,14 @@ class Session:
         self._start, self._options, self._settings, self._progress = start, options, settings, progress
         target, threads = find_target(options.target), options.threads or default_threads()
         cache = Cache(options.cache_folder())
-        self._builder = Builder(cases, target, threads, cache, start.pinned, options.disable)
+        self._builder = Builder(cases, target, threads, cache, start.pinned, options)
         self._database = open_database(options, target, threads)
         self._race_seconds = min(_LONGEST_RACE_SECONDS, _FOR_A_RACE * settings.limits[0])
         self._outcomes: dict[str, tuple[Job, Outcome]] = {}
         self._rejections: list[Rejection] = []
         self._is_interrupted = False
+        self._heats = 1
+        self._best: Build  # so far, once the starting points have raced
 
     def run(self) -> Finish:
         with ExitStack() as stack:
@@ -85,7 +91,9 @@ class Session:
             ) as bench:
                 self._search(race, bench, cluster)
             self._progress.begin("confirming")
-            self._confirm_tactics()
+            finalists = {key: outcome.finalists for key, (_, outcome) in self._outcomes.items()}
+            heats = 1 if self._is_interrupted else self._heats
+            self._best = play_off(self._best, finalists, heats, self._race_seconds, self._is_right)
             return self._close()
 
     def _open(self) -> Race:
@@ -117,9 +125,12 @@ class Session:
 
     def _search(self, race: Race, bench: Bench, cluster: Cluster | None) -> None:
         budget, trials = self._settings.limits
-        # Two more builds, and races that each take a few rounds however long those are.
-        closing = 2 * self._build_seconds + 2 * max(self._race_seconds, 20 * race.seconds(self._best))
-        seconds = max(budget - self._progress.elapsed - closing, _LEAST_FOR_SEARCHING * budget)
+        left, least = budget - self._progress.elapsed, _LEAST_FOR_SEARCHING * budget
+        # A race takes a few rounds, however long those are.
+        racing = max(self._race_seconds, (FEWEST_ROUNDS + 1) * race.seconds(self._best))
+        each_heat, others = self._build_seconds + racing, self._build_seconds + (3 + 2 * _LAST_RACE) * racing
+        self._heats = int(max(1, min(heats_for(self._best), (left - least - others) / each_heat)))
+        seconds = max(left - others - self._heats * each_heat, least)
         allowance = Allowance(self._progress, seconds, trials)
         try:
             race = self._search_higher(
@@ -139,24 +150,29 @@ class Session:
         cases, holder = self._builder.cases, self._best
         notes = "moves " + make_key(*(f"{hash_graph(x.graph)} {[c.sizes for c in x.calls]}" for x in cases))
         moves = moves_of(holder, lambda key: race.seconds(holder, key), Random(int(self._settings.seed)))
-        greedy = Greedy(holder, bench, self._reject_build)
+        greedy = Greedy(holder, bench, self._reject_build, self._confirm)
         try:
             greedy.run(moves, self._database.read(notes), allowance)
         except KeyboardInterrupt:
             self._is_interrupted = True
         self._database.write(notes, dict.fromkeys(greedy.losers, True))
-        if greedy.build is not holder and self._is_right(greedy.build):
-            race = Race([holder, greedy.build], self._race_seconds)
-            self._best = greedy.build if race.beats(greedy.build, holder) else holder
+        self._best = greedy.build
         if self._is_interrupted:
             raise KeyboardInterrupt
-        return race
+        return race if self._best is holder else Race([self._best], self._race_seconds / 4)
+
+    def _confirm(self, challenger: Build, holder: Build, keys: Collection[str]) -> bool:
+        if not self._is_right(challenger):
+            return False
+        race = Race([holder, challenger], self._race_seconds / 4)
+        return race.beats(challenger, holder, keys) and race.ratio(challenger, holder).at_least < 1
 
     def _jobs(self, race: Race) -> Iterator[Job]:
         tactics = [
             {site.key: encode(site.step.tactic) for site in x.sites} for x in (self._best, *self._rivals)
         ]
-        for key, site in _first_sites(self._best).items():
+        room = room_to_gain(self._best, race)
+        for key, site in self._best.kernels.items():
             question = site.origin.question
             if self._builder.is_open(question):
                 starts = [
@@ -166,11 +182,8 @@ class Session:
                 notes = self._database.read(self._notes_on(site))
                 remembered = {text: x for text, x in notes.items() if isinstance(x, float) and x > 0}
                 search, seed = self._settings.search, int(self._settings.seed)
-                nearby = site.case.nearby if site.origin.kernel.symbols else None
-                assignment = Assignment(
-                    key, question.layer, site.calls, starts, remembered, search, seed, nearby
-                )
-                yield Job(site, assignment, race.seconds(self._best, key))
+                assignment = Assignment(key, question.layer, site.calls, starts, remembered, search, seed)
+                yield Job(site, assignment, room[key])
 
     def _notes_on(self, site: Site) -> str:
         """Times hold for one compiler and one set of sizes, and depend on how cold the weights are."""
@@ -183,26 +196,17 @@ class Session:
         self._database.write(self._notes_on(job.site), outcome.trials)
         if outcome.tree:
             self._database.write("trees", {key: {"layer": layer, "nodes": outcome.tree}})
+            record_search(self._options, layer, outcome.tree)
         made = self._best.choices[case].made
         for tactic, reason in outcome.rejections:
             self._reject(case, made | {layer: made[layer] | {TACTIC: tactic}}, layer, reason)
 
-    def _confirm_tactics(self) -> None:
-        """Keeps the winners that are faster in their places in the model too."""
-        holder, changes = self._best, {}
-        for key, (job, outcome) in self._outcomes.items():
-            if outcome.tactic not in (None, encode(job.site.step.tactic)):
-                changes[key] = None if outcome.tactic == job.assignment.starts[0] else outcome.tactic
-        if changes and self._is_right(challenger := holder.changed(changes)):
-            race = Race([holder, challenger], self._race_seconds)
-            held = {key: x for key, x in changes.items() if race.beats(challenger, holder, key)}
-            if held == changes or (held and self._is_right(challenger := holder.changed(held))):
-                self._best = challenger
-
     def _close(self) -> Finish:
         """The last race is run afresh, so that no build wins by the luck that got it there."""
         default, stored, before, winner = self._default, self._stored, self._before, self._default
-        race = Race([*self._rivals, before, stored, self._best], self._race_seconds)
+        spare = self._settings.limits[0] - self._progress.elapsed
+        seconds = min(max(spare, 2 * self._race_seconds), 2 * _LAST_RACE * self._race_seconds)
+        race = Race([*self._rivals, before, stored, self._best], seconds)
         for rival in self._rivals:
             winner = rival if race.seconds(rival) < race.seconds(winner) else winner
         if self._best not in self._rivals and race.beats(self._best, winner) and self._is_right(self._best):
@@ -234,8 +238,8 @@ class Session:
         }
 
     def _kernel_results(self, race: Race, winner: Build) -> Iterator[KernelResult]:
-        steps, old = Counter(site.key for site in winner.sites), _first_sites(self._before)
-        for key, site in _first_sites(winner).items():
+        steps, old = Counter(site.key for site in winner.sites), self._before.kernels
+        for key, site in winner.kernels.items():
             outcome = self._outcomes[key][1] if key in self._outcomes else Outcome()
             before = race.seconds(self._before, key) * 1e3 if key in old else None
             layer, after, tactic = (
@@ -264,10 +268,3 @@ class Session:
         if len(self._rejections) <= _MOST_WARNINGS:
             self._progress.clear()
             warn(complaint + (f". It is kept in {folder}." if folder else "."))
-
-
-def _first_sites(build: Build) -> dict[str, Site]:
-    sites: dict[str, Site] = {}
-    for site in build.sites:
-        sites.setdefault(site.key, site)
-    return sites

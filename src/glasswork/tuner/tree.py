@@ -1,7 +1,7 @@
 """The tree that every search grows, and all that a search knows about what it is searching.
 
-A space is a fixed sequence of decisions, each of which edits a point. A node at depth d has settled the first
-d of them, and holds a guess at the rest: it is a complete point, and can be timed.
+A space is a fixed sequence of decisions, each of which edits a point. A node is one piece of code, however
+many points lead to it, and hangs below the node from which it was first reached.
 """
 
 from __future__ import annotations
@@ -35,21 +35,16 @@ Judge: TypeAlias = Callable[[T], Verdict]  # It must remember, so that asking tw
 class Node(Generic[T]):
     number: int  # in the order of the first visits
     parent: Node[T] | None
-    depth: int
     label: str
     point: T
     verdict: Verdict
     leader: Node[T] = field(init=False)  # the fastest node here or below
-    times: list[float] = field(default_factory=list)  # of this node and those below it
+    visits: int = 0  # to this node and those below it
     children: list[Node[T]] = field(default_factory=list)
     pruned: str | None = None  # why nothing more is to be found below
 
     def __post_init__(self) -> None:
         self.leader = self
-
-    @property
-    def visits(self) -> int:
-        return len(self.times)
 
     @property
     def best(self) -> float:
@@ -69,11 +64,9 @@ class Node(Generic[T]):
 class Tree(Generic[T]):
     def __init__(self, start: T, decisions: Sequence[Decision[T]], judge: Judge[T]) -> None:
         self.decisions, self._judge = decisions, judge
-        verdict = judge(start)
-        self.root = Node(0, None, 0, "start", start, verdict, [verdict.seconds])
+        self.root = Node(0, None, "start", start, judge(start), visits=1)
         self.nodes = [self.root]
-        self.identities = {verdict.identity}
-        self._places = {(0, verdict.identity)}
+        self._by_code = {self.root.verdict.identity: self.root}
 
     @property
     def best(self) -> Node[T]:
@@ -84,23 +77,18 @@ class Tree(Generic[T]):
         name, options = self.decisions[depth]
         return {f"{name} {label}": other for label, other in options(point).items() if other != point}
 
-    def visit(self, parent: Node[T], label: str, point: T, depth: int | None = None) -> Node[T]:
-        """Times a point, as a child of `parent`. If the same code stands at this depth, that is the node."""
-        depth = parent.depth + 1 if depth is None else depth
-        verdict = parent.verdict if point is parent.point else self._judge(point)
-        node = Node(len(self.nodes), parent, depth, label, point, verdict)
-        if (depth, verdict.identity) in self._places:
-            node.pruned = "the same code as another"
-        elif math.isinf(node.seconds) and math.isfinite(parent.seconds):
+    def visit(self, parent: Node[T], label: str, point: T) -> Node[T]:
+        """The node of a point's code. If the code is new, it is timed and becomes a child of `parent`."""
+        verdict = self._judge(point)
+        if verdict.identity in self._by_code:
+            return self._by_code[verdict.identity]
+        node = self._by_code[verdict.identity] = Node(len(self.nodes), parent, label, point, verdict)
+        if math.isinf(node.seconds) and math.isfinite(parent.seconds):
             node.pruned = "failed"  # Below a start that fails, though, lies the only hope.
-        elif depth == len(self.decisions):
-            node.pruned = "complete"
-        self._places.add((depth, verdict.identity))
-        self.identities.add(verdict.identity)
         self.nodes.append(node)
         parent.children.append(node)
         for each in node.lineage():
-            each.times.append(node.seconds)
+            each.visits += 1
             if node.seconds < each.best:
                 each.leader = node
         return node

@@ -27,7 +27,10 @@ _UFUNCS: dict[Op, np.ufunc] = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MAX: np.m
 
 
 def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> None:
-    """Changes the flat `buffers` as the kernel would. Raises BoundsError where it would fail."""
+    """Changes the flat `buffers` as the kernel would. Raises BoundsError where it would fail.
+
+    Raises IndexError if it would stray from its buffers, as it may at sizes that it was not made for.
+    """
     shared = {axis: range(evaluate(axis.extent, sizes)) for axis in kernel.shared}
     points = prod(map(len, shared.values())) * max(_points(stage, sizes) for stage in kernel.stages)
     parts = [shared]
@@ -143,11 +146,20 @@ class _StageRun:
             strides.append(evaluate(step, self.sizes) * array.itemsize)
         shape = [n if step else 1 for n, step in zip(self.shape, strides, strict=True)]
         first = evaluate(substitute(index, {x: span.start for x, span in self.ranges.items()}), self.sizes)
+        reaches = [(n - 1) * step // array.itemsize for n, step in zip(shape, strides, strict=True)]
+        if (
+            first + sum(x for x in reaches if x < 0) < 0
+            or first + sum(x for x in reaches if x > 0) >= array.size
+        ):
+            raise IndexError(f"it reads outside {buffer}")
         return np.lib.stride_tricks.as_strided(array[first:], shape, strides, writeable=False)
 
     def _place(self, buffer: str, index: Dim, offset: Sequence[Array]) -> tuple[Any, ...]:
         is_temporary = self.kernel.buffer(buffer).role is Role.TEMPORARY
-        return (*(self.point if is_temporary else ()), self._index(index) + sum(offset))
+        place = self._index(index) + sum(offset)
+        if np.min(place, initial=0) < 0:
+            raise IndexError(f"it strays before {buffer}")
+        return (*(self.point if is_temporary else ()), place)
 
     def _index(self, dim: Dim) -> Any:
         if isinstance(dim, int):

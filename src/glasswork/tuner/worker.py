@@ -140,20 +140,23 @@ class Worker:
         self._entrants[number] = _Entrant(fixture, run, weights)
         return seconds, True
 
-    def race(self, numbers: Sequence[int], rounds: int) -> list[list[float]]:
-        """For each round, each entrant's seconds. All is one call, so threads stay awake as in a model."""
+    def race(self, numbers: Sequence[int], rounds: int, runs: int) -> list[list[float]]:
+        """For each round, each entrant's seconds. All is one call, so threads stay awake as in a model.
+
+        A turn is `runs` runs. Of several, the first only takes the caches back from the entrant before.
+        """
         entrants = [self._entrants[number] for number in numbers]
-        turns = np.tile(np.arange(len(entrants)), (rounds + 1, 1))  # The first round only warms up.
-        turns[1::2] = turns[1::2, ::-1]
-        table = Table(entrants[k].launch(step) for step, k in enumerate(turns.ravel()))
+        # The first round only warms up.
+        turns = [entrant for _ in range(rounds + 1) for entrant in entrants for _ in range(runs)]
+        table = Table(entrant.launch(step) for step, entrant in enumerate(turns))
         stride = aligned(max(entrant.run.scratch for entrant in entrants))
         if self._scratch.size < stride * self._threads:
             self._scratch = allocate(stride * self._threads)
-        times = np.zeros(turns.shape, np.int64)
+        times = np.zeros((rounds + 1, len(entrants), runs), np.int64)
         self._ballast[::ALIGNMENT].sum()  # pushes the copies out of the cache
         if self._driver.run(table, [0], address(self._scratch), stride, self._threads, times):
             raise _WrongError("it reports an index out of range when it is run again")
-        seconds: list[list[float]] = (np.take_along_axis(times, turns, 1)[1:].clip(1) / 1e9).tolist()
+        seconds: list[list[float]] = (np.median(times[1:, :, runs > 1 :], 2).clip(1) / 1e9).tolist()
         return seconds
 
     def forget(self, numbers: Sequence[int]) -> None:

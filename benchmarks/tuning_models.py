@@ -1,0 +1,98 @@
+"""The tuner on whole models: the command from an empty cache, and its search alone from random tactics."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from math import inf
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+import glasswork as gw
+from benchmarks.models import Model
+from benchmarks.stats import relative_error
+from glasswork.devices.cpu.targets import default_threads, find_target
+from glasswork.kernel.tactic import encode
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.options import resolve
+from glasswork.tuner.bench import Bench
+from glasswork.tuner.builds import Build, Builder
+from glasswork.tuner.kernels import Assignment
+from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.races import Race
+from glasswork.tuner.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuning import calls_for, cases_for
+
+CHECK_SECONDS = 3
+SEED = 1
+RUNS = 3  # of the search alone. The slowest kernels hide all the others from the first.
+
+
+def tune_afresh(model: Model, budget: float, *flags: str, output: Path | None = None) -> dict[str, Any]:
+    """What the command reports with an empty cache, its wall time, and an independent look at the result."""
+    with tempfile.TemporaryDirectory() as cache:
+        output = output or Path(cache, "tuned.json")
+        command = [sys.executable, "-m", "glasswork", "tune", model.onnx_file, "--input", model.feeds_file]
+        command += ["--budget", str(budget), "--cache", cache, "--json", "-o", output, *flags]
+        start = time.monotonic()
+        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        report["wall_s"] = time.monotonic() - start
+        default = gw.load(model.onnx_file, cache=cache, tuned=False)
+        return report | check(model, default, gw.load(model.onnx_file, cache=cache, tactics=output))
+
+
+def check(model: Model, default: gw.Model, tuned: gw.Model) -> dict[str, float]:
+    feeds = model.feeds()
+
+    def timed(each: gw.Model) -> float:
+        each.run(feeds)  # takes the caches back from the other
+        start = time.perf_counter()
+        each.run(feeds)
+        return time.perf_counter() - start
+
+    got, *_ = tuned.run(feeds).values()
+    default.run(feeds)
+    ratios, end = [], time.monotonic() + CHECK_SECONDS
+    while len(ratios) < 7 or time.monotonic() < end:
+        ratios.append(timed(default) / timed(tuned))
+    return {"speedup": median(ratios), "error": relative_error(got, model.expected())}
+
+
+def search_alone(model: Model, seconds: float) -> dict[str, float]:
+    """From a random tactic in every kernel. No search starts from the default, which is only timed after."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cache": folder, "tuned": False}
+        runner = gw.load(model.onnx_file, **options)._runner
+        cases = cases_for(runner, calls_for(runner, model.feeds()))
+        machine = find_target("native"), default_threads(), Cache(Path(folder))
+        default = Build(Builder(cases, *machine, {}, resolve(options)), {})
+        spaces = {key: site.origin.question.space for key, site in default.kernels.items()}
+        build = start = default.changed({key: encode(x.sample(Random(SEED))) for key, x in spaces.items()})
+        start.run()
+        progress = Progress()
+        with Bench(*machine[:2], default.footprint, machine[2], progress) as bench:
+            for run in range(RUNS):
+                build = search_once(build, bench, (seconds - progress.elapsed) / (RUNS - run), run)
+        figures = {"wall_s": progress.elapsed, "trials": progress.trials}
+        (outputs,) = build.run().outputs
+        race = Race([default, build], CHECK_SECONDS)
+        return figures | {
+            "before_ms": Race([start], 0).seconds(start) * 1e3,
+            "default_ms": race.seconds(default) * 1e3,
+            "tuned_ms": race.seconds(build) * 1e3,
+            "speedup": race.ratio(default, build).median,
+            "error": relative_error(next(iter(outputs.values())), model.expected()),
+        }
+
+
+def search_once(build: Build, bench: Bench, seconds: float, seed: int) -> Build:
+    allowance, room = Allowance(bench.progress, seconds, inf), room_to_gain(build, Race([build], 0))
+    jobs = [
+        Job(x, Assignment(key, key, x.calls, [encode(x.step.tactic)], {}, "mcts", seed), room[key])
+        for key, x in build.kernels.items()
+    ]
+    outcomes = search_here(Rota(jobs, allowance), bench)
+    return build.changed({job.assignment.key: x.finalists[0] for job, x in outcomes if x.finalists})

@@ -1,0 +1,60 @@
+"""Chooses among each kernel's finalists by their times in the model.
+
+There a kernel finds its inputs wherever the step before left them, which no bench can imitate, so the best on
+the bench is often not the best. One run times every kernel: a *heat* is a build with one finalist of each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from glasswork.devices.cpu.host import memory_bytes
+from glasswork.ir.choices import Json
+from glasswork.kernel.tactic import encode
+from glasswork.tuner.builds import Build
+from glasswork.tuner.races import Race
+
+_MOST_HEATS = 4
+_SHARE_OF_MEMORY = 4  # Each heat may pack all the weights anew.
+
+
+def heats_for(build: Build) -> int:
+    """As many as there is memory for."""
+    return max(1, min(_MOST_HEATS, memory_bytes() // _SHARE_OF_MEMORY // max(1, build.footprint)))
+
+
+def play_off(
+    holder: Build,
+    finalists: Mapping[str, Sequence[Json]],
+    heats: int,
+    seconds: float,
+    is_right: Callable[[Build], bool],
+) -> Build:
+    """The holder, with each finalist that is clearly faster in its place. `seconds` is for each build."""
+    rivals = {
+        key: [x for x in tactics if x != encode(holder.kernels[key].step.tactic)]
+        for key, tactics in finalists.items()
+    }
+    entries = ({key: each[k] for key, each in rivals.items() if k < len(each)} for k in range(heats))
+    builds = {with_tactics(holder, entry): entry for entry in entries if entry}
+    builds = {build: entry for build, entry in builds.items() if is_right(build)}
+    if not builds:
+        return holder
+    race, winners = Race([holder, *builds], seconds * (1 + len(builds))), {}
+    for key in rivals:
+        ratios = {build: race.ratio(build, holder, [key]).at_most for build in builds if key in builds[build]}
+        if ratios and ratios[best := min(ratios, key=ratios.__getitem__)] < 1:
+            winners[key] = builds[best][key]
+    if not winners:
+        return holder
+    # The best of several may be the luckiest, and it has other neighbours now.
+    together = next((x for x in builds if builds[x] == winners), None) or with_tactics(holder, winners)
+    race = Race([holder, together], 2 * seconds)
+    held = {key: tactic for key, tactic in winners.items() if race.ratio(together, holder, [key]).median < 1}
+    return together if held == winners else with_tactics(holder, held) if held else holder
+
+
+def with_tactics(build: Build, tactics: Mapping[str, Json]) -> Build:
+    """A tactic that is the default gets no answer, so that it follows when the default improves."""
+    defaults = {key: encode(build.kernels[key].origin.question.space.default()) for key in tactics}
+    return build.changed({key: None if x == defaults[key] else x for key, x in tactics.items()})

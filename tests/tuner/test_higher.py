@@ -1,0 +1,85 @@
+"""The greedy pass, on choices that a planted pass over the graph makes."""
+
+import json
+
+import pytest
+
+import glasswork as gw
+from glasswork.ir import ops
+from glasswork.ir.choices import Space
+from glasswork.ir.graph import Graph
+from glasswork.ir.op import Op
+from glasswork.runtime import pipeline
+from glasswork.runtime.passes import GraphPass
+from glasswork.tuner import higher, races, session
+from tests.support.dense import assert_dense, dense, dense_feeds
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def detour(y, w, products):
+    """The same values as `y`, by way of more kernels."""
+    z = y
+    for _ in range(products):
+        z = ops.contract(z, w, "mk,kn->mn")
+    return ops.maximum(y, y - z * z) if products else y
+
+
+@pytest.fixture
+def plant_choice(monkeypatch):
+    """`forms` gives, for each value and the default first, what becomes of the output."""
+
+    def plant(name, forms):
+        def run(graph, _, choices):
+            values, y = list(forms), graph.outputs["y"]
+            space = Space(lambda: values[0], lambda random: random.choice(values), str, str)
+            w = next(node for node in graph.nodes if node.op is Op.WEIGHT)
+            form = forms[choices.choose("y", name, space)]
+            return Graph(graph.inputs, {"y": form(y, w)}, graph.layers)
+
+        monkeypatch.setattr(pipeline, "PASSES", (*pipeline.PASSES, GraphPass("planted", run)))
+
+    monkeypatch.setattr(races, "_MOST_ROUNDS", 30)
+    monkeypatch.setattr(higher, "_MOST_VALUES", 0)
+    monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
+    return plant
+
+
+def chosen(name, **options):
+    model = gw.load(dense(), threads=1, **options)
+    assert_dense(model)
+    (plan,) = model._runner.planner.plans
+    return plan.choices["y"][name]
+
+
+def test_every_named_alternative_is_tried(plant_choice):
+    lengths = {"slow": 6, "slower": 8, "slowest": 10, "middling": 3, "quick": 0}
+    plant_choice("method", {name: lambda y, w, n=n: detour(y, w, n) for name, n in lengths.items()})
+    tuning = gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=4)
+    assert (chosen("method"), chosen("method", tuned=False), tuning.rejected) == ("quick", "slow", 0)
+
+
+def test_an_alternative_whose_kernels_are_right_and_whose_result_is_not_is_rejected_alone(plant_choice):
+    forms = {"slow": lambda y, w: detour(y, w, 8), "wrong": lambda y, _: -y}
+    plant_choice("method", forms | {"quick": lambda y, w: detour(y, w, 2)})
+    with pytest.warns(gw.GlassworkWarning, match="output 'y' of the whole model is wrong"):
+        gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=2)
+    assert chosen("method") == "quick"
+
+
+def test_the_storage_of_weights_is_never_changed(plant_choice, tmp_path):
+    forms = {"float32": lambda y, w: detour(y, w, 4), "float16": lambda y, w: detour(y, w, 8)}
+    plant_choice("weights", forms | {"bfloat16": lambda y, _: y})
+    layers = {"y": {"weights": "float16"}}
+    file = tmp_path / "t.json"
+    file.write_text(json.dumps({"format": "glasswork-tactics", "version": 1, "layers": layers}))
+    for options, value in (
+        ({}, "float32"),
+        ({"tactics": file}, "float16"),
+        ({"weights": "float16"}, "float16"),
+    ):
+        gw.tune(gw.load(dense(), threads=1, **options), dense_feeds(), trials=2).save_tactics(
+            tmp_path / "out.json"
+        )
+        assert json.loads((tmp_path / "out.json").read_text())["layers"]["y"]["weights"] == value
+    assert chosen("weights") == "float32"

@@ -1,0 +1,65 @@
+"""The play-off, on builds whose times in the model are made up."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from glasswork.devices.cpu.targets import find_target
+from glasswork.ir import ops
+from glasswork.runtime.cache import Cache
+from glasswork.runtime.options import resolve
+from glasswork.tuner.builds import WHOLE, Build, Builder, Call, Case, Run
+from glasswork.tuner.playoff import play_off
+from glasswork.tuner.races import Race
+from glasswork.tuner.rota import room_to_gain
+from tests.support.compiled import given, graph_of
+
+
+def blocked(size):
+    return {"stages": [{}], "block": {"i0": size}}
+
+
+@pytest.fixture
+def holder(monkeypatch):
+    """Of two kernels. With blocks of 1001 the first is at its best, and with 1002 the second."""
+    random, product = (
+        np.random.default_rng(0),
+        ops.contract(given("a", 64, 64), given("b", 64, 64), "mk,kn->mn"),
+    )
+    case = Case(graph_of(y=product, z=ops.exp(given("x", 64))), [Call({}, {})], {}, None)
+    build = Build(Builder([case], find_target("native"), 1, Cache(None), {}, resolve({})), {})
+    factors = dict(zip(build.kernels, ({1001: 0.9, 1002: 1.2}, {1001: 1.2, 1002: 0.9}), strict=True))
+
+    def run(self):
+        spell, seconds = random.choice([1, 2]), defaultdict(float)
+        for key, site in self.kernels.items():
+            factor = factors[key].get(site.step.tactic.block.get("i0"), 1)
+            seconds[key] = factor * (spell if random.random() < 0.3 else 1) * random.lognormal(0, 0.03)
+        seconds[WHOLE] = sum(seconds.values())
+        return Run([], seconds)
+
+    monkeypatch.setattr(Build, "run", run)
+    return build
+
+
+def test_each_kernel_gets_the_finalist_that_is_fastest_in_the_model(holder):
+    finalists = {key: [blocked(1001), blocked(1002)] for key in holder.kernels}
+    winner = play_off(holder, finalists, 2, 60, lambda _: True)
+    assert list(winner.answers.values()) == [blocked(1001), blocked(1002)]
+
+
+def test_the_best_on_the_bench_is_dropped_if_it_is_slower_in_the_model(holder):
+    first, _ = holder.kernels
+    assert play_off(holder, {first: [blocked(1002)]}, 2, 60, lambda _: True) is holder
+
+
+def test_a_heat_with_wrong_outputs_does_not_run(holder):
+    first, _ = holder.kernels
+    assert play_off(holder, {first: [blocked(1001)]}, 2, 60, lambda _: False) is holder
+
+
+def test_of_two_equally_long_kernels_the_less_efficient_has_more_room(holder):
+    room = room_to_gain(holder, Race([holder], 60))
+    by_kind = {site.step.kernel.stages[0].is_contraction: room[key] for key, site in holder.kernels.items()}
+    assert 0 < 3 * by_kind[True] < by_kind[False]
