@@ -11,6 +11,7 @@ from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
 from glasswork.cli.request import Request
+from glasswork.cli.view import view
 from glasswork.tuner.searches import SEARCHES
 from glasswork.tuner.settings import DEFAULT_BUDGET, Settings
 from glasswork.version import __version__
@@ -64,6 +65,7 @@ def tune(**flags: Any) -> int:
     return _perform(flags | {"tuning": settings}, always_run=False)
 
 
+glasswork.add_command(view)
 glasswork.add_command(diff)
 glasswork.add_command(replay)
 glasswork.add_command(diff_tactics)
