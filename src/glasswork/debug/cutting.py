@@ -14,7 +14,6 @@ from typing import NamedTuple
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
-from glasswork.debug.subject import view_weights
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.onnx.calls import Call
@@ -23,6 +22,7 @@ from glasswork.onnx.source import OnnxSource
 from glasswork.reference import interpret
 from glasswork.runtime.arrays import write_arrays
 from glasswork.runtime.files import replacing
+from glasswork.runtime.interpreted import view_weights
 from glasswork.runtime.lock import compiling
 from glasswork.version import __version__
 

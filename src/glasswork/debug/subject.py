@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from glasswork.devices.cpu.targets import can_run, default_threads, find_target
 from glasswork.errors import OptionError, ShapeError
 from glasswork.ir.choices import Choices
@@ -14,7 +12,6 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import Node
-from glasswork.ir.op import Op
 from glasswork.loading import open_source
 from glasswork.reference import interpret
 from glasswork.runtime.cache import Cache
@@ -22,11 +19,12 @@ from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import Box, Domain, Sizes, dims, point, split_zeros
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.feeds import accept_all
+from glasswork.runtime.interpreted import view_weights
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options, resolve
 from glasswork.runtime.pipeline import check_disabled, compile_schedule
 from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Source, Span
+from glasswork.runtime.source import Source
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.schedule.plan import Schedule
@@ -87,13 +85,3 @@ class Subject:
         graph = Graph(self.graph.inputs, wanted, self.graph.layers)
         parameters = {**view_weights(self.source, graph, self.weights), **self.feeds}
         return {wanted[name]: x for name, x in interpret(graph, parameters, self.sizes).items()}
-
-
-def view_weights(source: Source, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:
-    weights = {}
-    for node in graph.nodes:
-        if node.op is Op.WEIGHT:
-            place = data[node.attrs["name"]]
-            raw = source.read(place) if isinstance(place, Span) else np.frombuffer(place, np.uint8)
-            weights[node.attrs["name"]] = raw.view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
-    return weights

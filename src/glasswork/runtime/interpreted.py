@@ -56,14 +56,15 @@ class ReferenceRunner:
         if latest is None or latest[0] != sizes:
             with compiling:
                 graph, data = self._source.build(self.inputs.shapes(sizes), Assumptions())
-                latest = self._latest = (sizes, graph, self._view_weights(graph, data))
+                latest = self._latest = (sizes, graph, view_weights(self._source, graph, data))
         return latest[1:]
 
-    def _view_weights(self, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:
-        weights = {}
-        for node in graph.nodes:
-            if node.op is Op.WEIGHT:
-                place = data[node.attrs["name"]]
-                raw = self._source.read(place) if isinstance(place, Span) else np.frombuffer(place, np.uint8)
-                weights[node.attrs["name"]] = raw.view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
-        return weights
+
+def view_weights(source: Source, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:
+    weights = {}
+    for node in graph.nodes:
+        if node.op is Op.WEIGHT:
+            place = data[node.attrs["name"]]
+            raw = source.read(place) if isinstance(place, Span) else np.frombuffer(place, np.uint8)
+            weights[node.attrs["name"]] = raw.view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
+    return weights
