@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks.engines import OURS, PEERS, Setup
 from benchmarks.models import DEFAULT_FOLDER, TOLERANCE, BenchmarkError, Model, prepare
 from benchmarks.stats import interleave
-from benchmarks.worker import Round, Start, Worker
+from benchmarks.worker import MIN_CALLS, Round, Start, Worker
 
 STARTUP_PEER = "onnxruntime"
 
@@ -45,6 +45,7 @@ class Bench:
     peers: Sequence[str] = PEERS
     compilers: Sequence[str] = ()
     chart: Path | None = None  # where to draw, if anywhere
+    calls: int = MIN_CALLS  # in each turn, at least
     packages: list[str] = field(default_factory=list)  # that took part
     raw: dict[str, Any] = field(default_factory=dict)  # every round, by case
     faults: list[str] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Bench:
         workers: Mapping[str, Worker],
         **yardsticks: Callable[[], Round],
     ) -> Race:
-        players = {name: partial(worker.time, self.seconds) for name, worker in workers.items()}
+        players = {name: partial(worker.time, self.seconds, self.calls) for name, worker in workers.items()}
         race = self.raw[model.name] = {name: [] for name in entries} | interleave(
             players | yardsticks, self.rounds
         )

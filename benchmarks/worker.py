@@ -66,14 +66,14 @@ class Worker:
     def start(self) -> Start:
         return Start(**self._answer())
 
-    def begin_round(self, seconds: float) -> None:
-        print(seconds, file=self.process.stdin, flush=True)
+    def begin_round(self, seconds: float, calls: int = MIN_CALLS) -> None:
+        print(json.dumps([seconds, calls]), file=self.process.stdin, flush=True)
 
     def end_round(self) -> Round:
         return Round(**self._answer())
 
-    def time(self, seconds: float) -> Round:
-        self.begin_round(seconds)
+    def time(self, seconds: float, calls: int = MIN_CALLS) -> Round:
+        self.begin_round(seconds, calls)
         return self.end_round()
 
     def _answer(self) -> Any:
@@ -104,7 +104,7 @@ def serve(engine: str, model: Model, setup: Setup) -> None:
     expected = model.expected()
     answer(start)
     for line in sys.stdin:
-        answer(time_round(run, float(line), expected))
+        answer(time_round(run, *json.loads(line), expected))
 
 
 def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
@@ -119,7 +119,8 @@ def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
     return run, Start(finished - began, finished - imported, peak, relative_error(output, model.expected()))
 
 
-def time_round(run: Run, seconds: float, expected: Array | None = None) -> Round:
+def time_round(run: Run, seconds: float, calls: int = MIN_CALLS, expected: Array | None = None) -> Round:
+    """Lasts for at least `seconds`, and at least `calls` calls."""
     times: list[float] = []
 
     def timed() -> Array:
@@ -133,7 +134,7 @@ def time_round(run: Run, seconds: float, expected: Array | None = None) -> Round
     if times[0] < LONG_CALL_S:
         times.clear()  # That call woke the threads, and took the caches back from the engine before.
         used, deadline = time.process_time(), time.perf_counter() + seconds
-        while len(times) < MIN_CALLS or time.perf_counter() < deadline:
+        while len(times) < calls or time.perf_counter() < deadline:
             output = timed()
     cores = (time.process_time() - used) / sum(times)
     return Round(

@@ -1,7 +1,8 @@
 """Single kernels beside the machine's limits, and single layers beside the peers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from benchmarks.ceilings import copy, multiply_add_rate
 from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, Race, times
-from benchmarks.models import Model
+from benchmarks.models import Array, Model
 from benchmarks.report import at_least, error, milliseconds, speed_table, spread, table
 from benchmarks.stats import ratios
 from benchmarks.synthetic import Case, convolution, group_norm, matmul, pool
@@ -21,6 +22,9 @@ LEAST_OF_CEILING = 0.85
 LEAST_OF_COPY = 0.8
 
 CEILING_TRIALS = 3  # in each round
+# A virtual machine hands idle pages back to its host, and the first few large results of a turn can take
+# twenty times as long to get them again. The median has to lie beyond those.
+STREAM_CALLS = 11
 
 MATMULS = {f"matmul-{size}": size for size in (256, 384, 512, 777, 1024, 1500, 2048, 3000, 4096)}
 
@@ -85,6 +89,7 @@ def race_the_ceiling(bench: Bench, model: Model, flops: int) -> Race:
 
 
 def bandwidth(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    bench.calls = STREAM_CALLS
     rows = []
     for name in names:
         model = STREAMS[name].prepare(name, bench.folder)
@@ -111,14 +116,12 @@ def race_the_copies(bench: Bench, model: Model) -> tuple[Race, int]:
     kept = np.empty_like(source)
     with ThreadPoolExecutor(bench.threads) as threads:
 
-        def fresh() -> Round:
+        def turn(destination: Callable[[], Array]) -> Round:
             return time_round(
-                lambda: copy(source, np.empty_like(source), threads, bench.threads), bench.seconds
+                lambda: copy(source, destination(), threads, bench.threads), bench.seconds, bench.calls
             )
 
-        def reused() -> Round:
-            return time_round(lambda: copy(source, kept, threads, bench.threads), bench.seconds)
-
+        fresh, reused = partial(turn, lambda: np.empty_like(source)), partial(turn, lambda: kept)
         return bench.race(model, {OURS: Entry()}, fresh=fresh, reused=reused), source.nbytes
 
 
