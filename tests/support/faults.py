@@ -58,19 +58,30 @@ def plant_rule(monkeypatch):
     monkeypatch.setattr(rules, "RULES", (*rules.RULES, multiply_by_one))
 
 
-def plant_in_code(monkeypatch, applies, fault=None):
-    """Spoils the kernel of each step that `applies` to: with one of FAULTS, or by negating its result."""
+def plant_negation(monkeypatch, applies):
+    """Each step that `applies` to stores its result negated."""
+    schedule = pipeline.schedule
+
+    def spoiled(step):
+        *stages, last = step.kernel.stages
+        return replace(step, kernel=replace(step.kernel, stages=(*stages, replace(last, value=-last.value))))
+
+    def faulty(*arguments):
+        sound = schedule(*arguments)
+        steps = tuple(spoiled(step) if applies(step) else step for step in sound.plan.steps)
+        return replace(sound, plan=replace(sound.plan, steps=steps))
+
+    monkeypatch.setattr(pipeline, "schedule", faulty)
+
+
+def plant_in_code(monkeypatch, applies, fault):
+    """Puts one of FAULTS in the kernel of each step that `applies` to."""
     lower, print_llvm = pipeline._lower, pipeline.print_llvm
 
     def faulty(step, *arguments):
-        if step.stored is None or not applies(step):
-            return lower(step, *arguments)
-        if fault is None:
-            *stages, last = step.kernel.stages
-            kernel = replace(step.kernel, stages=(*stages, replace(last, value=-last.value)))
-            return lower(replace(step, kernel=kernel), *arguments)
         with monkeypatch.context() as patch:
-            patch.setattr(pipeline, "print_llvm", lambda *loops: FAULTS[fault](print_llvm(*loops)))
+            if applies(step):
+                patch.setattr(pipeline, "print_llvm", lambda *loops: FAULTS[fault](print_llvm(*loops)))
             return lower(step, *arguments)
 
     monkeypatch.setattr(pipeline, "_lower", faulty)

@@ -9,20 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-import numpy as np
 
 from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
 from glasswork.runtime.arrays import accept_expected, read_arrays
-from glasswork.runtime.comparison import Comparison, Tolerance, compare
-from glasswork.runtime.console import warn
+from glasswork.runtime.comparison import Comparison, Tolerance, compare, warn_unless_finite
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.source import Port, Source
-from glasswork.runtime.wording import count, listing, printable
+from glasswork.runtime.wording import listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.blame import Blame
@@ -35,9 +33,7 @@ def compare_all(
     got: Mapping[str, Array], want: Mapping[str, Array], tolerance: Tolerance, origin: str
 ) -> dict[str, Comparison]:
     """For each output that `want` holds. `origin` says where its values came from."""
-    for name, array in want.items():
-        if odd := array.size - int(np.count_nonzero(np.isfinite(array))):
-            warn(f"output {name!r} of {origin} has {count(odd, 'element')} with no finite value.")
+    warn_unless_finite(want, origin)
     return {name: compare(got[name], want[name], tolerance) for name in got if name in want}
 
 

@@ -21,7 +21,7 @@ from glasswork.debug.shrinking import shrink
 from glasswork.debug.subject import Subject
 from glasswork.debug.tester import Tested, Tester
 from glasswork.debug.trials import DEFAULT_TIMEOUT, Progress, progress_for
-from glasswork.errors import InconclusiveError
+from glasswork.errors import InconclusiveError, MissingFileError
 from glasswork.runtime.arrays import accept_expected
 from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.tactics import read_tactics
@@ -84,6 +84,8 @@ def bisect_subject(
     output: Path | None,
     progress: Progress,
 ) -> Bisection:
+    if output is not None and not output.parent.is_dir():
+        raise MissingFileError(f"{output}: there is no folder to write the fix in.")
     if good is not None:
         sides = [mixing.from_file(str(good), read_tactics(good).layers)]
     elif criterion.slower_than is not None:

@@ -30,7 +30,7 @@ from glasswork.debug.trials import (
     progress_for,
     run_command,
 )
-from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
+from glasswork.errors import InconclusiveError, MissingFileError, OptionError, UnsupportedError
 from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model
 from glasswork.runtime.comparison import Tolerance
@@ -85,6 +85,8 @@ def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progres
         raise OptionError("--test should hold {model}, which stands for the path of each model to test.")
     if os.path.realpath(output) == os.path.realpath(source.name):
         raise OptionError(f"{output}: this is the model itself. Name another file for its part.")
+    if not output.parent.is_dir():
+        raise MissingFileError(f"{output}: there is no folder to write the part in.")
     return _Reducer(subject, Cutter(source, subject.feeds), criterion, progress).run(output)
 
 

@@ -16,10 +16,11 @@ from glasswork.debug.subject import Subject
 from glasswork.debug.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
+from glasswork.runtime.comparison import warn_unless_finite
 from glasswork.runtime.pipeline import schedule_graph
 from glasswork.runtime.tactics import Tactics, describe_target, write_tactics
 
-_IF_FLAKY = "\nMake it steady, or collect runs with --keep and rank their choices with diff-tactics."
+_IF_FLAKY = "\nMake it steady, or save the tactics of many runs, and rank them with `glasswork diff-tactics`."
 
 
 class Tested(NamedTuple):
@@ -41,6 +42,7 @@ class Tester:
         if criterion.command is None:
             subject.check_runnable()
         self._want = self._wanted() if criterion.compares else {}
+        warn_unless_finite(self._want, "the reference device" if criterion.expected is None else "--expect")
 
     def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
         """A mixture that was tested before is not tested again."""

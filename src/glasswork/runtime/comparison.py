@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array, DType
+from glasswork.runtime.console import warn
 from glasswork.runtime.wording import count, shape_text
 
 # The factor of the default rule. For the 16-bit types it is about ten units in the last place.
@@ -66,6 +68,13 @@ def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
     relative = error_norm / norm if norm else math.inf if error_norm else 0.0
     problem = _describe(got, want, wrong, np.where(finite, error, np.inf)) if wrong.any() else None
     return Comparison(problem, float(error.max(initial=0)), relative)
+
+
+def warn_unless_finite(want: Mapping[str, Array], origin: str) -> None:
+    """A NaN matches a NaN, so outputs that are expected to hold some prove little."""
+    for name, array in want.items():
+        if odd := array.size - int(np.count_nonzero(np.isfinite(array))):
+            warn(f"output {name!r} of {origin} has {count(odd, 'element')} with no finite value.")
 
 
 def _describe(got: Array, want: Array, wrong: Array, error: Array) -> str:
