@@ -119,6 +119,7 @@ def test_unrelated_files_are_skipped_without_a_warning(runs, recwarn):
         (b'{"format": "glasswork-tactics", "version": 1, "lay', "cut short"),
         (b'{"format": "glasswork-tactics", "version": 99, "layers": {}}', "Upgrade"),
         (b"\x80\x03cpolygraphy.backend.trt\nTacticReplayData\n.", "pickle"),
+        (b"// from Monday\n" + replay_text({"conv": 8}).encode(), "damaged"),
         (b"", "empty"),
     ],
 )

@@ -23,9 +23,11 @@ Used = Sequence[tuple[str, str]]  # the layers and tactics of one run
 
 _HEAD_BYTES = 4096  # An engine or a model may lie beside the replays, and is not worth reading whole.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-_REPLAY_START = re.compile(r'\s*\{\s*"replay"\s*:\s*\{')
 _CLASS_KEYS = ("polygraphy_class", "__polygraphy_encoded_")
 _REPLAY_CLASS = "TacticReplayData"
+_TELLTALE = re.compile(
+    rf'"{FORMAT}"|{_REPLAY_CLASS}"|"replay"\s*:\s*\{{'
+)  # of a file that is meant as a run's
 
 
 class _UnrelatedError(Exception):
@@ -107,9 +109,11 @@ def _read(path: Path, side: Side) -> None:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
-        if FORMAT in text or _REPLAY_CLASS in text or _REPLAY_START.match(text):
+        if _TELLTALE.search(text):
             raise TacticsError(f"{path}: the file is damaged or cut short: {error}.") from None
         raise _UnrelatedError("text that is not JSON") from None
+    if not isinstance(data, dict):
+        raise _UnrelatedError("JSON of another kind")
     if data.get("format") == FORMAT:
         side.choices.append(read_tactics(path).layers)
     elif _REPLAY_CLASS in (data.get(_CLASS_KEYS[0]), *(key.removeprefix(_CLASS_KEYS[1]) for key in data)):
@@ -119,7 +123,7 @@ def _read(path: Path, side: Side) -> None:
 
 
 def _text(path: Path) -> str:
-    """The file's text, if that starts as a JSON object does."""
+    """The file's text, if by its start it may be a run's."""
     if not path.is_file():
         raise _UnrelatedError("no regular file")
     with path.open("rb") as file:
@@ -131,7 +135,8 @@ def _text(path: Path) -> str:
         if not head and path.suffix in (".json", ".tactic"):
             raise TacticsError(f"{path}: the file is empty.")
         encoding = json.detect_encoding(head)
-        if not head.decode(encoding, "replace").lstrip().startswith("{"):
+        start = head.decode(encoding, "replace").lstrip()
+        if not start.startswith("{") and not _TELLTALE.search(start):
             raise _UnrelatedError("no JSON object")
         return (head + file.read()).decode(encoding, "replace")
 
