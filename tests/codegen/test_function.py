@@ -27,7 +27,12 @@ def test_an_index_has_the_value_that_python_gives_it(name):
     function.bind(a, "%a")
     function.bind(b, "%b")
     function.line(f"ret i64 {function.index(FORMULAS[name](a.expr, b.expr))}")
-    lines = ["define i64 @f(i64 %a, i64 %b) {", *function.scopes[0].lines, "}", *function.declarations]
+    lines = [
+        "define i64 @f(i64 %a, i64 %b) {",
+        *(text for text, _ in function.scopes[0].lines),
+        "}",
+        *function.declarations,
+    ]
     address = load(compile_object("\n".join(lines), find_target("native")), "f")
     compiled = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(address)
     points = [(x, y) for x in range(-40, 41) for y in range(1, 10)]

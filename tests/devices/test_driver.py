@@ -35,9 +35,9 @@ def launch(kernel, tasks, *args):
     return Launch(load(kernels(), kernel), tasks, [(0, word) for word in words])
 
 
-def run(launches, threads, times=None):
+def run(launches, threads, times=None, spans=None):
     scratch = allocate(min(threads, MAX_THREADS) * STRIDE)
-    return driver().run(Table(launches), [0], address(scratch), STRIDE, threads, times)
+    return driver().run(Table(launches), [0], address(scratch), STRIDE, threads, times, spans)
 
 
 def mixing_table(size, steps):
@@ -231,6 +231,20 @@ def test_each_step_that_ran_gets_its_time(threads):
 def test_times_that_cannot_hold_the_result_are_refused(times):
     with pytest.raises(ValueError, match="at least 2 elements"):
         run([launch("nap", 1, 0)] * 2, 1, times)
+
+
+def test_each_thread_gets_a_span_in_each_step_that_it_worked_in():
+    arrived, places, spans = np.zeros(1, np.int64), np.zeros(2, np.int64), np.zeros((2, 3, 2), np.int64)
+    before = time.monotonic_ns()
+    assert run([launch("meet", 2, arrived, 2, places), launch("nap", 1, 1000)], 2, spans=spans) is None
+    meetings, (nap,) = (step[step[:, 0] > 0] for step in spans)
+    assert len(meetings) == 2 and before <= meetings.min() and meetings[:, 0].max() <= meetings[:, 1].min()
+    assert meetings.max() <= nap[0] <= nap[1] - 1_000_000 < time.monotonic_ns()
+
+
+def test_spans_that_cannot_hold_the_result_are_refused():
+    with pytest.raises(ValueError, match="1 x 2 x 2"):
+        run([launch("nap", 2, 0)], 2, spans=np.zeros((1, 1, 2), np.int64))
 
 
 def test_too_few_slots_are_refused():

@@ -52,3 +52,10 @@ def test_rules_are_recorded_only_when_off():
     choices = Choices({"a": {"fold": False}}, seed=3)
     assert [choices.rule(layer, "fold") for layer in "abc"] == [False, True, True]
     assert choices.made == {"a": {"fold": False}}
+
+
+def test_an_option_stands_in_for_the_default_and_only_a_forced_choice_beats_it():
+    space = Space(lambda: "wide", lambda _: "random", str, str)
+    choices = Choices({"b": {"weights": "forced"}}, (), 1, {"weights:a": "tuned"}, {"weights": "narrow"})
+    assert [choices.choose(layer, "weights", space) for layer in "ab"] == ["narrow", "forced"]
+    assert choices.origins == {("a", "weights"): "option", ("b", "weights"): "forced"}

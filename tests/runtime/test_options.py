@@ -90,3 +90,9 @@ def test_the_default_cache_needs_a_home_that_exists(monkeypatch, tmp_path):
 @pytest.mark.parametrize("name", SPECS)
 def test_each_option_is_documented(name):
     assert f"| `{name}` |" in (Path(__file__).parents[2] / "docs/usage.md").read_text()
+
+
+def test_the_type_of_weights_reaches_the_gate():
+    assert resolve({"weights": "bfloat16"}).gate().defaults == {"weights": "bfloat16"}
+    with pytest.raises(gw.Error, match="cannot be stored as 'int8'"):
+        resolve({"weights": "int8"})

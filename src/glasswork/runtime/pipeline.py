@@ -104,7 +104,9 @@ def compile_schedule(
     journal: Journal = SILENT,
 ) -> Program:
     plans = [scheduled.plan, *(plan for plan in scheduled.prepared.values() if not isinstance(plan, bytes))]
-    distinct = {_identity(x): x for plan in plans for x in plan.steps if isinstance(x, planned.Step)}
+    distinct: dict[_Identity, planned.Step] = {}  # the first step of each
+    for step in (x for plan in plans for x in plan.steps if isinstance(x, planned.Step)):
+        distinct.setdefault(_identity(step), step)
     lowered: dict[_Identity, _Lowered] = {}
     with Backend(target, cache, journal) as backend:
 

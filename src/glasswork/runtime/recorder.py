@@ -16,7 +16,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -47,7 +47,8 @@ class Recorder:
         if path.is_file() and path.stat().st_size and not file.is_trace(path):
             raise OptionError(f"{path}: this file is not a trace, and is not replaced. Name another.")
         try:
-            self._file: BinaryIO | None = self._create(is_forked=False)
+            # A bare descriptor has no buffer for a fork to copy, and may stay open until the process ends.
+            self._file: int | None = self._create(is_forked=False)
         except OSError as error:
             raise OptionError(f"{path}: the trace cannot be written: {error.strerror}.") from None
         _recorders.add(self)
@@ -59,7 +60,8 @@ class Recorder:
                 return
             self._written += len(line)
             try:
-                self._file = self._file or self._create(is_forked=True)
+                if self._file is None:
+                    self._file = self._create(is_forked=True)
                 if self._written <= file.MOST_BYTES:
                     _append(self._file, line)
                     return
@@ -86,42 +88,49 @@ class Recorder:
         return is_first
 
     def close(self) -> None:
-        with self._lock, suppress(OSError):
+        with self._lock:
             self.is_stopped = True
-            if self._file:
-                self._file.close()
+            self._close_file()
+
+    def _close_file(self) -> None:
+        descriptor, self._file = self._file, None
+        if descriptor is not None:
+            with suppress(OSError):
+                os.close(descriptor)
 
     def _reset(self) -> None:
         self.epoch = time.monotonic()
         self.numbers = count()  # of compilations
         self.journals: WeakKeyDictionary[Program, TraceJournal] = WeakKeyDictionary()
         self.is_stopped = False
-        self._lock = threading.RLock()
+        self._lock: threading.RLock = threading.RLock()
         self._seen: set[Hashable] = set()
         self._written = 0
 
-    def _create(self, *, is_forked: bool) -> BinaryIO:
+    def _create(self, *, is_forked: bool) -> int:
         path, now = self._given, datetime.now(UTC)
         if self._is_folder:
             path.mkdir(parents=True, exist_ok=True)
             # Containers that share a folder also share process ids.
             path /= f"{now:%Y%m%d-%H%M%S}-{os.getpid()}-{os.urandom(3).hex()}{file.SUFFIX}"
-        elif is_forked:
+        elif is_forked and path.is_file():
             path = path.with_stem(f"{path.stem}-{os.getpid()}")
         # A new file, held by its descriptor: of two processes that are given one name, the later one has it.
         with replacing(path) as draft:
-            _append(draft, to_line(_header(now)))
-            return os.fdopen(os.dup(draft.fileno()), "wb")
+            _append(draft.fileno(), to_line(_header(now)))
+            return os.dup(draft.fileno())
 
     def _leave_to_parent(self) -> None:
-        if not self.is_stopped:
-            self._reset()
-            self._file = None
+        is_stopped = self.is_stopped
+        self._reset()  # Another thread may have held the lock.
+        self._close_file()
+        self.is_stopped = is_stopped
 
 
-def _append(to: BinaryIO, line: str) -> None:
-    to.write(file.pack(line))
-    to.flush()
+def _append(descriptor: int, line: str) -> None:
+    data = file.pack(line)
+    while data:
+        data = data[os.write(descriptor, data) :]
 
 
 def _header(now: datetime) -> Header:

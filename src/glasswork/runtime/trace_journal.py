@@ -33,7 +33,7 @@ from glasswork.runtime.trace_plans import PlanSketch, portable_program
 from glasswork.runtime.trace_runs import RunLog
 from glasswork.schedule.plan import Schedule, Step
 from glasswork.trace import records
-from glasswork.trace.deltas import Deltas
+from glasswork.trace.deltas import Deltas, portable_path
 from glasswork.trace.model import Choice, Code, Crash, Kernel, Phase, Request, Subject
 
 
@@ -195,7 +195,7 @@ def _stage_of_each_line(kernel: kernels.Kernel) -> tuple[int | None, ...]:
 
 
 def _code(file: str, line: int) -> Code:
-    return Code(file, line, linecache.getline(file, line).strip())
+    return Code(portable_path(file), line, linecache.getline(file, line).strip())
 
 
 def _plain(value: object) -> Json:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from glasswork.ir import node as ir
 from glasswork.ir.graph import Graph
@@ -32,6 +33,7 @@ class Deltas:
         self._compilation, self._epoch, self._write = compilation, epoch, write
         self._numbers: dict[ir.Node, int] = {}
         self._layers: list[tuple[str, ...]] = []  # by number, as a reader has them by now
+        self._replaced: dict[int, int] = {}
         self._graph: Graph | None = None
         self._count = 0  # of rewrites
         # What is not yet written.
@@ -69,6 +71,9 @@ class Deltas:
         seconds = time.monotonic() - start
         old, first = self._number(node, layer), len(self._layers)
         new = self._number(successor, layer)
+        while new in self._replaced:  # A rule may arrive at a node that is already gone.
+            new = self._replaced[new]
+        self._replaced[old] = new
         added = tuple(range(first, len(self._layers)))
         times = round(start - self._epoch, 9), round(seconds, 9)
         self._rewrites.append(Rewrite(rule, layer, old, new, added, *times))
@@ -112,9 +117,15 @@ def _omitted(node: ir.Node) -> Omitted | None:
     return Omitted(*omitted) if node.dtype.is_float else Omitted(*omitted, int(array.min()), int(array.max()))
 
 
+def portable_path(file: str) -> str:
+    """Glasswork's own files go by their place in the package, wherever that is installed."""
+    package, path = Path(__file__).parents[1], Path(file)
+    return path.relative_to(package.parent).as_posix() if path.is_relative_to(package) else file
+
+
 @cache
 def _code(function: Callable[..., object]) -> Code:
     file, line, text = function.__code__.co_filename, function.__code__.co_firstlineno, ""
     with suppress(OSError):  # Its source is not always to be had.
         text = textwrap.dedent(inspect.getsource(function))
-    return Code(file, line, text)
+    return Code(portable_path(file), line, text)

@@ -161,8 +161,8 @@ class _Draft:
         )
 
     def _finish_passes(self) -> Iterator[Pass]:
-        ends = [first for _, first in self._passes.values()][1:] + [len(self._rewrites)]
-        for (number, (called_at, first)), end in zip(self._passes.items(), ends, strict=False):
+        bounds = [*(first for _, first in self._passes.values()), len(self._rewrites)]
+        for (number, (called_at, first)), end in zip(self._passes.items(), bounds[1:], strict=True):
             phase = self._phases[number]
             seconds = None if phase.end is None else phase.end - phase.start
             yield Pass(phase.name, called_at, range(first, end), seconds)

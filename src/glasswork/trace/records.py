@@ -146,7 +146,8 @@ def to_line(record: object) -> str:
 
 def from_json(kind: type[T], data: Json) -> T:
     """Raises ValueError unless the data has just the types that the class declares."""
-    result: T = _decoder(kind)(data)
+    hint: Any = kind
+    result: T = _decoder(hint)(data)
     return result
 
 
