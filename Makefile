@@ -5,8 +5,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 # Each test process starts threads and compilers of its own, so more of them than this gain little.
 PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
+AGAINST ?= HEAD
 
-.PHONY: help demo test test-all lint bench clean
+.PHONY: help demo test test-all lint replay bench clean
 # Two installs at once would corrupt the environment.
 .NOTPARALLEL:
 
@@ -15,6 +16,7 @@ help:
 	@echo "make test      the fast tests"
 	@echo "make test-all  the slow tests too, which need PyTorch and download six models"
 	@echo "make lint      style, types and the layers of imports"
+	@echo "make replay    compare the kernels of small graphs with HEAD's, or with those of AGAINST=REVISION"
 	@echo "make bench     the benchmark; pass it arguments as ARGS='resnet50 --threads 1'"
 	@echo "make clean     remove .venv, the exported models and the tools' caches"
 
@@ -32,6 +34,11 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+replay: $(VENV)/dev.stamp
+	@mkdir -p build
+	$(BIN)/python -m tools.replay_corpus build/corpus.gwtrace
+	$(BIN)/glasswork replay build/corpus.gwtrace --against '$(AGAINST)' $(ARGS)
 
 bench: $(VENV)/bench.stamp
 	@$(BIN)/python -m benchmarks $(ARGS)

@@ -106,7 +106,7 @@ def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[st
 def _run(request: Json) -> Outcome:
     """The worker names the sides that it is about to run, so a crash is laid at their door."""
     answer = ask(this_version(), _WORKER, request)
-    state: dict[str, Json] = {"errors": [None, None], "notes": [], "at": [0, 1]}
+    state: dict[str, Json] = {"errors": [None, None], "notes": [], "warnings": [], "at": [0, 1]}
     for message in answer.messages:
         state |= message
     if "refused" in state:
@@ -117,4 +117,4 @@ def _run(request: Json) -> Outcome:
         ]
     speed = Speed(**state["speed"]) if "speed" in state else None
     values = Values(**state["values"]) if "values" in state else None
-    return Outcome(state["errors"], state["notes"], speed, values)
+    return Outcome(state["errors"], state["notes"], state["warnings"], speed, values)

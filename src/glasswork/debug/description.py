@@ -77,6 +77,7 @@ class _Writer:
         yield from self._listings(pair, kernels or pair.at_load)
         if outcome:
             yield from ("", *_labelled("ran", map(_plain, outcome.notes)), *_failures("run", outcome.errors))
+            yield from _labelled("warning", (style(_plain(x), fg="yellow") for x in outcome.warnings))
             yield from _labelled("time", self._speed(pair, outcome.speed) if outcome.speed else ())
             yield from _labelled("values", _values(outcome.values) if outcome.values else ())
 
@@ -209,21 +210,21 @@ def _verdict(found: Difference) -> str:
 
 
 def _values(values: Values) -> Iterator[str]:
-    among = count(values.compared, "value")
+    among = f"{count(values.compared, 'value')} that both store"
+    if values.layer:
+        place = f"{style('first part', fg='red', bold=True)} at {style(_plain(values.layer), bold=True)}"
+        yield from (f"{place}, taking A's as right", _plain(values.problem or ""))
     if values.wrong_outputs:
-        if values.layer:
-            place = f"{style('first part', fg='red', bold=True)} at {style(_plain(values.layer), bold=True)}"
-            yield from (f"{place}, taking A's as right", _plain(values.problem or ""))
-        for name, problem in values.wrong_outputs.items():
-            yield _plain(f"output {name}: {problem}")
+        yield from (_plain(f"output {name}: {problem}") for name, problem in values.wrong_outputs.items())
     elif values.first_inexact is None:
-        yield f"{style('identical', fg='green', bold=True)}, bit for bit, in all {among} that both store"
+        yield f"{style('identical', fg='green', bold=True)}, bit for bit, in the outputs and all {among}"
     else:
-        error = f"the outputs differ by {values.largest_error:.2g} (relative L2)"
-        yield f"{style('agree', fg='green', bold=True)} within the tolerance: {error}"
-        yield f"Of {among} that both sides store, the first with other bits is {_plain(values.first_inexact)}"
+        error = f"they differ by {values.largest_error:.2g} (relative L2)"
+        yield f"the outputs {style('agree', fg='green', bold=True)} within the tolerance: {error}"
+        yield f"of {among}, the first with other bits is {_plain(values.first_inexact)}"
     if values.not_finite:
-        yield f"{values.not_finite} of {among} hold NaN or infinity on both sides. Try --model and --input."
+        outputs = _plain(listing(values.not_finite, most=3))
+        yield f"output {outputs} holds NaN or infinity on both sides, which can hide a difference"
 
 
 def _failures(verb: str, errors: Sequence[str | None]) -> Iterator[str]:

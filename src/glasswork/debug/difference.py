@@ -18,11 +18,11 @@ class Values:
     """How the values of two runs compare. A problem is a sentence, and A's values count as right."""
 
     compared: int  # values that both sides store, the outputs among them
-    not_finite: int  # of those, how many hold an infinity or a NaN on both sides
+    not_finite: Sequence[str]  # the outputs that hold an infinity or a NaN on both sides
     first_inexact: str | None  # the first layer whose bits differ
     largest_error: float  # over the outputs, as a relative L2 norm
     wrong_outputs: Mapping[str, str]  # each with its problem
-    layer: str | None  # where the values that lead to a wrong output first part
+    layer: str | None  # where the values first part: on the way to a wrong output, if there is one
     problem: str | None
 
 
@@ -32,6 +32,7 @@ class Outcome:
 
     errors: Sequence[str | None] = (None, None)  # why a side did not run
     notes: Sequence[str] = ()  # on what ran, and on what data
+    warnings: Sequence[str] = ()  # on why the results may not say what was asked
     speed: Speed | None = None
     values: Values | None = None
 
@@ -113,6 +114,7 @@ def _pair_json(pair: Changes, outcome: Outcome | None) -> dict[str, Json]:
         "at_load": len(pair.at_load),
         "rewired": pair.rewired,
         "notes": list(ran.notes),
+        "warnings": list(ran.warnings),
     }
     if speed := ran.speed:
         data["time"] = {name: getattr(speed, name) for name in ("a_ms", "b_ms", "ratio", "verdict")}

@@ -32,7 +32,6 @@ class Kept(NamedTuple):
 class _Finding(NamedTuple):
     layer: str
     is_exact: bool
-    is_finite: bool
     problem: str | None
 
 
@@ -49,8 +48,7 @@ def compare_values(kept: Kept, side: Side) -> Values:
         if want is not None and (want.shape, want.dtype) == (got.shape, got.dtype):
             is_exact = got.tobytes() == want.tobytes()
             problem = None if is_exact else compare(got, want, Tolerance()).problem
-            is_finite = bool(np.isfinite(want).all() or np.isfinite(got).all())
-            findings[written.step] = _Finding(written.name, is_exact, is_finite, problem)
+            findings[written.step] = _Finding(written.name, is_exact, problem)
 
     outputs = side.watch(see)
     pairs = {name: (outputs[name], want) for name, want in kept.outputs.items() if name in outputs}
@@ -60,10 +58,11 @@ def compare_values(kept: Kept, side: Side) -> Values:
     wrong |= {name: "only B has it" for name in outputs if name not in kept.outputs}
     inexact = [x.layer for x in findings.values() if not x.is_exact]
     inexact += [name for name, (got, want) in pairs.items() if got.tobytes() != want.tobytes()]
-    first = _first_cause(side.program, wrong, findings)
+    healed = next((x for x in findings.values() if x.problem), None)
+    first = _first_cause(side.program, wrong, findings) if wrong else healed
     return Values(
         compared=len(findings),
-        not_finite=sum(not x.is_finite for x in findings.values()),
+        not_finite=[name for name, both in pairs.items() if not any(np.isfinite(x).all() for x in both)],
         first_inexact=next(iter(inexact), None),
         largest_error=max((result.relative_l2 or 0.0 for result in results.values()), default=0.0),
         wrong_outputs=wrong,

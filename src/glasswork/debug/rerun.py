@@ -38,7 +38,7 @@ class _Pair:
         assert isinstance(given, dict)
         self._supplies = Supplies(request["model"] and open_source(request["model"]), given)
         self._errors: list[str | None] = [None, None]
-        self._notes: list[str] = []
+        self._warnings: list[str] = []
         self._as_recorded = True
 
     def messages(self) -> Iterator[Json]:
@@ -58,7 +58,7 @@ class _Pair:
                 self._errors[number] = error_text(error)
             yield {"errors": self._errors}
         if len(sides) == 2:
-            yield {"at": [0, 1], "notes": self._summary(*sides)}
+            yield {"at": [0, 1], **self._summary(*sides)}
             yield from self._compare(sides, calls)
 
     def _rebuild(self, name: str, trace: Trace, compilation: Compilation) -> Side:
@@ -71,24 +71,25 @@ class _Pair:
             program = compile_as_chosen(compilation, graph, self._cache)
             if strays := count_strays(trace, compilation, program):
                 self._as_recorded = False
-                self._notes.append(
-                    f"NOT {name}'s code: today's compiler makes {count(strays, 'kernel')} of it differently, "
-                    "and its own ran. --trust runs the code in the trace."
+                self._warnings.append(
+                    f"{name}'s code did not run: {count(strays, 'kernel')} came out differently today. "
+                    "--trust runs the code in the trace."
                 )
         return Side(program, *self._supplies.data(name, graph, sizes), sizes, threads_of(compilation))
 
-    def _summary(self, a: Side, b: Side) -> list[str]:
+    def _summary(self, a: Side, b: Side) -> Json:
+        code = "the recorded graphs and choices, through today's compiler"
         if self._request["trust"]:
-            self._notes.append("the code in the traces")
+            code = "the code in the traces"
         elif self._as_recorded:
-            self._notes.append(
-                "the recorded code, which today's compiler reproduces from the graphs and choices"
-            )
+            code += ", which gave the recorded code"
         threads = count(a.threads, "thread") + f" for A and {b.threads} for B" * (a.threads != b.threads)
-        notes = [*self._notes, f"on {threads}, with {self._supplies.describe()}"]
         if self._request["values"] and (name := _misfit(a.feeds, b.feeds)):
-            notes.append(f"The values cannot be compared, since input {name!r} has two types or shapes.")
-        return notes
+            self._warnings.append(f"The values cannot be compared: input {name!r} has two types or shapes.")
+        return {
+            "notes": [code, f"on {threads}, with {self._supplies.describe()}"],
+            "warnings": self._warnings,
+        }
 
     def _compare(self, sides: list[Side], calls: list[Callable[[], Array]]) -> Iterator[Json]:
         a, b = sides

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from glasswork.debug.stand_ins import StandIns
-from glasswork.debug.subject import view_weights
 from glasswork.errors import Error, InputError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -19,6 +18,7 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import PARAMETERS, Op
 from glasswork.runtime.arrays import restore_type
 from glasswork.runtime.domain import Sizes
+from glasswork.runtime.interpreted import view_weights
 from glasswork.runtime.source import Source
 from glasswork.runtime.wording import count, listing, shape_text
 from glasswork.trace.model import Compilation
