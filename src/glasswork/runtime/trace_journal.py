@@ -116,7 +116,7 @@ class TraceJournal(Journal):
         self._kernels.setdefault(code, (key, step.layers[0]))
         self._keys[_identity(step)] = self._latest = key
         if self._recorder.is_first(key):
-            text = format_loops(loops)
+            text = format_loops(loops, step.kernel)
             lines = (text.line_of_statement.get(id(x)) for x in statement_of_each_line(loops, self._target))
             links = _stage_of_each_line(step.kernel), tuple(text.stage_of_line), tuple(lines)
             self._write(Kernel(key, stages, tactic, text.text, source, "llvm", *links))
