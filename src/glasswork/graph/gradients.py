@@ -17,6 +17,7 @@ from typing import TypeAlias
 from glasswork.errors import DTypeError, ShapeError, UnsupportedError
 from glasswork.graph.derivatives import elementwise, indexing, movement, reductions, windows
 from glasswork.graph.movement import filled
+from glasswork.ir import ops
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 
@@ -43,6 +44,7 @@ RULES: dict[Op, Rule] = {
     Op.SCATTER: indexing.scatter,
     Op.REDUCE: reductions.reduce,
     Op.SCAN: reductions.scan,
+    Op.MIX: lambda node, g, k: ops.mix(g, node.attrs["axis"], list(zip(*node.attrs["rows"], strict=True))),
     Op.CONTRACT: reductions.contract,
 }
 # These can give floats, and pass no gradient on.

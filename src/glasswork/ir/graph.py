@@ -38,7 +38,8 @@ class Graph:
         for layer, nodes in members.items():
             main = next((node for node in nodes if node.op is Op.CONTRACT), nodes[-1])
             for node in nodes:
-                result[node] = layer if node is main else names.claim(f"{layer}/{node.op}")
+                role = node.attrs["name"] if node.op is Op.MIX else node.op
+                result[node] = layer if node is main else names.claim(f"{layer}/{role}")
         return result
 
     def layer(self, node: Node) -> str:

@@ -71,6 +71,9 @@ class Op(StrEnum):
     REDUCE = auto()  # x; kind, axes: the axes are dropped
     CONTRACT = auto()  # a, b; spec: an einsum such as "mk,kn->mn", with no letter twice in one operand
     SCAN = auto()  # x; kind, axis: inclusive
+    # x; axis, rows, name: each element along the axis becomes the sum of all of them, weighted by a row of a
+    # small matrix. One with a weight of 0 is not read, even if it is NaN. `name` is its role in its layer.
+    MIX = auto()
 
     CUSTOM = auto()  # any inputs; name, type: a Python function, which is found by its name when it is run
 
@@ -82,6 +85,7 @@ class Op(StrEnum):
     LOAD = auto()  # optionally an i64 offset that comes from data; buffer, index, dtype
     CHECK = auto()  # index; extent, code: the index counted from the front; out of range, the kernel fails
     VALUE = auto()  # name, type: a value that a statement has bound, such as an accumulator
+    PICK = auto()  # options...; index: the option with that number. The others need not be computed
     SHUFFLE = auto()  # a, b; picks: lanes of the two vectors laid end to end
 
 
@@ -99,5 +103,5 @@ ELEMENTWISE = UNARY | BINARY | {Op.FMA, Op.SELECT, Op.CAST, Op.BITCAST}
 VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.FLIP, Op.WINDOW})
 PARAMETERS = frozenset({Op.INPUT, Op.WEIGHT})
 MARKS = frozenset({Op.MARK, Op.STOP_GRADIENT})
-KERNEL_ONLY = frozenset({Op.LOAD, Op.CHECK, Op.VALUE, Op.SHUFFLE})
+KERNEL_ONLY = frozenset({Op.LOAD, Op.CHECK, Op.VALUE, Op.PICK, Op.SHUFFLE})
 REDUCTION_KINDS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})

@@ -7,6 +7,7 @@ result would equal its input returns the input.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
@@ -149,6 +150,10 @@ def contract(a: Node, b: Node, spec: str) -> Node:
 
 def scan(x: Node, kind: Op, axis: int) -> Node:
     return make(Op.SCAN, x, kind=kind, axis=axis)
+
+
+def mix(x: Node, axis: int, rows: Sequence[Sequence[SupportsFloat]], name: str = "mix") -> Node:
+    return make(Op.MIX, x, axis=axis, rows=tuple(tuple(float(w) + 0.0 for w in row) for row in rows), name=name)
 
 
 def custom(name: str, inputs: Sequence[Node], type: Type) -> Node:

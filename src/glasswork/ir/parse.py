@@ -7,6 +7,7 @@ written by hand may use any names, hold comments, and leave out the types that f
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -144,6 +145,8 @@ class _Reader:
                 return _tuple(value, self._dim)
             case "widths":
                 return _tuple(value, self._pair)
+            case "rows":
+                return _tuple(value, lambda row: _tuple(row, _weight))
         raise ModelError(f"there is no attribute {key!r}")
 
     def _finish(self, names: Sequence[str], values: Sequence[ast.expr]) -> None:
@@ -205,6 +208,15 @@ def _integer(value: ast.expr) -> int:
         case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
             return -number
     raise _expected("an integer", value)
+
+
+def _weight(value: ast.expr) -> float:
+    match value:
+        case ast.Constant(float(number)) if math.isfinite(number):
+            return number
+        case ast.UnaryOp(ast.USub(), ast.Constant(float(number))) if math.isfinite(number):
+            return 0.0 - number
+    raise _expected("a finite number with a decimal point", value)
 
 
 def _flag(value: ast.expr) -> bool:

@@ -25,6 +25,8 @@ from glasswork.ir.op import (
     Op,
 )
 
+LARGEST_MIX = 8  # rows or columns. Every product in a mix is spelled out as an instruction.
+
 
 class Type(NamedTuple):
     dtype: DType
@@ -266,6 +268,15 @@ def _scan(x: Type, *, kind: Op, axis: int) -> Type:
     return x
 
 
+def _mix(x: Type, *, axis: int, rows: tuple[tuple[float, ...], ...], name: str) -> Type:
+    _check_axes(x, (axis,))
+    if not x.dtype.is_float or x.dtype.is_half:
+        raise DTypeError(f"mix does not take {x.dtype.value}")
+    fits = all(len(row) == x.shape[axis] and len(row) <= LARGEST_MIX for row in rows)
+    _need(fits and 0 < len(rows) <= LARGEST_MIX, f"cannot mix axis {axis} of {x} by {rows}")
+    return Type(x.dtype, (*x.shape[:axis], len(rows), *x.shape[axis + 1 :]))
+
+
 def _contract(a: Type, b: Type, *, spec: str) -> Type:
     _check_kind(a, Op.ADD)
     left, right, result = split_spec(spec)
@@ -300,11 +311,13 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.REDUCE: _reduce,
     Op.CONTRACT: _contract,
     Op.SCAN: _scan,
+    Op.MIX: _mix,
     Op.CUSTOM: lambda *inputs, name, type: _named(name=name, type=type),
     Op.MARK: lambda x, *, name: x,
     Op.STOP_GRADIENT: lambda x: x,
     Op.LOAD: lambda *offset, buffer, index, dtype: Type(dtype),
     Op.CHECK: lambda index, *, extent, code: index,
     Op.VALUE: lambda *, name, type: type,
+    Op.PICK: lambda first, *rest, index: first,
     Op.SHUFFLE: lambda a, b, *, picks: Type(a.dtype, (len(picks),)),
 }

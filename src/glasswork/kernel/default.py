@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import lcm
+from math import lcm, prod
 
 from glasswork.ir.index import Var, bounds
 from glasswork.ir.op import Op
@@ -128,9 +128,10 @@ def _by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | Non
 def _fill(axes: Sequence[Var], stages: Sequence[StageTactic], wanted: int) -> dict[str, Size]:
     """A block of about `wanted` points in whole tiles, taking the axes in turn, and cut into even parts."""
     block: dict[str, Size] = {}
-    for axis in axes:
-        step, extent = lcm(*(how.width(axis.name) for how in stages)), axis.extent
-        size = _round_up(min(max(wanted, 1), MAX_SIZE // 2), step)
+    steps = [lcm(*(how.width(axis.name) for how in stages)) for axis in axes]
+    for k, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        extent = axis.extent
+        size = _round_up(min(max(wanted // prod(steps[k + 1 :]), 1), MAX_SIZE // 2), step)
         if isinstance(extent, int):
             size = _round_up(-(-extent // -(-extent // size)), step)
         is_whole = bounds(extent)[1] <= size

@@ -17,6 +17,8 @@ TYPICAL_EXTENT = 128
 
 # A polynomial with its range reduction, in units of one addition.
 _FUNCTION_COST = 16
+FMAS_PER_CYCLE = 2  # whole vectors, on one core
+BYTES_PER_CYCLE = 6  # from main memory, to one core
 
 
 def typical(extent: Dim) -> int:
@@ -42,12 +44,24 @@ def typical_stride(index: Dim, axis: Var) -> int:
     return abs(evaluate(substitute(index, origin | {axis: 1}) - substitute(index, origin), {}))
 
 
+def shares(roots: Iterable[Node]) -> dict[Node, float]:
+    """Each node, and at what part of the points it is computed: the options of a pick take turns."""
+    found = dict.fromkeys(roots, 1.0)
+    for node in reversed(walk(list(found))):
+        share = found[node] / (len(node.inputs) if node.op is Op.PICK else 1)
+        for x in node.inputs:
+            found[x] = max(found.get(x, 0), share)
+    return found
+
+
 def arithmetic(roots: Iterable[Node]) -> int:
     """About how many instructions the expressions take, loads aside."""
-    return sum(
-        _FUNCTION_COST if node.op in FLOAT_FUNCTIONS or node.op is Op.POW else 1
-        for node in walk(roots)
-        if node.op in ELEMENTWISE
+    return round(
+        sum(
+            share * (_FUNCTION_COST if node.op in FLOAT_FUNCTIONS or node.op is Op.POW else 1)
+            for node, share in shares(roots).items()
+            if node.op in ELEMENTWISE
+        )
     )
 
 
@@ -72,7 +86,7 @@ def flops(kernel: Kernel) -> Dim:
     """Operations as models are usually counted: two for a multiply-add, and one for anything else."""
 
     def count(roots: Iterable[Node]) -> int:
-        return sum(node.op in ELEMENTWISE for node in walk(roots))
+        return round(sum(share for node, share in shares(roots).items() if node.op in ELEMENTWISE))
 
     return points(kernel.shared) * total(
         points(stage.axes)

@@ -13,7 +13,7 @@ model: equal layers give equal kernels.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -164,6 +164,10 @@ def load(buffer: str, index: Dim, dtype: DType, *offset: Node) -> Node:
     return make(Op.LOAD, *offset, buffer=buffer, index=index, dtype=dtype)
 
 
+def pick(index: Dim, options: Sequence[Node]) -> Node:
+    return options[index] if isinstance(index, int) else make(Op.PICK, *options, index=index)
+
+
 def is_plain_load(node: Node) -> bool:
     """Whether the node reads a place that does not depend on data."""
     return node.op is Op.LOAD and not node.inputs
@@ -188,7 +192,9 @@ def substitute_in(node: Node, values: Mapping[Var, Dim]) -> Node:
         return ops.index(substitute(node.attrs["value"], values))
     if node.op is Op.LOAD:
         return load(node.attrs["buffer"], substitute(node.attrs["index"], values), node.dtype, *node.inputs)
+    if node.op is Op.PICK:
+        return pick(substitute(node.attrs["index"], values), node.inputs)
     return node
 
 
-_INDEX_ATTRIBUTE = {Op.LOAD: "index", Op.INDEX: "value"}
+_INDEX_ATTRIBUTE = {Op.LOAD: "index", Op.INDEX: "value", Op.PICK: "index"}

@@ -12,13 +12,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, stride, variables
-from glasswork.ir.node import Node, walk
+from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
+from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.estimates import (
+    BYTES_PER_CYCLE,
     TYPICAL_EXTENT,
     arithmetic,
     least_points,
+    shares,
     typical,
     typical_points,
     typical_stride,
@@ -36,7 +39,6 @@ _FOLD_LANES = 12
 # What a load costs a tile even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
 _UNEVEN_SHARES = 0.2  # the part of an uneven share that is lost, although other cores take it over
-_BYTES_PER_CYCLE = 6  # from main memory, to one core
 
 ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memory delivers the next
 _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
@@ -125,12 +127,12 @@ class _Model:
     def _cycles(self, roots: Sequence[Node], vector: Var | None, lanes: int, square: Var | None) -> float:
         """For one vector of some expressions."""
         cycles = arithmetic(roots) * _PER_INSTRUCTION
-        for node in walk(roots):
+        for node, share in shares(roots).items():
             if self._is_strided(node, vector):
                 is_square = square is not None and self._square(node, lanes, [square])
-                cycles += _PER_TRANSPOSED_VECTOR if is_square else _PER_STRIDED_LANE * lanes
+                cycles += share * (_PER_TRANSPOSED_VECTOR if is_square else _PER_STRIDED_LANE * lanes)
             elif node.op is Op.LOAD:
-                cycles += _PER_INSTRUCTION
+                cycles += share * _PER_INSTRUCTION
         return cycles
 
     def _store_cycles(self, vector: Var | None, lanes: int, square: Var | None) -> float:
@@ -152,12 +154,28 @@ class _Model:
         cycles = self.outputs * (self.depth * share * step + finish)
         if stage.is_contraction:  # A weight that is read as it lies is held beside other plans' packed copy.
             cycles += 2 * self._reading_cycles() * self.depth
+        if picking := self._picking_axes():
+            is_lost = vector is not None and vector.name in picking  # Every lane then computes every option.
+            tile = {name: size for name, size in picking.items() if not is_lost}
+            how = _tactic(vector, lanes, tile) if vector else StageTactic(tile=tile)
+            return _Candidate(cycles * (math.prod(picking.values()) if is_lost else 1), how)
         if vector is None:
             return _Candidate(cycles, StageTactic())
         work = arithmetic(stage.operands or [stage.value]) + 1
         copies = max(1, min(4, count, _INSTRUCTIONS_PER_ITERATION // work))
         tile = {square.name: lanes} if square else {vector.name: 1 << copies.bit_length() - 1}
         return _Candidate(cycles, _tactic(vector, lanes, tile))
+
+    def _picking_axes(self) -> dict[str, int]:
+        """A tile in which each copy knows its option, and shares the work that the options have in common."""
+        picks = [] if self.stage.is_ordered else [node for node in self.stage.nodes if node.op is Op.PICK]
+        found = {
+            axis.name: len(node.inputs)
+            for node in picks
+            for axis in self.kept
+            if variables(node.attrs["index"]) == {axis}
+        }
+        return found if math.prod(found.values()) <= LARGEST_MIX**2 else {}
 
     def _contraction(self, vector: Var, lanes: int) -> _Candidate:
         axes = [self._axes(operand) for operand in self.stage.operands]
@@ -222,7 +240,7 @@ class _Model:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
         weights = [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
         nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
-        return nbytes / _BYTES_PER_CYCLE / self.depth
+        return nbytes / BYTES_PER_CYCLE / self.depth
 
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
         """Cores share out the rows if there are many, and else the panels."""

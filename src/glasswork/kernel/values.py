@@ -13,7 +13,7 @@ from typing import NamedTuple
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, stride, substitute, variables
-from glasswork.ir.node import Node, make, walk
+from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.kernel.builder import Builder
@@ -49,18 +49,14 @@ class Evaluator:
 
     def value(self, root: Node, point: Point, reduced: Node | None = None) -> Node:
         done: dict[Node, Node] = {}
-        for node in walk([root]):
-            inputs = [done[x] for x in node.inputs]
-            if node.op is Op.LOAD:
-                done[node] = self._load(node, point, *inputs)
-            elif node.op is Op.INDEX:
-                done[node] = self._index(substitute(node.attrs["value"], point.at), point)
-            elif node.op is Op.CHECK:
-                done[node] = self._check(inputs[0], point, **node.attrs)
-            elif node.op is Op.VALUE and reduced is not None:
-                done[node] = reduced
-            else:
-                done[node] = node.with_inputs(inputs)
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            needed = _needed(node, point)
+            if waiting := [x for x in reversed(needed) if x not in done]:
+                stack += waiting
+            elif stack.pop() not in done:
+                done[node] = self._combine(node, [done[x] for x in needed], point, reduced)
         return done[root]
 
     def mask(self, point: Point) -> Node | None:
@@ -68,6 +64,23 @@ class Evaluator:
         if point.lanes is None or point.lanes.active is None:
             return None
         return self._index(point.lanes.var.expr, point) < ops.index(point.lanes.active)
+
+    def _combine(self, node: Node, inputs: Sequence[Node], point: Point, reduced: Node | None) -> Node:
+        if node.op is Op.LOAD:
+            return self._load(node, point, *inputs)
+        if node.op is Op.INDEX:
+            return self._index(substitute(node.attrs["value"], point.at), point)
+        if node.op is Op.CHECK:
+            return self._check(inputs[0], point, **node.attrs)
+        if node.op is Op.PICK:
+            return self._pick(inputs, substitute(node.attrs["index"], point.at), point)
+        return reduced if node.op is Op.VALUE and reduced is not None else node.with_inputs(inputs)
+
+    def _pick(self, options: Sequence[Node], index: Dim, point: Point) -> Node:
+        result, number = options[0], self._index(index, point)
+        for k, option in enumerate(options[1:], 1):
+            result = ops.select(ops.equal(number, k), option, result)
+        return result
 
     def _index(self, index: Dim, point: Point) -> Node:
         if point.lanes is None or not point.varies(index):
@@ -112,6 +125,13 @@ class Evaluator:
         ]
         for k, column in enumerate(_transposed(rows)):
             self._loaded[replace(access, index=first + k)] = column
+
+
+def _needed(node: Node, point: Point) -> Sequence[Node]:
+    """Its inputs, or only the one that it picks if the place in the tile settles that."""
+    if node.op is Op.PICK and isinstance(number := substitute(node.attrs["index"], point.at), int):
+        return [node.inputs[number]]
+    return node.inputs
 
 
 def shuffle(a: Node, b: Node, picks: Sequence[int]) -> Node:

@@ -152,6 +152,12 @@ def _scan(x: Array, kind: Op, axis: int) -> Array:
     return _UFUNCS[kind].accumulate(wide, axis, wide.dtype)
 
 
+def _mix(x: Array, axis: int, rows: Sequence[Sequence[float]], name: str) -> Array:
+    parts = np.moveaxis(x, axis, 0)
+    zero = np.zeros(parts.shape[1:], x.dtype)
+    return np.stack([sum((w * parts[k] for k, w in enumerate(row) if w), zero) for row in rows], axis)
+
+
 _PRIMITIVES: dict[Op, Callable[..., Any]] = {
     Op.INDEX: lambda value: np.int64(value),
     Op.IOTA: lambda size: np.arange(size, dtype=np.int64),
@@ -170,6 +176,7 @@ _PRIMITIVES: dict[Op, Callable[..., Any]] = {
     Op.REDUCE: _reduce,
     Op.CONTRACT: lambda a, b, spec: np.einsum(spec, widen(a), widen(b), optimize=a.dtype.kind not in "iu"),
     Op.SCAN: _scan,
+    Op.MIX: _mix,
     Op.MARK: lambda x, name: x,
     Op.STOP_GRADIENT: lambda x: x,
 }

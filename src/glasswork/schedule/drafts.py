@@ -14,12 +14,14 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+from glasswork.graph.movement import replaced
 from glasswork.ir import ops
+from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Shape, Var, as_var, flatten, proves_within, row_major
 from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
-from glasswork.kernel.kernel import Axis, Reduction
+from glasswork.kernel.kernel import Axis, Reduction, pick
 from glasswork.kernel.sorting import sort_key
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
 from glasswork.schedule.views import source_index
@@ -112,6 +114,18 @@ def _load(node: Node, index: Sequence[Dim | None], *from_data: Node) -> Node:
     return make(Op.LOAD, *from_data, buffer=node, index=tuple(index), dtype=node.dtype)
 
 
+def _weighted_sum(weights: Sequence[float], values: Sequence[Node], dtype: DType) -> Node:
+    """It starts from a value with a weight of 1, if there is one, which spares a multiplication."""
+    terms = sorted(((w, x) for w, x in zip(weights, values, strict=True) if w), key=lambda term: term[0] != 1)
+    if not terms:
+        return constant(0, dtype)
+    (first, total), *others = terms
+    total = total if first == 1 else total * first
+    for weight, x in others:
+        total = total + x if weight == 1 else total - x if weight == -1 else ops.fma(x, weight, total)
+    return total
+
+
 _Element = tuple[Node, Shape]
 
 
@@ -183,6 +197,9 @@ class _Writer:
         if node.op is Op.GATHER:
             start, rank = node.attrs["axis"], node.inputs[1].rank
             return [(x, index[start : start + rank]) for x in node.inputs[1:]]
+        if node.op is Op.MIX:
+            (x,), axis = node.inputs, node.attrs["axis"]
+            return [(x, replaced(index, axis, k)) for k in range(len(node.attrs["rows"][0]))]
         if node.op not in (Op.REDUCE, Op.CONTRACT):
             return [(x, index if x.rank else ()) for x in node.inputs]
         if any(x.size == 0 for x in node.inputs):
@@ -213,6 +230,9 @@ class _Writer:
             return ops.index(index[0])
         if node.op is Op.GATHER:
             return self._gather(node, node.inputs[0], index, operands)
+        if node.op is Op.MIX:
+            sums = [_weighted_sum(row, operands, node.dtype) for row in node.attrs["rows"]]
+            return pick(index[node.attrs["axis"]], sums)
         if node.op in ORDERED:
             return self._walk(node, index, *operands)
         return node if node.op is Op.INDEX else self._reduce(node, index, operands)

@@ -19,12 +19,13 @@ from typing import NamedTuple
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
-from glasswork.ir.node import Node, walk
+from glasswork.ir.node import Node, variables_in, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
 
 INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
 
 _LARGEST_STAGE = 128  # operations; bounds the time to compile a kernel, and the depth of its expressions
+_MIX_SIZE = _LARGEST_STAGE // 2  # A mix multiplies the size of what is under it, so two nest at the most.
 _LARGEST_RECOMPUTED = 8
 _SHORTEST_RUN = 8  # elements that are worth a vector
 # These are stored in parts, so that no load needs a test.
@@ -56,6 +57,16 @@ def is_free(node: Node) -> bool:
 
 def is_widening(node: Node) -> bool:
     return node.op is Op.CAST and node.inputs[0].dtype.is_half and node.dtype is DType.f32
+
+
+def static_nodes(graph: Graph) -> set[Node]:
+    """Those that are known at load."""
+    static: set[Node] = set()
+    for node in graph.nodes:
+        is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and node.size != 0
+        if is_fixed and static.issuperset(node.inputs) and not variables_in([node]):
+            static.add(node)
+    return static
 
 
 def fuse(
@@ -128,7 +139,7 @@ class _Fuser:
         if node.op is Op.GATHER:
             self.pinned.add(node.inputs[0])
         for use in uses:
-            self.sizes[use.stage] += node.op not in VIEWS
+            self.sizes[use.stage] += _MIX_SIZE if node.op is Op.MIX else node.op not in VIEWS
             if node.op in _REDUCING:
                 self.reducing.add(use.stage)
             for x, inner in self._reads(node, use):

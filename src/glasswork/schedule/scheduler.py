@@ -11,7 +11,7 @@ from functools import partial
 
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph, UniqueNames
-from glasswork.ir.node import Node, variables_in
+from glasswork.ir.node import Node
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
@@ -21,7 +21,7 @@ from glasswork.kernel.sample import tactic_space
 from glasswork.kernel.text import format_kernel
 from glasswork.schedule.assembly import assemble
 from glasswork.schedule.drafts import copy_draft, drafts_of
-from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse
+from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, static_nodes
 from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
@@ -39,17 +39,7 @@ def schedule(graph: Graph, target: Target, choices: Choices, donated: Collection
     """The plan may change the `donated` inputs."""
     scheduler = _Scheduler(graph, target, choices)
     changeable = {node for node in graph.inputs if node.attrs["name"] in donated}
-    return Schedule(scheduler.plan(graph.outputs, _static_nodes(graph), changeable), scheduler.prepared)
-
-
-def _static_nodes(graph: Graph) -> set[Node]:
-    """Those that are known at load."""
-    static: set[Node] = set()
-    for node in graph.nodes:
-        is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and node.size != 0
-        if is_fixed and static.issuperset(node.inputs) and not variables_in([node]):
-            static.add(node)
-    return static
+    return Schedule(scheduler.plan(graph.outputs, static_nodes(graph), changeable), scheduler.prepared)
 
 
 class _Scheduler:

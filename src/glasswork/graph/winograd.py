@@ -1,0 +1,132 @@
+"""Winograd's algorithm: a convolution with windows of 3 by fewer multiplications.
+
+    contract(window(x, 3), w)   ->   mix(contract(mix(window(x, tile + 2, stride tile)), mix(w)))
+
+A tile of outputs along an axis is a product of two polynomials, and so is known from its values at
+`tile + 2` points. The mixes evaluate and interpolate, and the contraction between them does `tile + 2`
+multiplications where the direct algorithm does `3 * tile`. Over two axes the saving is squared.
+
+Rounding errors grow with the tile, and a value that is not finite spreads over its tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import cache
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from glasswork.graph.movement import narrow
+from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, ceil_div
+from glasswork.ir.node import Node, constant
+from glasswork.ir.op import Op
+from glasswork.ir.types import split_spec
+
+TAPS = 3
+_MOST_AXES = 2  # Along a third, a tile would no longer fit the registers.
+# By tile; infinity is one more. For 4, these give half the error of the usual 1 and 2, at the same cost.
+_POINTS = {2: ("0", "1", "-1"), 4: ("0", "5/8", "-5/8", "3/2", "-3/2")}
+TILES = tuple(_POINTS)
+
+Matrix: TypeAlias = "list[list[Fraction]]"
+
+
+class Slide(NamedTuple):
+    """An axis along which a window of 3 moves by one: its number in the window, and its two letters."""
+
+    number: int
+    place: str
+    tap: str
+
+
+def slides(contraction: Node) -> list[Slide]:
+    """The axes along which the algorithm applies, if the first operand is a window and the second its filter."""
+    x, _ = contraction.inputs
+    if x.op is not Op.WINDOW or x.dtype not in (DType.f32, DType.f64) or 0 in x.shape:
+        return []
+    left, right, result = split_spec(contraction.attrs["spec"])
+    found = []
+    for k, (axis, *form) in enumerate(zip(*map(x.attrs.get, ("axes", "sizes", "strides", "dilations")), strict=True)):
+        place, tap = left[axis], left[x.inputs[0].rank + k]
+        if form == [TAPS, 1, 1] and place in set(result) - set(right) and tap in set(right) - set(result):
+            found.append(Slide(k, place, tap))
+    return found[-_MOST_AXES:]
+
+
+def winograd(contraction: Node, tile: int) -> Node:
+    """The same result, for a contraction that has `slides`."""
+    (x, weights), along = contraction.inputs, slides(contraction)
+    left, right, result = split_spec(contraction.attrs["spec"])
+    taps = "".join(slide.tap for slide in along)
+    to_points, filter_to_points, to_outputs = matrices(tile)
+    # With the points outermost, each is a plain matrix product.
+    x, left = _to_front(_tiles(x, along, tile), left, taps)
+    weights, right = _to_front(weights, right, taps)
+    x, weights = _mixed(x, taps, to_points, "winograd_in"), _mixed(weights, taps, filter_to_points, "winograd_filter")
+    y = _mixed(ops.contract(x, weights, f"{left},{right}->{taps}{result}"), taps, to_outputs, "winograd_out")
+    return _joined(y, result, along, contraction.shape)
+
+
+@cache
+def matrices(tile: int) -> tuple[Matrix, Matrix, Matrix]:
+    """Those of Toom and Cook, transposed: for the input, for the filter, and for the output."""
+    points = [Fraction(text) for text in _POINTS[tile]]
+    others = [[q for q in points if q != p] for p in points]
+    for_input = [[*_polynomial(roots), Fraction(0)] for roots in others] + [_polynomial(points)]
+    scales = [prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)] + [Fraction(1)]
+    for_filter = [[power / scale for power in row] for row, scale in zip(_powers(points, TAPS), scales, strict=True)]
+    return for_input, for_filter, [list(column) for column in zip(*_powers(points, tile), strict=True)]
+
+
+def _polynomial(roots: Iterable[Fraction]) -> list[Fraction]:
+    """The coefficients of the one with these roots, from the constant up to the leading 1."""
+    terms = [Fraction(1)]
+    for root in roots:
+        terms = [shifted - root * term for shifted, term in zip([0, *terms], [*terms, 0], strict=True)]
+    return terms
+
+
+def _powers(points: Sequence[Fraction], count: int) -> Matrix:
+    """Evaluates a polynomial of `count` terms at each point, and at infinity, where the last term is all."""
+    return [[p**k for k in range(count)] for p in points] + [[Fraction(k == count - 1) for k in range(count)]]
+
+
+def _tiles(window: Node, along: Sequence[Slide], tile: int) -> Node:
+    """Larger windows in place of the slides', over enough padding to fill the last."""
+    (x,), axes = window.inputs, window.attrs["axes"]
+    sizes, strides = list(window.attrs["sizes"]), list(window.attrs["strides"])
+    widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    if x.op is Op.PAD and x.inputs[1] is constant(0, x.dtype):
+        x, widths = x.inputs[0], list(x.attrs["widths"])
+    for slide in along:
+        axis = axes[slide.number]
+        places, (before, after) = window.shape[axis], widths[axis]
+        widths[axis] = before, after + ceil_div(places, tile) * tile - places
+        sizes[slide.number], strides[slide.number] = tile + TAPS - 1, tile
+    return ops.window(ops.pad(x, widths), axes, sizes, strides, window.attrs["dilations"])
+
+
+def _to_front(x: Node, letters: str, first: str) -> tuple[Node, str]:
+    moved = first + "".join(letter for letter in letters if letter not in first)
+    return ops.permute(x, [letters.index(letter) for letter in moved]), moved
+
+
+def _mixed(x: Node, taps: str, matrix: Matrix, role: str) -> Node:
+    """Along each of the first axes. Only the last mix is stored, so it is the one that gets the plain name."""
+    for axis in range(len(taps)):
+        x = ops.mix(x, axis, matrix, role if axis == len(taps) - 1 else f"{role}_rows")
+    return x
+
+
+def _joined(y: Node, letters: str, along: Sequence[Slide], shape: Sequence[Dim]) -> Node:
+    """From (*within a tile, *letters), where some letters count tiles, to whole axes cut to `shape`."""
+    within = {slide.place: k for k, slide in enumerate(along)}
+    groups = [[k, *([within[c]] if c in within else [])] for k, c in enumerate(letters, len(along))]
+    whole = [prod(y.shape[axis] for axis in group) for group in groups]
+    y = ops.reshape(ops.permute(y, [axis for group in groups for axis in group]), whole)
+    for axis, extent in enumerate(shape):
+        y = narrow(y, axis, 0, extent)
+    return y

@@ -1,0 +1,47 @@
+"""Chooses the type in which each contraction's float32 weights are kept. The arithmetic stays float32.
+
+    contract(x, w)   ->   contract(x, cast(cast(w, f16), f32))
+
+The inner cast is made once, at load, and the outer one as the weights are read. Anything but float32 rounds
+the weights, so it is never the compiler's own choice.
+"""
+
+from __future__ import annotations
+
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices, one_of
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node
+from glasswork.ir.op import VIEWS
+from glasswork.ir.pattern import Contract, wildcards
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.target import Target
+from glasswork.schedule.fusion import is_widening, static_nodes
+
+WEIGHTS = "weights"
+
+_TYPES = {dtype.value: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
+_SPACE = one_of(list(_TYPES), DType.f32.value, [DType.f32.value])
+
+a, b = wildcards("a b")
+
+
+def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
+    static = static_nodes(graph)
+
+    @rule(Contract(a, b), required=True)
+    def narrow_weights(node: Node, name: str) -> Node | None:
+        weights = [x for x in node.inputs if x in static and not _is_narrow(x)]
+        if len(weights) != 1 or node in static or node.dtype is not DType.f32:
+            return None
+        stored = ops.cast(weights[0], _TYPES[choices.choose(name, WEIGHTS, _SPACE)])
+        return node.with_inputs([ops.cast(stored, x.dtype) if x in weights else x for x in node.inputs])
+
+    return rewrite(graph, [narrow_weights], choices)
+
+
+def _is_narrow(node: Node) -> bool:
+    while node.op in VIEWS:
+        node = node.inputs[0]
+    return is_widening(node)
