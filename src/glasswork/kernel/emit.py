@@ -30,6 +30,8 @@ from glasswork.kernel.loops import Compute, Lanes, Prefetch, Store
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.values import Evaluator, Point, shuffle
 
+_FLATTEST_SQUARE = 4  # lanes for each copy. A tile that is flatter is gathered sooner than it is transposed.
+
 
 @dataclass(frozen=True)
 class Nest:
@@ -120,8 +122,8 @@ class _Emitter:
         axis, start, size, active = piece
         lanes = self.how.lanes
         if axis.name != self.how.vector:
-            is_square = size == lanes > 1
-            return [Point({axis: start + k}, None, {axis: k} if is_square else {}) for k in range(size)]
+            is_square = 1 < size <= lanes <= _FLATTEST_SQUARE * size
+            return [Point({axis: start + k}, None, {axis: (k, size)} if is_square else {}) for k in range(size)]
         first = start + self.lane.expr
         return [
             Point({axis: first + k}, Lanes(self.lane, size - k if size - k < lanes else active))

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
+from itertools import dropwhile
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -166,6 +167,18 @@ def load(buffer: str, index: Dim, dtype: DType, *offset: Node) -> Node:
 
 def pick(index: Dim, options: Sequence[Node]) -> Node:
     return options[index] if isinstance(index, int) else make(Op.PICK, *options, index=index)
+
+
+def overwritten(kernel: Kernel, buffer: Buffer) -> str | None:
+    """A temporary whose memory another can take, since it is last read as that one is written, in step."""
+    stage, *later = dropwhile(lambda stage: stage.buffer != buffer.name, kernel.stages)
+    read_later = {x.attrs["buffer"] for other in later for x in other.loads}
+    for old in kernel.buffers if stage.reduction is None else ():
+        reads = [x for x in stage.loads if x.attrs["buffer"] == old.name]
+        is_alike = replace(old, name=buffer.name) == buffer and old.name not in read_later
+        if is_alike and reads == [load(old.name, stage.index, old.dtype)]:
+            return old.name
+    return None
 
 
 def is_plain_load(node: Node) -> bool:

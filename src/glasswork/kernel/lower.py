@@ -20,9 +20,9 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
-from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load
+from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
-from glasswork.kernel.packing import packing, with_operand
+from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.prefetch import CACHE_LINE, prefetches
 from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
@@ -95,7 +95,10 @@ class _Lowering:
             shape = [*self._extents(outer), row, *self._extents(inner)]
             base = flatten([*(a.expr for a in outer), 0, *(a.expr for a in inner)], row_major(shape))
             self.places[buffer.name] = base, product(self._extents(inner))
-            self._allocate(buffer.name, buffer.dtype, product(shape))
+            if (spent := overwritten(self.kernel, buffer)) and self.places[spent] == self.places[buffer.name]:
+                self.temporaries[buffer.name] = self.temporaries[spent]
+            else:
+                self._allocate(buffer.name, buffer.dtype, product(shape))
             stage = replace(stage, index=self._index(buffer.name, stage.index))
         return stage.transformed(self._place_load)
 
@@ -128,6 +131,8 @@ class _Lowering:
             self._nest(replace(store, reduction=reduction), how)
         result = ops.cast(partial, reduction.result.dtype)
         epilogue = replace(stage, reduction=None).transformed(lambda x: result if x.op is Op.VALUE else x)
+        if how.vector and (along := transposed_axis(stage, stage.axes, how.vector, how.lanes)):
+            plain = StageTactic(along.name, how.lanes, {how.vector: how.lanes}, (along.name,))
         self._nest(epilogue, plain)
 
     def _partial_results(self, stage: Stage, reduction: Reduction, how: StageTactic) -> Node:

@@ -63,6 +63,16 @@ def packing(
     return Packing(copy, _copy_tactic(index, axes, how), product(shape), product(shape[len(kept) :]))
 
 
+def transposed_axis(stage: Stage, kept: Sequence[Var], vector: str | None, lanes: int) -> Var | None:
+    """The axis along which a reduction's deferred results are better stored, if it is not the vector axis."""
+    across = next((axis for axis in kept if axis.name == vector), None)
+    if across is None or stage.reduction is None or stage.is_ordered or lanes > LARGEST_SQUARE:
+        return None
+    if stride(stage.index, across) in (0, 1):
+        return None
+    return next((axis for axis in kept if stride(stage.index, axis) == 1), None)
+
+
 def is_packed_at_load(kernel: Kernel, stage: Stage, operand: Node) -> bool:
     if not is_plain_load(operand) or kernel.buffer(operand.attrs["buffer"]).role is not Role.WEIGHT:
         return False

@@ -27,7 +27,7 @@ from glasswork.kernel.estimates import (
     typical_stride,
 )
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, indices_in, is_plain_load
-from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
+from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load, transposed_axis
 from glasswork.kernel.tactic import StageTactic
 
 # Cycles
@@ -35,6 +35,7 @@ _PER_INSTRUCTION = 0.5
 _FMA_LATENCY = 4
 _PER_STRIDED_LANE = 1.5
 _PER_TRANSPOSED_VECTOR = 4
+_PER_ALTERNATE_VECTOR = 2.5  # of every second element
 _FOLD_LANES = 12
 # What a load costs a tile even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
@@ -48,6 +49,7 @@ _ROWS_THAT_REPAY_PACKING = 32
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
 # Stages share their blocks, and these have a small common multiple.
 _SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
+_SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
 
 
 class _Candidate(NamedTuple):
@@ -66,15 +68,22 @@ class _Rated(NamedTuple):
 
 def choose_tiles(kernel: Kernel, target: Target) -> list[StageTactic]:
     """Temporaries are laid out along the vector axis, so all stages use one shared axis, or none does."""
-    models = [_Model(kernel, stage, target) for stage in kernel.stages]
-    plans = [[model.best(axis) for model in models] for axis in reversed(kernel.shared)]
-    plans.append([model.best_of_own() for model in models])
+    # Stages that agree on their width can take a block of one tile, whose temporaries stay in L1.
+    widths = _SHARED_WIDTHS if len(kernel.stages) > 1 else (None,)
+    plans = [
+        [_Model(kernel, stage, target, wide).best(axis) for stage in kernel.stages]
+        for axis in reversed(kernel.shared)
+        for wide in widths
+        if wide is None or wide == 1 or typical(axis.extent) > (wide - 1) * target.vector_bytes // 4
+    ]
+    plans.append([_Model(kernel, stage, target).best_of_own() for stage in kernel.stages])
     return [candidate.how for candidate in min(plans, key=lambda plan: sum(c.cycles for c in plan))]
 
 
 class _Model:
-    def __init__(self, kernel: Kernel, stage: Stage, target: Target) -> None:
-        self.kernel, self.stage, self.target = kernel, stage, target
+    def __init__(self, kernel: Kernel, stage: Stage, target: Target, wide: int | None = None) -> None:
+        """`wide` is the number of vectors in a tile, if that is settled."""
+        self.kernel, self.stage, self.target, self.wide = kernel, stage, target, wide
         self.kept = (*kernel.shared, *stage.axes)
         self.outputs, self.depth = typical_points(self.kept), typical_points(stage.reduced)
 
@@ -93,9 +102,10 @@ class _Model:
         return _Candidate(cycles * self._idleness(vector, lanes), how)
 
     def _idleness(self, vector: Var, lanes: int) -> float:
-        """A symbolic axis may well be a batch of one, unless the result's rows lie along it."""
+        """A symbolic axis may well be a batch of one, unless rows of the result or of a sum are as long."""
         result = self.kernel.stages[-1] if vector in self.kernel.shared else self.stage
-        if isinstance(vector.extent, int) or stride(result.index, vector) == 1:
+        lengths = {axis.extent for stage in self.kernel.stages for axis in stage.reduced}
+        if isinstance(vector.extent, int) or stride(result.index, vector) == 1 or vector.extent in lengths:
             return 1
         return max(1, lanes / least_points([vector]))
 
@@ -128,17 +138,30 @@ class _Model:
         """For one vector of some expressions."""
         cycles = arithmetic(roots) * _PER_INSTRUCTION
         for node, share in shares(roots).items():
-            if self._is_strided(node, vector):
-                is_square = square is not None and self._square(node, lanes, [square])
-                cycles += share * (_PER_TRANSPOSED_VECTOR if is_square else _PER_STRIDED_LANE * lanes)
+            if vector and self._is_strided(node, vector):
+                cycles += share * self._strided_cycles(node, vector, lanes, square)
             elif node.op is Op.LOAD:
                 cycles += share * _PER_INSTRUCTION
         return cycles
 
+    def _strided_cycles(self, load: Node, vector: Var, lanes: int, square: Var | None) -> float:
+        if square is not None and self._square(load, lanes, [square]):
+            return _PER_TRANSPOSED_VECTOR
+        is_alternate = is_plain_load(load) and stride(load.attrs["index"], vector) == 2
+        return _PER_ALTERNATE_VECTOR if is_alternate else _PER_STRIDED_LANE * lanes
+
     def _store_cycles(self, vector: Var | None, lanes: int, square: Var | None) -> float:
-        scatters = vector is not None and stride(self.stage.index, vector) not in (0, 1)
-        store = 2 * _PER_STRIDED_LANE * lanes if scatters else 1
+        if vector and (along := self._transposed(vector, lanes)):
+            filled = min(lanes, typical(along.extent)) / lanes
+            return (3 + _PER_TRANSPOSED_VECTOR + self._cycles([self.stage.value], along, lanes, vector)) / filled
+        store = 2 * _PER_STRIDED_LANE * lanes if self._scatters(vector) else 1
         return store + self._cycles([self.stage.value], vector, lanes, square)
+
+    def _scatters(self, vector: Var | None) -> bool:
+        return vector is not None and stride(self.stage.index, vector) not in (0, 1)
+
+    def _transposed(self, vector: Var, lanes: int) -> Var | None:
+        return transposed_axis(self.stage, self.kept, vector.name, lanes)
 
     def _plain(self, vector: Var | None, lanes: int) -> _Candidate:
         stage = self.stage
@@ -146,7 +169,11 @@ class _Model:
         share = count / typical(vector.extent) if vector else 1
         strided = [x for x in stage.loads if self._is_strided(x, vector) and not stage.reduction]
         square = next(filter(None, (self._square(x, lanes, self.kept) for x in strided)), None)
+        work = arithmetic(stage.operands or [stage.value]) + 1
+        copies = self.wide or 1 << max(1, min(4, count, _INSTRUCTIONS_PER_ITERATION // work)).bit_length() - 1
         step = self._cycles(stage.operands, vector, lanes, None) + _PER_INSTRUCTION * len(stage.operands)
+        if self.wide and stage.reduction:  # Each copy waits for its own last result.
+            step = max(step, _FMA_LATENCY / copies)
         if vector in stage.reduced:
             finish = _FOLD_LANES + self._store_cycles(None, 1, None)
         else:
@@ -161,10 +188,8 @@ class _Model:
             return _Candidate(cycles * (math.prod(picking.values()) if is_lost else 1), how)
         if vector is None:
             return _Candidate(cycles, StageTactic())
-        work = arithmetic(stage.operands or [stage.value]) + 1
-        copies = max(1, min(4, count, _INSTRUCTIONS_PER_ITERATION // work))
-        tile = {square.name: lanes} if square else {vector.name: 1 << copies.bit_length() - 1}
-        return _Candidate(cycles, _tactic(vector, lanes, tile))
+        how = _tactic(vector, lanes, {square.name: lanes} if square else {vector.name: copies})
+        return _Candidate(cycles, replace(how, defer=self._transposed(vector, lanes) is not None))
 
     def _picking_axes(self) -> dict[str, int]:
         """A tile in which each copy knows its option, and shares the work that the options have in common."""
@@ -186,9 +211,8 @@ class _Model:
         step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
-        scatters = stride(self.stage.index, vector) not in (0, 1)
         finish = self._store_cycles(vector, lanes, None) * vectors * lines
-        how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or scatters)
+        how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or self._scatters(vector))
         return _Candidate(step * self.depth + finish + packing_cycles, how)
 
     def _rated_tiles(
@@ -245,6 +269,8 @@ class _Model:
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
         """Cores share out the rows if there are many, and else the panels."""
         cores = self.target.cores
+        if self.wide:
+            return 1
         if rows >= 2 * ROWS_PER_PANEL:
             return 1 + _UNEVEN_SHARES * _excess(rows, high, min(cores, rows // ROWS_PER_PANEL))
         return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
@@ -252,7 +278,7 @@ class _Model:
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # It loads scalars in pairs.
-        for wide in range(1, min(vectors, 8) + 1):
+        for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, 8) + 1):
             for high in range(1, min(rows, 16) + 1):
                 held = min(_count_values(wide, high, use) for use in uses)
                 fits = wide * high + min(held, wide, high) + spare <= self.target.registers
@@ -271,14 +297,16 @@ class _Model:
                 pack.append(number)
             elif self._is_strided(operand, vector):
                 pack.append(number)
-                cycles += (
-                    typical_points(own)
-                    / lanes
-                    * (1 + self._cycles([operand], vector, lanes, self._square(operand, lanes, own)))
-                )
+                each = 1 + self._cycles([operand], vector, lanes, self._square(operand, lanes, own))
+                cycles += typical_points(own) / lanes * each * self._repeats(used)
             elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):
                 pack.append(number)
         return tuple(pack), cycles
+
+    def _repeats(self, used: set[Var]) -> int:
+        """How many tasks pack the same part of an operand. Temporaries keep the tasks of a group short."""
+        rows = typical_points(axis for axis in self.kernel.shared if axis not in used)
+        return -(-rows // _ROWS_THAT_REPAY_PACKING) if len(self.kernel.stages) > 1 else 1
 
     def _is_reused(self, used: set[Var]) -> bool:
         return typical_points(axis for axis in self.kept if axis not in used) >= _ROWS_THAT_REPAY_PACKING

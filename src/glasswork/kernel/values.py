@@ -25,8 +25,8 @@ class Point(NamedTuple):
 
     at: Mapping[Var, Dim]
     lanes: Lanes | None = None
-    # For each axis along which the tile is as long as a vector, this copy's place on it.
-    squares: Mapping[Var, int] = {}
+    # For each axis along which the tile is about as long as a vector, this copy's place on it, and the length.
+    squares: Mapping[Var, tuple[int, int]] = {}
 
     def joined(self, other: Point) -> Point:
         return Point({**self.at, **other.at}, self.lanes or other.lanes, {**self.squares, **other.squares})
@@ -100,8 +100,8 @@ class Evaluator:
 
     def _load(self, node: Node, point: Point, offset: Node | None = None) -> Node:
         access = point.access(node.attrs["buffer"], node.attrs["index"], offset)
-        if access not in self._loaded and access.lanes and access.lanes.active is None and offset is None:
-            self._try_square(node, point, access, access.lanes)
+        if access not in self._loaded and access.lanes and offset is None:
+            self._avoid_gather(node, point, access, access.lanes)
         return self._read(access, node.dtype)
 
     def _read(self, access: Access, dtype: DType) -> Node:
@@ -111,20 +111,30 @@ class Evaluator:
             self._loaded[access] = value
         return self._loaded[access]
 
-    def _try_square(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
-        """Where a square of the tile is contiguous the other way, reads its rows and transposes them."""
-        step = stride(access.index, lanes.var)
-        along = [axis for axis in point.squares if stride(node.attrs["index"], axis) == 1]
-        if step is None or step == 1 or not along:
+    def _avoid_gather(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
+        """Reads strided lanes as whole vectors and shuffles them, where there is a way."""
+        step, count = stride(access.index, lanes.var), lanes.width if lanes.active is None else lanes.active
+        if step is None or step == 1 or not isinstance(count, int):
             return
-        first = access.index - point.squares[along[0]]
-        corner = substitute(first, {lanes.var: 0})
-        rows = [
-            self._read(replace(access, index=corner + step * k + lanes.var.expr), node.dtype)
-            for k in range(lanes.width)
-        ]
-        for k, column in enumerate(_transposed(rows)):
-            self._loaded[replace(access, index=first + k)] = column
+
+        def row(start: Dim, length: int) -> Node:
+            dense = Lanes(lanes.var, length if length < lanes.width else None)
+            return self._read(Access(access.buffer, start + lanes.var.expr, dense), node.dtype)
+
+        count, start = min(count, lanes.width), substitute(access.index, {lanes.var: 0})
+        if along := [axis for axis in point.squares if stride(node.attrs["index"], axis) == 1]:
+            # A square of the tile is contiguous the other way. Lanes that are not in use repeat the last.
+            place, length = point.squares[along[0]]
+            rows = [row(start - place + step * min(k, count - 1), length) for k in range(lanes.width)]
+            for k, column in enumerate(_transposed(rows)[:length]):
+                self._loaded[replace(access, index=access.index - place + k)] = column
+        elif step == 2:
+            # Two vectors that overlap, so that the second ends on the last element that is wanted.
+            span = 2 * count - 1
+            gap = max(0, span - lanes.width)
+            picks = [min(2 * k, span - 1) for k in range(lanes.width)]
+            picks = [k if k < lanes.width else k - gap + lanes.width for k in picks]
+            self._loaded[access] = shuffle(row(start, span), row(start + gap, span), picks)
 
 
 def _needed(node: Node, point: Point) -> Sequence[Node]:
