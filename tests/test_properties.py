@@ -1,6 +1,7 @@
 """Random graphs, under default and under random choices, against the reference.
 
-A failing test's id holds its seed: `random_case(seed)` is the graph, and `Choices(seed=seed)` the choices.
+A failing test's id holds its seed: `random_case(seed)` is the graph, and `direct_choices(seed=seed)` its
+choices.
 """
 
 import json
@@ -9,14 +10,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from glasswork.ir.choices import Choices
 from glasswork.ir.text import format_graph
 from glasswork.kernel import tactic
 from glasswork.runtime.program import Program
 from glasswork.schedule import scheduler
 from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_for, run_program, schedule_for
 from tests.support.guarded import run_guarded
-from tests.support.random_graphs import assert_matches, random_case
+from tests.support.random_graphs import assert_matches, direct_choices, random_case
 
 SLOW_FACTOR = 3
 
@@ -58,41 +58,41 @@ def assert_right(case, target, choices):
 
 @seeds(0, 220)
 def test_default_choices_give_the_reference(seed):
-    assert_right(random_case(seed), target_of(seed), Choices())
+    assert_right(random_case(seed), target_of(seed), direct_choices())
 
 
 @seeds(10_000, 240)
 def test_random_choices_give_the_reference(seed):
-    assert_right(random_case(seed), target_of(seed), Choices(seed=seed))
+    assert_right(random_case(seed), target_of(seed), direct_choices(seed=seed))
 
 
 @seeds(20_000, 50)
 def test_any_mixture_of_two_sets_of_choices_gives_the_reference(seed):
     case, target, rng = random_case(seed), target_of(seed), random.Random(seed)
     mixture = {}
-    for choices in (Choices(seed=seed), Choices(seed=rng.choice([None, -seed]))):
+    for choices in (direct_choices(seed=seed), direct_choices(seed=rng.choice([None, -seed]))):
         schedule_for(case.graph, target, choices)
         for layer, values in through_json(choices.made).items():
             for name, value in values.items():
                 if name not in mixture.setdefault(layer, {}) or rng.random() < 0.5:
                     mixture[layer][name] = value
-    assert_right(case, target, Choices(mixture))
+    assert_right(case, target, direct_choices(mixture))
 
 
 @seeds(30_000, 20)
 def test_turning_any_switches_off_gives_the_reference(seed):
     rng = random.Random(seed)
     disabled = rng.sample(sorted(scheduler.SWITCHES), rng.randint(1, len(scheduler.SWITCHES)))
-    assert_right(random_case(seed), target_of(seed), Choices(disabled=disabled))
+    assert_right(random_case(seed), target_of(seed), direct_choices(disabled=disabled))
 
 
 @seeds(40_000, 30)
 def test_replayed_choices_give_identical_code(seed):
     case, target = random_case(seed), LEVELS[seed % len(LEVELS)]
-    first = Choices(seed=seed if seed % 3 else None)
+    first = direct_choices(seed=seed if seed % 3 else None)
     program = compile_for(case.graph, target, first)
     # A choice that was not recorded would now fall to another seed.
-    second = Choices(through_json(first.made), seed=-seed)
+    second = direct_choices(through_json(first.made), seed=-seed)
     assert compile_for(case.graph, target, second).to_json() == program.to_json()
     assert second.stale() == []
     assert second.made == first.made
@@ -101,7 +101,7 @@ def test_replayed_choices_give_identical_code(seed):
 @seeds(50_000, 20)
 def test_a_program_read_back_from_json_is_the_same(seed):
     case = random_case(seed)
-    program = compile_for(case.graph, choices=Choices(seed=seed))
+    program = compile_for(case.graph, choices=direct_choices(seed=seed))
     copy = Program.from_json(through_json(program.to_json()))
     assert (copy.main, copy.prepared, copy.kernels) == (program.main, program.prepared, program.kernels)
     assert_matches(case, run_program(copy, case.graph, case.parameters, case.sizes))
@@ -112,7 +112,7 @@ def test_tactics_are_legal_and_survive_json(seed, monkeypatch):
     # A plan's own kernels read packed weights, so the ones that tactics are chosen for are caught on the way.
     asked, space_of = [], scheduler.tactic_space
     monkeypatch.setattr(scheduler, "tactic_space", lambda *pair: asked.append(pair) or space_of(*pair))
-    plan = schedule_for(random_case(seed).graph, LEVELS[seed % len(LEVELS)], Choices(seed=seed)).plan
+    plan = schedule_for(random_case(seed).graph, LEVELS[seed % len(LEVELS)], direct_choices(seed=seed)).plan
     assert len(asked) >= len(plan.steps)
     rng = random.Random(seed)
     for kernel, target in asked:

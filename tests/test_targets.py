@@ -27,7 +27,7 @@ from tests.support.compiled import (
 )
 from tests.support.emulated import Emulator
 from tests.support.guarded import GuardError, run_guarded
-from tests.support.random_graphs import assert_matches, random_case
+from tests.support.random_graphs import assert_matches, direct_choices, random_case
 
 ARM = "armv8-a"
 WITH_FMA = ["x86-64-v3", "x86-64-v4", ARM]
@@ -75,7 +75,7 @@ def emulator(tmp_path_factory):
 )
 def test_neon_gives_the_reference_on_random_graphs(emulator, seed):
     case = random_case(seed)
-    program = compile_for(case.graph, ARM, Choices(seed=seed if seed % 2 else None))
+    program = compile_for(case.graph, ARM, direct_choices(seed=seed if seed % 2 else None))
     alone = emulator.run(program, case.parameters, case.sizes)
     assert_matches(case, alone)
     assert_same_bits(emulator.run(program, case.parameters, case.sizes, threads=3), alone)

@@ -214,8 +214,13 @@ def softmaxes(t):
     )
 
 
+def mixes(t):
+    x = t.input([2, 3, 4])
+    return ops.mix(x, 1, [t.rng.choices([0, 1, -1, 0.5], k=3) for _ in range(t.rng.randint(1, 4))])
+
+
 BUILDS = [views, slices, pads, concats, updates, windows, contracted_windows, convolutions, pools]
-BUILDS += [gathers, scatters, reductions_and_scans, contractions, softmaxes]
+BUILDS += [gathers, scatters, reductions_and_scans, contractions, softmaxes, mixes]
 
 
 def test_each_primitive_that_can_pass_a_gradient_has_a_rule():

@@ -4,6 +4,7 @@ import pytest
 
 from glasswork.graph.convolution import Sweep, convolve
 from glasswork.ir import ops
+from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, stride, symbol
@@ -16,7 +17,7 @@ BATCH = symbol("batch")
 
 
 def contractions(y, target):
-    steps = schedule_for(graph_of(y=y), target).plan.steps
+    steps = schedule_for(graph_of(y=y), target, Choices(disabled=["winograd"])).plan.steps
     return [step for step in steps if any(stage.is_contraction for stage in step.kernel.stages)]
 
 

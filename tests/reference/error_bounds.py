@@ -67,6 +67,8 @@ def compute(node, inputs, sizes):
             error = _elementwise_error(node, inputs)
         elif node.op in (Op.REDUCE, Op.SCAN, Op.CONTRACT):
             error = _reduction_error(node, inputs)
+        elif node.op is Op.MIX:
+            error = _mix_error(node, inputs[0])
         elif node.op is Op.SCATTER and node.attrs["kind"] is not Op.UPDATE:
             need(all(x.is_exact for x in inputs))  # then each step's order and rounding are settled
             error = 0.0
@@ -93,7 +95,8 @@ def _keeps_signs(node, inputs, array):
             return False
     if node.op is Op.SCATTER and node.attrs["kind"] in (Op.MAX, Op.MIN):
         return False
-    return node.op not in (Op.REDUCE, Op.SCAN, Op.CONTRACT) and all(x.has_signed_zeros for x in inputs)
+    is_sum = node.op in (Op.REDUCE, Op.SCAN, Op.CONTRACT, Op.MIX)
+    return not is_sum and all(x.has_signed_zeros for x in inputs)
 
 
 def _in_f64(node, arrays, sizes=None, **attrs):
@@ -155,6 +158,14 @@ def _elementwise_error(node, inputs):
     for x in inputs:
         is_exact = is_exact & _fits(x.wide, narrow) & (x.error == 0)
     return np.where(is_exact, 0, _rounding(result, error, node.dtype))
+
+
+def _mix_error(node, x):
+    rows = np.abs(node.attrs["rows"]).tolist()
+    size, error = (_in_f64(node, [array], rows=rows) for array in (_finite(np.abs(x.wide)), x.error))
+    for _ in range(len(rows[0]) + 1):
+        error = _rounding(size, error, node.dtype)
+    return error
 
 
 def _is_clear_of_zero(x):

@@ -7,6 +7,7 @@ from glasswork.ir import index, ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import constant, make
 from glasswork.ir.op import BINARY, REDUCTION_KINDS, UNARY, Op
+from glasswork.ir.types import LARGEST_MIX
 from tests.reference.error_bounds import need
 
 EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33, 49, 70)
@@ -193,6 +194,16 @@ def _scan(b):
     return ops.scan(x, _kind(b), b.axes(x)[0])
 
 
+def _mix(b):
+    x = b.pick()
+    for axis in b.axes(x)[:2]:
+        count = x.shape[axis]
+        need(isinstance(count, int) and 0 < count <= LARGEST_MIX)
+        rows = [b.rng.choices([0, 0, 1, 1, -1, 0.5, -3], k=count) for _ in range(b.rng.randint(1, 4))]
+        x = ops.mix(x, axis, rows)
+    return x
+
+
 def _contract(b):
     x = b.pick()
     left = string.ascii_lowercase[: x.rank]
@@ -373,6 +384,6 @@ MOVES = (
     *[_unary, _binary, _binary] * 5,
     *[_reshape, _permute, _slice, _reduce, _contract, _cast] * 2,
     *[_fma, _select, _bitcast, _position, _expand, _flip, _window, _pad, _concat, _gather, _scan],
-    *[_scatter, _scatter, _update, _argsort, _mark],
+    *[_scatter, _scatter, _update, _argsort, _mark, _mix, _mix, _mix],
     *[_dense, _softmax, _layer_norm],
 )

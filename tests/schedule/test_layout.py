@@ -39,14 +39,14 @@ def network():
 def test_a_chain_of_convolutions_has_no_step_that_only_copies():
     graph = network()
     checked(graph)
-    for step in schedule_for(graph).plan.steps:
+    for step in schedule_for(graph, choices=Choices(disabled=["winograd"])).plan.steps:
         stages = step.kernel.stages
         is_border = not any(stage.loads for stage in stages)
         assert is_border or any(stage.reduction for stage in stages), step.layers
 
 
 def test_every_layer_of_the_chain_stores_its_channels_side_by_side():
-    steps = schedule_for(network(), choices=Choices(disabled=["group"])).plan.steps
+    steps = schedule_for(network(), choices=Choices(disabled=["group", "winograd"])).plan.steps
     found = [(step, stage) for step in steps for stage in step.kernel.stages if stage.reduction]
     assert len(found) >= 6
     for step, stage in found:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from glasswork.devices.cpu.targets import can_run, find_target
-from glasswork.graph.rules import simplify
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
@@ -14,9 +13,8 @@ from glasswork.ir.op import PARAMETERS, Op
 from glasswork.reference import interpret
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.executable import Executable
-from glasswork.runtime.pipeline import compile_graph
+from glasswork.runtime.pipeline import compile_graph, schedule_graph
 from glasswork.runtime.weights import WeightStore
-from glasswork.schedule.scheduler import schedule
 
 LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
 RUNNABLE = ("native", *(name for name in LEVELS if can_run(find_target(name))))
@@ -72,8 +70,7 @@ def parameters_for(graph, sizes=None, seed=0):
 
 
 def schedule_for(graph, target="native", choices=None):
-    choices = choices or Choices()
-    return schedule(simplify(graph, choices), find_target(target), choices)
+    return schedule_graph(graph, find_target(target), choices or Choices())
 
 
 def compile_for(graph, target="native", choices=None, **options):

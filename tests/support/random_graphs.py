@@ -15,6 +15,7 @@ import numpy as np
 
 from glasswork.errors import DTypeError
 from glasswork.ir import index, ops
+from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import constant, variables_in, walk
@@ -48,6 +49,11 @@ def random_case(seed):
     while len(builder.results) < max(count, 1):
         builder.attempt(builder.rng.choice(MOVES))
     return builder.finish()
+
+
+def direct_choices(forced=None, **settings):
+    """Winograd's algorithm keeps to no bound for each element, and so has tests of its own."""
+    return Choices(forced, defaults={"algorithm": "direct"}, **settings)
 
 
 def assert_matches(case, got):

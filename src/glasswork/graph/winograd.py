@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -43,13 +44,14 @@ class Slide(NamedTuple):
 
 
 def slides(contraction: Node) -> list[Slide]:
-    """The axes along which the algorithm applies, if the first operand is a window and the second its filter."""
+    """The axes along which the algorithm applies. The first operand has to be the window."""
     x, _ = contraction.inputs
     if x.op is not Op.WINDOW or x.dtype not in (DType.f32, DType.f64) or 0 in x.shape:
         return []
     left, right, result = split_spec(contraction.attrs["spec"])
     found = []
-    for k, (axis, *form) in enumerate(zip(*map(x.attrs.get, ("axes", "sizes", "strides", "dilations")), strict=True)):
+    for k, axis in enumerate(x.attrs["axes"]):
+        form = [x.attrs[part][k] for part in ("sizes", "strides", "dilations")]
         place, tap = left[axis], left[x.inputs[0].rank + k]
         if form == [TAPS, 1, 1] and place in set(result) - set(right) and tap in set(right) - set(result):
             found.append(Slide(k, place, tap))
@@ -65,7 +67,8 @@ def winograd(contraction: Node, tile: int) -> Node:
     # With the points outermost, each is a plain matrix product.
     x, left = _to_front(_tiles(x, along, tile), left, taps)
     weights, right = _to_front(weights, right, taps)
-    x, weights = _mixed(x, taps, to_points, "winograd_in"), _mixed(weights, taps, filter_to_points, "winograd_filter")
+    x = _mixed(x, taps, to_points, "winograd_in")
+    weights = _mixed(weights, taps, filter_to_points, "winograd_filter")
     y = _mixed(ops.contract(x, weights, f"{left},{right}->{taps}{result}"), taps, to_outputs, "winograd_out")
     return _joined(y, result, along, contraction.shape)
 
@@ -77,7 +80,9 @@ def matrices(tile: int) -> tuple[Matrix, Matrix, Matrix]:
     others = [[q for q in points if q != p] for p in points]
     for_input = [[*_polynomial(roots), Fraction(0)] for roots in others] + [_polynomial(points)]
     scales = [prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)] + [Fraction(1)]
-    for_filter = [[power / scale for power in row] for row, scale in zip(_powers(points, TAPS), scales, strict=True)]
+    for_filter = [
+        [power / scale for power in row] for row, scale in zip(_powers(points, TAPS), scales, strict=True)
+    ]
     return for_input, for_filter, [list(column) for column in zip(*_powers(points, tile), strict=True)]
 
 
@@ -85,7 +90,7 @@ def _polynomial(roots: Iterable[Fraction]) -> list[Fraction]:
     """The coefficients of the one with these roots, from the constant up to the leading 1."""
     terms = [Fraction(1)]
     for root in roots:
-        terms = [shifted - root * term for shifted, term in zip([0, *terms], [*terms, 0], strict=True)]
+        terms = [high - root * low for high, low in pairwise([Fraction(0), *terms, Fraction(0)])]
     return terms
 
 
@@ -115,7 +120,7 @@ def _to_front(x: Node, letters: str, first: str) -> tuple[Node, str]:
 
 
 def _mixed(x: Node, taps: str, matrix: Matrix, role: str) -> Node:
-    """Along each of the first axes. Only the last mix is stored, so it is the one that gets the plain name."""
+    """Along each of the first axes. Only the last mix is stored, so it gets the plain name."""
     for axis in range(len(taps)):
         x = ops.mix(x, axis, matrix, role if axis == len(taps) - 1 else f"{role}_rows")
     return x

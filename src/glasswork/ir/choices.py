@@ -12,7 +12,7 @@ every layer of every model that is alike there.
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -81,9 +81,6 @@ class Choices:
         """A fresh gate that gives the same answers."""
         return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults)
 
-    def is_disabled(self, name: str) -> bool:
-        return name in self.disabled
-
     def survey(self, subject_of: Callable[[str], str]) -> None:
         """Gives, by layer, the subject of the choices that follow and bring none of their own."""
         self._subject_of = subject_of
@@ -95,14 +92,19 @@ class Choices:
         self.made.setdefault(layer, {})[name] = space.encode(value)
         return value
 
+    def unless_disabled(self, switch: str, layer: str, name: str, space: Space[T], off: T) -> T:
+        """A choice that is `off` everywhere if `switch` is among the disabled names."""
+        if switch not in self.disabled:
+            return self.choose(layer, name, space)
+        self._asked.add((layer, name))
+        self.made.setdefault(layer, {})[name] = space.encode(off)
+        return self._from("disabled", layer, name, off)
+
     def switch(self, layer: str, name: str, default: bool = True) -> bool:
         """A choice between on and off. Disabling its name turns it off everywhere."""
-        if name in self.disabled:
-            self._asked.add((layer, name))
-            self.made.setdefault(layer, {})[name] = False
-            return self._from("disabled", layer, name, False)
         # Mostly on, or random plans would seldom hold a large fused kernel.
-        return self.choose(layer, name, Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool))
+        space = Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool)
+        return self.unless_disabled(name, layer, name, space, False)
 
     def rule(self, layer: str, name: str) -> bool:
         """Whether a rewrite rule may change a layer. There are many, so only a refusal is recorded."""
@@ -149,6 +151,17 @@ class Choices:
     def _from(self, origin: str, layer: str, name: str, value: T) -> T:
         self.origins[layer, name] = origin
         return value
+
+
+def one_of(names: Sequence[str], default: str, drawn: Sequence[str]) -> Space[str]:
+    """A choice among names. Only those that are `drawn` are tried at random, or by the tuner."""
+
+    def decode(value: Json) -> str:
+        if value not in names:
+            raise TacticsError(f"expected one of {', '.join(names)}, but found {value!r}.")
+        return str(value)
+
+    return Space(lambda: default, lambda random: random.choice(drawn), decode, str)
 
 
 def _flag(value: Json) -> bool:

@@ -153,7 +153,9 @@ def scan(x: Node, kind: Op, axis: int) -> Node:
 
 
 def mix(x: Node, axis: int, rows: Sequence[Sequence[SupportsFloat]], name: str = "mix") -> Node:
-    return make(Op.MIX, x, axis=axis, rows=tuple(tuple(float(w) + 0.0 for w in row) for row in rows), name=name)
+    return make(
+        Op.MIX, x, axis=axis, rows=tuple(tuple(float(w) + 0.0 for w in row) for row in rows), name=name
+    )
 
 
 def custom(name: str, inputs: Sequence[Node], type: Type) -> Node:

@@ -89,6 +89,8 @@ def rewrite(graph: Graph, rules: Iterable[Rule], choices: Choices) -> Graph:
     rewriter = _Rewriter(graph, rules, choices)
     for node in graph.nodes:
         rewriter.settle(node)
+    if all(rewriter.final[node] is node for node in graph.nodes):
+        return graph
     outputs = {name: rewriter.final[node] for name, node in graph.outputs.items()}
     provenance = _carry_layers(graph, rewriter.final)
     _keep_lost_layers(graph, rewriter.final, provenance, set(walk([*graph.inputs, *outputs.values()])))

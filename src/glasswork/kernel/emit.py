@@ -123,7 +123,9 @@ class _Emitter:
         lanes = self.how.lanes
         if axis.name != self.how.vector:
             is_square = 1 < size <= lanes <= _FLATTEST_SQUARE * size
-            return [Point({axis: start + k}, None, {axis: (k, size)} if is_square else {}) for k in range(size)]
+            return [
+                Point({axis: start + k}, None, {axis: (k, size)} if is_square else {}) for k in range(size)
+            ]
         first = start + self.lane.expr
         return [
             Point({axis: first + k}, Lanes(self.lane, size - k if size - k < lanes else active))

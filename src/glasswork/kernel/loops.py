@@ -122,3 +122,4 @@ class Loops:
     scratch_bytes: Dim
     task: Var
     body: tuple[Statement, ...]
+    stage_starts: tuple[int, ...] = ()  # where in the body each of the kernel's stages begins

@@ -56,13 +56,14 @@ class _Lowering:
             number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
             parts[axis] = self._part(axis, size, number)
         shared = [parts[axis][0] for axis in self.kernel.shared]
+        starts = []
         for stage, how in zip(self.kernel.stages, self.tactic.stages, strict=True):
+            starts.append(len(self.builder.statements))
             stage = self._place(stage.substituted({axis: at for axis, (_, at) in parts.items()}), how, shared)
             self._stage(replace(stage, axes=(*shared, *stage.axes)), how)
         parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
-        return Loops(
-            parameters, symbols, self.temporaries, self.scratch, task, tuple(self.builder.statements)
-        )
+        body = tuple(self.builder.statements)
+        return Loops(parameters, symbols, self.temporaries, self.scratch, task, body, tuple(starts))
 
     def _part(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """An axis over one part of `axis`, under the same name, and what `axis` is in terms of it."""

@@ -34,7 +34,9 @@ def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None
     if vector is None or not stage.is_contraction:
         return None
     panelled, other = sorted(stage.operands, key=lambda operand: vector not in axes_of(operand))
-    return None if vector in axes_of(other) else _Product(kernel, how, target, vector, panelled, other).tactic()
+    return (
+        None if vector in axes_of(other) else _Product(kernel, how, target, vector, panelled, other).tactic()
+    )
 
 
 class _Product:

@@ -153,7 +153,9 @@ class _Model:
     def _store_cycles(self, vector: Var | None, lanes: int, square: Var | None) -> float:
         if vector and (along := self._transposed(vector, lanes)):
             filled = min(lanes, typical(along.extent)) / lanes
-            return (3 + _PER_TRANSPOSED_VECTOR + self._cycles([self.stage.value], along, lanes, vector)) / filled
+            return (
+                3 + _PER_TRANSPOSED_VECTOR + self._cycles([self.stage.value], along, lanes, vector)
+            ) / filled
         store = 2 * _PER_STRIDED_LANE * lanes if self._scatters(vector) else 1
         return store + self._cycles([self.stage.value], vector, lanes, square)
 
@@ -212,6 +214,8 @@ class _Model:
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
         finish = self._store_cycles(vector, lanes, None) * vectors * lines
+        if not any(vector in axes_of(x) for x in self._weights()):  # Only panels can be fetched ahead.
+            finish += self._reading_cycles() * self.depth
         how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or self._scatters(vector))
         return _Candidate(step * self.depth + finish + packing_cycles, how)
 
@@ -262,9 +266,11 @@ class _Model:
 
     def _reading_cycles(self) -> float:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
-        weights = [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
-        nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights)
+        nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in self._weights())
         return nbytes / BYTES_PER_CYCLE / self.depth
+
+    def _weights(self) -> list[Node]:
+        return [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
 
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
         """Cores share out the rows if there are many, and else the panels."""
@@ -289,7 +295,7 @@ class _Model:
         """The operands to pack, and what that costs in each run."""
         pack, cycles = [], 0.0
         for number, (operand, used) in enumerate(zip(self.stage.operands, axes, strict=True)):
-            if not is_plain_load(operand):
+            if not is_plain_load(operand) or (self.wide and self._is_temporary(operand.attrs["buffer"])):
                 continue
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
             is_window = _overlaps(operand.attrs["index"])

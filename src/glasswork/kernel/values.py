@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
     at: Mapping[Var, Dim]
     lanes: Lanes | None = None
-    # For each axis along which the tile is about as long as a vector, this copy's place on it, and the length.
+    # For each axis along which the tile is about as long as a vector: this copy's place, and that length.
     squares: Mapping[Var, tuple[int, int]] = {}
 
     def joined(self, other: Point) -> Point:

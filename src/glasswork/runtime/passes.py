@@ -13,6 +13,8 @@ from glasswork.graph.rules import RULES, simplify
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
+from glasswork.schedule.algorithms import WINOGRAD, choose_algorithms
+from glasswork.schedule.storage import choose_storage
 
 
 class GraphPass:
@@ -30,4 +32,8 @@ def _simplify(graph: Graph, _: Target, choices: Choices) -> Graph:
     return simplify(graph, choices)
 
 
-PASSES = (GraphPass("simplify", _simplify, (rule.name for rule in RULES)),)
+PASSES = (
+    GraphPass("simplify", _simplify, (rule.name for rule in RULES)),
+    GraphPass("storage", choose_storage),
+    GraphPass("algorithms", choose_algorithms, [WINOGRAD]),
+)

@@ -23,6 +23,7 @@ from glasswork.schedule.fusion import is_widening, static_nodes
 ALGORITHM, DIRECT, WINOGRAD = "algorithm", "direct", "winograd"
 
 _TILES = {f"{WINOGRAD}{tile}": tile for tile in TILES}
+_NAMES = (DIRECT, *_TILES)
 _TRANSFORM_CYCLES = 10  # for a vector to be mixed, stored, and read again from a cache further out
 _STEP_CYCLES = 10_000  # to share out one more step, and to wait for its last task
 
@@ -36,9 +37,9 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
     def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
         if w not in static or not slides(node) or not _mixes_channels(node):
             return None
-        allowed = [DIRECT, *(() if choices.is_disabled(WINOGRAD) else _TILES)]
-        default = min(allowed, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
-        chosen = choices.choose(name, ALGORITHM, one_of([DIRECT, *_TILES], default, allowed))
+        default = min(_NAMES, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
+        space = one_of(_NAMES, default, _NAMES)
+        chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         return None if chosen == DIRECT else winograd(node, _TILES[chosen])
 
     return rewrite(graph, [convolve_by_winograd], choices)
@@ -62,7 +63,7 @@ def _cycles(node: Node, tile: int | None, target: Target) -> float:
     lanes = target.vector_bytes // node.dtype.itemsize
     inputs, outputs = count(set(right) - set(result) - taps), count(set(right) - set(left))
     groups, others = count(set(left) & set(right) & set(result)), count(set(result) - set(right) - places)
-    points = (TAPS if tile is None else tile + TAPS - 1) ** len(along)
+    points: int = (TAPS if tile is None else tile + TAPS - 1) ** len(along)
     rows = groups * others * points * prod(-(-typical(extents[c]) // (tile or 1)) for c in places)
     multiplying = rows * inputs * -(-outputs // lanes) / FMAS_PER_CYCLE
     nbytes = groups * points * inputs * outputs * node.dtype.itemsize

@@ -258,15 +258,15 @@ class _Writer:
         self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands))
         return ops.cast(self.reduction.result, node.dtype)
 
-    def _gather(self, node: Node, table: Node, index: Shape, picks: list[Node]) -> Node:
+    def _gather(self, node: Node, table: Node, index: Shape, places: list[Node]) -> Node:
         start = node.attrs["axis"]
         known: list[Dim | None] = []
         checked = []
-        for pick, extent in zip(picks, table.shape[start:], strict=False):
-            if pick.op is Op.INDEX and proves_within(pick.attrs["value"], extent):
-                known.append(pick.attrs["value"])
+        for place, extent in zip(places, table.shape[start:], strict=False):
+            if place.op is Op.INDEX and proves_within(place.attrs["value"], extent):
+                known.append(place.attrs["value"])
             else:
                 self.gathers.append(node)
                 known.append(None)
-                checked.append(make(Op.CHECK, pick, extent=extent, code=len(self.gathers)))
+                checked.append(make(Op.CHECK, place, extent=extent, code=len(self.gathers)))
         return _load(table, (*index[:start], *known, *index[start + node.inputs[-1].rank :]), *checked)

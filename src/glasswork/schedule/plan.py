@@ -41,6 +41,7 @@ class Step:
     checks: tuple[Check, ...] = ()  # by code, from 1
     origin: Origin | None = field(default=None, compare=False)  # None if there was no tactic to choose
     stored: Stored | None = None  # None if it packs a weight
+    stage_layers: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

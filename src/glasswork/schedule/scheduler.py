@@ -6,7 +6,7 @@ What depends on weights alone is scheduled by the same passes, into small plans 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
 from glasswork.ir.choices import Choices
@@ -20,7 +20,7 @@ from glasswork.kernel.packing import PackedWeight, pack_weights
 from glasswork.kernel.sample import tactic_space
 from glasswork.kernel.text import format_kernel
 from glasswork.schedule.assembly import assemble
-from glasswork.schedule.drafts import copy_draft, drafts_of
+from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
 from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, static_nodes
 from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
@@ -117,17 +117,21 @@ class _Scheduler:
         origin = Origin(self.choices.questions[-1], kernel, nbytes)
         kernel, packed = pack_weights(kernel, tactic)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
-        computed = [node for draft in drafts for node in draft.members if node.op not in _NO_WORK]
         return Step(
             kernel,
             tactic,
             tuple(slots.get(buffer.name, written) for buffer in kernel.parameters),
-            tuple(dict.fromkeys(map(self.graph.layer, [anchor, *computed]))),
+            self._layers(anchor, drafts),
             Type(result.dtype, drafts[-1].shape),
             tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
             origin,
             Stored(self.graph.names[result], written, result.type, layout.strides),
+            tuple(self._layers(draft.anchor, [draft]) for draft in drafts),
         )
+
+    def _layers(self, anchor: Node, drafts: Iterable[Draft]) -> tuple[str, ...]:
+        computed = (node for draft in drafts for node in draft.members if node.op not in _NO_WORK)
+        return tuple(dict.fromkeys(map(self.graph.layer, [anchor, *computed])))
 
 
 class _InMemory:

@@ -18,7 +18,7 @@ from typing import TypeAlias
 from glasswork.ir.choices import StaleChoiceError
 from glasswork.ir.index import Var, evaluate, stride
 from glasswork.ir.target import Target
-from glasswork.kernel.default import accurate_split
+from glasswork.kernel.blocks import accurate_split
 from glasswork.kernel.estimates import arithmetic
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
