@@ -1,7 +1,7 @@
 import pytest
 
 from glasswork.debug.hunks import differing_lines, differing_parts
-from glasswork.debug.names import fold
+from glasswork.debug.names import fold, fold_loosely
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,11 @@ from glasswork.debug.names import fold
 )
 def test_names_fold_into_patterns(names, patterns):
     assert fold(names) == patterns
+
+
+def test_serial_numbers_do_not_keep_repeats_apart():
+    assert fold_loosely(["l.0/node_add", "l.1/node_add_7", "l.2/node_add_14"]) == ["l.{0..2}/node_add*"]
+    assert fold_loosely(["l.0/Add_1", "l.1/Add_1"]) == ["l.{0,1}/Add_1"]
 
 
 def test_one_more_instruction_is_one_more_line():

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -55,7 +58,8 @@ def diff(
 
     old, new = gather([a]), gather([b])
     given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
-    found = diff_gathered(old, new, Run(time, values, model, trust), given, source=source, full=full)
+    with _ending_tidily():
+        found = diff_gathered(old, new, Run(time, values, model, trust), given, source=source, full=full)
     return _report(found, as_json=as_json)
 
 
@@ -73,7 +77,19 @@ def replay(traces: tuple[str, ...], *, against: str | None, source: bool, full: 
     """Compile recorded graphs again, and compare the results."""
     from glasswork.debug import replaying
 
-    return _report(replaying.replay(*traces, against=against, source=source, full=full), as_json=as_json)
+    with _ending_tidily():
+        found = replaying.replay(*traces, against=against, source=source, full=full)
+    return _report(found, as_json=as_json)
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """A job that is cancelled ends as after Ctrl-C, and so leaves no worker and no worktree behind."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _report(found: Difference, *, as_json: bool) -> int:

@@ -13,8 +13,8 @@ from click import style, unstyle
 from glasswork.debug.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
 from glasswork.debug.difference import SIDES, Difference, Outcome, Values
 from glasswork.debug.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
-from glasswork.debug.names import fold, shortened
-from glasswork.debug.speed import ROUNDS, Speed
+from glasswork.debug.names import fold, fold_loosely, shortened
+from glasswork.debug.speed import WITHIN_NOISE, Speed
 from glasswork.kernel.kernel import Role
 from glasswork.runtime.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
@@ -65,7 +65,7 @@ class _Writer:
         if pair.a is not None and pair.b is not None:
             yield from _labelled("settings", self._rows([_fact(x) for x in pair.settings]))
         yield from _failures("compile", pair.errors)
-        yield from _labelled("choices", self._rows([self._choice(x) for x in pair.choices]))
+        yield from _labelled("choices", self._rows(self._choices(pair.choices)))
         yield from _labelled("rules", self._rows([_fact(x, "fired ") for x in pair.rules]))
         kernels = sorted(pair.kernels, key=lambda x: -self._work(pair, x))
         yield from _labelled("kernels", self._rows([self._kernel(pair, x) for x in kernels]))
@@ -81,12 +81,18 @@ class _Writer:
             yield from _labelled("time", self._speed(pair, outcome.speed) if outcome.speed else ())
             yield from _labelled("values", _values(outcome.values) if outcome.values else ())
 
-    def _choice(self, change: ChoiceChange) -> tuple[str, ...]:
-        parts = differing_parts(change.a, change.b)
-        shown = self._first(parts, _MOST_PARTS)
-        text = ", ".join(shown) + f" (+{len(parts) - len(shown)})" * (len(shown) < len(parts))
-        name, layers = style(_plain(change.name), bold=True), self._layers(change.layers)
-        return name, _times(change.layers), f"{_plain(text)}  {_dim('in')} {layers}"
+    def _choices(self, changes: Sequence[ChoiceChange]) -> list[tuple[str, ...]]:
+        """Tactics that differ in the same parts share a row, whatever else they hold."""
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for change in changes:
+            alike.setdefault((change.name, *differing_parts(change.a, change.b)), []).extend(change.layers)
+        rows: list[tuple[str, ...]] = []
+        for (name, *parts), layers in alike.items():
+            shown = self._first(parts, _MOST_PARTS)
+            text = ", ".join(shown) + f" (+{len(parts) - len(shown)})" * (len(shown) < len(parts))
+            place = f"{_dim('in')} {self._layers(layers)}"
+            rows.append((style(_plain(name), bold=True), _times(layers), f"{_plain(text)}  {place}"))
+        return rows
 
     def _kernel(self, pair: Changes, change: KernelChange) -> tuple[str, ...]:
         sides = self._first_steps(pair, change)
@@ -140,8 +146,10 @@ class _Writer:
 
     def _speed(self, pair: Changes, speed: Speed) -> Iterator[str]:
         times = f"{duration(speed.a_ms / 1e3)} -> {duration(speed.b_ms / 1e3)}"
-        spread = f"B takes {speed.low:.2f} to {speed.high:.2f} of A's time, over {ROUNDS} rounds in turns"
-        if speed.verdict == "within noise":
+        spread = (
+            f"B takes {speed.low:.2f} to {speed.high:.2f} of A's time, over {speed.rounds} rounds in turns"
+        )
+        if speed.verdict == WITHIN_NOISE:
             yield f"{style(speed.verdict, bold=True)}: {times}  {_dim(f'({spread})')}"
             return
         factor, colour = (speed.ratio, "red") if speed.ratio > 1 else (1 / speed.ratio, "green")
@@ -155,7 +163,7 @@ class _Writer:
             )
 
     def _layers(self, names: Sequence[str]) -> str:
-        patterns = fold(names)
+        patterns = fold(names) if self._is_full else fold_loosely(names)
         if len(self._first(patterns, 1)) == len(patterns):
             return _plain(", ".join(patterns))
         return f"{_plain(max(patterns, key=lambda pattern: '{' in pattern))} and others"

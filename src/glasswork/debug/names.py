@@ -12,11 +12,18 @@ from itertools import groupby
 
 _NUMBER = re.compile(r"(?<![0-9])(?:0|[1-9][0-9]{0,8})(?![0-9])")
 _WORD = re.compile(r"(?<=[/.])[A-Za-z_]\w*(?=[/.]|$)")  # a whole part of a path
+_SERIAL = re.compile(r"_[0-9]+(?=/|$)")
 
 
 def fold(names: Iterable[str]) -> list[str]:
     """In the order of first appearance."""
     return _fold(_fold(names, _NUMBER, _ranges), _WORD, ",".join)
+
+
+def fold_loosely(names: Sequence[str]) -> list[str]:
+    """Where exporters number their nodes through the whole model, a `*` stands for those numbers."""
+    exact, loose = fold(names), fold(_SERIAL.sub("", name) for name in names)
+    return [f"{pattern}*" for pattern in loose] if len(loose) < len(exact) else exact
 
 
 def shortened(names: Sequence[str]) -> list[str]:
