@@ -36,6 +36,7 @@ class Start:
     with_import_s: float
     after_import_s: float
     peak_bytes: int
+    resident_bytes: int
     error: float
 
 
@@ -115,8 +116,10 @@ def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
     run = ENGINES[engine].load(model, feeds, setup)
     output = run()
     finished = time.perf_counter()
-    peak = peak_memory()  # before the check, whose arrays are not the engine's
-    return run, Start(finished - began, finished - imported, peak, relative_error(output, model.expected()))
+    peak, resident = memory("VmHWM"), memory("VmRSS")  # before the check, whose arrays are not the engine's
+    return run, Start(
+        finished - began, finished - imported, peak, resident, relative_error(output, model.expected())
+    )
 
 
 def time_round(run: Run, seconds: float, calls: int = MIN_CALLS, expected: Array | None = None) -> Round:
@@ -152,9 +155,9 @@ def wait_until_idle() -> None:
     sys.exit("the engine keeps using the CPU between calls, which would slow the others")
 
 
-def peak_memory() -> int:
-    """This process's highest resident size. `getrusage` would not do: it inherits the parent's peak."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+def memory(field: str) -> int:
+    """One of this process's sizes. `getrusage` would not do for the peak: it inherits the parent's."""
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) * 1024
 

@@ -117,6 +117,9 @@ def weights(bench: Bench, names: Sequence[str]) -> Iterator[str]:
         for kind, rounds in race.items():
             gains = ratios(times(race["float32"]), times(rounds))
             gain = at_least(gains, 1, "{:.2f}x", "slower") if kind in HALF_TYPES else ""
-            peak = f"{workers[kind].start.peak_bytes / 2**20:.0f}"
-            rows.append([model.name, kind, milliseconds(rounds), gain, peak, error(rounds)])
-    yield table(["model", "weights", "ms", "speed-up over float32", "peak MiB", "error"], rows)
+            start = workers[kind].start
+            sizes = [f"{nbytes / 2**20:.0f}" for nbytes in (start.resident_bytes, start.peak_bytes)]
+            rows.append([model.name, kind, milliseconds(rounds), gain, *sizes, error(rounds)])
+    yield table(
+        ["model", "weights", "ms", "speed-up over float32", "resident MiB", "peak MiB", "error"], rows
+    )

@@ -44,9 +44,9 @@ def test_shares_of_the_ceiling():
 
 def test_start_up_and_memory_are_held_to_their_limits():
     starts = {
-        "cold": [Start(11, 4, 500 * MIB, 0)],
-        "warm": [Start(1, 0.8, 100 * MIB, 0)],
-        "peer": [Start(0.5, 0.25, 200 * MIB, 0)],
+        "cold": [Start(11, 4, 500 * MIB, 0, 0)],
+        "warm": [Start(1, 0.8, 100 * MIB, 0, 0)],
+        "peer": [Start(0.5, 0.25, 200 * MIB, 0, 0)],
     }
     assert "| a | 11.00 **missed** | 1.00 | 0.50 | 2.00x |" in startup_table({"a": starts}, "with_import_s")
     assert "| a | 4.00 | 0.80 | 0.25 | 3.20x **missed** |" in startup_table({"a": starts}, "after_import_s")
