@@ -78,7 +78,8 @@ def test_each_line_of_source_leads_to_its_line_of_loops_and_its_stage(path):
         (text.split("[")[0].strip(), k) for text, k in assignments if "] = " in text and ":" not in text
     }
     assert {stage for _, stage in stores} == {0, 1}
-    assert [set(layers) <= set(step.layers) for layers in step.stage_layers] == [True, True]
+    (largest,), (difference,) = step.stage_layers
+    assert (largest, difference) == step.layers
 
 
 def test_buffers_that_live_at_once_do_not_overlap(path):

@@ -34,12 +34,14 @@ def scheduled_graphs():
 
 
 def assert_rewrites_lead_to(history, compiled):
-    """Applies the rewrites one by one to the first graph alone. Nodes are interned, so `==` compares all."""
-    from_deltas = replace(history, settled=history.settled[:1])
+    """Applies the rewrites one by one to the first graph. Nodes are interned, so `==` compares all."""
+    # The state after a pass would make up for a wrong rewrite, so only passes without rules keep theirs.
+    without_rules = {0, *(k for k, rewrite in enumerate(history.rewrites, 1) if not rewrite.layer)}
+    from_deltas = replace(history, settled=[x for x in history.settled if x.rewrites in without_rules])
     before = from_deltas.graph(0)
     for number, rewrite in enumerate(history.rewrites, 1):
         after = from_deltas.graph(number)
-        assert rewrite.old not in after.nodes
+        assert rewrite.old not in after.nodes or not rewrite.layer
         assert (rewrite.new in after.nodes) >= (rewrite.old in before.nodes)
         before = after
     assert _with_literals(before, compiled).to_ir().outputs == compiled.outputs

@@ -78,8 +78,28 @@ def test_nodes_that_become_equal_are_merged_even_into_one_that_is_already_gone(t
 def test_a_later_pass_may_bring_back_a_node_and_need_not_use_rules(tmp_path):
     graph = Graph((X,), {"y": ops.reshape(ops.reshape(X, (4, 25)), (10, 10))})
     compilation, _ = simplified(graph, tmp_path / "t.gwtrace", (simplify, lambda *_: graph))
-    assert [len(each.rewrites) for each in compilation.passes] == [1, 0]
-    assert compilation.history.graph().to_ir().outputs == graph.outputs
+    assert [len(each.rewrites) for each in compilation.passes] == [1, 1]
+    assert_rewrites_lead_to(compilation.history, graph)
+
+
+def test_what_a_pass_does_without_rules_is_one_local_step_and_rules_may_follow(tmp_path):
+    def chain(x):
+        return Graph((X,), {"y": abs(abs(x + X) * x)})
+
+    def detour(_, choices):
+        return simplify(chain(ops.reshape(ops.reshape(-X, (4, 25)), (100,))), choices)
+
+    compilation, result = simplified(chain(-X), tmp_path / "t.gwtrace", (detour,))
+    history = compilation.history
+    before, after = (history.graph(k).nodes for k in (0, 1))
+    assert (history.rewrites[0].rule, history.rewrites[1].rule) == ("pass", "merge_reshapes")
+    assert [node.op for k, node in after.items() if before.get(k) != node] == [
+        "reshape",
+        "reshape",
+        "add",
+        "mul",
+    ]
+    assert_rewrites_lead_to(history, result)
 
 
 def test_a_long_chain_is_written_in_parts_and_rebuilt_without_recursion(tmp_path):
@@ -105,7 +125,7 @@ def test_large_literals_are_left_out_and_get_stand_ins_of_their_kind(tmp_path):
 @pytest.mark.slow
 def test_every_step_of_a_real_model_is_rebuilt_up_to_the_graph_that_was_compiled(tmp_path):
     with scheduled_graphs() as graphs, gw.record(tmp_path / "t.gwtrace"):
-        gw.load(prepare("minilm").onnx_file, shapes={"input_ids": "1x128"}, cache=tmp_path)
+        gw.load(prepare("minilm").onnx_file, shapes={"input_ids": "1x128"}, weights="float16", cache=tmp_path)
     (compilation,) = read_trace(tmp_path / "t.gwtrace").compilations
     assert compilation.history.rewrites
     assert_rewrites_lead_to(compilation.history, *graphs)

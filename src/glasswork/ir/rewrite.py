@@ -49,6 +49,9 @@ class Rule:
 class Watcher(Protocol):
     """Is told each change, in order."""
 
+    def given(self, graph: Graph) -> None:
+        """The rules are about to be applied to this graph."""
+
     def rebuilt(self, node: Node, successor: Node, layer: str) -> None:
         """The node's inputs were replaced."""
 
@@ -87,6 +90,8 @@ def rule(pattern: Pattern, *, required: bool = False) -> Callable[[Callable[...,
 def rewrite(graph: Graph, rules: Iterable[Rule], choices: Choices) -> Graph:
     """`choices` is asked about a rule and a layer only when the rule has a replacement to offer there."""
     rewriter = _Rewriter(graph, rules, choices)
+    if rewriter.watcher:
+        rewriter.watcher.given(graph)
     for node in graph.nodes:
         rewriter.settle(node)
     if all(rewriter.final[node] is node for node in graph.nodes):

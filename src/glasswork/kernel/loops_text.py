@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from glasswork.ir.literals import format_elements
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.text import format_attributes
-from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.loops import (
     Access,
     Compute,
@@ -44,39 +43,19 @@ class LoopsText(NamedTuple):
     line_of_statement: dict[int, int]  # by `id`, since equal statements may stand in several places
 
 
-def format_loops(loops: Loops, kernel: Kernel) -> LoopsText:
+def format_loops(loops: Loops) -> LoopsText:
     printer = _Printer()
     arguments = [f"{x.name}: {x.dtype.name}" for x in loops.parameters] + list(map(str, loops.symbols))
     printer.lines.append(f"kernel({', '.join(arguments)}), for each {loops.task} < {loops.task.extent}:")
     for name, (dtype, offset) in loops.temporaries.items():
         printer.line(f"{name}: {dtype.name} at scratch + {offset}")
     stages: list[int | None] = [None] * len(printer.lines)
-    for statement, stage in zip(loops.body, _stages_of(loops.body, kernel), strict=True):
+    for place, statement in enumerate(loops.body):
         printer.statements([statement])
-        stages += [stage] * (len(printer.lines) - len(stages))
+        begun = sum(start <= place for start in loops.stage_starts)
+        stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
     text = _QUOTED_NAME.sub(r"\1", "\n".join(printer.lines))
     return LoopsText(text, stages, printer.line_of_statement)
-
-
-def _stages_of(body: Sequence[Statement], kernel: Kernel) -> list[int | None]:
-    """Stages follow one another, and each ends with the last store to its buffer."""
-    by_buffer = {stage.buffer: number for number, stage in enumerate(kernel.stages)}
-    stages: list[int | None] = []
-    stage = None
-    for statement in reversed(body):
-        stage = next((by_buffer[name] for name in _stored(statement) if name in by_buffer), stage)
-        stages.append(stage)
-    return stages[::-1]
-
-
-def _stored(statement: Statement) -> Iterator[str]:
-    pending = [statement]
-    while pending:
-        match pending.pop():
-            case Loop(body=body):
-                pending += body
-            case Store(access=access):
-                yield access.buffer
 
 
 class _Printer:

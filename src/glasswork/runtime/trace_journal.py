@@ -98,7 +98,8 @@ class TraceJournal(Journal):
     @contextmanager
     def graph_pass(self, name: str, called_at: tuple[str, int]) -> Iterator[None]:
         assert self._deltas
-        with self.phase(name, called_at=_code(*called_at)):
+        with self.phase(name, called_at=(code := _code(*called_at))):
+            self._deltas.begin_pass(name, code)
             token = watcher.set(self._deltas)
             try:
                 yield
@@ -108,7 +109,7 @@ class TraceJournal(Journal):
 
     def settled(self, graph: Graph) -> None:
         assert self._deltas
-        self._deltas.settled(graph)
+        self._deltas.given(graph)
 
     def kernel(self, code: str, step: Step, loops: Loops, source: str) -> None:
         stages, tactic = format_kernel(step.kernel), encode(step.tactic)
@@ -116,7 +117,7 @@ class TraceJournal(Journal):
         self._kernels.setdefault(code, (key, step.layers[0]))
         self._keys[_identity(step)] = self._latest = key
         if self._recorder.is_first(key):
-            text = format_loops(loops, step.kernel)
+            text = format_loops(loops)
             lines = (text.line_of_statement.get(id(x)) for x in statement_of_each_line(loops, self._target))
             links = _stage_of_each_line(step.kernel), tuple(text.stage_of_line), tuple(lines)
             self._write(Kernel(key, stages, tactic, text.text, source, "llvm", *links))

@@ -23,7 +23,7 @@ class PlanSketch:
     def __init__(self, routine: Routine, plan: planned.Plan, key_of: Callable[[planned.Step], str]) -> None:
         self._routine = routine
         self._kernels = [key_of(x) if isinstance(x, planned.Step) else x.function for x in plan.steps]
-        self._stage_layers = list(map(_stage_layers, plan.steps))
+        self._stage_layers = [x.stage_layers if isinstance(x, planned.Step) else () for x in plan.steps]
         self._written = list(map(_written, plan.steps))
 
     @property
@@ -78,11 +78,6 @@ class PlanSketch:
                 )
             )
         return steps
-
-
-def _stage_layers(step: planned.Step | planned.Call) -> tuple[tuple[str, ...], ...]:
-    """A step tells only the layers of its whole kernel."""
-    return (step.layers,) * len(step.kernel.stages) if isinstance(step, planned.Step) else ()
 
 
 def _written(step: planned.Step | planned.Call) -> list[bool]:

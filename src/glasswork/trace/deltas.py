@@ -6,8 +6,10 @@ import hashlib
 import inspect
 import textwrap
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -35,6 +37,8 @@ class Deltas:
         self._layers: list[tuple[str, ...]] = []  # by number, as a reader has them by now
         self._replaced: dict[int, int] = {}
         self._graph: Graph | None = None
+        self._pass: tuple[str, Code] | None = None
+        self._since = 0.0  # when the pass began, or its graph was last seen
         self._count = 0  # of rewrites
         # What is not yet written.
         self._nodes: list[Node] = []
@@ -47,6 +51,29 @@ class Deltas:
         self._write(Opened(self._compilation, request, lines, symbols, inputs, tuple(self._nodes), settled))
         self._nodes = []
 
+    def begin_pass(self, name: str, called_at: Code) -> None:
+        self._pass, self._since = (name, called_at), time.monotonic()
+
+    def given(self, graph: Graph) -> None:
+        """Takes whatever the pass has done without rules as one rewrite."""
+        assert self._graph and self._pass
+        if graph.outputs == self._graph.outputs:
+            self.settled(graph)
+            return
+        seconds, before, first = time.monotonic() - self._since, self._graph, len(self._layers)
+        were = {self._numbers[x]: tuple(self._numbers[y] for y in x.inputs) for x in before.nodes}
+        self._inherit_numbers(before, graph)
+        settled = self._settle(graph)
+        are = {k: tuple(self._numbers[y] for y in x.inputs) for x, k in self._numbers.items()}
+        rewired = tuple((k, inputs) for k, inputs in are.items() if were.get(k, inputs) != inputs)
+        added = tuple(range(first, len(self._layers)))
+        new = added[-1] if added else rewired[-1][0] if rewired else next(reversed(are))
+        old = next((k for k in reversed(were) if k not in are), new)
+        name, code = self._pass
+        self._note(Rewrite(name, "", old, new, added, *self._times(self._since, seconds)), code)
+        self.flush(replace(settled, rewrites=self._count, inputs=rewired))
+        self._since = time.monotonic()
+
     def rebuilt(self, node: ir.Node, successor: ir.Node, layer: str) -> None:
         number = self._number(node, layer)
         if self._numbers.setdefault(successor, number) != number:
@@ -58,6 +85,7 @@ class Deltas:
     def settled(self, graph: Graph) -> None:
         if graph is not self._graph:
             self.flush(self._settle(graph))
+            self._since = time.monotonic()
 
     def flush(self, settled: Settled | None = None) -> None:
         if self._rewrites or settled:
@@ -75,12 +103,31 @@ class Deltas:
             new = self._replaced[new]
         self._replaced[old] = new
         added = tuple(range(first, len(self._layers)))
-        times = round(start - self._epoch, 9), round(seconds, 9)
-        self._rewrites.append(Rewrite(rule, layer, old, new, added, *times))
-        self._rules[rule] = code
-        self._count += 1
+        self._note(Rewrite(rule, layer, old, new, added, *self._times(start, seconds)), code)
         if len(self._rewrites) >= _REWRITES_PER_RECORD:
             self.flush()
+
+    def _note(self, rewrite: Rewrite, code: Code) -> None:
+        self._rewrites.append(rewrite)
+        self._rules[rewrite.rule] = code
+        self._count += 1
+
+    def _times(self, start: float, seconds: float) -> tuple[float, float]:
+        return round(start - self._epoch, 9), round(seconds, 9)
+
+    def _inherit_numbers(self, before: Graph, after: Graph) -> None:
+        """A node that only has other inputs keeps its number, or one change would renumber all below it."""
+
+        def look(graph: Graph, node: ir.Node) -> Hashable:
+            return node.op, node.type, *sorted(node.attrs.items()), graph.layer(node)
+
+        kept, free = set(after.nodes), defaultdict(list)
+        for node in reversed(before.nodes):
+            if node not in kept:
+                free[look(before, node)].append(self._numbers[node])
+        for node in after.nodes:
+            if node not in self._numbers and (numbers := free.get(look(after, node))):
+                self._numbers[node] = numbers.pop()
 
     def _number(self, root: ir.Node, layer: str) -> int:
         if root not in self._numbers:

@@ -48,6 +48,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """A rule's match, or all that a pass did without rules. That is named after the pass, and has no layer.
+
+    For such a pass, `old` and `new` are the last node that went and the last that came, if any did.
+    """
+
     rule: str
     layer: str
     old: int
@@ -64,6 +69,9 @@ class Settled:
     rewrites: int  # how many came before
     outputs: Mapping[str, int]
     layers: tuple[tuple[int, tuple[str, ...]], ...] = ()  # for the nodes whose layers changed
+    inputs: tuple[
+        tuple[int, tuple[int, ...]], ...
+    ] = ()  # for those to which a pass without rules gave others
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,7 @@ class History:
         count = len(self.rewrites) if rewrites is None else rewrites
         states = self.settled[:1] if rewrites == 0 else [x for x in self.settled if x.rewrites <= count]
         layers = {number: names for state in states for number, names in state.layers}
+        rewired = {number: inputs for state in states for number, inputs in state.inputs}
         now = self._successors(count)
         outputs = {name: now.get(k, k) for name, k in states[-1].outputs.items()}
         nodes: dict[int, Node] = {}
@@ -111,7 +120,7 @@ class History:
         stack = [*reversed(outputs.values()), *reversed(self.inputs)]
         while stack:
             node = self.nodes[number := stack[-1]]
-            inputs = tuple([now.get(k, k) for k in node.inputs])
+            inputs = tuple([now.get(k, k) for k in rewired.get(number, node.inputs)])
             if number not in entered:
                 entered.add(number)
                 stack += [k for k in reversed(inputs) if k not in entered]

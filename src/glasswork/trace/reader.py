@@ -209,6 +209,7 @@ def _check_history(history: History) -> None:
     numbers = [*history.inputs, *(k for node in history.nodes for k in node.inputs)]
     numbers += [k for x in history.rewrites for k in (x.old, x.new, *x.added)]
     numbers += [k for state in history.settled for k in state.outputs.values()]
+    numbers += [k for state in history.settled for _, inputs in state.inputs for k in inputs]
     _check_numbers(numbers, history.nodes, "node")
     if history.settled[0].rewrites != 0:
         raise ValueError("the first graph is missing")
