@@ -51,7 +51,7 @@ def comeback(arguments: argparse.Namespace) -> str:
         "the command, which also races the default": tune_afresh(
             model, budget / 6, "--random-tactics", str(SEED)
         ),
-        "the search alone": search_alone(model, budget / 2),
+        "the search alone": search_alone(model, budget * 3 / 4),
     }
     for name, x in runs.items():
         arguments.errors.append(x["error"])
@@ -91,9 +91,12 @@ def head_to_head(found: dict[str, Curves], trials: int) -> str:
     """Seed by seed, which shows whether a lead in the means is more than one kernel's or one run's."""
     ratios = np.concatenate([np.divide(x["mcts"], x["random"])[:, trials] for x in found.values()])
     ahead, behind = (ratios < 1 - TIE).sum(), (ratios > 1 + TIE).sum()
+    mcts, random = (np.log([x[name] for x in found.values()]).mean((0, 1)) for name in ("mcts", "random"))
+    level = np.flatnonzero(mcts <= random[trials])
+    sooner = f" In the mean it has random's final time after {level[0]} trials." if level.size else ""
     return (
         f"After {trials} trials, MCTS is ahead of random by over {TIE:.0%} in {ahead} of the {ratios.size} "
-        f"pairs of runs, and behind in {behind}."
+        f"pairs of runs, and behind in {behind}.{sooner}"
     )
 
 

@@ -136,7 +136,9 @@ def from_naive(threads: int, seconds: float) -> dict[str, float]:
     with benched(matmul(128, 768, 3072), threads) as (bench, origin):
         question, kernel, nbytes = origin
         naive, progress = naive_tactic(kernel), bench.progress
-        assignment = Assignment(question.key, "matmul", [{}], [encode(naive)], {}, "mcts", 0)
+        assignment = Assignment(
+            question.key, "matmul", [{}], [encode(naive)], {}, "mcts", 0, starts_well=False
+        )
         outcome = search_kernel(bench, origin, assignment, Allowance(progress, seconds - 0.5, inf))
         figures = {"seconds": progress.elapsed, "trials": outcome.measured}
         fixture = make_fixture(kernel, nbytes, {})

@@ -88,10 +88,10 @@ def search_alone(model: Model, seconds: float) -> dict[str, float]:
         }
 
 
-def search_once(build: Build, bench: Bench, seconds: float, seed: int) -> Build:
+def search_once(build: Build, bench: Bench, seconds: float, run: int) -> Build:
     allowance, room = Allowance(bench.progress, seconds, inf), room_to_gain(build, Race([build], 0))
     jobs = [
-        Job(x, Assignment(key, key, x.calls, [encode(x.step.tactic)], {}, "mcts", seed), room[key])
+        Job(x, Assignment(key, key, x.calls, [encode(x.step.tactic)], {}, "mcts", run, run > 0), room[key])
         for key, x in build.kernels.items()
     ]
     outcomes = search_here(Rota(jobs, allowance), bench)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import glasswork as gw
@@ -12,7 +13,9 @@ from glasswork.ir.op import Op
 from glasswork.runtime import pipeline
 from glasswork.runtime.passes import GraphPass
 from glasswork.tuner import higher, races, session
+from glasswork.tuner.noise import Ratio
 from tests.support.dense import assert_dense, dense, dense_feeds
+from tests.support.tiny_models import onnx_model
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -65,6 +68,28 @@ def test_an_alternative_whose_kernels_are_right_and_whose_result_is_not_is_rejec
     with pytest.warns(gw.GlassworkWarning, match="output 'y' of the whole model is wrong"):
         gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=2)
     assert chosen("method") == "quick"
+
+
+@pytest.mark.parametrize("value", [pytest.param("winograd2", marks=pytest.mark.slow), "winograd4"])
+def test_winograds_kernels_pass_the_checks_at_any_size(monkeypatch, value):
+    """The races are rigged, since it is the way there that is tested."""
+    monkeypatch.setattr(higher, "_other_values", lambda q, *_: [value] * (q.name == "algorithm"))
+    monkeypatch.setattr(higher, "_LEAST_GAIN", -1e9)
+    monkeypatch.setattr(races, "_MOST_ROUNDS", 8)
+    monkeypatch.setattr(races.Race, "ratio", lambda *_: Ratio(0.5, 1))
+    monkeypatch.setattr(races.Race, "beats", lambda *_: True)
+    random = np.random.default_rng(0)
+    w, x = (random.standard_normal(shape, np.float32) for shape in ((8, 8, 3, 3), (2, 8, 9, 9)))
+    source = onnx_model("g (float[n, 8, 9, 9] x) => (float[n, 8, 7, 7] y) { y = Conv(x, w) }", w=w)
+    tuning = gw.tune(gw.load(source, shapes={"x": "1..4x8x9x9"}), {"x": x}, trials=1)
+    later = gw.load(source, shapes={"x": "1..4x8x9x9"})
+    (plan,) = later._runner.planner.plans
+    assert (tuning.rejected, [x["algorithm"] for x in plan.choices.values() if "algorithm" in x]) == (
+        0,
+        [value],
+    )
+    want = np.einsum("ncyxij,ocij->noyx", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)), w)
+    np.testing.assert_allclose(later.run({"x": x})["y"], want, atol=1e-3)
 
 
 def test_the_storage_of_weights_is_never_changed(plant_choice, tmp_path):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -58,3 +59,15 @@ def test_light_stages_get_no_decisions():
     names = [decision.name for decision in decisions(step.origin.kernel, find_target("native"), 2, {})]
     searched = {int(name.split()[1]) for name in names if name.startswith("stage")}
     assert searched == {k for k, stage in enumerate(step.kernel.stages) if stage.is_contraction}
+
+
+def test_a_light_stage_can_lose_a_poor_tile():
+    q, k, v = (given(name, 4, 128, 256) for name in "qkv")
+    kernel = only_step(
+        ops.contract(softmax(ops.contract(q, k, "hid,hjd->hij"), [2]), v, "hij,hjd->hid")
+    ).kernel
+    naive = naive_tactic(kernel)
+    first, light, *rest = naive.stages
+    poor = replace(naive, stages=(first, replace(light, tile={"i0": 7}), *rest))
+    space = decisions(kernel, find_target("native"), 2, {})
+    assert naive in [tactic for decision in space for tactic in decision.options(poor).values()]

@@ -49,6 +49,7 @@ class Assignment:
     remembered: Mapping[str, float]  # as in an outcome's `trials`
     search: str
     seed: int
+    starts_well: bool = True  # as from the default, or from an earlier search's result
 
 
 @dataclass
@@ -76,8 +77,8 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
         largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
         tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
         random = Random(f"{assignment.seed} {assignment.key}")
-        starts_well = encode(origin.question.space.default()) in assignment.starts
-        for _ in explore(tree, SEARCHES[assignment.search], random, allowance.spent, starts_well=starts_well):
+        search = SEARCHES[assignment.search]
+        for _ in explore(tree, search, random, allowance.spent, starts_well=assignment.starts_well):
             pass
     except (UntestableError, MemoryError) as error:
         outcome.skipped = str(error) or "there is not enough memory to check it"

@@ -21,6 +21,7 @@ Search: TypeAlias = Callable[[Tree[Any], Random], Iterator[None]]
 _EXPLORATION, _TEMPERATURE = math.sqrt(2), 0.5
 _LEAST_SPREAD = 0.01
 _TRIALS_IN_THE_DARK = 8  # after which the chance of a random decision falls
+_LAG_OF_NO_TRUST = 1 / 3  # in reward. Below a branch this far behind, all later decisions are random.
 _REPEATS_THAT_END = 200  # random draws in a row that find nothing new
 
 
@@ -52,8 +53,7 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
     """From the best point so far: unvisited children first, then a softmax over upper confidence bounds.
 
     A new child takes its later decisions from the best point below its parent, so what one branch has learned
-    serves the next. Some are drawn at random instead: more if the start has proved poor, and fewer as the
-    tree grows, since by then the best point is a better guess than chance.
+    serves the next, but for some that are drawn at random.
     """
     root = _Branch(None, 0, tree.best.point, tree.best)
     searched: set[tuple[Node[T], int]] = set()
@@ -68,8 +68,8 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
             branch.is_expanded = True
             return
         branch.labels.add(label)
-        doubt = (1 - _reward(tree, root.node.seconds)) * min(1, _TRIALS_IN_THE_DARK / len(tree.nodes))
-        point, drawn = _complete(tree, point, branch.depth + 1, random, doubt * (label != KEEP))
+        doubt = 0 if label == KEEP else _doubt(tree, root, branch)
+        point, drawn = _complete(tree, point, branch.depth + 1, random, doubt)
         source = branch if label == KEEP else branch.leader
         node = tree.visit(source.node, ", ".join([label, *drawn]), point)
         child = _Branch(branch, branch.depth + 1, point, node)
@@ -94,6 +94,16 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
         if branch.parent is None:
             return
         branch.parent.children.remove(branch)
+
+
+def _doubt(tree: Tree[T], root: _Branch[T], branch: _Branch[T]) -> float:
+    """The chance that a later decision is drawn anew.
+
+    It is high soon after a poor start, when the best point is hardly a better guess than chance, and in a
+    branch that is far behind, which no single change would save.
+    """
+    early = (1 - _reward(tree, root.node.seconds)) * min(1, _TRIALS_IN_THE_DARK / len(tree.nodes))
+    return max(early, min(1, (1 - _reward(tree, branch.leader.node.seconds)) / _LAG_OF_NO_TRUST))
 
 
 def _select(tree: Tree[T], branch: _Branch[T], random: Random) -> _Branch[T]:

@@ -3,7 +3,7 @@
     vector axis -> packing -> register tile -> blocks -> orders -> unrolling -> chunks -> prefetch -> defer
 
 A decision edits a whole tactic, and `_fitted` then mends what the edit upset, so every point is legal.
-A stage that does little of the kernel's work gets no decisions of its own.
+A stage that does little of the kernel's work gets no decisions of its own, but can lose its tile.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from math import lcm, prod
 from typing import TypeAlias
 
 from glasswork.ir.choices import StaleChoiceError
-from glasswork.ir.index import Var, evaluate, stride
+from glasswork.ir.index import Var, evaluate, stride, variables
+from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import accurate_split
 from glasswork.kernel.estimates import arithmetic
@@ -60,6 +61,7 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
 
     return [
         *([whole("vectors", partial(_shared_vectors, kernel, stages))] if len(stages) > 1 else []),
+        *([whole("light stages", partial(_untiled, stages, heavy))] if len(heavy) < len(stages) else []),
         *each("vector", _StageSpace.vectors),
         *each("pack", _StageSpace.packs),
         *each("tile", _StageSpace.tiles),
@@ -78,6 +80,10 @@ class _StageSpace:
         self.kernel, self.stage, self.target = kernel, stage, target
         self.kept = (*kernel.shared, *stage.axes)
         self.extents = {axis.name: evaluate(axis.extent, sizes) for axis in (*self.kept, *stage.reduced)}
+        # Copies along these axes share most of their work, and without them every option is computed.
+        self.picking = {
+            x.name for node in stage.nodes if node.op is Op.PICK for x in variables(node.attrs["index"])
+        }
         # Instructions for one copy in the innermost loop
         self.cost = 1 if stage.is_contraction else 2 + arithmetic(stage.operands or [stage.value])
         self.depth = prod(self.extents[axis.name] for axis in stage.reduced)
@@ -134,6 +140,10 @@ class _StageSpace:
         if how.vector is None:
             return
         vectors = -(-self.extents[how.vector] // how.lanes)
+        if picking := {name: size for name, size in how.tile.items() if name in self.picking}:
+            for wide in range(1, min(2, vectors) + 1):  # Such a tile fills the registers as it is.
+                yield f"{how.vector}x{wide}", replace(how, tile={how.vector: wide} | picking)
+            return
         unrolled = {x.name: how.tile[x.name] for x in self.stage.reduced if x.name in how.tile}
         rows = [x.name for x in reversed(self.kept) if x.name != how.vector and self.extents[x.name] > 1]
         # Tiles along a third axis are seldom better, so it gets only the fullest of each width.
@@ -217,6 +227,17 @@ def _shared_vectors(
     for axis in (None, *kernel.shared[-1:]):
         hows = (along(space, how, axis) for space, how in zip(stages, tactic.stages, strict=True))
         yield axis.name if axis else "own", replace(tactic, stages=tuple(hows))
+
+
+def _untiled(
+    stages: Sequence[_StageSpace], heavy: Sequence[int], tactic: Tactic
+) -> Iterator[tuple[str, Tactic]]:
+    """A poor tile in a stage that has no decisions would otherwise stay, and with it the blocks it needs."""
+    hows = (
+        x if k in heavy or stages[k].picking else StageTactic(x.vector, x.lanes)
+        for k, x in enumerate(tactic.stages)
+    )
+    yield "plain", replace(tactic, stages=tuple(hows))
 
 
 def _blocks(axis: Var, threads: int, sizes: Sizes, tactic: Tactic) -> Iterator[tuple[str, Tactic]]:

@@ -123,6 +123,9 @@ class _StageRun:
                 return node.array
             case Op.INDEX:
                 return self._index(node.attrs["value"])
+            case Op.PICK:
+                number = np.asarray(self._index(node.attrs["index"]))
+                return np.select([number == k for k in range(len(inputs))], inputs, inputs[0])
             case Op.CHECK:
                 extent = evaluate(node.attrs["extent"], self.sizes)
                 if np.any((inputs[0] < -extent) | (inputs[0] >= extent)):
