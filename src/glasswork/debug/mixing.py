@@ -13,15 +13,17 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Choices, Json, Layers, Question, Space
+from glasswork.runtime.pipeline import switch_names
+from glasswork.schedule.algorithms import ALGORITHM
 from glasswork.schedule.layout import LAYOUT
-from glasswork.schedule.scheduler import SWITCHES, TACTIC
+from glasswork.schedule.scheduler import TACTIC
+from glasswork.schedule.storage import WEIGHTS
 
 T = TypeVar("T")
 
-_EXACT = {"weights": "float32"}
-_OFF = _EXACT | {"algorithm": "direct"} | dict.fromkeys([*SWITCHES, *(rule.name for rule in RULES)], False)
+_EXACT = {WEIGHTS: "float32"}
+_OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
 _LAST_SUFFIX = re.compile(r"(#\d+|/[^/#]*)\Z")
 
 

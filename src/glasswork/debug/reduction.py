@@ -134,7 +134,7 @@ class _Reducer:
             else:
                 outcome, _ = in_child(partial(self._try, path, part), timeout)
         self._runs += 1
-        self._progress(f"test {self._runs}, {title}: {outcome}")
+        self._progress(f"test {self._runs}, {title}: {outcome.brief}")
         return outcome
 
     def _try(self, path: Path, part: Part, _: Note) -> Outcome:

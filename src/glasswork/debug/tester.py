@@ -72,7 +72,7 @@ class Tester:
         if outcome.kind is Kind.GOOD and made is not None and self._criterion.command:
             outcome = self._run_command(self._criterion.command, made)
         self.runs += 1
-        self._progress(f"test {self.runs}, {title}: {outcome}")
+        self._progress(f"test {self.runs}, {title}: {outcome.brief}")
         if self._keep and made is not None and outcome.fails is not None:
             folder = self._keep / ("bad" if outcome.fails else "good")
             paths = (folder / f"{number:03}.json" for number in count(self.runs))

@@ -51,6 +51,11 @@ class Outcome(NamedTuple):
     def fails(self) -> bool | None:
         return None if self.kind is Kind.UNKNOWN else self.kind is not Kind.GOOD
 
+    @property
+    def brief(self) -> str:
+        """Without the details, which follow a semicolon."""
+        return str(self).partition("; ")[0]
+
     def __str__(self) -> str:
         word = {True: "bad", False: "good", None: "cannot tell"}[self.fails]
         return f"{word}: {self.reason}" if self.reason else word
