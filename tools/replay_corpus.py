@@ -20,6 +20,7 @@ from glasswork.runtime.journal import Origin
 from glasswork.runtime.options import resolve
 from glasswork.runtime.pipeline import compile_graph
 from glasswork.runtime.recording import compile_again, open_journal
+from glasswork.trace.model import Subject
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case
 
@@ -88,9 +89,7 @@ def main(path):
     with gw.record(path):
         for network in networks:
             for target in targets:
-                subject = replace(
-                    network.request.subject, name=f"{network.request.subject.name}, {target.name}"
-                )
+                subject = Subject(f"{network.request.subject.name.rpartition('.')[2]}, {target.name}")
                 request = replace(network.request, subject=subject, target=target)
                 compile_again(replace(network, request=request), cache)
         for seed, target in zip(range(RANDOM_GRAPHS), cycle(targets)):

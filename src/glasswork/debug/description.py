@@ -5,6 +5,7 @@ The lines hold terminal styles. Every name in them has been made printable.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 _LABEL_WIDTH = 9
 # What is shown unless all is asked for. A report should fit a screen or two, however much has changed.
-_MOST_PAIRS = 8
+_MOST_PAIRS = 5
 _MOST_ROWS = 12
 _MOST_LISTINGS = 4
 _MOST_LINES = 14
@@ -56,8 +57,8 @@ class _Writer:
             if len(found.pairs) > 1:
                 yield from ("", style(_plain(_heading(pair)), bold=True, underline=True))
             yield from self._pair(pair, outcome)
-        if len(shown) < len(pairs):
-            yield from ("", f"and {count(len(pairs) - len(shown), 'more compilation')}")
+        if rest := [(_plain(_heading(pair)), _in_short(pair)) for pair, _ in pairs[len(shown) :]]:
+            yield from ("", *_labelled("also", self._rows(rest)))
         hint = [style("--full shows what was left out.", dim=True)] * self._left_out
         yield from ("", *_labelled("result", [_verdict(found), *hint]))
 
@@ -191,6 +192,12 @@ def _heading(pair: Changes) -> str:
     if pair.a is None or pair.b is None:
         return f"{pair.name}: only in {'B' if pair.a is None else 'A'}"
     return f"{pair.name}: compilation {pair.a}" + f" of A and {pair.b} of B" * (pair.a != pair.b)
+
+
+def _in_short(pair: Changes) -> str:
+    parts = [f"{side} did not compile" for side, error in zip(SIDES, pair.errors, strict=True) if error]
+    parts += [f"{n} {kind}" for kind, n in Counter(change.kind for change in pair.kernels).items()]
+    return listing(parts) if parts else "the same kernels"
 
 
 def _verdict(found: Difference) -> str:

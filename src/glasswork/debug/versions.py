@@ -55,7 +55,8 @@ def other_version(against: str) -> Iterator[Version]:
         with _worktree(root, commit) as tree:
             package = tree / _PACKAGE.relative_to(root)
             _check_age(against, package)
-            yield Version(f"{against} ({commit[:7]})", sys.executable, str(package.parent))
+            name = against if commit.startswith(against) else f"{against} ({commit[:7]})"
+            yield Version(name, sys.executable, str(package.parent))
     elif against.startswith(("python", "pypy")) and (program := shutil.which(against)):
         yield _installed(against, Path(program))
     else:
