@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _EPILOG = (
     "MODEL is a trace, or a model to compile, run and record first, to which the flags of `run` apply. "
-    "With TRACE2, the two are shown side by side. The variable BROWSER names the browser to open, or is `none`."
+    "With TRACE2, the two are shown side by side. The variable BROWSER names a browser, or is `none`."
 )
 _NOT_FOR_RUN = {"model", "second", "port", "no_browser", "export", "perfetto", "as_json", "trace"}
 _MISMATCH, _ERROR = 1, 2

@@ -68,9 +68,15 @@ def _read(text: str) -> Assembly:
         elif re.match(r'\s+\.section\s+"?(\.debug|\.note|__DWARF)', line):
             break
         elif not _BOOKKEEPING.match(line):
-            result.lines.append(line.expandtabs(4))
+            result.lines.append(_aligned(line))
             result.origins.append(origin if _INSTRUCTION.match(line) else None)
     return result
+
+
+def _aligned(line: str) -> str:
+    """LLVM puts a tab before the mnemonic and one after it."""
+    mnemonic, _, operands = line.strip().partition("\t")
+    return f"  {mnemonic:<13} {operands}".rstrip() if line.startswith("\t") else line
 
 
 def _serve_parent() -> None:

@@ -57,7 +57,7 @@ def _summary(trace: Trace) -> Json:
             "rewrites": len(x.history.rewrites),
             "has_steps": bool(x.plan or any(phase.kernel for phase in x.phases)),
             "has_times": bool(x.phases or x.runs),
-            "crashed": x.crash is not None,
+            "crash": x.crash and {"where": x.crash.where, "error": x.crash.error},
         }
         for x in trace.compilations
     ]
@@ -66,7 +66,14 @@ def _summary(trace: Trace) -> Json:
         "notes": trace.notes,
         "searches": len(trace.searches),
         "compiles": compilations,
+        "opens_on": max(range(len(compilations)), key=lambda k: _interest(trace.compilations[k]), default=0),
     }
+
+
+def _interest(compilation: Compilation) -> tuple[bool, float, int]:
+    """A crash comes first, and then what ran longest."""
+    seconds = sum(run.end - run.start for run in compilation.runs)
+    return compilation.crash is not None, seconds, len(compilation.history.nodes)
 
 
 def _trace(trace: Trace) -> dict[str, Entry]:
@@ -92,7 +99,7 @@ def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[s
         "plan": Folder(partial(_groups, steps.cards, "step")),
         "graph": _numbered([Folder(partial(_groups, graph, "node")) for graph in graphs]),
         "nodes": lambda: _node_list([graph() for graph in graphs]),
-        "rewrites": partial(rewrite_list, compilation, steps.all),
+        "rewrites": partial(rewrite_list, compilation, steps),
         "rewrite": _numbered([partial(rewrite_step, rewrites, graph_after, k) for k in range(len(rewrites))]),
         "kernel": _numbered([partial(kernel_levels, kernel) for kernel in steps.kernels]),
         "assembly": _numbered([partial(kernel_assembly, kernel, target) for kernel in steps.kernels]),

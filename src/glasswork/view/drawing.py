@@ -7,12 +7,12 @@ drawing of its own.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glasswork.ir.choices import Json
 from glasswork.runtime.wording import count
-from glasswork.view.grouping import common_module, split
+from glasswork.view.grouping import common_module, last_part, split
 from glasswork.view.layout import WIDTH, lay_out
 
 _TITLE, _LINE, _PADDING = 26, 17, 9  # pixels, as in graph.css
@@ -84,21 +84,21 @@ class Grouped:
         return {**draw(cards), "name": self._name(span), "span": [span.start, span.stop]}
 
     def _name(self, span: range) -> str:
-        return common_module(self._layers[span.start : span.stop]) or f"{span.start + 1} to {span.stop}"
+        layers = self._layers[span.start : span.stop]
+        return common_module(layers) or f"{self._noun}s {span.start:,} to {span.stop - 1:,}"
 
     def _run(self, run: range, owners: Mapping[int, int]) -> Card:
         members = self._cards[run.start : run.stop]
         inputs = [owners.get(x, x) for card in members for x in card.inputs if x not in run]
-        last = members[-1]
         if len(run) == 1:
-            return Card(**vars(last) | {"inputs": inputs})
+            return replace(members[0], inputs=inputs)
         times = [card.seconds for card in members if card.seconds is not None]
         return Card(
             id=run.start,
-            title=count(len(run), self._noun),
+            title=last_part(self._name(run)),
             kind="group",
-            type=last.type,
-            layer=self._name(run),
+            type=count(len(run), self._noun),
+            layer=common_module(self._layers[run.start : run.stop]) or members[0].layer,
             inputs=inputs,
             seconds=sum(times) if times else None,
             more={"span": [run.start, run.stop]},

@@ -7,33 +7,50 @@ A graph's nodes stand after their inputs, so a graph of runs has no cycle, and t
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from itertools import groupby
 
 MOST_SHOWN = 250  # boxes in one drawing: more are slow to place, and too many to find one's way in
-_FEWEST_RUNS, _MOST_RUNS = 6, 80
-_DEEPEST = 8  # parts of a path
+_MOST_RUNS = 150
+_FEWEST = 6  # nodes that are worth a click to open
 _RUN = 100  # nodes, where names are no guide
 
-_PART = re.compile(r"/*[^/]+")
-_DOTTED_PART = re.compile(r"\.*[^.]+(?:\.\d+\b)*")  # an index stays with its list, as in "blocks.3"
+_PART = re.compile(r"[./]*[^./]+(?:[./]\d+\b)*")  # An index stays with its list, as in "blocks.3".
 
 
 def split(layers: Sequence[str], span: range) -> list[range]:
     """Runs that cover `span`, each shorter than it: single nodes, if few enough."""
     if len(span) <= MOST_SHOWN:
-        return [range(k, k + 1) for k in span]
-    paths = _paths(layers[span.start : span.stop])
-    for depth in range(1, _DEEPEST + 1):
-        lengths = [len(list(run)) for _, run in groupby(path[:depth] for path in paths)]
-        if len(lengths) > _MOST_RUNS:
-            break
-        if len(lengths) >= _FEWEST_RUNS and max(lengths) <= len(span) / 2:
-            return _runs(span, lengths)
-    length = max(_RUN, math.ceil(len(span) / _MOST_RUNS))
-    return _runs(span, [length] * math.ceil(len(span) / length))
+        return _singles(span)
+    paths = dict(zip(span, _paths(layers[span.start : span.stop]), strict=True))
+    runs, pending = [], [(span, 0)]
+    while pending:
+        run, depth = pending.pop()
+        if len(run) < _FEWEST:
+            runs += _singles(run)
+        elif len(run) <= len(span) / 2:
+            runs.append(run)
+        elif all(len(paths[k]) <= depth for k in run):
+            runs += [run[k : k + _RUN] for k in range(0, len(run), _RUN)]
+        else:
+            parts = [list(members) for _, members in groupby(run, lambda k: paths[k][depth : depth + 1])]
+            pending += [(range(part[0], part[-1] + 1), depth + 1) for part in reversed(parts)]
+    return runs if len(runs) <= _MOST_RUNS else _joined(runs, max(_RUN, 2 * len(span) / _MOST_RUNS))
+
+
+def _singles(run: range) -> list[range]:
+    return [range(k, k + 1) for k in run]
+
+
+def _joined(runs: Sequence[range], longest: float) -> list[range]:
+    joined = [runs[0]]
+    for run in runs[1:]:
+        if len(joined[-1]) + len(run) <= longest:
+            joined[-1] = range(joined[-1].start, run.stop)
+        else:
+            joined.append(run)
+    return joined
 
 
 def common_module(layers: Sequence[str]) -> str:
@@ -47,17 +64,13 @@ def common_module(layers: Sequence[str]) -> str:
     return "".join(shared)
 
 
+def last_part(module: str) -> str:
+    return "".join(_PART.findall(module)[-1:]).lstrip("./")
+
+
 def _paths(layers: Sequence[str]) -> list[list[str]]:
     """A node with no layer goes with the one before it."""
     paths: list[list[str]] = [[]]
     for layer in layers:
-        paths.append((_PART if "/" in layer else _DOTTED_PART).findall(layer) or paths[-1])
+        paths.append(_PART.findall(layer) or paths[-1])
     return paths[1:]
-
-
-def _runs(span: range, lengths: Sequence[int]) -> list[range]:
-    runs, start = [], span.start
-    for length in lengths:
-        runs.append(range(start, min(start + length, span.stop)))
-        start += length
-    return runs

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar, TypeAlias
 
-from pygments.lexer import Lexer, RegexLexer, words
+from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers.asm import LlvmLexer
 from pygments.lexers.data import JsonLexer
 from pygments.lexers.python import PythonLexer
@@ -44,10 +44,7 @@ class _IrLexer(RegexLexer):
             (r"#.*", Comment),
             (r'"(?:\\.|[^"\\])*"', String),
             (
-                words(
-                    "for each in if with at over input output weight packed temporary prefetch".split(),
-                    suffix=r"\b(?!\()",
-                ),
+                r"(?:for|each|in|if|with|at|over|input|output|weight|packed|temporary|prefetch)\b(?!\()",
                 Keyword,
             ),
             (r"(?:bool|bf16|[iuf](?:8|16|32|64))\b", Keyword.Type),
@@ -66,12 +63,12 @@ class _AssemblyLexer(RegexLexer):
         "root": [
             (r"(?:# |//).*", Comment),
             (r"^\S+:", Name.Label),
-            (r"^\s+\.\w+", Keyword),
-            (r"^\s+\w[\w.]*", Name.Function),
+            (r"^ +\.\w+", Keyword),
+            (r"^ +\w[\w.]*", Name.Function),
             (r"\.L[\w.]+", Name.Label),
             (r"%?[A-Za-z_][\w.]*", Name),
             (r"[$#]?-?\d\w*", Number),
-            (r"\s+|.", Text),
+            (r" +|.|\n", Text),
         ]
     }
 
@@ -96,7 +93,7 @@ def highlight(text: str, language: str) -> list[Line]:
 
 
 def differences(before: Sequence[str], after: Sequence[str], language: str, *, exact: bool) -> list[Json]:
-    """Rows with a `mark` (" ", "-", "+", or "…" for a gap) and a `line`. See `differing_lines` for `exact`."""
+    """Rows with a `line` and a `mark`: " ", "-", "+", or "…" for a gap. `exact` heeds values' numbers."""
     found = differing_lines(before[:_MOST_COMPARED], after[:_MOST_COMPARED], exact=exact)
     rows = [
         {"mark": "…", "line": []}

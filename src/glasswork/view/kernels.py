@@ -12,7 +12,7 @@ from glasswork.view.rewrites import excerpt
 
 
 def kernel_levels(kernel: Kernel) -> Json:
-    """The origins of the stages' and the loops' lines are stages. Those of the source's are lines of loops."""
+    """An origin is a stage's number, or for the source, a line of the loops."""
     return {
         "stages": {"lines": highlight(kernel.stages, "ir"), "origins": kernel.stage_of_stages_line},
         "loops": {"lines": highlight(kernel.loops, "ir"), "origins": kernel.stage_of_loops_line},

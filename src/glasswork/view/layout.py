@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import NamedTuple, TypeAlias
 
 from fast_sugiyama import from_edges
@@ -37,11 +38,12 @@ class _Part(NamedTuple):
 
 def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Layout:
     links = list(dict.fromkeys(edges))
+    trunks = _trunks(links)
     boxes = list(dict.fromkeys([*(end for link in links for end in link), *heights]))
     corners: dict[int, Point] = {}
     routes: dict[Edge, list[Point]] = {link: [] for link in links}
     left = bottom = 0
-    for part in _parts(boxes, links):
+    for part in _parts(boxes, [link for link in links if link not in trunks]):
         bends: dict[int, list[Point]] = {}
         top, right = 0, left
         for row in part.rows:
@@ -59,7 +61,33 @@ def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Layout:
         for first, *between, last in _chains(part.edges, len(boxes)):
             routes[boxes[first], boxes[last]] = [point for k in between for point in bends[k]]
         left = right + 2 * _GAP
+    for (source, target), trunk in trunks.items():
+        routes[source, target] = [(x, y) for x, y in routes[trunk] if y < corners[target][1]]
     return Layout(corners, routes, max(0, left - 2 * _GAP), bottom)
+
+
+def _trunks(links: Sequence[Edge]) -> dict[Edge, Edge]:
+    """The edges that follow a longer one from the same source, and branch off it.
+
+    An attention mask goes to every layer, and a lane for each would push the layers into a staircase. Only
+    shortcuts are bundled, since the order of the rows does not rest on them.
+    """
+    sources: dict[int, list[int]] = defaultdict(list)
+    for source, target in links:
+        sources[target].append(source)
+    ancestors: dict[int, set[int]] = {}
+    shortcuts: dict[int, list[int]] = defaultdict(list)
+    for box in TopologicalSorter(sources).static_order():
+        further = {k for source in sources[box] for k in ancestors[source]}
+        ancestors[box] = further.union(sources[box])
+        for source in further.intersection(sources[box]):
+            shortcuts[source].append(box)
+    return {
+        (source, target): (source, last)
+        for source, (*others, last) in shortcuts.items()
+        for target in others
+        if target in ancestors[last]
+    }
 
 
 def _parts(boxes: Sequence[int], links: Sequence[Edge]) -> list[_Part]:

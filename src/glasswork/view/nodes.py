@@ -1,4 +1,4 @@
-"""A recorded graph's nodes as cards: coloured by kind, and with constants and weights folded into their users.
+"""A recorded graph's nodes as cards, coloured by kind, with constants and weights folded into their users.
 
     v1 = constant(8.0)               div        f32[4, 8]
     v2 = div(v0, v1)         ->      b = 8.0

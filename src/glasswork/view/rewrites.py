@@ -12,10 +12,11 @@ from dataclasses import replace
 
 from glasswork.ir.choices import Json
 from glasswork.trace.graphs import Graph, Rewrite
-from glasswork.trace.model import Code, Compilation, Step
+from glasswork.trace.model import Code, Compilation
 from glasswork.view.drawing import draw
 from glasswork.view.highlight import differences, highlight
 from glasswork.view.nodes import is_folded, node_card
+from glasswork.view.steps import Steps
 
 _REACH = 2  # edges from a changed node
 _MOST_CHANGED, _MOST_AROUND = 40, 12  # nodes in a drawing
@@ -23,9 +24,7 @@ _MOST_CHANGED, _MOST_AROUND = 40, 12  # nodes in a drawing
 Edges = set[tuple[int, int]]
 
 
-def rewrite_list(compilation: Compilation, steps: Sequence[Step]) -> Json:
-    """A rewrite belongs to the first step that computes its layer."""
-    owners = {layer: k for k, step in reversed(list(enumerate(steps))) for layer in step.layers}
+def rewrite_list(compilation: Compilation, steps: Steps) -> Json:
     return {
         "passes": [
             {"name": x.name, "seconds": x.seconds, "span": [x.rewrites.start, x.rewrites.stop]}
@@ -34,7 +33,7 @@ def rewrite_list(compilation: Compilation, steps: Sequence[Step]) -> Json:
         ],
         "rules": {name: excerpt(code) for name, code in compilation.rules.items()},
         "rewrites": [
-            {"rule": x.rule, "layer": x.layer, "seconds": x.seconds, "step": owners.get(x.layer)}
+            {"rule": x.rule, "layer": x.layer, "seconds": x.seconds, "step": steps.owners.get(x.layer)}
             for x in compilation.history.rewrites
         ],
     }

@@ -38,6 +38,18 @@ class Steps:
         return {step.kernel: k for k, step in reversed(list(enumerate(self.all)))}
 
     @cached_property
+    def owners(self) -> dict[str, int]:
+        """By layer, the first step that computes it. A view is in no step, and goes with its first user."""
+        owners = {layer: k for k, step in reversed(list(enumerate(self.all))) for layer in step.layers}
+        inherited: dict[int, int] = {}
+        for number, node in reversed(self._compilation.history.graph().nodes.items()):
+            owner = next((owners[x] for x in node.layers if x in owners), inherited.get(number))
+            if owner is not None:
+                inherited |= dict.fromkeys(node.inputs, owner)
+                owners |= {layer: owner for layer in node.layers if layer not in owners}
+        return owners
+
+    @cached_property
     def kinds(self) -> list[str]:
         kinds = {kernel.key: _kind(kernel.stages) for kernel in self.kernels}
         return [kinds.get(x.kernel, "movement" if x.kind == "copy" else "custom") for x in self.all]
@@ -70,7 +82,8 @@ class Steps:
                 | {"tasks": step.tasks, "device": step.device}
                 for k, step in enumerate(self.all)
             ],
-            "ceilings": self._ceilings(),
+            "owners": list(self.owners.items()),
+            "ceilings": self._ceilings(rows),
         }
 
     def _row(self, numbers: list[int]) -> Json:
@@ -88,17 +101,19 @@ class Steps:
             "bytes": sum(step.traffic for step in steps),
         }
 
-    def _ceilings(self) -> Json:
-        """Those for the plan's device and thread count, or else the device's highest."""
+    def _ceilings(self, rows: Sequence[Json]) -> Json:
+        """Those for the plan's device and thread count, or else the device's highest.
+
+        A busy machine measures too low, so a kernel that computes faster than the ceiling raises it.
+        """
         device = self.all[0].device if self.all else None
         threads = self._compilation.request.options.get("threads")
         found = [x for x in self._trace.ceilings if x.device == device]
-        best = max(found, key=lambda x: (x.threads == threads, x.threads), default=None)
-        return best and {
-            "flops": best.flops_per_second,
-            "bytes": best.bytes_per_second,
-            "threads": best.threads,
-        }
+        if not found:
+            return None
+        best = max(found, key=lambda x: (x.threads == threads, x.threads))
+        flops = max([best.flops_per_second, *(x["flops"] / x["seconds"] for x in rows if x["seconds"])])
+        return {"flops": flops, "measured_flops": best.flops_per_second, "bytes": best.bytes_per_second}
 
     def cards(self) -> list[Card]:
         cards = []

@@ -6,13 +6,22 @@ import { go, link } from "./route.js";
 import { toggleTheme } from "./theme.js";
 import { icon, iconButton, name } from "./widgets.js";
 
+const notices = {};
 let drawn = {};
 
 export function drawBar(views, current, scope, search) {
   if (drawn.current === current && drawn.trace === scope.trace && drawn.compile === scope.compile) return;
   drawn = { current, ...scope };
   const tab = (view) =>
-    h("a", { href: link(view.name), "aria-current": view === current && "page", class: !view.has(scope) && "vacant" }, view.title);
+    h(
+      "a",
+      {
+        href: link(view.name),
+        "aria-current": view === current && "page",
+        class: !view.has(scope) && "vacant",
+      },
+      view.title,
+    );
   fill(document.getElementById("tabs"), views.map(tab));
   fill(document.getElementById("subject"), current.isAboutBoth ? null : subject(current, scope));
   fill(
@@ -23,6 +32,16 @@ export function drawBar(views, current, scope, search) {
   );
 }
 
+/** Shows a sentence on this topic under the bar, or takes it away. */
+export function setNotice(topic, sentence) {
+  notices[topic] = sentence;
+  const [element, text] = [
+    document.getElementById("notice"),
+    Object.values(notices).filter(Boolean).join(" "),
+  ];
+  if (element.textContent !== text) fill(element, text).hidden = !text;
+}
+
 export function fileName(path) {
   return path.split("/").at(-1);
 }
@@ -31,11 +50,19 @@ function subject(view, { traces, trace, traceNumber, compileNumber }) {
   const picker = (label, options, chosen, params) =>
     h(
       "select",
-      { "aria-label": label, onchange: ({ target }) => (target.blur(), go(link(view.name, params(target.value)))) },
+      {
+        "aria-label": label,
+        onchange: ({ target }) => (target.blur(), go(link(view.name, params(target.value)))),
+      },
       options.map((text, k) => h("option", { value: k, selected: k === chosen }, text)),
     );
-  const sizes = (each) => Object.entries(each.sizes).map(([symbol, size]) => `, ${symbol} ${size}`).join("");
-  const compiles = trace.compiles.map((each, k) => `${k + 1}. ${fileName(each.name)}${sizes(each)}${each.crashed ? " (crashed)" : ""}`);
+  const sizes = (each) =>
+    Object.entries(each.sizes)
+      .map(([symbol, size]) => `, ${symbol} ${size}`)
+      .join("");
+  const compiles = trace.compiles.map(
+    (each, k) => `${k + 1}. ${fileName(each.name)}${sizes(each)}${each.crash ? " (crashed)" : ""}`,
+  );
   const files = traces.map((each, k) => `${"AB"[k]}: ${fileName(each.name)}`);
   return [
     files.length > 1 && picker("Trace", files, traceNumber, (k) => ({ trace: k, compile: null })),

@@ -1,6 +1,7 @@
 // Axes, and a frame that is drawn again whenever its size changes.
 
 import { fill, h, onResize, svg } from "./dom.js";
+import { round } from "./format.js";
 import { failure } from "./panel.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [64, 18, 14, 40];
@@ -33,17 +34,20 @@ export function chart(across, up, marks) {
 
 function draw(width, height, across, up, marks) {
   const [x, y] = [scale(across, LEFT, width - RIGHT), scale(up, height - BOTTOM, TOP)];
-  const text = (look, left, top, content) => svg(`text.${look}`, { x: left, y: top }, content);
+  const text = (look, left, top, content) => svg(`text.${look}`, { x: left, y: top }, round(content));
   return svg(
     "svg",
     { width, height },
-    values(up, height / 55).map((value) => [
+    values(up, height / 45).map((value) => [
       svg("line.grid", { x1: LEFT, x2: width - RIGHT, y1: y(value), y2: y(value) }),
       text("end", LEFT - 8, y(value) + 4, up.label(value)),
     ]),
-    values(across, width / 90).map((value) => text("middle", x(value), height - BOTTOM + 16, across.label(value))),
+    values(across, width / 90).map((value) =>
+      text("middle", x(value), height - BOTTOM + 16, across.label(value)),
+    ),
     text("middle", (LEFT + width - RIGHT) / 2, height - 7, across.title),
-    up.title && svg("text.middle", { transform: `translate(16 ${(height - BOTTOM + TOP) / 2}) rotate(-90)` }, up.title),
+    up.title &&
+      svg("text.middle", { transform: `translate(16 ${(height - BOTTOM + TOP) / 2}) rotate(-90)` }, up.title),
     marks(x, y),
   );
 }
@@ -55,5 +59,7 @@ function scale({ low, high, isLog }, start, end) {
 
 function values({ low, high, isLog }, most) {
   if (!isLog) return ticks(low, high, most);
-  return ticks(Math.log10(low), Math.log10(high), most).filter(Number.isInteger).map((power) => 10 ** power);
+  return ticks(Math.log10(low), Math.log10(high), 2 * most)
+    .filter(Number.isInteger)
+    .map((power) => 10 ** power);
 }

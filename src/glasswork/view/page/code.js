@@ -7,7 +7,13 @@ const SPARE_ROWS = 20;
 const MARKS = { "+": "added", "-": "removed", "…": "gap" };
 
 export function passage(lines, first = 1) {
-  return h(".code", h(".lines", lines.map((line, k) => h(".line", h("span.at", first + k), tokens(line)))));
+  return h(
+    ".code",
+    h(
+      ".lines",
+      lines.map((line, k) => h(".line", h("span.at", first + k), tokens(line))),
+    ),
+  );
 }
 
 export function diff(rows) {
@@ -24,7 +30,10 @@ export function splitDiff(rows) {
     if (row.mark !== "-") right.push(row);
   }
   level();
-  return h(".code.split", Array.from(left, (row, k) => [row, right[k]].map((each) => (each ? diffLine(each) : h(".line")))));
+  return h(
+    ".code.split",
+    Array.from(left, (row, k) => [row, right[k]].map((each) => (each ? diffLine(each) : h(".line")))),
+  );
 }
 
 function diffLine({ mark, line }) {
@@ -42,7 +51,11 @@ export function textOf(lines) {
 export function listing(lines, onPick) {
   const widest = lines.reduce((most, line) => Math.max(most, textOf([line]).length), 0);
   const inSight = h(".lines");
-  const extent = h("", { style: { height: `${lines.length * ROW}px`, minWidth: `${widest + 9}ch` } }, inSight);
+  const extent = h(
+    "",
+    { style: { height: `${lines.length * ROW}px`, minWidth: `${widest + 9}ch` } },
+    inSight,
+  );
   const element = h(".code.listing", { tabindex: 0, onscroll: draw }, extent);
   let [lit, picked, wanted] = [new Set(), null, null];
 
@@ -55,7 +68,10 @@ export function listing(lines, onPick) {
     const first = Math.max(0, Math.floor(element.scrollTop / ROW) - SPARE_ROWS);
     const last = first + Math.ceil(element.clientHeight / ROW) + 2 * SPARE_ROWS;
     inSight.style.transform = `translateY(${first * ROW}px)`;
-    fill(inSight, lines.slice(first, last).map((line, k) => row(line, first + k)));
+    fill(
+      inSight,
+      lines.slice(first, last).map((line, k) => row(line, first + k)),
+    );
   }
 
   function row(line, k) {

@@ -14,7 +14,7 @@ export async function explorer(path, params, onPick) {
   const [start, stop] = node === undefined ? (params.group ?? "").split("-").map(Number) : [node, node + 1];
   const holds = ({ span }) => span && span[0] <= start && stop <= span[1];
   const trail = [await get(`${path}/all`)];
-  for (let group; (group = trail.at(-1).cards.find(holds)); ) {
+  for (let group; (group = trail.at(-1).cards.find(holds));) {
     trail.push(await get(`${path}/${group.span.join("-")}`));
   }
   const drawing = trail.at(-1);

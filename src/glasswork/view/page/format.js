@@ -22,8 +22,13 @@ export function billions(rate) {
   return rate == null ? "–" : (rate / 1e9).toFixed(rate < 1e11 ? 1 : 0);
 }
 
-export function percent(share) {
-  return share == null ? "–" : `${(100 * share).toFixed(1)}%`;
+export function percent(share, digits = 1) {
+  return share == null ? "–" : `${(100 * share).toFixed(digits)}%`;
+}
+
+/** For a round value on an axis: "2.00 ms" becomes "2 ms". */
+export function round(text) {
+  return String(text).replace(/\.0+ |(\.\d)0 /, "$1 ");
 }
 
 export function count(number, noun, plural = `${noun}s`) {
@@ -36,7 +41,9 @@ export function plain(value, between = " ") {
   if (value == null) return "none";
   if (typeof value !== "object") return String(value);
   const part = (item) => (item && typeof item === "object" ? `(${plain(item)})` : plain(item));
-  const parts = Array.isArray(value) ? value.map(part) : Object.entries(value).map(([key, item]) => `${key}=${part(item)}`);
+  const parts = Array.isArray(value)
+    ? value.map(part)
+    : Object.entries(value).map(([key, item]) => `${key}=${part(item)}`);
   return parts.join(between);
 }
 

@@ -6,7 +6,7 @@ import { iconButton, legend, name } from "./widgets.js";
 
 const MARGIN = 36;
 const [LEAST_ZOOM, MOST_ZOOM, ZOOM_STEP] = [0.05, 2, 1.25];
-const LEAST_READABLE_ZOOM = 0.75;
+const LEAST_READABLE_ZOOM = 0.72;
 const ARROW = 6;
 
 const KINDS = {
@@ -26,12 +26,18 @@ export function graph(drawing, { focus = [], selected, onPick, keys = [] } = {})
   const elements = new Map(drawing.cards.map((card) => [card.id, cardElement(card, pick)]));
   const edges = drawing.edges.map((edge) => edgeElement(edge, cards));
   const lines = svg("svg.edges", { width: drawing.width, height: drawing.height }, edges);
-  const sheet = h(".plane", lines, [...elements.values()]);
-  const frame = zoomable(sheet, drawing, drawing.cards.filter((card) => focus.includes(card.id)));
+  const sheet = h(".plane", [...elements.values()], lines);
+  const frame = zoomable(
+    sheet,
+    drawing,
+    drawing.cards.filter((card) => focus.includes(card.id)),
+  );
 
   function select(id) {
     elements.forEach((element, other) => element.classList.toggle("selected", other === id));
-    drawing.edges.forEach((edge, k) => edges[k].classList.toggle("selected", edge.from === id || edge.to === id));
+    drawing.edges.forEach((edge, k) =>
+      edges[k].classList.toggle("selected", edge.from === id || edge.to === id),
+    );
   }
 
   function pick(card) {
@@ -50,8 +56,12 @@ function cardElement(card, pick) {
   return h(
     "button.card",
     { class: looks, style: { left, top, width, height }, onclick: () => pick(card) },
-    h("span.head", h("b", card.title), h("span", { title: card.type }, card.seconds ? duration(card.seconds) : card.type)),
-    card.layer && h("span.layer", name(card.layer)),
+    h(
+      "span.head",
+      h("b", card.title),
+      h("span", { title: card.type }, card.seconds ? duration(card.seconds) : card.type),
+    ),
+    card.layer && h("span.layer", name(card.layer, 33)),
     card.lines.map((line) => h("span.detail", { title: line }, line)),
   );
 }
@@ -92,25 +102,37 @@ function zoomable(sheet, drawing, focus) {
 
   function zoomBy(factor, at = [scroller.clientWidth / 2, scroller.clientHeight / 2]) {
     const [outer, inner] = [scroller.getBoundingClientRect(), sheet.getBoundingClientRect()];
-    place(zoom * factor, [(at[0] + outer.left - inner.left) / zoom, (at[1] + outer.top - inner.top) / zoom], at);
+    place(
+      zoom * factor,
+      [(at[0] + outer.left - inner.left) / zoom, (at[1] + outer.top - inner.top) / zoom],
+      at,
+    );
   }
 
   const fitting = (size, room) => Math.min(1, (room - 2 * MARGIN) / size);
-  const whole = () => Math.min(fitting(drawing.width, scroller.clientWidth), fitting(drawing.height, scroller.clientHeight));
+  const whole = () =>
+    Math.min(fitting(drawing.width, scroller.clientWidth), fitting(drawing.height, scroller.clientHeight));
 
   onResize(scroller, () => {
     if (zoom !== null) return;
-    const scale = whole() >= LEAST_READABLE_ZOOM ? whole() : 0.85;
-    const top = drawing.cards.filter((card) => card.box[1] === 0).slice(0, 1);
-    place(scale, centre(focus.length ? focus : top));
+    const scale =
+      whole() >= LEAST_READABLE_ZOOM
+        ? whole()
+        : clamp(fitting(drawing.width, scroller.clientWidth), LEAST_READABLE_ZOOM, 1);
+    const top = drawing.cards.filter((card) => card.box[1] < scroller.clientHeight / scale);
+    place(scale, focus.length ? centre(focus) : [centre(top)[0], 0]);
   });
   onDrag(scroller, (dx, dy) => scroller.scrollBy(-dx, -dy));
-  scroller.addEventListener("wheel", (event) => {
-    if (!event.ctrlKey && !event.metaKey) return;
-    event.preventDefault();
-    const { left, top } = scroller.getBoundingClientRect();
-    zoomBy(Math.exp(-clamp(event.deltaY, -30, 30) / 150), [event.clientX - left, event.clientY - top]);
-  }, { passive: false });
+  scroller.addEventListener(
+    "wheel",
+    (event) => {
+      if (!event.ctrlKey && !event.metaKey) return;
+      event.preventDefault();
+      const { left, top } = scroller.getBoundingClientRect();
+      zoomBy(Math.exp(-clamp(event.deltaY, -30, 30) / 150), [event.clientX - left, event.clientY - top]);
+    },
+    { passive: false },
+  );
 
   const buttons = h(
     ".zoom",

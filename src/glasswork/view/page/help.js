@@ -24,7 +24,10 @@ const WORDS = [
   ["Stage", "One formula inside a kernel."],
   ["Tactic", "How a kernel's loops are tiled, ordered, vectorised and shared among threads."],
   ["Plan", "The steps of one run. Each step calls a kernel."],
-  ["Ceiling", "The most arithmetic, or traffic to main memory, that the machine was seen to do. Data in a cache can move faster."],
+  [
+    "Ceiling",
+    "The most arithmetic, or traffic to main memory, that the machine was seen to do. Data in a cache can move faster.",
+  ],
 ];
 
 export function showHelp() {

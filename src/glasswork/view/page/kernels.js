@@ -9,7 +9,7 @@ import { shortPath } from "./matches.js";
 import { panel } from "./panel.js";
 import { link, place, replace } from "./route.js";
 import { tacticParts } from "./tactic.js";
-import { empty, iconButton, item, markCurrent, name } from "./widgets.js";
+import { empty, iconButton, item, markCurrent, name, shortName } from "./widgets.js";
 
 export const kernelsView = {
   name: "kernels",
@@ -48,23 +48,37 @@ async function open({ path }) {
     visit(siblings[siblings.indexOf(number) + by] ?? number);
   }
 
-  const keys = { ArrowUp: () => jump(-1), ArrowDown: () => jump(1), ArrowLeft: () => turn(-1), ArrowRight: () => turn(1) };
+  const keys = {
+    ArrowUp: () => jump(-1),
+    ArrowDown: () => jump(1),
+    ArrowLeft: () => turn(-1),
+    ArrowRight: () => turn(1),
+  };
   return { element: [side, h(".page", head, body)], show, keys };
 }
 
 function rowItem(row, { layers, type }) {
   const note = [h("i.swatch", { class: `kind-${row.kind}` }), `${count(row.steps.length, "step")} · ${type}`];
-  return item(link("kernels", { step: row.steps[0] }), name(layers[0]), row.seconds ? duration(row.seconds) : "", note);
+  return item(
+    link("kernels", { step: row.steps[0] }),
+    shortName(layers[0]),
+    row.seconds ? duration(row.seconds) : "",
+    note,
+  );
 }
 
 function headline({ rows, steps, ceilings }, number, turn) {
   const step = steps[number];
   const { steps: siblings, kind } = rows[step.row];
   const rate = (what, unit) => {
-    const share = ceilings ? ` (${percent(step[what] / step.seconds / ceilings[what])} of the ceiling)` : "";
+    const share = ceilings
+      ? ` (${percent(step[what] / step.seconds / ceilings[what], 0)} of the ceiling)`
+      : "";
     return `${billions(step[what] / step.seconds)} ${unit}${share}`;
   };
-  const figures = step.seconds ? [duration(step.seconds), rate("flops", "GFLOP/s"), rate("bytes", "GB/s")] : [`moves ${bytes(step.bytes)}`];
+  const figures = step.seconds
+    ? [duration(step.seconds), rate("flops", "GFLOP/s"), rate("bytes", "GB/s")]
+    : [`moves ${bytes(step.bytes)}`];
   return [
     h(
       ".grows",
@@ -82,27 +96,53 @@ function headline({ rows, steps, ceilings }, number, turn) {
 async function contents(path, step, row, params) {
   const details = (await get(`${path}/layers`)).layers.filter((each) => step.layers.includes(each.name));
   if (row.kernel === null) {
-    return empty("No generated code", "This step runs ", h("code", row.function ?? "a kernel that the trace lacks"), ".");
+    return empty(
+      "No generated code",
+      "This step runs ",
+      h("code", row.function ?? "a kernel that the trace lacks"),
+      ".",
+    );
   }
   const lines = details.filter((each) => each.line).map(({ name: layer, line }) => [layer, line]);
-  const code = levels(path, row.kernel, step, params.line, new Map(lines.map(([layer, line]) => [layer, userLine(line)])));
+  const code = levels(
+    path,
+    row.kernel,
+    step,
+    params.line,
+    new Map(lines.map(([layer, line]) => [layer, userLine(line)])),
+  );
   return [h(".summary", code.layers, choices(row, details)), code.panes];
 }
 
 function userLine({ file, line, lines }) {
-  return [h("p.hint", { title: file }, shortPath(file)), passage(lines, line)];
+  return [
+    h("p.hint", { title: file }, lines.length ? shortPath(file) : `${shortPath(file)}:${line}`),
+    passage(lines, line),
+  ];
 }
 
 function choices({ tactic }, details) {
   const chip = (label, value, title) => h("span.chip", { title }, h("span.hint", label), " ", plain(value));
-  const made = details.flatMap((layer) => (layer.choices ?? []).map((choice) => ({ ...choice, layer: layer.name })));
+  const made = details.flatMap((layer) =>
+    (layer.choices ?? []).map((choice) => ({ ...choice, layer: layer.name })),
+  );
   const origin = made.find((choice) => choice.name === "tactic")?.origin;
   const others = made.filter((choice) => choice.name !== "tactic");
   const distinct = Map.groupBy(others, ({ name: label, value }) => `${label} ${plain(value)}`).values();
   const whose = (same) => same.map((choice) => `${choice.layer}: ${choice.origin}`).join("\n");
   return [
     h("h3", { title: "How the loops are tiled, ordered and vectorised" }, "Tactic"),
-    h(".chips", tacticParts(tactic).map(([label, value]) => chip(label, value)), origin && h("span.tag", origin)),
-    others.length > 0 && [h("h3", "Choices"), h(".chips", [...distinct].map((same) => chip(same[0].name, same[0].value, whose(same))))],
+    h(
+      ".chips",
+      tacticParts(tactic).map(([label, value]) => chip(label, value)),
+      origin && h("span.tag", origin),
+    ),
+    others.length > 0 && [
+      h("h3", "Choices"),
+      h(
+        ".chips",
+        [...distinct].map((same) => chip(same[0].name, same[0].value, whose(same))),
+      ),
+    ],
   ];
 }

@@ -5,7 +5,7 @@ import { clamp, svg } from "./dom.js";
 import { timeUnit } from "./format.js";
 
 export const GUTTER = 150; // pixels for the names of the tracks
-const [RULER, HEADING, ROW, GAP, ARCS] = [30, 32, 26, 8, 46];
+const [RULER, HEADING, ROW, GAP, ARCS] = [30, 34, 28, 10, 46];
 const CHARACTER = 6.4; // about, in a label
 const SHORTEST_ARROW = 14; // Shorter ones are drawn only for the event under the pointer.
 const MOST_ARROWS = 400;
@@ -16,17 +16,30 @@ export function drawLanes({ tracks, subjects, arrows }, from, to, width, hovered
   let top = RULER;
   tracks.forEach((track, k) => {
     if (track.group !== tracks[k - 1]?.group) {
-      names.push(svg("rect.band", { y: top, width, height: HEADING - GAP }), svg("text.group", { x: 14, y: top + 16 }, track.group));
+      names.push(
+        svg("rect.band", { y: top, width, height: HEADING - GAP }),
+        svg("text.group", { x: 14, y: top + 16 }, track.group),
+      );
       top += HEADING;
     }
     tops.push(top);
-    names.push(svg("text", { x: 14, y: top + 16 }, svg("title", track.name), shortened(track.name, GUTTER - 20)));
+    names.push(
+      svg("text", { x: 14, y: top + 16 }, svg("title", track.name), shortened(track.name, GUTTER - 20)),
+    );
     shapes.push(events(track, k, subjects, x, top, width, hovered));
     const depth = track.events.reduce((most, event) => Math.max(most, event[2]), 0);
     top += (depth + 1) * ROW + (["compute", "copy"].includes(track.kind) ? ARCS : GAP);
   });
   const gutter = svg("rect.gutter", { width: GUTTER, height: top });
-  return svg("svg", { width, height: top }, ruler(from, to, x, width, top), shapes, arcs(arrows, tracks, tops, x, width, hovered), gutter, names);
+  return svg(
+    "svg",
+    { width, height: top },
+    ruler(from, to, x, width, top),
+    shapes,
+    arcs(arrows, tracks, tops, x, width, hovered),
+    gutter,
+    names,
+  );
 }
 
 function ruler(from, to, x, width, height) {
@@ -34,7 +47,10 @@ function ruler(from, to, x, width, height) {
   const [unit, scale] = timeUnit(to - from);
   const [ownUnit, ownScale] = values[0] >= 1 ? ["s", 1] : [unit, scale];
   const digits = clamp(Math.ceil(-Math.log10((values[1] - values[0]) * ownScale * 1.01)) || 0, 0, 9);
-  const label = (time, k) => (k ? `+${Number(((time - values[0]) * scale).toPrecision(6))} ${unit}` : `${(time * ownScale).toFixed(digits)} ${ownUnit}`);
+  const label = (time, k) =>
+    k
+      ? `+${Number(((time - values[0]) * scale).toPrecision(6))} ${unit}`
+      : `${(time * ownScale).toFixed(digits)} ${ownUnit}`;
   return values.map((time, k) => [
     svg("line.grid", { x1: x(time), x2: x(time), y1: 8, y2: height }),
     svg("text", { x: x(time) + 5, y: 19 }, label(time, k)),
@@ -50,11 +66,20 @@ function events(track, number, subjects, x, top, width, hovered) {
     const size = Math.max(1, right - left - 0.5);
     covered[depth] = left + Math.max(size, 2);
     const { name, kind } = subjects[subject];
-    const look = `${track.kind === "phases" ? ["hue-accent", "kind-view"][depth % 2] : `kind-${kind ?? "group"}`}`;
+    const look = track.kind === "phases" ? "kind-view" : `kind-${kind ?? "parameter"}`;
     const [key, y] = [`${number} ${k}`, top + depth * ROW];
     shapes.push(
-      svg("rect.event", { class: `${look}${key === hovered ? " hovered" : ""}`, "data-event": key, x: left, y, width: size, height: ROW - 2, rx: size > 6 ? 3 : 0 }),
-      size > 36 && svg("text.label", { x: left + 5, y: y + 16 }, shortened(name, size - 10, track.kind !== "phases")),
+      svg("rect.event", {
+        class: `${look}${key === hovered ? " hovered" : ""}`,
+        "data-event": key,
+        x: left,
+        y,
+        width: size,
+        height: ROW - 2,
+        rx: size > 6 ? 3 : 0,
+      }),
+      size > 36 &&
+        svg("text.label", { x: left + 5, y: y + 17 }, shortened(name, size - 10, track.kind !== "phases")),
     );
   });
   return shapes;

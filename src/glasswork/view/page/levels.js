@@ -19,7 +19,9 @@ const NAMES = Object.keys(LEVELS);
 export function levels(path, kernel, step, picked, userLines) {
   const loaded = NAMES.map(() => null); // each level's lines, origins and listing, once it has come
   const userLine = h(".user-line");
-  const chips = step.layers.map((layer, k) => h("button.chip", { onclick: () => pick(`layer-${k}`) }, name(layer)));
+  const chips = step.layers.map((layer, k) =>
+    h("button.chip", { onclick: () => pick(`layer-${k}`) }, name(layer, 28)),
+  );
 
   function pick(what) {
     picked = what === picked ? null : what;
@@ -29,7 +31,12 @@ export function levels(path, kernel, step, picked, userLines) {
 
   function light() {
     const [level, number] = (picked ?? "").split("-");
-    const { layers, lit } = related(loaded.map((each) => each?.origins ?? []), step, level, Number(number));
+    const { layers, lit } = related(
+      loaded.map((each) => each?.origins ?? []),
+      step,
+      level,
+      Number(number),
+    );
     chips.forEach((chip, k) => chip.classList.toggle("lit", layers.includes(step.layers[k])));
     loaded.forEach((each, k) => each?.view.light(lit[k], NAMES[k] === level ? Number(number) : null));
     fill(userLine, userLines.get(layers[0] ?? step.layers[0]));
@@ -37,7 +44,10 @@ export function levels(path, kernel, step, picked, userLines) {
 
   const pane = (level, k) => {
     const body = drawn("", async () => {
-      const found = level === "assembly" ? await get(`${path}/assembly/${kernel}`) : (await get(`${path}/kernel/${kernel}`))[level];
+      const found =
+        level === "assembly"
+          ? await get(`${path}/assembly/${kernel}`)
+          : (await get(`${path}/kernel/${kernel}`))[level];
       loaded[k] = { ...found, view: listing(found.lines, (line) => pick(`${level}-${line}`)) };
       light();
       return loaded[k].view;
@@ -45,21 +55,26 @@ export function levels(path, kernel, step, picked, userLines) {
     const copy = () => loaded[k] && navigator.clipboard.writeText(textOf(loaded[k].lines));
     return section(...LEVELS[level], body, iconButton("copy", `Copy the ${level}`, copy));
   };
-  return { layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)], panes: h(".levels", NAMES.map(pane)) };
+  return {
+    layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)],
+    panes: h(".levels", NAMES.map(pane)),
+  };
 }
 
 /** Goes up from the line to its stage, and down to every line that came from it. */
 function related(origins, step, level, number) {
   const at = NAMES.indexOf(level);
   const having = (k, wanted) => new Set(origins[k].keys().filter((line) => wanted.has(origins[k][line])));
-  const above = (k, lines) => new Set([...lines].map((line) => origins[k][line]).filter((origin) => origin != null));
+  const above = (k, lines) =>
+    new Set([...lines].map((line) => origins[k][line]).filter((origin) => origin != null));
   const lit = NAMES.map((_, k) => new Set(k === at ? [number] : []));
   for (let k = at; k > 1; k--) lit[k - 1] = above(k, lit[k]);
   const layer = level === "layer" ? step.layers[number] : null;
+  const layersOf = (stage) => step.stage_layers[stage] ?? step.layers;
   const stages = layer
-    ? new Set(step.stage_layers.keys().filter((stage) => step.stage_layers[stage].includes(layer)))
+    ? new Set(origins[0].filter((stage) => stage !== null && layersOf(stage).includes(layer)))
     : above(at === 0 ? 0 : 1, lit[at === 0 ? 0 : 1]);
   lit[0] = having(0, stages);
   for (let k = Math.max(1, at + 1); k < NAMES.length; k++) lit[k] = having(k, k === 1 ? stages : lit[k - 1]);
-  return { lit, layers: layer ? [layer] : [...stages].flatMap((stage) => step.stage_layers[stage] ?? []) };
+  return { lit, layers: layer ? [layer] : [...stages].flatMap(layersOf) };
 }

@@ -1,14 +1,14 @@
 // Shows the view that the address names, and hands it the keys.
 
-import { drawBar } from "./bar.js";
+import { drawBar, setNotice } from "./bar.js";
 import { compareView } from "./compare.js";
 import { get } from "./data.js";
-import { fill, h } from "./dom.js";
+import { fill } from "./dom.js";
 import { follow } from "./follow.js";
 import { showHelp } from "./help.js";
 import { kernelsView } from "./kernels.js";
 import { modelView } from "./model.js";
-import { overviewView } from "./overview.js";
+import { crashTitle, overviewView } from "./overview.js";
 import { failure, panel } from "./panel.js";
 import { rewritesView } from "./rewrites.js";
 import { go, link, place, route } from "./route.js";
@@ -34,10 +34,14 @@ async function show() {
   const views = VIEWS.filter((each) => each.vacant || each.has(scope));
   const view = views.find((each) => each.name === name) ?? opening();
   drawBar(views, view, scope, search);
+  const crash = view !== overviewView && !view.isAboutBoth && scope.compile?.crash;
+  setNotice("crash", crash && `${crashTitle(crash)}. This is what came before.`);
   document.title = `${view.title} · ${scope.compile?.name ?? scope.trace.name} · Glasswork`;
   const key = [generation, view.name, scope.path].join();
   if (opened?.key !== key) {
-    const ready = Promise.resolve().then(() => (view.has(scope) ? view.open(scope) : { element: view.vacant() }));
+    const ready = Promise.resolve().then(() =>
+      view.has(scope) ? view.open(scope) : { element: view.vacant() },
+    );
     opened = { key, ready };
     stage.show(async () => (await ready).element);
   }
@@ -47,17 +51,28 @@ async function show() {
 function scopeOf(traces, params) {
   const traceNumber = place(params.trace, traces.length);
   const trace = traces[traceNumber];
-  const crashed = trace.compiles.findIndex((each) => each.crashed);
-  const compileNumber = place(params.compile, trace.compiles.length, Math.max(0, crashed));
+  const compileNumber = place(params.compile, trace.compiles.length, trace.opens_on);
   const tracePath = `trace/${traceNumber}`;
   const path = `${tracePath}/compile/${compileNumber}`;
-  return { traces, trace, traceNumber, tracePath, compile: trace.compiles[compileNumber], compileNumber, path };
+  return {
+    traces,
+    trace,
+    traceNumber,
+    tracePath,
+    compile: trace.compiles[compileNumber],
+    compileNumber,
+    path,
+  };
 }
 
 /** The view that has most to say about this trace. */
 function opening() {
-  const isTelling = (view) => view.has(scope) && (view !== overviewView || scope.compile.has_steps || scope.compile.crashed);
-  return [compareView, overviewView, rewritesView, tunerView, modelView, timelineView].find(isTelling) ?? overviewView;
+  const isTelling = (view) =>
+    view.has(scope) && (view !== overviewView || scope.compile.has_steps || scope.compile.crash?.error);
+  return (
+    [compareView, overviewView, rewritesView, tunerView, modelView, timelineView].find(isTelling) ??
+    overviewView
+  );
 }
 
 function search() {
@@ -77,7 +92,7 @@ async function onKey(event) {
 }
 
 function showOrFail() {
-  show().catch((error) => stage.show(() => h("", failure(error))));
+  show().catch((error) => stage.show(() => failure(error)));
 }
 
 restoreTheme();

@@ -13,13 +13,25 @@ export function memoryChart({ rows, steps }, { memory }) {
   const isTimed = running.some((step) => step.seconds);
   const starts = [0];
   for (const step of running) starts.push(starts.at(-1) + (isTimed ? step.seconds : 1));
-  const across = { low: 0, high: starts.at(-1), label: isTimed ? duration : String, title: isTimed ? "Time in the run" : "Step" };
+  const across = {
+    low: 0,
+    high: starts.at(-1),
+    label: isTimed ? duration : String,
+    title: isTimed ? "Time in the run" : "Step",
+  };
   const block = ({ bytes: size, offset, first, last }, x, y) => {
     const [left, top] = [x(starts[first]), y(offset + size)];
-    const box = { x: left, y: top, width: Math.max(1, x(starts[last + 1]) - left), height: Math.max(1, y(offset) - top) };
+    const box = {
+      x: left,
+      y: top,
+      width: Math.max(1, x(starts[last + 1]) - left),
+      height: Math.max(1, y(offset) - top),
+    };
     const rect = svg("rect.block", { class: `kind-${rows[steps[first].row].kind}`, ...box });
     const describe = () => [steps[first].layers[0], `${bytes(size)}, from step ${first} to step ${last}`];
     return svg("a", { href: link("kernels", { step: first }), tabindex: -1 }, withTooltip(rect, describe));
   };
-  return chart(across, { low: 0, high: memory.arena, label: bytes }, (x, y) => memory.buffers.map((each) => block(each, x, y)));
+  return chart(across, { low: 0, high: memory.arena, label: bytes }, (x, y) =>
+    memory.buffers.map((each) => block(each, x, y)),
+  );
 }

@@ -18,11 +18,17 @@ export const modelView = {
 
 function open({ path, compile }) {
   const [canvas, details, choice] = [panel(), panel(), h("")];
-  const hint = "The model as operations on whole tensors. Constants and weights are written inside their users.";
-  const element = h(".page", h(".columns.with-details", section("Graph", hint, canvas, choice), section("Node", "", details)));
+  const hint =
+    "The model as operations on whole tensors. Constants and weights are written inside their users.";
+  const element = h(
+    ".page",
+    h(".columns.with-details", section("Graph", hint, canvas, choice), section("Node", "", details)),
+  );
   const describe = (card) =>
     details.show(async () =>
-      card ? nodeDetails(card, await get(`${path}/steps`)) : empty("No node selected", "Click a node for its operands and layers, or a group to open it."),
+      card
+        ? nodeDetails(card, await get(`${path}/steps`))
+        : empty("No node selected", "Click a node for its operands and layers, or a group to open it."),
     );
 
   function pick(card) {
@@ -32,7 +38,10 @@ function open({ path, compile }) {
 
   function show(params) {
     const number = place(params.graph, compile.graphs.length, compile.graphs.length - 1);
-    fill(choice, segments(compile.graphs.map((label, k) => [label, link("graph", { graph: k }), k === number])));
+    fill(
+      choice,
+      segments(compile.graphs.map((label, k) => [label, link("graph", { graph: k }), k === number])),
+    );
     canvas.show(async () => {
       const drawing = await explorer(`${path}/graph/${number}`, params, pick);
       describe(drawing.card);

@@ -5,13 +5,13 @@ import { duration } from "./format.js";
 import { link } from "./route.js";
 import { facts } from "./widgets.js";
 
-export function nodeDetails(card, { steps }) {
+export function nodeDetails(card, { steps, owners }) {
   const mono = (text) => text && h("code", text);
   const layer = (text) => {
-    const step = steps.findIndex((each) => each.layers.includes(text));
-    if (step < 0) return h("p", text);
+    const step = owners.find(([owned]) => owned === text)?.[1];
+    if (step === undefined) return h("p", text);
     const time = steps[step].seconds ? `, ${duration(steps[step].seconds)}` : "";
-    return h("p", text, h("br"), h("a", { href: link("kernels", { step }) }, `Computed in step ${step}${time}`));
+    return h("p", text, h("br"), h("a", { href: link("kernels", { step }) }, `Part of step ${step}${time}`));
   };
   const layers = card.layers?.length ? card.layers : [card.layer].filter(Boolean);
   return h(
@@ -22,9 +22,15 @@ export function nodeDetails(card, { steps }) {
       ["Name", card.number !== undefined ? mono(`v${card.number}`) : null],
       ["Type", mono(card.type)],
       ["Attributes", mono(card.attributes)],
-      ["Index map", card.kind === "view" ? mono(card.lines.filter((line) => !/^a = /.test(line)).join(" ")) : null],
+      [
+        "Index map",
+        card.kind === "view" ? mono(card.lines.filter((line) => !/^a = /.test(line)).join(" ")) : null,
+      ],
     ]),
-    card.operands?.length > 0 && [h("h3", "Operands"), facts(card.operands.map(([letter, text]) => [letter, mono(text)]))],
+    card.operands?.length > 0 && [
+      h("h3", "Operands"),
+      facts(card.operands.map(([letter, text]) => [letter, mono(text)])),
+    ],
     layers.length > 0 && [h("h3", "Layers"), layers.map(layer)],
   );
 }

@@ -10,6 +10,9 @@ import { ranking, roofline } from "./ranking.js";
 import { go, link } from "./route.js";
 import { empty, facts, section, tile } from "./widgets.js";
 
+const BUSY = 1.3; // Figures that should agree, and differ by more than this factor, show a busy machine.
+const CALL_SECONDS = 1e-3; // more than a call takes beside its steps
+
 export const overviewView = {
   name: "overview",
   title: "Overview",
@@ -20,25 +23,39 @@ export const overviewView = {
 
 function open({ path, trace, compile }) {
   const withData = (selector, draw) =>
-    drawn(selector, async () => draw(...(await Promise.all([get(`${path}/steps`), get(`${path}/overview`)]))));
+    drawn(selector, async () =>
+      draw(...(await Promise.all([get(`${path}/steps`), get(`${path}/overview`)]))),
+    );
   const plan = panel();
-  const about = section("About this trace", "", withData(".padded", (_, overview) => aboutTrace(overview)));
+  const about = section(
+    "About this trace",
+    "",
+    withData(".padded", (_, overview) => aboutTrace(overview)),
+  );
   const details = [
     h(
       ".columns.tall",
-      section("Kernels by time", "Equal layers share one kernel. Click one to see its code.", withData("", ranking)),
+      section(
+        "Kernels by time",
+        "Equal layers share one kernel. Click one to see its code.",
+        withData("", ranking),
+      ),
       section("Plan", "The steps of one run", plan),
     ),
     h(
       ".columns.short",
-      section("Memory over time", "Each block is a value between steps. Freed space is used again.", withData("", memoryChart)),
+      section(
+        "Memory over time",
+        "Each block is a value between steps. Freed space is used again.",
+        withData("", memoryChart),
+      ),
       section("Against the ceilings", "Nearer the line is better", withData("", roofline)),
     ),
   ];
   const element = h(
     ".page.scrolls",
     trace.notes.map((note) => h("p.caution", note)),
-    compile.crashed && withData("", (_, overview) => crashReport(overview.crash)),
+    compile.crash && withData("", (_, overview) => crashReport(overview.crash)),
     withData("", headline),
     compile.has_steps && details,
     about,
@@ -53,21 +70,53 @@ function headline({ rows, ceilings }, overview) {
   const { run_seconds: seconds, memory } = overview;
   const flops = sum((row) => row.flops);
   const weights = (memory?.totals.weight ?? 0) + (memory?.totals.prepared ?? 0);
-  const share = ceilings && `${percent(flops / seconds / ceilings.flops)} of the ceiling of ${billions(ceilings.flops)}`;
-  return h(
+  const share =
+    ceilings &&
+    `${percent(flops / seconds / ceilings.flops, 0)} of the ceiling of ${billions(ceilings.flops)}`;
+  const tiles = h(
     ".tiles",
-    tile("One run", duration(seconds), seconds ? `median of ${count(overview.runs, "run")}` : "it did not run"),
-    seconds ? tile("Arithmetic", `${billions(flops / seconds)} GFLOP/s`, share) : tile("Arithmetic", `${billions(flops)} GFLOP`, "in one run"),
-    tile("Plan", count(sum((row) => row.steps.length), "step"), count(running.length, "distinct kernel")),
+    tile(
+      "One run",
+      duration(seconds),
+      seconds ? `median of ${count(overview.runs, "run")}` : "it did not run",
+    ),
+    seconds
+      ? tile("Arithmetic", `${billions(flops / seconds)} GFLOP/s`, share)
+      : tile("Arithmetic", `${billions(flops)} GFLOP`, "in one run"),
+    tile(
+      "Plan",
+      count(
+        sum((row) => row.steps.length),
+        "step",
+      ),
+      count(running.length, "distinct kernel"),
+    ),
     tile("Working memory", bytes(memory?.arena), memory && `beside ${bytes(weights)} of weights`),
-    tile("Compiling", duration(overview.compile_seconds), count(overview.rewrites, "rewrite")),
+    tile("Loading and compiling", duration(overview.compile_seconds), count(overview.rewrites, "rewrite")),
   );
+  const wasBusy =
+    ceilings?.flops > BUSY * ceilings?.measured_flops ||
+    seconds > BUSY * sum((row) => row.seconds) + CALL_SECONDS;
+  return [
+    tiles,
+    wasBusy &&
+      h("p.hint.aside", "The machine was busy while this was recorded, so its times and ceilings are rough."),
+  ];
+}
+
+export function crashTitle({ where, error }) {
+  return error ? `The compiler failed in ${where}` : `The trace ends in ${where}`;
 }
 
 function crashReport({ where, error, traceback }) {
-  const title = error ? `The compiler failed in ${where}` : `The trace ends in ${where}`;
+  const title = crashTitle({ where, error });
   const why = "The process was killed, or is still at work. All that came before is here.";
-  return h(".failure.crash", h("strong", title), h("pre", error ?? why), traceback && h("details", h("summary", "Traceback"), h("pre", traceback)));
+  return h(
+    ".failure.crash",
+    h("strong", title),
+    h("pre", error ?? why),
+    traceback && h("details", h("summary", "Traceback"), h("pre", traceback)),
+  );
 }
 
 function aboutTrace({ subject, sizes, target, options, recorded }) {
@@ -78,6 +127,11 @@ function aboutTrace({ subject, sizes, target, options, recorded }) {
     ["Target", `${target.name} (${target.cpu})`],
     ["Options", plain(Object.fromEntries(given), ", ")],
     ["Recorded", `${recorded.began} by ${recorded.program}, on ${recorded.machine}`],
-    ["Versions", Object.entries(recorded.versions).map((each) => each.join(" ")).join(", ")],
+    [
+      "Versions",
+      Object.entries(recorded.versions)
+        .map((each) => each.join(" "))
+        .join(", "),
+    ],
   ]);
 }

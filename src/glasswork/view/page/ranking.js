@@ -25,11 +25,26 @@ export function ranking({ rows, steps, ceilings }) {
       { class: `kind-${row.kind}`, onclick: () => go(href) },
       h(
         "td",
-        h(".title", h("a", { href }, name(layers[0])), layers.length > 1 && h("span.hint", { title: layers.join("\n") }, `+${layers.length - 1} fused`), h("span.tag", row.kind)),
+        h(
+          ".title",
+          h("a", { href }, name(layers[0], 56)),
+          layers.length > 1 && h("span.hint", { title: layers.join("\n") }, `+${layers.length - 1} fused`),
+          h("span.tag", row.kind),
+        ),
         h(".hint", { title: tactic }, `${type} · ${tactic}`),
       ),
       h("td.number", row.steps.length),
-      h("td.number", total ? [h("span.hint", percent(row.seconds / total)), " ", h("b", duration(row.seconds)), meter(row.seconds / running[0].seconds)] : "–"),
+      h(
+        "td.number",
+        total
+          ? [
+              h("span.hint", percent(row.seconds / total)),
+              " ",
+              h("b", duration(row.seconds)),
+              meter(row.seconds / running[0].seconds),
+            ]
+          : "–",
+      ),
       rate(row, "flops"),
       rate(row, "bytes"),
     );
@@ -47,24 +62,43 @@ export function ranking({ rows, steps, ceilings }) {
 
 export function roofline({ rows, steps, ceilings }) {
   const timed = rows.filter((row) => row.seconds && row.flops && row.bytes);
-  if (!timed.length || !ceilings) return empty("No timings", "Record a run to see how near the ceilings each kernel is.");
+  if (!timed.length || !ceilings)
+    return empty("No timings", "Record a run to see how near the ceilings each kernel is.");
   const points = timed.map((row) => [row.flops / row.bytes, row.flops / row.seconds / 1e9]);
   const [peak, slope] = [ceilings.flops / 1e9, ceilings.bytes / 1e9];
   const axis = (values, title) => {
     const [low, high] = [Math.min(...values) / 2, Math.max(...values) * 2];
     return { low, high, title, isLog: true, label: (value) => Number(value.toPrecision(1)) };
   };
-  const across = axis([peak / slope / 2, peak / slope, ...points.map(([x]) => x)], "Operations per byte moved");
+  const across = axis(
+    [peak / slope / 2, peak / slope, ...points.map(([x]) => x)],
+    "Operations per byte moved",
+  );
   const up = axis([peak, across.low * slope * 2, ...points.map(([, y]) => y)], "GFLOP/s");
   const dot = (row, cx, cy) => {
-    const circle = svg("circle.dot", { class: `kind-${row.kind}`, cx, cy, r: 3 + 8 * Math.sqrt(row.seconds / timed[0].seconds) });
+    const circle = svg("circle.dot", {
+      class: `kind-${row.kind}`,
+      cx,
+      cy,
+      r: 3 + 8 * Math.sqrt(row.seconds / timed[0].seconds),
+    });
     const figures = `${billions(row.flops / row.seconds)} GFLOP/s, ${billions(row.bytes / row.seconds)} GB/s`;
-    const describe = () => [steps[row.steps[0]].layers[0], `${duration(row.seconds)} in ${count(row.steps.length, "step")}`, figures];
+    const describe = () => [
+      steps[row.steps[0]].layers[0],
+      `${duration(row.seconds)} in ${count(row.steps.length, "step")}`,
+      figures,
+    ];
     return svg("a", { href: link("kernels", { step: row.steps[0] }) }, withTooltip(circle, describe));
   };
   return chart(across, up, (x, y) => [
-    svg("path.ceiling", { d: `M${x(across.low)} ${y(across.low * slope)}L${x(peak / slope)} ${y(peak)}H${x(across.high)}` }),
-    svg("text.end", { x: x(peak / slope) - 12, y: y(peak) }, `${billions(ceilings.bytes)} GB/s, ${billions(ceilings.flops)} GFLOP/s`),
+    svg("path.ceiling", {
+      d: `M${x(across.low)} ${y(across.low * slope)}L${x(peak / slope)} ${y(peak)}H${x(across.high)}`,
+    }),
+    svg(
+      "text.end",
+      { x: x(across.high), y: y(up.low) - 6 },
+      `Ceilings: ${billions(ceilings.bytes)} GB/s, ${billions(ceilings.flops)} GFLOP/s`,
+    ),
     timed.map((row, k) => dot(row, x(points[k][0]), y(points[k][1]))),
   ]);
 }

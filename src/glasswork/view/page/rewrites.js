@@ -12,7 +12,10 @@ import { empty, iconButton, name, section, segments } from "./widgets.js";
 
 const GROUPINGS = { kernel: "By kernel", rule: "By rule", order: "In order" };
 const SIDES = { change: "Change", before: "Before", after: "After" };
-const CHANGES = [["hue-removed", "removed"], ["hue-added", "added"]];
+const CHANGES = [
+  ["hue-removed", "removed"],
+  ["hue-added", "added"],
+];
 
 export const rewritesView = {
   name: "rewrites",
@@ -32,7 +35,11 @@ async function open({ path, compile }) {
     h(
       ".columns.rewrite",
       section("Graph", "The neighbourhood of the change", canvas, sides),
-      h(".stack", section("Diff", "The same nodes as text", text), section("Rule", "Its pattern, and what it puts there", source)),
+      h(
+        ".stack",
+        section("Diff", "The same nodes as text", text),
+        section("Rule", "Its pattern, and what it puts there", source),
+      ),
     ),
   );
   let now = {};
@@ -46,18 +53,36 @@ async function open({ path, compile }) {
     if (group !== now.group) fill(side, matchList(list, groups, by, group));
     now = { by, groups, number, group, shown };
     side.firstChild.mark(number);
-    fill(grouping, options(GROUPINGS, by, (key) => amended({ by: key, rewrite: number })));
-    fill(sides, options(SIDES, shown, (key) => amended({ side: key })));
+    fill(
+      grouping,
+      options(GROUPINGS, by, (key) => amended({ by: key, rewrite: number })),
+    );
+    fill(
+      sides,
+      options(SIDES, shown, (key) => amended({ side: key })),
+    );
     fill(head, headline(list.rewrites[number], now, step));
     for (const key of Object.keys(SIDES)) canvas.classList.toggle(`only-${key}`, key === shown);
     const change = () => get(`${path}/rewrite/${number}`);
-    canvas.show(() => change().then(({ drawing, focus }) => graph(drawing, { focus, keys: CHANGES })), number);
+    canvas.show(
+      () => change().then(({ drawing, focus }) => graph(drawing, { focus, keys: CHANGES })),
+      number,
+    );
     text.show(async () => diff((await change()).diff), number);
     source.show(() => ruleSource(list, number), list.rewrites[number].rule);
   }
 
   const neighbour = (items, current, by) => items[clamp(items.indexOf(current) + by, 0, items.length - 1)];
-  const step = (by) => replace(amended({ rewrite: neighbour(now.groups.flatMap((x) => x.numbers), now.number, by) }));
+  const step = (by) =>
+    replace(
+      amended({
+        rewrite: neighbour(
+          now.groups.flatMap((x) => x.numbers),
+          now.number,
+          by,
+        ),
+      }),
+    );
   const jump = (by) => replace(amended({ rewrite: neighbour(now.groups, now.group, by).numbers[0] }));
   const keys = {
     ArrowLeft: () => step(-1),
@@ -74,7 +99,8 @@ function options(labels, current, href) {
 }
 
 function headline({ rule, layer, seconds, step: owner }, { groups, group, number }, step) {
-  const where = owner === null ? name(layer) : h("a", { href: link("kernels", { step: owner }) }, name(layer));
+  const where =
+    owner === null ? name(layer) : h("a", { href: link("kernels", { step: owner }) }, name(layer));
   const matches = count(group.numbers.length, "match", "matches");
   return [
     h(".grows", h("h1.rule", rule), h(".title.hint", h("span", `took ${duration(seconds)} in layer`), where)),
@@ -87,7 +113,10 @@ function headline({ rule, layer, seconds, step: owner }, { groups, group, number
 function ruleSource({ rules, rewrites }, number) {
   const { rule } = rewrites[number];
   if (!Object.hasOwn(rules, rule)) {
-    return empty("No rule was needed", "An earlier rewrite made two nodes equal, and equal nodes are always one.");
+    return empty(
+      "No rule was needed",
+      "An earlier rewrite made two nodes equal, and equal nodes are always one.",
+    );
   }
   const { file, line, lines } = rules[rule];
   return [h("p.hint.place", { title: file }, `${shortPath(file)}:${line}`), passage(lines, line)];

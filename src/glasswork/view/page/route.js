@@ -10,8 +10,7 @@ export function route() {
 export function link(view, params = {}) {
   const now = route().params;
   const all = { ...Object.fromEntries(SCOPE.map((name) => [name, now[name]])), ...params };
-  const isDefault = ([name, value]) => value == null || (SCOPE.includes(name) && String(value) === "0");
-  const query = new URLSearchParams(Object.entries(all).filter((entry) => !isDefault(entry))).toString();
+  const query = new URLSearchParams(Object.entries(all).filter(([, value]) => value != null)).toString();
   return `#/${view}${query && "?"}${query}`;
 }
 

@@ -12,19 +12,26 @@ const MOST_OF_A_KIND = 25;
 export function showSearch(scope) {
   const entries = gather(scope);
   const results = panel(".results");
-  const input = h("input", { placeholder: "Search layers, rules and ops", "aria-label": "Search", oninput: list, onkeydown });
+  const input = h("input", {
+    placeholder: "Search layers, rules and ops",
+    "aria-label": "Search",
+    oninput: list,
+    onkeydown,
+  });
   const dialog = modal(".search", "Search", input, results);
   results.addEventListener("click", (event) => event.target.closest("a") && dialog.close());
-  let listed = list();
+  list();
 
   function list() {
-    return results.show(async () => found(await entries, input.value.toLowerCase().split(/\s+/).filter(Boolean)));
+    return results.show(async () =>
+      found(await entries, input.value.toLowerCase().split(/\s+/).filter(Boolean)),
+    );
   }
 
   async function onkeydown(event) {
     if (!["ArrowDown", "ArrowUp", "Enter"].includes(event.key)) return;
     event.preventDefault();
-    await (listed = results.hasAttribute("aria-busy") ? list() : listed);
+    if (results.hasAttribute("aria-busy")) await list();
     const links = [...results.querySelectorAll("a")];
     const at = links.findIndex((each) => each.hasAttribute("aria-current"));
     if (event.key === "Enter") links[at]?.click();
@@ -36,25 +43,58 @@ export function showSearch(scope) {
 async function gather({ path, tracePath }) {
   const paths = [`${path}/rewrites`, `${path}/steps`, `${path}/nodes`, `${tracePath}/searches`];
   const documents = await Promise.all(paths.map((each) => get(each).catch(() => ({}))));
-  const { rewrites = [], steps = [], rows = [], nodes = [], searches = [] } = Object.assign({}, ...documents);
+  const {
+    rewrites = [],
+    steps = [],
+    owners = [],
+    rows = [],
+    nodes = [],
+    searches = [],
+  } = Object.assign({}, ...documents);
   const byRule = [...Map.groupBy(rewrites.keys(), (k) => rewrites[k].rule)];
-  const where = (step) => `${rows[step.row].kind} kernel${step.seconds ? `, ${duration(step.seconds)}` : ""}`;
+  const where = ({ row, seconds }) =>
+    rows[row].at_load ? "at load" : `${rows[row].kind}${seconds ? `, ${duration(seconds)}` : ""}`;
   return {
-    Rules: byRule.map(([rule, numbers]) => [rule, rule, count(numbers.length, "rewrite"), link("rewrites", { by: "rule", rewrite: numbers[0] })]),
-    Layers: steps.flatMap((step, k) => step.layers.map((layer) => [layer, layer, rows[step.row].at_load ? "at load" : where(step), link("kernels", { step: k })])),
-    "Ops in the graph": nodes.map(([op, layer, graph, node]) => [`${op} ${layer}`, layer || op, op, link("graph", { graph, node })]),
-    Searches: searches.map(({ layer, trials }, k) => [layer, layer, count(trials, "trial"), link("tuner", { search: k })]),
+    Rules: byRule.map(([rule, numbers]) => [
+      rule,
+      rule,
+      count(numbers.length, "rewrite"),
+      link("rewrites", { by: "rule", rewrite: numbers[0] }),
+    ]),
+    Layers: owners
+      .toSorted((a, b) => a[1] - b[1])
+      .map(([layer, step]) => [layer, layer, where(steps[step]), link("kernels", { step })]),
+    "Ops in the graph": nodes.map(([op, layer, graph, node]) => [
+      `${op} ${layer}`,
+      layer || op,
+      op,
+      link("graph", { graph, node }),
+    ]),
+    Searches: searches.map(({ layer, trials }, k) => [
+      layer,
+      layer,
+      count(trials, "trial"),
+      link("tuner", { search: k }),
+    ]),
   };
 }
 
 function found(entries, words) {
-  if (!words.length) return h("p.hint", "Type part of a layer's name, a rule such as merge_reshapes, or an op such as contract.");
-  const groups = Object.entries(entries).map(([kind, all]) => {
-    const matches = all.filter(([text]) => words.every((word) => text.toLowerCase().includes(word)));
-    const shown = matches.slice(0, MOST_OF_A_KIND).map(([, title, note, href]) => item(href, name(title), note));
-    const part = matches.length > shown.length ? `first ${shown.length} of ` : "";
-    return shown.length ? [h("h3", `${kind} · ${part}${matches.length}`), ...shown] : [];
-  }).flat();
+  if (!words.length)
+    return h(
+      "p.hint",
+      "Type part of a layer's name, a rule such as merge_reshapes, or an op such as contract.",
+    );
+  const groups = Object.entries(entries)
+    .map(([kind, all]) => {
+      const matches = all.filter(([text]) => words.every((word) => text.toLowerCase().includes(word)));
+      const shown = matches
+        .slice(0, MOST_OF_A_KIND)
+        .map(([, title, note, href]) => item(href, name(title), note));
+      const part = matches.length > shown.length ? `first ${shown.length} of ` : "";
+      return shown.length ? [h("h3", `${kind} · ${part}${matches.length}`), ...shown] : [];
+    })
+    .flat();
   groups[1]?.setAttribute("aria-current", "true");
   return groups.length ? groups : h("p.hint", "Nothing in this compilation has all those words.");
 }

@@ -5,8 +5,10 @@ import { plain } from "./format.js";
 /** Pairs of a label and its text. */
 export function tacticParts(tactic) {
   const { stages = [], ...tasks } = tactic ?? {};
-  const parts = (record) => Object.entries(record).map(([label, value]) => [label, value === true ? "" : plain(value)]);
-  const own = stages.length === 1 ? parts(stages[0]) : stages.map((stage, k) => [`stage ${k}`, sentence(parts(stage))]);
+  const parts = (record) =>
+    Object.entries(record).map(([label, value]) => [label, value === true ? "" : plain(value)]);
+  const own =
+    stages.length === 1 ? parts(stages[0]) : stages.map((stage, k) => [`stage ${k}`, sentence(parts(stage))]);
   return [...own, ...parts(tasks).map(([label, text]) => [`task ${label}`, text])];
 }
 

@@ -4,6 +4,7 @@ import { get } from "./data.js";
 import { clamp, fill, h, onDrag, onResize } from "./dom.js";
 import { duration } from "./format.js";
 import { drawLanes, GUTTER } from "./lanes.js";
+import { longestEvents } from "./longest.js";
 import { panel } from "./panel.js";
 import { go, link, place, remember } from "./route.js";
 import { withTooltip } from "./tooltip.js";
@@ -11,7 +12,7 @@ import { empty, iconButton, section, segments } from "./widgets.js";
 
 const SHORTEST = 1e-7; // seconds in sight
 const ZOOM_STEP = 1.5;
-const SETTLE = 150; // milliseconds before the address follows, since browsers limit how often it may
+const SETTLE = 150; // milliseconds before the address and the table follow a zoom or a pan
 
 export const timelineView = {
   name: "timeline",
@@ -24,10 +25,11 @@ export const timelineView = {
 async function open({ tracePath, compileNumber }) {
   const data = await get(`${tracePath}/timeline`);
   const whole = extent(data.tracks);
-  const [lanes, presets] = [panel(".lanes"), h(".title")];
+  const [lanes, longest, presets] = [panel(".lanes"), panel(), h(".title")];
   let [[from, to], hovered, settling] = [whole, null, null];
 
-  const draw = () => lanes.clientWidth && lanes.show(() => drawLanes(data, from, to, lanes.clientWidth, hovered));
+  const draw = () =>
+    lanes.clientWidth && lanes.show(() => drawLanes(data, from, to, lanes.clientWidth, hovered));
   const room = () => lanes.clientWidth - GUTTER;
 
   function move(start, length) {
@@ -37,7 +39,12 @@ async function open({ tracePath, compileNumber }) {
     to = from + size;
     draw();
     clearTimeout(settling);
-    settling = setTimeout(() => lanes.isConnected && remember({ from: from.toFixed(9), to: to.toFixed(9) }), SETTLE);
+    settling = setTimeout(settle, SETTLE);
+  }
+
+  function settle() {
+    if (lanes.isConnected) remember({ from: from.toFixed(9), to: to.toFixed(9) });
+    longest.show(() => longestEvents(data, from, to));
   }
 
   const pan = (share) => move(from + share * (to - from), to - from);
@@ -57,29 +64,49 @@ async function open({ tracePath, compileNumber }) {
   function describe(pointer) {
     const event = eventAt(pointer);
     if (hovered !== (hovered = event?.key)) draw();
-    return event && [event.name, duration(event.seconds), event.step !== null && `Step ${event.step}. Click to see its kernel.`];
+    return (
+      event && [
+        event.name,
+        duration(event.seconds),
+        event.step !== null && `Step ${event.step}. Click to see its kernel.`,
+      ]
+    );
   }
 
   function show(params) {
-    const own = data.runs.findLastIndex((run) => run.compile === compileNumber);
-    const run = place(params.run, data.runs.length, own < 0 ? data.runs.length - 1 : own);
+    const run = place(params.run, data.runs.length, typicalRun(data.runs, compileNumber));
     const phases = data.tracks.filter((track) => track.kind === "phases");
     const parts = {
       all: ["Everything", whole],
       ...(phases.length && { compile: ["Compiling", extent(phases)] }),
-      ...(run >= 0 && { run: [`Run ${run + 1} of ${data.runs.length}`, [data.runs[run].start, data.runs[run].end]] }),
+      ...(run >= 0 && {
+        run: [`Run ${run + 1} of ${data.runs.length}`, [data.runs[run].start, data.runs[run].end]],
+      }),
     };
     const part = Object.hasOwn(parts, params.part) ? params.part : Object.keys(parts).at(-1);
     const [start, end] = parts[part][1];
     const isGiven = Number.isFinite(params.to - params.from) && params.to - params.from > 0;
-    [from, to] = isGiven ? [Number(params.from), Number(params.to)] : [start - (end - start) / 50, end + (end - start) / 50];
+    [from, to] = isGiven
+      ? [Number(params.from), Number(params.to)]
+      : [start - (end - start) / 50, end + (end - start) / 50];
     const turn = (by) => () => go(link("timeline", { run: run + by }));
     fill(
       presets,
-      segments(Object.entries(parts).map(([key, [label]]) => [label, link("timeline", { part: key, run: params.run }), key === part])),
-      data.runs.length > 1 && [iconButton("left", "Previous run", turn(-1), run === 0), iconButton("right", "Next run", turn(1), run === data.runs.length - 1)],
+      segments(
+        Object.entries(parts).map(([key, [label]]) => [
+          label,
+          link("timeline", { part: key, run: params.run }),
+          key === part,
+        ]),
+      ),
+      data.runs.length > 1 && [
+        iconButton("left", "Previous run", turn(-1), run === 0),
+        iconButton("right", "Next run", turn(1), run === data.runs.length - 1),
+      ],
     );
+    clearTimeout(settling);
     draw();
+    longest.show(() => longestEvents(data, from, to));
   }
 
   onResize(lanes, draw);
@@ -89,20 +116,42 @@ async function open({ tracePath, compileNumber }) {
     const event = eventAt(pointer);
     if (event?.step != null) go(link("kernels", { compile: event.compile, step: event.step }));
   });
-  lanes.addEventListener("wheel", (wheel) => {
-    const anchor = (wheel.clientX - lanes.getBoundingClientRect().left - GUTTER) / room();
-    if (anchor < 0) return; // Over the names, the wheel scrolls through the tracks.
-    wheel.preventDefault();
-    if (Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY)) pan(wheel.deltaX / room());
-    else zoom(Math.exp(-clamp(wheel.deltaY, -100, 100) / 250), anchor);
-  }, { passive: false });
+  lanes.addEventListener(
+    "wheel",
+    (wheel) => {
+      const anchor = (wheel.clientX - lanes.getBoundingClientRect().left - GUTTER) / room();
+      if (anchor < 0) return; // Over the names, the wheel scrolls through the tracks.
+      wheel.preventDefault();
+      if (Math.abs(wheel.deltaX) > Math.abs(wheel.deltaY)) pan(wheel.deltaX / room());
+      else zoom(Math.exp(-clamp(wheel.deltaY, -100, 100) / 250), anchor);
+    },
+    { passive: false },
+  );
 
   const [closer, further] = [() => zoom(ZOOM_STEP), () => zoom(1 / ZOOM_STEP)];
   const [earlier, later] = [() => pan(-0.2), () => pan(0.2)];
-  const hint = "Scroll to zoom, drag to pan, and click a step to see its kernel. An arrow leads to a step that needs the result.";
-  const tools = [presets, iconButton("plus", "Zoom in (w)", closer), iconButton("minus", "Zoom out (s)", further)];
+  const hint =
+    "Scroll to zoom, drag to pan, and click a step to see its kernel. An arrow leads to a step that needs the result.";
+  const tools = [
+    presets,
+    iconButton("plus", "Zoom in (w)", closer),
+    iconButton("minus", "Zoom out (s)", further),
+  ];
   const keys = { w: closer, s: further, a: earlier, d: later, ArrowLeft: earlier, ArrowRight: later };
-  return { element: h(".page", h(".columns", section("Timeline", hint, lanes, tools))), show, keys };
+  const [above, below] = [
+    section("Timeline", hint, lanes, tools),
+    section("In sight", "What takes longest in this stretch", longest),
+  ];
+  above.classList.add("fitted");
+  return { element: h(".page", above, h(".columns", below)), show, keys };
+}
+
+/** The number of the compilation's run of median length, or else of the last run. */
+function typicalRun(runs, compile) {
+  const own = runs
+    .filter((run) => run.compile === compile)
+    .sort((a, b) => a.end - a.start - (b.end - b.start));
+  return own.length ? runs.indexOf(own[Math.floor(own.length / 2)]) : runs.length - 1;
 }
 
 function extent(tracks) {

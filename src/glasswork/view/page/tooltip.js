@@ -14,8 +14,13 @@ export function withTooltip(element, describe) {
     const [title, ...lines] = (!event.buttons && describe(event)) || [];
     box.hidden = title === undefined;
     if (box.hidden) return;
-    fill(box, h("strong", title), lines.map((line) => line && h("div", line)));
-    const beside = (at, size, room) => `${Math.max(0, at + OFFSET + size > room ? at - OFFSET - size : at + OFFSET)}px`;
+    fill(
+      box,
+      h("strong", title),
+      lines.map((line) => line && h("div", line)),
+    );
+    const beside = (at, size, room) =>
+      `${Math.max(0, at + OFFSET + size > room ? at - OFFSET - size : at + OFFSET)}px`;
     box.style.left = beside(event.clientX, box.offsetWidth, innerWidth);
     box.style.top = beside(event.clientY, box.offsetHeight, innerHeight);
   });

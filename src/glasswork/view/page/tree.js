@@ -12,15 +12,23 @@ export function outline(trials, look) {
   const at = ({ depth, number }) => [LEFT + depth * INDENT, (rows.get(number) + 0.5) * ROW];
   const branch = (trial) => {
     const [[x0, y0], [x1, y1]] = [at(trials[rows.get(trial.parent)]), at(trial)];
-    return svg("path.branch", { class: trial.on_best_path && "best", d: `M${x0} ${y0}V${y1 - 6}q0 6 6 6H${x1}` });
+    return svg("path.branch", {
+      class: trial.on_best_path && "best",
+      d: `M${x0} ${y0}V${y1 - 6}q0 6 6 6H${x1}`,
+    });
   };
-  const knot = (trial) => svg("circle.knot", { class: look(trial), cx: at(trial)[0], cy: at(trial)[1], r: 4 });
+  const knot = (trial) =>
+    svg("circle.knot", { class: look(trial), cx: at(trial)[0], cy: at(trial)[1], r: 4 });
   const start = trials[0]?.seconds;
   const row = (trial) =>
     h(
       ".trial",
       { class: [look(trial), trial.on_best_path ? "best" : trial.pruned ? "pruned" : ""].join(" ") },
-      h("span.decision", { style: { paddingLeft: `${at(trial)[0] + 12}px` }, title: trial.decision }, trial.decision),
+      h(
+        "span.decision",
+        { style: { paddingLeft: `${at(trial)[0] + 12}px` }, title: trial.decision },
+        trial.decision,
+      ),
       h("span.hint", trial.pruned),
       h("span.number", trial.number),
       h("span.number", trial.visits),
@@ -29,7 +37,10 @@ export function outline(trials, look) {
       start && trial.seconds ? meter(trial.seconds / start / 2) : h("span"),
     );
   const titles = ["Trial", "Visits", "Best below", "Time"].map((title) => h("span.number", title));
-  const branches = trials.filter((trial) => rows.has(trial.parent)).reverse().map(branch);
+  const branches = trials
+    .filter((trial) => rows.has(trial.parent))
+    .reverse()
+    .map(branch);
   return [
     h(".trial.titles", h("span.decision", "Decision"), h("span", "Why it ends"), titles, h("span")),
     h(".outline", trials.map(row), svg("svg", { height: trials.length * ROW }, branches, trials.map(knot))),

@@ -33,15 +33,24 @@ export function empty(title, ...explanation) {
   return h(".empty", h("h2", title), h("p", explanation));
 }
 
-/** A name that is cut at its start if it must be, since paths differ most at their ends. */
-export function name(text) {
-  return h("span.name", { title: text }, h("bdi", text));
+/** A name that is cut at its start, since paths differ most at their ends: by whole parts, to `room` letters. */
+export function name(text, room = Infinity) {
+  const tail = text.length > room && text.slice(1 - room).match(/[./][^\d.].{8,}|\.\d+[./].{8,}/s);
+  return h("span.name", { title: text }, h("bdi", tail ? `…${tail[0].replace(/^\./, "")}` : text));
+}
+
+/** A name in a side bar. */
+export function shortName(text) {
+  return name(text, 33);
 }
 
 /** Pairs of a label and a value. Those without a value are left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== "" && value.length !== 0);
-  return h("dl.facts", given.map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 export function tile(label, value, note) {
@@ -60,7 +69,10 @@ export function segments(options) {
 
 /** Pairs of a class that sets a colour, and what the colour means. */
 export function legend(entries) {
-  return h(".legend", entries.map(([look, label]) => h("span", h("i", { class: look }), label)));
+  return h(
+    ".legend",
+    entries.map(([look, label]) => h("span", h("i", { class: look }), label)),
+  );
 }
 
 /** Marks one link of a list as the current one, and brings it into sight. */

@@ -1,0 +1,54 @@
+"""A small model with something for each of the viewer's views, and ways to edit its trace."""
+
+import numpy as np
+
+import glasswork as gw
+from glasswork.runtime.options import resolve
+from glasswork.runtime.recording import record_search
+from glasswork.trace.file import pack, unpack
+from glasswork.view.documents import encode
+from tests.support.tiny_models import onnx_model
+
+MARKUP = '<script>alert("[bold]")</script><img src=x>'  # the name of the first product
+
+_TRIALS = [  # parent, decision, seconds, best, visits, pruned, on_best_path
+    (None, "start", 4e-3, 1e-3, 5, None, True),
+    (0, "tile wide", 6e-3, 6e-3, 1, "too slow", False),
+    (0, "tile narrow", 2e-3, 1e-3, 3, None, True),
+    (2, "pack nothing", None, None, 1, "failed", False),
+    (2, "pack both", 1e-3, 1e-3, 1, "complete", True),
+]
+
+
+def viewed_model():
+    graph = """viewed (float[32, 64] x) => (float[64, 48] y) {
+        flat = Reshape(x, line)
+        square = Reshape(flat, rows)
+        dense = MatMul(square, a)
+        squared = Pow(dense, two)
+        turned = Transpose(squared)
+        back = Transpose(turned)
+        scores = MatMul(back, b)
+        y = Softmax(scores)
+    }"""
+    random = np.random.default_rng(0)
+    a, b = random.standard_normal((32, 96), np.float32), random.standard_normal((96, 48), np.float32)
+    model = onnx_model(graph, line=[2048], rows=[64, 32], two=np.float32(2), a=a, b=b)
+    model.graph.node[2].name = MARKUP
+    return model
+
+
+def record_model(path, **options):
+    with gw.record(path):
+        model = gw.load(viewed_model(), **options)
+        for _ in range(3):
+            model.run({"x": np.ones((32, 64), np.float32)})
+        fields = "parent", "decision", "seconds", "best", "visits", "pruned", "on_best_path"
+        record_search(resolve({}), MARKUP, [dict(zip(fields, trial, strict=True)) for trial in _TRIALS])
+    return path
+
+
+def edited(source, path, edit):
+    """A copy of a trace. `edit` takes the list of its records, and returns those to write."""
+    path.write_bytes(b"".join(pack(encode(x).decode()) for x in edit(list(unpack(source.read_bytes())))))
+    return path
