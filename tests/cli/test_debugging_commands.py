@@ -4,8 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glasswork.runtime.tactics import Tactics, write_tactics
 from tests.support.faults import fuses, network, network_feeds, plant_negation, plant_rule
-from tests.support.onnx_models import run_onnxruntime
+from tests.support.onnx_models import normal, run_onnxruntime
 from tests.support.replays import write_runs
 from tests.support.tiny_models import onnx_model, saved
 
@@ -124,3 +125,12 @@ def test_a_slip_is_one_message(glasswork, line, words):
     result = glasswork(line)
     assert (result.status, result.out, result.err.count("Error")) == (2, "", 1)
     assert words in result.err
+
+
+def test_check_puts_a_wrong_transform_down_to_its_convolution(glasswork, monkeypatch):
+    text = "m (float[1, 8, 10, 10] x) => (float[1, 8, 8, 8] act) { conv = Conv(x, w) \n act = Relu(conv) }"
+    saved(onnx_model(text, w=normal(8, 8, 3, 3)), "conv.onnx")
+    write_tactics(Path("t.json"), Tactics({"conv": {"algorithm": "winograd2"}}))
+    plant_negation(monkeypatch, lambda step: step.stored.name == "conv/winograd_in")
+    wrong = glasswork("run conv.onnx --tactics t.json --check --json").json["first_wrong"]
+    assert (wrong["layer"], wrong["cause"], len(wrong["steps"]) > 1) == ("conv", "kernel", True)

@@ -8,9 +8,10 @@ interpreted, that tells which of them is at fault. If not, the kernel is, and it
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from itertools import chain
 
 import numpy as np
 
@@ -41,8 +42,8 @@ class Blame:
     cause: Cause
     is_finite: bool
     problem: str
-    step: int
-    layers: tuple[str, ...]  # all that the step computes
+    steps: tuple[int, ...]  # those before the last store values that the model lacks, so cannot be checked
+    layers: tuple[str, ...]  # all that the steps compute
 
 
 def find_blame(subject: Subject, program: Program, choices: Layers, tolerance: Tolerance) -> Blame | None:
@@ -70,6 +71,7 @@ class _Inspection:
         self._wrong: list[tuple[Node, Blame]] = []
         self._slightly_wrong: list[tuple[Node, Blame]] = []  # only by a tolerance tighter than the usual
         self._infinite: dict[Slot, tuple[Node, Blame]] = {}  # for each such buffer, where that began
+        self._unchecked: dict[Slot, set[int]] = {}  # values that the model lacks, and the steps behind each
 
     def run(self) -> Blame | None:
         subject, store = self._subject, WeightStore(self._subject.source)
@@ -92,33 +94,47 @@ class _Inspection:
     def _see(self, written: Written) -> None:
         if self._wrong:
             return
+        step = self._program.steps[written.step]
+        assert step.stored is not None
+        steps = {written.step}.union(*(self._unchecked.get(slot, ()) for slot in step.slots))
+        if written.name not in self._originals:
+            self._unchecked[step.stored.slot] = steps
         for node in self._originals.get(written.name, ()):
             got, want = written.array, self._want[node]
-            if blame := self._judge(got, want, written.layers[0], Cause.KERNEL, written):
+            if blame := self._judge(got, want, self._kernel_of(sorted(steps))):
                 is_usual = compare(got, want, self._usual).problem is None
                 (self._slightly_wrong if is_usual else self._wrong).append((node, blame))
             elif problem := _not_finite(got):
-                step = self._program.steps[written.step]
-                earlier = (self._infinite[slot] for slot in step.slots if slot in self._infinite)
-                here = Blame(written.layers[0], Cause.MODEL, False, problem, written.step, written.layers)
-                assert step.stored is not None
-                self._infinite[step.stored.slot] = next(earlier, (node, here))
+                here = replace(
+                    self._kernel_of(sorted(steps)), cause=Cause.MODEL, is_finite=False, problem=problem
+                )
+                self._infinite[step.stored.slot] = self._beginning(steps) or (node, here)
 
-    def _judge(self, got: Array, want: Array, layer: str, cause: Cause, at: Written | Blame) -> Blame | None:
+    def _beginning(self, steps: Iterable[int]) -> tuple[Node, Blame] | None:
+        """Where it began, if the steps read something that is not finite."""
+        read = (slot for number in steps for slot in self._program.steps[number].slots)
+        return next((self._infinite[slot] for slot in read if slot in self._infinite), None)
+
+    def _kernel_of(self, steps: Sequence[int]) -> Blame:
+        """With no problem yet. It names a layer that takes several steps, as by Winograd's algorithm."""
+        computed = [self._program.steps[number].layers for number in steps]
+        layer = next(layers[0] for layers in computed if layers[0] in computed[-1])
+        return Blame(layer, Cause.KERNEL, True, "", tuple(steps), tuple(dict.fromkeys(chain(*computed))))
+
+    def _judge(self, got: Array, want: Array, suspect: Blame) -> Blame | None:
         problem = compare(got, want, self._asked).problem
         if problem is None:
             return None
-        is_finite = not (np.isfinite(want) & ~np.isfinite(got)).any()
-        return Blame(layer, cause, is_finite, problem, at.step, at.layers)
+        return replace(suspect, problem=problem, is_finite=not (np.isfinite(want) & ~np.isfinite(got)).any())
 
     def _in_rewriting(self, node: Node, blame: Blame) -> Blame | None:
         unseen = self._unseen(node)
         values = self._subject.reference([*unseen, *(self._became[x] for x in unseen)])
-        layer = self._subject.graph.layer
-        found = (
-            self._judge(values[self._became[x]], values[x], layer(x), Cause.GRAPH, blame) for x in unseen
-        )
-        return next(filter(None, found), None)
+        for x in unseen:
+            suspect = replace(blame, layer=self._subject.graph.layer(x), cause=Cause.GRAPH)
+            if found := self._judge(values[self._became[x]], values[x], suspect):
+                return found
+        return None
 
     def _in_model(self, node: Node, blame: Blame) -> Blame:
         for x, value in self._subject.reference(self._unseen(node)).items():
