@@ -129,7 +129,8 @@ class Session:
         # A race takes a few rounds, however long those are.
         racing = max(self._race_seconds, (FEWEST_ROUNDS + 1) * race.seconds(self._best))
         each_heat, others = self._build_seconds + racing, self._build_seconds + (3 + 2 * _LAST_RACE) * racing
-        self._heats = int(max(1, min(heats_for(self._best), (left - least - others) / each_heat)))
+        spare = (1 - _LEAST_FOR_SEARCHING) * budget - self._progress.elapsed - others
+        self._heats = int(max(1, min(heats_for(self._best), spare / each_heat)))
         seconds = max(left - others - self._heats * each_heat, least)
         allowance = Allowance(self._progress, seconds, trials)
         try:
