@@ -221,6 +221,8 @@ def _verdict(found: Difference) -> str:
     parts += [f"{side} failed" for k, side in enumerate(SIDES) if any(each[k] for each in errors)]
     if any(x.values and x.values.wrong_outputs for x in found.outcomes.values()):
         parts.append("the values differ")
+    if any(x.warnings for x in found.outcomes.values()):
+        parts.append("mind the warning")
     return style("; ".join(parts), bold=True)
 
 
