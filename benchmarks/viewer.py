@@ -80,7 +80,13 @@ def measure_recording(folder: Path, model: Sequence[str]) -> None:
 
 
 def measure_page(folder: Path, model: Sequence[str]) -> None:
-    trace = record(folder, model)
+    measure_served(trace := record(folder, model))
+    start = time.perf_counter()
+    glasswork("view", str(trace), "--export", str(exported := folder / "page.html"))
+    print(f"export: {exported.stat().st_size / 1e6:.2f} MB in {duration(time.perf_counter() - start)}")
+
+
+def measure_served(trace: Path) -> None:
     history = read_trace(trace).compilations[0].history
     print(f"{len(history.graph(0).nodes)} nodes, {len(history.rewrites)} rewrites")
     with blank_page() as page:
@@ -90,9 +96,6 @@ def measure_page(folder: Path, model: Sequence[str]) -> None:
             wait_until_drawn(page)
             print(f"from the command to the overview: {duration(time.perf_counter() - start)}")
             measure_views(page, len(history.rewrites))
-    start = time.perf_counter()
-    glasswork("view", str(trace), "--export", str(exported := folder / "page.html"))
-    print(f"export: {exported.stat().st_size / 1e6:.2f} MB in {duration(time.perf_counter() - start)}")
 
 
 def measure_views(page: Page, rewrites: int) -> None:
@@ -114,7 +117,7 @@ def measure_views(page: Page, rewrites: int) -> None:
 
 def measure_large(folder: Path, _: Sequence[str]) -> None:
     (model := folder / "large.gwir").write_text(large_graph(LARGE_NODES))
-    measure_page(folder, [str(model)])
+    measure_served(record(folder, [str(model)]))
 
 
 def take_picture(folder: Path, model: Sequence[str]) -> None:

@@ -73,6 +73,6 @@ def test_the_assembly_shown_is_the_code_that_ran(trace):
 
 
 def test_source_that_makes_llvm_abort_is_only_an_error():
-    source = "define void @kernel() {\n  call void @llvm.aarch64.hint(i32 1)\n  ret void\n}\ndeclare void @llvm.aarch64.hint(i32)"
+    source = "define void @kernel() {\n  call void @llvm.aarch64.hint(i32 1)\n  ret void\n}"
     with pytest.raises(ModelError, match="LLVM ERROR"):
         assemble(source, find_target("x86-64"))

@@ -8,7 +8,7 @@ A graph's nodes stand after their inputs, so a graph of runs has no cycle, and t
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 MOST_SHOWN = 250  # boxes in one drawing: more are slow to place, and too many to find one's way in
@@ -34,9 +34,13 @@ def split(layers: Sequence[str], span: range) -> list[range]:
         elif all(len(paths[k]) <= depth for k in run):
             runs += [run[k : k + _RUN] for k in range(0, len(run), _RUN)]
         else:
-            parts = [list(members) for _, members in groupby(run, lambda k: paths[k][depth : depth + 1])]
-            pending += [(range(part[0], part[-1] + 1), depth + 1) for part in reversed(parts)]
+            pending += [(part, depth + 1) for part in reversed(_modules(run, paths, depth))]
     return runs if len(runs) <= _MOST_RUNS else _joined(runs, max(_RUN, 2 * len(span) / _MOST_RUNS))
+
+
+def _modules(run: range, paths: Mapping[int, list[str]], depth: int) -> list[range]:
+    parts = [list(members) for _, members in groupby(run, lambda k: paths[k][depth : depth + 1])]
+    return [range(part[0], part[-1] + 1) for part in parts]
 
 
 def _singles(run: range) -> list[range]:

@@ -7,7 +7,7 @@ the nodes from before and from after, so that nothing moves when the reader turn
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from glasswork.ir.choices import Json
@@ -19,7 +19,7 @@ from glasswork.view.nodes import is_folded, node_card
 from glasswork.view.steps import Steps
 
 _REACH = 2  # edges from a changed node
-_MOST_CHANGED, _MOST_AROUND = 40, 12  # nodes in a drawing
+_MOST_CHANGED, _MOST_AROUND = 20, 12  # nodes in a drawing: removed or added ones, and others
 
 Edges = set[tuple[int, int]]
 
@@ -44,30 +44,41 @@ def excerpt(code: Code) -> Json:
 
 
 def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph], number: int) -> Json:
+    """A pass that uses no rules is one large rewrite. Its start is drawn, and the diff has the rest."""
     rewrite, before, after = rewrites[number], graph_after(number), graph_after(number + 1)
-    changes = dict.fromkeys(before.nodes.keys() - after.nodes.keys(), "removed")
-    changes |= dict.fromkeys(after.nodes.keys() - before.nodes.keys(), "added")
     both = replace(after, nodes={**before.nodes, **after.nodes})
-    roots = [k for k in (rewrite.old, rewrite.new) if k in both.nodes]
-    changed = [*roots, *(k for k in sorted(changes, reverse=True) if not is_folded(both.nodes[k]))]
-    shown = _neighbourhood(list(dict.fromkeys(changed))[:_MOST_CHANGED], before, after)
+    removed = [k for k in before.nodes if k not in after.nodes]
+    added = [k for k in after.nodes if k not in before.nodes]
+    rewired = [k for k, node in after.nodes.items() if before.nodes.get(k, node).inputs != node.inputs]
+    roots = [k for k in (rewrite.old, rewrite.new) if k in both.nodes and rewrite.layer]
+    gone, come = ([k for k in each if not is_folded(both.nodes[k])] for each in (removed, added))
+    changed = list(dict.fromkeys([*roots, *gone[:_MOST_CHANGED], *come[:_MOST_CHANGED]])) or rewired[:1]
+    shown = _neighbourhood(changed, before, after)
+    quoted = {*shown, *removed, *added, *rewired}
+    return {
+        "drawing": _drawing(shown, before, after, both),
+        "focus": roots,
+        "undrawn": sum(k not in shown for k in (*gone, *come)),
+        "diff": differences(_lines(before, quoted), _lines(after, quoted), "ir", exact=True),
+    }
+
+
+def _drawing(shown: Collection[int], before: Graph, after: Graph, both: Graph) -> Json:
     old_edges, new_edges = _edges(before, shown), _edges(after, shown)
     cards = []
     for k in shown:
         inputs = sorted(source for source, target in old_edges | new_edges if target == k)
         card = node_card(both, k, k, inputs, shown)
-        cards.append(replace(card, more={**card.more, "change": changes.get(k)}))
+        cards.append(replace(card, more={"change": _change(k in before.nodes, k in after.nodes)}))
     drawing = draw(cards)
     for edge in drawing["edges"]:
         ends = edge["from"], edge["to"]
-        edge["change"] = "added" if ends not in old_edges else "removed" if ends not in new_edges else None
-    quoted = {*shown, *sorted(changes)[-_MOST_CHANGED:]}
-    return {
-        "drawing": drawing,
-        "focus": roots,
-        "nodes": [len(before.nodes), len(after.nodes)],
-        "diff": differences(_lines(before, quoted), _lines(after, quoted), "ir", exact=True),
-    }
+        edge["change"] = _change(ends in old_edges, ends in new_edges)
+    return drawing
+
+
+def _change(was: bool, remains: bool) -> str | None:
+    return "added" if not was else "removed" if not remains else None
 
 
 def _neighbourhood(changed: Sequence[int], before: Graph, after: Graph) -> Mapping[int, int]:
@@ -88,7 +99,7 @@ def _neighbourhood(changed: Sequence[int], before: Graph, after: Graph) -> Mappi
     return distances
 
 
-def _edges(graph: Graph, shown: Mapping[int, int]) -> Edges:
+def _edges(graph: Graph, shown: Collection[int]) -> Edges:
     return {(x, k) for k in shown if k in graph.nodes for x in graph.nodes[k].inputs if x in shown}
 
 

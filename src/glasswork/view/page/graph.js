@@ -61,7 +61,7 @@ function cardElement(card, pick) {
       h("b", card.title),
       h("span", { title: card.type }, card.seconds ? duration(card.seconds) : card.type),
     ),
-    card.layer && h("span.layer", name(card.layer, 33)),
+    card.layer && h("span.layer", name(card.layer, 31)),
     card.lines.map((line) => h("span.detail", { title: line }, line)),
   );
 }

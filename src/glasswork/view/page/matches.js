@@ -9,7 +9,7 @@ import { item, markCurrent, shortName } from "./widgets.js";
 export function groupsOf({ passes, rewrites }, { steps, rows }, by) {
   const keys = { kernel: (x) => steps[x.step]?.row, rule: (x) => x.rule, order: () => "All rewrites" };
   const title = (key) =>
-    by !== "kernel" ? key : key === undefined ? "In no kernel" : steps[rows[key].steps[0]].layers[0];
+    by !== "kernel" ? key : key === undefined ? "The graph as a whole" : steps[rows[key].steps[0]].layers[0];
   return passes.flatMap((pass) => {
     const numbers = [...rewrites.keys()].slice(...pass.span);
     const groups = Map.groupBy(numbers, (k) => keys[by](rewrites[k]));

@@ -38,7 +38,7 @@ async function open({ path, compile }) {
       h(
         ".stack",
         section("Diff", "The same nodes as text", text),
-        section("Rule", "Its pattern, and what it puts there", source),
+        section("Rule", "The compiler's own code that did this", source),
       ),
     ),
   );
@@ -64,10 +64,7 @@ async function open({ path, compile }) {
     fill(head, headline(list.rewrites[number], now, step));
     for (const key of Object.keys(SIDES)) canvas.classList.toggle(`only-${key}`, key === shown);
     const change = () => get(`${path}/rewrite/${number}`);
-    canvas.show(
-      () => change().then(({ drawing, focus }) => graph(drawing, { focus, keys: CHANGES })),
-      number,
-    );
+    canvas.show(async () => changeGraph(await change()), number);
     text.show(async () => diff((await change()).diff), number);
     source.show(() => ruleSource(list, number), list.rewrites[number].rule);
   }
@@ -103,11 +100,27 @@ function headline({ rule, layer, seconds, step: owner }, { groups, group, number
     owner === null ? name(layer) : h("a", { href: link("kernels", { step: owner }) }, name(layer));
   const matches = count(group.numbers.length, "match", "matches");
   return [
-    h(".grows", h("h1.rule", rule), h(".title.hint", h("span", `took ${duration(seconds)} in layer`), where)),
+    h(
+      ".grows",
+      h("h1.rule", rule),
+      h(
+        ".title.hint",
+        h("span", `took ${duration(seconds)} ${layer ? "in layer" : "on the whole graph"}`),
+        where,
+      ),
+    ),
     h("span.hint", `${group.numbers.indexOf(number) + 1} of ${matches}`),
     iconButton("left", "Previous rewrite (←)", () => step(-1), number === groups[0].numbers[0]),
     iconButton("right", "Next rewrite (→)", () => step(1), number === groups.at(-1).numbers.at(-1)),
   ];
+}
+
+function changeGraph({ drawing, focus, undrawn }) {
+  if (!drawing.cards.length)
+    return empty("Nothing to draw", "This rewrite changed a node that no output needs.");
+  const element = graph(drawing, { focus, keys: CHANGES });
+  if (undrawn) element.append(h("p.trail", `${count(undrawn, "more node")} changed. They are in the diff.`));
+  return element;
 }
 
 function ruleSource({ rules, rewrites }, number) {
