@@ -68,7 +68,7 @@ def test_a_change_of_fusion_is_found(tmp_path, monkeypatch):
 def test_a_graph_that_failed_then_is_compiled_now(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "lower", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        recorded(tmp_path / "a.gwtrace")
+        recorded(tmp_path / "a.gwtrace", rows="1..9")
     (pair,) = replay(tmp_path).pairs
     assert pair.errors == ("ZeroDivisionError: division by zero", None)
 
