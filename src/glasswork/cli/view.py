@@ -4,6 +4,7 @@ compilation that kills its process can still be looked at."""
 from __future__ import annotations
 
 import json
+import signal
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -46,6 +47,7 @@ def view(**flags: Any) -> int:
     """See what the compiler did to a model, and where the time goes."""
     from glasswork.trace.file import is_trace
     from glasswork.trace.reader import read_trace
+    from glasswork.view.following import stamp
     from glasswork.view.server import listen
 
     writes = flags["export"] or flags["perfetto"]
@@ -60,7 +62,9 @@ def view(**flags: Any) -> int:
             for other in others:
                 read_trace(other)  # A slip here should not cost a compilation.
             path = _recording_path(flags, stack)
-            if (status := _record(flags, path)) > _MISMATCH and not _holds_compilation(path):
+            before, status = stamp(path), _record(flags, path)
+            # After an error there is something to see only if the compiler got to work.
+            if status == _ERROR and (stamp(path) == before or not read_trace(path).compilations):
                 return _ERROR
         if listener:
             _serve([path, *others], listener, flags)
@@ -115,7 +119,6 @@ def _record(flags: dict[str, Any], path: Path) -> int:
     """The exit status of `run`, whose report goes to standard error."""
     from glasswork.view.children import run_module
 
-    path.unlink(missing_ok=True)  # or else a run that fails early would show an older trace
     status = run_module(
         "glasswork", ["run", f"--trace={path}", *_run_flags(), "--", flags["model"]], stdout=2
     ).returncode
@@ -124,17 +127,12 @@ def _record(flags: dict[str, Any], path: Path) -> int:
     return status if status in (0, _MISMATCH) else _ERROR
 
 
-def _holds_compilation(path: Path) -> bool:
-    from glasswork.trace.reader import read_trace
-
-    return path.exists() and bool(read_trace(path).compilations)
-
-
 def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]) -> None:
     from glasswork.view.following import Follower
     from glasswork.view.server import address, make_server, open_browser
 
     server, url = make_server(Follower(paths)), address(listener)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a model's trace is cleared away
     with suppress(KeyboardInterrupt):  # Ctrl-C is how this command is meant to end.
         click.echo(json.dumps({"url": url}) if flags["as_json"] else f"The viewer is at {url} until Ctrl-C.")
         if not flags["no_browser"]:

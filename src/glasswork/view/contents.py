@@ -55,7 +55,8 @@ def _summary(trace: Trace) -> Json:
             "sizes": x.plan.sizes if x.plan else {},
             "graphs": [name for name, _ in _states(x)],
             "rewrites": len(x.history.rewrites),
-            "has_steps": bool(x.plan or any(phase.kernel for phase in x.phases)),
+            "has_plan": bool(x.plan and x.plan.steps),
+            "has_steps": bool(x.plan.steps if x.plan else any(phase.kernel for phase in x.phases)),
             "has_times": bool(x.phases or x.runs),
             "crash": x.crash and {"where": x.crash.where, "error": x.crash.error},
         }

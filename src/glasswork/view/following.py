@@ -42,10 +42,11 @@ class Follower:
         return Documents([read_trace(path) for path in self._paths])
 
     def _stamp(self) -> str:
-        return " ".join(map(_stamp, self._paths))
+        return " ".join(map(stamp, self._paths))
 
 
-def _stamp(path: Path) -> str:
+def stamp(path: Path) -> str:
+    """Changes whenever the file does."""
     try:
         status = path.stat()
     except OSError:

@@ -16,7 +16,8 @@ _MOST_RUNS = 150
 _FEWEST = 6  # nodes that are worth a click to open
 _RUN = 100  # nodes, where names are no guide
 
-_PART = re.compile(r"[./]*[^./]+(?:[./]\d+\b)*")  # An index stays with its list, as in "blocks.3".
+# An index stays with its list, as in "blocks.3", and a line with its file, as in "model.py:12".
+_PART = re.compile(r"[./]*[^./]+(?:[./]\d+\b|\.py:[^./]*)*")
 
 
 def split(layers: Sequence[str], span: range) -> list[range]:

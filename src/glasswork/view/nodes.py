@@ -25,7 +25,7 @@ _KINDS = {
     SPELLINGS[op]: kind
     for kind, ops in {
         "parameter": {Op.INPUT, Op.WEIGHT, Op.CONSTANT, Op.INDEX, Op.IOTA},
-        "contraction": {Op.CONTRACT},
+        "contraction": {Op.CONTRACT, Op.MIX},
         "reduction": {Op.REDUCE, Op.SCAN, Op.ARGSORT},
         "elementwise": ELEMENTWISE | MARKS,
         "view": VIEWS,

@@ -10,6 +10,7 @@ from statistics import median
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Compilation, Plan, Step, Trace
 from glasswork.view.drawing import Card
+from glasswork.view.grouping import common_module
 
 _CONTRACTS = re.compile(r"reduced = add\(reduced, \w+ \* \w+\)")
 _COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
@@ -39,8 +40,9 @@ class Steps:
 
     @cached_property
     def owners(self) -> dict[str, int]:
-        """By layer, the first step that computes it. A view is in no step, and goes with its first user."""
-        owners = {layer: k for k, step in reversed(list(enumerate(self.all))) for layer in step.layers}
+        """By layer, the step that does most for it. A view is in no step, and goes with its first user."""
+        rising = sorted(range(len(self.all)), key=lambda k: (k < len(self.running), self.all[k].flops, -k))
+        owners = {layer: k for k in rising for layer in self.all[k].layers}
         inherited: dict[int, int] = {}
         for number, node in reversed(self._compilation.history.graph().nodes.items()):
             owner = next((owners[x] for x in node.layers if x in owners), inherited.get(number))
@@ -79,7 +81,7 @@ class Steps:
                     "type": step.type,
                 }
                 | {"seconds": self.seconds_of([k]), "flops": step.flops, "bytes": step.traffic}
-                | {"tasks": step.tasks, "device": step.device}
+                | {"tasks": step.tasks, "module": common_module(step.layers) if len(step.layers) > 1 else ""}
                 for k, step in enumerate(self.all)
             ],
             "owners": list(self.owners.items()),

@@ -23,6 +23,11 @@ const WORDS = [
   ["Kernel", "A piece of native code. It may compute several layers at once, and equal layers share one."],
   ["Stage", "One formula inside a kernel."],
   ["Tactic", "How a kernel's loops are tiled, ordered, vectorised and shared among threads."],
+  [
+    "Choice",
+    "Anything that the compiler decided and could have decided otherwise, such as to fuse two layers.",
+  ],
+  ["Contraction", "A sum of products: a matrix product, a convolution or attention."],
   ["Plan", "The steps of one run. Each step calls a kernel."],
   [
     "Ceiling",

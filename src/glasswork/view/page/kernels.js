@@ -15,20 +15,23 @@ export const kernelsView = {
   name: "kernels",
   title: "Kernels",
   has: ({ compile }) => Boolean(compile?.has_steps),
-  vacant: () => empty("No kernels", "The trace ends before the graph was cut into kernels."),
+  vacant: () => empty("No kernels", "The graph computes nothing, or the trace ends before its first kernel."),
   open,
 };
 
-async function open({ path }) {
+async function open({ path, compile }) {
   const plan = await get(`${path}/steps`);
   const { rows, steps } = plan;
-  if (!steps.length) return { element: empty("No kernels", "This graph computes nothing.") };
   const items = rows.map((row) => rowItem(row, steps[row.steps[0]]));
   const part = (title, atLoad) => {
     const members = items.filter((_, k) => rows[k].at_load === atLoad);
     return members.length > 0 && [h("h3", title), members];
   };
-  const side = h("aside.side", part("In every run", false), part("Once, at load", true));
+  const side = h(
+    "aside.side",
+    part(compile.has_plan ? "In every run" : "Compiled so far", false),
+    part("Once, at load", true),
+  );
   const [head, body] = [h(".headline"), panel(".fills")];
   let number = null;
 
@@ -58,7 +61,10 @@ async function open({ path }) {
 }
 
 function rowItem(row, { layers, type }) {
-  const note = [h("i.swatch", { class: `kind-${row.kind}` }), `${count(row.steps.length, "step")} · ${type}`];
+  const note = [
+    h("i.swatch", { class: `kind-${row.kind}` }),
+    [count(row.steps.length, "step"), type].filter(Boolean).join(" · "),
+  ];
   return item(
     link("kernels", { step: row.steps[0] }),
     shortName(layers[0]),
@@ -83,7 +89,8 @@ function headline({ rows, steps, ceilings }, number, turn) {
     h(
       ".grows",
       h(".title", h("h1", name(step.layers[0])), h("span.tag", { class: `kind-${kind}` }, kind)),
-      h("p.hint", [`Step ${number}`, step.type, ...figures, count(step.tasks, "task")].join(" · ")),
+      step.type &&
+        h("p.hint", [`Step ${number}`, step.type, ...figures, count(step.tasks, "task")].join(" · ")),
     ),
     siblings.length > 1 && [
       h("span.hint", `${siblings.indexOf(number) + 1} of ${siblings.length} steps with this kernel`),
@@ -129,6 +136,7 @@ function choices({ tactic }, details) {
   const origin = made.find((choice) => choice.name === "tactic")?.origin;
   const others = made.filter((choice) => choice.name !== "tactic");
   const distinct = Map.groupBy(others, ({ name: label, value }) => `${label} ${plain(value)}`).values();
+  const tally = (same) => (same.length > 1 ? ` ×${same.length}` : "");
   const whose = (same) => same.map((choice) => `${choice.layer}: ${choice.origin}`).join("\n");
   return [
     h("h3", { title: "How the loops are tiled, ordered and vectorised" }, "Tactic"),
@@ -141,7 +149,7 @@ function choices({ tactic }, details) {
       h("h3", "Choices"),
       h(
         ".chips",
-        [...distinct].map((same) => chip(same[0].name, same[0].value, whose(same))),
+        [...distinct].map((same) => chip(same[0].name, plain(same[0].value) + tally(same), whose(same))),
       ),
     ],
   ];

@@ -20,7 +20,7 @@ export function levels(path, kernel, step, picked, userLines) {
   const loaded = NAMES.map(() => null); // each level's lines, origins and listing, once it has come
   const userLine = h(".user-line");
   const chips = step.layers.map((layer, k) =>
-    h("button.chip", { onclick: () => pick(`layer-${k}`) }, name(layer, 28)),
+    h("button.chip", { onclick: () => pick(`layer-${k}`) }, shortLayer(layer, step)),
   );
 
   function pick(what) {
@@ -59,6 +59,13 @@ export function levels(path, kernel, step, picked, userLines) {
     layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)],
     panes: h(".levels", NAMES.map(pane)),
   };
+}
+
+/** Without the module that all the step's layers are in. */
+function shortLayer(layer, { module }) {
+  const element = name(layer.slice(module.length).replace(/^[./]/, "") || layer, 36);
+  element.title = layer;
+  return element;
 }
 
 /** Goes up from the line to its stage, and down to every line that came from it. */

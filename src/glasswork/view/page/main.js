@@ -68,7 +68,7 @@ function scopeOf(traces, params) {
 /** The view that has most to say about this trace. */
 function opening() {
   const isTelling = (view) =>
-    view.has(scope) && (view !== overviewView || scope.compile.has_steps || scope.compile.crash?.error);
+    view.has(scope) && (view !== overviewView || scope.compile.has_plan || scope.compile.crash?.error);
   return (
     [compareView, overviewView, rewritesView, tunerView, modelView, timelineView].find(isTelling) ??
     overviewView

@@ -56,12 +56,15 @@ function open({ path, trace, compile }) {
     ".page.scrolls",
     trace.notes.map((note) => h("p.caution", note)),
     compile.crash && withData("", (_, overview) => crashReport(overview.crash)),
-    withData("", headline),
-    compile.has_steps && details,
+    !compile.crash || compile.has_plan ? withData("", headline) : null,
+    compile.has_plan && details,
     about,
   );
   const openStep = (card) => go(link("kernels", { step: card.id }));
-  return { element, show: (params) => plan.show(() => explorer(`${path}/plan`, params, openStep)) };
+  return {
+    element,
+    show: (params) => compile.has_plan && plan.show(() => explorer(`${path}/plan`, params, openStep)),
+  };
 }
 
 function headline({ rows, ceilings }, overview) {
@@ -105,7 +108,7 @@ function headline({ rows, ceilings }, overview) {
 }
 
 export function crashTitle({ where, error }) {
-  return error ? `The compiler failed in ${where}` : `The trace ends in ${where}`;
+  return error ? `The compiler failed in “${where}”` : `The trace ends in “${where}”`;
 }
 
 function crashReport({ where, error, traceback }) {
