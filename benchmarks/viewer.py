@@ -121,7 +121,7 @@ def measure_large(folder: Path, _: Sequence[str]) -> None:
 
 
 def take_picture(folder: Path, model: Sequence[str]) -> None:
-    from PIL import Image
+    from PIL import Image  # which comes with matplotlib
 
     with blank_page() as page, serving(record(folder, model)) as url:
         page.goto(url)

@@ -44,7 +44,7 @@ class Steps:
         rising = sorted(range(len(self.all)), key=lambda k: (k < len(self.running), self.all[k].flops, -k))
         owners = {layer: k for k in rising for layer in self.all[k].layers}
         inherited: dict[int, int] = {}
-        for number, node in reversed(self._compilation.history.graph().nodes.items()):
+        for number, node in reversed(list(self._compilation.history.graph().nodes.items())):
             owner = next((owners[x] for x in node.layers if x in owners), inherited.get(number))
             if owner is not None:
                 inherited |= dict.fromkeys(node.inputs, owner)

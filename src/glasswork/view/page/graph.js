@@ -120,7 +120,8 @@ function zoomable(sheet, drawing, focus) {
         ? whole()
         : clamp(fitting(drawing.width, scroller.clientWidth), LEAST_READABLE_ZOOM, 1);
     const top = drawing.cards.filter((card) => card.box[1] < scroller.clientHeight / scale);
-    place(scale, focus.length ? centre(focus) : [centre(top)[0], 0]);
+    const middle = top.reduce((sum, { box }) => sum + box[0] + box[2] / 2, 0) / top.length;
+    place(scale, focus.length ? centre(focus) : [middle, 0]);
   });
   onDrag(scroller, (dx, dy) => scroller.scrollBy(-dx, -dy));
   scroller.addEventListener(
