@@ -123,7 +123,8 @@ def measure_large(folder: Path, _: Sequence[str]) -> None:
 def take_picture(folder: Path, model: Sequence[str]) -> None:
     from PIL import Image  # which comes with matplotlib
 
-    with blank_page() as page, serving(record(folder, model)) as url:
+    # The model runs before the browser starts, which would take a core from it.
+    with serving(record(folder, model)) as url, blank_page() as page:
         page.goto(url)
         wait_until_drawn(page)
         page.screenshot(path=folder / "page.png")

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 
 from glasswork.cli import execute
 from glasswork.trace.reader import read_trace
-from tests.support.tiny_models import encoder, python, saved
+from tests.support.tiny_models import WORDS, encoder, python, saved
 
 fetch = build_opener(ProxyHandler({})).open
 
@@ -65,6 +66,15 @@ def test_a_model_is_recorded_under_the_flags_of_run(tmp_path, monkeypatch, capfd
     events = json.loads((tmp_path / "p.json").read_text())["traceEvents"]
     assert {"M", "X"} <= {event["ph"] for event in events}
     assert (tmp_path / "p.html").read_text().startswith("<!doctype html>")
+
+
+def test_a_model_that_fails_is_shown_as_far_as_it_got(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    saved(encoder(), "m.onnx")
+    np.save("ids.npy", [[WORDS]])
+    assert execute(["view", "m.onnx", "--input", "ids=ids.npy", "--perfetto", "p.json"]) == 2
+    assert "embedded" in capfd.readouterr().err
+    assert "schedule" in {x["name"] for x in json.loads((tmp_path / "p.json").read_text())["traceEvents"]}
 
 
 @pytest.mark.parametrize(

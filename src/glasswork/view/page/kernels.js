@@ -142,8 +142,8 @@ function choices({ tactic }, details) {
     h("h3", { title: "How the loops are tiled, ordered and vectorised" }, "Tactic"),
     h(
       ".chips",
+      origin && h("span.tag", { title: "Where this tactic came from" }, origin),
       tacticParts(tactic).map(([label, value]) => chip(label, value)),
-      origin && h("span.tag", origin),
     ),
     others.length > 0 && [
       h("h3", "Choices"),
