@@ -60,7 +60,7 @@ def watch(
 
 def _probe(name: str, stored: Stored) -> Step:
     last = total((n - 1) * stride for n, stride in zip(stored.type.shape, stored.strides, strict=True))
-    memory = Type(stored.type.dtype, (last + 1,))
+    memory = Type(stored.type.dtype, (stored.start + last + 1,))
     return Step(CUSTOM + name, 0, 0, (stored.slot, _NOWHERE), (), (), (), _NOTHING, 0, 0, (memory,))
 
 
@@ -73,7 +73,8 @@ def _show(
     memory: Array,
 ) -> Array:
     strides = [n * memory.itemsize for n in _numbers(stored.strides, sizes)]
-    array = np.ndarray(_numbers(stored.type.shape, sizes), memory.dtype, memory.view(np.uint8), 0, strides)
+    inside = memory[evaluate(stored.start, sizes) :].view(np.uint8)
+    array = np.ndarray(_numbers(stored.type.shape, sizes), memory.dtype, inside, 0, strides)
     see(Written(stored.name, step, layers, array))
     return np.empty(0, _NOTHING.dtype.numpy)
 

@@ -48,8 +48,19 @@ def global_pool(x: Node, *, average: bool) -> Node:
 
 
 def _pool(x: Node, kind: Op, sweeps: Sequence[Sweep], assume: Assumptions) -> Node:
+    sweeps = list(map(_without_idle_taps, x.shape[1:], sweeps))
     taps = windows(x, sweeps, ops.identity(kind, x.dtype), assume)
     return ops.reduce(taps, kind, range(x.rank, taps.rank))
+
+
+def _without_idle_taps(extent: Dim, sweep: Sweep) -> Sweep:
+    """A lone window may reach far past the end, as in a global pool that is written with a huge size."""
+    length, after = sweep.before + extent, sweep.after
+    if not isinstance(length, int) or not isinstance(after, int) or not 0 < length < sweep.span:
+        return sweep
+    if not 0 <= length + after - sweep.span < sweep.stride:
+        return sweep
+    return replace(sweep, size=-(-length // sweep.dilation), stride=sweep.dilation, after=0)
 
 
 def _with_overhang(x: Node, sweeps: Sequence[Sweep], assume: Assumptions) -> list[Sweep]:

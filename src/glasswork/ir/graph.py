@@ -42,6 +42,12 @@ class Graph:
                 result[node] = layer if node is main else names.claim(f"{layer}/{role}")
         return result
 
+    def credited(self, layers: Mapping[Node, tuple[str, ...]]) -> Graph:
+        """For a pass that knows better than the rewrite engine which layers its new nodes stand for."""
+        return Graph(
+            self.inputs, self.outputs, {**self.layers, **{n: layers[n] for n in self.nodes if n in layers}}
+        )
+
     def layer(self, node: Node) -> str:
         layers = self.layers.get(node)
         return layers[0] if layers else str(node.attrs.get("name", "graph"))

@@ -32,8 +32,12 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
+    """The vector axis is innermost. A batch of products that is a stage's own runs one product at a time."""
     kept = [axis.name for axis in (*kernel.shared, *stage.axes)]
-    order = (how.vector,) if how.vector in kept[:-1] else ()
+    order: tuple[str, ...] = (how.vector,) if how.vector in kept[:-1] else ()
+    batch = [axis.name for axis in stage.axes if all(axis in axes_of(x) for x in stage.operands)]
+    if stage.is_contraction and how.vector in kept and set(batch) - {how.vector}:
+        order = (*(name for name in kept if name not in (*batch, how.vector)), str(how.vector))
     return replace(how, order=order, split=accurate_split(stage, how))
 
 
@@ -41,7 +45,8 @@ def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Targ
     least = LEAST_WORK // work(kernel)
     wanted = max(least_points(kernel.shared) // (target.cores * _TASKS_PER_CORE), least)
     held = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in kernel.buffers)
-    if len(stages) > 1 and held:
+    has_weights = any(is_packed_at_load(kernel, stage, x) for stage in kernel.stages for x in stage.operands)
+    if len(stages) > 1 and held and not has_weights:  # Weights are read again for each block.
         wanted = min(wanted, max(least, target.l1_bytes // 2 // held))
     for stage, how in zip(kernel.stages, stages, strict=True):
         if how.split or how.defer:

@@ -30,9 +30,13 @@ def typical_points(axes: Iterable[Var]) -> int:
     return prod(typical(axis.extent) for axis in axes)
 
 
-def least_points(axes: Iterable[Var]) -> int:
+def least(extent: Dim) -> int:
     """For sharing out work, which has to go well for a batch of one too."""
-    return prod(int(max(1, bounds(axis.extent)[0])) for axis in axes)
+    return int(max(1, bounds(extent)[0]))
+
+
+def least_points(axes: Iterable[Var]) -> int:
+    return prod(least(axis.extent) for axis in axes)
 
 
 def typical_stride(index: Dim, axis: Var) -> int:

@@ -284,11 +284,12 @@ class _Model:
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # It loads scalars in pairs.
+        is_alone = sum(stage.is_contraction for stage in self.kernel.stages) == 1
         for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, 8) + 1):
             for high in range(1, min(rows, 16) + 1):
                 held = min(_count_values(wide, high, use) for use in uses)
                 fits = wide * high + min(held, wide, high) + spare <= self.target.registers
-                if fits and (len(self.kernel.stages) == 1 or high in _SHARED_ROWS):
+                if fits and (is_alone or high in _SHARED_ROWS):
                     yield wide, high
 
     def _packing(self, vector: Var, lanes: int, axes: Sequence[set[Var]]) -> tuple[tuple[int, ...], float]:

@@ -14,6 +14,8 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
 from glasswork.schedule.algorithms import WINOGRAD, choose_algorithms
+from glasswork.schedule.bands import BAND, cut_into_bands
+from glasswork.schedule.merging import MERGE, merge_products
 from glasswork.schedule.storage import choose_storage
 
 
@@ -36,4 +38,6 @@ PASSES = (
     GraphPass("simplify", _simplify, (rule.name for rule in RULES)),
     GraphPass("storage", choose_storage),
     GraphPass("algorithms", choose_algorithms, [WINOGRAD]),
+    GraphPass("merge", merge_products, [MERGE]),
+    GraphPass("bands", cut_into_bands, [BAND]),
 )

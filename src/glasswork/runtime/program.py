@@ -95,7 +95,12 @@ def _dims(routine: Routine) -> Iterator[Dim]:
         yield from (slot.nbytes for slot in step.slots)
         yield from (check.extent for check in step.checks)
         if step.stored:
-            yield from (*step.stored.type.shape, *step.stored.strides, step.stored.slot.nbytes)
+            yield from (
+                *step.stored.type.shape,
+                *step.stored.strides,
+                step.stored.start,
+                step.stored.slot.nbytes,
+            )
 
 
 def _text(data: bytes) -> str:
@@ -143,8 +148,10 @@ class _Reader:
     def _slot(self, home: str, name: str, nbytes: int | str) -> Slot:
         return Slot(Home(home), name, self.dim(nbytes))
 
-    def _stored(self, name: str, slot: Any, type: Any, strides: list[int | str]) -> Stored:
-        return Stored(name, self._slot(*slot), self._type(*type), tuple(map(self.dim, strides)))
+    def _stored(self, name: str, slot: Any, type: Any, strides: list[int | str], start: int | str) -> Stored:
+        return Stored(
+            name, self._slot(*slot), self._type(*type), tuple(map(self.dim, strides)), self.dim(start)
+        )
 
     def _type(self, dtype: str, shape: list[int | str]) -> Type:
         return Type(DType[dtype], tuple(map(self.dim, shape)))

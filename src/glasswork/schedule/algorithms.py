@@ -11,13 +11,12 @@ from math import prod
 from glasswork.graph.winograd import TAPS, TILES, slides, winograd
 from glasswork.ir.choices import Choices, one_of
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import bounds
 from glasswork.ir.node import Node
 from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
-from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, typical
+from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, least, typical
 from glasswork.schedule.fusion import is_widening, static_nodes
 
 ALGORITHM, DIRECT, WINOGRAD = "algorithm", "direct", "winograd"
@@ -58,7 +57,7 @@ def _cycles(node: Node, tile: int | None, target: Target) -> float:
     places, taps = ({getattr(slide, part) for slide in along} for part in ("place", "tap"))
 
     def count(letters: set[str]) -> int:  # A symbol that is not a length or a width may be a batch of one.
-        return prod(int(max(1, bounds(extents[letter])[0])) for letter in letters)
+        return prod(least(extents[letter]) for letter in letters)
 
     lanes = target.vector_bytes // node.dtype.itemsize
     inputs, outputs = count(set(right) - set(result) - taps), count(set(right) - set(left))

@@ -17,11 +17,11 @@ from typing import NamedTuple
 from glasswork.graph.movement import replaced
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Shape, Var, as_var, flatten, proves_within, row_major
+from glasswork.ir.index import Dim, Expr, Shape, Var, as_var, flatten, proves_within, row_major, substitute
 from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
-from glasswork.kernel.kernel import Axis, Reduction, pick
+from glasswork.kernel.kernel import Axis, Reduction, Stage, pick, points, substitute_in
 from glasswork.kernel.sorting import sort_key
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
 from glasswork.schedule.views import source_index
@@ -31,12 +31,16 @@ class Read(NamedTuple):
     value: Node
     at: tuple[Dim | None, ...]
 
+    @property
+    def known(self) -> list[Dim]:
+        return [index for index in self.at if index is not None]
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
     target: Node  # the stored value, of which this may be only a part
     corner: Shape  # where that part starts
-    index: Shape  # for each of the target's axes a variable, or 0 if the part has one element there
+    index: Shape  # for each of the target's axes: a variable, two after `split`, or 0 for an extent of 1
     value: Node
     reduction: Reduction | None
     members: tuple[Node, ...]  # the nodes of the graph that it computes
@@ -47,12 +51,35 @@ class Draft:
 
     @property
     def shape(self) -> Shape:
-        return tuple(var.extent if var else 1 for var in map(as_var, self.index))
+        return tuple(points(_digits(at)) for at in self.index)
 
     @cached_property
     def axes(self) -> tuple[Var, ...]:
         scanned = self.reduction.axes if self.reduction else ()
-        return tuple(var for var in map(as_var, self.index) if var and var not in scanned)
+        return tuple(var for at in self.index for var in _digits(at) if var not in scanned)
+
+    @cached_property
+    def factors(self) -> list[Read]:
+        """What it multiplies, if it is a contraction."""
+        operands = self.reduction.operands if self.reduction else ()
+        loads = [x for x in operands if len(operands) == 2 and x.op is Op.LOAD]
+        return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
+
+    def split(self, axis: Var, inner: int) -> Draft:
+        """The same, with one axis for each run of `inner` points along `axis`, and one within the run."""
+        high, low = _axis(f"{axis.name}_high", axis.extent // inner), _axis(f"{axis.name}_low", inner)
+        values = {axis: high * inner + low}
+
+        def change(node: Node) -> Node:
+            if node.op is not Op.LOAD:
+                return substitute_in(node, values)
+            index = [None if at is None else substitute(at, values) for at in node.attrs["index"]]
+            return _load(node.attrs["buffer"], index, *node.inputs)
+
+        stage = Stage("", 0, self.value, (), self.reduction).transformed(change)
+        offset = None if self.anchor_offset is None else substitute(self.anchor_offset, values)
+        index = tuple(substitute(at, values) for at in self.index)
+        return replace(self, index=index, value=stage.value, reduction=stage.reduction, anchor_offset=offset)
 
     @cached_property
     def reads(self) -> list[Read]:
@@ -100,6 +127,11 @@ def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
             yield fill, tuple(corner), tuple(shape)
         corner[k], shape[k] = before, inside.shape[k]
     yield inside, tuple(corner), inside.shape
+
+
+def _digits(at: Dim) -> list[Var]:
+    """The axes in one entry of a draft's index, outermost first."""
+    return [atom for atom in at.atoms() if isinstance(atom, Axis)] if isinstance(at, Expr) else []
 
 
 def _index_over(shape: Shape) -> Shape:

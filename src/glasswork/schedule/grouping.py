@@ -3,7 +3,8 @@
     m[i] = max(x[i, :]);  e[i, j] = exp(x[i, j] - m[i]);  s[i] = sum(e[i, :]);  y[i, j] = e[i, j] / s[i]
 
 Each of these reads the others only at its own `i`, so all four share that axis, and `m`, `e` and `s` become
-temporaries. Nothing here knows a softmax, a layer norm or attention: they are what the rule finds.
+temporaries. Nothing here knows a softmax, a layer norm, attention or the phases of Winograd's algorithm: they
+are what the rule finds.
 """
 
 from __future__ import annotations
@@ -14,19 +15,23 @@ from dataclasses import dataclass, field
 from math import prod
 
 from glasswork.ir.choices import Choices
-from glasswork.ir.index import Var, as_var
+from glasswork.ir.index import Var
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.kernel.estimates import typical, typical_points
+from glasswork.ir.target import Target
+from glasswork.kernel.estimates import least, least_points, typical, typical_points
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.fusion import ASSEMBLED
+from glasswork.schedule.sharing import Shared, joined, with_whole_runs
 
 GROUP = "group"
 
 _MOST_STAGES = 12
-# At one shared point. Past these a temporary leaves the cache, or a task is too long to share out evenly.
+_POINTS_PER_CORE = 2  # With as many shared points, a task may be long, and a temporary may take half of L2.
+# With fewer, at one shared point. Past these a task is too long to leave the other cores idle.
 _LARGEST_TEMPORARY, _MOST_WORK = 1 << 15, 1 << 20
 _MOST_WORK_ALONE = 1 << 15  # with no shared axis, a kernel is one task
+_WEIGHTS_IN_L2 = 5 / 8  # the part of it that a group's weights may take
 
 
 @dataclass
@@ -47,9 +52,10 @@ def group(
     weights: Container[Node],
     names: Mapping[Node, str],
     choices: Choices,
+    target: Target,
 ) -> list[Group]:
     """Groups in an order that can run. `pinned` values must be stored whole."""
-    grouper = _Grouper(drafts, pinned, weights, names, choices)
+    grouper = _Grouper(drafts, pinned, weights, names, choices, target)
     groups: list[Group] = []
     for draft in reversed(drafts):
         if draft in grouper.taken:
@@ -76,8 +82,9 @@ class _Grouper:
         weights: Container[Node],
         names: Mapping[Node, str],
         choices: Choices,
+        target: Target,
     ) -> None:
-        self.weights, self.names, self.choices = weights, names, choices
+        self.weights, self.names, self.choices, self.target = weights, names, choices, target
         self.position = {draft: k for k, draft in enumerate(drafts)}
         tables = {gather.inputs[0] for draft in drafts for gather in draft.gathers}
         self.producer = {
@@ -91,56 +98,62 @@ class _Grouper:
                 self.readers[read.value].add(draft)
         self.taken: set[Draft] = set()
 
-    def grow(self, last: Draft) -> Group:
+    def grow(self, draft: Draft) -> Group:
         """The group that ends in a draft: it takes in each producer that only the group reads."""
+        last = with_whole_runs(draft, self.producer)
         shared = {last: last.axes}
         pending = [read.value for read in reversed(last.reads)]
         while pending and len(shared) < _MOST_STAGES:
             producer = self.producer.get(pending.pop())
-            if producer is None or producer in shared or not self.readers[producer.target] <= shared.keys():
+            if producer is None or producer in shared or self.readers[producer.target] - {draft, *shared}:
                 continue
-            wider = _joined(shared, producer)
-            if wider and _is_small(wider) and self._is_wanted(wider, producer):
+            wider = joined(shared, producer, self.weights)
+            if not wider or not self._is_small(wider):
+                continue
+            if self.choices.switch(self.names[producer.target], GROUP, self._pays(wider)):
                 shared = wider
                 pending += [read.value for read in reversed(producer.reads)]
         self.taken.update(shared)
-        ordered = {draft: shared[draft] for draft in sorted(shared, key=self.position.__getitem__)}
-        return Group(ordered, {draft.target for draft in shared if draft is not last})
+        producers = sorted(shared.keys() - {last}, key=self.position.__getitem__)
+        return Group({each: shared[each] for each in (*producers, last)}, {each.target for each in producers})
 
-    def _is_wanted(self, shared: Mapping[Draft, tuple[Var, ...]], producer: Draft) -> bool:
-        # A group runs a block of rows at a time, and would read all of a layer's weights for each block.
-        default = not any(self._has_weights(draft) for draft in shared)
-        return self.choices.switch(self.names[producer.target], GROUP, default)
+    def _is_shared_out(self, shared: Shared) -> bool:
+        return least_points(next(iter(shared.values()))) >= _POINTS_PER_CORE * self.target.cores
 
-    def _has_weights(self, draft: Draft) -> bool:
-        operands = draft.reduction.operands if draft.reduction else ()
-        return len(operands) == 2 and any(x.attrs.get("buffer") in self.weights for x in operands)
+    def _is_small(self, shared: Shared) -> bool:
+        for number, (draft, axes) in enumerate(shared.items()):
+            own = [axis for axis in draft.axes if axis not in axes]
+            every = [*own, *(draft.reduction.axes if draft.reduction else ())]
+            # With two symbols the temporaries could grow with the square of the length.
+            if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
+                return False
+            held = prod(map(typical, draft.target.shape)) // typical_points(axes) if number else 0
+            if (
+                self._is_shared_out(shared)
+                and held * draft.target.dtype.itemsize <= self.target.l2_bytes // 2
+            ):
+                continue
+            if held > _LARGEST_TEMPORARY or typical_points(every) > (
+                _MOST_WORK if axes else _MOST_WORK_ALONE
+            ):
+                return False
+        return True
+
+    def _pays(self, shared: Shared) -> bool:
+        """Each task reads all the weights, so they have to stay in L2, and some value to be too large to."""
+        weights = {read.value for draft in shared for read in draft.factors if read.value in self.weights}
+        if not weights:
+            return True
+        # A small value is worth taking in for the sake of a large one behind it.
+        values = (read.value for draft in shared for read in draft.reads if read.value in self.producer)
+        room = self.target.l2_bytes
+        spills = max(map(_least_bytes, values)) > self.target.cores * room // 2
+        return (
+            spills
+            and sum(map(_least_bytes, weights)) <= room * _WEIGHTS_IN_L2
+            and self._is_shared_out(shared)
+        )
 
 
-def _joined(shared: Mapping[Draft, tuple[Var, ...]], producer: Draft) -> dict[Draft, tuple[Var, ...]] | None:
-    """The group with the producer in it. Only the first to join may cost it shared axes."""
-    matches: list[set[Var]] = [set(producer.axes) for _ in next(iter(shared.values()))]
-    for reader, axes in shared.items():
-        for value, index in reader.reads:
-            if value is producer.target:
-                for axis, found in zip(axes, matches, strict=True):
-                    same = [own for own, at in zip(producer.index, index, strict=True) if at == axis.expr]
-                    found &= {own for own in map(as_var, same) if own and own.last == axis.last}
-    kept = [k for k, found in enumerate(matches) if len(found) == 1]
-    if len(shared) > 1 and len(kept) < len(matches):
-        return None
-    narrowed = {draft: tuple(axes[k] for k in kept) for draft, axes in shared.items()}
-    return narrowed | {producer: tuple(matches[k].pop() for k in kept)}
-
-
-def _is_small(shared: Mapping[Draft, tuple[Var, ...]]) -> bool:
-    for number, (draft, axes) in enumerate(shared.items()):
-        own = [axis for axis in draft.axes if axis not in axes]
-        every = [*own, *(draft.reduction.axes if draft.reduction else ())]
-        # With two symbols the temporaries could grow with the square of the length.
-        if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
-            return False
-        held = prod(map(typical, draft.target.shape)) // typical_points(axes) if number else 0
-        if held > _LARGEST_TEMPORARY or typical_points(every) > (_MOST_WORK if axes else _MOST_WORK_ALONE):
-            return False
-    return True
+def _least_bytes(value: Node) -> int:
+    return prod(map(least, value.shape)) * value.dtype.itemsize

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
-from glasswork.ir.index import Dim, Shape, as_var, flatten, row_major, variables
+from glasswork.ir.index import Dim, Shape, flatten, row_major, variables
 from glasswork.ir.node import Node
 from glasswork.kernel.estimates import typical, typical_points, typical_stride
 from glasswork.kernel.prefetch import CACHE_LINE
@@ -30,9 +30,10 @@ Order = tuple[int, ...]
 class Layout(NamedTuple):
     strides: Shape
     size: Dim  # in elements, padding included
+    start: Dim = 0  # of a value that lies inside another
 
     def offset(self, index: Sequence[Dim | None]) -> Dim:
-        return flatten([0 if at is None else at for at in index], self.strides)
+        return self.start + flatten([0 if at is None else at for at in index], self.strides)
 
 
 def plain_layout(node: Node) -> Layout:
@@ -75,7 +76,7 @@ def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
     if guide is None:
         offsets = [layouts[value].offset(index) for value, index in draft.reads]
         guide = max(offsets, key=lambda offset: _reach(offset, draft), default=0)
-    steps = [typical_stride(guide, var) if var else 0 for var in map(as_var, draft.index)]
+    steps = [min((typical_stride(guide, axis) for axis in variables(at)), default=0) for at in draft.index]
     moved = iter(sorted((k for k, step in enumerate(steps) if step), key=lambda k: -steps[k]))
     order = [next(moved) if step else k for k, step in enumerate(steps)]
     if draft.gathers:  # Whole rows of the table are then copied, and not single elements.

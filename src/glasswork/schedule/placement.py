@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 
@@ -9,17 +10,25 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.schedule.drafts import Draft
+from glasswork.schedule.embedding import Host
 from glasswork.schedule.grouping import Group
-from glasswork.schedule.layout import Layout, choose_order, ordered_layout, plain_layout
+from glasswork.schedule.layout import Layout, Order, choose_order, ordered_layout, plain_layout
 from glasswork.schedule.slots import Home, Slot
 
 
 class Placement:
     def __init__(
-        self, names: Mapping[Node, str], weights: Mapping[Node, Slot], origins: Mapping[Node, Node]
+        self,
+        names: Mapping[Node, str],
+        weights: Mapping[Node, Slot],
+        origins: Mapping[Node, Node],
+        hosts: Mapping[Node, Host],
     ) -> None:
-        """A value in `origins` lies in the buffer of the value that it maps to."""
-        self._names, self._weights, self._origins = names, weights, origins
+        """A value in `origins` lies in the buffer of the value that it maps to, and so does a guest."""
+        self._names, self._weights, self._origins, self._hosts = names, weights, origins, hosts
+        self._guests: dict[Node, list[Node]] = defaultdict(list)
+        for guest, host in hosts.items():
+            self._guests[host.value].append(guest)
         self.slots: dict[Node, Slot] = {}
         self.layouts: dict[Node, Layout] = {}
         self.aliases: dict[str, str] = {}  # for an output that is left in an input's buffer, that input
@@ -56,11 +65,30 @@ class Placement:
             whole |= {value: self.layouts[value] for value in others}
             if node in self.slots or node in self._origins:
                 self.place_plainly([node])
-                continue
-            order = choose_order(parts, whole, name, choices)
-            whole[node] = self.layouts[node] = layout = ordered_layout(node, order, padded=True)
-            if node in shared:
+            elif node in shared:
+                order = choose_order(parts, whole, name, choices)
+                whole[node] = ordered_layout(node, order, padded=True)
                 own = [k for k in order if all(parts[0].index[k] != axis.expr for axis in shared[node])]
                 self.layouts[node] = ordered_layout(node, own, padded=False)
             else:
-                self.slots[node] = Slot(Home.ARENA, name, layout.size * node.dtype.itemsize)
+                self._place_in_arena(node, choose_order(parts, whole, name, choices))
+
+    def _place_in_arena(self, node: Node, order: Order) -> None:
+        """The first guest to be placed settles the layout of its host, and so of all the other guests."""
+        while host := self._hosts.get(node):
+            moved = iter(axis for k in order if (axis := host.axes[k]) is not None)
+            node, order = (
+                host.value,
+                tuple(next(moved) if k in host.axes else k for k in range(host.value.rank)),
+            )
+        self.layouts[node] = layout = ordered_layout(node, order, padded=True)
+        self.slots[node] = Slot(Home.ARENA, self._names[node], layout.size * node.dtype.itemsize)
+        placed = [node]
+        for outer in placed:
+            for guest in self._guests[outer]:
+                _, corner, axes = self._hosts[guest]
+                around = self.layouts[outer]
+                strides = tuple(0 if axis is None else around.strides[axis] for axis in axes)
+                self.layouts[guest] = Layout(strides, around.size, around.offset(corner))
+                self.slots[guest] = self.slots[outer]
+                placed.append(guest)

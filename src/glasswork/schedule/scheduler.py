@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
-from glasswork.ir.choices import Choices
+from glasswork.ir.choices import Choices, Question
 from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.node import Node
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
@@ -18,9 +18,9 @@ from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
 from glasswork.kernel.packing import PackedWeight, pack_weights
 from glasswork.kernel.sample import tactic_space
-from glasswork.kernel.text import format_kernel
 from glasswork.schedule.assembly import assemble
 from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
+from glasswork.schedule.embedding import EMBED, embed
 from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, static_nodes
 from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
@@ -29,7 +29,7 @@ from glasswork.schedule.placement import Placement
 from glasswork.schedule.plan import Call, Origin, Plan, Schedule, Step, hash_kernel
 from glasswork.schedule.slots import Check, Home, Slot, Stored
 
-SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, GROUP})
+SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
 
 _NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
@@ -65,9 +65,12 @@ class _Scheduler:
         pinned = {*outputs.values(), *exposed}
 
         drafts = [d for node in fusion.stored for d in drafts_of(node, _InMemory(position, self.weights))]
-        groups = group(drafts, pinned, self.weights, self.graph.names, self.choices)
+        drafts, hosts = embed(drafts, pinned, self.graph.names, self.choices)
+        groups = group(
+            drafts, pinned | hosts.keys(), self.weights, self.graph.names, self.choices, self.target
+        )
         groups, origins = update_in_place(groups, (position.keys() | donated) - pinned)
-        places = Placement(self.graph.names, self.weights, origins)
+        places = Placement(self.graph.names, self.weights, origins, hosts)
         places.place_outputs(outputs, position)
         places.place_plainly(exposed)
         places.place_results(drafts, groups, self.choices)
@@ -86,7 +89,7 @@ class _Scheduler:
         self.weights[node] = Slot(Home.PREPARED, key, node.type.nbytes)
 
     def _pack(self, weight: PackedWeight, source: Slot, layer: str) -> Slot:
-        key = hashlib.sha256(f"{source} {format_kernel(weight.kernel)}".encode()).hexdigest()
+        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}".encode()).hexdigest()
         type = Type(weight.kernel.buffers[0].dtype, (weight.size,))
         slots = source, Slot(Home.OUTPUT, key, type.nbytes)
         self.prepared[key] = Plan((Step(weight.kernel, weight.tactic, slots, (layer,), type),), {key: type})
@@ -108,13 +111,12 @@ class _Scheduler:
         kernel, reads, checks = assemble(each, places.layouts, layout, self.weights)
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
         name = self.anchors.claim(self.graph.names[anchor])
-        tactic = self.choices.choose(
-            name, TACTIC, tactic_space(kernel, self.target), partial(hash_kernel, kernel)
-        )
+        question = Question(name, TACTIC, tactic_space(kernel, self.target), partial(hash_kernel, kernel))
+        tactic = self.choices.choose(*question)
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
-        origin = Origin(self.choices.questions[-1], kernel, nbytes)
+        origin = Origin(question, kernel, nbytes)
         kernel, packed = pack_weights(kernel, tactic)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         return Step(
@@ -125,13 +127,14 @@ class _Scheduler:
             Type(result.dtype, drafts[-1].shape),
             tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
             origin,
-            Stored(self.graph.names[result], written, result.type, layout.strides),
+            Stored(self.graph.names[result], written, result.type, layout.strides, layout.start),
             tuple(self._layers(draft.anchor, [draft]) for draft in drafts),
         )
 
     def _layers(self, anchor: Node, drafts: Iterable[Draft]) -> tuple[str, ...]:
         computed = (node for draft in drafts for node in draft.members if node.op not in _NO_WORK)
-        return tuple(dict.fromkeys(map(self.graph.layer, [anchor, *computed])))
+        merged = self.graph.layers.get(anchor, ()) if anchor.op is Op.CONTRACT else ()
+        return tuple(dict.fromkeys([self.graph.layer(anchor), *merged, *map(self.graph.layer, computed)]))
 
 
 class _InMemory:

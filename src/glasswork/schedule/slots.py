@@ -39,3 +39,4 @@ class Stored(NamedTuple):
     slot: Slot
     type: Type
     strides: Shape  # in elements
+    start: Dim = 0

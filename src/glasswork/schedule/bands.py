@@ -1,0 +1,207 @@
+"""Computes an inverted bottleneck in bands of rows, so that its wide values never leave the cache.
+
+    narrow -1x1-> wide -pad, window-> wide -1x1-> narrow
+
+A band of the result needs a few more rows of the first wide value than it has itself, so neighbouring bands
+cannot share that value. This pass cuts the narrow input into overlapping bands instead, and gives every
+value up to the result a first axis that counts them. Bands are then as independent as a batch, and grouping
+finds the one kernel. The price is that the rows in each overlap are expanded twice.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from math import prod
+from string import ascii_letters
+from typing import NamedTuple
+
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import Shape
+from glasswork.ir.node import Node, constant, walk
+from glasswork.ir.op import ELEMENTWISE, Op
+from glasswork.ir.pattern import any_of
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
+from glasswork.kernel.estimates import least
+from glasswork.schedule.fusion import static_nodes
+
+BAND = "band"
+
+_ROWS = 1  # the axis, in (batch, rows, *columns, channels)
+_BANDS_PER_CORE = 2
+_MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the cache saves.
+
+
+class _Bottleneck(NamedTuple):
+    first: Node  # the contraction that widens
+    window: Node  # of the one in the middle
+    nodes: Sequence[Node]  # that get an axis of bands, in order, from the first to the last contraction
+
+    def rows(self, height: int) -> tuple[int, int]:
+        """For bands of the result so high: the rows of the input in each, and from one band to the next."""
+        size, stride, dilation = (self.window.attrs[part][0] for part in ("sizes", "strides", "dilations"))
+        return (height - 1) * stride + (size - 1) * dilation + 1, height * stride
+
+
+def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
+    chosen = {}
+    for each in _Finder(graph).bottlenecks():
+        height, pays = _height(each, target)
+        if height and choices.switch(graph.names[each.first], BAND, pays):
+            chosen[graph.names[each.nodes[-1]]] = each, height
+    credits: dict[Node, tuple[str, ...]] = {}
+
+    @rule(any_of({Op.CONTRACT}), required=True)
+    def band_bottleneck(node: Node, name: str) -> Node | None:
+        if name not in chosen:
+            return None
+        each, height = chosen.pop(name)
+        banded = _banded(each, _source(each, node), height)
+        credits.update({new: graph.layers[old] for old, new in banded.items() if old in graph.layers})
+        return ops.reshape(_swap_first_axes(banded[each.nodes[-1]]), node.shape)
+
+    return rewrite(graph, [band_bottleneck], choices).credited(credits) if chosen else graph
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._static = graph, static_nodes(graph)
+        self._readers = Counter(x for node in graph.nodes for x in node.inputs)
+
+    def bottlenecks(self) -> list[_Bottleneck]:
+        """One whose middle result is needed elsewhere too ends there."""
+        found: dict[Node, _Bottleneck] = {}  # by the last contraction
+        taken: set[Node] = set()
+        for node in filter(self._is_convolution, self._graph.nodes):
+            path = self._path(node)
+            if path and _is_pointwise(node) and path[0] in found and not _is_pointwise(path[0]):
+                each = found.pop(path[0])
+                found[node] = each._replace(nodes=[*each.nodes, *path[1:]])
+            elif path and not _is_pointwise(node) and _is_pointwise(path[0]) and path[0] not in taken:
+                found[node] = _Bottleneck(path[0], node.inputs[0], [path[0].inputs[0], *path])
+            taken.update(found[node].nodes if node in found else ())
+        return list(found.values())
+
+    def _is_convolution(self, node: Node) -> bool:
+        """Of (batch, *space, channels), with known weights and a fixed size."""
+        if node.op is not Op.CONTRACT or node in self._static or node.inputs[1] not in self._static:
+            return False
+        (window, _), (left, right, result) = node.inputs, split_spec(node.attrs["spec"])
+        if window.op is not Op.WINDOW or window.attrs["axes"] != tuple(range(_ROWS, node.rank - 1)):
+            return False
+        is_plain = window.inputs[0].rank == node.rank and left[: node.rank - 1] == result[:-1]
+        is_fixed = all(isinstance(n, int) and n > 0 for n in window.shape[_ROWS:])
+        return is_plain and is_fixed and set(right).isdisjoint(result[:-1])
+
+    def _path(self, last: Node) -> list[Node]:
+        """From the convolution before to this one, if all between goes by channel and has no other reader."""
+        window = last.inputs[0]
+        (source,) = window.inputs
+        is_padded = source.op is Op.PAD and not _is_pointwise(last) and source.inputs[1].op is Op.CONSTANT
+        if is_padded and source.attrs["widths"][0] == source.attrs["widths"][-1] == (0, 0):
+            path = [*_epilogue(source.inputs[0], self._static), source, window, last]
+        else:
+            path = [*_epilogue(source, self._static), window, last]
+        inside = Counter(x for node in path for x in node.inputs)
+        is_private = all(inside[node] == self._readers[node] for node in path[:-1])
+        return path if is_private and self._is_convolution(path[0]) else []
+
+
+def _is_pointwise(convolution: Node) -> bool:
+    window = convolution.inputs[0]
+    return all(n == 1 for n in (*window.attrs["sizes"], *window.attrs["strides"]))
+
+
+def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
+    """The one value that `top` is made from, and the nodes on the way, if they treat all places alike."""
+    orders, pending, sources = {top: tuple(range(top.rank))}, [top], []
+    for node in pending:
+        if node.op not in ELEMENTWISE and node.op is not Op.PERMUTE:
+            sources.append(node)
+            continue
+        order = tuple(node.attrs["order"][k] for k in orders[node]) if node.op is Op.PERMUTE else orders[node]
+        for x in (x for x in node.inputs if x.rank):
+            if x in static and x.op is Op.EXPAND and all(x.inputs[0].shape[k] == 1 for k in order[:-1]):
+                continue
+            if x not in orders:
+                pending.append(x)
+            if orders.setdefault(x, order) != order:
+                return []
+    if len(sources) != 1 or orders[sources[0]] != orders[top]:
+        return []
+    return walk([top], known={x for node in orders for x in node.inputs} - orders.keys())
+
+
+def _height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:
+    """The rows of the result in a band, if they can be shared out evenly, and whether bands then pay."""
+    batch, rows = map(least, each.window.shape[:2])
+    wide = each.window.inputs[0]
+    row_bytes = prod(map(least, wide.shape[2:])) * wide.dtype.itemsize
+
+    def suits(height: int) -> bool:
+        is_shared_out = batch * rows // height >= _BANDS_PER_CORE * target.cores
+        return is_shared_out and each.rows(height)[0] * row_bytes <= target.l2_bytes // 2
+
+    heights = [height for height in range(2, rows // 2 + 1) if rows % height == 0]
+    height = max(filter(suits, heights), default=min(heights, default=None))
+    if height is None:
+        return None, False
+    held, step = each.rows(height)
+    spills = batch * rows // height * step * row_bytes > target.cores * target.l2_bytes // 2
+    return height, suits(height) and spills and held <= step * (1 + _MOST_REPEATED)
+
+
+def _source(each: _Bottleneck, last: Node) -> Node:
+    """The narrow input as it stands under `last`, which may have been rebuilt for an earlier bottleneck."""
+    now = {each.nodes[-1]: last}
+    for node in reversed(each.nodes):
+        now |= zip(node.inputs, now[node].inputs, strict=True)
+    return now[each.nodes[0].inputs[0]]
+
+
+def _banded(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
+    """Padding moves to the narrow input, and a mask puts the fill back into the wide value."""
+    pad = each.window.inputs[0]
+    widths = pad.attrs["widths"] if pad.op is Op.PAD else [(0, 0)] * source.rank
+    held, step = each.rows(height)
+
+    def bands(x: Node) -> Node:
+        windows = ops.window(ops.pad(x, widths), [_ROWS], [held], [step], [1])
+        return ops.permute(windows, [_ROWS, 0, x.rank, *range(_ROWS + 1, x.rank)])
+
+    new = {each.nodes[0].inputs[0]: bands(source)}
+    for node in each.nodes:
+        if node.op is Op.PAD:
+            inside = bands(ops.full((1, *source.shape[1:-1], 1), constant(True, DType.bool)))
+            x = new[node.inputs[0]]
+            new[node] = ops.select(ops.expand(inside, x.shape), x, node.inputs[1])
+        else:
+            new[node] = _with_first_axis(node, new)
+    return {node: new[node] for node in each.nodes}
+
+
+def _with_first_axis(node: Node, new: Mapping[Node, Node]) -> Node:
+    x, attrs = next(new[x] for x in node.inputs if x in new), node.attrs
+    if node.op is Op.PERMUTE:
+        return ops.permute(x, [0, *(k + 1 for k in attrs["order"])])
+    if node.op is Op.WINDOW:
+        return ops.window(
+            x, [k + 1 for k in attrs["axes"]], attrs["sizes"], attrs["strides"], attrs["dilations"]
+        )
+    if node.op is Op.CONTRACT:
+        letter = next(letter for letter in ascii_letters if letter not in attrs["spec"])
+        return ops.contract(x, node.inputs[1], letter + attrs["spec"].replace("->", f"->{letter}"))
+    return node.with_inputs([new[y] if y in new else _by_channel(y, x.shape) for y in node.inputs])
+
+
+def _by_channel(x: Node, shape: Shape) -> Node:
+    return ops.expand(ops.reshape(x.inputs[0], (1, *x.inputs[0].shape)), shape) if x.rank else x
+
+
+def _swap_first_axes(x: Node) -> Node:
+    return ops.permute(x, [1, 0, *range(2, x.rank)])

@@ -1,0 +1,62 @@
+"""Finds the stored values that can lie inside the pad or the concatenation that would otherwise copy them.
+
+    x = relu(...);  p = pad(x);  y = conv(p) + x        x is written into p's buffer, and y reads it there
+
+A value with no other reader needs none of this: it is inlined into its part of the buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from glasswork.ir.choices import Choices
+from glasswork.ir.index import Shape, as_var
+from glasswork.ir.node import Node
+from glasswork.ir.op import Op
+from glasswork.kernel.kernel import is_plain_load
+from glasswork.schedule.drafts import Draft
+
+EMBED = "embed"
+
+
+class Host(NamedTuple):
+    """Where a value lies in a larger one."""
+
+    value: Node
+    corner: Shape
+    axes: tuple[int | None, ...]  # the host's axis for each of the guest's, unless its extent is 1
+
+
+def embed(
+    drafts: Sequence[Draft], pinned: Container[Node], names: Mapping[Node, str], choices: Choices
+) -> tuple[list[Draft], dict[Node, Host]]:
+    """The drafts that are still needed, and the host of each guest. `pinned` values are neither."""
+    stored = {draft.target for draft in drafts}
+    updates = [node for node in stored if node.op in (Op.UPDATE, Op.SCATTER)]
+    stored -= {*updates, *(node.inputs[0] for node in updates)}  # They may come to share a buffer too.
+    needed, hosts = [], dict[Node, Host]()
+    for draft in drafts:
+        guest, host = _copied(draft) or (None, None)
+        is_free = guest in stored and guest not in hosts and guest not in pinned
+        may_host = draft.target in stored and draft.target not in pinned
+        if guest is not None and host and is_free and may_host and choices.switch(names[guest], EMBED):
+            hosts[guest] = host
+        else:
+            needed.append(draft)
+    return needed, hosts
+
+
+def _copied(draft: Draft) -> tuple[Node, Host] | None:
+    """The value that a part is a whole copy of, in any order of axes."""
+    if draft.target.op not in (Op.PAD, Op.CONCAT) or draft.reduction or not is_plain_load(draft.value):
+        return None
+    ((guest, at),) = draft.reads
+    moving = [index for index in at if index != 0]
+    own = [index for index in draft.index if index != 0]
+    if len(moving) != len(own) or set(moving) != set(own) or not all(map(as_var, own)):
+        return None
+    axes = tuple(None if index == 0 else draft.index.index(index) for index in at)
+    if guest.shape != tuple(1 if axis is None else draft.shape[axis] for axis in axes):
+        return None
+    return guest, Host(draft.target, draft.corner, axes)

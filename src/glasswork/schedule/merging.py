@@ -1,0 +1,145 @@
+"""Makes one product of several that read the same input, as attention's queries, keys and values do.
+
+    (x @ wq + bq) * s,  x @ wk + bk,  x @ wv + bv    ->    slices of (x @ [wq wk wv] + [bq bk bv]) * [s 1 1]
+
+Each element is computed just as before. There are fewer steps to wait for, and more tasks to share out. A
+product with any more work in its epilogue is left alone, since that work would then need a kernel of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from glasswork.graph.movement import narrow
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import total
+from glasswork.ir.node import Node, constant
+from glasswork.ir.op import Op
+from glasswork.ir.pattern import any_of
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
+from glasswork.schedule.fusion import is_widening, static_nodes
+
+MERGE = "merge"
+
+_RESHAPING = frozenset({Op.RESHAPE, Op.PERMUTE})
+
+
+class _Branch(NamedTuple):
+    """A product and what follows it, up to the operand of another."""
+
+    nodes: Sequence[Node]
+    bias: Node | None  # with extent 1 along all but the last axis
+    scale: Node | None  # a scalar
+
+    @property
+    def product(self) -> Node:
+        return self.nodes[0]
+
+
+def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
+    chosen: dict[str, tuple[list[_Branch], int]] = {}
+    for alike in _alike_branches(graph):
+        merged = [each for each in alike if choices.switch(graph.names[each.product], MERGE)]
+        chosen |= {graph.names[each.nodes[-1]]: (merged, k) for k, each in enumerate(merged) if merged[1:]}
+    credits: dict[Node, tuple[str, ...]] = {}
+
+    @rule(any_of({Op.CONTRACT, Op.ADD, Op.MUL, *_RESHAPING}), required=True)
+    def slice_merged_product(node: Node, name: str) -> Node | None:
+        if name not in chosen:
+            return None
+        branches, number = chosen.pop(name)
+        product = _product(_source(branches[number], node), branches)
+        layers = (graph.layer(x) for each in branches for x in each.nodes if x.op not in _RESHAPING)
+        credits[product] = tuple(dict.fromkeys(layers))
+        return _slice(_with_epilogue(product, branches), branches, number)
+
+    return rewrite(graph, [slice_merged_product], choices).credited(credits) if chosen else graph
+
+
+def _alike_branches(graph: Graph) -> list[list[_Branch]]:
+    static = static_nodes(graph)
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    found: dict[Hashable, list[_Branch]] = defaultdict(list)
+    for node in graph.nodes:
+        if _is_dense(node, static) and (branch := _branch(node, readers, static)):
+            x, w = node.inputs
+            found[x, node.attrs["spec"], _stored(w).dtype].append(branch)
+    return [alike for alike in found.values() if len(alike) > 1]
+
+
+def _is_dense(node: Node, static: Container[Node]) -> bool:
+    """A product with known weights, from which its last axis alone comes."""
+    if node.op is not Op.CONTRACT or node in static or node.inputs[1] not in static:
+        return False
+    left, right, result = split_spec(node.attrs["spec"])
+    return node.dtype.is_float and bool(result) and set(right) - set(left) == {result[-1]}
+
+
+def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container[Node]) -> _Branch | None:
+    nodes, bias, scale = [product], None, None
+    while len(readers[nodes[-1]]) == 1 and (node := readers[nodes[-1]][0]).op is not Op.CONTRACT:
+        other = next((x for x in node.inputs if x is not nodes[-1]), node)
+        is_by_column = other.op is Op.EXPAND and other.inputs[0].shape == _row(product)
+        if node.op is Op.ADD and len(nodes) == 1 and other in static and is_by_column:
+            bias = other.inputs[0]
+        elif node.op is Op.MUL and scale is None and other.op is Op.CONSTANT and not other.rank:
+            scale = other
+        elif node.op not in _RESHAPING:
+            return None
+        nodes.append(node)
+    is_operand = readers[nodes[-1]] and all(node.op is Op.CONTRACT for node in readers[nodes[-1]])
+    return _Branch(nodes, bias, scale) if is_operand else None
+
+
+def _row(product: Node) -> tuple[int, ...]:
+    return (*[1] * (product.rank - 1), product.shape[-1])  # type: ignore[arg-type]
+
+
+def _stored(weights: Node) -> Node:
+    return weights.inputs[0] if is_widening(weights) else weights
+
+
+def _source(branch: _Branch, last: Node) -> Node:
+    """The shared input as it stands under `last`, which may have been rebuilt for an earlier merge."""
+    for node, before in zip(branch.nodes[:0:-1], branch.nodes[-2::-1], strict=True):
+        last = last.inputs[node.inputs.index(before)]
+    return last.inputs[0]
+
+
+def _product(x: Node, branches: Sequence[_Branch]) -> Node:
+    spec = branches[0].product.attrs["spec"]
+    _, right, result = split_spec(spec)
+    weights = ops.concat([_stored(each.product.inputs[1]) for each in branches], right.index(result[-1]))
+    return ops.contract(x, ops.cast(weights, x.dtype), spec)
+
+
+def _with_epilogue(y: Node, branches: Sequence[_Branch]) -> Node:
+    """Adding -0.0 and multiplying by 1 change nothing, so they stand in where a branch has no such step."""
+
+    def joined(values: Sequence[Node | None], otherwise: float) -> Node:
+        parts = [constant(otherwise, y.dtype) if x is None else x for x in values]
+        rows = [x if x.rank else ops.full(_row(b.product), x) for x, b in zip(parts, branches, strict=True)]
+        return ops.expand(ops.concat(rows, y.rank - 1), y.shape)
+
+    if any(each.bias is not None for each in branches):
+        y = y + joined([each.bias for each in branches], -0.0)
+    if any(each.scale is not None for each in branches):
+        y = y * joined([each.scale for each in branches], 1)
+    return y
+
+
+def _slice(y: Node, branches: Sequence[_Branch], number: int) -> Node:
+    columns = [each.product.shape[-1] for each in branches]
+    y = narrow(y, y.rank - 1, total(columns[:number]), columns[number])
+    for node in branches[number].nodes:
+        y = node.with_inputs([y]) if node.op in _RESHAPING else y
+    return y
