@@ -98,7 +98,7 @@ def test_a_nan_stays_and_spreads_no_further_than_its_tiles(tile):
     parameters["x"][0, 1, 5, 5] = np.nan
     lost = np.isnan(run_graph(graph, parameters, choices=forcing(tile))["y"])
     assert lost[np.isnan(interpret(graph, parameters)["y"])].all()
-    assert lost.sum() == lost[:, :, 4:8, 4:8].sum()
+    assert lost.sum() == lost[:, :, 3:9, 3:9].sum()
 
 
 @pytest.mark.parametrize("target", LEVELS)
@@ -124,5 +124,5 @@ def test_disabling_it_leaves_the_direct_algorithm():
 
 
 def test_an_unknown_algorithm_is_refused():
-    with pytest.raises(TacticsError, match=r"'conv'.*one of direct, winograd2, winograd4.*'winograd9'"):
+    with pytest.raises(TacticsError, match=r"'conv'.*one of direct, winograd2, winograd3, winograd4.*'winograd9'"):
         chosen(layer((1, 8, 8, 8), 8, [SAME, SAME]), choices=forcing(9))

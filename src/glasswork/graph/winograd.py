@@ -29,7 +29,7 @@ from glasswork.ir.types import split_spec
 TAPS = 3
 _MOST_AXES = 2  # Along a third, a tile would no longer fit the registers.
 # By tile; infinity is one more. For 4, these give half the error of the usual 1 and 2, at the same cost.
-_POINTS = {2: ("0", "1", "-1"), 4: ("0", "5/8", "-5/8", "3/2", "-3/2")}
+_POINTS = {2: ("0", "1", "-1"), 3: ("0", "1", "-1", "1/2"), 4: ("0", "5/8", "-5/8", "3/2", "-3/2")}
 TILES = tuple(_POINTS)
 
 Matrix: TypeAlias = "list[list[Fraction]]"

@@ -11,21 +11,25 @@ from dataclasses import replace
 
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, work
-from glasswork.kernel.estimates import least_points, typical, typical_points
+from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points
 from glasswork.kernel.kernel import Kernel, Stage, axes_of
 from glasswork.kernel.packing import is_packed_at_load
 from glasswork.kernel.panels import by_panels
+from glasswork.kernel.prefetch import STRIP
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
+_ROWS_PER_STRIP = 1024  # so that a task writes whole pages
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
 def default_tactic(kernel: Kernel, target: Target) -> Tactic:
     tiles = choose_tiles(kernel, target)
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
-    if len(stages) == 1 and (tactic := by_panels(kernel, stages[0], target)):
+    if len(stages) > 1:
+        stages = _with_prefetching(kernel, stages, target)
+    elif tactic := by_panels(kernel, stages[0], target) or _by_strips(kernel, stages[0], target):
         return tactic
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
     return Tactic(tuple(stages), fill(kernel, outward, stages, _points_per_task(kernel, stages, target)))
@@ -39,6 +43,36 @@ def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     if stage.is_contraction and how.vector in kept and set(batch) - {how.vector}:
         order = (*(name for name in kept if name not in (*batch, how.vector)), str(how.vector))
     return replace(how, order=order, split=accurate_split(stage, how))
+
+
+def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> list[StageTactic]:
+    """The longest elementwise stage has the most time in which to wait for rows."""
+    plain = [stage for stage in kernel.stages if not stage.reduction]
+    longest = max(plain, key=lambda stage: arithmetic([stage.value]), default=None)
+
+    def has_large_weights(stage: Stage) -> bool:
+        weights = [x for x in stage.operands if is_packed_at_load(kernel, stage, x)]
+        return sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights) > target.l2_bytes // 8
+
+    return [
+        replace(how, prefetch=stage is longest or (stage.is_contraction and has_large_weights(stage)))
+        for stage, how in zip(kernel.stages, stages, strict=True)
+    ]
+
+
+def _by_strips(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
+    """For a transposition that is larger than the caches: a task takes a few lines of each of many rows."""
+    (stage,) = kernel.stages
+    vector = next((axis for axis in kernel.shared if axis.name == how.vector), None)
+    along = next(
+        (axis for axis in kernel.shared if axis != vector and how.tile == {axis.name: how.lanes}), None
+    )
+    is_large = typical_points(kernel.shared) * stage.value.dtype.itemsize > target.cores * target.l2_bytes
+    if stage.reduction or vector is None or along is None or not is_large:
+        return None
+    block = fill(kernel, [along], [how], STRIP) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
+    order = (along.name, vector.name)
+    return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
 
 
 def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> int:

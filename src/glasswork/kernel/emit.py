@@ -21,12 +21,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from glasswork.ir import ops
-from glasswork.ir.index import Dim, Var, ceil_div
+from glasswork.ir.index import Dim, Var, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
-from glasswork.kernel.loops import Compute, Lanes, Prefetch, Store
+from glasswork.kernel.loops import Access, Compute, Lanes, Prefetch, Store
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.values import Evaluator, Point, shuffle
 
@@ -40,7 +40,8 @@ class Nest:
     stage: Stage
     how: StageTactic
     whole: Mapping[str, Dim]  # for axes cut into parts that whole tiles fill, the extent before the cut
-    prefetches: Sequence[tuple[str, Dim]] = ()  # buffers and indices, for each step of the reduction
+    # Buffers and indices to prefetch: in each step of the reduction, or in each tile if there is none.
+    prefetches: Sequence[tuple[str, Dim]] = ()
 
 
 class _Piece(NamedTuple):
@@ -138,6 +139,7 @@ class _Emitter:
     def _tile(self, tile: _Tile, _: Values) -> Values:
         points = self._points(tile)
         if self.stage.reduction is None:
+            self._prefetch(points[0])
             self._store(points)
         elif not self.stage.operands:
             self._each_tile(self.stage.reduced, partial(self._scatter, points), (), ())
@@ -149,6 +151,12 @@ class _Emitter:
             if not self.stage.is_ordered:
                 self._store(points, [results[k] for k in range(len(points))])
         return ()
+
+    def _prefetch(self, point: Point) -> None:
+        for buffer, index in self.nest.prefetches:
+            self.builder.add(
+                Prefetch(Access(buffer, substitute(substitute(index, point.at), {self.lane: 0})))
+            )
 
     def _store(self, points: Sequence[Point], results: Values = ()) -> None:
         stage, evaluator = self.stage, Evaluator(self.builder)
@@ -177,8 +185,7 @@ class _Emitter:
         sums = list(before)
         evaluator = Evaluator(self.builder)
         steps = self._points(tile)
-        for buffer, index in self.nest.prefetches:
-            self.builder.add(Prefetch(points[0].joined(steps[0]).access(buffer, index)))
+        self._prefetch(points[0].joined(steps[0]))
         for number, step in enumerate(steps):
             mask = evaluator.mask(step)
             here = [point.joined(step) for point in points]

@@ -40,12 +40,15 @@ def least_points(axes: Iterable[Var]) -> int:
 
 
 def typical_stride(index: Dim, axis: Var) -> int:
-    """How far the first step along an axis moves an index, in either direction."""
+    """How far the first step along an axis moves an index, in either direction, or else all its steps do."""
     found = variables(index)
     if axis not in found:
         return 0
     origin = {var: 0 if isinstance(var, Axis) else typical(var.expr) for var in found}
-    return abs(evaluate(substitute(index, origin | {axis: 1}) - substitute(index, origin), {}))
+    first, second, last = (
+        evaluate(substitute(index, origin | {axis: at}), {}) for at in (0, 1, typical(axis.extent) - 1)
+    )
+    return abs(second - first) or abs(last - first)
 
 
 def shares(roots: Iterable[Node]) -> dict[Node, float]:

@@ -15,7 +15,17 @@ from dataclasses import replace
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, proves_at_most, row_major, unflatten
+from glasswork.ir.index import (
+    Dim,
+    Var,
+    ceil_div,
+    flatten,
+    product,
+    proves_at_most,
+    row_major,
+    substitute,
+    unflatten,
+)
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
@@ -23,7 +33,7 @@ from glasswork.kernel.emit import Nest, emit
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
-from glasswork.kernel.prefetch import CACHE_LINE, prefetches
+from glasswork.kernel.prefetch import CACHE_LINE, Places, next_panel, next_rows, next_squares
 from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
@@ -56,11 +66,19 @@ class _Lowering:
             number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
             parts[axis] = self._part(axis, size, number)
         shared = [parts[axis][0] for axis in self.kernel.shared]
+        whole = {axis: at for axis, (_, at) in parts.items()}
+        cut = [
+            (axis, size)
+            for axis, size, n in zip(axes, sizes, counts, strict=True)
+            if size != "all" and n != 1
+        ]
         starts = []
-        for stage, how in zip(self.kernel.stages, self.tactic.stages, strict=True):
+        for k, (stage, how) in enumerate(zip(self.kernel.stages, self.tactic.stages, strict=True)):
             starts.append(len(self.builder.statements))
-            stage = self._place(stage.substituted({axis: at for axis, (_, at) in parts.items()}), how, shared)
-            self._stage(replace(stage, axes=(*shared, *stage.axes)), how)
+            rows = next_rows(self.kernel, k, how, cut[::-1]) if how.prefetch else []
+            stage = self._place(stage.substituted(whole), how, shared)
+            ahead = [(buffer, substitute(index, whole)) for buffer, index in rows]
+            self._stage(replace(stage, axes=(*shared, *stage.axes)), how, ahead)
         parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
         body = tuple(self.builder.statements)
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, body, tuple(starts))
@@ -113,12 +131,15 @@ class _Lowering:
         buffer = node.attrs["buffer"]
         return load(buffer, self._index(buffer, node.attrs["index"]), node.dtype, *node.inputs)
 
-    def _stage(self, stage: Stage, how: StageTactic) -> None:
+    def _stage(self, stage: Stage, how: StageTactic, ahead: Places) -> None:
         reduction = stage.reduction
         if stage.is_sort:
             emit_sort(stage, self.builder, self._allocate)
             return
-        if reduction is None or not (how.split or how.defer):
+        if reduction is None:
+            self._emit(stage, how, ahead or next_squares(stage, how) if how.prefetch else ())
+            return
+        if not (how.split or how.defer):
             self._nest(stage, how)
             return
         partial = self._partial_results(stage, reduction, how)
@@ -171,7 +192,7 @@ class _Lowering:
                 self._allocate(name, operand.dtype, packed.size)
                 self._emit(packed.copy, packed.how)
                 stage = with_operand(stage, number, packed.load)
-        self._emit(stage, how, prefetches(stage, how, panels, self.capacity) if how.prefetch else ())
+        self._emit(stage, how, next_panel(stage, how, panels, self.capacity) if how.prefetch else ())
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Sequence[tuple[str, Dim]] = ()) -> None:
         whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}

@@ -64,7 +64,7 @@ def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageT
         order=_shuffled(kept, random),
         split=split,
         pack=tuple(k for k in packable if random.random() < 0.5),
-        prefetch=stage.is_contraction and random.random() < 0.5,
+        prefetch=random.random() < 0.5,
         defer=in_any_order and random.random() < 0.3,
     )
 

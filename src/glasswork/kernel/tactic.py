@@ -32,7 +32,7 @@ class StageTactic:
     order: tuple[str, ...] = ()  # of the loops over tiles, outermost first; axes left out go outside
     split: Mapping[str, int] = field(default_factory=dict)  # reduces these axes in chunks, one after another
     pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
-    prefetch: bool = False  # fetches the next panel of packed weights while this one is in use
+    prefetch: bool = False  # asks the caches for what comes next: a panel of weights, rows, or squares
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
 
     def width(self, axis: str) -> int:

@@ -43,7 +43,7 @@ _UNEVEN_SHARES = 0.2  # the part of an uneven share that is lost, although other
 
 ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memory delivers the next
 _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
-_INSTRUCTIONS_PER_ITERATION = 32  # the same, where there is no contraction
+_INSTRUCTIONS_PER_ITERATION = 48  # the same, where there is no contraction
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
 _ROWS_THAT_REPAY_PACKING = 32
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
@@ -249,7 +249,8 @@ class _Model:
                 for height, down in _cover(rows, high)
             )
             imbalance = self._imbalance(vectors, wide, rows, high, lines)
-            yield _Rated((step * lines / rows + reading) * imbalance, wide, high)
+            fetching = reading * (1 + _excess(vectors, wide, 1))  # The last panel is fetched in full too.
+            yield _Rated((step * lines / rows + fetching) * imbalance, wide, high)
 
     def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
         """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""

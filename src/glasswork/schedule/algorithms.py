@@ -6,7 +6,7 @@ default is the least by a count of cycles on one core.
 
 from __future__ import annotations
 
-from math import prod
+from math import hypot, prod
 
 from glasswork.graph.winograd import TAPS, TILES, slides, winograd
 from glasswork.ir.choices import Choices, one_of
@@ -66,9 +66,10 @@ def _cycles(node: Node, tile: int | None, target: Target) -> float:
     rows = groups * others * points * prod(-(-typical(extents[c]) // (tile or 1)) for c in places)
     multiplying = rows * inputs * -(-outputs // lanes) / FMAS_PER_CYCLE
     nbytes = groups * points * inputs * outputs * node.dtype.itemsize
+    # Multiplying and reading overlap, but not fully.
     if tile is None:
-        return max(multiplying, nbytes / (1 + is_widening(w)) / BYTES_PER_CYCLE)
+        return hypot(multiplying, nbytes / (1 + is_widening(w)) / BYTES_PER_CYCLE)
     if is_widening(w) and nbytes > target.l2_bytes:
         return float("inf")  # It would undo the saving in memory that 16-bit weights were chosen for.
     transforms = rows * (-(-inputs // lanes) - (-outputs // lanes)) * _TRANSFORM_CYCLES
-    return max(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES
+    return hypot(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES

@@ -196,7 +196,7 @@ class _StageSpace:
                     yield f"{name}/{size}", replace(how, split={name: size})
 
     def prefetches(self, how: StageTactic) -> _Edits:
-        if any(map(self._is_weight, how.pack)):
+        if any(map(self._is_weight, how.pack)) or (self.stage.reduction is None and how.vector):
             yield "off" if how.prefetch else "on", replace(how, prefetch=not how.prefetch)
 
     def deferrals(self, how: StageTactic) -> _Edits:
