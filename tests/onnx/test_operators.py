@@ -97,8 +97,11 @@ def test_conv_transpose(groups, channels, geometry):
 
 
 @pytest.mark.parametrize("ceil", [0, 1])
-@pytest.mark.parametrize(("size", "stride", "pad"), [(2, 2, 0), (2, 2, 1), (3, 3, 1), (3, 4, 2), (1, 4, 0)])
+@pytest.mark.parametrize(
+    ("size", "stride", "pad"), [(2, 2, 0), (2, 2, 1), (3, 3, 1), (3, 4, 2), (1, 4, 0), (99, 99, 1)]
+)
 def test_pools(ceil, size, stride, pad):
+    ceil |= size > IMAGE.shape[-1]  # Only then is there a window at all.
     geometry = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [pad, 0, pad, pad]}
     agrees("MaxPool", IMAGE - 9, ceil_mode=ceil, opset=22, **geometry)
     for counted in (0, 1):

@@ -124,5 +124,7 @@ def test_disabling_it_leaves_the_direct_algorithm():
 
 
 def test_an_unknown_algorithm_is_refused():
-    with pytest.raises(TacticsError, match=r"'conv'.*one of direct, winograd2, winograd3, winograd4.*'winograd9'"):
+    with pytest.raises(
+        TacticsError, match=r"'conv'.*one of direct, winograd2, winograd3, winograd4.*'winograd9'"
+    ):
         chosen(layer((1, 8, 8, 8), 8, [SAME, SAME]), choices=forcing(9))

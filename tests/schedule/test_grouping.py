@@ -4,8 +4,10 @@ import pytest
 
 from glasswork.graph.broadcasting import along
 from glasswork.graph.norms import layer_norm, rms_norm
+from glasswork.graph.pooling import average_pool
 from glasswork.graph.products import matmul
 from glasswork.graph.reductions import log_softmax, mean, restore, softmax
+from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
@@ -99,3 +101,8 @@ def test_a_reduction_is_not_repeated_for_readers_in_other_rows():
     x = given("x", 300, 300)
     program = checked(graph_of(y=x - ops.permute(across(Op.ADD, x), [1, 0]) + across(Op.MAX, x)))
     assert sum(step.flops for step in program.steps) < 10 * x.size
+
+
+def test_the_padding_under_a_pool_far_wider_than_its_image_is_not_stored():
+    pooled = average_pool(given("x", 1, 64, 7, 7), [Sweep(1280, 1280)] * 2, ASSUME, ceil=True)
+    assert checked(graph_of(y=pooled)).main.slots(Home.ARENA) == []

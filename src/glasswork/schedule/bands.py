@@ -126,7 +126,8 @@ def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
             continue
         order = tuple(node.attrs["order"][k] for k in orders[node]) if node.op is Op.PERMUTE else orders[node]
         for x in (x for x in node.inputs if x.rank):
-            if x in static and x.op is Op.EXPAND and all(x.inputs[0].shape[k] == 1 for k in order[:-1]):
+            is_known = x.op is Op.EXPAND and x.inputs[0] in static
+            if is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1]):
                 continue
             if x not in orders:
                 pending.append(x)

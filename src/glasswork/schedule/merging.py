@@ -16,7 +16,7 @@ from glasswork.graph.movement import narrow
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import total
+from glasswork.ir.index import Shape, total
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import any_of
@@ -89,7 +89,7 @@ def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container
     while len(readers[nodes[-1]]) == 1 and (node := readers[nodes[-1]][0]).op is not Op.CONTRACT:
         other = next((x for x in node.inputs if x is not nodes[-1]), node)
         is_by_column = other.op is Op.EXPAND and other.inputs[0].shape == _row(product)
-        if node.op is Op.ADD and len(nodes) == 1 and other in static and is_by_column:
+        if node.op is Op.ADD and len(nodes) == 1 and is_by_column and other.inputs[0] in static:
             bias = other.inputs[0]
         elif node.op is Op.MUL and scale is None and other.op is Op.CONSTANT and not other.rank:
             scale = other
@@ -100,8 +100,8 @@ def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container
     return _Branch(nodes, bias, scale) if is_operand else None
 
 
-def _row(product: Node) -> tuple[int, ...]:
-    return (*[1] * (product.rank - 1), product.shape[-1])  # type: ignore[arg-type]
+def _row(product: Node) -> Shape:
+    return (*[1] * (product.rank - 1), product.shape[-1])
 
 
 def _stored(weights: Node) -> Node:

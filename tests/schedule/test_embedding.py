@@ -1,0 +1,54 @@
+"""A value that is read elsewhere too is not copied into its pad or concatenation."""
+
+import pytest
+
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.index import symbol
+from glasswork.ir.op import Op
+from tests.support.compiled import assert_close, compile_for, given, graph_of, parameters_for, schedule_for
+from tests.support.guarded import run_guarded
+
+X = given("x", symbol("n"), 1, 5, 19)
+SKIP = ops.exp(X)
+DOWN = SKIP * 2
+
+
+def total(*values):
+    sums = [ops.reduce(value * value, Op.ADD, range(1, value.rank)) for value in values]
+    return graph_of(y=sum(sums[1:], sums[0]))
+
+
+INNER = ops.concat([SKIP, DOWN], 2)
+GRAPHS = {
+    "pad": total(ops.pad(ops.permute(SKIP, (0, 3, 1, 2)), [(0, 0), (1, 2), (1, 0), (0, 3)], 7), SKIP),
+    "concat": total(INNER, DOWN),
+    "nested": total(ops.pad(ops.concat([X + 1, INNER], 2), [(0, 0), (0, 1), (2, 2), (1, 1)]), INNER, DOWN),
+}
+
+
+def copies(graph, choices=None):
+    stages = [
+        stage for step in schedule_for(graph, choices=choices).plan.steps for stage in step.kernel.stages
+    ]
+    return sum(stage.value.op is Op.LOAD for stage in stages)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_no_step_copies_it(name):
+    assert copies(GRAPHS[name]) == 0 < copies(GRAPHS[name], Choices(disabled=["embed"]))
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2, 3])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_the_result_is_the_reference(name, seed):
+    graph, sizes = GRAPHS[name], {"n": 3}
+    parameters = parameters_for(graph, sizes)
+    got = run_guarded(compile_for(graph, choices=Choices(seed=seed)), parameters, sizes)
+    assert_close(got, graph, parameters, sizes)
+
+
+def test_a_value_lies_in_one_host_only_and_an_output_in_none():
+    twice = total(ops.concat([SKIP, SKIP], 2), ops.pad(SKIP, [(0, 0), (0, 0), (1, 1), (0, 0)]))
+    assert copies(twice) == 2
+    assert copies(graph_of(y=ops.exp(ops.pad(SKIP, [(0, 0), (0, 0), (1, 1), (0, 0)])), z=SKIP)) == 1
