@@ -7,7 +7,7 @@ import pytest
 
 import glasswork as gw
 from benchmarks.models import prepare
-from glasswork.debug import judging, mixing
+from glasswork.debug.search import judging, mixing
 from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
 from glasswork.graph import rules

@@ -5,7 +5,7 @@ import pytest
 
 import glasswork as gw
 from glasswork.debug import diff
-from glasswork.debug.changes import Kind
+from glasswork.debug.traces.changes import Kind
 from glasswork.devices.cpu.targets import find_target
 from glasswork.runtime import pipeline
 from tests.support.faults import plant_in_code

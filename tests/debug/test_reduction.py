@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import glasswork as gw
-from glasswork.debug import cutting
+from glasswork.debug.search import cutting
 from glasswork.errors import InconclusiveError, OptionError
 from glasswork.onnx.source import open_model
 from tests.support.faults import fuses, network, network_feeds, plant_in_code, plant_negation, plant_rule

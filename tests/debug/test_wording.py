@@ -1,7 +1,7 @@
 import pytest
 
-from glasswork.debug.hunks import differing_lines, differing_parts
 from glasswork.debug.names import fold, fold_loosely
+from glasswork.debug.traces.hunks import differing_lines, differing_parts
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from glasswork.debug.difference import Difference
+    from glasswork.debug.traces.difference import Difference
 
 FOUND = 1
 _STATUS = "The exit status is 0 if nothing differs, 1 if something does, and 2 after an error."
@@ -54,7 +54,7 @@ def diff(
     """Compare two traces: their choices, kernels, times and values."""
     from glasswork.cli.workload import read_inputs
     from glasswork.debug.comparing import Run, diff_gathered, recorded_inputs
-    from glasswork.debug.gathering import gather
+    from glasswork.debug.traces.gathering import gather
 
     old, new = gather([a]), gather([b])
     given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
@@ -93,7 +93,7 @@ def _ending_tidily() -> Iterator[None]:
 
 
 def _report(found: Difference, *, as_json: bool) -> int:
-    from glasswork.debug.description import describe
+    from glasswork.debug.traces.description import describe
 
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(describe(found)))
     return FOUND if found.differs else 0

@@ -14,7 +14,7 @@ from glasswork.errors import OptionError
 from glasswork.runtime.wording import printable
 
 if TYPE_CHECKING:
-    from glasswork.debug.judging import Criterion
+    from glasswork.debug.search.judging import Criterion
     from glasswork.debug.subject import Subject
 
 FOUND = 1
@@ -136,7 +136,7 @@ def _subject(flags: dict[str, Any]) -> Subject:
 
 
 def _criterion(flags: dict[str, Any], **tests: Any) -> Criterion:
-    from glasswork.debug.judging import Criterion
+    from glasswork.debug.search.judging import Criterion
     from glasswork.runtime.comparison import Tolerance
 
     criterion = Criterion(flags["test"], tolerance=Tolerance(flags["rtol"], flags["atol"]), **tests)

@@ -15,8 +15,8 @@ from glasswork.runtime.wording import count, listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.bisection import Bisection
-    from glasswork.debug.mixing import Departure
     from glasswork.debug.reduction import Reduction
+    from glasswork.debug.search.mixing import Departure
     from glasswork.debug.suspects import Suspect, Suspects
 
 _RANKED_SHOWN = 10

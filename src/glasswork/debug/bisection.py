@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
-from glasswork.debug import mixing
-from glasswork.debug.judging import Criterion
-from glasswork.debug.mixing import Departure, GoodSide, Mixture
-from glasswork.debug.shrinking import shrink
+from glasswork.debug.search import mixing
+from glasswork.debug.search.judging import Criterion
+from glasswork.debug.search.mixing import Departure, GoodSide, Mixture
+from glasswork.debug.search.shrinking import shrink
+from glasswork.debug.search.tester import Tested, Tester
+from glasswork.debug.search.trials import DEFAULT_TIMEOUT, Progress, progress_for
 from glasswork.debug.subject import Subject
-from glasswork.debug.tester import Tested, Tester
-from glasswork.debug.trials import DEFAULT_TIMEOUT, Progress, progress_for
 from glasswork.errors import InconclusiveError, MissingFileError
 from glasswork.runtime.arrays import accept_expected
 from glasswork.runtime.comparison import Tolerance

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
-from glasswork.debug.changes import compare, input_name
-from glasswork.debug.difference import Difference, Outcome, Values
-from glasswork.debug.gathering import AnyPath, Gathered, gather
-from glasswork.debug.speed import Speed
+from glasswork.debug.sides.speed import Speed
+from glasswork.debug.traces.changes import compare, input_name
+from glasswork.debug.traces.difference import Difference, Outcome, Values
+from glasswork.debug.traces.gathering import AnyPath, Gathered, gather
 from glasswork.debug.versions import this_version
 from glasswork.debug.workers import ask
 from glasswork.errors import InputError, OptionError
@@ -28,7 +28,7 @@ from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Port
 from glasswork.trace.model import Trace
 
-_WORKER = "glasswork.debug.rerun"
+_WORKER = "glasswork.debug.sides.rerun"
 
 
 def diff(

@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
-from glasswork.debug.cutting import Cutter, Part, inputs_beside
-from glasswork.debug.judging import Criterion
-from glasswork.debug.shrinking import shrink
-from glasswork.debug.subject import Subject
-from glasswork.debug.trials import (
+from glasswork.debug.search.cutting import Cutter, Part, inputs_beside
+from glasswork.debug.search.judging import Criterion
+from glasswork.debug.search.shrinking import shrink
+from glasswork.debug.search.trials import (
     DEFAULT_TIMEOUT,
     Kind,
     Note,
@@ -30,6 +29,7 @@ from glasswork.debug.trials import (
     progress_for,
     run_command,
 )
+from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, MissingFileError, OptionError, UnsupportedError
 from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model

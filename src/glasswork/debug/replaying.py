@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from glasswork.debug.changes import compare_pair
-from glasswork.debug.difference import Difference
-from glasswork.debug.gathering import AnyPath, Gathered, gather, join
+from glasswork.debug.traces.changes import compare_pair
+from glasswork.debug.traces.difference import Difference
+from glasswork.debug.traces.gathering import AnyPath, Gathered, gather, join
 from glasswork.debug.versions import Version, other_version, this_version
 from glasswork.debug.workers import ask
 from glasswork.errors import OptionError, TraceFileError

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import median
 
-from glasswork.debug.changes import Changes, Fact, KernelChange, compare
-from glasswork.debug.hunks import differing_parts, tactic_lines, value_text
 from glasswork.debug.names import fold
+from glasswork.debug.traces.changes import Changes, Fact, KernelChange, compare
+from glasswork.debug.traces.hunks import differing_parts, tactic_lines, value_text
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
 from glasswork.view.highlight import differences

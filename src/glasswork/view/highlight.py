@@ -16,7 +16,7 @@ from pygments.lexers.data import JsonLexer
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
-from glasswork.debug.hunks import GAP, differing_lines
+from glasswork.debug.traces.hunks import GAP, differing_lines
 from glasswork.ir.choices import Json
 
 Line: TypeAlias = list[str]

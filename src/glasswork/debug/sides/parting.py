@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glasswork.debug.difference import Values
-from glasswork.debug.rebuilding import Side
+from glasswork.debug.sides.rebuilding import Side
+from glasswork.debug.traces.difference import Values
 from glasswork.debug.values import Written
 from glasswork.ir.dtype import Array
 from glasswork.runtime.comparison import Tolerance, compare

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 
-from glasswork.debug.hunks import count_stages
-from glasswork.debug.pairing import Group, differing_steps, pair_compilations
+from glasswork.debug.traces.hunks import count_stages
+from glasswork.debug.traces.pairing import Group, differing_steps, pair_compilations
 from glasswork.ir.choices import Json
 from glasswork.trace.graphs import MERGE, Node
 from glasswork.trace.model import Compilation, Plan, Step, Trace

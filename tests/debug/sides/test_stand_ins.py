@@ -1,6 +1,6 @@
 import numpy as np
 
-from glasswork.debug.stand_ins import StandIns
+from glasswork.debug.sides.stand_ins import StandIns
 from glasswork.graph import activations, norms, products
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.op import PARAMETERS

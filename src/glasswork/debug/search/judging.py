@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
+from glasswork.debug.search.trials import DEFAULT_TIMEOUT, Kind, Outcome
 from glasswork.debug.subject import Subject
-from glasswork.debug.trials import DEFAULT_TIMEOUT, Kind, Outcome
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array

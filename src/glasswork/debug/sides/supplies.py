@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from glasswork.debug.stand_ins import StandIns
+from glasswork.debug.sides.stand_ins import StandIns
 from glasswork.errors import Error, InputError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph

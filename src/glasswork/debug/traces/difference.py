@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from glasswork.debug.changes import Changes, Kind
-from glasswork.debug.speed import Speed
+from glasswork.debug.sides.speed import Speed
+from glasswork.debug.traces.changes import Changes, Kind
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
 
@@ -92,7 +92,7 @@ class Difference:
     def __str__(self) -> str:
         from click import unstyle
 
-        from glasswork.debug.description import describe
+        from glasswork.debug.traces.description import describe
 
         return unstyle("\n".join(describe(self)))
 

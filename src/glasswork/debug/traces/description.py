@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from click import style, unstyle
 
-from glasswork.debug.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
-from glasswork.debug.difference import SIDES, Difference, Outcome, Values
-from glasswork.debug.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.debug.names import fold, fold_loosely, shortened
-from glasswork.debug.speed import WITHIN_NOISE, Speed
+from glasswork.debug.sides.speed import WITHIN_NOISE, Speed
+from glasswork.debug.traces.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
+from glasswork.debug.traces.difference import SIDES, Difference, Outcome, Values
+from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
 from glasswork.runtime.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace

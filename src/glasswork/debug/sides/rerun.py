@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from glasswork.debug.difference import SIDES
-from glasswork.debug.parting import compare_values, keep_values
-from glasswork.debug.rebuilding import (
+from glasswork.debug.sides.parting import compare_values, keep_values
+from glasswork.debug.sides.rebuilding import (
     Side,
     check_runnable,
     compile_as_chosen,
@@ -16,8 +15,9 @@ from glasswork.debug.rebuilding import (
     link_recorded,
     threads_of,
 )
-from glasswork.debug.speed import race
-from glasswork.debug.supplies import Supplies
+from glasswork.debug.sides.speed import race
+from glasswork.debug.sides.supplies import Supplies
+from glasswork.debug.traces.difference import SIDES
 from glasswork.debug.workers import error_text, serve
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json

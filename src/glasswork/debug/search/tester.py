@@ -10,10 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from glasswork.debug.judging import Criterion
-from glasswork.debug.mixing import Departure, GoodSide, Mixer, Mixture
+from glasswork.debug.search.judging import Criterion
+from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
+from glasswork.debug.search.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
 from glasswork.debug.subject import Subject
-from glasswork.debug.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
 from glasswork.runtime.comparison import warn_unless_finite

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from glasswork.debug.shrinking import shrink
+from glasswork.debug.search.shrinking import shrink
 
 
 def counted(fails):

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from glasswork.debug.speed import race
+from glasswork.debug.sides.speed import race
 
 
 class Machine:

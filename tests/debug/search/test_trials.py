@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from glasswork.debug.trials import Kind, Outcome, in_child, run_command
+from glasswork.debug.search.trials import Kind, Outcome, in_child, run_command
 from glasswork.errors import BoundsError
 
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from glasswork.debug.pairing import Group, differing_steps
+from glasswork.debug.traces.pairing import Group, differing_steps
 from glasswork.trace.model import Step
 
 

@@ -1,0 +1,1 @@
+"""Runs the two sides of a `diff`, in a worker, for their values and their times."""
