@@ -16,11 +16,12 @@ from glasswork.runtime.native import CpuRunner
 from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.wording import listing
+from glasswork.tuner.baseline import Start
 from glasswork.tuner.builds import Call, Case
 from glasswork.tuner.on_compile import seeded_call
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning
-from glasswork.tuner.session import Session, Start
+from glasswork.tuner.session import tune_cases
 from glasswork.tuner.settings import Settings
 
 
@@ -63,7 +64,7 @@ def tune_runner(
     forced = planner.forced.layers
     start = Start(forced, _pinned_in(forced, planner.options), planner.seed, planner.source.key)
     with planner.naming_files():
-        tuning, answers = Session(cases, start, planner.options, settings, progress).run()
+        tuning, answers = tune_cases(cases, start, planner.options, settings, progress)
     if answers is not None:
         runner.follow(start.pinned, answers)
     return tuning
@@ -103,11 +104,9 @@ def _tune_function(
     if not watched:
         raise OptionError("tuning is about kernels, and the function ran none on the cpu device.")
     first = next(iter(watched))
-    start, cases = (
-        Start(first.forced, _pinned_in(first.forced, first.options)),
-        [x.case(calls) for x, calls in watched.items()],
-    )
-    tuning, answers = Session(cases, start, first.options, settings, progress).run()
+    start = Start(first.forced, _pinned_in(first.forced, first.options))
+    cases = [compiled.case(calls) for compiled, calls in watched.items()]
+    tuning, answers = tune_cases(cases, start, first.options, settings, progress)
     if answers is not None:
         for compiled in watched:
             compiled.follow(start.pinned, answers)

@@ -264,7 +264,7 @@ def few_trials(monkeypatch):
     """The sessions that ran. Each has a number of trials, however slow the machine is."""
     sessions, run = [], session.Session.run
     monkeypatch.setattr(session.Settings, "limits", (600, 6))
-    monkeypatch.setattr(session.Session, "run", lambda self: sessions.append(self) or run(self))
+    monkeypatch.setattr(session.Session, "run", lambda self, x: sessions.append(self) or run(self, x))
     return sessions
 
 

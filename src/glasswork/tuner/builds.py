@@ -18,7 +18,6 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate, variables
 from glasswork.ir.target import Target
 from glasswork.runtime.cache import Cache
-from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.launcher import Functions
@@ -27,7 +26,8 @@ from glasswork.runtime.pipeline import compile_schedule, schedule_graph
 from glasswork.runtime.weights import Data, Files, WeightStore
 from glasswork.schedule.plan import Origin, Step
 from glasswork.schedule.slots import Home
-from glasswork.tuner.fixtures import tolerance_for
+
+WHOLE = "whole"
 
 
 class Call(NamedTuple):
@@ -135,7 +135,7 @@ class Build:
         """The choices that are not the default, as answers. Of equal layers that differ, the last counts."""
         return {q.key: value for q, value in self.questions() if value != q.space.encode(q.space.default())}
 
-    @property
+    @cached_property
     def footprint(self) -> int:
         """The bytes of weights that one run reads. Of a table that is gathered from, it reads little."""
         slots = {
@@ -185,19 +185,6 @@ class Build:
         }
 
 
-WHOLE = "whole"
-
-
 class Run(NamedTuple):
     outputs: list[dict[str, Array]]  # of each call
     seconds: defaultdict[str, float]  # under each kernel's key, and under WHOLE
-
-
-def mismatch(build: Build, want: Sequence[Mapping[str, Array]]) -> str | None:
-    """How the build's outputs differ from those wanted, if they do."""
-    dtypes = {node.dtype for case in build.builder.cases for node in case.graph.nodes}
-    for got, wanted in zip(build.run().outputs, want, strict=True):
-        for name, array in wanted.items():
-            if problem := compare(got[name], array, Tolerance(*tolerance_for(array, dtypes))).problem:
-                return f"output {name!r} of the whole model is wrong: {problem}"
-    return None

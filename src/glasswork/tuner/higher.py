@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from glasswork.tuner.fixtures import UntestableError, make_fixture, nearby_fixtu
 from glasswork.tuner.kernels import rounds_for
 from glasswork.tuner.noise import ratio
 from glasswork.tuner.progress import Allowance
+from glasswork.tuner.rejections import Rejections
 
 _DRAWS = 64  # from a choice's space, to find other values
 _MOST_VALUES = 2  # of a choice whose values have no names, such as the many orders of a layout
@@ -84,16 +85,14 @@ class Greedy:
         self,
         build: Build,
         bench: Bench,
-        reject: Callable[[Build, str, str], None],
+        rejections: Rejections,
         confirm: Callable[[Build, Build, Collection[str]], bool],
     ) -> None:
-        """`reject` is told the build, the layer and the reason.
-
-        `confirm` has the last word. It is told the challenger, the holder, and the kernels that differ.
-        """
+        """`confirm` has the last word. It is told the challenger, the holder, and the kernels that differ."""
         self.build = build  # the best so far
         self.losers: list[str] = []
-        self._bench, self._reject, self._confirm = bench, reject, confirm
+        self._bench, self._rejections, self._confirm = bench, rejections, confirm
+        self._compiled: dict[Hashable, list[Entrant]] = {}  # The best build's kernels race again and again.
         self._seen = {_signature(build)}
 
     def run(self, moves: Sequence[Move], known_losers: Container[str], allowance: Allowance) -> None:
@@ -104,13 +103,14 @@ class Greedy:
                 self.losers.append(move.text)
 
     def _try(self, move: Move) -> bool:
-        progress, layer = self._bench.progress, move.question.layer
-        progress.begin(f"{move.question.name} of {layer}")
+        progress, layer, name = self._bench.progress, move.question.layer, move.question.name
+        progress.begin(f"{name} of {layer}")
         try:
             with progress.spending("compiling"):
                 candidate = self.build.changed({move.question.key: move.value})
         except Exception as error:
-            self._reject(self.build, layer, f"{move.question.name} = {move.value} does not schedule: {error}")
+            reason = f"{name} = {move.value} does not schedule: {error}"
+            self._rejections.add(self.build, layer, reason, {name: move.value})
             return False
         if (signature := _signature(candidate)) in self._seen:
             return False
@@ -121,10 +121,12 @@ class Greedy:
             is_faster = False
         except RejectedError as error:
             progress.trials += 1
-            self._reject(candidate, layer, str(error))
+            self._rejections.add(candidate, layer, str(error))
             is_faster = False
         self._bench.keep_only([])
         self.build = candidate if is_faster else self.build
+        held = set(map(_identity, self.build.sites))
+        self._compiled = {key: entrants for key, entrants in self._compiled.items() if key in held}
         return is_faster
 
     def _is_faster(self, candidate: Build) -> bool:
@@ -134,7 +136,7 @@ class Greedy:
         touched = [(sites[identity], count) for identity, count in change.items() if count]
         if len(touched) > _MOST_KERNELS:
             return False
-        counts = dict(self._entrants(touched))
+        counts = {entrant: count for site, count in touched for entrant in self._entrants(site)}
         round_seconds = sum(map(self._bench.admit, counts))
         weights = np.array(list(counts.values()))
         for site in (site for site, count in touched if count > 0):
@@ -147,15 +149,16 @@ class Greedy:
         is_ahead = ratio(came, went).at_most < 1 - _LEAST_GAIN
         return is_ahead and self._confirm(candidate, self.build, {site.key for site, _ in touched})
 
-    def _entrants(self, touched: Sequence[tuple[Site, int]]) -> Iterator[tuple[Entrant, int]]:
-        for site, count in touched:
+    def _entrants(self, site: Site) -> list[Entrant]:
+        if (key := _identity(site)) not in self._compiled:
             fixtures = [make_fixture(site.origin.kernel, site.origin.nbytes, sizes) for sizes in site.calls]
-            yield from ((entrant, count) for entrant in self._bench.compile(site.step.tactic, fixtures))
+            self._compiled[key] = self._bench.compile(site.step.tactic, fixtures)
+        return self._compiled[key]
 
 
-def _identity(site: Site) -> tuple[object, ...]:
+def _identity(site: Site) -> Hashable:
     return site.case, site.key, json.dumps(encode(site.step.tactic), sort_keys=True)
 
 
-def _signature(build: Build) -> frozenset[tuple[object, int]]:
+def _signature(build: Build) -> frozenset[tuple[Hashable, int]]:
     return frozenset(Counter(map(_identity, build.sites)).items())

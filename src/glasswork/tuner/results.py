@@ -24,7 +24,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class KernelResult:
-    """The times are the sums over the kernel's steps, as measured in the whole model."""
+    """Both times are for as many steps as the kernel has now, as measured in the whole model."""
 
     layer: str  # of its first step
     steps: int

@@ -1,0 +1,92 @@
+"""What a tuning run starts from and has to beat: the default, the database's answers, the user's choices."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from glasswork.ir.choices import Answers, Json, Layers
+from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.tuner.builds import Build, Builder
+from glasswork.tuner.fixtures import tolerance_for
+from glasswork.tuner.races import Race
+from glasswork.tuner.rejections import Rejections
+from glasswork.tuner.timetable import GLANCE
+
+
+class Start(NamedTuple):
+    """The choices that are in force before tuning, but for the database's."""
+
+    forced: Layers
+    pinned: Layers  # those of them that have to stay
+    seed: int | None = None  # of random choices
+    model: str | None = None  # its hash, for a tactics file
+
+
+class Baseline:
+    """Builds that make the same choices are one object, so `is` tells them apart."""
+
+    def __init__(self, builder: Builder, start: Start, known: Answers, rejections: Rejections) -> None:
+        self._builder, self._known, self._rejections = builder, known, rejections
+        began = time.monotonic()
+        self.default = Build(builder, {})
+        self._want = self.default.run().outputs
+        self.build_seconds = time.monotonic() - began
+        self.stored = _same_or(Build(builder, known), self.default) if known else self.default
+        self.before = self.stored
+        if start.forced != start.pinned or start.seed is not None:
+            self.before = _same_or(Build(builder, known, start.forced, start.seed), self.stored)
+        others = dict.fromkeys(x for x in (self.stored, self.before) if x is not self.default)
+        self.rivals = [self.default, *filter(self.is_right, others)]
+
+    def is_right(self, build: Build) -> bool:
+        """Whether it gives the default's outputs. If not, it is rejected."""
+        dtypes = {node.dtype for case in self._builder.cases for node in case.graph.nodes}
+        for got, want in zip(build.run().outputs, self._want, strict=True):
+            for name, array in want.items():
+                if problem := compare(got[name], array, Tolerance(*tolerance_for(array, dtypes))).problem:
+                    reason = f"output {name!r} of the whole model is wrong: {problem}"
+                    self._rejections.add(build, "the whole model", reason)
+                    return False
+        return True
+
+    def fastest(self, seconds: float) -> tuple[Build, Race]:
+        """The build to go on from, which follows answers alone, and a race in which it took part."""
+        race = Race(self.rivals, seconds * (1 if len(self.rivals) > 1 else GLANCE))
+        best = min(self.rivals, key=race.seconds)
+        if not self.is_forced(best):
+            return best, race
+        best = Build(self._builder, best.departures())
+        return best, Race([best], seconds * GLANCE)
+
+    def final(self, challenger: Build, seconds: float) -> tuple[Build, Race]:
+        """The winner of a race that is run afresh, so that no build wins by the luck that got it there."""
+        race = Race([*self.rivals, self.before, self.stored, challenger], seconds)
+        holder = min(self.rivals, key=race.seconds)
+        wins = challenger not in self.rivals and race.beats(challenger, holder) and self.is_right(challenger)
+        return challenger if wins else holder, race
+
+    def is_forced(self, build: Build) -> bool:
+        """Whether its choices are the user's own, which no answers would give."""
+        return build is self.before and build is not self.stored
+
+    def is_worth_storing(self, winner: Build, race: Race) -> bool:
+        return not self.is_forced(winner) and (
+            self.stored not in self.rivals or race.beats(winner, self.stored)
+        )
+
+    def changes(self, winner: Build) -> dict[str, Json]:
+        """To the database's answers, where None removes one. Those to other models' questions stay."""
+        keys = {question.key for question, _ in winner.questions()}
+        answers = {key: winner.answers.get(key) for key in keys}
+        return {key: value for key, value in answers.items() if value != self._known.get(key)}
+
+    def answers_for(self, winner: Build) -> Answers | None:
+        """All that the database knew, with those changes."""
+        if self.is_forced(winner):
+            return None
+        return {key: x for key, x in {**self._known, **self.changes(winner)}.items() if x is not None}
+
+
+def _same_or(build: Build, known: Build) -> Build:
+    return known if build.identity == known.identity else build
