@@ -12,6 +12,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.op import Op
 from glasswork.runtime import pipeline
 from glasswork.runtime.passes import GraphPass
+from glasswork.runtime.tactics import read_tactics
 from glasswork.tuner import higher, races, session
 from glasswork.tuner.noise import Ratio
 from tests.support.dense import assert_dense, dense, dense_feeds
@@ -68,6 +69,13 @@ def test_an_alternative_whose_kernels_are_right_and_whose_result_is_not_is_rejec
     with pytest.warns(gw.GlassworkWarning, match="output 'y' of the whole model is wrong"):
         gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=2)
     assert chosen("method") == "quick"
+
+
+def test_an_alternative_that_does_not_schedule_is_kept_with_its_choice(plant_choice):
+    plant_choice("method", {"plain": lambda y, _: y, "broken": lambda *_: 1 / 0})
+    with pytest.warns(gw.GlassworkWarning, match="method = broken does not schedule"):
+        (rejection,) = gw.tune(gw.load(dense()), dense_feeds(), trials=1).rejections
+    assert read_tactics(rejection.folder / "tactics.json").layers["y"]["method"] == "broken"
 
 
 @pytest.mark.parametrize("value", [pytest.param("winograd2", marks=pytest.mark.slow), "winograd4"])

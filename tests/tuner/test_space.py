@@ -4,10 +4,14 @@ from random import Random
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
+from glasswork.graph.convolution import Sweep, convolve
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.guards import Assumptions
 from glasswork.ir.op import Op
 from glasswork.kernel.tactic import decode, encode
+from glasswork.runtime.pipeline import schedule_graph
 from glasswork.tuner.space import decisions, naive_tactic
 from tests.support.compiled import LEVELS, given, graph_of, learned, schedule_for
 from tests.support.random_graphs import random_case
@@ -53,21 +57,79 @@ def test_no_point_gives_up_the_chunks_of_a_long_sum():
         assert how.split["r0"] <= 256 * how.width("r0")
 
 
+def attention(depth):
+    q, k, v = (given(name, 4, 128, depth) for name in "qkv")
+    return only_step(ops.contract(softmax(ops.contract(q, k, "hid,hjd->hij"), [2]), v, "hij,hjd->hid"))
+
+
+def options(kernel, name, tactic):
+    (decision,) = (x for x in decisions(kernel, find_target("native"), 2, {}) if x.name == name)
+    return decision.options(tactic)
+
+
 def test_light_stages_get_no_decisions():
-    q, k, v = (given(name, 4, 128, 256) for name in "qkv")
-    step = only_step(ops.contract(softmax(ops.contract(q, k, "hid,hjd->hij"), [2]), v, "hij,hjd->hid"))
+    step = attention(256)
     names = [decision.name for decision in decisions(step.origin.kernel, find_target("native"), 2, {})]
     searched = {int(name.split()[1]) for name in names if name.startswith("stage")}
     assert searched == {k for k, stage in enumerate(step.kernel.stages) if stage.is_contraction}
 
 
 def test_a_light_stage_can_lose_a_poor_tile():
-    q, k, v = (given(name, 4, 128, 256) for name in "qkv")
-    kernel = only_step(
-        ops.contract(softmax(ops.contract(q, k, "hid,hjd->hij"), [2]), v, "hij,hjd->hid")
-    ).kernel
+    kernel = attention(256).kernel
     naive = naive_tactic(kernel)
     first, light, *rest = naive.stages
     poor = replace(naive, stages=(first, replace(light, tile={"i0": 7}), *rest))
     space = decisions(kernel, find_target("native"), 2, {})
     assert naive in [tactic for decision in space for tactic in decision.options(poor).values()]
+
+
+def test_stages_that_share_a_vector_axis_change_width_together():
+    kernel, random, widths = attention(32).kernel, Random(0), set()
+    space = decisions(kernel, find_target("native"), 2, {})
+    for _ in range(40):
+        tactic = options(kernel, "vectors", naive_tactic(kernel))[axis := kernel.shared[-1].name]
+        for decision in space[1:]:
+            tactic = random.choice([tactic, *decision.options(tactic).values()])
+            (width,) = {how.width(axis) for how in tactic.stages}
+        widths.add(width)
+    assert len(widths) >= 4
+
+
+def test_any_one_elementwise_stage_can_fetch_the_rows():
+    kernel = attention(256).kernel
+    found = options(kernel, "prefetch rows", naive_tactic(kernel)).values()
+    hosts = [[k for k, how in enumerate(tactic.stages) if how.prefetch] for tactic in found]
+    assert hosts == [[], *([k] for k, stage in enumerate(kernel.stages) if not stage.reduction)]
+
+
+def test_a_block_can_be_halved_and_doubled():
+    kernel = only_step(softmax(given("x", 1000, 64), [1])).kernel
+    found = options(kernel, "block i0", replace(naive_tactic(kernel), block={"i0": 10}))
+    assert {"5", "20"} <= found.keys()
+
+
+def test_no_order_is_offered_for_an_axis_that_has_no_loop():
+    kernel = only_step(MATMUL).kernel
+    naive = naive_tactic(kernel)
+    assert not options(kernel, "order", naive)
+    assert options(kernel, "order", replace(naive, block={axis.name: 8 for axis in kernel.shared}))
+
+
+def test_winograds_transforms_get_their_tiles_from_a_naive_start():
+    y = convolve(
+        given("x", 1, 16, 18, 18), learned("w", 16, 16, 3, 3), None, [Sweep(3)] * 2, 1, Assumptions()
+    )
+    choices = Choices({"y": {"algorithm": "winograd4"}})
+    steps = schedule_graph(graph_of(y=y), target := find_target("native"), choices).plan.steps
+    checked = 0
+    for step in steps:
+        kernel = step.origin.kernel
+        picks = [k for k, stage in enumerate(kernel.stages) if any(x.op is Op.PICK for x in stage.nodes)]
+        points = [naive_tactic(kernel)]
+        for decision in decisions(kernel, target, 2, {}):
+            points += decision.options(points[0]).values() if "vector" in decision.name else ()
+        for k in picks:
+            default = step.tactic.stages[k]
+            assert (default.vector, default.tile) in [(x.stages[k].vector, x.stages[k].tile) for x in points]
+            checked += 1
+    assert checked >= 2

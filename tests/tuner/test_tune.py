@@ -225,6 +225,29 @@ def test_ctrl_c_keeps_the_best_so_far(poor_default, monkeypatch):
     assert tactics_in(model) == [tactic_of()] != [NAIVE]
 
 
+def interrupt_races(monkeypatch, after, times):
+    """Ctrl-C comes in so many races, from the start of the method `after`."""
+    left, race, method = [], races.Race.__init__, getattr(session.Session, after)
+
+    def interrupted(self, *arguments):
+        if left and left.pop():
+            raise KeyboardInterrupt
+        race(self, *arguments)
+
+    presses = iter([[True] * times])
+    monkeypatch.setattr(races.Race, "__init__", interrupted)
+    monkeypatch.setattr(session.Session, after, lambda *x: left.extend(next(presses, [])) or method(*x))
+
+
+@pytest.mark.parametrize("step", ["_play_off", "_final"])
+@pytest.mark.parametrize("times", [1, 2])
+def test_only_a_second_ctrl_c_loses_a_result_that_is_being_confirmed(poor_default, monkeypatch, step, times):
+    interrupt_races(monkeypatch, step, times)
+    with pytest.raises(KeyboardInterrupt):
+        gw.tune(gw.load(dense()), dense_feeds(), trials=6)
+    assert (tactic_of() == NAIVE) == (times == 2)
+
+
 def test_the_trees_are_kept_and_drawn(tmp_path):
     tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
     (nodes,) = tuning.trees.values()
