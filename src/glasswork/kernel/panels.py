@@ -4,7 +4,8 @@ One operand runs along the vector axis and is read in *panels*, each as wide as 
 *rows*. One of the two stays in L2 while the other streams past:
 
     rows stay     a task takes one panel past its rows, and the core's next task has the same rows
-    panels stay   for rows so long that few would fit: a task takes a few panels, in chunks, past many rows
+    panels stay   for an input that each task has to pack, if too few rows would fit to repay that: a task
+                  takes a few panels, a chunk at a time, past many rows
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from glasswork.kernel.tiles import ROWS_PER_PANEL
 _ROWS_PER_PACK = 256  # A task packs a panel of an input anew, and takes this many rows to repay that.
 _STAYING_COLUMNS = 128  # so many that rows can stream from main memory without holding up the multiply-adds
 _TASKS_PER_CORE = 4
+_CHUNKS_IN_L2 = 6  # of a deep panel of weights
 
 
 def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
@@ -64,11 +66,19 @@ class _Product:
         if nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
             return None
         fitting = room * 3 // 4 // self.row_bytes
-        needed = min(self.height, _ROWS_PER_PACK if self.is_repacked else ROWS_PER_PANEL // 2)
-        return self._rows_stay(fitting) if fitting >= needed else self._panels_stay()
+        if self.is_weight and self.depth * self.width * self.itemsize > room // 4 and self._has_many_rows():
+            # This panel and the next would push the rows out. In chunks they do not, and rows may stream.
+            split = split_within(self.stage, self.how, room // _CHUNKS_IN_L2 // (self.width * self.itemsize))
+            return self._rows_stay(max(fitting, _ROWS_PER_PACK), replace(self.how, split=split))
+        if self.is_repacked and fitting < min(self.height, _ROWS_PER_PACK):
+            return self._panels_stay()
+        return self._rows_stay(fitting, self.how)
 
-    def _rows_stay(self, fitting: int) -> Tactic:
-        cores, stages = self.target.cores, [self.how]
+    def _has_many_rows(self) -> bool:
+        return any(typical(axis.extent) > self.how.width(axis.name) for axis in self.rows)
+
+    def _rows_stay(self, fitting: int, how: StageTactic) -> Tactic:
+        cores, stages = self.target.cores, [how]
         panels = -(-self.columns // self.width) * least_points(self.batch)
         # Cores that keep to their own rows, layer after layer, seldom have to fetch what another one wrote.
         parts = 1 if self.batch else min(cores, self.height // ROWS_PER_PANEL)
@@ -77,7 +87,7 @@ class _Product:
         block = fill(self.kernel, self.rows, stages, height)
         block |= fill(self.kernel, [self.vector, *self.batch], stages, self.width * count)
         order = tuple(axis.name for axis in (*reversed(self.rows), self.vector))
-        return Tactic((replace(self.how, order=order[:-1], prefetch=self.is_weight),), block, order)
+        return Tactic((replace(how, order=order[:-1], prefetch=self.is_weight),), block, order)
 
     def _panels_stay(self) -> Tactic:
         """Half of L2 holds the chunk of the panels, and a quarter the partial sums."""

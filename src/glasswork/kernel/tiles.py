@@ -47,6 +47,7 @@ _INSTRUCTIONS_PER_ITERATION = 48  # the same, where there is no contraction
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
 _ROWS_THAT_REPAY_PACKING = 32
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
+_STENCIL_TAPS = 9  # along an axis, at the most
 # Stages share their blocks, and these have a small common multiple.
 _SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
 _SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
@@ -212,12 +213,27 @@ class _Model:
         tiles = self._rated_tiles(vector, vectors, lines, axes)
         step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
+        tile = self._stencil(vector, axes) or tile
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
         finish = self._store_cycles(vector, lanes, None) * vectors * lines
         if not any(vector in axes_of(x) for x in self._weights()):  # Only panels can be fetched ahead.
             finish += self._reading_cycles() * self.depth
         how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or self._scatters(vector))
         return _Candidate(step * self.depth + finish + packing_cycles, how)
+
+    def _stencil(self, vector: Var, axes: Sequence[set[Var]]) -> dict[str, int]:
+        """Where each channel has a window of its own, a patch of places with its taps unrolled shares loads."""
+        image, taps = max(axes, key=len), self.stage.reduced
+        places = [axis for axis in reversed(self.kept) if axis in image - min(axes, key=len)]
+        is_stencil = all(vector in used for used in axes) and len(taps) == 2 <= len(places)
+        if not is_stencil or self.wide or not all(typical(axis.extent) <= _STENCIL_TAPS for axis in taps):
+            return {}
+        columns, rows = places[:2]
+        most = self.target.registers // 4
+        count = -(-typical(columns.extent) // most)
+        unrolled = taps if self.depth <= _FEW_TAPS**2 else taps[-1:]
+        patch = {columns.name: -(-typical(columns.extent) // count), rows.name: min(2, typical(rows.extent))}
+        return patch | {axis.name: typical(axis.extent) for axis in unrolled}
 
     def _rated_tiles(
         self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]]
@@ -326,7 +342,7 @@ class _Model:
         axis = self.stage.reduced[-1]
         for index in indices_in(self.stage.operands):
             step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
-            if step and 0 < row < step * typical(axis.extent) and row % step == 0:
+            if step and 0 < row < step * typical(axis.extent) and 0 in (row % step, step % row):
                 return {}
         extent = typical(axis.extent)
         copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
