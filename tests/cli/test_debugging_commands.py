@@ -1,4 +1,9 @@
+import os
+import select
 import shlex
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,10 +132,28 @@ def test_a_slip_is_one_message(glasswork, line, words):
     assert words in result.err
 
 
-def test_check_puts_a_wrong_transform_down_to_its_convolution(glasswork, monkeypatch):
+@pytest.mark.parametrize("algorithm", ["winograd2", "winograd3"])
+def test_check_puts_a_wrong_transform_down_to_its_convolution(glasswork, monkeypatch, algorithm):
     text = "m (float[1, 8, 10, 10] x) => (float[1, 8, 8, 8] act) { conv = Conv(x, w) \n act = Relu(conv) }"
     saved(onnx_model(text, w=normal(8, 8, 3, 3)), "conv.onnx")
-    write_tactics(Path("t.json"), Tactics({"conv": {"algorithm": "winograd2"}}))
+    write_tactics(Path("t.json"), Tactics({"conv": {"algorithm": algorithm}}))
     plant_negation(monkeypatch, lambda step: step.stored.name == "conv/winograd_in")
     wrong = glasswork("run conv.onnx --tactics t.json --check --json").json["first_wrong"]
-    assert (wrong["layer"], wrong["cause"], len(wrong["steps"]) > 1) == ("conv", "kernel", True)
+    assert (wrong["layer"], wrong["cause"], wrong["layers"]) == ("conv", "kernel", ["conv"])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_search_that_is_stopped_leaves_no_test_running_and_no_file(tmp_path, number):
+    os.mkfifo("pipe")
+    (temporary := tmp_path / "temporary").mkdir()
+    words = shlex.split(f"-m glasswork bisect {NET} -o fix.json --test 'exec sleep 100 > pipe'")
+    search = subprocess.Popen(
+        [sys.executable, *words],
+        env=os.environ | {"TMPDIR": str(temporary)},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    with Path("pipe").open("rb") as pipe:  # It opens when the test has begun, and ends when that has.
+        search.send_signal(number)
+        assert search.wait(60) == 130
+        assert select.select([pipe], [], [], 30)[0]
+    assert (list(temporary.iterdir()), Path("fix.json").exists()) == ([], False)

@@ -1,12 +1,16 @@
+import itertools
 import json
 import shlex
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import glasswork as gw
 from benchmarks.models import prepare
+from glasswork.debug.names import owner_of
 from glasswork.debug.search import judging, mixing
 from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
@@ -27,7 +31,7 @@ from tests.support.faults import (
     plant_rule,
 )
 from tests.support.onnx_models import assert_close, normal, run_onnxruntime
-from tests.support.tiny_models import onnx_model
+from tests.support.tiny_models import onnx_model, saved
 
 FEEDS = network_feeds()
 
@@ -239,6 +243,9 @@ def test_one_false_alarm_on_the_way_does_not_become_the_answer(tmp_path):
         ({"device": "reference"}, OptionError, "has none"),
         ({"good": "absent.json"}, FileNotFoundError, "absent.json"),
         ({"output": "absent/fix.json"}, FileNotFoundError, "no folder"),
+        ({"output": "."}, OptionError, "this is a folder"),
+        ({"keep": 3}, OptionError, "expected a path"),
+        ({"atol": -1}, OptionError, "not negative"),
     ],
 )
 def test_what_cannot_be_bisected_is_an_error(keywords, error, words):
@@ -256,6 +263,38 @@ def test_one_culprit_among_berts_choices_takes_at_most_thirty_tests(monkeypatch)
     found = gw.debug.bisect(model)
     assert sites(found.choices) == [(layer, "inline")]
     assert found.runs <= 30
+
+
+def test_the_fix_never_replaces_the_model(tmp_path):
+    with pytest.raises(OptionError, match="the model itself"):
+        gw.debug.bisect(model := saved(network(), tmp_path / "m.onnx"), FEEDS, output=model)
+
+
+def test_an_end_that_is_not_what_its_file_says_gets_a_warning(tmp_path):
+    write_tactics(file := tmp_path / "t.json", Tactics({"fc1": {"inline": True}, "fc9": {"inline": False}}))
+    words = r"t\.json: 1 choice cannot be followed, such as fc9: inline"
+    with pytest.warns(gw.GlassworkWarning, match=words):
+        bisect(bad=file, disable=["inline"])
+    with pytest.warns(gw.GlassworkWarning, match=words), pytest.raises(InconclusiveError):
+        bisect(good=file, test="false")
+
+
+def test_another_thread_may_compile_and_run_meanwhile():
+    """Each test is a fork, which must inherit no lock that the other thread holds."""
+    model, done = gw.load(network()), threading.Event()
+
+    def work():
+        for batch in itertools.takewhile(lambda _: not done.is_set(), itertools.count(1)):
+            model.run(FEEDS)
+            gw.load(network(), shapes={"x": (batch, 24)})
+
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(work)
+        try:
+            assert bisect(timeout=60).failure is None
+        finally:
+            done.set()
+    busy.result()
 
 
 def test_a_malformed_choice_is_an_error_and_no_culprit(tmp_path):
@@ -276,7 +315,7 @@ def test_a_malformed_choice_is_an_error_and_no_culprit(tmp_path):
     ],
 )
 def test_a_derived_name_belongs_to_the_nearest_layer(key, layer):
-    assert mixing.owner_of(key, {"a", "a/b", "a/b#2"}) == layer
+    assert owner_of(key, {"a", "a/b", "a/b#2"}) == layer
 
 
 def test_a_wrong_algorithm_is_reported_under_its_convolution(monkeypatch, tmp_path):

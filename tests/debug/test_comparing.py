@@ -183,8 +183,20 @@ def test_recorded_code_runs_only_if_it_is_trusted(base, path, monkeypatch):
 def test_a_side_that_crashes_is_reported_with_the_rest(base, path, monkeypatch):
     plant_in_code(monkeypatch, lambda step: step.layers[0] == "fc1", "segfault")
     ran = only(diff(base, recorded(path, forced=apart(fc1=SCALAR)), time=True, trust=True))
-    assert ran["errors"] == {"b": "the process was killed by SIGSEGV"}
+    assert ran["errors"] == {"b": "it crashed (Segmentation fault)"}
     assert ran["kernels"] == [{"kind": "changed", "layers": ["fc1"]}]
+
+
+def test_a_side_that_hangs_is_ended_and_reported(base, path, monkeypatch):
+    plant_in_code(monkeypatch, lambda step: step.layers[0] == "fc1", "endless loop")
+    found = diff(recorded(path, forced=apart(fc1=SCALAR)), base, values=True, trust=True, timeout=1)
+    assert only(found)["errors"] == {"a": "it did not end within 1 s"}
+
+
+def test_sides_that_both_fail_to_run_are_no_clean_result(tmp_path):
+    target = "x86-64" if find_target("native").is_arm else "armv8-a"
+    trace = recorded(tmp_path / "a.gwtrace", target=target)
+    assert str(diff(trace, trace, values=True)).endswith("but 1 compilation that did not run")
 
 
 def test_values_of_two_shapes_are_not_compared(base, path):
@@ -203,6 +215,7 @@ def test_code_for_another_machine_is_compared_and_not_run(base, path):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
+        ({"values": True, "timeout": 0}, "--timeout"),
         ({"trust": True}, "Add --time or --values"),
         ({"values": True, "model": "absent.onnx"}, "absent.onnx"),
         ({"values": True, "inputs": {"z": np.ones(3)}}, "there is no input 'z'"),

@@ -136,7 +136,7 @@ def test_against_another_environment_outlives_its_crash(trace, tmp_path):
         gw.sin(gw.asarray([1.0, 2.0])).numpy()
     found = replay(first, trace, against=environment / "bin/python")
     assert [(pair.errors, pair.differs) for pair in found.pairs] == [
-        (("the process was killed by SIGABRT", None), True),
+        (("it crashed (Aborted)", None), True),
         ((None, None), False),
     ]
 

@@ -100,7 +100,7 @@ def _blame_lines(blame: Blame) -> list[str]:
     others = listing((layer for layer in blame.layers if layer != blame.layer), _LAYERS_SHOWN)
     shared = f", which also computes {others}" if set(blame.layers) - {blame.layer} else ""
     cause = {
-        Cause.KERNEL: f"It went wrong in the code of step {' or '.join(map(str, blame.steps))}{shared}.",
+        Cause.KERNEL: f"It went wrong in the code of step {blame.step}{shared}.",
         Cause.GRAPH: "It is so before any kernel is made, by a rule, an algorithm or its weights' type.",
         Cause.MODEL: "It is so on the reference device too: look at the model and its inputs.",
     }[blame.cause]

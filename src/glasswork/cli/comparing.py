@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import json
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
+from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
+from glasswork.cli.flags import input_flag, json_flag
+
 if TYPE_CHECKING:
     from glasswork.debug.traces.difference import Difference
 
-FOUND = 1
 _STATUS = "The exit status is 0 if nothing differs, 1 if something does, and 2 after an error."
 
 _source = click.option("--source", is_flag=True, help="Add the differences in the generated code.")
 _full = click.option("--full", is_flag=True, help="Leave nothing out of the report.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
 
 
 @click.command("diff", epilog=f"A and B are traces, or folders of them. {_STATUS}")
@@ -29,15 +27,10 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print the results 
 @click.option("--time", is_flag=True, help="Run both in turns, and say which is faster.")
 @click.option("--values", is_flag=True, help="Run both on the same data, and say where the values part.")
 @click.option("--model", metavar="MODEL", help="Take the weights from this model, instead of seeding them.")
-@click.option(
-    "--input",
-    "inputs",
-    multiple=True,
-    metavar="FILE.npz|NAME=FILE.npy",
-    help="Values of inputs. The others are seeded.",
-)
+@input_flag
 @click.option("--trust", is_flag=True, help="Run the code in the traces, which can do what any program can.")
-@_json
+@timeout_flag
+@json_flag
 def diff(
     a: str,
     b: str,
@@ -49,6 +42,7 @@ def diff(
     model: str | None,
     inputs: tuple[str, ...],
     trust: bool,
+    timeout: float,
     as_json: bool,
 ) -> int:
     """Compare two traces: their choices, kernels, times and values."""
@@ -58,8 +52,9 @@ def diff(
 
     old, new = gather([a]), gather([b])
     given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
-    with _ending_tidily():
-        found = diff_gathered(old, new, Run(time, values, model, trust), given, source=source, full=full)
+    with ending_tidily():
+        run = Run(time, values, model, trust, timeout)
+        found = diff_gathered(old, new, run, given, source=source, full=full)
     return _report(found, as_json=as_json)
 
 
@@ -72,24 +67,17 @@ def diff(
 )
 @_source
 @_full
-@_json
-def replay(traces: tuple[str, ...], *, against: str | None, source: bool, full: bool, as_json: bool) -> int:
+@timeout_flag
+@json_flag
+def replay(
+    traces: tuple[str, ...], *, against: str | None, source: bool, full: bool, timeout: float, as_json: bool
+) -> int:
     """Compile recorded graphs again, and compare the results."""
     from glasswork.debug import replaying
 
-    with _ending_tidily():
-        found = replaying.replay(*traces, against=against, source=source, full=full)
+    with ending_tidily():
+        found = replaying.replay(*traces, against=against, source=source, full=full, timeout=timeout)
     return _report(found, as_json=as_json)
-
-
-@contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """A job that is cancelled ends as after Ctrl-C, and so leaves no worker and no worktree behind."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _report(found: Difference, *, as_json: bool) -> int:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
+from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
+from glasswork.cli.flags import MODEL_HELP, TO_WRITE, json_flag, model_flags, take_options
 from glasswork.errors import OptionError
 from glasswork.runtime.wording import printable
 
@@ -17,12 +17,7 @@ if TYPE_CHECKING:
     from glasswork.debug.search.judging import Criterion
     from glasswork.debug.subject import Subject
 
-FOUND = 1
-
 _TEST_HELP = "A shell command to run instead: status 0 is good, 125 cannot tell, and anything else bad."
-_timeout = click.option(
-    "--timeout", type=float, metavar="SECONDS", help="A test that takes longer is bad. By default, 300."
-)
 
 
 def _without(*names: str) -> Callable[[click.Command], click.Command]:
@@ -41,7 +36,7 @@ def _without(*names: str) -> Callable[[click.Command], click.Command]:
 @click.option("--dir", "folder", type=Path, default=".", metavar="FOLDER", help="Holds good/ and bad/.")
 @click.option("--good", type=Path, metavar="PATH", help="A file of a good run, or a folder of them.")
 @click.option("--bad", type=Path, metavar="PATH", help="A file of a bad run, or a folder of them.")
-@click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+@json_flag
 @click.option("-v", "--verbose", count=True, help="List the files that were skipped, and every suspect.")
 def diff_tactics(folder: Path, good: Path | None, bad: Path | None, as_json: bool, verbose: int) -> int:
     """Find suspects in the tactics of good and bad runs.
@@ -68,7 +63,7 @@ def diff_tactics(folder: Path, good: Path | None, bad: Path | None, as_json: boo
 )
 @click.option("--test", metavar="'CMD {tactics}'", help=_TEST_HELP)
 @click.option("--slower-than", type=float, metavar="MS", help="Call a run bad if it takes longer than this.")
-@_timeout
+@timeout_flag
 @click.option(
     "--keep",
     type=click.Path(file_okay=False, path_type=Path),
@@ -91,7 +86,8 @@ def bisect(**flags: Any) -> int:
     subject = _subject(flags | {"tactics": flags["bad"] or flags["tactics"]})
     expected = flags["expect"] and read_expected(flags["expect"], subject.source.signature().outputs)
     criterion = _criterion(flags, slower_than=flags["slower_than"], expected=expected)
-    found = bisect_subject(subject, criterion, flags["good"], flags["keep"], flags["output"], _progress)
+    with ending_tidily():
+        found = bisect_subject(subject, criterion, flags["good"], flags["keep"], flags["output"], _progress)
     report_bisection(found, flags["output"], as_json=flags["as_json"])
     return FOUND if found.culprits else 0
 
@@ -99,7 +95,7 @@ def bisect(**flags: Any) -> int:
 @_without("save_tactics", "expect")
 @click.command("reduce", epilog=MODEL_HELP)
 @click.option("--test", metavar="'CMD {model}'", help=f"{_TEST_HELP} {{inputs}} is the part's .npz file.")
-@_timeout
+@timeout_flag
 @click.option("-o", "--output", **TO_WRITE, required=True, metavar="FILE", help="Where to save the part.")
 @model_flags
 def reduce(**flags: Any) -> int:
@@ -113,7 +109,8 @@ def reduce(**flags: Any) -> int:
 
     subject = _subject(flags)
     criterion = _criterion(flags)
-    found = reduce_subject(subject, criterion, flags["output"], _progress)
+    with ending_tidily():
+        found = reduce_subject(subject, criterion, flags["output"], _progress)
     command = None
     if found.model and found.inputs and criterion.compares:
         words = ["run", found.model, "--input", found.inputs, "--check"]
@@ -139,10 +136,11 @@ def _criterion(flags: dict[str, Any], **tests: Any) -> Criterion:
     from glasswork.debug.search.judging import Criterion
     from glasswork.runtime.comparison import Tolerance
 
-    criterion = Criterion(flags["test"], tolerance=Tolerance(flags["rtol"], flags["atol"]), **tests)
+    tolerance = Tolerance(flags["rtol"], flags["atol"])
+    criterion = Criterion(flags["test"], tolerance=tolerance, timeout=flags["timeout"], **tests)
     if flags["check"] and not (criterion.compares and criterion.expected is None):
         raise OptionError("--check is the test only if no other is given. Choose one.")
-    return criterion if flags["timeout"] is None else replace(criterion, timeout=flags["timeout"])
+    return criterion
 
 
 def _progress(line: str) -> None:

@@ -35,6 +35,15 @@ def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> fl
 TO_WRITE: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "callback": _writable}
 _TOLERANCE: dict[str, Any] = {"type": float, "callback": _tolerance, "metavar": "X"}
 
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+input_flag = click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="FILE.npz|NAME=FILE.npy",
+    help="Values of inputs. The others are seeded.",
+)
+
 
 def _option_flag(name: str, spec: Spec) -> Callable[[Command], Command]:
     match spec.flag:
@@ -49,13 +58,7 @@ def model_flags(command: Command) -> Command:
     """What all commands that take a model share."""
     flags = [
         click.argument("model"),
-        click.option(
-            "--input",
-            "inputs",
-            multiple=True,
-            metavar="FILE.npz|NAME=FILE.npy",
-            help="Values of inputs. The others are seeded.",
-        ),
+        input_flag,
         click.option(
             "--shape",
             "shapes",
@@ -71,7 +74,7 @@ def model_flags(command: Command) -> Command:
         click.option(
             "--random-tactics", "seed", type=int, metavar="SEED", help="Choose legal tactics at random."
         ),
-        click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object."),
+        json_flag,
         *(_option_flag(name, spec) for name, spec in SPECS.items()),
     ]
     for flag in reversed(flags):

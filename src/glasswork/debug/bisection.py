@@ -6,7 +6,6 @@ The ends, the culprits and the fix are each tested twice, and a test that contra
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +13,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
+from glasswork.debug.children import DEFAULT_TIMEOUT
+from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.search import mixing
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixture
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.tester import Tested, Tester
-from glasswork.debug.search.trials import DEFAULT_TIMEOUT, Progress, progress_for
+from glasswork.debug.search.trials import Progress, progress_for
 from glasswork.debug.subject import Subject
-from glasswork.errors import InconclusiveError, MissingFileError
+from glasswork.errors import InconclusiveError
 from glasswork.runtime.arrays import accept_expected
 from glasswork.runtime.comparison import Tolerance
+from glasswork.runtime.console import warn
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.wording import count
 
@@ -49,19 +51,19 @@ class Bisection:
 
 
 def bisect(
-    model: str | os.PathLike[str] | bytes | ModelProto,
+    model: AnyPath | bytes | ModelProto,
     feeds: Mapping[str, npt.ArrayLike] | None = None,
     *,
-    good: str | os.PathLike[str] | None = None,
-    bad: str | os.PathLike[str] | None = None,
+    good: AnyPath | None = None,
+    bad: AnyPath | None = None,
     test: str | None = None,
     slower_than: float | None = None,
     expect: Mapping[str, npt.ArrayLike] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
-    keep: str | os.PathLike[str] | None = None,
-    output: str | os.PathLike[str] | None = None,
+    keep: AnyPath | None = None,
+    output: AnyPath | None = None,
     **options: Any,
 ) -> Bisection:
     """Finds a smallest set of choices that fails a test, and writes to `output` tactics that avoid it.
@@ -72,7 +74,7 @@ def bisect(
     ports = subject.source.signature().outputs
     expected = None if expect is None else accept_expected(expect, ports, "`expect`")
     criterion = Criterion(test, slower_than, expected, Tolerance(rtol, atol), timeout)
-    good, keep, output = (None if path is None else Path(path) for path in (good, keep, output))
+    good, keep, output = (None if path is None else as_path(path) for path in (good, keep, output))
     return bisect_subject(subject, criterion, good, keep, output, progress_for(subject.options))
 
 
@@ -84,8 +86,8 @@ def bisect_subject(
     output: Path | None,
     progress: Progress,
 ) -> Bisection:
-    if output is not None and not output.parent.is_dir():
-        raise MissingFileError(f"{output}: there is no folder to write the fix in.")
+    if output is not None:
+        subject.check_output(output)
     if good is not None:
         sides = [mixing.from_file(str(good), read_tactics(good).layers)]
     elif criterion.slower_than is not None:
@@ -94,6 +96,7 @@ def bisect_subject(
         sides = [mixing.ALL_OFF, mixing.PLAIN]
     tester = Tester(subject, criterion, keep, progress)
     first = tester.confirm(sides[0], _BAD_END, "the bad end")
+    _warn_if_stale(subject.options.tactics, first.stale)
     if first.outcome.fails is None:
         raise InconclusiveError("the test cannot tell whether the bad end is bad.")
     if not first.outcome.fails:
@@ -110,13 +113,21 @@ def bisect_subject(
 
 def _passing_side(tester: Tester, sides: Sequence[GoodSide]) -> GoodSide:
     for side in sides:
-        outcome = tester.confirm(side, _GOOD_END, f"the good end ({side.title})").outcome
-        if outcome.fails is False:
+        tested = tester.confirm(side, _GOOD_END, f"the good end ({side.title})")
+        _warn_if_stale(side.title, tested.stale)
+        if tested.outcome.fails is False:
             return side
     raise InconclusiveError(
         f"the good end does not pass either, so no choice can be blamed. With {side.title}, the test said "
-        f"'{outcome}'.\nGive tactics that pass with --good, or cut the model down with `glasswork reduce`."
+        f"'{tested.outcome}'.\n"
+        "Give tactics that pass with --good, or cut the model down with `glasswork reduce`."
     )
+
+
+def _warn_if_stale(file: object, stale: Sequence[str]) -> None:
+    """An end that is not what its file says could pass, or fail, for the wrong reason."""
+    if stale:
+        warn(f"{file}: {count(len(stale), 'choice')} cannot be followed, such as {stale[0]}.")
 
 
 class _Search:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
+from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
+from glasswork.debug.paths import AnyPath
 from glasswork.debug.sides.speed import Speed
 from glasswork.debug.traces.changes import compare, input_name
 from glasswork.debug.traces.difference import Difference, Outcome, Values
-from glasswork.debug.traces.gathering import AnyPath, Gathered, gather
+from glasswork.debug.traces.gathering import Gathered, gather
 from glasswork.debug.versions import this_version
 from glasswork.debug.workers import ask
 from glasswork.errors import InputError, OptionError
@@ -42,14 +44,15 @@ def diff(
     model: AnyPath | None = None,
     inputs: Mapping[str, npt.ArrayLike] | None = None,
     trust: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Difference:
     """Compares two traces, or two folders of them. `source` and `full` add to the printed report.
 
     `time` and `values` run both sides, on seeded data unless `model` has the weights and `inputs` the inputs.
     They run what today's compiler makes of the recorded graph and choices. With `trust` they run the recorded
-    code, which can do whatever any program can.
+    code, which can do whatever any program can. A side that takes `timeout` seconds has failed.
     """
-    run = Run(time, values, model, trust)
+    run = Run(time, values, model, trust, timeout)
     return diff_gathered(gather([a]), gather([b]), run, inputs or {}, source=source, full=full)
 
 
@@ -60,11 +63,13 @@ class Run(NamedTuple):
     values: bool
     model: AnyPath | None
     trust: bool
+    timeout: float
 
 
 def diff_gathered(
     a: Gathered, b: Gathered, run: Run, inputs: Mapping[str, npt.ArrayLike], *, source: bool, full: bool
 ) -> Difference:
+    check_timeout(run.timeout)
     pairs = compare(a.trace, b.trace)
     found = Difference(a.trace, b.trace, pairs, shows_source=source, is_full=full)
     if not run.time and not run.values:
@@ -105,7 +110,7 @@ def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[st
 
 def _run(request: Json) -> Outcome:
     """The worker names the sides that it is about to run, so a crash is laid at their door."""
-    answer = ask(this_version(), _WORKER, request)
+    answer = ask(this_version(), _WORKER, request, request["timeout"])
     state: dict[str, Json] = {"errors": [None, None], "notes": [], "warnings": [], "at": [0, 1]}
     for message in answer.messages:
         state |= message

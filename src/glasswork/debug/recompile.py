@@ -2,7 +2,8 @@
 
 `replay --against` starts this module in other versions of Glasswork, so its name and its messages are fixed.
 
-    request  {"cache": FOLDER or null, "jobs": [{"file": TRACE, "number": N, "output": TRACE}, ...]}
+    request  {"cache": FOLDER or null, "timeout": SECONDS,
+              "jobs": [{"file": TRACE, "number": N, "output": TRACE}, ...]}
     answers  {"ready": true} or {"refused": TEXT}, and then {"error": TEXT or null} for each job
 """
 
@@ -11,7 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from glasswork.debug.workers import error_text, serve
+from glasswork.debug.children import error_text
+from glasswork.debug.workers import serve
 from glasswork.errors import Error
 from glasswork.ir.choices import Json
 from glasswork.runtime.cache import Cache

@@ -5,7 +5,6 @@ A part counts only if it fails in the same way as the whole, so that a wrong res
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
+from glasswork.debug.children import DEFAULT_TIMEOUT
+from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.search.cutting import Cutter, Part, inputs_beside
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
-    DEFAULT_TIMEOUT,
     Kind,
     Note,
     Outcome,
@@ -30,7 +30,7 @@ from glasswork.debug.search.trials import (
     run_command,
 )
 from glasswork.debug.subject import Subject
-from glasswork.errors import InconclusiveError, MissingFileError, OptionError, UnsupportedError
+from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
 from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model
 from glasswork.runtime.comparison import Tolerance
@@ -56,10 +56,10 @@ class Reduction:
 
 
 def reduce(
-    model: str | os.PathLike[str] | bytes | ModelProto,
+    model: AnyPath | bytes | ModelProto,
     feeds: Mapping[str, npt.ArrayLike] | None = None,
     *,
-    output: str | os.PathLike[str],
+    output: AnyPath,
     test: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -72,7 +72,7 @@ def reduce(
     """
     subject = Subject.of_call(model, feeds, options)
     criterion = Criterion(test, tolerance=Tolerance(rtol, atol), timeout=timeout)
-    return reduce_subject(subject, criterion, Path(output), progress_for(subject.options))
+    return reduce_subject(subject, criterion, as_path(output), progress_for(subject.options))
 
 
 def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progress: Progress) -> Reduction:
@@ -83,10 +83,7 @@ def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progres
         subject.check_runnable()
     elif "{model}" not in criterion.command:
         raise OptionError("--test should hold {model}, which stands for the path of each model to test.")
-    if os.path.realpath(output) == os.path.realpath(source.name):
-        raise OptionError(f"{output}: this is the model itself. Name another file for its part.")
-    if not output.parent.is_dir():
-        raise MissingFileError(f"{output}: there is no folder to write the part in.")
+    subject.check_output(output)
     return _Reducer(subject, Cutter(source, subject.feeds), criterion, progress).run(output)
 
 

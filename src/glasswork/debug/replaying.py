@@ -11,9 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
+from glasswork.debug.paths import AnyPath
 from glasswork.debug.traces.changes import compare_pair
 from glasswork.debug.traces.difference import Difference
-from glasswork.debug.traces.gathering import AnyPath, Gathered, gather, join
+from glasswork.debug.traces.gathering import Gathered, gather, join
 from glasswork.debug.versions import Version, other_version, this_version
 from glasswork.debug.workers import ask
 from glasswork.errors import OptionError, TraceFileError
@@ -25,13 +27,18 @@ _WORKER = "glasswork.debug.recompile"
 
 
 def replay(
-    *traces: AnyPath, against: AnyPath | None = None, source: bool = False, full: bool = False
+    *traces: AnyPath,
+    against: AnyPath | None = None,
+    source: bool = False,
+    full: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Difference:
     """Compiles the graphs in traces, or in folders of them, again. In the result, B is today's compiler.
 
     A is what was recorded, or with `against` what another version makes of the same graphs: a git revision of
-    Glasswork, or the Python of another environment. `source` and `full` are as for `diff`.
+    Glasswork, or the Python of another environment. The other keywords are as for `diff`.
     """
+    check_timeout(timeout)
     recorded = _distinct(gather(traces))
     if not recorded.addresses:
         raise TraceFileError(f"{recorded.trace.name}: nothing was compiled, so there is nothing to replay.")
@@ -39,8 +46,8 @@ def replay(
         folder, reference = Path(temporary), recorded.trace
         if against is not None:
             with other_version(str(against)) as version:
-                reference = _recompile(recorded, version, folder / "a", folder / "cache")
-        today = _recompile(recorded, this_version(), folder / "b", resolve({}).cache_folder())
+                reference = _recompile(recorded, version, folder / "a", folder / "cache", timeout)
+        today = _recompile(recorded, this_version(), folder / "b", resolve({}).cache_folder(), timeout)
     pairs = [compare_pair(reference, today, k, k) for k in range(len(recorded.addresses))]
     return Difference(reference, today, pairs, shows_source=source, is_full=full)
 
@@ -56,13 +63,15 @@ def _distinct(recorded: Gathered) -> Gathered:
     return Gathered(replace(recorded.trace, compilations=compilations), addresses)
 
 
-def _recompile(recorded: Gathered, version: Version, folder: Path, cache: Path | None) -> Trace:
+def _recompile(
+    recorded: Gathered, version: Version, folder: Path, cache: Path | None, timeout: float
+) -> Trace:
     """Holds one compilation for each that was recorded, whatever became of it."""
     folder.mkdir()
     outputs = [folder / f"{number}.gwtrace" for number in range(len(recorded.addresses))]
     jobs = [x._asdict() | {"output": str(path)} for x, path in zip(recorded.addresses, outputs, strict=True)]
     traces = []
-    errors = _errors(version, jobs, cache)
+    errors = _errors(version, jobs, cache, timeout)
     for old, path, error in zip(recorded.trace.compilations, outputs, errors, strict=True):
         trace = read_trace(path) if error is None else None
         if trace is None:
@@ -73,10 +82,12 @@ def _recompile(recorded: Gathered, version: Version, folder: Path, cache: Path |
     return join(version.name, traces)
 
 
-def _errors(version: Version, jobs: Sequence[object], cache: Path | None) -> Iterator[str | None]:
+def _errors(
+    version: Version, jobs: Sequence[object], cache: Path | None, timeout: float
+) -> Iterator[str | None]:
     """Has each job done. After one that takes the worker with it, another worker goes on."""
     while jobs:
-        answer = ask(version, _WORKER, {"cache": cache and str(cache), "jobs": jobs})
+        answer = ask(version, _WORKER, {"cache": cache and str(cache), "jobs": jobs}, timeout)
         first, *done = answer.messages or [{"refused": answer.death}]
         if "refused" in first:
             raise OptionError(f"{version.name} cannot replay these traces: {first['refused']}")

@@ -1,12 +1,14 @@
-"""The model under investigation, with the inputs and options that it fails under, and how to judge a run."""
+"""The model under investigation, with the inputs and options that it fails under."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from glasswork.devices.cpu.targets import can_run, default_threads, find_target
-from glasswork.errors import OptionError, ShapeError
+from glasswork.errors import MissingFileError, OptionError, ShapeError
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -23,12 +25,12 @@ from glasswork.runtime.interpreted import view_weights
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options, resolve
 from glasswork.runtime.pipeline import check_disabled, compile_schedule
+from glasswork.runtime.seeded import seeded_feeds
 from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Source
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.schedule.plan import Schedule
-from glasswork.tuner.on_compile import seeded_call
 
 
 class Subject:
@@ -54,7 +56,7 @@ class Subject:
         with compiling:
             shapes = Inputs(source.name, source.signature().inputs).shapes(dims(part))
             self.graph, self.weights = source.build(shapes, Assumptions(sizes))
-        self.feeds = {**seeded_call(self.graph, sizes).feeds, **given}
+        self.feeds = {**seeded_feeds(self.graph, sizes), **given}
 
     @staticmethod
     def of_call(model: Any, feeds: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Subject:
@@ -75,13 +77,24 @@ class Subject:
         if not can_run(self.target):
             raise OptionError(f"code for the target {self.target.name} cannot be run on this machine.")
 
+    def check_output(self, path: Path) -> None:
+        """Said before a long search, and not after."""
+        if not path.parent.is_dir():
+            raise MissingFileError(f"{path}: there is no folder to write it in.")
+        if path.is_dir() or os.path.realpath(path) == os.path.realpath(self.source.name):
+            found = "a folder" if path.is_dir() else "the model itself"
+            raise OptionError(f"{path}: expected a file to write, but this is {found}.")
+
     def link(self, scheduled: Schedule) -> Executable:
         program = compile_schedule(scheduled, self.target, Cache(self.options.cache_folder()))
         return Executable(program, self.weights, WeightStore(self.source), self.threads)
 
-    def reference(self, nodes: Iterable[Node]) -> dict[Node, Array]:
-        """The reference's values for nodes over the graph's inputs and weights."""
-        wanted = {str(number): node for number, node in enumerate(nodes)}
-        graph = Graph(self.graph.inputs, wanted, self.graph.layers)
+    def outputs_of(self, graph: Graph) -> dict[str, Array]:
+        """On the reference device, for any graph over the model's inputs and weights."""
         parameters = {**view_weights(self.source, graph, self.weights), **self.feeds}
-        return {wanted[name]: x for name, x in interpret(graph, parameters, self.sizes).items()}
+        return interpret(graph, parameters, self.sizes)
+
+    def values_of(self, nodes: Iterable[Node]) -> dict[Node, Array]:
+        wanted = {str(number): node for number, node in enumerate(dict.fromkeys(nodes))}
+        values = self.outputs_of(Graph(self.graph.inputs, wanted, self.graph.layers))
+        return {wanted[name]: value for name, value in values.items()}

@@ -10,13 +10,12 @@ from __future__ import annotations
 
 import heapq
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice, product
-from pathlib import Path
 
+from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.run_files import Used, read_side, used_by
 
 _MOST_PAIRS = 50
@@ -47,17 +46,17 @@ class Suspects:
 
 
 def diff_tactics(
-    dir: str | os.PathLike[str] = ".",
+    dir: AnyPath = ".",
     *,
-    good: str | os.PathLike[str] | None = None,
-    bad: str | os.PathLike[str] | None = None,
+    good: AnyPath | None = None,
+    bad: AnyPath | None = None,
 ) -> Suspects:
     """Finds suspects among Glasswork's tactics files, or the TensorRT replays that Polygraphy writes.
 
     `good` and `bad` are each a file or a folder. By default they are the folders of those names in `dir`.
     """
     sides = [
-        read_side(Path(dir, role) if path is None else Path(path), role)
+        read_side(as_path(dir) / role if path is None else as_path(path), role)
         for role, path in (("good", good), ("bad", bad))
     ]
     good_runs, bad_runs = used_by(sides)

@@ -9,7 +9,7 @@ import numpy as np
 
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import Dim
+from glasswork.ir.index import Dim, evaluate
 from glasswork.ir.node import Node
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
 
@@ -24,6 +24,17 @@ def seeded_array(name: str, dtype: DType, shape: Sequence[int], extents: Iterabl
     if dtype.is_integer and (end := min(extents, default=0)):
         return random.integers(min(end, int(dtype.highest) + 1), size=tuple(shape), dtype=dtype.numpy)
     return np.ones(shape, dtype.numpy)
+
+
+def seeded_parameter(node: Node, sizes: Mapping[str, int], tables: Tables) -> Array:
+    name = node.attrs["name"]
+    shape, extents = ([evaluate(dim, sizes) for dim in dims] for dims in (node.shape, tables.get(name, ())))
+    return seeded_array(name, node.dtype, shape, extents)
+
+
+def seeded_feeds(graph: Graph, sizes: Mapping[str, int]) -> dict[str, Array]:
+    tables = find_tables(graph)
+    return {node.attrs["name"]: seeded_parameter(node, sizes, tables) for node in graph.inputs}
 
 
 def find_tables(graph: Graph) -> Tables:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
-from glasswork.debug.search.trials import DEFAULT_TIMEOUT, Kind, Outcome
+from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
+from glasswork.debug.search.trials import Kind, Outcome
 from glasswork.debug.subject import Subject
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
@@ -17,7 +18,6 @@ from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.runtime.wording import duration, listing
 from glasswork.schedule.plan import Schedule
 
-_LONGEST_TIMEOUT = 1e6  # seconds; timers overflow somewhere above
 _TIMING_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.5, 5, 200
 
 
@@ -35,14 +35,16 @@ class Criterion:
         tests = {"--test": self.command, "--slower-than": self.slower_than, "--expect": self.expected}
         if len(given := [flag for flag, value in tests.items() if value is not None]) > 1:
             raise OptionError(f"{listing(given)} are different tests. Choose one.")
+        for flag, value in (("--rtol", self.tolerance.rtol), ("--atol", self.tolerance.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise OptionError(f"{flag} should be a finite number that is not negative, but is {value}.")
         if self.tolerance != Tolerance() and not self.compares:
             raise OptionError(f"--rtol and --atol have no effect with {given[0]}.")
         if self.command is not None and not self.command.strip():
             raise OptionError("--test should be a command, but is empty.")
         if self.slower_than is not None and not 0 < self.slower_than < math.inf:
             raise OptionError(f"--slower-than should be milliseconds above 0, but is {self.slower_than}.")
-        if not 0 < self.timeout <= _LONGEST_TIMEOUT:
-            raise OptionError(f"--timeout should be seconds above 0, up to a million, but is {self.timeout}.")
+        check_timeout(self.timeout)
 
     @property
     def compares(self) -> bool:

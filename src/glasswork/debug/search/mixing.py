@@ -8,11 +8,11 @@ records is the mixture's tactics file, complete and with nothing stale in it.
 from __future__ import annotations
 
 import random
-import re
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from glasswork.debug.names import owner_of
 from glasswork.ir.choices import Choices, Json, Layers, Question, Space
 from glasswork.runtime.pipeline import switch_names
 from glasswork.schedule.algorithms import ALGORITHM
@@ -24,7 +24,6 @@ T = TypeVar("T")
 
 _EXACT = {WEIGHTS: "float32"}
 _OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
-_LAST_SUFFIX = re.compile(r"(#\d+|/[^/#]*)\Z")
 
 
 class Site(NamedTuple):
@@ -106,6 +105,7 @@ class Mixer(Choices):
         self._mixture, self._layers, self._note = mixture, layers, note
 
     def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+        self._asked.add((layer, name))
         good, owner = self._good._resolve(layer, name, space, question), owner_of(layer, self._layers)
         if name in self.disabled or not self._mixture.takes(owner, Site(layer, name)):
             return good
@@ -118,12 +118,8 @@ class Mixer(Choices):
             self._note(Departure(owner, layer, name, space.encode(good), space.encode(bad)))
         return bad
 
-
-def owner_of(key: str, layers: Container[str]) -> str:
-    """The layer that a name such as `softmax/reduce#2` is derived from."""
-    name = key
-    while name not in layers:
-        name, changes = _LAST_SUFFIX.subn("", name)
-        if not changes:
-            return key
-    return name
+    def stale(self) -> list[str]:
+        """Of the side that the mixture starts from."""
+        side = self._bad if self._mixture.is_inverted else self._good
+        side._asked |= self._asked  # It never hears of the choices that are disabled.
+        return side.stale()

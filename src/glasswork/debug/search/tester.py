@@ -27,6 +27,7 @@ class Tested(NamedTuple):
     outcome: Outcome
     departures: Sequence[Departure]  # in the order made, up to a crash if there was one
     made: Layers | None  # None if the child died before it could tell
+    stale: Sequence[str]  # at an end, why choices in its file were not followed
 
 
 class Tester:
@@ -41,7 +42,9 @@ class Tester:
                 (keep / side).mkdir(parents=True, exist_ok=True)
         if criterion.command is None:
             subject.check_runnable()
-        self._want = self._wanted() if criterion.compares else {}
+        self._want: Mapping[str, Array] = {}
+        if criterion.compares:
+            self._want = subject.outputs_of(graph) if criterion.expected is None else criterion.expected
         warn_unless_finite(self._want, "the reference device" if criterion.expected is None else "--expect")
 
     def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
@@ -59,16 +62,10 @@ class Tester:
     def write(self, path: Path, made: Layers) -> None:
         write_tactics(path, Tactics(made, self._subject.source.key, describe_target(self._subject.target)))
 
-    def _wanted(self) -> Mapping[str, Array]:
-        if self._criterion.expected is not None:
-            return self._criterion.expected
-        outputs = self._subject.graph.outputs
-        values = self._subject.reference(outputs.values())
-        return {name: values[node] for name, node in outputs.items()}
-
     def _run(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
         outcome, notes = in_child(partial(self._try, good, mixture), self._criterion.timeout)
-        made = notes.pop() if notes and isinstance(notes[-1], dict) else None
+        noted = dict(notes)
+        made = noted.get("made")
         if outcome.kind is Kind.GOOD and made is not None and self._criterion.command:
             outcome = self._run_command(self._criterion.command, made)
         self.runs += 1
@@ -77,17 +74,19 @@ class Tester:
             folder = self._keep / ("bad" if outcome.fails else "good")
             paths = (folder / f"{number:03}.json" for number in count(self.runs))
             self.write(next(path for path in paths if not path.exists()), made)
-        departures = {each.site: each for each in (Departure(*note) for note in notes)}
-        return Tested(outcome, list(departures.values()), made)
+        departures = [Departure(*value) for name, value in notes if name == "departure"]
+        return Tested(outcome, list({x.site: x for x in departures}.values()), made, noted.get("stale", ()))
 
     def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> Outcome:
-        """In the child. It notes each departure as a list, and last all the choices made, as a dict."""
+        """In the child. Each note is a name and a value."""
         subject = self._subject
-        gate = Mixer(good.gate(), subject.gate(), mixture, self._layers, lambda each: note(astuple(each)))
+        gates = good.gate(), subject.gate()
+        gate = Mixer(*gates, mixture, self._layers, lambda each: note(["departure", astuple(each)]))
         try:
             scheduled = schedule_graph(subject.graph, subject.target, gate)
         finally:
-            note(gate.made)
+            note(["made", gate.made])
+        note(["stale", gate.stale()])
         if self._criterion.command:
             return Outcome(Kind.GOOD)
         return self._criterion.judge(subject, scheduled, gate.made, self._want)

@@ -1,6 +1,11 @@
 """Runs one test out of harm's way: a function in a forked child, or the user's command.
 
 Either may crash or hang. That is a failure like any other, and leaves no process behind.
+
+Other workers are new processes. A test is a fork, so that it finds the compiler just as the failing process
+has it, with any rule that was added or patched there, and has the model and the reference's values at once.
+Only the calling thread lives on in a fork. So a test prints nothing, and takes no lock but Glasswork's own,
+which `fork` waits for.
 """
 
 from __future__ import annotations
@@ -9,7 +14,6 @@ import faulthandler
 import json
 import os
 import re
-import resource
 import shlex
 import signal
 import subprocess
@@ -21,13 +25,13 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import IO, NamedTuple, NoReturn
 
+from glasswork.debug.children import OUT_OF_TIME, death_text, end_after, error_text, last_words
 from glasswork.errors import Error, InconclusiveError, TacticsError
 from glasswork.ir.choices import Json
 from glasswork.runtime.console import log
 from glasswork.runtime.options import Options
 from glasswork.runtime.wording import printable
 
-DEFAULT_TIMEOUT = 300.0
 CANNOT_TELL = 125  # as for `git bisect run`
 _TAIL_BYTES = 2048
 
@@ -77,10 +81,7 @@ def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") 
 
 
 def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
-    """How the test ended, and all that it noted until then. A slip in a tactics file is raised.
-
-    A fork starts in milliseconds with the model already imported, where a new process would take seconds.
-    """
+    """How the test ended, and all that it noted until then. A slip in a tactics file is raised."""
     with tempfile.TemporaryFile("w+", encoding="ascii") as notes:
         with warnings.catch_warnings():
             # It warns of other threads. Glasswork's own locks and thread pool are made anew in a child.
@@ -102,17 +103,13 @@ def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, 
         if kind is None:
             raise TacticsError(f"a tactics file is malformed: {reason}")
         return Outcome(Kind(kind), reason), noted
-    return (_hang(timeout) if status == -signal.SIGALRM else _crash(status)), noted
+    return _death(status, timeout), noted
 
 
 def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> NoReturn:
-    """The child ends itself when its time is up, whether or not its parent is still there."""
     try:
         faulthandler.disable()
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-        signal.setitimer(signal.ITIMER_REAL, timeout)
+        end_after(timeout)
 
         def note(value: Json) -> None:
             print(json.dumps(value), file=notes, flush=True)
@@ -121,10 +118,8 @@ def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> N
             note(test(note))
         except TacticsError as error:
             note([None, str(error)])
-        except Error as error:
-            note(Outcome(Kind.REFUSED, str(error)))
         except Exception as error:
-            note(Outcome(Kind.CRASH, f"{type(error).__name__}: {error}"))
+            note(Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error)))
         os._exit(0)
     finally:
         os._exit(1)
@@ -147,7 +142,7 @@ def run_command(
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:
-            return _hang(timeout)
+            return _death(OUT_OF_TIME, timeout)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -155,8 +150,8 @@ def run_command(
         if status in (0, CANNOT_TELL):
             return Outcome(Kind.UNKNOWN if status else Kind.GOOD)
         if status < 0:
-            return _crash(status)
-        return Outcome(Kind.WRONG, f"exit status {status}{_last_line(output)}")
+            return _death(status, timeout)
+        return Outcome(Kind.WRONG, f"exit status {status}{last_words(_tail(output))}")
 
 
 def substitute(command: str, paths: Mapping[str, Path]) -> str:
@@ -171,16 +166,10 @@ def substitute(command: str, paths: Mapping[str, Path]) -> str:
     return re.sub(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|{place.pattern}""", fill, command, flags=re.DOTALL)
 
 
-def _last_line(output: IO[bytes]) -> str:
+def _tail(output: IO[bytes]) -> str:
     output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    lines = output.read().decode(errors="replace").strip().splitlines()
-    return f", after {' '.join(lines[-1].split())!r}" if lines else ""
+    return output.read().decode(errors="replace")
 
 
-def _hang(timeout: float) -> Outcome:
-    return Outcome(Kind.HANG, f"it did not end within {timeout:g} s")
-
-
-def _crash(status: int) -> Outcome:
-    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return Outcome(Kind.CRASH, f"it crashed ({cause})")
+def _death(status: int, timeout: float) -> Outcome:
+    return Outcome(Kind.HANG if status == OUT_OF_TIME else Kind.CRASH, death_text(status, timeout))

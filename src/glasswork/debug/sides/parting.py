@@ -8,11 +8,12 @@ back from the outputs that differ, and stops at every value on which the two agr
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from glasswork.debug.names import owner_of
 from glasswork.debug.sides.rebuilding import Side
 from glasswork.debug.traces.difference import Values
 from glasswork.debug.values import Written
@@ -33,6 +34,7 @@ class _Finding(NamedTuple):
     layer: str
     is_exact: bool
     problem: str | None
+    is_rounding: bool  # 16-bit weights account for the problem
 
 
 def keep_values(side: Side) -> Kept:
@@ -40,50 +42,80 @@ def keep_values(side: Side) -> Kept:
     return Kept(stored, side.watch(lambda x: stored.update({x.name: x.array.copy()})))
 
 
-def compare_values(kept: Kept, side: Side) -> Values:
+def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
+    """`rounding` allows for the types that the weights are stored in."""
     findings: dict[int, _Finding] = {}  # by step
 
     def see(written: Written) -> None:
         want, got = kept.stored.pop(written.name, None), written.array
         if want is not None and (want.shape, want.dtype) == (got.shape, got.dtype):
-            is_exact = got.tobytes() == want.tobytes()
-            problem = None if is_exact else compare(got, want, Tolerance()).problem
-            findings[written.step] = _Finding(written.name, is_exact, problem)
+            findings[written.step] = _find(owner_of(written.name, written.layers), got, want, rounding)
 
     outputs = side.watch(see)
     pairs = {name: (outputs[name], want) for name, want in kept.outputs.items() if name in outputs}
-    results = {name: compare(got, want, Tolerance()) for name, (got, want) in pairs.items()}
-    wrong = {name: result.problem for name, result in results.items() if result.problem}
+    results = {name: _find(name, *pair, rounding) for name, pair in pairs.items()}
+    wrong = {name: x.problem for name, x in results.items() if x.problem}
     wrong |= {name: "only A has it" for name in kept.outputs if name not in outputs}
     wrong |= {name: "only B has it" for name in outputs if name not in kept.outputs}
-    inexact = [x.layer for x in findings.values() if not x.is_exact]
-    inexact += [name for name, (got, want) in pairs.items() if got.tobytes() != want.tobytes()]
-    healed = next((x for x in findings.values() if x.problem), None)
-    first = _first_cause(side.program, wrong, findings) if wrong else healed
+    first, between = _first_parting(_Flow(side.program), findings, results)
     return Values(
         compared=len(findings),
         not_finite=[name for name, both in pairs.items() if not any(np.isfinite(x).all() for x in both)],
-        first_inexact=next(iter(inexact), None),
-        largest_error=max((result.relative_l2 or 0.0 for result in results.values()), default=0.0),
+        first_inexact=next(
+            (x.layer for x in (*findings.values(), *results.values()) if not x.is_exact), None
+        ),
+        largest_error=max((compare(*x, rounding).relative_l2 or 0.0 for x in pairs.values()), default=0.0),
         wrong_outputs=wrong,
         layer=first.layer if first else None,
         problem=first.problem if first else None,
+        between=list(dict.fromkeys(layer for k in between for layer in side.program.steps[k].layers)),
     )
 
 
-def _first_cause(
-    program: Program, wrong: Collection[str], findings: Mapping[int, _Finding]
-) -> _Finding | None:
-    writers: defaultdict[Slot, list[int]] = defaultdict(list)
-    for number, step in enumerate(program.steps):
-        writers[step.stored.slot if step.stored else step.slots[-1 if step.is_custom else 0]].append(number)
-    # An output that is left in a donated input's buffer goes by that input's name.
-    ends = {(Home.INPUT, program.main.aliases.get(x)) for x in wrong} | {(Home.OUTPUT, x) for x in wrong}
-    suspects = {steps[-1] for slot, steps in writers.items() if (slot.home, slot.name) in ends}
-    first = None
-    for number in reversed(range(len(program.steps))):
-        finding = findings.get(number)
-        if number in suspects and (finding is None or finding.problem):
-            first = finding or first
-            suspects.update(k for slot in program.steps[number].slots for k in writers[slot] if k < number)
-    return first
+def _find(layer: str, got: Array, want: Array, rounding: Tolerance) -> _Finding:
+    is_exact = got.shape == want.shape and got.tobytes() == want.tobytes()
+    problem = None if is_exact else compare(got, want, Tolerance()).problem
+    return _Finding(layer, is_exact, problem, bool(problem) and not compare(got, want, rounding).problem)
+
+
+def _first_parting(
+    flow: _Flow, findings: Mapping[int, _Finding], outputs: Mapping[str, _Finding]
+) -> tuple[_Finding | None, list[int]]:
+    """With the steps that lead to it from values that agree. Rounding counts only if nothing worse shows."""
+    is_worse = any(x.problem and not x.is_rounding for x in outputs.values())
+
+    def parts(finding: _Finding) -> bool:
+        return bool(finding.problem) and not (is_worse and finding.is_rounding)
+
+    agreeing = {step for step, x in findings.items() if not parts(x)}
+    wrong = [name for name, x in outputs.items() if parts(x)]
+    for step in flow.back_from(flow.ends(wrong), agreeing) if wrong else findings:
+        if step in findings and step not in agreeing:
+            return findings[step], flow.back_from([step], agreeing)
+    return None, []
+
+
+class _Flow:
+    """Which steps of a program lead to which."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._writers: defaultdict[Slot, list[int]] = defaultdict(list)
+        for number, step in enumerate(program.steps):
+            slot = step.stored.slot if step.stored else step.slots[-1 if step.is_custom else 0]
+            self._writers[slot].append(number)
+
+    def ends(self, outputs: Collection[str]) -> set[int]:
+        # An output that is left in a donated input's buffer goes by that input's name.
+        aliases = self._program.main.aliases
+        homes = {(Home.INPUT, aliases.get(x)) for x in outputs} | {(Home.OUTPUT, x) for x in outputs}
+        return {steps[-1] for slot, steps in self._writers.items() if (slot.home, slot.name) in homes}
+
+    def back_from(self, ends: Collection[int], stops: Container[int]) -> list[int]:
+        """The steps, in order, that lead to the `ends` without passing through any of the `stops`."""
+        reached, found = set(ends), []
+        for number, step in reversed(list(enumerate(self._program.steps))):
+            if number in reached and number not in stops:
+                found.append(number)
+                reached.update(k for slot in step.slots for k in self._writers[slot] if k < number)
+        return found[::-1]

@@ -6,7 +6,7 @@ under the recorded choices, which is checked like any model. The code in the tra
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,13 +99,15 @@ def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None
             raise ShapeError(f"layer {graph.layer(node)!r} does not take the sizes {dict(sizes)}.")
 
 
-def compile_as_chosen(compilation: Compilation, graph: Graph, cache: Cache) -> Program:
-    """Every recorded choice is forced, so another version's defaults are followed too."""
+def compile_as_chosen(
+    compilation: Compilation, graph: Graph, cache: Cache, off: Collection[str] = ()
+) -> Program:
+    """Every recorded choice that is not `off` is forced, so another version's defaults are followed too."""
     request = compilation.request
     made: dict[str, dict[str, Json]] = {}
     for choice in compilation.choices:
         made.setdefault(choice.layer, {})[choice.name] = choice.value
-    choices = Choices(made, request.disabled, defaults=request.defaults)
+    choices = Choices(made, [*request.disabled, *off], defaults=request.defaults)
     return compile_graph(graph, request.target, choices, cache, donated=request.donated, keep_text=True)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from glasswork.debug.children import error_text
+from glasswork.debug.names import owner_of
 from glasswork.debug.sides.parting import compare_values, keep_values
 from glasswork.debug.sides.rebuilding import (
     Side,
@@ -17,17 +19,24 @@ from glasswork.debug.sides.rebuilding import (
 )
 from glasswork.debug.sides.speed import race
 from glasswork.debug.sides.supplies import Supplies
-from glasswork.debug.traces.difference import SIDES
-from glasswork.debug.workers import error_text, serve
+from glasswork.debug.traces.difference import SIDES, Values
+from glasswork.debug.workers import serve
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
 from glasswork.loading import open_source
 from glasswork.runtime.arrays import read_arrays
 from glasswork.runtime.cache import Cache
+from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.wording import count
+from glasswork.schedule.bands import BAND
+from glasswork.schedule.merging import MERGE
 from glasswork.trace.model import Compilation, Trace
 from glasswork.trace.reader import read_trace
+
+# These choices make one value of several layers', which then has no counterpart on the other side.
+_JOINS = (MERGE, BAND)
 
 
 class _Pair:
@@ -40,6 +49,7 @@ class _Pair:
         self._errors: list[str | None] = [None, None]
         self._warnings: list[str] = []
         self._as_recorded = True
+        self._recorded: list[tuple[Compilation, Graph]] = []
 
     def messages(self) -> Iterator[Json]:
         sides: list[Side] = []
@@ -65,6 +75,7 @@ class _Pair:
         graph = self._supplies.graph(compilation)
         sizes = self._supplies.sizes(name, compilation, graph)
         check_runnable(compilation, graph, sizes)
+        self._recorded.append((compilation, graph))
         if self._request["trust"]:
             program = link_recorded(trace, compilation, graph, self._cache)
         else:
@@ -94,13 +105,30 @@ class _Pair:
     def _compare(self, sides: list[Side], calls: list[Callable[[], Array]]) -> Iterator[Json]:
         a, b = sides
         if self._request["values"] and not _misfit(a.feeds, b.feeds):
-            yield {"values": asdict(compare_values(keep_values(a), b))}
+            yield {"values": asdict(self._values(a, b))}
         if self._request["time"]:
             speed = race(calls[0], calls[1])
             # The steps of another plan than the recorded one have other numbers.
             yield {
                 "speed": asdict(speed if self._as_recorded else replace(speed, a_steps_ms=(), b_steps_ms=()))
             }
+
+    def _values(self, a: Side, b: Side) -> Values:
+        """If the values part where several layers were made one, the sides run again with those apart."""
+        choices = [x for compilation, _ in self._recorded for x in compilation.choices]
+        rounding = Tolerance().under({str(k): {x.name: x.value} for k, x in enumerate(choices)})
+        found = compare_values(keep_values(a), b, rounding)
+        joined = (x.layer for x in choices if x.name in _JOINS and x.value)
+        if not any(owner_of(name, found.between) in found.between for name in joined):
+            return found
+        a, b = (
+            replace(side, program=compile_as_chosen(*recorded, self._cache, off=_JOINS))
+            for side, recorded in zip((a, b), self._recorded, strict=True)
+        )
+        apart = compare_values(keep_values(a), b, rounding)
+        if apart.layer not in found.between:  # The fault came of joining them.
+            return found
+        return replace(found, layer=apart.layer, problem=apart.problem, between=apart.between)
 
 
 def _misfit(a: Mapping[str, Array], b: Mapping[str, Array]) -> str | None:

@@ -18,7 +18,7 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import VIEWS, Op
 from glasswork.ir.types import split_spec
 from glasswork.runtime.domain import Sizes
-from glasswork.runtime.seeded import find_tables, seeded_array
+from glasswork.runtime.seeded import find_tables, seeded_parameter
 
 _KEEPS_SIZE = VIEWS | {Op.CAST, Op.PAD, Op.CONCAT}
 _KEEPS_SIGN = _KEEPS_SIZE | {Op.ADD, Op.MUL, Op.DIV}
@@ -37,9 +37,7 @@ class StandIns:
 
     def of(self, node: Node) -> Array:
         """For an input or a weight. It depends on its name, its type and its use."""
-        name, shape = node.attrs["name"], [evaluate(extent, self._sizes) for extent in node.shape]
-        extents = [evaluate(extent, self._sizes) for extent in self._tables.get(name, ())]
-        array = seeded_array(name, node.dtype, shape, extents)
+        array = seeded_parameter(node, self._sizes, self._tables)
         if node.dtype.is_float:
             array = self._tamed(node, array)
         return np.asarray(array, node.dtype.numpy)

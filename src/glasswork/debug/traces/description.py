@@ -30,6 +30,7 @@ _MOST_LISTINGS = 4
 _MOST_LINES = 14
 _MOST_PARTS = 3
 _MOST_COSTS = 3
+_MOST_BETWEEN = 8
 
 _COLOURS = {Kind.ADDED: "green", Kind.REMOVED: "red", "+": "green", "-": "red"}
 
@@ -202,10 +203,12 @@ def _in_short(pair: Changes) -> str:
 
 def _verdict(found: Difference) -> str:
     if not found.differs:
-        failed = sum(any(pair.errors) for pair in found.pairs)
-        return style("no differences", fg="green", bold=True) + f", but {failed} without a plan" * bool(
-            failed
-        )
+        failures = {
+            "without a plan": sum(any(x.errors) for x in found.pairs),
+            "that did not run": sum(any(x.errors) for x in found.outcomes.values()),
+        }
+        buts = [f", but {count(n, 'compilation')} {how}" for how, n in failures.items() if n]
+        return style("no differences", fg="green", bold=True) + "".join(buts)
     kinds = [
         f"{n} {kind}" for kind in (Kind.SPLIT, Kind.MERGED, Kind.REGROUPED) if (n := found.count({kind}))
     ]
@@ -231,6 +234,9 @@ def _values(values: Values) -> Iterator[str]:
     if values.layer:
         place = f"{style('first part', fg='red', bold=True)} at {style(_plain(values.layer), bold=True)}"
         yield from (f"{place}, taking A's as right", _plain(values.problem or ""))
+        if len(values.between) > 1:
+            layers = listing(shortened(values.between), most=_MOST_BETWEEN)
+            yield f"since the last values that agree, B computes {_plain(layers)}"
     if values.wrong_outputs:
         yield from (_plain(f"output {name}: {problem}") for name, problem in values.wrong_outputs.items())
     elif values.first_inexact is None:

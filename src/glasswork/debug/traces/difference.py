@@ -24,6 +24,7 @@ class Values:
     wrong_outputs: Mapping[str, str]  # each with its problem
     layer: str | None  # where the values first part: on the way to a wrong output, if there is one
     problem: str | None
+    between: Sequence[str] = ()  # the layers that B computes from the last values that agree to that place
 
 
 @dataclass(frozen=True)
@@ -121,4 +122,5 @@ def _pair_json(pair: Changes, outcome: Outcome | None) -> dict[str, Json]:
     if values := ran.values:
         data["values"] = {"ok": not values.wrong_outputs, "layer": values.layer, "problem": values.problem}
         data["values"] |= {"outputs": dict(values.wrong_outputs), "compared": values.compared}
+        data["values"] |= {"between": list(values.between)}
     return data

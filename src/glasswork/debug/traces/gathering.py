@@ -6,15 +6,14 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from glasswork.debug.paths import AnyPath, as_path
 from glasswork.errors import MissingFileError, OptionError
 from glasswork.runtime.wording import listing
 from glasswork.trace.file import SUFFIX
 from glasswork.trace.model import Trace
 from glasswork.trace.reader import read_trace
-
-AnyPath: TypeAlias = str | os.PathLike[str]
 
 
 class Address(NamedTuple):
@@ -50,12 +49,6 @@ def join(name: str, traces: Sequence[Trace]) -> Trace:
         kernels={key: kernel for trace in traces for key, kernel in trace.kernels.items()},
         notes=tuple(f"{x.name}: " * (len(traces) > 1) + note for x in traces for note in x.notes),
     )
-
-
-def as_path(value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise OptionError(f"expected a path, but found {value!r}.")
-    return Path(os.path.expanduser(value))
 
 
 def _read(path: Path) -> Iterable[tuple[Path, Trace]]:
