@@ -7,60 +7,28 @@ tuner ends, its searches are called off.
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
-import socket
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import lru_cache
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from glasswork.devices.cpu.targets import can_run, default_threads, find_target
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Choices
-from glasswork.ir.parse import parse_graph
-from glasswork.ir.target import Target
 from glasswork.ir.text import format_graph
-from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.console import warn
-from glasswork.runtime.counter import compile_count, note_compiled
-from glasswork.runtime.database import machine_key
-from glasswork.runtime.pipeline import schedule_graph
+from glasswork.runtime.counter import note_compiled
 from glasswork.runtime.wording import count, listing
-from glasswork.schedule.plan import Origin, Step
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build
-from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
-from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.kernels import Outcome
+from glasswork.tuner.progress import Progress
+from glasswork.tuner.remote import Order, Reply, call_off, describe, serve
 from glasswork.tuner.rota import Job, Rota, Turn
 
 CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.1
 _OVERDUE_SECONDS = 120  # past its allowance, after which a search is taken to be lost
-
-
-class _Order(NamedTuple):
-    """All that a worker needs to find a kernel, and to search it."""
-
-    recipe: str  # JSON: the graph's text, its donated inputs, and the choices that lead to the kernel
-    target: Target
-    threads: int
-    footprint: int
-    assignment: Assignment
-    ticket: str  # by which it is called off
-    seconds: float
-    trials: float
-
-
-class _Reply(NamedTuple):
-    outcome: Outcome
-    trials: int
-    compiled: int
-    spent: Mapping[str, float]
 
 
 class _Flight(NamedTuple):
@@ -133,12 +101,12 @@ class Cluster:
         """Dask cannot stop a task that has begun, so the task is asked to."""
         for flight in self._flights.values():
             with suppress(Exception):
-                self._client.run(_note_called_off, flight.future.key, workers=[flight.worker])
+                self._client.run(call_off, flight.future.key, workers=[flight.worker])
 
     def _survey(self) -> list[str]:
         """Finds each suitable worker's machine, and returns what is wrong with the others."""
-        ours = _describe(*self._needs)
-        replies = self._client.run(_describe, *self._needs, on_error="return")
+        ours = describe(*self._needs)
+        replies = self._client.run(describe, *self._needs, on_error="return")
         problems = {worker: _problem(reply, ours) for worker, reply in replies.items()}
         usable = [worker for worker in sorted(replies) if not problems[worker] and worker not in self._failed]
         self._workers: dict[str, str] = {worker: replies[worker]["machine"] for worker in usable}
@@ -155,9 +123,9 @@ class Cluster:
         )
         setting = bench.target, bench.threads, bench.footprint
         ticket = f"tune-{os.urandom(8).hex()}"
-        order = _Order(json.dumps(parts), *setting, turn.job.assignment, ticket, turn.seconds, turn.trials)
+        order = Order(json.dumps(parts), *setting, turn.job.assignment, ticket, turn.seconds, turn.trials)
         # In a closure, since dask would look into a tuple for tasks.
-        future = self._client.submit(lambda: _serve(order), workers=[worker], key=ticket)
+        future = self._client.submit(lambda: serve(order), workers=[worker], key=ticket)
         bench.progress.begin(f"{turn.job.assignment.layer} on {worker}")
         return _Flight(turn, worker, future, time.monotonic() + turn.seconds + _OVERDUE_SECONDS)
 
@@ -180,9 +148,9 @@ class Cluster:
                 note_compiled()
             yield turn.job, reply.outcome
 
-    def _reply(self, future: Any, worker: str, progress: Progress) -> _Reply | None:
+    def _reply(self, future: Any, worker: str, progress: Progress) -> Reply | None:
         try:
-            reply: _Reply = future.result(CONNECT_SECONDS if future.done() else _POLL_SECONDS)
+            reply: Reply = future.result(CONNECT_SECONDS if future.done() else _POLL_SECONDS)
         except Exception as error:
             future.cancel()
             progress.clear()
@@ -200,64 +168,3 @@ def _problem(reply: Any, ours: Mapping[str, Any]) -> str | None:
     if reply["target"] != ours["target"]:
         return f"the target {reply['target']}, and not {ours['target']}"
     return "too few cores" if reply["cores"] < ours["cores"] else None
-
-
-# What follows runs on the workers.
-
-_called_off: set[str] = set()  # tickets
-
-
-def _note_called_off(ticket: str) -> None:
-    _called_off.add(ticket)
-
-
-class _Revocable(Allowance):
-    def __init__(self, progress: Progress, order: _Order) -> None:
-        super().__init__(progress, order.seconds, order.trials)
-        self._ticket = order.ticket
-
-    def left(self) -> tuple[float, float]:
-        return (0, 0) if self._ticket in _called_off else super().left()
-
-
-def _describe(target_name: str, threads: int) -> dict[str, Any]:
-    target, machine = find_target(target_name), socket.gethostname()
-    with suppress(OSError):  # Containers on one machine differ in name, and share this.
-        machine = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
-    return {
-        "machine": machine,
-        "compiler": make_key(),
-        "target": machine_key(target if can_run(target) else find_target("native"), threads),
-        "cores": min(threads, default_threads()),
-    }
-
-
-def _serve(order: _Order) -> _Reply:
-    with _machine_lock():
-        progress, compiled = Progress(silent=True), compile_count()
-        allowance = _Revocable(progress, order)
-        origin = _origins(order.recipe, order.target)[order.assignment.key]
-        with Bench(order.target, order.threads, order.footprint, Cache(None), progress) as bench:
-            outcome = search_kernel(bench, origin, order.assignment, allowance)
-    return _Reply(outcome, progress.trials, compile_count() - compiled, dict(progress.spent))
-
-
-@lru_cache(maxsize=2)
-def _origins(recipe: str, target: Target) -> dict[str, Origin]:
-    text, donated, forced, disabled, defaults = json.loads(recipe)
-    steps = schedule_graph(
-        parse_graph(text, "the order"), target, Choices(forced, disabled, defaults=defaults), donated
-    ).plan.steps
-    return {x.origin.question.key: x.origin for x in reversed(steps) if isinstance(x, Step) and x.origin}
-
-
-@contextmanager
-def _machine_lock() -> Iterator[None]:
-    """Keeps apart the searches of several tuners that share a cluster. It is released if the holder dies."""
-    path = Path(tempfile.gettempdir(), f"glasswork-tuner-{os.getuid()}.lock")
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

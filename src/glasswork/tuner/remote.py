@@ -1,0 +1,108 @@
+"""What runs on a cluster's workers: they describe their machine, and search the kernel of an order.
+
+An order holds no weights or inputs. The worker schedules the graph again, and so finds the same kernel.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+from glasswork.ir.choices import Choices
+from glasswork.ir.parse import parse_graph
+from glasswork.ir.target import Target
+from glasswork.runtime.cache import Cache, make_key
+from glasswork.runtime.counter import compile_count
+from glasswork.runtime.database import machine_key
+from glasswork.runtime.pipeline import schedule_graph
+from glasswork.schedule.plan import Origin, Step
+from glasswork.tuner.bench import Bench
+from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
+from glasswork.tuner.progress import Allowance, Progress
+
+_called_off: set[str] = set()  # tickets
+
+
+class Order(NamedTuple):
+    """All that a worker needs to find a kernel, and to search it."""
+
+    recipe: str  # JSON: the graph's text, its donated inputs, and the choices that lead to the kernel
+    target: Target
+    threads: int
+    footprint: int
+    assignment: Assignment
+    ticket: str  # by which it is called off
+    seconds: float
+    trials: float
+
+
+class Reply(NamedTuple):
+    outcome: Outcome
+    trials: int
+    compiled: int
+    spent: Mapping[str, float]
+
+
+def call_off(ticket: str) -> None:
+    _called_off.add(ticket)
+
+
+class _Revocable(Allowance):
+    def __init__(self, progress: Progress, order: Order) -> None:
+        super().__init__(progress, order.seconds, order.trials)
+        self._ticket = order.ticket
+
+    def left(self) -> tuple[float, float]:
+        return (0, 0) if self._ticket in _called_off else super().left()
+
+
+def describe(target_name: str, threads: int) -> dict[str, Any]:
+    target, machine = find_target(target_name), socket.gethostname()
+    with suppress(OSError):  # Containers on one machine differ in name, and share this.
+        machine = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
+    return {
+        "machine": machine,
+        "compiler": make_key(),
+        "target": machine_key(target if can_run(target) else find_target("native"), threads),
+        "cores": min(threads, default_threads()),
+    }
+
+
+def serve(order: Order) -> Reply:
+    with _machine_lock():
+        progress, compiled = Progress(silent=True), compile_count()
+        allowance = _Revocable(progress, order)
+        origin = _origins(order.recipe, order.target)[order.assignment.key]
+        with Bench(order.target, order.threads, order.footprint, Cache(None), progress) as bench:
+            outcome = search_kernel(bench, origin, order.assignment, allowance)
+    return Reply(outcome, progress.trials, compile_count() - compiled, dict(progress.spent))
+
+
+@lru_cache(maxsize=2)
+def _origins(recipe: str, target: Target) -> dict[str, Origin]:
+    text, donated, forced, disabled, defaults = json.loads(recipe)
+    steps = schedule_graph(
+        parse_graph(text, "the order"), target, Choices(forced, disabled, defaults=defaults), donated
+    ).plan.steps
+    return {x.origin.question.key: x.origin for x in reversed(steps) if isinstance(x, Step) and x.origin}
+
+
+@contextmanager
+def _machine_lock() -> Iterator[None]:
+    """Keeps apart the searches of several tuners that share a cluster. It is released if the holder dies."""
+    path = Path(tempfile.gettempdir(), f"glasswork-tuner-{os.getuid()}.lock")
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
