@@ -31,6 +31,7 @@ from glasswork.tuner.space import decisions, naive_tactic
 from glasswork.tuner.tree import Decision, Tree, Verdict
 
 ROUNDS, SLOW_SECONDS = 7, 1e-3
+RATE_SECONDS = 0.5  # for which a tactic runs, to find its GFLOP/s
 
 Curves = dict[str, list[list[float]]]  # by search and seed, the best time after each trial over the default's
 
@@ -148,6 +149,8 @@ def from_naive(threads: int, seconds: float) -> dict[str, float]:
             "default": question.space.default(),
         }
         for name, tactic in tactics.items():
-            times = bench.race(bench.compile(tactic, [fixture]), 1 if name == "naive" else 200, 1)
-            figures[name] = fixture.flops / sorted(times[:, 0])[len(times) // 2] / 1e9
+            (entrant,) = bench.compile(tactic, [fixture])
+            first = bench.admit(entrant)
+            times = bench.race([entrant], max(1, int(RATE_SECONDS / first)), first)
+            figures[name] = fixture.flops / median(times[:, 0]) / 1e9
     return figures | {"ceiling": multiply_add_rate(bench.target, threads) / 1e9}
