@@ -1,10 +1,4 @@
-"""Measures recording and the viewer, in a real Chromium, and takes the README's picture.
-
-python -m benchmarks.viewer recording MODEL [FLAGS OF RUN]
-python -m benchmarks.viewer page MODEL [FLAGS OF RUN]
-python -m benchmarks.viewer large
-python -m benchmarks.viewer picture MODEL [FLAGS OF RUN]
-"""
+"""`python -m benchmarks.viewer`: measures recording, and the page in a real Chromium, for docs/viewer.md."""
 
 import json
 import shutil
@@ -13,22 +7,33 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
+import click
 from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
+from benchmarks.models import DEFAULT_FOLDER, ROOT, Model, prepare
+from benchmarks.page import publish
+from benchmarks.results import describe_hardware
 from glasswork.runtime.wording import duration
 from glasswork.trace.reader import read_trace
 
+Figures = dict[str, str]  # by the title of their row
+
 GLASSWORK = [sys.executable, "-m", "glasswork"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-PICTURE = Path(__file__).parent.parent / "docs" / "viewer.png"
-ROUNDS = 3
+MANUAL = ROOT / "docs" / "viewer.md"
+WINDOW = {"width": 1440, "height": 1020}  # which just holds the overview
+ROUNDS = 5
 STEPS = 30
 LARGE_NODES = 10_000
+
+RECORDING, SIZE = "the same while recording", "the trace"
+START, STEP = "from the command to the drawn overview", "a step through the rewrites: median, slowest"
+TARGETS = {RECORDING: "2x", SIZE: "20 MB", START: "3 s", STEP: "200 ms"}
 
 # From a key or a click until nothing is loading and the result has been painted.
 TIME_ACTION = """async ([key, selector]) => {
@@ -66,80 +71,101 @@ def large_graph(nodes: int) -> str:
     return "\n".join([*lines, f'outputs = {{"y": h{nodes // 10}}}', ""])
 
 
-def measure_recording(folder: Path, model: Sequence[str]) -> None:
+def measure_recording(model: Model, trace: Path) -> Figures:
     """Each compilation has an empty cache and a new process, and the two kinds take turns."""
-    trace = folder / "model.gwtrace"
-    times: dict[str, list[float]] = {"off": [], "on": []}
-    for turn in range(ROUNDS):
-        for state, flags in (("off", []), ("on", ["--trace", str(trace)])):
-            report = glasswork("run", *model, *flags, "--json", "--cache", str(folder / f"{state}{turn}"))
-            times[state].append(json.loads(report)["compile_s"])
-    off, on = median(times["off"]), median(times["on"])
-    print(f"compiling: {duration(off)}, and {duration(on)} while recording ({on / off:.2f}x)")
-    print(f"trace: {trace.stat().st_size / 1e6:.2f} MB")
+    plain, recorded = [], []
+    for _ in range(ROUNDS):
+        plain.append(run(model.onnx_file, "--input", model.feeds_file))
+        recorded.append(run(model.onnx_file, "--input", model.feeds_file, "--trace", trace))
+    off, on = median(plain), median(recorded)
+    return {
+        f"compiling with an empty cache, median of {ROUNDS}": duration(off),
+        RECORDING: f"{duration(on)} ({on / off:.2f}x)",
+    }
 
 
-def measure_page(folder: Path, model: Sequence[str]) -> None:
-    measure_served(trace := record(folder, model))
-    start = time.perf_counter()
-    glasswork("view", str(trace), "--export", str(exported := folder / "page.html"))
-    print(f"export: {exported.stat().st_size / 1e6:.2f} MB in {duration(time.perf_counter() - start)}")
-
-
-def measure_served(trace: Path) -> None:
+def measure_page(trace: Path, page: Page) -> Figures:
     history = read_trace(trace).compilations[0].history
-    print(f"{len(history.graph(0).nodes)} nodes, {len(history.rewrites)} rewrites")
+    figures = {
+        "nodes, rewrites": f"{len(history.graph(0).nodes):,}, {len(history.rewrites):,}",
+        SIZE: megabytes(trace),
+    }
+    start = time.perf_counter()
+    with serving(trace) as url:
+        open_overview(page, url)
+        figures[START] = duration(time.perf_counter() - start)
+        figures |= measure_views(page, len(history.rewrites))
+        page.goto("about:blank")
+    return figures
+
+
+def measure_views(page: Page, rewrites: int) -> Figures:
+    def act(key: str | None = None, selector: str | None = None) -> float:
+        return float(page.evaluate(TIME_ACTION, [key, selector]))
+
+    def both(first: float, second: float) -> str:
+        return f"{duration(first)}, {duration(second)}"
+
+    figures = {"opening the graph, and a group in it": both(act("2"), act(selector=".card.kind-group"))}
+    act("3")
+    steps = [act("ArrowRight") for _ in range(min(STEPS, rewrites - 1))]
+    figures[STEP] = both(median(steps), max(steps))
+    figures["opening a kernel, with its assembly"] = duration(act("4"))
+    figures["opening the timeline, and a zoom"] = both(act("6"), median(act("w") for _ in range(STEPS)))
+    return figures
+
+
+def measure_export(trace: Path) -> Figures:
+    start = time.perf_counter()
+    glasswork("view", trace, "--export", exported := trace.with_suffix(".html"))
+    return {"the export": f"{megabytes(exported)}, in {duration(time.perf_counter() - start)}"}
+
+
+def measure(model: Model, scratch: Path) -> str:
+    """A table in Markdown."""
+    trace, large_trace = scratch / "model.gwtrace", scratch / "large.gwtrace"
+    figures = measure_recording(model, trace)
+    (scratch / "large.gwir").write_text(large_graph(LARGE_NODES))
+    run(scratch / "large.gwir", "--trace", large_trace)
     with blank_page() as page:
-        start = time.perf_counter()
-        with serving(trace) as url:
-            page.goto(url)
-            wait_until_drawn(page)
-            print(f"from the command to the overview: {duration(time.perf_counter() - start)}")
-            measure_views(page, len(history.rewrites))
+        figures |= measure_page(trace, page)
+        large = measure_page(large_trace, page)
+        browser = page.context.browser.version if page.context.browser else ""
+    figures |= measure_export(trace)
+    rows = [
+        f"| {name} | {x} | {TARGETS.get(name, '')} | {large.get(name, '')} |" for name, x in figures.items()
+    ]
+    head = ["| | BERT-base | its limit | large graph |", "| --- | ---: | ---: | ---: |"]
+    return "\n".join([*head, *rows, "", f"On {describe_hardware()}, in headless Chromium {browser}."])
 
 
-def measure_views(page: Page, rewrites: int) -> None:
-    def report(label: str, key: str | None = None, selector: str | None = None, repeats: int = 1) -> None:
-        times = [page.evaluate(TIME_ACTION, [key, selector]) for _ in range(repeats)]
-        slowest = f" (median of {repeats}; slowest {duration(max(times))})" if repeats > 1 else ""
-        print(f"{label}: {duration(median(times))}{slowest}")
-
-    report("opening the graph", "2")
-    if page.locator(".card.kind-group").count():
-        report("opening a group", selector=".card.kind-group")
-    if rewrites > 1:
-        report("opening the rewrites", "3")
-        report("a step", "ArrowRight", repeats=min(STEPS, rewrites - 1))
-    report("opening a kernel, with its assembly", "4")
-    report("opening the timeline", "6")
-    report("zooming the timeline", "w", repeats=10)
-
-
-def measure_large(folder: Path, _: Sequence[str]) -> None:
-    (model := folder / "large.gwir").write_text(large_graph(LARGE_NODES))
-    measure_served(record(folder, [str(model)]))
-
-
-def take_picture(folder: Path, model: Sequence[str]) -> None:
+def take_picture(model: Model, scratch: Path) -> None:
     from PIL import Image  # which comes with matplotlib
 
     # The model runs before the browser starts, which would take a core from it.
-    with serving(record(folder, model)) as url, blank_page() as page:
-        page.goto(url)
-        wait_until_drawn(page)
-        page.screenshot(path=folder / "page.png")
-    Image.open(folder / "page.png").convert("RGB").quantize(
-        256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
-    ).save(PICTURE, optimize=True)
+    run(
+        model.onnx_file, "--input", model.feeds_file, "--bench", "--trace", trace := scratch / "shown.gwtrace"
+    )
+    with serving(trace) as url, blank_page() as page:
+        open_overview(page, url)
+        page.screenshot(path=scratch / "page.png")
+    image = Image.open(scratch / "page.png").convert("RGB")
+    small = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    small.save(MANUAL.with_suffix(".png"), optimize=True)
 
 
-def glasswork(*arguments: str) -> str:
+def megabytes(path: Path) -> str:
+    return f"{path.stat().st_size / 1e6:.2f} MB"
+
+
+def glasswork(*arguments: str | Path) -> str:
     return subprocess.run([*GLASSWORK, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def record(folder: Path, model: Sequence[str]) -> Path:
-    glasswork("run", *model, "--trace", str(trace := folder / "model.gwtrace"))
-    return trace
+def run(*arguments: str | Path) -> float:
+    """The seconds that it took to compile, with an empty cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        return float(json.loads(glasswork("run", *arguments, "--json", "--cache", cache))["compile_s"])
 
 
 @contextmanager
@@ -156,26 +182,29 @@ def serving(trace: Path) -> Iterator[str]:
 @contextmanager
 def blank_page() -> Iterator[Page]:
     with sync_playwright() as playwright:
-        yield launch(playwright, shutil.which("chromium")).new_page(viewport={"width": 1440, "height": 900})
+        yield launch(playwright, shutil.which("chromium")).new_page(viewport=WINDOW)
 
 
-def wait_until_drawn(page: Page) -> None:
+def open_overview(page: Page, url: str) -> None:
+    page.goto(url)
     page.locator(".chart svg").first.wait_for()
     page.locator(".card").first.wait_for()
     page.locator("[aria-busy]").first.wait_for(state="detached")
 
 
-def main() -> None:
-    jobs = {
-        "recording": measure_recording,
-        "page": measure_page,
-        "large": measure_large,
-        "picture": take_picture,
-    }
-    if len(sys.argv) < 2 or sys.argv[1] not in jobs:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        jobs[sys.argv[1]](Path(folder), sys.argv[2:])
+@click.command()
+@click.option("--models", "folder", type=click.Path(file_okay=False, path_type=Path), default=DEFAULT_FOLDER)
+@click.option("--write", is_flag=True, help="Rewrite the figures in docs/viewer.md.")
+@click.option("--picture", is_flag=True, help="Only take docs/viewer.png again.")
+def main(folder: Path, write: bool, picture: bool) -> None:
+    """Measures recording and the viewer on BERT and on a large graph, and prints Markdown."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if picture:
+            take_picture(prepare("minilm", folder), Path(scratch))
+            return
+        click.echo(table := measure(prepare("bert", folder), Path(scratch)))
+    if write:
+        publish(MANUAL, "figures", table)
 
 
 if __name__ == "__main__":

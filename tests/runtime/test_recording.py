@@ -12,8 +12,10 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.errors import OptionError
-from glasswork.runtime import pipeline
+from glasswork.loading import make_runner, open_source
+from glasswork.runtime import pipeline, trace_runs
 from glasswork.runtime.cache import Cache
+from glasswork.runtime.domain import point
 from glasswork.runtime.options import Options
 from glasswork.runtime.recording import compile_again, record_search
 from glasswork.trace.reader import read_trace
@@ -224,7 +226,9 @@ def test_a_full_trace_stops_and_the_program_goes_on(path, monkeypatch):
 
 def test_a_path_that_cannot_be_a_trace_is_refused(tmp_path):
     model = saved(encoder(), tmp_path / "m.onnx")
+    (archive := tmp_path / "data.gz").write_bytes(gzip.compress(b"precious"))
     for path, message in [
+        (archive, "not a trace"),
         (tmp_path / "no" / "t.gwtrace", "cannot be written"),
         (model, "not a trace"),
         (3, "a path"),
@@ -233,7 +237,24 @@ def test_a_path_that_cannot_be_a_trace_is_refused(tmp_path):
             gw.load(model, trace=path)
         with pytest.raises(OptionError, match=message), gw.record(path):
             pass
-    assert os.listdir(tmp_path) == ["m.onnx"]
+    assert sorted(os.listdir(tmp_path)) == ["data.gz", "m.onnx"]
+
+
+def test_ceilings_are_measured_again_after_a_while_and_the_best_are_kept(tmp_path, monkeypatch):
+    measurements = iter([(5, 9), (8, 3)])
+    monkeypatch.setattr(trace_runs, "_measure", lambda *_: next(measurements))
+    assert [trace_runs.find_ceilings(Cache(tmp_path), 2) for _ in range(2)] == [(5, 9), (5, 9)]
+    monkeypatch.setattr(trace_runs, "_CEILINGS_LAST", -1)
+    assert trace_runs.find_ceilings(Cache(tmp_path), 2) == (8, 9)
+
+
+def test_a_plan_that_is_asked_for_twice_is_recorded_once(path, tmp_path):
+    with gw.record(path):
+        runner = make_runner(open_source(encoder()), Options(cache=tmp_path))
+        box = point(runner.inputs.sizes({name: x.shape for name, x in FEEDS.items()}))
+        runner.prepare(box)
+        runner.prepare(box)
+    assert len(read_trace(path).compilations) == 1
 
 
 def test_a_search_is_kept_once(path):

@@ -52,3 +52,12 @@ def edited(source, path, edit):
     """A copy of a trace. `edit` takes the list of its records, and returns those to write."""
     path.write_bytes(b"".join(pack(encode(x).decode()) for x in edit(list(unpack(source.read_bytes())))))
     return path
+
+
+def on_two_devices(records):
+    """An edit: the plan's first step runs on the CPU, its second is a copy, and the rest run on a GPU."""
+    steps = next(x["compiled"]["plan"]["steps"] for x in records if "compiled" in x)
+    steps[1] |= {"kind": "copy", "kernel": "cpu to cuda:0"}
+    for step in steps[1:]:
+        step["device"] = "cuda:0"
+    return records

@@ -31,7 +31,7 @@ def simplified(graph, path, passes=(simplify,)):
         journal, choices = open_journal(Options(), Origin("graph")), Choices()
         with journal.compiling(graph, find_target("native"), choices, ()):
             for each in passes:
-                with journal.graph_pass("pass", (__file__, 1)):
+                with journal.graph_pass("pass", (__file__, 1), ""):
                     graph = each(graph, choices)
                     journal.settled(graph)
     return read_trace(path).compilations[0], graph
@@ -60,7 +60,7 @@ def test_a_rewrite_changes_only_its_own_lines_and_names_its_rule(tmp_path):
         "v3: f32[10, 10] = abs(v6)",
     }
     assert (rewrite.layer, rewrite.old, rewrite.new, rewrite.added) == ("fold", 2, 6, (6,))
-    assert history.rewrites_of(["fold"]) == [0]
+    assert history.rewrites[0].layer == "fold"
     assert f"def {rewrite.rule}(" in compilation.rules[rewrite.rule].text
     assert compilation.rules[rewrite.rule].file == "glasswork/graph/rules.py"
 

@@ -1,10 +1,15 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
+from glasswork.trace.model import Span
+from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import chrome_trace, timeline
 from tests.support.traces import encoder_trace
+from tests.support.viewed import edited, on_two_devices
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +37,28 @@ def test_an_arrow_leads_from_each_step_to_those_that_read_its_result(trace):
         (j, k) for k, b in enumerate(steps) for j, a in enumerate(steps[:k]) if {*a.writes} & {*b.reads}
     }
     assert wanted and wanted <= {(a.step, b.step) for a, b in ends}
+
+
+def test_a_kernel_is_compiled_under_the_name_of_its_first_step(trace):
+    [compilation] = trace.compilations
+    steps = (*compilation.plan.steps, *compilation.preparation)
+    phases = {(x.kernel, x.layer) for x in compilation.phases if x.kernel}
+    assert phases == {step.kernel: step.layers[0] for step in reversed(steps)}.items()
+
+
+def test_each_device_has_its_own_tracks_and_arrows_cross_between_them(trace, tmp_path):
+    laid_out = timeline(read_trace(edited(Path(trace.name), tmp_path / "t.gwtrace", on_two_devices)))
+    names = [(track.group, track.name) for track in laid_out.tracks]
+    assert [name for group, name in names if group == "cuda:0"] == ["compute", "copy"]
+    assert any(names[x.source[0]][0] == "cpu" and names[x.target[0]][0] == "cuda:0" for x in laid_out.arrows)
+
+
+def test_the_caller_stands_above_the_workers_and_they_are_in_order(trace):
+    [compilation] = trace.compilations
+    threads = ["worker 10", "worker 2", "MainThread"]
+    run = replace(compilation.runs[0], spans=tuple(Span(0, name, 1, 2) for name in threads))
+    tracks = timeline(replace(trace, compilations=(replace(compilation, runs=(run,)),))).tracks
+    assert [track.name for track in tracks if track.kind == "thread"] == threads[::-1]
 
 
 def test_chrome_json_names_every_thread_and_binds_each_flow_to_two_events(trace):

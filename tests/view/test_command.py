@@ -56,10 +56,10 @@ def test_making_every_document_opens_no_device(trace):
 def test_a_model_is_recorded_under_the_flags_of_run(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     saved(encoder(), "m.onnx")
-    flags = "--shape ids=2x7 --threads 1 --disable group --no-tuned -v --trace t.gwtrace"
+    flags = "--shape ids=2x7 --threads 1 --disable group --no-tuned -v --trace kept"
     assert execute(f"view m.onnx {flags} --export p.html --perfetto p.json --json".split()) == 0
     assert json.loads(capfd.readouterr().out) == {"export": "p.html", "perfetto": "p.json"}
-    [compilation] = read_trace("t.gwtrace").compilations
+    [compilation] = read_trace("kept/m.gwtrace").compilations
     options = compilation.request.options
     assert [options[x] for x in ("threads", "disable", "tuned", "verbose")] == [1, ["group"], False, 1]
     assert "i64[2, 7]" in compilation.graph.text()
@@ -84,7 +84,8 @@ def test_a_model_that_fails_is_shown_as_far_as_it_got(tmp_path, monkeypatch, cap
         ("none.onnx", "none.onnx"),
         ("bad.gwtrace", "bad.gwtrace: "),
         ("m.onnx bad.gwtrace", "bad.gwtrace: "),
-        (".", "found a folder"),
+        (".", "found a folder. Name a file in it, such as t.gwtrace"),
+        ("t.gwtrace --export p --perfetto p", "a file that --export writes"),
         ("t.gwtrace --shape x=1", "--shape applies to a model"),
         ("t.gwtrace --export t.gwtrace", "would overwrite"),
         ("t.gwtrace t.gwtrace --perfetto p.json", "one trace"),
@@ -107,3 +108,10 @@ def test_the_variable_port_is_asked_for_like_the_flag(trace, monkeypatch, capfd)
         monkeypatch.setenv("PORT", str(port := taken.getsockname()[1]))
         assert execute(["view", str(trace), "--no-browser"]) == 2
     assert f"port {port} is taken" in capfd.readouterr().err
+
+
+def test_a_port_that_is_no_number_stops_only_the_server(trace, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("PORT", "tcp://db:5432")
+    assert execute(["view", str(trace), "--perfetto", str(tmp_path / "p.json")]) == 0
+    assert execute(["view", str(trace), "--no-browser"]) == 2
+    assert "the variable PORT" in capfd.readouterr().err

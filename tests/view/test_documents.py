@@ -2,15 +2,19 @@ import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import glasswork as gw
 from glasswork.devices.cpu.llvm import assembly
 from glasswork.devices.cpu.targets import find_target
 from glasswork.errors import ModelError
+from glasswork.trace.model import Phase
 from glasswork.trace.reader import read_trace
 from glasswork.view.assembly import assemble
 from glasswork.view.documents import Documents
 from glasswork.view.highlight import highlight
+from tests.support.tiny_models import onnx_model
 
 DIVIDE = """define float @kernel(float %a, float %b, float %c) nounwind {
 entry:
@@ -38,6 +42,58 @@ def test_the_diffs_of_all_the_steps_lead_from_the_first_graph_to_the_last(trace)
         now -= {text(row["line"]) for row in rows if row["mark"] == "-"}
         now |= {text(row["line"]) for row in rows if row["mark"] == "+"}
     assert now == lines(history.graph()) != lines(history.graph(0))
+
+
+@pytest.fixture(scope="module")
+def projections(tmp_path_factory):
+    """Two biased products of one input, which are merged, with their weights kept in 16 bits."""
+    graph = """projections (float[8, 16] x) => (float[8, 8] y) {
+        q = MatMul(x, a)
+        query = Add(q, c)
+        k = MatMul(x, b)
+        key = Add(k, d)
+        turned = Transpose(key)
+        scores = MatMul(query, turned)
+        y = Softmax(scores)
+    }"""
+    random = np.random.default_rng(0)
+    shapes = {"a": (16, 96), "b": (16, 96), "c": (96,), "d": (96,)}
+    weights = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    with gw.record(path := tmp_path_factory.mktemp("projections") / "t.gwtrace"):
+        gw.load(onnx_model(graph, **weights), weights="float16", shapes={"x": "8x16"})
+    documents = Documents([read_trace(path)])
+    return lambda name: json.loads(documents.answer(f"trace/0/compile/0/{name}").body)
+
+
+def test_a_kernel_is_marked_with_what_was_done_to_its_layers(projections):
+    plan = projections("steps")
+    marks = {plan["steps"][x["steps"][0]]["layers"][0]: x["marks"] for x in plan["rows"] if not x["at_load"]}
+    assert (marks.pop("q"), *set(map(tuple, marks.values()))) == (["float16", "merged"], ())
+
+
+def test_a_layer_has_the_choices_of_all_its_nodes(projections):
+    [softmax] = [x for x in projections("layers")["layers"] if x["name"] == "y"]
+    assert any(choice["layer"].startswith("y/") for choice in softmax["choices"])
+
+
+def test_a_view_of_a_weight_is_written_inside_its_user(projections):
+    cards = [card for card in projections("graph/0/all")["cards"] if card["layer"] == "query"]
+    assert [(card["title"], card["lines"]) for card in cards] == [("add", ["b = expand(weight f32[96])"])]
+
+
+def test_a_node_that_only_moves_is_no_change(projections):
+    for number in range(len(projections("rewrites")["rewrites"])):
+        lines = [text(row["line"]) for row in projections(f"rewrite/{number}")["diff"] if row["mark"] in "+-"]
+        assert len(lines) == len(set(lines)) > 0
+
+
+def test_the_wait_between_compiling_and_preparing_weights_is_not_counted(trace):
+    recorded = read_trace(trace)
+    phases = Phase("compile", "a", 1, 3), Phase("llvm", "b", 2, 3), Phase("prepare weights", "a", 60, 61)
+    documents = Documents(
+        [replace(recorded, compilations=(replace(recorded.compilations[0], phases=phases),))]
+    )
+    assert json.loads(documents.answer("trace/0/compile/0/overview").body)["compile_seconds"] == 3
 
 
 def test_a_document_that_cannot_be_made_harms_no_other(trace):

@@ -11,7 +11,7 @@ from benchmarks.viewer import large_graph
 from glasswork.trace.reader import read_trace
 from glasswork.view.documents import Documents
 from glasswork.view.export import export_page
-from tests.support.viewed import MARKUP, edited
+from tests.support.viewed import MARKUP, edited, on_two_devices
 
 
 def box(page, title):
@@ -67,7 +67,6 @@ def test_the_overview_ranks_the_kernels_and_leads_to_them(page, compilation):
 
 def test_the_graph_shows_types_index_maps_and_folded_constants(page):
     tab(page, "Graph")
-    page.get_by_role("link", name="As imported").click()
     expect(page.locator(".card", has_text="pow")).to_contain_text("b = 2.0")
     expect(page.locator(".card b", has_text=re.compile("constant|weight"))).to_have_count(0)
     page.locator(".card.kind-view", has_text="turned").click()
@@ -83,7 +82,6 @@ def test_the_keys_step_through_every_rewrite(page, compilation):
     rewrites = compilation.history.rewrites
     assert len(rewrites) >= 3
     tab(page, "Rewrites")
-    expect(page.locator(".pass")).to_contain_text([re.compile(r"called at \S+\.py:\d+")])
     page.get_by_role("link", name="In order").click()
     expect(page.locator(".group.open")).to_contain_text("All rewrites")
     for rewrite in rewrites:
@@ -96,6 +94,33 @@ def test_the_keys_step_through_every_rewrite(page, compilation):
     expect(page.locator(".card.removed").first).to_be_hidden()
     page.reload()
     expect(page.locator("h1")).to_have_text(rewrites[-1].rule)
+
+
+def test_the_overview_tells_what_each_pass_did_and_leads_there(page, compilation):
+    passes = [x for x in compilation.passes if x.rewrites]
+    chapters = box(page, "What the compiler did").get_by_role("link")
+    expect(chapters).to_contain_text(["import", *(x.summary for x in passes), "schedule"])
+    chapters.nth(1).click()
+    expect(page.locator(".pass h2")).to_have_text([f"Pass: {x.name}" for x in compilation.passes])
+    expect(box(page, "Rule")).to_contain_text(passes[0].summary)
+
+
+def test_rewrites_are_grouped_by_kernel_and_then_by_pass(page, compilation):
+    number, step = next((k, x) for k, x in enumerate(compilation.plan.steps) if "squared" in x.layers)
+    page.goto(f"{page.url}kernels?step={number}")
+    page.get_by_role("link", name="multiply_out_power").click()
+    expect(page.locator(".group.open")).to_contain_text(step.layers[0][-10:])
+    expect(page.locator(".matches .pass").first).to_contain_text(re.compile(r"simplify.*called at \S+py:\d+"))
+    expect(page.locator(".matches [aria-current]")).to_contain_text("squared")
+
+
+def test_a_level_can_fill_the_page_and_a_tactic_explains_itself(page):
+    tab(page, "Kernels")
+    page.locator(".chip", has_text="task block").hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("a thread takes")
+    page.get_by_label("The loops alone").click()
+    page.reload()
+    expect(page.locator(".levels h2:visible")).to_have_text(["Loops"])
 
 
 def test_a_line_of_a_kernel_lights_its_own_at_every_level(page, compilation):
@@ -155,6 +180,31 @@ def test_the_timeline_zooms_pans_and_leads_to_a_kernel(page):
     layer = page.locator(".tooltip strong").text_content()
     page.locator(".event.hovered").click(force=True)
     expect(page.locator("h1")).to_have_text(layer)
+
+
+def test_the_timeline_has_a_group_for_each_device_and_a_track_for_its_copies(visit, serve, trace, tmp_path):
+    page = visit(serve(edited(trace, tmp_path / "t.gwtrace", on_two_devices)), "timeline")
+    expect(page.locator(".lanes text.group")).to_have_text(["compiler", "cpu", "cuda:0"])
+    expect(page.locator(".lanes .arrow").first).to_be_attached()
+    box(page, "In sight").get_by_role("row", name="cuda:0, copy").get_by_role("link").click()
+    expect(page.locator("main")).to_contain_text("This step runs cpu to cuda:0")
+
+
+def test_a_narrow_window_never_scrolls_sideways(page):
+    page.set_viewport_size({"width": 480, "height": 800})
+    for title in "Graph", "Rewrites", "Kernels", "Tuner", "Timeline", "Overview":
+        tab(page, title)
+        expect(page.locator("[aria-busy]")).to_have_count(0)
+        edges = page.locator("#tools, .box").evaluate_all(
+            "x => x.map((y) => y.getBoundingClientRect().right)"
+        )
+        assert len(edges) > 1 and max(edges) <= 480
+
+
+def test_characters_that_cannot_be_seen_are_spelled_out(visit, serve, trace, tmp_path):
+    search = {"search": {"layer": "a\N{RIGHT-TO-LEFT OVERRIDE}bc\x1b", "trials": []}}
+    page = visit(serve(edited(trace, tmp_path / "t.gwtrace", lambda records: [records[0], search])))
+    expect(page.locator("h1")).to_have_text(r"a\u202ebc\u001b")
 
 
 def test_search_finds_layers_rules_and_ops(page, compilation):

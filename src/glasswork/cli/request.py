@@ -46,4 +46,5 @@ class Request:
 
     @property
     def runs(self) -> bool:
-        return self.always_run or self.check or self.expect is not None
+        is_timed = self.tuning is not None and self.options.trace is not None
+        return self.always_run or is_timed or self.check or self.expect is not None

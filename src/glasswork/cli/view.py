@@ -4,6 +4,7 @@ compilation that kills its process can still be looked at."""
 from __future__ import annotations
 
 import json
+import os
 import signal
 import tempfile
 from collections.abc import Sequence
@@ -28,13 +29,13 @@ _EPILOG = (
 )
 _NOT_FOR_RUN = {"model", "second", "port", "no_browser", "export", "perfetto", "as_json", "trace"}
 _MISMATCH, _ERROR = 1, 2
+_PORTS = click.IntRange(0, 65535)
 
 
 @click.command("view", epilog=_EPILOG)
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
-    envvar="PORT",
+    type=_PORTS,
     metavar="N",
     help="The port on 127.0.0.1, or 0 for any. By default the variable PORT, or else a free one.",
 )
@@ -54,7 +55,7 @@ def view(**flags: Any) -> int:
     others = [flags["second"]] if flags["second"] else []
     _check_files(flags)
     with ExitStack() as stack:
-        listener = None if writes else stack.enter_context(listen(flags["port"]))
+        listener = None if writes else stack.enter_context(listen(_port(flags)))
         if is_trace(flags["model"]):
             _refuse_model_flags(flags)
             path, status = Path(flags["model"]), 0
@@ -73,17 +74,30 @@ def view(**flags: Any) -> int:
     return status
 
 
+def _port(flags: dict[str, Any]) -> int | None:
+    port: int | None = flags["port"]
+    if port is not None or not (text := os.environ.get("PORT")):
+        return port
+    try:
+        return int(_PORTS(text))
+    except click.BadParameter:
+        raise OptionError(f"the variable PORT: expected 0 to {_PORTS.max}, but found {text!r}.") from None
+
+
 def _check_files(flags: dict[str, Any]) -> None:
+    from glasswork.trace.file import SUFFIX
+
     if flags["perfetto"] and flags["second"]:
         raise OptionError("--perfetto writes the timeline of one trace, but two are given.")
-    read = {Path(x).resolve() for x in (flags["model"], flags["second"]) if x}
-    for flag in ("export", "perfetto", "trace"):
-        if flags[flag] and Path(flags[flag]).resolve() in read:
-            raise OptionError(f"--{flag} {flags[flag]} would overwrite a file that is to be shown.")
-    if Path(flags["model"]).is_dir():
-        raise OptionError(
-            f"{flags['model']}: expected a trace or a model, but found a folder. Name a file in it."
-        )
+    taken = {Path(x).resolve(): "is to be shown" for x in (flags["model"], flags["second"]) if x}
+    for flag in filter(flags.get, ("trace", "export", "perfetto")):
+        if (path := Path(flags[flag]).resolve()) in taken:
+            raise OptionError(f"--{flag} {flags[flag]} would overwrite a file that {taken[path]}.")
+        taken[path] = f"--{flag} writes"
+    if (folder := Path(flags["model"])).is_dir():
+        latest = max(folder.glob(f"*{SUFFIX}"), default=None)
+        advice = f" Name a file in it, such as {latest}." if latest else ""
+        raise OptionError(f"{folder}: expected a trace or a model, but found a folder.{advice}")
 
 
 def _run_flags() -> list[str]:
@@ -103,16 +117,22 @@ def _run_flags() -> list[str]:
 
 
 def _refuse_model_flags(flags: dict[str, Any]) -> None:
-    for word in _run_flags() + ["--trace"] * bool(flags["trace"]):
-        raise OptionError(f"{word.partition('=')[0]} applies to a model, but {flags['model']} is a trace.")
+    if given := _run_flags() + ["--trace"] * bool(flags["trace"]):
+        raise OptionError(
+            f"{given[0].partition('=')[0]} applies to a model, but {flags['model']} is a trace."
+        )
 
 
 def _recording_path(flags: dict[str, Any], stack: ExitStack) -> Path:
-    from glasswork.trace.file import SUFFIX
+    from glasswork.trace.file import SUFFIX, is_folder
 
     name = Path(flags["model"]).stem + SUFFIX
     path = Path(flags["trace"] or stack.enter_context(tempfile.TemporaryDirectory(prefix="glasswork-")))
-    return path / name if path.is_dir() else path
+    if not is_folder(path):
+        return path
+    with suppress(OSError):  # Recording then says what is wrong.
+        path.mkdir(parents=True, exist_ok=True)
+    return path / name
 
 
 def _record(flags: dict[str, Any], path: Path) -> int:

@@ -38,7 +38,7 @@ class Journal:
         """Surrounds a part of the work, in any thread. `code` is the key of a kernel's object code."""
         return nullcontext()
 
-    def graph_pass(self, name: str, called_at: tuple[str, int]) -> Block:
+    def graph_pass(self, name: str, called_at: tuple[str, int], summary: str) -> Block:
         """A phase whose rewrites are kept."""
         return nullcontext()
 

@@ -29,8 +29,15 @@ class GraphPass:
         row = sys._getframe(1)
         self.called_at = row.f_code.co_filename, row.f_lineno
 
+    @property
+    def summary(self) -> str:
+        """For the viewer: the first line of the function's docstring, or else of its module's."""
+        text = self.run.__doc__ or sys.modules[self.run.__module__].__doc__ or ""
+        return text.partition("\n")[0]
+
 
 def _simplify(graph: Graph, _: Target, choices: Choices) -> Graph:
+    """Swaps small pieces of the graph for simpler ones that compute the same."""
     return simplify(graph, choices)
 
 

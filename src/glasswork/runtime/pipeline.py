@@ -77,7 +77,8 @@ def schedule_graph(
 ) -> planned.Schedule:
     """The half of the way on which all the choices are made."""
     for each in PASSES:
-        with journal.graph_pass(each.name, each.called_at), _blamed_on(f"in the pass {each.name!r}"):
+        recorded = journal.graph_pass(each.name, each.called_at, each.summary)
+        with recorded, _blamed_on(f"in the pass {each.name!r}"):
             before, graph = graph, each.run(graph, target, choices)
             if graph is not before:
                 journal.settled(graph)

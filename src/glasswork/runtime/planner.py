@@ -108,8 +108,9 @@ class Planner:
                 settled: list[Domain] = []
                 for sizes in uncovered(part, settled):
                     assume = Assumptions(sizes)
+                    known = self._in_memory(sizes, part) or self._on_disk(sizes, part)
                     try:
-                        plan = self._adopt(self._on_disk(sizes, part) or self._compile(part, assume), sizes)
+                        plan = self._adopt(known or self._compile(part, assume), sizes)
                     except ShapeError:
                         if (refusal := self._refusal(sizes)) is None:
                             raise
@@ -174,8 +175,9 @@ class Planner:
         self._stored.put_signature(signature)
         return signature
 
-    def _in_memory(self, sizes: Sizes) -> CompiledPlan | None:
-        return next((plan for plan in self.plans if plan.domain.contains(sizes)), None)
+    def _in_memory(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
+        """With a box, only a plan that was compiled for just that."""
+        return next((x for x in self.plans if x.domain.contains(sizes) and box in (None, x.domain.box)), None)
 
     def _on_disk(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
         if plan := None if self._needs_text else self._stored.find(sizes, box):

@@ -40,8 +40,7 @@ _recorders: WeakSet[Recorder] = WeakSet()
 
 class Recorder:
     def __init__(self, path: Path) -> None:
-        """A path with no suffix is a folder, unless such a file exists."""
-        self._is_folder = path.is_dir() or not (path.suffix or path.exists())
+        self._is_folder = file.is_folder(path)
         self._given = path.absolute()
         self._reset()
         if path.is_file() and path.stat().st_size and not file.is_trace(path):

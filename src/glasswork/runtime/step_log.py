@@ -46,7 +46,8 @@ def result_text(step: Step, sizes: Sizes) -> str:
 
 def layers_text(step: Step, most: int = 3) -> str:
     hidden = len(step.layers) - most
-    return ", ".join(step.layers[:most]) + (f" (+{hidden})" if hidden > 0 else "")
+    names = ", ".join(step.layers[:most]).replace("\n", r"\n")  # A step stays on its one line.
+    return names + (f" (+{hidden})" if hidden > 0 else "")
 
 
 def billions_per_second(amount: float, seconds: float) -> float:

@@ -25,7 +25,7 @@ from glasswork.kernel.loops_text import format_loops
 from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.runtime.database import open_database
-from glasswork.runtime.journal import Journal, Origin
+from glasswork.runtime.journal import Block, Journal, Origin
 from glasswork.runtime.options import Options
 from glasswork.runtime.program import Program
 from glasswork.runtime.recorder import Recorder
@@ -76,29 +76,34 @@ class TraceJournal(Journal):
             self._write_choices(choices)
             self._deltas, self._keys = None, {}
 
-    @contextmanager
-    def phase(
-        self, name: str, layer: str | None = None, code: str | None = None, called_at: Code | None = None
-    ) -> Iterator[None]:
+    def phase(self, name: str, layer: str | None = None, code: str | None = None) -> Block:
         key, layer = self._kernels.get(code or "", (None, layer))
-        phase = Phase(name, threading.current_thread().name, self._now(), None, layer, key)
+        return self._timed(records.Began(self._number, self._new_phase(name, layer, key)))
+
+    def _new_phase(self, name: str, layer: str | None = None, kernel: str | None = None) -> Phase:
+        return Phase(name, threading.current_thread().name, self._now(), None, layer, kernel)
+
+    @contextmanager
+    def _timed(self, began: records.Began) -> Iterator[None]:
         with self._lock:  # Phases are numbered by their order in the file.
             number, self._phases = self._phases, self._phases + 1
-            self._write(records.Began(self._number, phase, called_at))
+            self._write(began)
         try:
             yield
         except BaseException:
-            self._failed_in = self._failed_in or phase
+            self._failed_in = self._failed_in or began.phase
             raise
         finally:
-            if layer is not None and code is None:
+            key = None
+            if began.phase.layer is not None and began.phase.kernel is None:  # It has made one, or failed to.
                 key, self._latest = self._latest, None
             self._write(records.Ended(self._number, number, self._now(), key))
 
     @contextmanager
-    def graph_pass(self, name: str, called_at: tuple[str, int]) -> Iterator[None]:
+    def graph_pass(self, name: str, called_at: tuple[str, int], summary: str) -> Iterator[None]:
         assert self._deltas
-        with self.phase(name, called_at=(code := _code(*called_at))):
+        code = _code(*called_at)
+        with self._timed(records.Began(self._number, self._new_phase(name), code, summary)):
             self._deltas.begin_pass(name, code)
             token = watcher.set(self._deltas)
             try:

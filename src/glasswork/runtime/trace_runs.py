@@ -23,6 +23,7 @@ from glasswork.trace import records
 from glasswork.trace.model import Ceilings, Span
 
 _FIRST_RUNS = 16  # After these, only each run whose number is a power of two is kept.
+_CEILINGS_LAST = 600  # seconds. Measuring takes a while, but one measurement may meet a busy machine.
 
 _measure = cache(measure_briefly)
 
@@ -63,7 +64,7 @@ class RunLog:
         self._recorder.write(records.Ran(self._compilation, self._plan(sizes), number, *times, caller, taken))
         if self._recorder.is_first((Ceilings, threads)):
             with suppress(MemoryError, RuntimeError):  # They take memory and threads, and are only a guide.
-                self._recorder.write(Ceilings("cpu", threads, *self._ceilings(threads)))
+                self._recorder.write(Ceilings("cpu", threads, *find_ceilings(self._cache, threads)))
 
     def _plan(self, sizes: Mapping[str, int]) -> int:
         key = tuple(sizes[name] for name in self._symbols)
@@ -73,14 +74,16 @@ class RunLog:
                 self._recorder.write(records.Resized(self._compilation, self._sketch.plan(sizes)))
             return self._plans[key]
 
-    def _ceilings(self, threads: int) -> tuple[float, float]:
-        target = find_target("native")
-        key = make_key(repr(target), str(threads))
-        if (data := self._cache.get("ceilings", key)) is None:
-            data = json.dumps(_measure(target, threads)).encode()
-            self._cache.put("ceilings", key, data)
-        flops, traffic = json.loads(data)
-        return flops, traffic
-
     def _seconds(self, nanoseconds: int) -> float:
         return round(nanoseconds / 1e9 - self._recorder.epoch, 9)
+
+
+def find_ceilings(stored: Cache, threads: int) -> tuple[float, float]:
+    """The most operations and bytes per second that were ever measured here. Other work only lowers them."""
+    target = find_target("native")
+    key = make_key(repr(target), str(threads))
+    flops, traffic, when = json.loads(stored.get("ceilings", key) or b"[0, 0, 0]")
+    if abs(time.time() - when) > _CEILINGS_LAST:
+        flops, traffic = map(max, (flops, traffic), _measure(target, threads))
+        stored.put("ceilings", key, json.dumps([flops, traffic, time.time()]).encode())
+    return flops, traffic

@@ -11,6 +11,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from glasswork.errors import TraceFileError
 from glasswork.ir.choices import Json
@@ -23,6 +24,7 @@ MOST_BYTES = 256 << 20  # of JSON in one file. The writer stops here, and a read
 _MAGIC = b"\x1f\x8b"
 _GZIP = 31  # zlib's name for that framing
 _CHUNK = 1 << 14
+_OPENING = 64  # bytes of the first record, among which the format is named
 
 
 class CutShortError(Exception):
@@ -30,10 +32,17 @@ class CutShortError(Exception):
 
 
 def is_trace(path: str | os.PathLike[str]) -> bool:
-    """Tells a trace, even a damaged one, from a model."""
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC or os.fspath(path).endswith(SUFFIX)
-    return os.fspath(path).endswith(SUFFIX)
+    """Tells a trace from a model or any other file. One that has the suffix counts, however damaged."""
+    if os.fspath(path).endswith(SUFFIX):
+        return True
+    with suppress(OSError, ValueError, zlib.error), open(path, "rb") as file:
+        return FORMAT.encode() in zlib.decompressobj(_GZIP).decompress(file.read(_CHUNK), _OPENING)
+    return False
+
+
+def is_folder(path: Path) -> bool:
+    """Whether a recording goes into a new file inside this path, which need not exist yet."""
+    return path.is_dir() or not (path.suffix or path.exists())
 
 
 def pack(line: str) -> bytes:

@@ -7,9 +7,8 @@ therefore just two numbers, whatever the size of the graph: what read the old no
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from glasswork.ir import graph as ir
 from glasswork.ir.parse import parse_graph
@@ -68,10 +67,9 @@ class Settled:
 
     rewrites: int  # how many came before
     outputs: Mapping[str, int]
-    layers: tuple[tuple[int, tuple[str, ...]], ...] = ()  # for the nodes whose layers changed
-    inputs: tuple[
-        tuple[int, tuple[int, ...]], ...
-    ] = ()  # for those to which a pass without rules gave others
+    # The nodes whose layers changed, and those to which a pass without rules gave other inputs.
+    layers: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    inputs: tuple[tuple[int, tuple[int, ...]], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -130,17 +128,6 @@ class History:
                     node if is_same else replace(node, inputs=inputs, layers=layers.get(number, node.layers))
                 )
         return Graph(self.symbols, self.inputs, outputs, nodes)
-
-    def rewrites_of(self, layers: Iterable[str]) -> list[int]:
-        """The numbers of the rewrites in any of these layers, such as a step's."""
-        return sorted(k for layer in set(layers) for k in self._by_layer.get(layer, ()))
-
-    @cached_property
-    def _by_layer(self) -> Mapping[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for number, rewrite in enumerate(self.rewrites):
-            found.setdefault(rewrite.layer, []).append(number)
-        return found
 
     def _successors(self, count: int) -> dict[int, int]:
         """What stands in the place of each node that was replaced. A new node is one not replaced so far."""

@@ -75,6 +75,7 @@ class Phase:
 @dataclass(frozen=True)
 class Pass:
     name: str
+    summary: str  # a sentence on what it is for
     called_at: Code
     rewrites: range  # its numbers in `History.rewrites`
     seconds: float | None  # None if it never ended

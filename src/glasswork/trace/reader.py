@@ -109,7 +109,7 @@ class _Draft:
         self._rewrites: list[Rewrite] = []
         self._rules: dict[str, Code] = {}
         self._phases: list[Phase] = []
-        self._passes: dict[int, tuple[Code, int]] = {}  # by phase: where it was called, and its first rewrite
+        self._passes: dict[int, tuple[str, Code, int]] = {}  # by phase; the last is its first rewrite
         self._choices: tuple[Choice, ...] = ()
         self._request = opened.request
         self._compiled: records.Compiled | None = None
@@ -124,9 +124,9 @@ class _Draft:
                 self._rewrites += rewrites
                 self._rules |= rules
                 self._settled += [settled] if settled else []
-            case records.Began(_, phase, called_at):
+            case records.Began(_, phase, called_at, summary):
                 if called_at:
-                    self._passes[len(self._phases)] = called_at, len(self._rewrites)
+                    self._passes[len(self._phases)] = summary, called_at, len(self._rewrites)
                 self._phases.append(phase)
             case records.Ended(_, number, end, kernel):
                 phase = _item(self._phases, number, "phase")
@@ -161,11 +161,11 @@ class _Draft:
         )
 
     def _finish_passes(self) -> Iterator[Pass]:
-        bounds = [*(first for _, first in self._passes.values()), len(self._rewrites)]
-        for (number, (called_at, first)), end in zip(self._passes.items(), bounds[1:], strict=True):
+        bounds = [*(first for *_, first in self._passes.values()), len(self._rewrites)]
+        for (number, (summary, called_at, first)), end in zip(self._passes.items(), bounds[1:], strict=True):
             phase = self._phases[number]
             seconds = None if phase.end is None else phase.end - phase.start
-            yield Pass(phase.name, called_at, range(first, end), seconds)
+            yield Pass(phase.name, summary, called_at, range(first, end), seconds)
 
     def _death(self) -> Crash:
         """Names the innermost phase that each thread was in."""

@@ -47,6 +47,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Part:
+    """A record that belongs to one compilation."""
+
     compilation: int
 
 
@@ -73,7 +75,9 @@ class Delta(Part):
 @dataclass(frozen=True)
 class Began(Part):
     phase: Phase
-    called_at: Code | None = None  # if it is a pass
+    # If it is a pass:
+    called_at: Code | None = None
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,21 +125,7 @@ class Note:
     text: str
 
 
-_CLASSES = (
-    Opened,
-    Delta,
-    Began,
-    Ended,
-    Chose,
-    Compiled,
-    Resized,
-    Ran,
-    Crashed,
-    Kernel,
-    Search,
-    Ceilings,
-    Note,
-)
+_CLASSES = (*Part.__subclasses__(), Kernel, Search, Ceilings, Note)
 KINDS: Mapping[str, type] = {each.__name__.lower(): each for each in _CLASSES}
 
 

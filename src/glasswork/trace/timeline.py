@@ -1,11 +1,12 @@
 """A trace's times, laid out as groups of tracks, and as the JSON that Perfetto and Chrome read.
 
 There is a group for the compiler, with a track for each of its threads, and one for each device. A device has
-tracks for its calls, its computing and its copies, and a CPU has one for each thread besides.
+tracks for its computing and its copies, and the CPU has one for the calls and one for each thread besides.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from glasswork.ir.choices import Json
 from glasswork.trace.model import Compilation, Run, Trace
 
 COMPILER = "compiler"
+_HOST = "cpu"
 _TRACK_KINDS = ("phases", "calls", "compute", "copy", "thread")
 
 
@@ -54,12 +56,22 @@ def timeline(trace: Trace) -> Timeline:
     for number, compilation in enumerate(trace.compilations):
         for track, event in _events(number, compilation):
             events.setdefault(track, []).append(event)
-    order = sorted(events, key=lambda x: (x.group != COMPILER, x.group, _TRACK_KINDS.index(x.kind)))
     tracks = tuple(
         replace(track, events=tuple(sorted(events[track], key=lambda x: (x.start, -x.end))))
-        for track in order
+        for track in sorted(events, key=_place)
     )
     return Timeline(tracks, tuple(_arrows(trace, tracks)))
+
+
+def _place(track: Track) -> tuple[bool, str, int, int]:
+    """Callers stand above the workers, and those in the order of their numbers."""
+    worker = re.fullmatch(r"worker (\d{1,9})", track.name)
+    return (
+        track.group != COMPILER,
+        track.group,
+        _TRACK_KINDS.index(track.kind),
+        int(worker[1]) if worker else 0,
+    )
 
 
 def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, Event]]:
@@ -82,12 +94,13 @@ def _run_events(run: Run, call: Event) -> Iterator[tuple[Track, Event]]:
 
     # Calls from two threads overlap, so each caller has tracks of its own.
     caller = "" if run.thread == "MainThread" else f" ({run.thread})"
-    yield Track(steps[0].device if steps else "cpu", f"calls{caller}", "calls"), call
+    yield Track(_HOST, f"calls{caller}", "calls"), call
     for number, (start, end) in run.step_times().items():
         kind = "copy" if steps[number].kind == "copy" else "compute"
         yield Track(steps[number].device, kind + caller, kind), event(number, start, end)
     for span in run.spans:
-        yield Track(steps[span.step].device, span.thread, "thread"), event(span.step, span.start, span.end)
+        if steps[span.step].device == _HOST:
+            yield Track(_HOST, span.thread, "thread"), event(span.step, span.start, span.end)
 
 
 def _arrows(trace: Trace, tracks: tuple[Track, ...]) -> Iterator[Arrow]:

@@ -13,9 +13,10 @@ from glasswork.view.comparison import Comparison
 from glasswork.view.drawing import Card, Grouped
 from glasswork.view.kernels import kernel_assembly, kernel_levels, layer_details
 from glasswork.view.nodes import graph_cards
+from glasswork.view.overview import overview
 from glasswork.view.rewrites import rewrite_list, rewrite_step
 from glasswork.view.searches import search_list, search_tree
-from glasswork.view.steps import Steps, overview
+from glasswork.view.steps import Steps
 from glasswork.view.tracks import tracks
 
 Entry: TypeAlias = "Folder | Callable[[], Json]"
@@ -53,6 +54,7 @@ def _summary(trace: Trace) -> Json:
         {
             "name": x.request.subject.name,
             "sizes": x.plan.sizes if x.plan else {},
+            "is_tuned": bool(x.request.tuned),
             "graphs": [name for name, _ in _states(x)],
             "rewrites": len(x.history.rewrites),
             "has_plan": bool(x.plan and x.plan.steps),
@@ -96,7 +98,7 @@ def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[s
     return {
         "overview": partial(overview, trace, compilation, steps),
         "steps": steps.describe,
-        "layers": partial(layer_details, compilation),
+        "layers": partial(layer_details, compilation.lines, steps),
         "plan": Folder(partial(_groups, steps.cards, "step")),
         "graph": _numbered([Folder(partial(_groups, graph, "node")) for graph in graphs]),
         "nodes": lambda: _node_list([graph() for graph in graphs]),

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from glasswork.errors import UnsupportedError
 from glasswork.ir.choices import Json
 from glasswork.ir.target import Target
-from glasswork.trace.model import Compilation, Kernel
+from glasswork.trace.model import Code, Kernel
 from glasswork.view.assembly import assemble
 from glasswork.view.highlight import highlight
 from glasswork.view.rewrites import excerpt
+from glasswork.view.steps import Steps
 
 
 def kernel_levels(kernel: Kernel) -> Json:
@@ -27,10 +30,14 @@ def kernel_assembly(kernel: Kernel, target: Target) -> Json:
     return {"lines": highlight("\n".join(lines), "assembly"), "origins": origins, "target": target.cpu}
 
 
-def layer_details(compilation: Compilation) -> Json:
+def layer_details(lines: Mapping[str, Code], steps: Steps) -> Json:
     """By layer: the choices that were made for it, and the user's line that it came from."""
-    layers: dict[str, Json] = {name: {"line": excerpt(code)} for name, code in compilation.lines.items()}
-    for choice in compilation.choices:
-        made = {"name": choice.name, "value": choice.value, "origin": choice.origin}
-        layers.setdefault(choice.layer, {}).setdefault("choices", []).append(made)
-    return {"layers": [{"name": name, **details} for name, details in layers.items()]}
+    layers = [
+        {
+            "name": name,
+            "line": excerpt(lines[name]) if name in lines else None,
+            "choices": list(map(vars, steps.choices.get(name, ()))),
+        }
+        for name in {**lines, **steps.choices}
+    ]
+    return {"layers": layers}

@@ -8,7 +8,7 @@ A node's operands are called a, b, c... and the axes of a view's result i, j, k.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 from string import ascii_lowercase
 
@@ -34,13 +34,18 @@ _KINDS = {
     for op in ops
 }
 _AXES = "ijklmnpqrstuvw"
+_MOST_VIEWS = 4
 _LINE_LENGTH = 31  # characters that fit a card
 
 
 def graph_cards(graph: Graph) -> list[Card]:
     """Each card's id is its place."""
     kept = set(graph.outputs.values())
-    numbers = [number for number, node in graph.nodes.items() if number in kept or not is_folded(node)]
+    numbers = [
+        number
+        for number, node in graph.nodes.items()
+        if number in kept or not is_folded(_viewed(graph, node))
+    ]
     places = {number: place for place, number in enumerate(numbers)}
     cards = []
     for place, number in enumerate(numbers):
@@ -57,11 +62,19 @@ def is_folded(node: Node) -> bool:
     return not node.inputs and node.op not in (Op.INPUT, Op.CUSTOM)
 
 
+def _viewed(graph: Graph, node: Node) -> Node:
+    """What lies under a few views. A bias is reshaped and expanded, and is still just a weight."""
+    for _ in range(_MOST_VIEWS):
+        if _KINDS.get(node.op) == "view" and node.inputs:
+            node = graph.nodes[node.inputs[0]]
+    return node
+
+
 def node_card(graph: Graph, number: int, id: int, inputs: Sequence[int], unfolded: Container[int]) -> Card:
     node = graph.nodes[number]
     operands = [(_letter(place), k) for place, k in enumerate(node.inputs)]
-    folded = [(x, graph.nodes[k]) for x, k in operands if is_folded(graph.nodes[k]) and k not in unfolded]
-    lines = [*_attribute_lines(graph, node), *(f"{letter} = {_value(x)}" for letter, x in folded)]
+    folded = [(x, k) for x, k in operands if is_folded(_viewed(graph, graph.nodes[k])) and k not in unfolded]
+    lines = [*_attribute_lines(graph, node), *(f"{x} = {_folded_text(graph, k, _value)}" for x, k in folded)]
     more = {
         "number": number,
         "layers": node.layers,
@@ -112,8 +125,17 @@ def _value(node: Node) -> str:
     return f"weight {node.type}" if node.op == Op.WEIGHT else f"{node.op}({node.attributes})"
 
 
+def _named_value(node: Node) -> str:
+    return f"{node.op} {_name(node)}: {node.type}" if node.op in (Op.INPUT, Op.WEIGHT) else _value(node)
+
+
+def _folded_text(graph: Graph, number: int, spell: Callable[[Node], str]) -> str:
+    node = graph.nodes[number]
+    return f"{node.op}({spell(_viewed(graph, node))})" if node.inputs else spell(node)
+
+
 def _operand(graph: Graph, number: int) -> str:
     node = graph.nodes[number]
-    if node.op in (Op.INPUT, Op.WEIGHT):
-        return f"{node.op} {_name(node)}: {node.type}"
-    return _value(node) if is_folded(node) else f"v{number}, {node.op}: {node.type}"
+    if node.op == Op.INPUT or is_folded(_viewed(graph, node)):
+        return _folded_text(graph, number, _named_value)
+    return f"v{number}, {node.op}: {node.type}"

@@ -28,7 +28,7 @@ def rewrite_list(compilation: Compilation, steps: Steps) -> Json:
     return {
         "passes": [
             {"name": x.name, "seconds": x.seconds, "span": [x.rewrites.start, x.rewrites.stop]}
-            | {"called_at": excerpt(x.called_at)}
+            | {"summary": x.summary, "called_at": excerpt(x.called_at)}
             for x in compilation.passes
         ],
         "rules": {name: excerpt(code) for name, code in compilation.rules.items()},
@@ -55,11 +55,13 @@ def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph
     changed = list(dict.fromkeys([*roots, *gone[:_MOST_CHANGED], *come[:_MOST_CHANGED]])) or rewired[:1]
     shown = _neighbourhood(changed, before, after)
     quoted = {*shown, *removed, *added, *rewired}
+    new = [k for k in after.nodes if k in quoted]
+    old = _aligned([k for k in before.nodes if k in quoted], new, set(rewired))
     return {
         "drawing": _drawing(shown, before, after, both),
         "focus": roots,
         "undrawn": sum(k not in shown for k in (*gone, *come)),
-        "diff": differences(_lines(before, quoted), _lines(after, quoted), "ir", exact=True),
+        "diff": differences(_lines(before, old), _lines(after, new), "ir", exact=True),
     }
 
 
@@ -103,8 +105,18 @@ def _edges(graph: Graph, shown: Collection[int]) -> Edges:
     return {(x, k) for k in shown if k in graph.nodes for x in graph.nodes[k].inputs if x in shown}
 
 
-def _lines(graph: Graph, numbers: set[int]) -> list[str]:
+def _aligned(old: Sequence[int], new: Sequence[int], rewired: Collection[int]) -> list[int]:
+    """`old`, with what remains in its order in `new`, or a node that only moved would show as a change."""
+    places = {k: place for place, k in enumerate(new)}
+    ranks, following = {}, len(new)
+    for k in reversed(old):  # What is gone stands before the next node that lost an input.
+        following = places[k] if k in rewired else following
+        ranks[k] = places.get(k, following)
+    return sorted(old, key=ranks.__getitem__)
+
+
+def _lines(graph: Graph, numbers: Sequence[int]) -> list[str]:
     """Without the layers, which move only when a pass ends."""
-    nodes = {k: replace(node, layers=()) for k, node in graph.nodes.items() if k in numbers}
-    outputs = [f"output {name!r} = v{k}" for name, k in graph.outputs.items() if k in numbers]
+    nodes = {k: replace(graph.nodes[k], layers=()) for k in numbers}
+    outputs = [f"output {name!r} = v{k}" for name, k in graph.outputs.items() if k in nodes]
     return [*map(replace(graph, nodes=nodes).line, nodes), *outputs]

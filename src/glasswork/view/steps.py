@@ -1,14 +1,14 @@
-"""A compilation's steps with their times: by kernel, as cards, and as memory in use."""
+"""A compilation's steps with their times: by kernel, and as cards."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from statistics import median
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Compilation, Plan, Step, Trace
+from glasswork.trace.model import Choice, Compilation, Plan, Step, Trace
+from glasswork.view.decisions import choices_by_layer, marks
 from glasswork.view.drawing import Card
 from glasswork.view.grouping import common_module
 
@@ -35,6 +35,10 @@ class Steps:
         return tuple(Step("kernel", key, (x,), (), "", (), (), (), 0, 0, 0) for key, x in layers.items())
 
     @cached_property
+    def choices(self) -> dict[str, list[Choice]]:
+        return choices_by_layer(self._compilation)
+
+    @cached_property
     def first_of_kernel(self) -> dict[str, int]:
         return {step.kernel: k for k, step in reversed(list(enumerate(self.all)))}
 
@@ -43,6 +47,8 @@ class Steps:
         """By layer, the step that does most for it. A view is in no step, and goes with its first user."""
         rising = sorted(range(len(self.all)), key=lambda k: (k < len(self.running), self.all[k].flops, -k))
         owners = {layer: k for k in rising for layer in self.all[k].layers}
+        products = [k for k in rising if k < len(self.running) and self.kinds[k] == "contraction"]
+        owners |= {self.all[k].layers[0]: k for k in products}
         inherited: dict[int, int] = {}
         for number, node in reversed(list(self._compilation.history.graph().nodes.items())):
             owner = next((owners[x] for x in node.layers if x in owners), inherited.get(number))
@@ -73,19 +79,22 @@ class Steps:
         places = {k: place for place, row in enumerate(rows) for k in row["steps"]}
         return {
             "rows": rows,
-            "steps": [
-                {
-                    "row": places[k],
-                    "layers": step.layers,
-                    "stage_layers": step.stage_layers,
-                    "type": step.type,
-                }
-                | {"seconds": self.seconds_of([k]), "flops": step.flops, "bytes": step.traffic}
-                | {"tasks": step.tasks, "module": common_module(step.layers) if len(step.layers) > 1 else ""}
-                for k, step in enumerate(self.all)
-            ],
+            "steps": [self._step(k) | {"row": places[k]} for k in range(len(self.all))],
             "owners": list(self.owners.items()),
             "ceilings": self._ceilings(rows),
+        }
+
+    def _step(self, number: int) -> Json:
+        step = self.all[number]
+        return {
+            "layers": step.layers,
+            "stage_layers": step.stage_layers,
+            "module": common_module(step.layers) if len(step.layers) > 1 else "",
+            "type": step.type,
+            "seconds": self.seconds_of([number]),
+            "flops": step.flops,
+            "bytes": step.traffic,
+            "tasks": step.tasks,
         }
 
     def _row(self, numbers: list[int]) -> Json:
@@ -96,6 +105,7 @@ class Steps:
             "function": steps[0].kernel if steps[0].kind != "kernel" else None,
             "kind": self.kinds[numbers[0]],
             "tactic": None if kernel is None else self.kernels[kernel].tactic,
+            "marks": marks(steps[0].layers, self.choices),
             "steps": numbers,
             "at_load": numbers[0] >= len(self.running),
             "seconds": self.seconds_of(numbers),
@@ -126,40 +136,6 @@ class Steps:
             lines = [step.type + fused]
             cards.append(Card(k, title, kind, "", step.layers[0], lines, step.after, seconds))
         return cards
-
-    def memory(self) -> Json:
-        """The arena's buffers, each from the step that first uses it to the last."""
-        if self.plan is None:
-            return None
-        totals: dict[str, int] = {}
-        for buffer in self.plan.buffers:
-            totals[buffer.home] = totals.get(buffer.home, 0) + buffer.nbytes
-        placed = [x for x in self.plan.buffers if x.offset is not None]
-        return {
-            "arena": self.plan.arena_bytes,
-            "totals": totals,
-            "buffers": [
-                {"bytes": x.nbytes, "offset": x.offset, "first": x.first, "last": x.last} for x in placed
-            ],
-        }
-
-
-def overview(trace: Trace, compilation: Compilation, steps: Steps) -> Json:
-    request, phases, runs = compilation.request, compilation.phases, steps.run_seconds()
-    ends = [phase.end for phase in phases if phase.end is not None]
-    return {
-        "subject": request.subject.name,
-        "target": {"name": request.target.name, "cpu": request.target.cpu},
-        "options": request.options,
-        "sizes": steps.plan.sizes if steps.plan else {},
-        "compile_seconds": max(ends) - min(phase.start for phase in phases) if ends else None,
-        "run_seconds": median(runs) if runs else None,
-        "runs": len(runs),
-        "rewrites": len(compilation.history.rewrites),
-        "memory": steps.memory(),
-        "crash": compilation.crash and vars(compilation.crash),
-        "recorded": {name: getattr(trace, name) for name in ("machine", "program", "began", "versions")},
-    }
 
 
 def _kind(stages: str) -> str:

@@ -22,7 +22,7 @@ _READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache mis
 
 
 def measure_briefly(target: Target, threads: int) -> tuple[float, float]:
-    """Operations and bytes per second. It takes about a fifth of a second."""
+    """Operations and bytes per second."""
     flops = multiply_add_rate(target, threads, steps=1_000_000, trials=8)
     return flops, read_rate(target, threads, nbytes=256 << 20, trials=4)
 

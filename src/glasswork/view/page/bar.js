@@ -1,6 +1,7 @@
 // The bar at the top: the views, what is on view, and the tools.
 
 import { fill, h } from "./dom.js";
+import { fileName } from "./format.js";
 import { showHelp } from "./help.js";
 import { go, link } from "./route.js";
 import { toggleTheme } from "./theme.js";
@@ -26,7 +27,13 @@ export function drawBar(views, current, scope, search) {
   fill(document.getElementById("subject"), current.isAboutBoth ? null : subject(current, scope));
   fill(
     document.getElementById("tools"),
-    h("button.finder", { onclick: search }, icon("search"), "Search", h("kbd", "/")),
+    h(
+      "button.finder",
+      { onclick: search, "aria-label": "Search" },
+      icon("search"),
+      h("span", "Search"),
+      h("kbd", "/"),
+    ),
     iconButton("theme", "Light or dark", toggleTheme),
     iconButton("help", "Help", showHelp),
   );
@@ -40,10 +47,6 @@ export function setNotice(topic, sentence) {
     Object.values(notices).filter(Boolean).join(" "),
   ];
   if (element.textContent !== text) fill(element, text).hidden = !text;
-}
-
-export function fileName(path) {
-  return path.split("/").at(-1);
 }
 
 function subject(view, { traces, trace, traceNumber, compileNumber }) {
@@ -60,8 +63,9 @@ function subject(view, { traces, trace, traceNumber, compileNumber }) {
     Object.entries(each.sizes)
       .map(([symbol, size]) => `, ${symbol} ${size}`)
       .join("");
+  const state = (each) => (each.crash ? " (crashed)" : each.is_tuned ? " (tuned)" : "");
   const compiles = trace.compiles.map(
-    (each, k) => `${k + 1}. ${fileName(each.name)}${sizes(each)}${each.crash ? " (crashed)" : ""}`,
+    (each, k) => `${k + 1}. ${fileName(each.name)}${sizes(each)}${state(each)}`,
   );
   const files = traces.map((each, k) => `${"AB"[k]}: ${fileName(each.name)}`);
   return [

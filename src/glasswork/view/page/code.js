@@ -8,16 +8,13 @@ const MARKS = { "+": "added", "-": "removed", "…": "gap" };
 
 export function passage(lines, first = 1) {
   return h(
-    ".code",
-    h(
-      ".lines",
-      lines.map((line, k) => h(".line", h("span.at", first + k), tokens(line))),
-    ),
+    ".code.wraps",
+    lines.map((line, k) => h(".line", h("span.at", first + k), tokens(line))),
   );
 }
 
 export function diff(rows) {
-  return h(".code", h(".lines", rows.map(diffLine)));
+  return h(".code.wraps", rows.map(diffLine));
 }
 
 /** What was removed stands on the left, beside what was added in its place. */
@@ -31,7 +28,7 @@ export function splitDiff(rows) {
   }
   level();
   return h(
-    ".code.split",
+    ".code.wraps.split",
     Array.from(left, (row, k) => [row, right[k]].map((each) => (each ? diffLine(each) : h(".line")))),
   );
 }
@@ -45,10 +42,10 @@ export function textOf(lines) {
 }
 
 /**
- * Only the lines in sight are in the document. The result has a method `light(lit, picked)`, which takes a
- * set of lines, and the one that was clicked if that is here.
+ * Opens at the line `start`. Only the lines in sight are in the document. The result has a method
+ * `light(lit, picked)`, which takes a set of lines, and the one that was clicked if that is here.
  */
-export function listing(lines, onPick) {
+export function listing(lines, onPick, start = 0) {
   const widest = lines.reduce((most, line) => Math.max(most, textOf([line]).length), 0);
   const inSight = h(".lines");
   const extent = h(
@@ -58,8 +55,10 @@ export function listing(lines, onPick) {
   );
   const element = h(".code.listing", { tabindex: 0, onscroll: draw }, extent);
   let [lit, picked, wanted] = [new Set(), null, null];
+  let isPlaced = false;
 
   function draw() {
+    if (!isPlaced && element.clientHeight) [element.scrollTop, isPlaced] = [start * ROW, true];
     if (wanted !== null && element.clientHeight) {
       const offset = wanted * ROW - element.scrollTop;
       if (offset < 0 || offset > element.clientHeight - 3 * ROW) element.scrollTop = (wanted - 3) * ROW;

@@ -1,10 +1,9 @@
 // Two traces side by side: what was set or chosen differently, and the kernels that changed with it.
 
-import { fileName } from "./bar.js";
 import { splitDiff } from "./code.js";
 import { get } from "./data.js";
 import { clamp, h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, fileName } from "./format.js";
 import { drawn, panel } from "./panel.js";
 import { amended, go, link, place, replace } from "./route.js";
 import { empty, item, markCurrent, name, section, segments, shortName, tile } from "./widgets.js";
@@ -130,7 +129,7 @@ function summary(pair, names, isOneOfMany, href) {
     h(
       ".tiles",
       pair.sides.map(side),
-      tile("Time of B over A", a && b ? `${(b / a).toFixed(2)}×` : "–", "as recorded, and not side by side"),
+      tile("Time of B over A", a && b ? `${(b / a).toFixed(2)}×` : "–", "not timed in turns"),
       tile("Differences", count(pair.kernels.length, "kernel"), count(pair.choices.length, "choice")),
     ),
     !pair.differs && empty("No differences", "Both made the same choices, and compiled to the same kernels."),

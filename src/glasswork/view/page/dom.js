@@ -1,5 +1,8 @@
 // Makes elements. Strings only ever become text nodes, so no name from a model can be read as markup.
 
+// Characters that would show as nothing, or turn the text after them around.
+const UNSEEN = /(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu;
+
 /** `h("a.chip", { href }, "text", child)`. The attributes may be left out, and empty children are skipped. */
 export function h(selector, ...rest) {
   return build((tag) => document.createElement(tag), selector, rest);
@@ -12,9 +15,14 @@ export function svg(selector, ...rest) {
 export function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat(Infinity)) {
-    if (child != null && child !== false && child !== "") element.append(child);
+    if (child == null || child === false || child === "") continue;
+    element.append(typeof child === "string" ? child.replace(UNSEEN, escaped) : child);
   }
   return element;
+}
+
+function escaped(character) {
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 
 /** Calls `react` whenever the element gets a new size, its first included. */

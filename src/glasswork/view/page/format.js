@@ -1,4 +1,4 @@
-// Numbers as people read them. What is not known is a dash.
+// Numbers and paths as people read them. What is not known is a dash.
 
 export function duration(seconds) {
   if (seconds == null) return "–";
@@ -45,6 +45,14 @@ export function plain(value, between = " ") {
     ? value.map(part)
     : Object.entries(value).map(([key, item]) => `${key}=${part(item)}`);
   return parts.join(between);
+}
+
+export function fileName(path) {
+  return path.split("/").at(-1);
+}
+
+export function shortPath(path) {
+  return path.split("/").slice(-2).join("/");
 }
 
 function figure(value) {

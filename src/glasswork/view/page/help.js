@@ -19,6 +19,7 @@ const KEYS = [
 const WORDS = [
   ["Layer", "A part of your model, under the name that it has there."],
   ["Graph", "The model as a few kinds of operation on whole tensors."],
+  ["Pass", "One trip through the whole graph, with a set of rules."],
   ["Rewrite", "One use of a rule, which swaps a piece of the graph for a simpler one."],
   ["Kernel", "A piece of native code. It may compute several layers at once, and equal layers share one."],
   ["Stage", "One formula inside a kernel."],

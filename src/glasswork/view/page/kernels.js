@@ -2,13 +2,12 @@
 
 import { passage } from "./code.js";
 import { get } from "./data.js";
+import { decisions } from "./decisions.js";
 import { clamp, fill, h } from "./dom.js";
-import { billions, bytes, count, duration, percent, plain } from "./format.js";
+import { billions, bytes, count, duration, percent, shortPath } from "./format.js";
 import { levels } from "./levels.js";
-import { shortPath } from "./matches.js";
 import { panel } from "./panel.js";
-import { link, place, replace } from "./route.js";
-import { tacticParts } from "./tactic.js";
+import { amended, link, place, replace } from "./route.js";
 import { empty, iconButton, item, markCurrent, name, shortName } from "./widgets.js";
 
 export const kernelsView = {
@@ -40,10 +39,10 @@ async function open({ path, compile }) {
     const step = steps[number];
     markCurrent(side, items[step.row]);
     fill(head, headline(plan, number, turn));
-    body.show(() => contents(path, step, rows[step.row], params), [number, params.line].join());
+    body.show(() => contents(path, plan, number, params), [number, params.line, params.only].join());
   }
 
-  const visit = (step) => replace(link("kernels", { step }));
+  const visit = (step) => replace(amended({ step, line: null }));
   const jump = (by) => visit(rows[clamp(steps[number].row + by, 0, rows.length - 1)].steps[0]);
 
   function turn(by) {
@@ -75,7 +74,7 @@ function rowItem(row, { layers, type }) {
 
 function headline({ rows, steps, ceilings }, number, turn) {
   const step = steps[number];
-  const { steps: siblings, kind } = rows[step.row];
+  const { steps: siblings, kind, marks } = rows[step.row];
   const rate = (what, unit) => {
     const share = ceilings
       ? ` (${percent(step[what] / step.seconds / ceilings[what], 0)} of the ceiling)`
@@ -88,7 +87,12 @@ function headline({ rows, steps, ceilings }, number, turn) {
   return [
     h(
       ".grows",
-      h(".title", h("h1", name(step.layers[0])), h("span.tag", { class: `kind-${kind}` }, kind)),
+      h(
+        ".title",
+        h("h1", name(step.layers[0])),
+        h("span.tag", { class: `kind-${kind}` }, kind),
+        marks.map((mark) => h("span.tag.hue-accent", mark)),
+      ),
       step.type &&
         h("p.hint", [`Step ${number}`, step.type, ...figures, count(step.tasks, "task")].join(" · ")),
     ),
@@ -100,8 +104,9 @@ function headline({ rows, steps, ceilings }, number, turn) {
   ];
 }
 
-async function contents(path, step, row, params) {
-  const details = (await get(`${path}/layers`)).layers.filter((each) => step.layers.includes(each.name));
+async function contents(path, { rows, steps }, number, params) {
+  const step = steps[number];
+  const row = rows[step.row];
   if (row.kernel === null) {
     return empty(
       "No generated code",
@@ -110,47 +115,20 @@ async function contents(path, step, row, params) {
       ".",
     );
   }
-  const lines = details.filter((each) => each.line).map(({ name: layer, line }) => [layer, line]);
-  const code = levels(
-    path,
-    row.kernel,
-    step,
-    params.line,
-    new Map(lines.map(([layer, line]) => [layer, userLine(line)])),
-  );
-  return [h(".summary", code.layers, choices(row, details)), code.panes];
+  const [{ layers }, { rewrites }] = await Promise.all([get(`${path}/layers`), get(`${path}/rewrites`)]);
+  const own = layers.filter((layer) => step.layers.includes(layer.name));
+  const lines = new Map(own.filter((layer) => layer.line).map((layer) => [layer.name, userLine(layer.line)]));
+  const choices = own.flatMap((layer) => layer.choices);
+  const matches = rewrites
+    .map((rewrite, k) => ({ ...rewrite, number: k }))
+    .filter((rewrite) => rewrite.step === number || rewrite.layer === step.layers[0]);
+  const code = levels(path, row.kernel, step, params, lines);
+  return [h(".summary", code.layers, decisions(row.tactic, choices, matches)), code.panes];
 }
 
 function userLine({ file, line, lines }) {
   return [
     h("p.hint", { title: file }, lines.length ? shortPath(file) : `${shortPath(file)}:${line}`),
     passage(lines, line),
-  ];
-}
-
-function choices({ tactic }, details) {
-  const chip = (label, value, title) => h("span.chip", { title }, h("span.hint", label), " ", plain(value));
-  const made = details.flatMap((layer) =>
-    (layer.choices ?? []).map((choice) => ({ ...choice, layer: layer.name })),
-  );
-  const origin = made.find((choice) => choice.name === "tactic")?.origin;
-  const others = made.filter((choice) => choice.name !== "tactic");
-  const distinct = Map.groupBy(others, ({ name: label, value }) => `${label} ${plain(value)}`).values();
-  const tally = (same) => (same.length > 1 ? ` ×${same.length}` : "");
-  const whose = (same) => same.map((choice) => `${choice.layer}: ${choice.origin}`).join("\n");
-  return [
-    h("h3", { title: "How the loops are tiled, ordered and vectorised" }, "Tactic"),
-    h(
-      ".chips",
-      origin && h("span.tag", { title: "Where this tactic came from" }, origin),
-      tacticParts(tactic).map(([label, value]) => chip(label, value)),
-    ),
-    others.length > 0 && [
-      h("h3", "Choices"),
-      h(
-        ".chips",
-        [...distinct].map((same) => chip(same[0].name, plain(same[0].value) + tally(same), whose(same))),
-      ),
-    ],
   ];
 }

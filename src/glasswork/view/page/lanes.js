@@ -7,22 +7,28 @@ import { timeUnit } from "./format.js";
 export const GUTTER = 150; // pixels for the names of the tracks
 const [RULER, HEADING, ROW, GAP, ARCS] = [30, 34, 28, 10, 46];
 const CHARACTER = 6.4; // about, in a label
+const SHORTEST_LABEL = 60; // Less room would hold only the ending that many names share.
 const SHORTEST_ARROW = 14; // Shorter ones are drawn only for the event under the pointer.
 const MOST_ARROWS = 400;
 
 export function drawLanes({ tracks, subjects, arrows }, from, to, width, hovered) {
   const x = (time) => GUTTER + ((time - from) / (to - from)) * (width - GUTTER);
   const [tops, names, shapes] = [[], [], []];
+  const isBusy = (track) => track.events.some(([start, end]) => end >= from && start <= to);
+  const busyGroups = new Set(tracks.filter(isBusy).map((track) => track.group));
   let top = RULER;
   tracks.forEach((track, k) => {
     if (track.group !== tracks[k - 1]?.group) {
+      shapes.push(svg("rect.band", { y: top, width, height: HEADING - GAP }));
       names.push(
-        svg("rect.band", { y: top, width, height: HEADING - GAP }),
+        svg("rect.band", { y: top, width: GUTTER, height: HEADING - GAP }),
         svg("text.group", { x: 14, y: top + 16 }, track.group),
+        !busyGroups.has(track.group) && svg("text", { x: GUTTER + 5, y: top + 16 }, "idle in this stretch"),
       );
       top += HEADING;
     }
     tops.push(top);
+    if (!busyGroups.has(track.group)) return;
     names.push(
       svg("text", { x: 14, y: top + 16 }, svg("title", track.name), shortened(track.name, GUTTER - 20)),
     );
@@ -45,15 +51,16 @@ export function drawLanes({ tracks, subjects, arrows }, from, to, width, hovered
 function ruler(from, to, x, width, height) {
   const values = ticks(from, to, (width - GUTTER) / 130);
   const [unit, scale] = timeUnit(to - from);
-  const [ownUnit, ownScale] = values[0] >= 1 ? ["s", 1] : [unit, scale];
+  const [ownUnit, ownScale] = values.at(-1) >= 1 ? ["s", 1] : [unit, scale];
   const digits = clamp(Math.ceil(-Math.log10((values[1] - values[0]) * ownScale * 1.01)) || 0, 0, 9);
+  // Far into a recording, only the first tick is spelled out.
   const label = (time, k) =>
-    k
+    k && values[0] > 10 * (to - from)
       ? `+${Number(((time - values[0]) * scale).toPrecision(6))} ${unit}`
       : `${(time * ownScale).toFixed(digits)} ${ownUnit}`;
   return values.map((time, k) => [
     svg("line.grid", { x1: x(time), x2: x(time), y1: 8, y2: height }),
-    svg("text", { x: x(time) + 5, y: 19 }, label(time, k)),
+    x(time) + SHORTEST_LABEL < width && svg("text", { x: x(time) + 5, y: 19 }, label(time, k)),
   ]);
 }
 
@@ -78,7 +85,7 @@ function events(track, number, subjects, x, top, width, hovered) {
         height: ROW - 2,
         rx: size > 6 ? 3 : 0,
       }),
-      size > 36 &&
+      size > SHORTEST_LABEL &&
         svg("text.label", { x: left + 5, y: y + 17 }, shortened(name, size - 10, track.kind !== "phases")),
     );
   });
@@ -95,12 +102,24 @@ function arcs(arrows, tracks, tops, x, width, hovered) {
     const [[x0, y0], [x1, y1]] = [end(a, b), end(c, d)];
     if (x1 < GUTTER || x0 > width) continue;
     const isHovered = hovered === `${a} ${b}` || hovered === `${c} ${d}`;
-    if (!isHovered && (x1 - x0 < SHORTEST_ARROW || shapes.length >= MOST_ARROWS)) continue;
-    const dip = Math.max(y0, y1) + clamp(3.5 * Math.sqrt(x1 - x0), 16, ARCS + 4);
-    const path = `M${x0 + 2} ${y0}C${x0 + 2} ${dip} ${x1 - 2} ${dip} ${x1 - 2} ${y1}m-3.5 5l3.5-5l2 5.5`;
+    if (!isHovered && ((a === c && x1 - x0 < SHORTEST_ARROW) || shapes.length >= MOST_ARROWS)) continue;
+    const path = y0 === y1 ? loop(x0 + 2, x1 - 2, y0) : crossing(x0, y0, x1, y1);
     shapes.push(svg("path.arrow", { class: isHovered && "hovered", d: path }));
   }
   return shapes;
+}
+
+function loop(x0, x1, y) {
+  const dip = y + clamp(3.5 * Math.sqrt(Math.abs(x1 - x0)), 16, ARCS + 4);
+  return `M${x0} ${y}C${x0} ${dip} ${x1} ${dip} ${x1} ${y}m-3.5 5l3.5-5l2 5.5`;
+}
+
+/** From one track to another, between the edges that face each other. */
+function crossing(x0, bottom0, x1, bottom1) {
+  const [y0, y1, head] =
+    bottom0 < bottom1 ? [bottom0, bottom1 - ROW + 1, -5] : [bottom0 - ROW + 1, bottom1, 5];
+  const middle = (y0 + y1) / 2;
+  return `M${x0} ${y0}C${x0} ${middle} ${x1} ${middle} ${x1} ${y1}m-3 ${head}l3 ${-head}l3 ${head}`;
 }
 
 function shortened(text, room, keepsEnd = false) {

@@ -15,8 +15,11 @@ const LEVELS = {
 };
 const NAMES = Object.keys(LEVELS);
 
-/** `picked` is as in the address: "loops-12", or "layer-0". `userLines` has, by layer, the code that made it. */
-export function levels(path, kernel, step, picked, userLines) {
+/**
+ * In the address, `line` is what was picked, as "loops-12" or "layer-0", and `only` a level that fills the
+ * page. `userLines` has, by layer, the code that made it.
+ */
+export function levels(path, kernel, step, { line: picked, only }, userLines) {
   const loaded = NAMES.map(() => null); // each level's lines, origins and listing, once it has come
   const userLine = h(".user-line");
   const chips = step.layers.map((layer, k) =>
@@ -48,17 +51,34 @@ export function levels(path, kernel, step, picked, userLines) {
         level === "assembly"
           ? await get(`${path}/assembly/${kernel}`)
           : (await get(`${path}/kernel/${kernel}`))[level];
-      loaded[k] = { ...found, view: listing(found.lines, (line) => pick(`${level}-${line}`)) };
+      // Assembly begins with its constants, which say little.
+      const start = level === "assembly" ? found.origins.findIndex((origin) => origin !== null) - 1 : 0;
+      loaded[k] = { ...found, view: listing(found.lines, (line) => pick(`${level}-${line}`), start) };
       light();
       return loaded[k].view;
     });
     const copy = () => loaded[k] && navigator.clipboard.writeText(textOf(loaded[k].lines));
-    return section(...LEVELS[level], body, iconButton("copy", `Copy the ${level}`, copy));
+    return section(
+      ...LEVELS[level],
+      body,
+      iconButton("copy", `Copy the ${level}`, copy),
+      iconButton("fit", `The ${level} alone, or all levels`, () => toggle(level)),
+    );
   };
-  return {
-    layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)],
-    panes: h(".levels", NAMES.map(pane)),
-  };
+  const panes = NAMES.map(pane);
+
+  function toggle(level) {
+    only = level === only ? null : level;
+    remember({ only });
+    arrange();
+  }
+
+  function arrange() {
+    panes.forEach((each, k) => each.classList.toggle("alone", NAMES[k] === only));
+  }
+
+  arrange();
+  return { layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)], panes: h(".levels", panes) };
 }
 
 /** Without the module that all the step's layers are in. */

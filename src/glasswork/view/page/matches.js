@@ -1,64 +1,67 @@
-// The side bar of the rewrites: each pass, its groups, and the matches of the group that is open.
+// The side bar of the rewrites: kernels and their passes, or passes and their rules.
 
+import { textOf } from "./code.js";
 import { h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, shortPath } from "./format.js";
 import { link } from "./route.js";
 import { item, markCurrent, shortName } from "./widgets.js";
 
-/** Groups of `{ pass, title, numbers }`, by "kernel", by "rule", or in "order". */
+/** Groups of `{ title, numbers }`: by "kernel", by "pass" and rule, or in "order". The last two have a `pass`. */
 export function groupsOf({ passes, rewrites }, { steps, rows }, by) {
-  const keys = { kernel: (x) => steps[x.step]?.row, rule: (x) => x.rule, order: () => "All rewrites" };
-  const title = (key) =>
-    by !== "kernel" ? key : key === undefined ? "The graph as a whole" : steps[rows[key].steps[0]].layers[0];
+  const all = [...rewrites.keys()];
+  if (by === "kernel") {
+    const first = (k) => rows[steps[rewrites[k].step]?.row]?.steps[0] ?? steps.length;
+    return [...Map.groupBy(all, first)]
+      .sort(([a], [b]) => a - b)
+      .map(([step, numbers]) => ({ title: steps[step]?.layers[0] ?? "In no one kernel", numbers }));
+  }
   return passes.flatMap((pass) => {
-    const numbers = [...rewrites.keys()].slice(...pass.span);
-    const groups = Map.groupBy(numbers, (k) => keys[by](rewrites[k]));
-    return [...groups].map(([key, members]) => ({ pass, title: title(key), numbers: members }));
+    const groups = Map.groupBy(all.slice(...pass.span), (k) =>
+      by === "pass" ? rewrites[k].rule : "All rewrites",
+    );
+    return [...groups].map(([title, numbers]) => ({ pass, title, numbers }));
   });
 }
 
-/** The result has a method `mark(number)`. */
-export function matchList({ passes, rewrites }, groups, by, current) {
+export function passOf({ passes }, number) {
+  return passes.find(({ span }) => span[0] <= number && number < span[1]);
+}
+
+/** Only the `current` group is open. The result has a method `mark(number)`. */
+export function matchList(list, groups, by, current) {
   const href = (number) => link("rewrites", { by, rewrite: number });
   const match = (k) => {
-    const { rule, layer } = rewrites[k];
-    return by === "rule"
+    const { rule, layer } = list.rewrites[k];
+    return by === "pass"
       ? item(href(k), shortName(layer), `#${k + 1}`)
       : item(href(k), h("span.mono", rule), `#${k + 1}`, shortName(layer));
   };
   const matches = new Map(current.numbers.map((k) => [k, match(k)]));
+  const contents = [...Map.groupBy(current.numbers, (k) => passOf(list, k))].map(([pass, numbers]) => [
+    by === "kernel" && pass && heading(pass, count(numbers.length, "rewrite")),
+    numbers.map((k) => matches.get(k)),
+  ]);
   const group = (each) => [
     h(
       ".group",
       { class: each === current && "open" },
       item(href(each.numbers[0]), shortName(each.title), each.numbers.length),
     ),
-    each === current && h(".matches", [...matches.values()]),
+    each === current && h(".matches", contents),
   ];
-  const element = h(
-    "",
-    passes.map((pass) => [heading(pass), groups.filter((each) => each.pass === pass).map(group)]),
-  );
+  const wholePass = (pass) => [
+    heading(pass, `${count(pass.span[1] - pass.span[0], "rewrite")}, ${duration(pass.seconds)}`),
+    groups.filter((each) => each.pass === pass).map(group),
+  ];
+  const element = h("", by === "kernel" ? groups.map(group) : list.passes.map(wholePass));
   element.mark = (number) => markCurrent(element, matches.get(number));
   return element;
 }
 
-function heading({ name: title, span, seconds, called_at: { file, line, lines } }) {
-  const code = lines
-    .flat()
-    .filter((_, k) => k % 2)
-    .join("");
+function heading({ name, summary, called_at: { file, line, lines } }, figures) {
   return h(
     ".pass",
-    h(
-      ".top",
-      h("h2", `Pass: ${title}`),
-      h("span.hint", `${count(span[1] - span[0], "rewrite")}, ${duration(seconds)}`),
-    ),
-    h(".hint", { title: code }, `called at ${shortPath(file)}:${line}`),
+    h(".top", h("h2", { title: summary }, `Pass: ${name}`), h("span.hint", figures)),
+    h(".hint", { title: textOf(lines) }, `called at ${shortPath(file)}:${line}`),
   );
-}
-
-export function shortPath(file) {
-  return file.split("/").slice(-2).join("/");
 }

@@ -8,6 +8,7 @@ import { memoryChart } from "./memory.js";
 import { drawn, panel } from "./panel.js";
 import { ranking, roofline } from "./ranking.js";
 import { go, link } from "./route.js";
+import { story } from "./story.js";
 import { empty, facts, section, tile } from "./widgets.js";
 
 const BUSY = 1.3; // Figures that should agree, and differ by more than this factor, show a busy machine.
@@ -33,6 +34,7 @@ function open({ path, trace, compile }) {
     withData(".padded", (_, overview) => aboutTrace(overview)),
   );
   const details = [
+    section("What the compiler did", "", withData("", story)),
     h(
       ".columns.tall",
       section(
@@ -52,12 +54,12 @@ function open({ path, trace, compile }) {
       section("Against the ceilings", "Nearer the line is better", withData("", roofline)),
     ),
   ];
+  const isAboutCrash = (note) => compile.crash?.error && note.endsWith(compile.crash.error);
   const element = h(
     ".page.scrolls",
-    trace.notes.map((note) => h("p.caution", note)),
+    trace.notes.filter((note) => !isAboutCrash(note)).map((note) => h("p.caution", note)),
     compile.crash && withData("", (_, overview) => crashReport(overview.crash)),
-    !compile.crash || compile.has_plan ? withData("", headline) : null,
-    compile.has_plan && details,
+    compile.has_plan && [withData("", headline), details],
     about,
   );
   const openStep = (card) => go(link("kernels", { step: card.id }));
@@ -72,7 +74,6 @@ function headline({ rows, ceilings }, overview) {
   const sum = (part) => running.reduce((total, row) => total + part(row), 0);
   const { run_seconds: seconds, memory } = overview;
   const flops = sum((row) => row.flops);
-  const weights = (memory?.totals.weight ?? 0) + (memory?.totals.prepared ?? 0);
   const share =
     ceilings &&
     `${percent(flops / seconds / ceilings.flops, 0)} of the ceiling of ${billions(ceilings.flops)}`;
@@ -87,15 +88,11 @@ function headline({ rows, ceilings }, overview) {
       ? tile("Arithmetic", `${billions(flops / seconds)} GFLOP/s`, share)
       : tile("Arithmetic", `${billions(flops)} GFLOP`, "in one run"),
     tile(
-      "Plan",
-      count(
-        sum((row) => row.steps.length),
-        "step",
-      ),
-      count(running.length, "distinct kernel"),
+      "Working memory",
+      bytes(memory.arena),
+      memory.weights > 0 && `beside ${bytes(memory.weights)} of weights`,
     ),
-    tile("Working memory", bytes(memory?.arena), memory && `beside ${bytes(weights)} of weights`),
-    tile("Loading and compiling", duration(overview.compile_seconds), count(overview.rewrites, "rewrite")),
+    tile("Loading and compiling", duration(overview.compile_seconds), `for ${overview.target.name}`),
   );
   const wasBusy =
     ceilings?.flops > BUSY * ceilings?.measured_flops ||

@@ -27,11 +27,12 @@ export function ranking({ rows, steps, ceilings }) {
         "td",
         h(
           ".title",
-          h("a", { href }, name(layers[0], 56)),
+          h("i.swatch", { title: row.kind }),
+          h("a", { href }, name(layers[0], 64)),
           layers.length > 1 && h("span.hint", { title: layers.join("\n") }, `+${layers.length - 1} fused`),
-          h("span.tag", row.kind),
+          row.marks.map((mark) => h("span.tag.hue-accent", mark)),
         ),
-        h(".hint", { title: tactic }, `${type} · ${tactic}`),
+        h(".hint.indented", { title: tactic }, `${type} · ${tactic}`),
       ),
       h("td.number", row.steps.length),
       h(
@@ -52,7 +53,7 @@ export function ranking({ rows, steps, ceilings }) {
   const head = h(
     "tr",
     h("th", "Layer, result and tactic"),
-    heading("Steps", 56),
+    heading("Steps", 52),
     heading("Time", 136, "Of all its steps together"),
     heading("GFLOP/s", 84, against(ceilings?.flops)),
     heading("GB/s", 84, against(ceilings?.bytes)),

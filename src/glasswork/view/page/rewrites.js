@@ -3,14 +3,14 @@
 import { diff, passage } from "./code.js";
 import { get } from "./data.js";
 import { clamp, fill, h } from "./dom.js";
-import { count, duration } from "./format.js";
+import { count, duration, shortPath } from "./format.js";
 import { graph } from "./graph.js";
-import { groupsOf, matchList, shortPath } from "./matches.js";
+import { groupsOf, matchList, passOf } from "./matches.js";
 import { panel } from "./panel.js";
 import { amended, link, place, replace } from "./route.js";
 import { empty, iconButton, name, section, segments } from "./widgets.js";
 
-const GROUPINGS = { kernel: "By kernel", rule: "By rule", order: "In order" };
+const GROUPINGS = { kernel: "By kernel", pass: "By pass", order: "In order" };
 const SIDES = { change: "Change", before: "Before", after: "After" };
 const CHANGES = [
   ["hue-removed", "removed"],
@@ -45,7 +45,7 @@ async function open({ path, compile }) {
   let now = {};
 
   function show(params) {
-    const by = Object.hasOwn(GROUPINGS, params.by) ? params.by : compile.has_steps ? "kernel" : "rule";
+    const by = Object.hasOwn(GROUPINGS, params.by) ? params.by : compile.has_steps ? "kernel" : "pass";
     const groups = by === now.by ? now.groups : groupsOf(list, plan, by);
     const number = place(params.rewrite, list.rewrites.length, groups[0].numbers[0]);
     const group = groups.find((each) => each.numbers.includes(number));
@@ -66,20 +66,12 @@ async function open({ path, compile }) {
     const change = () => get(`${path}/rewrite/${number}`);
     canvas.show(async () => changeGraph(await change()), number);
     text.show(async () => diff((await change()).diff), number);
-    source.show(() => ruleSource(list, number), list.rewrites[number].rule);
+    source.show(() => ruleSource(list, number), number);
   }
 
   const neighbour = (items, current, by) => items[clamp(items.indexOf(current) + by, 0, items.length - 1)];
-  const step = (by) =>
-    replace(
-      amended({
-        rewrite: neighbour(
-          now.groups.flatMap((x) => x.numbers),
-          now.number,
-          by,
-        ),
-      }),
-    );
+  const ordered = () => now.groups.flatMap((group) => group.numbers);
+  const step = (by) => replace(amended({ rewrite: neighbour(ordered(), now.number, by) }));
   const jump = (by) => replace(amended({ rewrite: neighbour(now.groups, now.group, by).numbers[0] }));
   const keys = {
     ArrowLeft: () => step(-1),
@@ -123,14 +115,11 @@ function changeGraph({ drawing, focus, undrawn }) {
   return element;
 }
 
-function ruleSource({ rules, rewrites }, number) {
-  const { rule } = rewrites[number];
-  if (!Object.hasOwn(rules, rule)) {
-    return empty(
-      "No rule was needed",
-      "An earlier rewrite made two nodes equal, and equal nodes are always one.",
-    );
-  }
-  const { file, line, lines } = rules[rule];
-  return [h("p.hint.place", { title: file }, `${shortPath(file)}:${line}`), passage(lines, line)];
+function ruleSource(list, number) {
+  const [pass, { file, line, lines }] = [passOf(list, number), list.rules[list.rewrites[number].rule]];
+  return [
+    pass?.summary && h("p.place", h("b", `Pass: ${pass.name}. `), pass.summary),
+    h("p.hint.place", { title: file }, `${shortPath(file)}:${line}`),
+    passage(lines, line),
+  ];
 }

@@ -59,7 +59,7 @@ async function gather({ path, tracePath }) {
       rule,
       rule,
       count(numbers.length, "rewrite"),
-      link("rewrites", { by: "rule", rewrite: numbers[0] }),
+      link("rewrites", { by: "pass", rewrite: numbers[0] }),
     ]),
     Layers: owners
       .toSorted((a, b) => a[1] - b[1])

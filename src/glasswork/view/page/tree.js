@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 import { duration } from "./format.js";
 import { meter } from "./widgets.js";
 
-const [ROW, INDENT, LEFT] = [24, 16, 20]; // pixels; the row's height is also in views.css
+const [ROW, INDENT, LEFT] = [24, 16, 20]; // pixels; the row's height is also in tree.css
 
 /** `trials` has each one before its descendants. `look` gives a trial's colour. */
 export function outline(trials, look) {

@@ -1,0 +1,33 @@
+"""The choices that were made for each layer, and the few of them that deserve a word beside a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from glasswork.trace.model import Choice, Compilation
+
+_WORDS = {"band": "in bands", "merge": "merged"}  # for the switches that change how a layer is computed
+_USUAL = {"algorithm": "direct", "weights": "float32"}  # Any other value of these is worth showing.
+_IMPOSED = ("tuned", "forced", "random")
+
+
+def choices_by_layer(compilation: Compilation) -> dict[str, list[Choice]]:
+    """A choice for one node of a layer goes by the layer's name and a role, as in `softmax/exp`."""
+    layers = {layer for node in compilation.history.nodes for layer in node.layers}
+    found: dict[str, list[Choice]] = {}
+    for choice in compilation.choices:
+        layer = choice.layer if choice.layer in layers else choice.layer.rpartition("/")[0]
+        found.setdefault(layer, []).append(choice)
+    return found
+
+
+def marks(layers: Sequence[str], choices: Mapping[str, Sequence[Choice]]) -> list[str]:
+    """For a step. Only its anchor's values count: it may also write the padded input of another layer."""
+    made = [choice for layer in layers for choice in choices.get(layer, ())]
+    own = choices.get(layers[0], ())
+    words = [
+        *(str(x.value) for x in own if x.value != _USUAL.get(x.name, x.value)),
+        *(_WORDS[x.name] for x in made if x.name in _WORDS and x.value is True),
+        *(x.origin for x in own if x.origin in _IMPOSED),
+    ]
+    return list(dict.fromkeys(words))
