@@ -14,6 +14,7 @@ from glasswork.runtime import pipeline
 from glasswork.runtime.passes import GraphPass
 from glasswork.runtime.tactics import read_tactics
 from glasswork.tuner import higher, races, session
+from glasswork.tuner.builds import WHOLE
 from glasswork.tuner.noise import Ratio
 from tests.support.dense import assert_dense, dense, dense_feeds
 from tests.support.tiny_models import onnx_model
@@ -71,6 +72,17 @@ def test_an_alternative_whose_kernels_are_right_and_whose_result_is_not_is_rejec
     assert chosen("method") == "quick"
 
 
+def test_a_kernel_that_loses_steps_is_not_reported_as_faster(plant_choice, monkeypatch):
+    def a_second_a_step(_, build, keys):
+        return np.full(7, float(sum(WHOLE in keys or site.key in keys for site in build.sites)))
+
+    monkeypatch.setattr(races.Race, "_times", a_second_a_step)
+    plant_choice("method", {"slow": lambda y, w: detour(y, w, 8), "quick": lambda y, w: detour(y, w, 3)})
+    tuning = gw.tune(gw.load(dense(), threads=1), dense_feeds(), trials=1)
+    assert tuning.before_ms == tuning.tuned_ms + 5000
+    assert [x.before_ms for x in tuning.kernels] == [x.after_ms for x in tuning.kernels]
+
+
 def test_an_alternative_that_does_not_schedule_is_kept_with_its_choice(plant_choice):
     plant_choice("method", {"plain": lambda y, _: y, "broken": lambda *_: 1 / 0})
     with pytest.warns(gw.GlassworkWarning, match="method = broken does not schedule"):
@@ -78,7 +90,9 @@ def test_an_alternative_that_does_not_schedule_is_kept_with_its_choice(plant_cho
     assert read_tactics(rejection.folder / "tactics.json").layers["y"]["method"] == "broken"
 
 
-@pytest.mark.parametrize("value", [pytest.param("winograd2", marks=pytest.mark.slow), "winograd4"])
+@pytest.mark.parametrize(
+    "value", [*(pytest.param(f"winograd{n}", marks=pytest.mark.slow) for n in (2, 3)), "winograd4"]
+)
 def test_winograds_kernels_pass_the_checks_at_any_size(monkeypatch, value):
     """The races are rigged, since it is the way there that is tested."""
     monkeypatch.setattr(higher, "_other_values", lambda q, *_: [value] * (q.name == "algorithm"))
