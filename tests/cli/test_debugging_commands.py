@@ -34,6 +34,15 @@ def test_check_names_the_anchor_of_a_wrong_kernel_and_changes_no_fusion(glasswor
     assert wrong["layers"] == ["fc3", "small3", "act3"]
 
 
+def test_check_names_a_step_that_only_copies(glasswork, monkeypatch):
+    saved(
+        onnx_model("m (float[3, 5] x) => (float[3, 2] y) { y = Slice(x, a, b, a) }", a=[1], b=[3]), "y.onnx"
+    )
+    plant_negation(monkeypatch, lambda _: True)
+    wrong = glasswork("run y.onnx --check --json").json["first_wrong"]
+    assert (wrong["layer"], wrong["cause"]) == ("y", "kernel")
+
+
 def test_check_names_a_wrongly_rewritten_layer_and_the_command_that_fixes_it(glasswork, monkeypatch):
     plant_rule(monkeypatch)
     Path("net.onnx").rename("my net.onnx")
@@ -73,6 +82,12 @@ def test_check_names_where_a_model_makes_its_own_nan_and_not_its_mask(glasswork)
     assert "on the reference device too" in result.out
 
 
+def test_check_names_an_input_that_is_not_finite(glasswork):
+    np.savez("nan.npz", x=np.full((2, 24), np.nan, np.float32))
+    wrong = glasswork("run net.onnx --input nan.npz --check --json").json["first_wrong"]
+    assert (wrong["layer"], wrong["cause"]) == ("x", "model")
+
+
 def test_expected_outputs_that_the_reference_contradicts_too_blame_no_layer(glasswork, monkeypatch):
     (y,) = run_onnxruntime(network(), network_feeds())
     np.savez("y.npz", y=y + 1)
@@ -85,7 +100,7 @@ def test_expected_outputs_that_the_reference_contradicts_too_blame_no_layer(glas
 
 def test_reduce_prints_a_command_that_fails_again(glasswork, monkeypatch):
     plant_rule(monkeypatch)
-    result = glasswork(f"reduce {NET} -o small.onnx")
+    result = glasswork(f"reduce {NET} -o ./-small.onnx")
     assert result.status == 1
     assert "1 of 14 nodes: gain2" in result.out
     _, _, *command = shlex.split(result.out.splitlines()[-1])
@@ -93,7 +108,8 @@ def test_reduce_prints_a_command_that_fails_again(glasswork, monkeypatch):
 
 
 def test_nothing_found_is_status_zero(glasswork):
-    result = glasswork(f"bisect {NET} --json")
+    result = glasswork(f"bisect {NET} --json --trace t.gwtrace")
+    assert "--trace has no effect" in result.err
     assert (result.status, result.json["culprits"], result.json["runs"]) == (0, [], 2)
     result = glasswork(f"reduce {NET} -o small.onnx --json")
     assert (result.status, result.json["nodes"], result.json["runs"]) == (0, 0, 2)
@@ -117,6 +133,7 @@ def test_diff_tactics_reads_the_current_folder_and_exits_one_for_suspects(glassw
     ("line", "words"),
     [
         ("diff-tactics --dir nowhere", "nowhere/good: there is no such file"),
+        ("diff-tactics --good '' --bad x.npz", "expected a path, but found ''"),
         (f"bisect {NET} --bad a.json --tactics b.json", "Give one of them"),
         (f"bisect {NET} --check --test true", "Choose one"),
         (f"bisect {NET} --timeout 0", "--timeout"),
@@ -142,18 +159,18 @@ def test_check_puts_a_wrong_transform_down_to_its_convolution(glasswork, monkeyp
     assert (wrong["layer"], wrong["cause"], wrong["layers"]) == ("conv", "kernel", ["conv"])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_search_that_is_stopped_leaves_no_test_running_and_no_file(tmp_path, number):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_search_that_is_stopped_leaves_no_test_running(tmp_path, number):
     os.mkfifo("pipe")
     (temporary := tmp_path / "temporary").mkdir()
     words = shlex.split(f"-m glasswork bisect {NET} -o fix.json --test 'exec sleep 100 > pipe'")
     search = subprocess.Popen(
         [sys.executable, *words],
         env=os.environ | {"TMPDIR": str(temporary)},
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     )
     with Path("pipe").open("rb") as pipe:  # It opens when the test has begun, and ends when that has.
         search.send_signal(number)
-        assert search.wait(60) == 130
         assert select.select([pipe], [], [], 30)[0]
-    assert (list(temporary.iterdir()), Path("fix.json").exists()) == ([], False)
+    assert search.wait(60) == (130 if number == signal.SIGTERM else -number)
+    assert number == signal.SIGKILL or not any(temporary.iterdir())
+    assert not Path("fix.json").exists()

@@ -144,6 +144,13 @@ def test_values_part_at_the_edited_layer_whatever_the_fusion(base, path):
     assert (values["ok"], values["layer"], list(values["outputs"])) == (False, "act2", ["y"])
 
 
+def test_values_may_part_in_a_step_that_only_copies(tmp_path):
+    text = f"m (float[n, {WIDTH}] x) => (float[n, 2] y) {{ y = Slice(x, start, end, axis) }}"
+    models = {k: onnx_model(text, start=[k], end=[k + 2], axis=[1]) for k in (0, 1)}
+    a, b = (recorded(tmp_path / f"{k}.gwtrace", model) for k, model in models.items())
+    assert only(diff(a, b, values=True))["values"]["layer"] == "y"
+
+
 def test_a_difference_that_heals_is_not_blamed(tmp_path):
     def model(first, last):
         lines = f"early = {first}(x) \n healed = Mul(early, early) \n late = {last}(healed) \n y = Neg(late)"

@@ -138,3 +138,11 @@ def test_a_mistyped_path_and_an_empty_side_are_errors(runs):
         diff_tactics(runs)
     with pytest.raises(TacticsError, match="but found JSON of another kind"):
         diff_tactics(runs, bad=runs / "bad" / "0.json")
+
+
+def test_a_cause_ranks_before_the_choices_that_follow_from_it(tmp_path):
+    effects = {"a/cast": {"inline": False, "tactic": {"stages": [{}]}}}
+    write_tactics(good := tmp_path / "good.json", Tactics({"b": {"weights": "float32"}}))
+    write_tactics(bad := tmp_path / "bad.json", Tactics(effects | {"b": {"weights": "float16"}}))
+    ranked = diff_tactics(good=good, bad=bad).ranked
+    assert [x.tactics[0].partition(" ")[0] for x in ranked] == ["weights", "inline", "tactic"]

@@ -72,15 +72,15 @@ def diagnose(
     report.data["first_wrong"] = blame and asdict(blame)
     report.say("layer", *(_blame_lines(blame) if blame else ["every step agrees with the reference device"]))
     if "check" in failed or (failed and blame and blame.cause is not Cause.MODEL):
-        words = ["bisect", request.model]
-        words += [word for flag in request.inputs for word in ("--input", flag)]
+        words = [word for flag in request.inputs for word in ("--input", flag)]
         words += [word for flag in request.shapes for word in ("--shape", flag)]
         words += [] if "check" in failed else ["--expect", str(request.expect)]
-        report.data["next"] = f"{command_line(words, subject, tolerance)} -o fixed.json"
+        command = command_line("bisect", request.model, words, subject, tolerance)
+        report.data["next"] = f"{command} -o fixed.json"
         report.say("next", printable(report.data["next"]))
 
 
-def command_line(words: Sequence[str], subject: Subject, tolerance: Tolerance) -> str:
+def command_line(verb: str, model: str, words: Sequence[str], subject: Subject, tolerance: Tolerance) -> str:
     """A command to paste into a shell, with the flags that make it compile and compare as this one did."""
     options, usual = subject.options, Options()
     flags: dict[str, object] = {
@@ -91,7 +91,8 @@ def command_line(words: Sequence[str], subject: Subject, tolerance: Tolerance) -
     flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": subject.seed}
     flags |= {"rtol": tolerance.rtol, "atol": tolerance.atol}
     given = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
-    return shlex.join(["glasswork", *words, *given, *([] if options.tuned else ["--no-tuned"])])
+    given += [] if options.tuned else ["--no-tuned"]
+    return shlex.join(["glasswork", verb, f"./{model}" if model.startswith("-") else model, *words, *given])
 
 
 def _blame_lines(blame: Blame) -> list[str]:

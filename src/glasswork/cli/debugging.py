@@ -11,6 +11,7 @@ import click
 from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, json_flag, model_flags, take_options
 from glasswork.errors import OptionError
+from glasswork.runtime.console import warn
 from glasswork.runtime.wording import printable
 
 if TYPE_CHECKING:
@@ -33,12 +34,12 @@ def _without(*names: str) -> Callable[[click.Command], click.Command]:
 @click.command(
     "diff-tactics", epilog="The exit status is 1 if there are suspects, 0 if not, and 2 after an error."
 )
-@click.option("--dir", "folder", type=Path, default=".", metavar="FOLDER", help="Holds good/ and bad/.")
-@click.option("--good", type=Path, metavar="PATH", help="A file of a good run, or a folder of them.")
-@click.option("--bad", type=Path, metavar="PATH", help="A file of a bad run, or a folder of them.")
+@click.option("--dir", "folder", default=".", metavar="FOLDER", help="Holds good/ and bad/.")
+@click.option("--good", metavar="PATH", help="A file of a good run, or a folder of them.")
+@click.option("--bad", metavar="PATH", help="A file of a bad run, or a folder of them.")
 @json_flag
 @click.option("-v", "--verbose", count=True, help="List the files that were skipped, and every suspect.")
-def diff_tactics(folder: Path, good: Path | None, bad: Path | None, as_json: bool, verbose: int) -> int:
+def diff_tactics(folder: str, good: str | None, bad: str | None, as_json: bool, verbose: int) -> int:
     """Find suspects in the tactics of good and bad runs.
 
     It reads Glasswork's tactics files, and the TensorRT tactic replays that Polygraphy writes.
@@ -113,8 +114,8 @@ def reduce(**flags: Any) -> int:
         found = reduce_subject(subject, criterion, flags["output"], _progress)
     command = None
     if found.model and found.inputs and criterion.compares:
-        words = ["run", found.model, "--input", found.inputs, "--check"]
-        command = command_line(words, subject, criterion.tolerance)
+        words = ["--input", found.inputs, "--check"]
+        command = command_line("run", found.model, words, subject, criterion.tolerance)
     report_reduction(found, command, as_json=flags["as_json"])
     return FOUND if found.nodes else 0
 
@@ -127,6 +128,9 @@ def _subject(flags: dict[str, Any]) -> Subject:
 
     options, source = take_options(dict(flags)), open_source(flags["model"])
     workload = read_workload(Inputs(source.name, source.signature().inputs), flags["inputs"], flags["shapes"])
+    for name in ("strict", "trace", "tune"):
+        if flags[name]:
+            warn(f"--{name} has no effect on a search.")
     if workload.defaulted:
         _progress(f"Using {workload.defaults_text()} by default. Choose another shape with --shape.")
     return Subject(source, options, workload.box, workload.sizes, workload.given, flags["seed"])

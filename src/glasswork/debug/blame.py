@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glasswork.debug.subject import Subject
-from glasswork.debug.values import Written, watch
+from glasswork.debug.values import Written, output_steps, watch
 from glasswork.ir import ops
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
@@ -103,9 +103,10 @@ class _Inspection:
 
     def _in_kernels(self, program: Program) -> list[_Finding]:
         """Up to the first that is plainly wrong."""
-        subject, stored = self._subject, {step.stored.name for step in program.steps if step.stored}
-        nodes = {name: node for node, name in self._graphs[-1].names.items() if name in stored}
-        values = subject.values_of(nodes.values())
+        subject, last = self._subject, self._graphs[-1]
+        nodes = {name: node for node, name in last.names.items()}
+        stored = [nodes[step.stored.name] for step in program.steps if step.stored]
+        values = subject.values_of([*stored, *last.outputs.values()])
         findings: list[_Finding] = []
 
         def see(x: Written) -> None:
@@ -113,7 +114,9 @@ class _Inspection:
                 findings.extend(self._judge(x.array, values[nodes[x.name]], Cause.KERNEL, x.layers, x.step))
 
         store = WeightStore(subject.source)
-        watch(program, subject.weights, store, subject.feeds, subject.sizes, subject.threads, see)
+        outputs = watch(program, subject.weights, store, subject.feeds, subject.sizes, subject.threads, see)
+        for name, number in output_steps(program).items():
+            see(Written(last.names[last.outputs[name]], number, program.steps[number].layers, outputs[name]))
         return findings
 
     def _judge(

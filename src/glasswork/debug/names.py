@@ -38,8 +38,9 @@ def fold_loosely(names: Sequence[str]) -> list[str]:
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """After the first, names lose the path that they share with it."""
-    path = "".join(names[0].rpartition("/")[:2])
+    """After the first, names lose the path that all of them share."""
+    paths = (names[0][: k + 1] for k, letter in enumerate(names[0]) if letter == "/")
+    path = max((x for x in paths if all(name.startswith(x) for name in names)), key=len, default="")
     return [names[0], *(name.removeprefix(path) or name for name in names[1:])]
 
 

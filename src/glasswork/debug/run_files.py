@@ -18,6 +18,10 @@ from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Json, Layers
 from glasswork.runtime.console import warn
 from glasswork.runtime.tactics import FORMAT, read_tactics
+from glasswork.schedule.algorithms import ALGORITHM
+from glasswork.schedule.layout import LAYOUT
+from glasswork.schedule.scheduler import TACTIC
+from glasswork.schedule.storage import WEIGHTS
 
 Used = Sequence[tuple[str, str]]  # the layers and tactics of one run
 
@@ -25,9 +29,11 @@ _HEAD_BYTES = 4096  # An engine or a model may lie beside the replays, and is no
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _CLASS_KEYS = ("polygraphy_class", "__polygraphy_encoded_")
 _REPLAY_CLASS = "TacticReplayData"
-_TELLTALE = re.compile(
-    rf'"{FORMAT}"|{_REPLAY_CLASS}"|"replay"\s*:\s*\{{'
-)  # of a file that is meant as a run's
+# Of a file that is meant as a run's, even if it cannot be parsed.
+_TELLTALE = re.compile(rf'"{FORMAT}"|{_REPLAY_CLASS}"|"replay"\s*:\s*\{{')
+_RULES = frozenset(rule.name for rule in RULES)
+# The order in which the compiler decides. The fusions stand at 0.
+_LATENESS = dict.fromkeys(_RULES, -3) | {WEIGHTS: -2, ALGORITHM: -1, LAYOUT: 1, TACTIC: 2}
 
 
 class _UnrelatedError(Exception):
@@ -66,17 +72,17 @@ def read_side(path: Path, role: str) -> Side:
 
 
 def used_by(sides: Sequence[Side]) -> list[list[Used]]:
-    """For each side, the tactics of each run.
+    """For each side, the tactics of each run, with causes before the choices that follow from them.
 
     A tactics file lists a rule only where it is off. So where any file does, the others had it on.
     """
-    rules = {rule.name for rule in RULES}
     files = [layers for side in sides for layers in side.choices]
-    on = {(layer, name): True for x in files for layer in x for name in x[layer] if name in rules}
+    on = {(layer, name): True for x in files for layer in x for name in x[layer] if name in _RULES}
 
     def used(layers: Layers) -> Used:
         values = on | {(layer, name): value for layer in layers for name, value in layers[layer].items()}
-        return [(layer, _choice_text(name, value)) for (layer, name), value in values.items()]
+        sites = sorted(values, key=lambda site: _LATENESS.get(site[1], 0))
+        return [(layer, _choice_text(name, values[layer, name])) for layer, name in sites]
 
     return [[*map(used, side.choices), *side.replays] for side in sides]
 

@@ -58,6 +58,20 @@ def watch(
     return Executable(watched, weights, store, threads, probes).run(inputs, sizes)
 
 
+def output_steps(program: Program) -> dict[str, int]:
+    """The last step that writes each output. It may be a mere copy, which `watch` does not show."""
+    writers = {written_by(step): number for number, step in enumerate(program.steps)}
+    homes = {(slot.home, slot.name): number for slot, number in writers.items()}
+    # An output that is left in a donated input's buffer goes by that input's name.
+    aliases = program.main.aliases
+    places = {x: (Home.INPUT, aliases[x]) if x in aliases else (Home.OUTPUT, x) for x in program.main.outputs}
+    return {name: homes[place] for name, place in places.items() if place in homes}
+
+
+def written_by(step: Step) -> Slot:
+    return step.stored.slot if step.stored else step.slots[-1 if step.is_custom else 0]
+
+
 def _probe(name: str, stored: Stored) -> Step:
     last = total((n - 1) * stride for n, stride in zip(stored.type.shape, stored.strides, strict=True))
     memory = Type(stored.type.dtype, (stored.start + last + 1,))

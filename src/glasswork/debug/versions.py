@@ -68,9 +68,8 @@ def other_version(against: str) -> Iterator[Version]:
 
 
 def _installed(against: str, python: Path) -> Version:
-    version = Version(
-        against, str(python.absolute()), None
-    )  # A link must stay one: it tells the environment.
+    # A link must stay one: it tells the environment.
+    version = Version(against, str(python.absolute()), None)
     try:
         done = _run(version.command("-c", _LOCATE), version.environment(), _LOCATE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -34,6 +34,8 @@ from glasswork.runtime.wording import printable
 
 CANNOT_TELL = 125  # as for `git bisect run`
 _TAIL_BYTES = 2048
+# Runs the command $0. Its process group is killed when standard input closes, as it does however we end.
+_TETHERED = 'exec 3<&0 </dev/null; ( (read line <&3; kill -KILL 0) & ); exec /bin/sh -c "$0" 3<&-'
 
 
 class Kind(StrEnum):
@@ -131,9 +133,8 @@ def run_command(
     """Runs a shell command, with each `{name}` in it replaced by the path of that name."""
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            substitute(command, paths),
-            shell=True,
-            stdin=subprocess.DEVNULL,
+            ["/bin/sh", "-c", _TETHERED, substitute(command, paths)],
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             env={**os.environ, **(variables or {})},
@@ -146,7 +147,7 @@ def run_command(
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process.communicate()
         if status in (0, CANNOT_TELL):
             return Outcome(Kind.UNKNOWN if status else Kind.GOOD)
         if status < 0:

@@ -16,11 +16,11 @@ import numpy as np
 from glasswork.debug.names import owner_of
 from glasswork.debug.sides.rebuilding import Side
 from glasswork.debug.traces.difference import Values
-from glasswork.debug.values import Written
+from glasswork.debug.values import Written, output_steps, written_by
 from glasswork.ir.dtype import Array
 from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.runtime.program import Program
-from glasswork.schedule.slots import Home, Slot
+from glasswork.schedule.slots import Slot
 
 
 class Kept(NamedTuple):
@@ -57,7 +57,7 @@ def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
     wrong = {name: x.problem for name, x in results.items() if x.problem}
     wrong |= {name: "only A has it" for name in kept.outputs if name not in outputs}
     wrong |= {name: "only B has it" for name in outputs if name not in kept.outputs}
-    first, between = _first_parting(_Flow(side.program), findings, results)
+    first, between = _first_parting(side.program, findings, results)
     return Values(
         compared=len(findings),
         not_finite=[name for name, both in pairs.items() if not any(np.isfinite(x).all() for x in both)],
@@ -79,7 +79,7 @@ def _find(layer: str, got: Array, want: Array, rounding: Tolerance) -> _Finding:
 
 
 def _first_parting(
-    flow: _Flow, findings: Mapping[int, _Finding], outputs: Mapping[str, _Finding]
+    program: Program, findings: Mapping[int, _Finding], outputs: Mapping[str, _Finding]
 ) -> tuple[_Finding | None, list[int]]:
     """With the steps that lead to it from values that agree. Rounding counts only if nothing worse shows."""
     is_worse = any(x.problem and not x.is_rounding for x in outputs.values())
@@ -87,9 +87,11 @@ def _first_parting(
     def parts(finding: _Finding) -> bool:
         return bool(finding.problem) and not (is_worse and finding.is_rounding)
 
+    flow, ends = _Flow(program), output_steps(program)
+    ending = {ends[name]: x for name, x in outputs.items() if name in ends and parts(x)}
+    findings = {k: x._replace(layer=program.steps[k].layers[0]) for k, x in ending.items()} | dict(findings)
     agreeing = {step for step, x in findings.items() if not parts(x)}
-    wrong = [name for name, x in outputs.items() if parts(x)]
-    for step in flow.back_from(flow.ends(wrong), agreeing) if wrong else findings:
+    for step in flow.back_from(ending, agreeing) if ending else findings:
         if step in findings and step not in agreeing:
             return findings[step], flow.back_from([step], agreeing)
     return None, []
@@ -102,14 +104,7 @@ class _Flow:
         self._program = program
         self._writers: defaultdict[Slot, list[int]] = defaultdict(list)
         for number, step in enumerate(program.steps):
-            slot = step.stored.slot if step.stored else step.slots[-1 if step.is_custom else 0]
-            self._writers[slot].append(number)
-
-    def ends(self, outputs: Collection[str]) -> set[int]:
-        # An output that is left in a donated input's buffer goes by that input's name.
-        aliases = self._program.main.aliases
-        homes = {(Home.INPUT, aliases.get(x)) for x in outputs} | {(Home.OUTPUT, x) for x in outputs}
-        return {steps[-1] for slot, steps in self._writers.items() if (slot.home, slot.name) in homes}
+            self._writers[written_by(step)].append(number)
 
     def back_from(self, ends: Collection[int], stops: Container[int]) -> list[int]:
         """The steps, in order, that lead to the `ends` without passing through any of the `stops`."""

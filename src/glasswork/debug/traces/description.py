@@ -240,7 +240,8 @@ def _values(values: Values) -> Iterator[str]:
     if values.wrong_outputs:
         yield from (_plain(f"output {name}: {problem}") for name, problem in values.wrong_outputs.items())
     elif values.first_inexact is None:
-        yield f"{style('identical', fg='green', bold=True)}, bit for bit, in the outputs and the {among}"
+        others = f" and the {among}" * bool(values.compared)
+        yield f"{style('identical', fg='green', bold=True)}, bit for bit, in the outputs{others}"
     else:
         error = f"they differ by {values.largest_error:.2g} (relative L2)"
         yield f"the outputs {style('agree', fg='green', bold=True)} within the tolerance: {error}"
