@@ -27,10 +27,10 @@ from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
 from glasswork.kernel.loops import Access, Compute, Lanes, Prefetch, Store
+from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.values import Evaluator, Point, shuffle
 
-_FLATTEST_SQUARE = 4  # lanes for each copy. A tile that is flatter is gathered sooner than it is transposed.
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class _Emitter:
         axis, start, size, active = piece
         lanes = self.how.lanes
         if axis.name != self.how.vector:
-            is_square = 1 < size <= lanes <= _FLATTEST_SQUARE * size
+            is_square = 1 < size <= lanes <= FLATTEST_SQUARE * size
             return [
                 Point({axis: start + k}, None, {axis: (k, size)} if is_square else {}) for k in range(size)
             ]

@@ -10,7 +10,7 @@ tactic asks for beyond tiles as more stages, which the one emitter then handles 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from glasswork.ir import ops
@@ -30,10 +30,10 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
-from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, overwritten
+from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
-from glasswork.kernel.prefetch import CACHE_LINE, Places, next_panel, next_rows, next_squares
+from glasswork.kernel.prefetch import CACHE_LINE, Lookahead, Places, next_rows, next_squares
 from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
@@ -183,16 +183,28 @@ class _Lowering:
         self.builder.loop(f"{axis.name}.chunk", _count_parts(axis, split[axis.name]), (), chunk)
 
     def _nest(self, stage: Stage, how: StageTactic) -> None:
-        panels = {buffer.name: buffer.size for buffer in self.kernel.buffers if buffer.role is Role.PACKED}
+        ahead = list(self._lookahead(stage, how)) if how.prefetch and stage.is_contraction else []
         for number in how.pack:
             operand = stage.operands[number]
-            if operand.attrs["buffer"] not in panels:
+            if self.kernel.buffer(operand.attrs["buffer"]).role is not Role.PACKED:
                 name = self.builder.name("packed")
                 packed = packing(name, operand, stage.axes, stage.reduced, how, self.capacity)
                 self._allocate(name, operand.dtype, packed.size)
                 self._emit(packed.copy, packed.how)
                 stage = with_operand(stage, number, packed.load)
-        self._emit(stage, how, next_panel(stage, how, panels, self.capacity) if how.prefetch else ())
+        self._emit(stage, how, ahead)
+
+    def _lookahead(self, stage: Stage, how: StageTactic) -> Iterator[tuple[str, Dim]]:
+        """Beside weights, the rows are mostly in the cache already, and asking for them costs a percent."""
+        lookahead = Lookahead(stage, how, self.capacity, self.whole)
+        loads = {k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)}
+        has_weights = any(buffer.role is Role.PACKED for buffer in loads.values())
+        for number, buffer in loads.items():
+            if buffer.role is Role.PACKED:
+                yield from lookahead.next_panel(stage.operands[number], buffer.size)
+            elif buffer.role is not Role.TEMPORARY and not has_weights:
+                fetch = lookahead.next_source if number in how.pack else lookahead.next_tile
+                yield from fetch(stage.operands[number])
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Sequence[tuple[str, Dim]] = ()) -> None:
         whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}

@@ -19,6 +19,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic
 
 # Squares larger than this would not fit the registers while they are transposed.
 LARGEST_SQUARE = 16
+FLATTEST_SQUARE = 4  # lanes for each row. A tile that is flatter is gathered sooner than it is transposed.
 
 
 class Packing(NamedTuple):

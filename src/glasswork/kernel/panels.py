@@ -24,7 +24,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import ROWS_PER_PANEL
 
 _ROWS_PER_PACK = 256  # A task packs a panel of an input anew, and takes this many rows to repay that.
-_STAYING_COLUMNS = 128  # so many that rows can stream from main memory without holding up the multiply-adds
+_STAYING_COLUMNS = 240  # so many that rows can stream from main memory without holding up the multiply-adds
 _TASKS_PER_CORE = 4
 _CHUNKS_IN_L2 = 6  # of a deep panel of weights
 
@@ -87,16 +87,18 @@ class _Product:
         block = fill(self.kernel, self.rows, stages, height)
         block |= fill(self.kernel, [self.vector, *self.batch], stages, self.width * count)
         order = tuple(axis.name for axis in (*reversed(self.rows), self.vector))
-        return Tactic((replace(how, order=order[:-1], prefetch=self.is_weight),), block, order)
+        return Tactic(
+            (replace(how, order=order[:-1], prefetch=self.is_weight or self.is_repacked),), block, order
+        )
 
     def _panels_stay(self) -> Tactic:
-        """Half of L2 holds the chunk of the panels, and a quarter the partial sums."""
+        """Half of L2 holds the chunk of the panels, and the partial sums stream through the rest."""
         room, columns = self.target.l2_bytes, round_up(min(self.columns, _STAYING_COLUMNS), self.width)
         across = -(-self.columns // columns) * least_points(self.batch)
-        height = room // 4 // (columns * self.stage.value.dtype.accumulator.itemsize)
+        height = room // 2 // (columns * self.stage.value.dtype.accumulator.itemsize)
         shared_out = self.height * across // (self.target.cores * _TASKS_PER_CORE)
         block = fill(self.kernel, self.rows, [self.how], min(height, max(shared_out, ROWS_PER_PANEL)))
         block |= fill(self.kernel, [self.vector], [self.how], columns)
         split = split_within(self.stage, self.how, room // 2 // (columns * self.itemsize))
-        how = replace(self.how, order=(self.vector.name,), split=split)
+        how = replace(self.how, order=(self.vector.name,), split=split, prefetch=True)
         return Tactic((how,), block, tuple(axis.name for axis in (*reversed(self.rows), self.vector)))

@@ -1,6 +1,6 @@
 """What a stage asks the caches for ahead of time, if its tactic says to prefetch.
 
-    packed weights      the next panel, spread over all the work on the present one
+    a contraction       what its operands need next, spread evenly over the steps of the reduction
     one of many stages  the rows that the other stages will read next, while this one keeps the core busy
     a transposition     the squares a little further on, whose rows are too far apart for the hardware to see
 
@@ -13,8 +13,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
 
-from glasswork.ir.index import Dim, Var, flatten, row_major, stride, substitute, variables
-from glasswork.ir.op import Op
+from glasswork.ir.index import (
+    Dim,
+    Var,
+    ceil_div,
+    flatten,
+    product,
+    row_major,
+    stride,
+    substitute,
+    unflatten,
+    variables,
+)
+from glasswork.ir.node import Node
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load
 from glasswork.kernel.tactic import StageTactic
@@ -26,41 +37,82 @@ _PAGE = 4096
 # More than this in one step would crowd out the step's own loads.
 _MOST_LINES = 12
 STRIP = 64  # elements of each row that a transposition reads before it moves on to other rows
+_FEW_TILES = 2
 _SQUARES_AHEAD = 2
 _FEW_ROWS = 256  # With no more, it looks ahead to the next strips, and not to the next rows.
 
 
-def next_panel(
-    stage: Stage, how: StageTactic, panels: Mapping[str, Dim], capacity: Mapping[str, Dim]
-) -> Places:
-    """For each step of the reduction.
+class Lookahead:
+    """For a contraction whose axes cover one task's part of it. Each method gives what one step asks for."""
 
-    Weights come from main memory and are used for a while, by every tile of rows in turn. Left to itself, the
-    first tile waits for memory and the others leave it idle. A panel that only one tile uses is simply
-    fetched a page ahead, since the hardware's own prefetcher starts afresh on each page.
-    """
-    found = []
-    for operand in stage.operands:
-        if operand.op is not Op.LOAD or operand.attrs["buffer"] not in panels:
-            continue
-        buffer, index = operand.attrs["buffer"], operand.attrs["index"]
-        extents = {a: typical(capacity.get(a.name, a.extent)) for a in (*stage.axes, *stage.reduced)}
-        tiles = {axis: -(-extent // how.width(axis.name)) for axis, extent in extents.items()}
-        own = [axis for axis in stage.axes if axis in variables(index)]
-        steps = [axis for axis in extents if axis not in own]
-        in_use = prod(how.width(axis.name) for axis in own) * prod(extents[axis] for axis in stage.reduced)
+    def __init__(
+        self, stage: Stage, how: StageTactic, capacity: Mapping[str, Dim], whole: Mapping[str, Dim]
+    ) -> None:
+        """For each axis that is cut, `capacity` has the most that a part holds, and `whole` the sum."""
+        self.stage, self.how, self.whole = stage, how, whole
+        rank = {name: k for k, name in enumerate(how.order)}
+        self.loops = [*sorted(stage.axes, key=lambda axis: rank.get(axis.name, -1)), *stage.reduced]
+        self.lengths = {axis: typical(capacity.get(axis.name, axis.extent)) for axis in self.loops}
+        self.tiles = {axis: -(-length // how.width(axis.name)) for axis, length in self.lengths.items()}
+
+    def next_panel(self, operand: Node, panel: Dim) -> Places:
+        """Of packed weights, which come from main memory and are then used by every tile of rows in turn.
+
+        Left to itself, the first tile waits for memory and the others leave it idle. A panel that only one
+        tile uses is simply fetched a page ahead, since the hardware's prefetcher starts afresh on each page.
+        """
+        index, width = operand.attrs["index"], self.how.width
+        own = [axis for axis in self.stage.axes if axis in variables(index)]
+        steps = [axis for axis in self.loops if axis not in own]
+        in_use = prod(width(axis.name) for axis in own) * prod(self.lengths[a] for a in self.stage.reduced)
         # After a chunk comes the same chunk of the task's next panel, if it has several.
-        distance = panels[buffer] if any(tiles[axis] > 1 for axis in own) else in_use
-        if all(tiles[axis] == 1 for axis in stage.axes if axis not in own):
+        distance = panel if any(self.tiles[axis] > 1 for axis in own) else in_use
+        if all(self.tiles[axis] == 1 for axis in self.stage.axes if axis not in own):
             distance = _PAGE // operand.dtype.itemsize
-        counts = [tiles[axis] for axis in steps]
-        number = flatten([axis.expr // how.width(axis.name) for axis in steps], row_major(counts))
-        share = -(-in_use // max(1, prod(counts)))
-        origin = {a: a.expr // how.width(a.name) * how.width(a.name) if a in own else 0 for a in extents}
-        start = substitute(index, origin) + distance + number * share
-        lines = range(0, share, CACHE_LINE // operand.dtype.itemsize)[:_MOST_LINES]
-        found += [(buffer, start + line) for line in lines]
-    return found
+        origin = {a: a.expr // width(a.name) * width(a.name) if a in own else 0 for a in self.loops}
+        # Rows that are a symbol may be few, and then each step has more to fetch.
+        open_ended = [axis for axis in steps if variables(self.whole.get(axis.name, axis.extent))][-1:]
+        counts = [ceil_div(a.extent, width(a.name)) if a in open_ended else self.tiles[a] for a in steps]
+        fewest = prod(min(self.tiles[a], _FEW_TILES) if a in open_ended else self.tiles[a] for a in steps)
+        line = CACHE_LINE // operand.dtype.itemsize
+        share, lines = ceil_div(in_use, _at_least_one(product(counts))), -(-in_use // max(1, fewest) // line)
+        start = substitute(index, origin) + distance + self._step_number(steps, counts) * share
+        spacing = share // lines if open_ended else line
+        return [(operand.attrs["buffer"], start + k * spacing) for k in range(min(lines, _MOST_LINES))]
+
+    def next_source(self, operand: Node) -> Places:
+        """Of an input that each task packs: its next chunk, or else the next task's columns."""
+        index = operand.attrs["index"]
+        used = [axis for axis in reversed(self.loops) if axis in variables(index) and self.lengths[axis] > 1]
+        ahead = next((axis for axis in used if axis.name in (*self.how.split, self.how.vector)), None)
+        if len(used) != 2 or ahead is None:
+            return []
+        outer, inner = sorted(used, key=lambda axis: stride(index, axis) == 1)
+        line = CACHE_LINE // operand.dtype.itemsize
+        shape = self.lengths[outer], -(-self.lengths[inner] // line)
+        counts = [self.tiles[axis] for axis in self.loops]
+        number = self._step_number(self.loops, counts) // max(1, prod(counts) // prod(shape))
+        row, column = unflatten(number, shape)
+        at = {outer: row, inner: column * line}
+        return [(operand.attrs["buffer"], substitute(index, at | {ahead: at[ahead] + self.lengths[ahead]}))]
+
+    def next_tile(self, operand: Node) -> Places:
+        """Of an input that is read in place: as far along the rows of the next tile, which take turns."""
+        index, width = operand.attrs["index"], self.how.width
+        rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
+        if len(rows) != 1 or rows[0].name == self.how.vector or not self.stage.reduced:
+            return []
+        height, depth = width(rows[0].name), self.stage.reduced[-1]
+        turn = depth.expr // width(depth.name) % (1 << (height - 1).bit_length())
+        return [(operand.attrs["buffer"], substitute(index, {rows[0]: rows[0].expr + height + turn}))]
+
+    def _step_number(self, loops: Sequence[Var], counts: Sequence[Dim]) -> Dim:
+        return flatten([axis.expr // self.how.width(axis.name) for axis in loops], row_major(counts))
+
+
+def _at_least_one(count: Dim) -> Dim:
+    """Generated code sees to that for a count that is a symbol."""
+    return max(1, count) if isinstance(count, int) else count
 
 
 def next_squares(stage: Stage, how: StageTactic) -> Places:

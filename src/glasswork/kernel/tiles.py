@@ -27,7 +27,7 @@ from glasswork.kernel.estimates import (
     typical_stride,
 )
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, indices_in, is_plain_load
-from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load, transposed_axis
+from glasswork.kernel.packing import FLATTEST_SQUARE, LARGEST_SQUARE, is_packed_at_load, transposed_axis
 from glasswork.kernel.tactic import StageTactic
 
 # Cycles
@@ -215,14 +215,15 @@ class _Model:
         tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
         tile = self._stencil(vector, axes) or tile
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
-        finish = self._store_cycles(vector, lanes, None) * vectors * lines
+        square = rows if not is_long and high <= lanes <= FLATTEST_SQUARE * high else None
+        finish = self._store_cycles(vector, lanes, square) * vectors * lines
         if not any(vector in axes_of(x) for x in self._weights()):  # Only panels can be fetched ahead.
             finish += self._reading_cycles() * self.depth
         how = replace(_tactic(vector, lanes, tile), pack=pack, defer=is_long or self._scatters(vector))
         return _Candidate(step * self.depth + finish + packing_cycles, how)
 
     def _stencil(self, vector: Var, axes: Sequence[set[Var]]) -> dict[str, int]:
-        """Where each channel has a window of its own, a patch of places with its taps unrolled shares loads."""
+        """Where each channel has a window of its own, a patch with its taps unrolled shares its loads."""
         image, taps = max(axes, key=len), self.stage.reduced
         places = [axis for axis in reversed(self.kept) if axis in image - min(axes, key=len)]
         is_stencil = all(vector in used for used in axes) and len(taps) == 2 <= len(places)

@@ -144,7 +144,9 @@ class _Grouper:
         weights = {read.value for draft in shared for read in draft.factors if read.value in self.weights}
         if not weights:
             return True
-        if any(draft.factors and weights.isdisjoint(read.value for read in draft.factors) for draft in shared):
+        if any(
+            draft.factors and weights.isdisjoint(read.value for read in draft.factors) for draft in shared
+        ):
             return False  # Attention does better with tasks for each head, which a dense layer cannot share.
         # A small value is worth taking in for the sake of a large one behind it.
         values = (read.value for draft in shared for read in draft.reads if read.value in self.producer)
