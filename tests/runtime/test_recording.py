@@ -253,6 +253,7 @@ def test_a_plan_that_is_asked_for_twice_is_recorded_once(path, tmp_path):
         runner = make_runner(open_source(encoder()), Options(cache=tmp_path))
         box = point(runner.inputs.sizes({name: x.shape for name, x in FEEDS.items()}))
         runner.prepare(box)
+        runner.follow({}, {})  # as after a tuning that found nothing
         runner.prepare(box)
     assert len(read_trace(path).compilations) == 1
 

@@ -134,8 +134,10 @@ class Planner:
         return self.source.build(self.inputs.shapes(dims(plan.domain.box)), Assumptions(self.plans[plan]))
 
     def follow(self, forced: Layers, answers: Answers) -> None:
-        """Makes all the `plans` anew, under other choices."""
+        """Makes all the `plans` anew, if these are other choices."""
         with compiling:
+            if (forced, answers, None) == (self.forced.layers, self._answers, self.seed):
+                return
             self.forced, self.seed = Tactics(forced), None
             self._take(answers)
             self._stored.put_signature(self.signature)

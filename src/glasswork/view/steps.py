@@ -47,6 +47,8 @@ class Steps:
         """By layer, the step that does most for it. A view is in no step, and goes with its first user."""
         rising = sorted(range(len(self.all)), key=lambda k: (k < len(self.running), self.all[k].flops, -k))
         owners = {layer: k for k in rising for layer in self.all[k].layers}
+        if self.plan is None:  # Only the anchors are known, and the rest would be guesses.
+            return owners
         products = [k for k in rising if k < len(self.running) and self.kinds[k] == "contraction"]
         owners |= {self.all[k].layers[0]: k for k in products}
         inherited: dict[int, int] = {}

@@ -13,7 +13,7 @@ export function groupsOf({ passes, rewrites }, { steps, rows }, by) {
     const first = (k) => rows[steps[rewrites[k].step]?.row]?.steps[0] ?? steps.length;
     return [...Map.groupBy(all, first)]
       .sort(([a], [b]) => a - b)
-      .map(([step, numbers]) => ({ title: steps[step]?.layers[0] ?? "In no one kernel", numbers }));
+      .map(([step, numbers]) => ({ title: steps[step]?.layers[0] ?? "Other rewrites", numbers }));
   }
   return passes.flatMap((pass) => {
     const groups = Map.groupBy(all.slice(...pass.span), (k) =>
