@@ -93,6 +93,18 @@ def test_check_names_a_merged_kernel_and_not_its_reader(write, capsys, monkeypat
     assert (wrong["cause"], sorted(wrong["layers"])) == ("kernel", ["k2", "q2", "v2"])
 
 
+def test_check_sees_a_value_that_lies_inside_its_readers_padding(write, capsys, monkeypatch):
+    text = """m (float[1, 4, 6, 6] x) => (float[1, 4, 6, 6] y) {
+        first = Conv(x, wfirst)
+        second = Conv<pads = [1, 1, 1, 1]>(first, wsecond)
+        y = Add(second, first)
+    }"""
+    model = onnx_model(text, **weights_for({"first": (4, 4, 1, 1), "second": (4, 4, 3, 3)}, None))
+    write(model, {"first": {"embed": True}, "second": {"algorithm": "direct"}})
+    plant_negation(monkeypatch, fuses("second", "y"))
+    assert first_wrong(capsys)["layer"] == "second"
+
+
 def test_check_names_the_part_that_merging_spoils(write, capsys, monkeypatch):
     write(*attention())
     cut = merging._slice

@@ -16,7 +16,7 @@ from glasswork.debug.values import Written, watch
 from glasswork.devices.cpu.driver import driver_source
 from glasswork.devices.cpu.targets import can_run, default_threads
 from glasswork.errors import ShapeError, UnsupportedError
-from glasswork.ir.choices import Choices, Json
+from glasswork.ir.choices import Choices, Json, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate
@@ -99,15 +99,19 @@ def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None
             raise ShapeError(f"layer {graph.layer(node)!r} does not take the sizes {dict(sizes)}.")
 
 
+def choices_of(compilation: Compilation) -> Layers:
+    made: dict[str, dict[str, Json]] = {}
+    for choice in compilation.choices:
+        made.setdefault(choice.layer, {})[choice.name] = choice.value
+    return made
+
+
 def compile_as_chosen(
     compilation: Compilation, graph: Graph, cache: Cache, off: Collection[str] = ()
 ) -> Program:
     """Every recorded choice that is not `off` is forced, so another version's defaults are followed too."""
     request = compilation.request
-    made: dict[str, dict[str, Json]] = {}
-    for choice in compilation.choices:
-        made.setdefault(choice.layer, {})[choice.name] = choice.value
-    choices = Choices(made, [*request.disabled, *off], defaults=request.defaults)
+    choices = Choices(choices_of(compilation), [*request.disabled, *off], defaults=request.defaults)
     return compile_graph(graph, request.target, choices, cache, donated=request.donated, keep_text=True)
 
 

@@ -12,6 +12,7 @@ from glasswork.debug.sides.parting import compare_values, keep_values
 from glasswork.debug.sides.rebuilding import (
     Side,
     check_runnable,
+    choices_of,
     compile_as_chosen,
     count_strays,
     link_recorded,
@@ -115,10 +116,10 @@ class _Pair:
 
     def _values(self, a: Side, b: Side) -> Values:
         """If the values part where several layers were made one, the sides run again with those apart."""
-        choices = [x for compilation, _ in self._recorded for x in compilation.choices]
-        rounding = Tolerance().under({str(k): {x.name: x.value} for k, x in enumerate(choices)})
+        tolerances = (Tolerance().under(choices_of(each)) for each, _ in self._recorded)
+        rounding = max(tolerances, key=lambda x: x.least_factor)
         found = compare_values(keep_values(a), b, rounding)
-        joined = (x.layer for x in choices if x.name in _JOINS and x.value)
+        joined = (x.layer for each, _ in self._recorded for x in each.choices if x.name in _JOINS and x.value)
         if not any(owner_of(name, found.between) in found.between for name in joined):
             return found
         a, b = (
