@@ -15,12 +15,13 @@ from glasswork.kernel.estimates import arithmetic, least_points, typical, typica
 from glasswork.kernel.kernel import Kernel, Stage, axes_of
 from glasswork.kernel.packing import is_packed_at_load
 from glasswork.kernel.panels import by_panels
-from glasswork.kernel.prefetch import STRIP
+from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
 _ROWS_PER_STRIP = 1024  # so that a task writes whole pages
+_LIGHT_WORK, _MOST_SQUARES = 2, 4  # so that a tile of several squares is still quick to compile
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
@@ -70,7 +71,11 @@ def _by_strips(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | Non
     is_large = typical_points(kernel.shared) * stage.value.dtype.itemsize > target.cores * target.l2_bytes
     if stage.reduction or vector is None or along is None or not is_large:
         return None
-    block = fill(kernel, [along], [how], STRIP) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
+    if arithmetic([stage.value]) <= _LIGHT_WORK:  # Lines are written in pairs, as the caches fetch them.
+        pair = min(2 * CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
+        how = replace(how, tile={**how.tile, vector.name: max(1, pair)})
+    width = STRIP * (4 if typical(vector.extent) <= FEW_ROWS else 1)
+    block = fill(kernel, [along], [how], width) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
     order = (along.name, vector.name)
     return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
 

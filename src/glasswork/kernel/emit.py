@@ -32,7 +32,6 @@ from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.values import Evaluator, Point, shuffle
 
 
-
 @dataclass(frozen=True)
 class Nest:
     """A stage whose axes cover just one task's part of it."""

@@ -19,6 +19,8 @@ TYPICAL_EXTENT = 128
 _FUNCTION_COST = 16
 FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core
+# Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.
+COLLIDING_BYTES = 2048
 
 
 def typical(extent: Dim) -> int:

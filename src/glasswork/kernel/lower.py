@@ -197,7 +197,9 @@ class _Lowering:
     def _lookahead(self, stage: Stage, how: StageTactic) -> Iterator[tuple[str, Dim]]:
         """Beside weights, the rows are mostly in the cache already, and asking for them costs a percent."""
         lookahead = Lookahead(stage, how, self.capacity, self.whole)
-        loads = {k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)}
+        loads = {
+            k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)
+        }
         has_weights = any(buffer.role is Role.PACKED for buffer in loads.values())
         for number, buffer in loads.items():
             if buffer.role is Role.PACKED:

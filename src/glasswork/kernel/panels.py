@@ -20,11 +20,11 @@ from glasswork.kernel.blocks import LEAST_WORK, fill, round_up, split_within, wo
 from glasswork.kernel.estimates import least_points, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import Kernel, axes_of
 from glasswork.kernel.packing import is_packed_at_load
+from glasswork.kernel.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.tactic import StageTactic, Tactic
-from glasswork.kernel.tiles import ROWS_PER_PANEL
 
 _ROWS_PER_PACK = 256  # A task packs a panel of an input anew, and takes this many rows to repay that.
-_STAYING_COLUMNS = 240  # so many that rows can stream from main memory without holding up the multiply-adds
+_STAYING_COLUMNS = 128  # so many that rows can stream from main memory without holding up the multiply-adds
 _TASKS_PER_CORE = 4
 _CHUNKS_IN_L2 = 6  # of a deep panel of weights
 
@@ -92,10 +92,10 @@ class _Product:
         )
 
     def _panels_stay(self) -> Tactic:
-        """Half of L2 holds the chunk of the panels, and the partial sums stream through the rest."""
+        """Half of L2 holds the chunk of the panels, and a quarter the partial sums."""
         room, columns = self.target.l2_bytes, round_up(min(self.columns, _STAYING_COLUMNS), self.width)
         across = -(-self.columns // columns) * least_points(self.batch)
-        height = room // 2 // (columns * self.stage.value.dtype.accumulator.itemsize)
+        height = room // 4 // (columns * self.stage.value.dtype.accumulator.itemsize)
         shared_out = self.height * across // (self.target.cores * _TASKS_PER_CORE)
         block = fill(self.kernel, self.rows, [self.how], min(height, max(shared_out, ROWS_PER_PANEL)))
         block |= fill(self.kernel, [self.vector], [self.how], columns)

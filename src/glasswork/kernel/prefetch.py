@@ -38,8 +38,8 @@ _PAGE = 4096
 _MOST_LINES = 12
 STRIP = 64  # elements of each row that a transposition reads before it moves on to other rows
 _FEW_TILES = 2
-_SQUARES_AHEAD = 2
-_FEW_ROWS = 256  # With no more, it looks ahead to the next strips, and not to the next rows.
+_ROWS_AHEAD = 32
+FEW_ROWS = 256  # With no more, it looks ahead to the next strips, and not to the next rows.
 
 
 class Lookahead:
@@ -121,12 +121,12 @@ def next_squares(stage: Stage, how: StageTactic) -> Places:
     if vector is None or stage.reduction:
         return []
     width = how.width(vector.name)
-    is_short = typical(vector.extent) <= _FEW_ROWS
+    is_short = typical(vector.extent) <= FEW_ROWS
     steps = ((x, stride(x.attrs["index"], vector)) for x in stage.loads if is_plain_load(x))
     return [
         (
             x.attrs["buffer"],
-            x.attrs["index"] + step * k + _SQUARES_AHEAD * (STRIP if is_short else step * width),
+            x.attrs["index"] + step * k + (2 * STRIP if is_short else step * _ROWS_AHEAD),
         )
         for x, step in steps
         if step is not None and step not in (0, 1)

@@ -15,14 +15,11 @@ from glasswork.errors import TacticsError
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
 from glasswork.ir.index import Dim, Shape, flatten, row_major, variables
 from glasswork.ir.node import Node
-from glasswork.kernel.estimates import typical, typical_points, typical_stride
+from glasswork.kernel.estimates import COLLIDING_BYTES, typical, typical_points, typical_stride
 from glasswork.kernel.prefetch import CACHE_LINE
 from glasswork.schedule.drafts import Draft
 
 LAYOUT = "layout"
-
-# Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.
-_COLLIDING_BYTES = 2048
 
 Order = tuple[int, ...]
 
@@ -45,7 +42,7 @@ def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
     strides: list[Dim] = [0] * node.rank
     size: Dim = 1
     for axis in reversed(list(order)):
-        if padded and node.shape[axis] != 1 and size * node.dtype.itemsize % _COLLIDING_BYTES == 0:
+        if padded and node.shape[axis] != 1 and size * node.dtype.itemsize % COLLIDING_BYTES == 0:
             size += CACHE_LINE // node.dtype.itemsize
         strides[axis], size = size, size * node.shape[axis]
     return Layout(tuple(strides), size)

@@ -5,20 +5,20 @@ A decision's method takes the stage's tactic, and yields labelled edits of it, w
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from typing import TypeAlias
 
-from glasswork.ir.index import Var, evaluate, stride, variables
+from glasswork.ir.index import Var, evaluate, stride
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
-from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.estimates import arithmetic
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic
+from glasswork.kernel.tiles import picking_tile
 from glasswork.runtime.domain import Sizes
 
 Edits: TypeAlias = "Iterator[tuple[str, StageTactic]]"
@@ -35,7 +35,7 @@ class StageSpace:
         self.kernel, self.stage, self.target = kernel, stage, target
         self.kept = (*kernel.shared, *stage.axes)
         self.extents = {axis.name: evaluate(axis.extent, sizes) for axis in (*self.kept, *stage.reduced)}
-        self.picking = _picking_tile(stage, self.kept)
+        self.picking = picking_tile(stage, self.kept)
         # Instructions for one copy in the innermost loop
         self.cost = 1 if stage.is_contraction else 2 + arithmetic(stage.operands or [stage.value])
         self.depth = prod(self.extents[axis.name] for axis in stage.reduced)
@@ -181,10 +181,3 @@ class StageSpace:
         if vector is None or self.stage.reduction:
             return False
         return any(stride(x.attrs["index"], vector) not in (0, 1) for x in self.stage.loads)
-
-
-def _picking_tile(stage: Stage, kept: Sequence[Var]) -> dict[str, int]:
-    """A copy for each option of a pick. They share most of their work, and a loop would compute them all."""
-    picks = [node for node in stage.nodes if node.op is Op.PICK and not stage.is_ordered]
-    tile = {x.name: len(pick.inputs) for pick in picks for x in kept if variables(pick.attrs["index"]) == {x}}
-    return tile if prod(tile.values()) <= LARGEST_MIX**2 else {}

@@ -1,0 +1,235 @@
+"""Chooses a contraction's register tile, for a vector axis that its result has, and what to pack."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from glasswork.ir.index import Dim, Var, stride, variables
+from glasswork.ir.node import Node
+from glasswork.kernel.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
+from glasswork.kernel.estimates import (
+    COLLIDING_BYTES,
+    TYPICAL_EXTENT,
+    arithmetic,
+    typical,
+    typical_points,
+    typical_stride,
+)
+from glasswork.kernel.kernel import axes_of, indices_in, is_plain_load
+from glasswork.kernel.packing import FLATTEST_SQUARE, is_packed_at_load
+from glasswork.kernel.prefetch import CACHE_LINE
+
+# What a load costs a tile, in cycles, even when there is a port to spare, since it often comes from L2.
+_VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
+_JUMPING = 1.1  # what it costs if each step takes its broadcasts from another cache line
+_UNEVEN_SHARES = 0.2  # the part of an uneven share that is lost, although other cores take it over
+
+ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memory delivers the next
+_FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
+_LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
+_ROWS_THAT_REPAY_PACKING = 32
+_FEW_TAPS = 3  # a reduced axis this short is not worth a loop
+_COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
+_STENCIL_TAPS = 9  # along an axis, at the most
+# Stages share their blocks, and these have a small common multiple.
+_SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
+
+
+class _Rated(NamedTuple):
+    """A contraction's tile: so many vectors wide, and so many points high along the axis `rows`."""
+
+    cycles: float  # for one step of the whole reduction
+    wide: int
+    high: int
+    rows: Var | None = None
+
+
+class ProductCosts(Costs):
+    def best(self, vector: Var, lanes: int) -> Candidate:
+        axes = [self.axes(operand) for operand in self.stage.operands]
+        pack, packing_cycles = self._packing(vector, lanes, axes)
+        vectors = -(-typical(vector.extent) // lanes)
+        lines = self.outputs // typical(vector.extent)
+        tiles = self._rated_tiles(vector, vectors, lines, axes)
+        step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
+        tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
+        tile = self._stencil(vector, axes) or tile
+        is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
+        square = rows if not is_long and high <= lanes <= FLATTEST_SQUARE * high else None
+        finish = self.store_cycles(vector, lanes, square) * vectors * lines
+        if not any(vector in axes_of(x) for x in self.weights()):  # Only panels can be fetched ahead.
+            finish += self.reading_cycles() * self.depth
+        how = replace(vector_tactic(vector, lanes, tile), pack=pack, defer=is_long or self.scatters(vector))
+        if len(self.kernel.stages) == 1 and any(map(self._jumps, self._broadcasts(vector))):
+            step *= _JUMPING
+        return Candidate(step * self.depth + finish + packing_cycles, how)
+
+    def _stencil(self, vector: Var, axes: Sequence[set[Var]]) -> dict[str, int]:
+        """Where each channel has a window of its own, a patch with its taps unrolled shares its loads."""
+        image, taps = max(axes, key=len), self.stage.reduced
+        places = [axis for axis in reversed(self.kept) if axis in image - min(axes, key=len)]
+        is_stencil = all(vector in used for used in axes) and len(taps) == 2 <= len(places)
+        if not is_stencil or self.wide or not all(typical(axis.extent) <= _STENCIL_TAPS for axis in taps):
+            return {}
+        columns, rows = places[:2]
+        most = self.target.registers // 4
+        count = -(-typical(columns.extent) // most)
+        unrolled = taps if self.depth <= _FEW_TAPS**2 else taps[-1:]
+        patch = {columns.name: -(-typical(columns.extent) // count), rows.name: min(2, typical(rows.extent))}
+        return patch | {axis.name: typical(axis.extent) for axis in unrolled}
+
+    def _rated_tiles(
+        self, vector: Var, vectors: int, lines: int, axes: Sequence[set[Var]]
+    ) -> Iterator[_Rated]:
+        reading = self.reading_cycles()
+        if reading and any(used >= set(self.kept) for used in axes) and not all(vector in x for x in axes):
+            # With one row, all tiles wait for memory alike. The panels that many rows would take let a
+            # decoder's two plans, for the prompt and for each token, share one copy of the weights.
+            many = self._rate(
+                vectors, TYPICAL_EXTENT, TYPICAL_EXTENT, [(True, False), (False, True)], reading
+            )
+            wide = min(many, key=lambda tile: tile.cycles).wide
+            uses = [(vector in used, False) for used in axes]
+            yield from (tile for tile in self._rate(vectors, 1, lines, uses, reading) if tile.wide == wide)
+            return
+        for rows in self._row_axes(vector, axes):
+            uses = [(vector in used, rows in used) for used in axes]
+            tiles = self._rate(vectors, typical(rows.extent) if rows else 1, lines, uses, reading)
+            most = _COLLIDING_ROWS if rows and self._collides(rows, vector) else math.inf
+            yield from (tile._replace(rows=rows) for tile in tiles if tile.high <= most)
+
+    def _rate(
+        self, vectors: int, rows: int, lines: int, uses: Sequence[tuple[bool, bool]], reading: float
+    ) -> Iterator[_Rated]:
+        """`uses` says of each operand whether it varies across a tile, and whether down it."""
+        for wide, high in self._tiles(vectors, rows, uses):
+            step = sum(
+                across * down * _step_cycles(width, height, uses)
+                for width, across in _cover(vectors, wide)
+                for height, down in _cover(rows, high)
+            )
+            imbalance = self._imbalance(vectors, wide, rows, high, lines)
+            fetching = reading * (1 + _excess(vectors, wide, 1))  # The last panel is fetched in full too.
+            yield _Rated((step * lines / rows + fetching) * imbalance, wide, high)
+
+    def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
+        """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
+        yield None
+        served = set()
+        for axis in reversed(self.kept):
+            role = tuple(axis in used for used in axes)
+            if all(role) and axis in self.kernel.shared and len(self.kernel.stages) > 1:
+                continue  # A tile along it would reuse nothing, and make every task larger.
+            if axis != vector and (isinstance(axis.extent, int) or role not in served):
+                yield axis
+                if typical(axis.extent) > _FEW_TAPS:
+                    served.add(role)
+
+    def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
+        """Those that fit the registers, beside the operand that is held and the one that streams past."""
+        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # It loads scalars in pairs.
+        is_alone = sum(stage.is_contraction for stage in self.kernel.stages) == 1
+        for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, 8) + 1):
+            for high in range(1, min(rows, 16) + 1):
+                held = min(_count_values(wide, high, use) for use in uses)
+                fits = wide * high + min(held, wide, high) + spare <= self.target.registers
+                if fits and (is_alone or high in _SHARED_ROWS):
+                    yield wide, high
+
+    def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
+        """Cores share out the rows if there are many, and else the panels."""
+        cores = self.target.cores
+        if self.wide:
+            return 1
+        if rows >= 2 * ROWS_PER_PANEL:
+            return 1 + _UNEVEN_SHARES * _excess(rows, high, min(cores, rows // ROWS_PER_PANEL))
+        return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
+
+    def _unrolling(self, fmas: int, rows: Var | None) -> dict[str, int]:
+        """None where the steps would share loads, or Arm would pair them: either holds more registers."""
+        if not self.stage.reduced or (self.target.is_arm and 2 * fmas > self.target.registers):
+            return {}
+        axis = self.stage.reduced[-1]
+        for index in indices_in(self.stage.operands):
+            step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
+            if step and 0 < row < step * typical(axis.extent) and 0 in (row % step, step % row):
+                return {}
+        extent = typical(axis.extent)
+        copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
+        return {axis.name: extent if extent <= _FEW_TAPS else 1 << copies.bit_length() - 1}
+
+    def _packing(self, vector: Var, lanes: int, axes: Sequence[set[Var]]) -> tuple[tuple[int, ...], float]:
+        """The operands to pack, and what that costs in each run."""
+        pack, cycles = [], 0.0
+        for number, (operand, used) in enumerate(zip(self.stage.operands, axes, strict=True)):
+            if not is_plain_load(operand) or (self.wide and self.is_temporary(operand.attrs["buffer"])):
+                continue
+            own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
+            is_window = _overlaps(operand.attrs["index"])
+            if is_packed_at_load(self.kernel, self.stage, operand) and not is_window:
+                pack.append(number)
+            elif self.is_strided(operand, vector):
+                pack.append(number)
+                each = 1 + self.cycles([operand], vector, lanes, self.square(operand, lanes, own))
+                cycles += typical_points(own) / lanes * each * self._repeats(used)
+            elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):
+                pack.append(number)
+        return tuple(pack), cycles
+
+    def _repeats(self, used: set[Var]) -> int:
+        """How many tasks pack the same part of an operand. Temporaries keep the tasks of a group short."""
+        rows = typical_points(axis for axis in self.kernel.shared if axis not in used)
+        return -(-rows // _ROWS_THAT_REPAY_PACKING) if len(self.kernel.stages) > 1 else 1
+
+    def _is_reused(self, used: set[Var]) -> bool:
+        return typical_points(axis for axis in self.kept if axis not in used) >= _ROWS_THAT_REPAY_PACKING
+
+    def _collides(self, rows: Var, vector: Var) -> bool:
+        """Whether the rows that are read in place all fall into the same sets of L1."""
+        steps = (_bytes_apart(x, rows) for x in self._broadcasts(vector))
+        return any(step and step % (2 * COLLIDING_BYTES) == 0 for step in steps)
+
+    def _jumps(self, load: Node) -> bool:
+        return any(_bytes_apart(load, axis) >= CACHE_LINE for axis in self.stage.reduced[-1:])
+
+    def _broadcasts(self, vector: Var) -> list[Node]:
+        """The operands that are read in place, an element at a time."""
+        return [
+            x
+            for x in self.stage.operands
+            if is_plain_load(x) and vector not in axes_of(x) and x not in self.weights()
+        ]
+
+
+def _bytes_apart(load: Node, axis: Var) -> int:
+    return typical_stride(load.attrs["index"], axis) * load.dtype.itemsize
+
+
+def _overlaps(index: Dim) -> bool:
+    """Whether two axes step alike, as those of a window do. Packing would then multiply the data."""
+    steps = [stride(index, axis) for axis in variables(index)]
+    return len(set(steps)) < len(steps)
+
+
+def _cover(extent: int, size: int) -> list[tuple[int, int]]:
+    """The sizes of the tiles that cover an extent, and how many there are of each."""
+    return [(size, extent // size), *([(extent % size, 1)] if extent % size else [])]
+
+
+def _excess(extent: int, size: int, cores: int) -> float:
+    """By what fraction one core's share of an axis grows when it is rounded up to whole tiles."""
+    share = extent / cores
+    return math.ceil(share / size) * size / share - 1
+
+
+def _count_values(wide: int, high: int, use: tuple[bool, bool]) -> int:
+    return (wide if use[0] else 1) * (high if use[1] else 1)
+
+
+def _step_cycles(wide: int, high: int, uses: Sequence[tuple[bool, bool]]) -> float:
+    loads = [_count_values(wide, high, use) for use in uses]
+    drag = sum(n * (_VECTOR_DRAG if use[0] else _BROADCAST_DRAG) for n, use in zip(loads, uses, strict=True))
+    return max(wide * high * PER_INSTRUCTION, sum(loads) * PER_INSTRUCTION, FMA_LATENCY) + drag
