@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { CALL_FIELDS = 14, FAILURE_CODE = 12, MOST_ARGUMENTS = 1024 };  // of %Call in driver.ll
+enum { CALL_FIELDS = 16, FAILURE_CODE = 12, MOST_ARGUMENTS = 1024 };  // of %Call in driver.ll
 
 extern int64_t kernels[];
 int run(int64_t *call);
