@@ -220,14 +220,14 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
 def substitute(dim: Dim, values: Mapping[Var, Dim]) -> Dim:
     if isinstance(dim, int) or dim.variables.isdisjoint(values):
         return dim
-    untouched: Terms = {}
-    parts = []
+    terms: Terms = {}
     for monomial, factor in dim.terms.items():
-        if all(atom.expr.variables.isdisjoint(values) for atom in monomial):
-            untouched[monomial] = factor
-        else:
-            parts.append(product(_substitute_atom(atom, values) for atom in monomial) * factor)
-    return total([_from_terms(untouched), *parts])
+        # Unrolling a tile comes here for every load, and nearly every term of an index has one atom.
+        is_lone = len(monomial) == 1
+        part = _put(monomial[0], values) if is_lone else product(_put(atom, values) for atom in monomial)
+        for key, scale in _terms(part).items():
+            terms[key] = terms.get(key, 0) + scale * factor
+    return _from_terms(terms)
 
 
 def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
@@ -347,11 +347,13 @@ def _floor(top: float, bottom: float) -> float:
     return -(top < 0) if math.isinf(bottom) else top // max(bottom, 1)
 
 
-def _substitute_atom(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
-    if isinstance(atom, Division):
-        return _divide(substitute(atom.top, values), substitute(atom.bottom, values))[atom.is_remainder]
-    assert isinstance(atom, Var)
-    return values.get(atom, atom.expr)
+def _put(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
+    if isinstance(atom, Var):
+        return values.get(atom, atom.expr)
+    assert isinstance(atom, Division)
+    if atom.expr.variables.isdisjoint(values):
+        return atom.expr
+    return _divide(substitute(atom.top, values), substitute(atom.bottom, values))[atom.is_remainder]
 
 
 def _axes(dim: Expr) -> frozenset[Var]:
