@@ -2,6 +2,8 @@
 
 import { fill, h } from "./dom.js";
 
+const PATIENCE = 250; // milliseconds before a panel shows that it is waiting
+
 /** An element with a method `show(draw, key)`, which does nothing if it already shows that key. */
 export function panel(selector = "") {
   const element = h(`${selector}.panel`);
@@ -11,9 +13,12 @@ export function panel(selector = "") {
     const turn = ++latest;
     shownKey = key;
     element.setAttribute("aria-busy", "true");
+    const waiting = setTimeout(() => turn === latest && element.classList.add("slow"), PATIENCE);
     const content = await Promise.resolve().then(draw).catch(failure);
+    clearTimeout(waiting);
     if (turn !== latest) return; // A later request has overtaken this one.
     fill(element, content);
+    element.classList.remove("slow");
     element.removeAttribute("aria-busy");
   };
   return element;

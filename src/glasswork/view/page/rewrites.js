@@ -66,7 +66,12 @@ async function open({ path, compile }) {
     const change = () => get(`${path}/rewrite/${number}`);
     canvas.show(async () => changeGraph(await change()), number);
     text.show(async () => diff((await change()).diff), number);
-    source.show(() => ruleSource(list, number), number);
+    source.show(
+      () => ruleSource(list, number),
+      `${passOf(list, number)?.name} ${list.rewrites[number].rule}`,
+    );
+    // The next one is made while this one is read. If that fails, it says so when it is shown.
+    get(`${path}/rewrite/${neighbour(ordered(), number, 1)}`).catch(() => {});
   }
 
   const neighbour = (items, current, by) => items[clamp(items.indexOf(current) + by, 0, items.length - 1)];
