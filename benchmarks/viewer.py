@@ -140,18 +140,13 @@ def measure(model: Model, scratch: Path) -> str:
 
 
 def take_picture(model: Model, scratch: Path) -> None:
-    from PIL import Image  # which comes with matplotlib
-
     # The model runs before the browser starts, which would take a core from it.
     run(
         model.onnx_file, "--input", model.feeds_file, "--bench", "--trace", trace := scratch / "shown.gwtrace"
     )
     with serving(trace) as url, blank_page() as page:
         open_overview(page, url)
-        page.screenshot(path=scratch / "page.png")
-    image = Image.open(scratch / "page.png").convert("RGB")
-    small = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    small.save(MANUAL.with_suffix(".png"), optimize=True)
+        page.screenshot(path=MANUAL.with_suffix(".png"))
 
 
 def megabytes(path: Path) -> str:
