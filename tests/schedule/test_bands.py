@@ -11,7 +11,10 @@ from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
+from glasswork.ir.op import Op
+from glasswork.reference import interpret
 from glasswork.runtime.pipeline import schedule_graph
+from glasswork.schedule.bands import cut_into_bands
 from tests.support.compiled import (
     RUNNABLE,
     assert_close,
@@ -84,10 +87,25 @@ def test_one_follows_another():
     assert_right(graph_of(layers, y=layers["b.project"]), banded("a.", "b."))
 
 
-def test_wide_values_that_are_needed_elsewhere_are_still_right():
+def test_it_ends_at_a_middle_result_that_is_needed_elsewhere():
     layers = bottleneck(given("x", 1, 4, 8, 8))
-    assert_right(
-        graph_of(layers, y=layers["project"], z=layers["depthwise"] + 1, w=layers["expand"]), banded()
+    assert_right(graph_of(layers, y=layers["project"], z=layers["depthwise"] + 1), banded())
+
+
+@pytest.mark.parametrize("output", ["expand", "depthwise"])
+def test_no_layer_is_computed_again_for_an_output(output):
+    layers = bottleneck(given("x", 1, 4, 8, 8))
+    graph = cut_into_bands(graph_of(layers, y=layers["project"], z=layers[output]), TWO_CORES, banded())
+    assert sum(node.op is Op.CONTRACT for node in graph.nodes) == 3
+
+
+def test_an_epilogue_may_hold_arithmetic_on_weights_alone():
+    wide = convolution("expand", given("x", symbol("n"), 4, 8, 8), 8)
+    wide *= ops.exp(ops.expand(learned("scale", 1, 8, 1, 1), wide.shape))
+    graph, sizes = graph_of({"expand": wide}, y=convolution("depthwise", wide, 8, SAME, 8)), {"n": 2}
+    parameters = parameters_for(graph, sizes)
+    assert_close(
+        interpret(cut_into_bands(graph, TWO_CORES, banded()), parameters, sizes), graph, parameters, sizes
     )
 
 

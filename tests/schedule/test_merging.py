@@ -2,10 +2,13 @@
 
 import pytest
 
+from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import symbol
+from glasswork.ir.op import Op
+from glasswork.schedule.merging import merge_products
 from tests.support.compiled import (
     assert_close,
     assert_same_bits,
@@ -63,3 +66,24 @@ def test_a_product_stays_apart_for_its_choice_its_epilogue_or_its_weights():
     assert products(attention(x, value=ops.exp)) == [["k", "q"], ["v"]]
     narrow = Choices({"q": {"weights": "float32"}}, defaults={"weights": "float16"})
     assert products(attention(x), narrow) == [["k", "v"], ["q"]]
+
+
+def widths_after_merging(graph):
+    """Of the products that read the input."""
+    nodes = merge_products(graph, find_target("native"), Choices()).nodes
+    return sorted(x.shape[-1] for x in nodes if x.op is Op.CONTRACT and x.inputs[0].op is Op.INPUT)
+
+
+def test_no_product_is_done_again_for_an_output():
+    layers = attention(given("x", 9, 20))
+    assert widths_after_merging(graph_of(layers, y=layers["y"], k=layers["k"])) == [112]
+    assert widths_after_merging(graph_of(layers, y=layers["y"], k=layers["k"].inputs[0])) == [32, 80]
+
+
+def test_the_products_of_many_layers_are_not_all_held_at_once():
+    x, y = given("x", 4, 4), ops.exp(given("y", 4, 4))
+    for k in range(40):
+        y = ops.contract(y, ops.contract(x, learned(f"w{k}", 4, 4), "mk,kn->mn"), "mk,kn->mn")
+    widths = widths_after_merging(graph_of(out=y))
+    assert sum(widths) == 40 * 4
+    assert 4 < max(widths) < 10 * 4

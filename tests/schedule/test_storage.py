@@ -6,6 +6,7 @@ import pytest
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
+from glasswork.ir.node import constant
 from glasswork.schedule.slots import Home
 from tests.support.compiled import (
     RUNNABLE,
@@ -15,6 +16,7 @@ from tests.support.compiled import (
     graph_of,
     learned,
     parameters_for,
+    run_graph,
     run_program,
 )
 
@@ -55,3 +57,19 @@ def test_random_choices_never_round_a_weight():
         choices = Choices(seed=seed)
         compile_for(GRAPH, choices=choices)
         assert choices.made["first"]["weights"] == "float32"
+
+
+def test_what_is_known_but_is_no_weight_keeps_its_bits():
+    x, count = given("x", 2, 3000), ops.cast(ops.iota(3000), DType.f32)
+    third = ops.full((3000,), constant(1 / 3, DType.f32))
+    graph = graph_of(y=ops.contract(x, count, "mk,k->m"), z=ops.contract(third, x, "k,mk->m"))
+    parameters = {"x": np.eye(2, 3000, 2997, np.float32)}
+    got = run_graph(graph, parameters, choices=Choices(defaults={"weights": "bfloat16"}))
+    assert_close(got, graph, parameters)
+
+
+def test_the_windows_of_a_known_signal_are_not_spelled_out():
+    windows = ops.window(learned("signal", 500), [0], [9], [1], [1])
+    graph = graph_of(y=ops.contract(windows, given("x", 9), "nk,k->n"))
+    choices = Choices(defaults={"weights": "float16"})
+    assert weight_bytes(compile_for(graph, choices=choices)) == weight_bytes(compile_for(graph))

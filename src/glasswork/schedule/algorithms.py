@@ -34,7 +34,7 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
 
     @rule(Contract(x, w), required=True)
     def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
-        if w not in static or not slides(node) or not _mixes_channels(node):
+        if w not in static or node in static or not slides(node) or not _mixes_channels(node):
             return None
         default = min(_NAMES, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
         space = one_of(_NAMES, default, _NAMES)

@@ -35,6 +35,7 @@ BAND = "band"
 _ROWS = 1  # the axis, in (batch, rows, *columns, channels)
 _BANDS_PER_CORE = 2
 _MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the cache saves.
+_LONGEST_EPILOGUE = 64  # nodes. Without a limit, each search would go back along all the residual sums.
 
 
 class _Bottleneck(NamedTuple):
@@ -72,6 +73,7 @@ class _Finder:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._static = graph, static_nodes(graph)
         self._readers = Counter(x for node in graph.nodes for x in node.inputs)
+        self._readers.update(graph.outputs.values())
 
     def bottlenecks(self) -> list[_Bottleneck]:
         """One whose middle result is needed elsewhere too ends there."""
@@ -125,10 +127,10 @@ def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
             sources.append(node)
             continue
         order = tuple(node.attrs["order"][k] for k in orders[node]) if node.op is Op.PERMUTE else orders[node]
-        for x in (x for x in node.inputs if x.rank):
-            is_known = x.op is Op.EXPAND and x.inputs[0] in static
-            if is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1]):
-                continue
+        varying = [x for x in node.inputs if x.rank and not _is_by_channel(x, order, static)]
+        if not varying or len(pending) > _LONGEST_EPILOGUE:
+            return []
+        for x in varying:
             if x not in orders:
                 pending.append(x)
             if orders.setdefault(x, order) != order:
@@ -136,6 +138,12 @@ def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
     if len(sources) != 1 or orders[sources[0]] != orders[top]:
         return []
     return walk([top], known={x for node in orders for x in node.inputs} - orders.keys())
+
+
+def _is_by_channel(x: Node, order: Sequence[int], static: Container[Node]) -> bool:
+    """Whether it is known, and the same at all places. `order` has its axes, with the channels last."""
+    is_known = x.op is Op.EXPAND and x.inputs[0] in static
+    return is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1])
 
 
 def _height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:

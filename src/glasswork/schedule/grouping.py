@@ -105,7 +105,9 @@ class _Grouper:
         pending = [read.value for read in reversed(last.reads)]
         while pending and len(shared) < _MOST_STAGES:
             producer = self.producer.get(pending.pop())
-            if producer is None or producer in shared or self.readers[producer.target] - {draft, *shared}:
+            if producer is None or producer in shared:
+                continue
+            if not self.readers[producer.target] <= {draft, *shared}:
                 continue
             wider = joined(shared, producer, self.weights)
             if not wider or not self._is_small(wider):

@@ -28,6 +28,8 @@ from glasswork.schedule.fusion import is_widening, static_nodes
 MERGE = "merge"
 
 _RESHAPING = frozenset({Op.RESHAPE, Op.PERMUTE})
+# A merged result is held until its last slice is read, and all the layers of a decoder may read one input.
+_MOST_MERGED = 6
 
 
 class _Branch(NamedTuple):
@@ -63,17 +65,19 @@ def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
 
 
 def _alike_branches(graph: Graph) -> list[list[_Branch]]:
-    static = static_nodes(graph)
+    static, outputs = static_nodes(graph), set(graph.outputs.values())
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for x in node.inputs:
             readers[x].append(node)
     found: dict[Hashable, list[_Branch]] = defaultdict(list)
     for node in graph.nodes:
-        if _is_dense(node, static) and (branch := _branch(node, readers, static)):
+        branch = _branch(node, readers, static) if _is_dense(node, static) else None
+        if branch and outputs.isdisjoint(branch.nodes[:-1]):  # or else its product would be done twice
             x, w = node.inputs
             found[x, node.attrs["spec"], _stored(w).dtype].append(branch)
-    return [alike for alike in found.values() if len(alike) > 1]
+    runs = (each[k : k + _MOST_MERGED] for each in found.values() for k in range(0, len(each), _MOST_MERGED))
+    return [alike for alike in runs if len(alike) > 1]
 
 
 def _is_dense(node: Node, static: Container[Node]) -> bool:

@@ -13,10 +13,11 @@ from glasswork.ir.choices import Choices, one_of
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
-from glasswork.ir.op import VIEWS
+from glasswork.ir.op import VIEWS, Op
 from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
+from glasswork.kernel.estimates import least
 from glasswork.schedule.fusion import is_widening, static_nodes
 
 WEIGHTS = "weights"
@@ -29,10 +30,11 @@ a, b = wildcards("a b")
 
 def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
+    learned = _made_from_weights(graph) & static
 
     @rule(Contract(a, b), required=True)
     def narrow_weights(node: Node, name: str) -> Node | None:
-        weights = [x for x in node.inputs if x in static and not _is_narrow(x)]
+        weights = [x for x in node.inputs if x in learned and _would_shrink(x)]
         if len(weights) != 1 or node in static or node.dtype is not DType.f32:
             return None
         stored = ops.cast(weights[0], _TYPES[choices.choose(name, WEIGHTS, _SPACE)])
@@ -41,7 +43,18 @@ def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     return rewrite(graph, [narrow_weights], choices)
 
 
-def _is_narrow(node: Node) -> bool:
-    while node.op in VIEWS:
-        node = node.inputs[0]
-    return is_widening(node)
+def _made_from_weights(graph: Graph) -> set[Node]:
+    """Not all that is known at load is a weight: a range is not, nor is the gradient of a mean."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.op is Op.WEIGHT or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def _would_shrink(operand: Node) -> bool:
+    """Not if it is narrow already, or if a copy would spell out what its views only repeat."""
+    source = operand
+    while source.op in VIEWS:
+        source = source.inputs[0]
+    return not is_widening(source) and least(operand.size) <= least(source.size)
