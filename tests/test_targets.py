@@ -145,7 +145,8 @@ def spills(loops):
 @pytest.mark.parametrize("target", WITH_FMA)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_default_tiles_stay_in_full_width_registers(layer, target):
-    loops = contraction_loops(compile_for(LAYERS[layer], target), target)
+    # A tile of Winograd's transforms has more values than there are registers.
+    loops = contraction_loops(compile_for(LAYERS[layer], target, Choices(disabled=["winograd"])), target)
     register = {"x86-64-v3": "%ymm", "x86-64-v4": "%zmm", ARM: ".4s"}[target]
     assert any(register in line for loop in loops for line in loop if _MULTIPLY_ADD.search(line))
     assert spills(loops) == []

@@ -15,11 +15,15 @@ from glasswork.errors import TacticsError
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
 from glasswork.ir.index import Dim, Shape, flatten, row_major, variables
 from glasswork.ir.node import Node
+from glasswork.ir.op import Op
 from glasswork.kernel.estimates import COLLIDING_BYTES, typical, typical_points, typical_stride
+from glasswork.kernel.kernel import is_plain_load
 from glasswork.kernel.prefetch import CACHE_LINE
 from glasswork.schedule.drafts import Draft
 
 LAYOUT = "layout"
+
+_MANY_CHANNELS = 16  # enough to fill a vector
 
 Order = tuple[int, ...]
 
@@ -69,6 +73,8 @@ def choose_order(
 
 def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
     """Axes about which the guide says nothing keep their places."""
+    if _is_padded_input(draft):
+        return tuple(range(draft.target.rank))
     guide = draft.anchor_offset
     if guide is None:
         offsets = [layouts[value].offset(index) for value, index in draft.reads]
@@ -79,6 +85,12 @@ def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
     if draft.gathers:  # Whole rows of the table are then copied, and not single elements.
         order.sort(key=lambda k: steps[k] == 1)
     return tuple(order)
+
+
+def _is_padded_input(draft: Draft) -> bool:
+    """It has to be copied anyway, and that is the cheapest time to put many channels last."""
+    is_copy = draft.target.op is Op.PAD and is_plain_load(draft.value) and draft.reads[0].value.op is Op.INPUT
+    return is_copy and typical(draft.target.shape[-1]) >= _MANY_CHANNELS
 
 
 def _reach(offset: Dim, draft: Draft) -> int:
