@@ -22,6 +22,8 @@ from glasswork.kernel.tactic import StageTactic
 
 _FOLD_LANES = 12  # cycles
 _INSTRUCTIONS_PER_ITERATION = 48  # enough to hide a loop's own; more only slows compiling
+_COPIES = 4  # enough for the next to start while one waits for its result
+_LONG_COLUMN = 32
 _SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
 
 
@@ -86,7 +88,12 @@ class _Model(Costs):
 
     def _copies(self, vector: Var, lanes: int) -> int:
         work = arithmetic(self.stage.operands or [self.stage.value]) + 1
-        most = min(4, -(-typical(vector.extent) // lanes), _INSTRUCTIONS_PER_ITERATION // work)
+        most = _COPIES
+        if self.depth >= _LONG_COLUMN and vector in self.kernel.shared and not self.stage.is_ordered:
+            # Summing down columns, a wide tile reads long runs of each row. Every core still gets a tile.
+            share = least_points(self.kernel.shared) // lanes // self.target.cores
+            most = max(most, min(self.target.registers // 2, share))
+        most = min(most, -(-typical(vector.extent) // lanes), _INSTRUCTIONS_PER_ITERATION // work)
         return self.wide or 1 << max(1, most).bit_length() - 1
 
     def _plain_cycles(self, vector: Var | None, lanes: int, square: Var | None) -> float:
