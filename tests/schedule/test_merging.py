@@ -87,3 +87,9 @@ def test_the_products_of_many_layers_are_not_all_held_at_once():
     widths = widths_after_merging(graph_of(out=y))
     assert sum(widths) == 40 * 4
     assert 4 < max(widths) < 10 * 4
+
+
+def test_the_joined_weights_and_the_epilogue_belong_to_the_first_product():
+    layers = attention(given("x", 9, 20))
+    graph = merge_products(graph_of(layers, y=layers["y"]), find_target("native"), Choices())
+    assert [graph.layer(x) for x in graph.nodes if x.op is Op.CONCAT] == ["q"] * 3

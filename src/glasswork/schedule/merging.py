@@ -17,7 +17,7 @@ from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Shape, total
-from glasswork.ir.node import Node, constant
+from glasswork.ir.node import Node, constant, walk
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import any_of
 from glasswork.ir.rewrite import rewrite, rule
@@ -58,8 +58,10 @@ def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
         branches, number = chosen.pop(name)
         product = _product(_source(branches[number], node), branches)
         layers = (graph.layer(x) for each in branches for x in each.nodes if x.op not in _RESHAPING)
+        whole, first = _with_epilogue(product, branches), graph.layer(branches[0].product)
+        credits.update(dict.fromkeys(walk([whole], known=_given(product, branches)), (first,)))
         credits[product] = tuple(dict.fromkeys(layers))
-        return _slice(_with_epilogue(product, branches), branches, number)
+        return _slice(whole, branches, number)
 
     return rewrite(graph, [slice_merged_product], choices).credited(credits) if chosen else graph
 
@@ -110,6 +112,12 @@ def _row(product: Node) -> Shape:
 
 def _stored(weights: Node) -> Node:
     return weights.inputs[0] if is_widening(weights) else weights
+
+
+def _given(product: Node, branches: Sequence[_Branch]) -> set[Node]:
+    """What a merged product and its epilogue are made from."""
+    parts = (x for each in branches for x in (_stored(each.product.inputs[1]), each.bias, each.scale))
+    return {product.inputs[0], *(x for x in parts if x is not None)}
 
 
 def _source(branch: _Branch, last: Node) -> Node:
