@@ -1,0 +1,56 @@
+"""Finds GPUs by name, and opens each once. No driver is loaded until one is asked for."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
+
+from glasswork.errors import DeviceError
+
+if TYPE_CHECKING:
+    from glasswork.devices.gpu import Family, Gpu
+
+KINDS = ("opencl", "cuda")  # Each is a folder beside this file.
+
+_lock = threading.RLock()
+_open: dict[str, Gpu] = {}
+_owners: dict[str, int] = {}  # the process that loaded each kind's driver
+
+
+def gpu_name(text: str) -> str | None:
+    """The full name, as "cuda:0" is of "cuda". None if the text is not the name of a GPU."""
+    found = re.fullmatch(rf"({'|'.join(KINDS)})(?::([0-9]{{1,4}}))?", text)
+    return found and f"{found[1]}:{int(found[2] or 0)}"
+
+
+def family(kind: str) -> Family:
+    _owners.setdefault(kind, os.getpid())
+    check_process(kind)
+    return cast("Family", import_module(f"glasswork.devices.{kind}"))
+
+
+def find_gpu(name: str) -> Gpu:
+    """`name` is a full one."""
+    kind, number = name.split(":")
+    check_process(kind)
+    with _lock:
+        if name not in _open:
+            count = len(family(kind).describe())
+            if int(number) >= count:
+                names = ", ".join(f"{kind}:{k}" for k in range(count))
+                raise DeviceError(f"there is no device {name!r}. This machine has {names}.")
+            _open[name] = family(kind).open_gpu(int(number))
+        return _open[name]
+
+
+def check_process(name: str) -> None:
+    """A driver's threads and handles do not survive a fork: a call into it would hang, or crash."""
+    kind = name.partition(":")[0]
+    if _owners.get(kind, os.getpid()) != os.getpid():
+        raise DeviceError(
+            f"{kind} cannot be used in a process that was forked after its driver was loaded. "
+            "Start workers with the 'spawn' method, or fork before the first use of the device."
+        )
