@@ -14,8 +14,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.target import Target
 
-# A kernel that checks indices takes this much zeroed memory as its last argument. The first thread to fail
-# stores its code, from 1, as an int32 at byte 0, and the index as an int64 at byte 8.
+# A kernel takes its buffers, its symbols' values, its scratch memory, the failure record and its step's
+# number. The record starts as zeros. The first thread to find an index out of range fills it: the step's
+# number plus 1 and the check's code, as int32, and then the index as an int64.
 FAILURE_BYTES = 16
 
 
