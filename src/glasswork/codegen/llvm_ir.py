@@ -78,7 +78,7 @@ class _Printer:
             function.bind(
                 symbol, function.assign(f"load i64, ptr {function.address('%args', 'i64', number)}")
             )
-        for name, (dtype, offset) in loops.temporaries.items():
+        for name, (dtype, offset, _) in loops.temporaries.items():
             function.line(f"%{name} = getelementptr i8, ptr %scratch, i64 {function.index(offset)}")
             self.buffers[name] = f"%{name}", _stored_type(dtype)
 

@@ -4,21 +4,58 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Gpu:
+    """The limits of a device that runs a kernel as a grid of groups of threads."""
+
+    dialect: str  # of C: "opencl" or "cuda"
+    max_threads: int  # in one group, along its first dimension
+    shared_bytes: int  # that one group may declare: OpenCL's local memory, or CUDA's static shared memory
+    subgroup: int  # threads that run in step, a power of two: a warp, or the preferred multiple for a group
+    has_exchange: bool = False  # whether a subgroup's threads can read each other's registers
+    has_float64: bool = True
+    # The largest 2-D image, in pixels of four float32. Zero if there are none.
+    image_width: int = 0
+    image_height: int = 0
+    prefers_images: bool = False  # reads them faster than buffers, as mobile GPUs do
+
+
+@dataclass(frozen=True)
 class Target:
     """Default tactics come from these numbers alone. All of them are part of every cache key."""
 
-    name: str  # "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "armv8-a": the instructions in use
+    name: str  # the instructions in use: "x86-64", "x86-64-v3", "armv8-a"..., or "opencl", or "sm_90"
     triple: str  # for LLVM, as are `cpu` and `features`
     cpu: str
     features: str
     vector_bytes: int
-    registers: int  # vector registers
+    registers: int  # vector registers; on a GPU, the 32-bit registers that one thread may have
     has_fma: bool
     has_half_casts: bool  # between float16 and float32, in hardware
     l1_bytes: int  # data cache per core
     l2_bytes: int
-    cores: int
+    cores: int  # on a GPU, its compute units
+    gpu: Gpu | None = None
 
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+
+def gpu_target(
+    name: str, gpu: Gpu, *, units: int, model: str = "", driver: str = "", registers: int = 128
+) -> Target:
+    """`model` and `driver` tell devices apart in caches and the tuning database, as `cpu` and `features`."""
+    return Target(
+        name=name,
+        triple=gpu.dialect,
+        cpu=model or name,
+        features=driver,
+        vector_bytes=16,  # the widest load of one thread
+        registers=registers,
+        has_fma=True,
+        has_half_casts=True,
+        l1_bytes=gpu.shared_bytes,
+        l2_bytes=0,  # No decision for a GPU goes by it.
+        cores=units,
+        gpu=gpu,
+    )

@@ -49,6 +49,9 @@ class Buffer:
     dtype: DType
     role: Role
     size: Dim = 0  # the elements of a temporary at one shared point, or of one panel of a packed weight
+    # The width, a power of two, and the height of the 2-D image that holds a packed float32 weight on a GPU.
+    # Its pixels have four channels, and lie row by row: element `k` is channel `k % 4` of pixel `k // 4`.
+    image: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

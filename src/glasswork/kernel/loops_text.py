@@ -20,7 +20,9 @@ from glasswork.ir.op import Op
 from glasswork.ir.text import format_attributes
 from glasswork.kernel.loops import (
     Access,
+    Barrier,
     Compute,
+    Exchange,
     Fail,
     Let,
     Load,
@@ -30,6 +32,7 @@ from glasswork.kernel.loops import (
     Spread,
     Statement,
     Store,
+    When,
 )
 
 _LONGEST_INLINED = 60  # characters; a longer expression gets a name and a line
@@ -44,18 +47,26 @@ class LoopsText(NamedTuple):
 
 
 def format_loops(loops: Loops) -> LoopsText:
-    printer = _Printer()
-    arguments = [f"{x.name}: {x.dtype.name}" for x in loops.parameters] + list(map(str, loops.symbols))
-    printer.lines.append(f"kernel({', '.join(arguments)}), for each {loops.task} < {loops.task.extent}:")
-    for name, (dtype, offset) in loops.temporaries.items():
-        printer.line(f"{name}: {dtype.name} at scratch + {offset}")
-    stages: list[int | None] = [None] * len(printer.lines)
-    for place, statement in enumerate(loops.body):
-        printer.statements([statement])
-        begun = sum(start <= place for start in loops.stage_starts)
-        stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
+    printer, stages = _Printer(), list[int | None]()
+    for launch in loops.launches:
+        printer.lines.append(_heading(launch))
+        for name, (dtype, offset, memory) in launch.temporaries.items():
+            printer.line(f"{name}: {dtype.name} at {memory} + {offset}")
+        stages += [None] * (len(printer.lines) - len(stages))
+        for place, statement in enumerate(launch.body):
+            printer.statements([statement])
+            begun = sum(start <= place for start in launch.stage_starts)
+            stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
+        printer.forget()
     text = _QUOTED_NAME.sub(r"\1", "\n".join(printer.lines))
     return LoopsText(text, stages, printer.line_of_statement)
+
+
+def _heading(loops: Loops) -> str:
+    arguments = [f"{x.name}: {x.dtype.name}{' image' * bool(x.image)}" for x in loops.parameters]
+    arguments += map(str, loops.symbols)
+    each = ", ".join(f"{var} < {var.extent}" for var in (loops.task, loops.thread) if var)
+    return f"kernel({', '.join(arguments)}), for each {each}:"
 
 
 class _Printer:
@@ -68,12 +79,15 @@ class _Printer:
     def line(self, text: str) -> None:
         self.lines.append("  " * len(self._names.maps) + text)
 
+    def forget(self) -> None:
+        self._names.clear()
+
     def statements(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
             if text := self._head(statement):
                 self.line(text)
             self.line_of_statement[id(statement)] = len(self.lines) - 1
-            if isinstance(statement, Loop):
+            if isinstance(statement, Loop | When):
                 self._body(statement)
 
     def _head(self, statement: Statement) -> str | None:
@@ -97,11 +111,18 @@ class _Printer:
                 return None if result in self._names else self._definition(result, value(result))
             case Fail(condition, code, detail):
                 return f"if {value(condition)}: fail({code}, {value(detail)})"
+            case When(positive):
+                return f"if {' and '.join(f'{index} > 0' for index in positive)}:"
+            case Barrier():
+                return "barrier"
+            case Exchange(result, given, distance):
+                return f"{value(result)} = {value(given)} of thread ^ {distance}"
 
-    def _body(self, loop: Loop) -> None:
+    def _body(self, block: Loop | When) -> None:
         self._names = self._names.new_child()
-        self.statements(loop.body)
-        if following := [f"{self._value(x.value)} = {self._value(x.following)}" for x in loop.carried]:
+        self.statements(block.body)
+        carried = block.carried if isinstance(block, Loop) else ()
+        if following := [f"{self._value(x.value)} = {self._value(x.following)}" for x in carried]:
             self.line(f"next {', '.join(following)}")
         self._names = self._names.parents
 
