@@ -1,0 +1,172 @@
+"""Each launch of Loops as a C kernel, one statement at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from glasswork.codegen.arithmetic import lanes_of
+from glasswork.codegen.gpu_c.expressions import Expressions
+from glasswork.codegen.gpu_c.indices import index_type
+from glasswork.codegen.gpu_c.memory import ALIGNMENT, IMAGE_TYPE, Accesses, Place, stored_type
+from glasswork.codegen.gpu_c.source import Body, Line, Source, grouped
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim, substitute
+from glasswork.ir.node import Node
+from glasswork.ir.target import Target
+from glasswork.kernel.kernel import Buffer, Role
+from glasswork.kernel.loops import (
+    Barrier,
+    Compute,
+    Exchange,
+    Fail,
+    Let,
+    Load,
+    Loop,
+    Loops,
+    Memory,
+    Spread,
+    Statement,
+    Store,
+    When,
+)
+
+ENTRY_STEM = "glasswork_"
+
+
+def print_lines(loops: Loops, target: Target) -> list[Line]:
+    source = Source(target)
+    return source.lines([_Printer(launch, source).run(k) for k, launch in enumerate(loops.launches)])
+
+
+class _Printer:
+    def __init__(self, loops: Loops, source: Source) -> None:
+        self.loops, self.source, self.dialect = loops, source, source.dialect
+        self.body = Body(source, ("failure", "step", *Memory))
+        self.expressions = Expressions(self.body)
+        self.indices, self.accesses = self.expressions.indices, Accesses(self.expressions)
+
+    def run(self, number: int) -> list[Line]:
+        long, space = self.source.type(DType.i64), self.dialect.global_space
+        parameters = [self._parameter(buffer) for buffer in self.loops.parameters]
+        # A symbol's name is the model's, and would keep two models from sharing a kernel.
+        sizes = [self.body.name(f"size{k}") for k in range(len(self.loops.symbols))]
+        parameters += [f"{long} {size}" for size in sizes]
+        self.body.line(f"{self.dialect.kernel.format(threads=self.loops.threads)} {ENTRY_STEM}{number}(")
+        for parameter in parameters:
+            self.body.line(f"    {parameter},")
+        with self.body.block(f"    {space}char *{Memory.SCRATCH}, {space}int *failure, {long} step)"):
+            self._bind_variables(sizes)
+            self._declare_temporaries()
+            self._statements(self.loops.body)
+        return self.body.lines
+
+    def _parameter(self, buffer: Buffer) -> str:
+        name, dtype, space = self.body.name(buffer.name), stored_type(buffer.dtype), self.dialect.global_space
+        self.accesses.places[buffer.name] = Place(name, dtype, space, buffer.image[0] if buffer.image else 0)
+        if buffer.image:
+            return f"{IMAGE_TYPE} {name}"
+        if buffer.role is Role.OUTPUT:
+            return f"{space}{self.source.type(dtype)} *{name}"
+        # An input may lie in the output's buffer, but no element of it is written while the kernel runs.
+        return f"{space}const {self.source.type(dtype)} *{self.dialect.restrict} {name}"
+
+    def _bind_variables(self, sizes: Iterable[str]) -> None:
+        for k, (symbol, size) in enumerate(zip(self.loops.symbols, sizes, strict=True)):
+            self.body.known[symbol] = [self.body.define(self.indices.type(symbol.expr), f"n{k}", size)]
+        assert self.loops.thread is not None
+        self.indices.bind(self.loops.task, self.dialect.group)
+        self.indices.bind(self.loops.thread, self.dialect.thread)
+
+    def _declare_temporaries(self) -> None:
+        dialect = self.dialect
+        if any(x.memory is Memory.SHARED for x in self.loops.temporaries.values()):
+            aligned, size = dialect.aligned.format(bytes=ALIGNMENT), max(self.loops.shared_bytes, 1)
+            self.body.line(f"{dialect.shared_array}{aligned} char {Memory.SHARED}[{size}];")
+        for name, (dtype, offset, memory) in self.loops.temporaries.items():
+            space = dialect.shared_space if memory is Memory.SHARED else dialect.global_space
+            place = self.accesses.places[name] = Place(self.body.name(name), stored_type(dtype), space)
+            pointer, start = f"{space}{self.source.type(place.dtype)} *", grouped(self.indices.text(offset))
+            self.body.line(f"{pointer}const {place.name} = ({pointer})({memory} + {start});")
+
+    def _statements(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            self.body.statement = statement
+            match statement:
+                case Compute(value):
+                    self.expressions.names(value)
+                case Spread(value, index, lanes):
+                    each = (substitute(index, {lanes.var: k}) for k in range(lanes.width))
+                    self.expressions.bind(value, [self.indices.shared_text(x) for x in each])
+                case Load():
+                    self.accesses.load(statement)
+                case Store():
+                    self.accesses.store(statement)
+                case Loop():
+                    self._loop(statement)
+                case When(positive, body):
+                    with self.body.block(f"if ({' && '.join(map(self._is_positive, positive)) or 'true'})"):
+                        self._statements(body)
+                case Let():
+                    self._let(statement)
+                case Fail():
+                    self._fail(statement)
+                case Barrier():
+                    self.body.line(f"{self.dialect.barrier};")
+                case Exchange(value, given, distance):
+                    (text,) = self.expressions.texts(given)
+                    self.expressions.bind(
+                        value, [self.dialect.exchange.format(value=text, distance=distance)]
+                    )
+
+    def _is_positive(self, dim: Dim) -> str:
+        return f"{self.indices.text(dim)} > 0"
+
+    def _let(self, let: Let) -> None:
+        least, *others = (
+            self.expressions.names(x)[0] if isinstance(x, Node) else self.indices.text(x)
+            for x in let.least_of
+        )
+        for other in others:
+            least = f"{grouped(other)} < {grouped(least)} ? {other} : {grouped(least)}"
+        self.indices.bind(let.var, least)
+
+    def _loop(self, loop: Loop) -> None:
+        for value, first, _ in loop.carried:
+            self.expressions.bind(value, self.expressions.texts(first, lanes_of(value)), mutable=True)
+        counter, trips = self.body.name(loop.var.name), self.indices.text(loop.count)
+        # The counter passes its last value, and so may need more bits than the variable has.
+        type = self.source.type(index_type(loop.var.expr + 1))
+        with self.body.block(f"for ({type} {counter} = 0; {counter} < {trips}; ++{counter})"):
+            self.body.known[loop.var] = [counter]
+            self._statements(loop.body)
+            self.body.statement = loop
+            self._carry(loop)
+
+    def _carry(self, loop: Loop) -> None:
+        """All the values change at once, so one that another takes over is copied first."""
+        carried = {name for x in loop.carried for name in self.body.known[x.value]}
+        assignments = []
+        for value, _, following in loop.carried:
+            texts = self.expressions.names(following, lanes_of(value))
+            if carried.intersection(texts):
+                texts = self.body.define_lanes(value.dtype, self.body.numbered("v"), texts)
+            assignments += [
+                f"{name} = {text};" for name, text in zip(self.body.known[value], texts, strict=True)
+            ]
+        for assignment in assignments:
+            self.body.line(assignment)
+
+    def _fail(self, fail: Fail) -> None:
+        long, space = self.source.type(DType.i64), self.dialect.global_space
+        lines = [
+            f"if ({self.dialect.compare_and_swap}(failure, 0, (int)step + 1) != 0) return;",
+            "failure[1] = code;",
+            f"*({space}{long} *)&failure[2] = detail;",
+        ]
+        parameters = f"{space}int *failure, {long} step, int code, {long} detail"
+        report = self.source.helper("void", "report_failure", parameters, lambda: lines)
+        conditions = self.expressions.texts(fail.condition)
+        for condition, detail in zip(
+            conditions, self.expressions.names(fail.detail, len(conditions)), strict=True
+        ):
+            self.body.line(f"if ({condition}) {report}(failure, step, {fail.code}, {detail});")
