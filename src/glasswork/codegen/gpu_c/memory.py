@@ -37,7 +37,7 @@ class _Run(NamedTuple):
 
     first: int
     length: int
-    index: Dim
+    start: Dim  # the index of the first
     guard: str  # the test that they are in use, unless they always are
 
 
@@ -117,9 +117,9 @@ class Accesses:
 
     def _index(self, access: Access, run: _Run) -> str:
         if access.offset is None:
-            return self.indices.shared_text(run.index)
+            return self.indices.shared_text(run.start)
         offset = self.expressions.names(access.offset, run.first + 1)[run.first]
-        return offset if run.index == 0 else f"{self.indices.shared_text(run.index)} + {grouped(offset)}"
+        return offset if run.start == 0 else f"{self.indices.shared_text(run.start)} + {grouped(offset)}"
 
     def _vector(self, place: Place, lanes: list[str]) -> str:
         if len(lanes) == 1:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glasswork.codegen.gpu_c.dialects import DIALECTS
 from glasswork.errors import UnsupportedError
@@ -75,7 +75,7 @@ class Body:
         self.lines: list[Line] = []
         self.statement: Statement | None = None  # the one that is being printed
         # The names of what is in scope: one for a variable, an index or a scalar, and one for each lane.
-        self.known: ChainMap[Hashable, Sequence[str]] = ChainMap()
+        self.known: ChainMap[Any, Sequence[str]] = ChainMap()
         self._taken = set(reserved)
         self._numbers = count()
 

@@ -1,0 +1,75 @@
+"""Streams and events, and the GPU's clock in terms of the host's."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from glasswork.devices.cuda.context import Context, Resource
+
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for other libraries' work on the default stream
+_DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+# The driver gives the time between two events as a float32, which over a second is still good to 0.1 µs. The
+# two clocks drift apart by some microseconds in that time.
+_ANCHOR_LIFE_NS = 10**9
+_ANCHOR_TRIES = 3
+
+
+def make_stream(context: Context) -> Resource:
+    return Resource(context, "cuStreamCreate", _NON_BLOCKING, destroy="cuStreamDestroy")
+
+
+class CudaEvent(Resource):
+    def __init__(self, context: Context, *, timed: bool) -> None:
+        super().__init__(context, "cuEventCreate", 0 if timed else _DISABLE_TIMING, destroy="cuEventDestroy")
+
+    def wait(self) -> None:
+        self.context.call("cuEventSynchronize", self.handle)
+
+    def nanoseconds_after(self, earlier: CudaEvent) -> int:
+        """Both are timed, and have been reached."""
+        milliseconds: float = self.context.call("cuEventElapsedTime", earlier.handle, self.handle)
+        return round(milliseconds * 1e6)
+
+
+class Anchor(NamedTuple):
+    """One moment on both clocks. The driver only ever tells the time between two events."""
+
+    event: CudaEvent
+    host_ns: int
+    doubt_ns: int
+
+
+class Clock:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._stream = make_stream(context)  # always idle, so that an event in it is reached at once
+        self._anchor: Anchor | None = None
+
+    def anchor(self) -> Anchor:
+        """A recent one, which is in the past."""
+        anchor = self._anchor
+        if anchor is None or time.monotonic_ns() - anchor.host_ns > _ANCHOR_LIFE_NS:
+            tries = [self._measure() for _ in range(_ANCHOR_TRIES)]
+            anchor = self._anchor = min(tries, key=lambda each: each.doubt_ns)
+        return anchor
+
+    def _measure(self) -> Anchor:
+        event = CudaEvent(self._context, timed=True)
+        with self._context:
+            before = time.monotonic_ns()
+            self._context.call_current("cuEventRecord", event.handle, self._stream.handle)
+            self._context.call_current("cuEventSynchronize", event.handle)
+            after = time.monotonic_ns()
+        return Anchor(event, (before + after) // 2, after - before)
+
+
+class CudaTiming(NamedTuple):
+    anchor: Anchor
+    start: CudaEvent
+    end: CudaEvent
+
+    def span(self) -> tuple[int, int]:
+        self.end.wait()
+        began = self.anchor.host_ns + self.start.nanoseconds_after(self.anchor.event)
+        return began, began + self.end.nanoseconds_after(self.start)

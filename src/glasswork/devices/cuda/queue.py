@@ -1,0 +1,69 @@
+"""A queue of commands, as a CUDA stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from glasswork.devices.cuda.context import Context
+from glasswork.devices.cuda.events import Clock, CudaEvent, CudaTiming, make_stream
+from glasswork.devices.cuda.kernels import CudaGraph, function_of, parameters_of
+from glasswork.devices.cuda.memory import CudaMemory
+from glasswork.devices.gpu import Command, Event, Launch, Recording, Transfer
+
+
+class CudaQueue:
+    def __init__(self, context: Context, clock: Clock) -> None:
+        self._context, self._clock, self._stream = context, clock, make_stream(context)
+
+    def put(self, command: Command) -> None:
+        self._context.call(*self._call_for(command))
+
+    def put_timed(self, command: Command) -> CudaTiming:
+        """An idle GPU reaches the first event before the command arrives, so nothing else is done between."""
+        context, stream, call = self._context, self._stream.handle, self._call_for(command)
+        start, end = CudaEvent(context, timed=True), CudaEvent(context, timed=True)
+        anchor = self._clock.anchor()
+        with context:
+            context.call_current("cuEventRecord", start.handle, stream)
+            context.call_current(*call)
+            context.call_current("cuEventRecord", end.handle, stream)
+        return CudaTiming(anchor, start, end)
+
+    def replay(self, recording: Recording) -> None:
+        assert isinstance(recording, CudaGraph)
+        self._context.call("cuGraphLaunch", recording.executable.handle, self._stream.handle)
+
+    def mark(self) -> CudaEvent:
+        event = CudaEvent(self._context, timed=False)
+        self._context.call("cuEventRecord", event.handle, self._stream.handle)
+        return event
+
+    def wait_for(self, event: Event) -> None:
+        assert isinstance(event, CudaEvent)
+        self._context.call("cuStreamWaitEvent", self._stream.handle, event.handle, 0)
+
+    def _call_for(self, command: Command) -> tuple[Any, ...]:
+        """The driver's function, and its arguments."""
+        stream = self._stream.handle
+        if isinstance(command, Launch):
+            shape = *command.groups, *command.threads, 0  # with no dynamic shared memory
+            return "cuLaunchKernel", function_of(command), *shape, stream, parameters_of(command), 0
+        if isinstance(command, Transfer):
+            return *_copy(command), command.source.nbytes, stream
+        assert isinstance(command.memory, CudaMemory)
+        return "cuMemsetD8Async", command.memory.address, 0, command.memory.nbytes, stream
+
+
+def _copy(transfer: Transfer) -> tuple[object, ...]:
+    """The driver's function, and the two places."""
+    source: Any
+    destination: Any
+    source, destination = transfer
+    if not isinstance(source, CudaMemory):
+        return "cuMemcpyHtoDAsync", destination.address, source.ctypes.data
+    if not isinstance(destination, CudaMemory):
+        return "cuMemcpyDtoHAsync", destination.ctypes.data, source.address
+    if source.context is destination.context:
+        return "cuMemcpyDtoDAsync", destination.address, source.address
+    to, origin = destination.context.handle, source.context.handle
+    return "cuMemcpyPeerAsync", destination.address, to, source.address, origin
