@@ -1,57 +1,75 @@
-"""Turns source into object code on a second thread. LLVM needs no GIL, so lowering goes on meanwhile.
+"""Turns source into binaries on other threads. A compiler needs no GIL, so lowering goes on meanwhile.
 
-Object code is cached under its source, so a kernel that two models share is compiled once.
+Code is cached under its source, so a kernel that two models share is compiled once. Where kernels are
+compiled in batches, each has the whole batch's binary, which is stored once.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from queue import SimpleQueue
 
-from glasswork.devices.cpu.llvm import compile_object
 from glasswork.ir.target import Target
 from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.counter import note_compiled
 from glasswork.runtime.journal import SILENT, Journal
+from glasswork.runtime.toolchains import toolchain_for
 
 
 class Backend:
-    """A plain thread, because an executor refuses work once the program's main thread has ended."""
+    """Plain threads, because an executor refuses work once the program's main thread has ended."""
 
-    def __init__(self, target: Target, cache: Cache, journal: Journal = SILENT) -> None:
-        self._target, self._cache, self._journal = target, cache, journal
+    def __init__(self, target: Target, stored: Cache, journal: Journal = SILENT) -> None:
+        self.target, self.toolchain = target, toolchain_for(target)
+        self._cache, self._journal = stored, journal
+        self._read_binary = cache(partial(stored.get, "code"))
         self._objects: dict[str, bytes] = {}
         self._asked: set[str] = set()
-        self._jobs: SimpleQueue[tuple[str, str, bool] | None] = SimpleQueue()
+        self._uncounted: set[str] = set()  # what is no kernel
+        self._batch: dict[str, str] = {}
+        self._jobs: SimpleQueue[Mapping[str, str] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[str, bytes | Exception]] = SimpleQueue()
         self._is_closed = False
-        self._thread = threading.Thread(target=self._serve, name="glasswork-llvm")
+        names = (f"glasswork-{self.toolchain.language}{f'-{k}' if k else ''}" for k in range(self.toolchain.threads))
+        self._threads = [threading.Thread(target=self._serve, name=name) for name in names]
 
     def __enter__(self) -> Backend:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._is_closed = True
-        self._jobs.put(None)
-        self._thread.join()
+        for _thread in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
 
     def key(self, source: str) -> str:
         """Under which `finish` gives the code."""
-        return make_key(source, self._target.triple, self._target.cpu, self._target.features)
+        return make_key(source, self.target.triple, self.target.name, self.target.cpu, self.target.features)
 
     def submit(self, source: str, *, is_kernel: bool) -> str:
         key = self.key(source)
         if key not in self._asked:
             self._asked.add(key)
-            self._jobs.put((key, source, is_kernel))
+            if not is_kernel:
+                self._uncounted.add(key)
+            if (code := self._find(key)) is not None:
+                self._objects[key] = code
+            else:
+                self._batch[key] = source
+                if len(self._batch) == self.toolchain.batch:
+                    self._send_batch()
         return key
 
     def count_waiting(self) -> int:
         return len(self._asked) - len(self._objects) - self._results.qsize()
 
     def finish(self, report: Callable[[], None]) -> dict[str, bytes]:
+        self._send_batch()
         while len(self._objects) < len(self._asked):
             key, result = self._results.get()
             if isinstance(result, Exception):
@@ -60,19 +78,35 @@ class Backend:
             report()
         return self._objects
 
-    def _serve(self) -> None:
-        while (job := self._jobs.get()) and not self._is_closed:
-            try:
-                self._results.put((job[0], self._compile(*job)))
-            except Exception as error:
-                self._results.put((job[0], error))
+    def _send_batch(self) -> None:
+        if self._batch:
+            self._jobs.put(self._batch)
+            self._batch = {}
 
-    def _compile(self, key: str, source: str, is_kernel: bool) -> bytes:
-        code = self._cache.get("code", key)
-        if code is None:
-            with self._journal.phase("llvm", code=key):
-                code = compile_object(source, self._target)
-            self._cache.put("code", key, code)
-            if is_kernel:
+    def _find(self, key: str) -> bytes | None:
+        name = self._cache.get("batches", key) if self.toolchain.batch > 1 else None
+        return self._read_binary(key if name is None else name.decode())
+
+    def _serve(self) -> None:
+        while (sources := self._jobs.get()) and not self._is_closed:
+            result: bytes | Exception
+            try:
+                result = self._compile(sources)
+            except Exception as error:
+                result = error
+            for key in sources:
+                self._results.put((key, result))
+
+    def _compile(self, sources: Mapping[str, str]) -> bytes:
+        """A batch's binary goes by a key of its own, and each of its kernels has an entry that holds that."""
+        is_batch = len(sources) > 1
+        name = make_key(*sources) if is_batch else next(iter(sources))
+        with self._journal.phase(self.toolchain.language, code=name):
+            code = self.toolchain.compile(sources)
+        self._cache.put("code", name, code)
+        for key in sources:
+            if self.toolchain.batch > 1:
+                self._cache.put("batches", key, name.encode())
+            if key not in self._uncounted:
                 note_compiled()
         return code

@@ -1,0 +1,48 @@
+"""Buffers, their parts, and the count of what a device has handed out."""
+
+from __future__ import annotations
+
+import weakref
+from functools import cached_property
+
+import pyopencl as cl
+
+from glasswork.errors import OutOfMemoryError
+
+_SMALLEST = 16  # OpenCL has no empty buffers.
+
+
+class Memory:
+    def __init__(self, buffer: cl.Buffer, offset: int, nbytes: int, whole: Memory | None = None) -> None:
+        self.buffer, self.offset, self.nbytes = buffer, offset, nbytes
+        self._whole = whole  # which is counted for as long as it lives
+
+    def part(self, offset: int, nbytes: int) -> Memory:
+        return Memory(self.buffer, self.offset + offset, nbytes, self._whole or self)
+
+    @cached_property
+    def argument(self) -> cl.Buffer:
+        """A kernel takes no offset, so a part that does not start its buffer becomes a sub-buffer."""
+        return self.buffer.get_sub_region(self.offset, self.nbytes) if self.offset and self.nbytes else self.buffer
+
+
+class Allocator:
+    """A driver would promise more than the device has, and fail or swap when a kernel runs."""
+
+    def __init__(self, name: str, device: cl.Device, context: cl.Context) -> None:
+        self._name, self._context = name, context
+        self._largest, self._total = device.max_mem_alloc_size, device.global_mem_size
+        # A finaliser may run at any moment, so this takes no lock. Adding and removing are atomic.
+        self._sizes: dict[int, int] = {}
+
+    def allocate(self, nbytes: int) -> Memory:
+        free = self._total - sum(self._sizes.copy().values())
+        if nbytes > min(free, self._largest):
+            limit = f"{free:,} of its {self._total:,} are free"
+            if nbytes > self._largest:
+                limit = f"it gives at most {self._largest:,} in one piece"
+            raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed on {self._name}, and {limit}.")
+        memory = Memory(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, _SMALLEST)), 0, nbytes)
+        self._sizes[id(memory)] = nbytes
+        weakref.finalize(memory, self._sizes.pop, id(memory))
+        return memory

@@ -1,0 +1,106 @@
+"""The OpenCL devices of this machine: what they are, and their compilers."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cache
+
+import pyopencl as cl
+
+from glasswork.devices.gpu import Description
+from glasswork.devices.opencl.failures import Reporting
+from glasswork.errors import DeviceError
+from glasswork.ir.target import Gpu, Target, gpu_target
+
+_USUAL_SUBGROUP = 32
+# These read through a texture cache that is larger or faster than what buffers get.
+_MOBILE = ("adreno", "mali", "powervr")
+
+
+@cache
+def find_devices() -> list[cl.Device]:
+    """True GPUs first, so that one of them is `opencl:0`."""
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    if not platforms:
+        raise DeviceError(
+            "no OpenCL driver is installed. Install your GPU's, "
+            "or one that runs on the CPU: pip install 'pyopencl[pocl]'"
+        )
+    devices = [device for platform in platforms for device in _usable(platform)]
+    if not devices:
+        names = ", ".join(platform.name.strip() for platform in platforms)
+        raise DeviceError(f"no OpenCL driver has a device that can compile kernels. The drivers are {names}.")
+    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def description(device: cl.Device) -> Description:
+    driver = f"{device.platform.name.strip()} {device.driver_version.strip()}"
+    return Description(device.name.strip(), device.global_mem_size, driver)
+
+
+def context_of(device: cl.Device) -> cl.Context:
+    """All the devices of a platform share one, which is what lets them copy to each other."""
+    return _context(device.platform)
+
+
+def target_of(device: cl.Device) -> Target:
+    has_images = bool(device.image_support)
+    limits = Gpu(
+        "opencl",
+        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        shared_bytes=device.local_mem_size,
+        subgroup=_subgroup(device),
+        has_float64="cl_khr_fp64" in device.extensions.split(),
+        image_width=device.image2d_max_width if has_images else 0,
+        image_height=device.image2d_max_height if has_images else 0,
+        prefers_images=has_images and any(name in device.name.lower() for name in _MOBILE),
+    )
+    model, _, driver = description(device)
+    return gpu_target("opencl", limits, units=device.max_compute_units, model=model, driver=driver)
+
+
+def build_options(device: cl.Device) -> list[str]:
+    """Without the last, a division may be 2.5 ulp off."""
+    is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else [])]
+
+
+def compile_for(source: str, target: Target) -> bytes:
+    """OpenCL has no compiler but a device's own."""
+    device = next((x for x in find_devices() if description(x)[::2] == (target.cpu, target.features)), None)
+    if device is None:
+        raise DeviceError(f"code for {target.cpu} under {target.features} can be compiled only there.")
+    with Reporting("opencl"):
+        program = cl.Program(context_of(device), source)
+        try:
+            program.build(build_options(device), [device], cache_dir=False)  # type: ignore[arg-type]
+        except cl.RuntimeError as error:
+            raise RuntimeError(f"{device.name} cannot compile a kernel: {error}") from None
+        # There is one for each device of the context, and only this one's is not empty.
+        binaries: list[bytes] = program.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
+        return bytes(max(binaries, key=len))
+
+
+def _usable(platform: cl.Platform) -> list[cl.Device]:
+    try:
+        return [device for device in platform.get_devices() if device.available and device.compiler_available]
+    except cl.Error:  # One driver without its hardware must not hide the others.
+        return []
+
+
+@cache
+def _context(platform: cl.Platform) -> cl.Context:
+    return cl.Context(_usable(platform))
+
+
+def _subgroup(device: cl.Device) -> int:
+    """Before OpenCL 3.0, only a compiled kernel or a vendor's extension can tell."""
+    for query in ("WARP_SIZE_NV", "WAVEFRONT_WIDTH_AMD", "PREFERRED_WORK_GROUP_SIZE_MULTIPLE"):
+        with suppress(cl.Error, AttributeError):
+            size = int(device.get_info(getattr(cl.device_info, query)))
+            if size.bit_count() == 1:
+                return size
+    return _USUAL_SUBGROUP

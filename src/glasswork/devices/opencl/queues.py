@@ -1,0 +1,153 @@
+"""Commands as calls into an in-order command queue, and their times on the host's clock."""
+
+from __future__ import annotations
+
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from glasswork.devices.gpu import Command, Launch, Transfer, Zero
+from glasswork.devices.opencl.failures import Reporting
+from glasswork.devices.opencl.memory import Memory
+
+_INT64 = struct.Struct("q").pack
+_ZERO = np.uint8(0)
+_CLOCK_PROBES = 4
+
+
+class Function:
+    def __init__(self, program: cl.Program, name: str) -> None:
+        self.program, self.name, self.kernel = program, name, cl.Kernel(program, name)
+        self.lock = threading.Lock()  # A kernel object holds its arguments, so it is one thread's at a time.
+
+
+class Recording:
+    """OpenCL 1.2 has no graphs. Each launch gets a kernel object of its own, whose arguments stay set."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self._launches = launches
+        self.calls = []
+        for launch in launches:
+            assert isinstance(launch.function, Function)
+            kernel = cl.Kernel(launch.function.program, launch.function.name)
+            self.calls.append((_with_arguments(kernel, launch), *_sizes(launch)))
+
+
+class Clock:
+    """How far the host's clock is ahead of a device's.
+
+    A command is stamped during the call that queues it, and ends before a wait for it returns. Each of those
+    bounds the lead, and moving it no more than they demand follows the drift between the two clocks.
+    """
+
+    def __init__(self) -> None:
+        self._lead = 0
+
+    def span(self, event: cl.Event, before: int, after: int) -> tuple[int, int]:
+        """The event was queued between those two times, and has ended."""
+        queued, start, end = event.profile.queued, event.profile.start, event.profile.end
+        self._lead = lead = min(max(self._lead, before - queued), after - queued, time.monotonic_ns() - end)
+        return start + lead, end + lead
+
+
+class Event(NamedTuple):
+    marker: cl.Event
+    transfers: list[cl.Event]  # pyopencl waits for such an event when it is dropped
+    reporting: Reporting
+
+    def wait(self) -> None:
+        with self.reporting:
+            self.marker.wait()
+        self.transfers.clear()
+
+
+class Timing(NamedTuple):
+    event: cl.Event
+    queued: tuple[int, int]
+    clock: Clock
+    reporting: Reporting
+
+    def span(self) -> tuple[int, int]:
+        with self.reporting:
+            self.event.wait()
+            return self.clock.span(self.event, *self.queued)
+
+
+class Queue:
+    def __init__(self, context: cl.Context, device: cl.Device, clock: Clock, reporting: Reporting) -> None:
+        self.raw = cl.CommandQueue(context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        self._clock, self._reporting = clock, reporting
+        self._transfers: list[cl.Event] = []  # to or from the host, since the last mark
+        self._lock = threading.Lock()
+        for _ in range(_CLOCK_PROBES):  # A marker is the quickest call, so it sets the clock most closely.
+            before = time.monotonic_ns()
+            marker = cl.enqueue_marker(self.raw)
+            Timing(marker, (before, time.monotonic_ns()), clock, reporting).span()
+
+    def put(self, command: Command) -> None:
+        with self._reporting:
+            self._enqueue(command)
+
+    def put_timed(self, command: Command) -> Timing:
+        with self._reporting:
+            before = time.monotonic_ns()
+            event = self._enqueue(command)
+            return Timing(event, (before, time.monotonic_ns()), self._clock, self._reporting)
+
+    def replay(self, recording: Any) -> None:
+        with self._reporting:
+            for call in recording.calls:
+                cl.enqueue_nd_range_kernel(self.raw, *call)
+
+    def mark(self) -> Event:
+        with self._reporting, self._lock:
+            event = Event(cl.enqueue_marker(self.raw), self._transfers, self._reporting)
+            self._transfers = []
+            self.raw.flush()
+        return event
+
+    def wait_for(self, event: Any) -> None:
+        with self._reporting:
+            cl.enqueue_barrier(self.raw, wait_for=[event.marker])
+
+    def _enqueue(self, command: Command) -> cl.Event:
+        match command:
+            case Launch(Function(kernel=kernel, lock=lock)):
+                with lock:
+                    return cl.enqueue_nd_range_kernel(self.raw, _with_arguments(kernel, command), *_sizes(command))
+            case Zero(Memory() as memory):
+                return cl.enqueue_fill_buffer(self.raw, memory.buffer, _ZERO, memory.offset, memory.nbytes)
+            case Transfer(Memory() as source, Memory() as goal):
+                offsets = {"src_offset": source.offset, "dst_offset": goal.offset}
+                return cl.enqueue_copy(self.raw, goal.buffer, source.buffer, byte_count=goal.nbytes, **offsets)
+            case Transfer(Memory() as source, np.ndarray() as array):
+                return self._with_host(array, source.buffer, src_offset=source.offset)
+            case Transfer(np.ndarray() as array, Memory() as goal):
+                return self._with_host(goal.buffer, array, dst_offset=goal.offset)
+        raise TypeError(f"an OpenCL queue cannot run {command}")
+
+    def _with_host(self, destination: Any, source: Any, **offset: Any) -> cl.Event:
+        with self._lock:
+            self._transfers.append(cl.enqueue_copy(self.raw, destination, source, is_blocking=False, **offset))
+            return self._transfers[-1]
+
+
+def _with_arguments(kernel: cl.Kernel, launch: Launch) -> cl.Kernel:
+    argument: Any
+    for number, argument in enumerate(launch.arguments):
+        if isinstance(argument, Memory):
+            argument = argument.argument
+        elif not isinstance(argument, cl.Image):
+            argument = _INT64(argument)
+        kernel.set_arg(number, argument)
+    return kernel
+
+
+def _sizes(launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """OpenCL counts all the threads, and those in a group."""
+    return tuple(a * b for a, b in zip(launch.groups, launch.threads, strict=True)), launch.threads

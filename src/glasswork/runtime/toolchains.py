@@ -1,0 +1,51 @@
+"""For each kind of target, the way from Loops to a binary. Only the one in use is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from glasswork.devices.cpu.targets import default_threads
+from glasswork.ir.target import Target
+
+if TYPE_CHECKING:
+    from glasswork.kernel.loops import Loops, Statement
+
+_MOST_THREADS = 8  # More would only wait for Python to lower the kernels.
+
+
+class Toolchain(NamedTuple):
+    language: str  # as a trace has it: llvm, opencl or cuda
+    print: Callable[[Loops], str]
+    statement_of_each_line: Callable[[Loops], Sequence[Statement | None]]
+    compile: Callable[[Mapping[str, str]], bytes]  # sources by key, into one binary
+    batch: int  # the most sources for one binary
+    threads: int  # that may compile at once
+
+
+def toolchain_for(target: Target) -> Toolchain:
+    return _c(target, target.gpu.dialect) if target.gpu else _llvm(target)
+
+
+def _llvm(target: Target) -> Toolchain:
+    from glasswork.codegen.llvm_ir import print_llvm, statement_of_each_line
+    from glasswork.devices.cpu.llvm import compile_object
+
+    def compile(sources: Mapping[str, str]) -> bytes:
+        (source,) = sources.values()
+        return compile_object(source, target)
+
+    lines = partial(statement_of_each_line, target=target)
+    return Toolchain("llvm", partial(print_llvm, target=target), lines, compile, 1, 1)
+
+
+def _c(target: Target, kind: str) -> Toolchain:
+    from glasswork.codegen.gpu_c import join_sources, print_c, statement_of_each_line
+    from glasswork.devices.gpus import family
+
+    def compile(sources: Mapping[str, str]) -> bytes:
+        return family(kind).compile_source(join_sources(sources), target)
+
+    lines, threads = partial(statement_of_each_line, target=target), min(default_threads(), _MOST_THREADS)
+    return Toolchain(kind, partial(print_c, target=target), lines, compile, family(kind).BATCH, threads)
