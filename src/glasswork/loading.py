@@ -61,9 +61,9 @@ def make_runner(source: Source, options: Options, seed: int | None = None) -> Ru
         from glasswork.runtime.interpreted import ReferenceRunner
 
         return ReferenceRunner(source)
-    from glasswork.runtime.native import CpuRunner
+    from glasswork.runtime.native import NativeRunner
 
-    return CpuRunner(source, options, seed, partial(_tune, source, options) if options.tune else None)
+    return NativeRunner(source, options, seed, partial(_tune, source, options) if options.tune else None)
 
 
 def _tune(

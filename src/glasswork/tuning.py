@@ -12,7 +12,7 @@ from glasswork.runtime.domain import Sizes, middle
 from glasswork.runtime.feeds import accept_all
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.model import Model
-from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.native import NativeRunner
 from glasswork.runtime.options import Options
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.wording import listing
@@ -44,7 +44,7 @@ def tune(
     settings, progress = Settings(budget, trials, search, seed, cluster), Progress()
     if isinstance(model, Model):
         with model._replanning() as runner:
-            if not isinstance(runner, CpuRunner):
+            if not isinstance(runner, NativeRunner):
                 raise OptionError("tuning is about kernels, and the reference device has none.")
             tuning = tune_runner(runner, calls_for(runner, feeds), settings, progress)
     else:
@@ -55,7 +55,7 @@ def tune(
 
 
 def tune_runner(
-    runner: CpuRunner, calls: Sequence[Call | Sizes], settings: Settings, progress: Progress
+    runner: NativeRunner, calls: Sequence[Call | Sizes], settings: Settings, progress: Progress
 ) -> Tuning:
     """Tunes the plans that serve the calls. For sizes alone, inputs are seeded."""
     runner.check_runnable()
@@ -70,7 +70,7 @@ def tune_runner(
     return tuning
 
 
-def cases_for(runner: CpuRunner, calls: Sequence[Call | Sizes]) -> list[Case]:
+def cases_for(runner: NativeRunner, calls: Sequence[Call | Sizes]) -> list[Case]:
     """One for each plan that serves some of the calls."""
     planner = runner.planner
     served: dict[CompiledPlan, list[Call | Sizes]] = {}
@@ -113,7 +113,7 @@ def _tune_function(
     return tuning
 
 
-def calls_for(runner: CpuRunner, feeds: Any) -> list[Call | Sizes]:
+def calls_for(runner: NativeRunner, feeds: Any) -> list[Call | Sizes]:
     inputs = runner.inputs
     if feeds is None:
         if known := [middle(plan.domain, sizes) for plan, sizes in runner.planner.plans.items()]:

@@ -63,7 +63,7 @@ def differently(node, result, values, rng):
 
 def test_the_cases_cover_the_ir():
     nodes = [node for case in cases() for node in case.graph.nodes]
-    assert {node.op for node in nodes} == set(Op) - KERNEL_ONLY - {Op.CUSTOM}
+    assert {node.op for node in nodes} == set(Op) - KERNEL_ONLY - {Op.CUSTOM, Op.COPY}
     assert {node.dtype for node in nodes} == set(DType)
     outputs = [value for case in cases() for value in case.expected.values()]
     assert {0, 1} <= {value.array.size for value in outputs}

@@ -3,8 +3,10 @@
 import numpy as np
 
 from glasswork.devices.cpu.targets import can_run, find_target
+from glasswork.devices.gpus import find_gpu
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
+from glasswork.ir.devices import gpu_name
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Provenance
 from glasswork.ir.index import evaluate
@@ -69,12 +71,17 @@ def parameters_for(graph, sizes=None, seed=0):
     return arrays
 
 
+def target_of(name):
+    """Wherever this module takes the name of a CPU's target, it takes that of a GPU too."""
+    return find_gpu(name).target if gpu_name(name) else find_target(name)
+
+
 def schedule_for(graph, target="native", choices=None):
-    return schedule_graph(graph, find_target(target), choices or Choices())
+    return schedule_graph(graph, target_of(target), choices or Choices())
 
 
 def compile_for(graph, target="native", choices=None, **options):
-    return compile_graph(graph, find_target(target), choices or Choices(), _CODE, keep_text=True, **options)
+    return compile_graph(graph, target_of(target), choices or Choices(), _CODE, keep_text=True, **options)
 
 
 def weight_data(graph, parameters):
@@ -82,15 +89,16 @@ def weight_data(graph, parameters):
     return {name: np.asarray(parameters[name]).tobytes() for name in names}
 
 
-def run_program(program, graph, parameters, sizes=None, threads=2):
+def run_program(program, graph, parameters, sizes=None, threads=2, target="native"):
     """`parameters` holds the inputs and the weights."""
     arrays = {name: np.asarray(array, order="C") for name, array in parameters.items()}
-    executable = Executable(program, weight_data(graph, arrays), WeightStore(None), threads)
+    store = WeightStore(None, find_gpu(target) if gpu_name(target) else None)
+    executable = Executable(program, weight_data(graph, arrays), store, threads)
     return executable.run(arrays, sizes or {})
 
 
 def run_graph(graph, feeds, target="native", *, sizes=None, choices=None):
-    return run_program(compile_for(graph, target, choices), graph, feeds, sizes)
+    return run_program(compile_for(graph, target, choices), graph, feeds, sizes, target=target)
 
 
 def assert_close(got, graph, parameters, sizes=None):
@@ -105,7 +113,7 @@ def assert_close(got, graph, parameters, sizes=None):
 def checked(graph, target="native", choices=None, sizes=None):
     """The graph's program, once it has given the reference's results."""
     program, parameters = compile_for(graph, target, choices), parameters_for(graph, sizes)
-    assert_close(run_program(program, graph, parameters, sizes, threads=1), graph, parameters, sizes)
+    assert_close(run_program(program, graph, parameters, sizes, 1, target), graph, parameters, sizes)
     return program
 
 

@@ -76,12 +76,12 @@ def plant_negation(monkeypatch, applies):
 
 def plant_in_code(monkeypatch, applies, fault):
     """Puts one of FAULTS in the kernel of each step that `applies` to."""
-    lower, print_llvm = pipeline._lower, pipeline.print_llvm
+    lower, print_source = pipeline._lower, pipeline.print_source
 
     def faulty(step, *arguments):
         with monkeypatch.context() as patch:
             if applies(step):
-                patch.setattr(pipeline, "print_llvm", lambda *loops: FAULTS[fault](print_llvm(*loops)))
+                patch.setattr(pipeline, "print_source", lambda *loops: FAULTS[fault](print_source(*loops)))
             return lower(step, *arguments)
 
     monkeypatch.setattr(pipeline, "_lower", faulty)

@@ -171,8 +171,8 @@ def test_a_winner_that_does_not_hold_in_the_model_is_dropped(poor_default, monke
 
 
 def test_a_winner_that_changes_the_models_outputs_is_dropped(poor_default, monkeypatch):
-    print_llvm = pipeline.print_llvm
-    monkeypatch.setattr(pipeline, "print_llvm", lambda *x: print_llvm(*x).replace("fadd <", "fsub <"))
+    sound = pipeline.print_source
+    monkeypatch.setattr(pipeline, "print_source", lambda *x: sound(*x).replace("fadd <", "fsub <"))
     with pytest.warns(gw.GlassworkWarning, match="output 'y' of the whole model is wrong"):
         tuning = gw.tune(gw.load(dense()), dense_feeds(), trials=6)
     assert tuning.rejected

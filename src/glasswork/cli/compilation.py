@@ -13,7 +13,7 @@ from glasswork.ir.index import evaluate
 from glasswork.runtime.console import warn
 from glasswork.runtime.counter import compile_count
 from glasswork.runtime.domain import is_point
-from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.native import NativeRunner
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.tactics import write_tactics
 from glasswork.runtime.wording import count, duration, printable
@@ -22,7 +22,7 @@ from glasswork.runtime.wording import count, duration, printable
 class Compilation:
     """Plans for all of a workload's shapes. Making one compiles them, or finds them in the cache."""
 
-    def __init__(self, runner: CpuRunner, workload: Workload, request: Request) -> None:
+    def __init__(self, runner: NativeRunner, workload: Workload, request: Request) -> None:
         self._runner, self._request, self._box = runner, request, workload.box
         before = compile_count()
         if request.always_run and is_point(workload.box):

@@ -28,7 +28,7 @@ from glasswork.loading import make_runner, open_source
 from glasswork.runtime.arrays import write_arrays
 from glasswork.runtime.comparison import Tolerance
 from glasswork.runtime.model import Model
-from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.native import NativeRunner
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.step_log import billions_per_second
 from glasswork.runtime.wording import count, duration, printable
@@ -51,7 +51,7 @@ class Job:
         self._expected = (
             read_expected(request.expect, self._runner.signature.outputs) if request.expect else {}
         )
-        if request.runs and isinstance(self._runner, CpuRunner):
+        if request.runs and isinstance(self._runner, NativeRunner):
             self._runner.check_runnable()
         threads = request.options.threads or default_threads()
         self._peer = OnnxRuntime(self._source, threads) if request.compare else None
@@ -93,7 +93,7 @@ class Job:
     def _tune(self, settings: Settings) -> None:
         from glasswork.cli.tuning import report_tuning, tune_workload
 
-        assert isinstance(self._runner, CpuRunner)
+        assert isinstance(self._runner, NativeRunner)
         request = self._request
         tuning = tune_workload(self._runner, self._workload, settings, request.trees)
         report_tuning(tuning, self._report, request.output, request.trees)
@@ -103,7 +103,7 @@ class Job:
 
     def _compile(self) -> Compilation | None:
         start = time.perf_counter() - self._load_seconds
-        if isinstance(self._runner, CpuRunner):
+        if isinstance(self._runner, NativeRunner):
             compilation = Compilation(self._runner, self._workload, self._request)
             compilation.conclude(self._report, time.perf_counter() - start)
             return compilation

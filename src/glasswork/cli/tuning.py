@@ -10,7 +10,7 @@ import click
 from glasswork.cli.report import Report
 from glasswork.cli.workload import Workload
 from glasswork.runtime.domain import Sizes, is_point, middle
-from glasswork.runtime.native import CpuRunner
+from glasswork.runtime.native import NativeRunner
 from glasswork.runtime.wording import count, duration, printable
 from glasswork.tuner.builds import Call
 from glasswork.tuner.progress import Progress
@@ -19,7 +19,7 @@ from glasswork.tuner.settings import Settings
 from glasswork.tuning import tune_runner
 
 
-def tune_workload(runner: CpuRunner, workload: Workload, settings: Settings, trees: Path | None) -> Tuning:
+def tune_workload(runner: NativeRunner, workload: Workload, settings: Settings, trees: Path | None) -> Tuning:
     """At the shapes of the inputs that were given, else in the middle of each plan's range."""
     if trees:
         tree_format(trees)

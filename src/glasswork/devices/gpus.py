@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 from importlib import import_module
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from glasswork.errors import DeviceError
 
 if TYPE_CHECKING:
-    from glasswork.devices.gpu import Family, Gpu
-
-KINDS = ("opencl", "cuda")  # Each is a folder beside this file.
+    from glasswork.devices.gpu import Description, Family, Gpu
 
 _lock = threading.RLock()
 _open: dict[str, Gpu] = {}
 _owners: dict[str, int] = {}  # the process that loaded each kind's driver
-
-
-def gpu_name(text: str) -> str | None:
-    """The full name, as "cuda:0" is of "cuda". None if the text is not the name of a GPU."""
-    found = re.fullmatch(rf"({'|'.join(KINDS)})(?::([0-9]{{1,4}}))?", text)
-    return found and f"{found[1]}:{int(found[2] or 0)}"
 
 
 def family(kind: str) -> Family:
@@ -44,6 +35,18 @@ def find_gpu(name: str) -> Gpu:
                 raise DeviceError(f"there is no device {name!r}. This machine has {names}.")
             _open[name] = family(kind).open_gpu(int(number))
         return _open[name]
+
+
+class Survey(NamedTuple):
+    devices: dict[str, Description]  # by name
+    problem: str | None  # why there are none
+
+
+def survey(kind: str) -> Survey:
+    try:
+        return Survey({f"{kind}:{k}": each for k, each in enumerate(family(kind).describe())}, None)
+    except DeviceError as error:
+        return Survey({}, str(error))
 
 
 def check_process(name: str) -> None:

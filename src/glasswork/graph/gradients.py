@@ -18,6 +18,7 @@ from glasswork.errors import DTypeError, ShapeError, UnsupportedError
 from glasswork.graph.derivatives import elementwise, indexing, movement, reductions, windows
 from glasswork.graph.movement import filled
 from glasswork.ir import ops
+from glasswork.ir.devices import source_of
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 
@@ -30,6 +31,7 @@ RULES: dict[Op, Rule] = {
     **dict.fromkeys(elementwise.SLOPES, elementwise.by_slope),
     Op.SELECT: elementwise.select,
     Op.CAST: elementwise.cast,
+    Op.COPY: lambda node, g, k: ops.copy(g, node.attrs["device"], source_of(node)),
     Op.MARK: lambda node, g, k: g,
     Op.RESHAPE: movement.reshape,
     Op.PERMUTE: movement.permute,

@@ -106,7 +106,7 @@ def merge_slices(x: Node, inner: Node, node: Node) -> Node | None:
 # Constants
 
 
-@rule(any_of(set(Op) - KERNEL_ONLY - {Op.EXPAND, Op.CUSTOM}))
+@rule(any_of(set(Op) - KERNEL_ONLY - {Op.EXPAND, Op.CUSTOM, Op.COPY}))
 def fold_constants(node: Node) -> Node | None:
     if not node.inputs or not all(x.op is Op.CONSTANT and _is_small(x) for x in node.inputs):
         return None

@@ -76,6 +76,9 @@ class Op(StrEnum):
     MIX = auto()
 
     CUSTOM = auto()  # any inputs; name, type: a Python function, which is found by its name when it is run
+    # x; source, device: the same elements, on `device`. `x` is computed on `source`, or is mapped from a file
+    # if that is "file". What reads the result is computed on `device`.
+    COPY = auto()
 
     # Identities that only differentiation sees. They are gone before a graph is scheduled.
     MARK = auto()  # x; name: tells apart values that are equal, and so would be one node

@@ -162,6 +162,10 @@ def custom(name: str, inputs: Sequence[Node], type: Type) -> Node:
     return make(Op.CUSTOM, *inputs, name=name, type=type)
 
 
+def copy(x: Node, source: str, device: str) -> Node:
+    return make(Op.COPY, x, source=source, device=device)
+
+
 def mark(x: Node, name: str) -> Node:
     return make(Op.MARK, x, name=name)
 

@@ -127,7 +127,7 @@ class _Reader:
 
     def _attribute(self, key: str, value: ast.expr) -> Any:
         match key:
-            case "name" | "spec":
+            case "name" | "spec" | "source" | "device":
                 return _string(value)
             case "kind":
                 return _look_up(value, _GRAPH_OPS, "a kind of reduction")

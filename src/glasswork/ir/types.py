@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from glasswork.errors import DTypeError, ShapeError
+from glasswork.errors import DeviceError, DTypeError, ShapeError
+from glasswork.ir.devices import FILE, HOST, gpu_name
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Shape, bounds, product, total
 from glasswork.ir.op import (
@@ -290,6 +291,13 @@ def _contract(a: Type, b: Type, *, spec: str) -> Type:
     return Type(_common_dtype(Op.CONTRACT, [a.dtype, b.dtype]), tuple(extents[letter] for letter in result))
 
 
+def _copy(x: Type, *, source: str, device: str) -> Type:
+    for name, others in ((source, (HOST, FILE)), (device, (HOST,))):
+        if name not in others and gpu_name(name) != name:
+            raise DeviceError(f"a copy is between devices such as cpu, opencl:0 and cuda:1, not {name!r}")
+    return x
+
+
 _RULES: dict[Op, Callable[..., Type]] = {
     Op.INPUT: _named,
     Op.WEIGHT: _named,
@@ -313,6 +321,7 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.SCAN: _scan,
     Op.MIX: _mix,
     Op.CUSTOM: lambda *inputs, name, type: _named(name=name, type=type),
+    Op.COPY: _copy,
     Op.MARK: lambda x, *, name: x,
     Op.STOP_GRADIENT: lambda x: x,
     Op.LOAD: lambda *offset, buffer, index, dtype: Type(dtype),

@@ -32,7 +32,10 @@ class Backend:
         self._jobs: SimpleQueue[Mapping[str, str] | None] = SimpleQueue()
         self._results: SimpleQueue[tuple[str, bytes | Exception]] = SimpleQueue()
         self._is_closed = False
-        names = (f"glasswork-{self.toolchain.language}{f'-{k}' if k else ''}" for k in range(self.toolchain.threads))
+        names = (
+            f"glasswork-{self.toolchain.language}{f'-{k}' if k else ''}"
+            for k in range(self.toolchain.threads)
+        )
         self._threads = [threading.Thread(target=self._serve, name=name) for name in names]
 
     def __enter__(self) -> Backend:

@@ -1,4 +1,4 @@
-"""The tuning database: what the tuner found, for one kind of CPU and one thread count.
+"""The tuning database: what the tuner found, for one kind of CPU and one thread count, or one kind of GPU.
 
 It is the user's data. Any number of processes may share it. One that is damaged, or of a newer version, is
 left as it is and not used, with a warning. Where there is no file, reading costs one `stat`.
@@ -94,7 +94,7 @@ def open_database(options: Options, target: Target, threads: int) -> Database:
 
 def machine_key(target: Target, threads: int) -> str:
     details = hashlib.sha256(f"{target.features} {target.l1_bytes} {target.l2_bytes}".encode()).hexdigest()
-    return f"{target.name} {target.cpu} {details[:12]} x{threads}"
+    return f"{target.name} {target.cpu} {details[:12]} x{1 if target.gpu else threads}"
 
 
 def _connect(path: Path, mode: str, patience: float) -> Connection:

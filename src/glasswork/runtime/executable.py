@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from math import prod
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from glasswork.devices.cpu.memory import allocate
 from glasswork.ir.dtype import Array
-from glasswork.runtime.journal import SILENT
-from glasswork.runtime.launcher import Functions, Launcher, Linked
+from glasswork.runtime.journal import SILENT, Timesheet
+from glasswork.runtime.launcher import Launcher, Linked, fresh_array
 from glasswork.runtime.program import Program
 from glasswork.runtime.recording import Witness
+from glasswork.runtime.steps import Functions
 from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Slot
 
-# Below this, aligning a result costs more than its unaligned stores would.
-_SMALLEST_ALIGNED = 1 << 14
-# Above this, NumPy would take fresh small pages from the system, and could promise more than there is.
-_LARGEST_FROM_HEAP = 32 << 20
+if TYPE_CHECKING:
+    from glasswork.runtime.gpu.engine import GpuEngine
 
 
 class Executable:
@@ -33,39 +29,63 @@ class Executable:
         functions: Functions | None = None,
         arenas: list[Array] | None = None,
         witness: Witness | None = None,
+        *,
+        is_resident: bool = False,
     ) -> None:
-        """Without a `witness`, no trace sees it."""
+        """It runs on the store's device. Without a `witness`, no trace sees it.
+
+        If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too.
+        """
         self._witness, self._threads = witness, threads
-        code, main = Linked(program, functions or {}), program.main
+        self._engine: _CpuEngine | GpuEngine
+        with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
+            if store.gpu is None and not program.names_devices:
+                self._engine = _CpuEngine(program, data, store, threads, functions or {}, arenas)
+            else:
+                from glasswork.runtime.gpu import engine
+
+                self._engine = engine.GpuEngine(program, data, store, threads, functions or {}, is_resident)
+
+    def run(
+        self, inputs: Mapping[str, Any], sizes: Mapping[str, int], times: Array | None = None
+    ) -> dict[str, Array]:
+        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
+        if self._witness and (journal := self._witness.journal()):
+            return journal.runs.run(partial(self._engine.run, inputs, sizes, times), sizes, self._threads)
+        return self._engine.run(inputs, sizes, times)
+
+
+class _CpuEngine:
+    def __init__(
+        self,
+        program: Program,
+        data: Data,
+        store: WeightStore,
+        threads: int,
+        functions: Functions,
+        arenas: list[Array] | None,
+    ) -> None:
+        code, main = Linked(program, functions), program.main
         inputs = main.slots(Home.INPUT)
         outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
-        with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
-            weights = store.provide(program, code, data, threads)
+        weights = store.provide(program, code, data, threads)
         self._inputs = [slot.name for slot in inputs]
         self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
         self._aliases = main.aliases
         self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads, arenas)
 
     def run(
-        self, inputs: Mapping[str, Array], sizes: Mapping[str, int], times: Array | None = None
+        self,
+        inputs: Mapping[str, Array],
+        sizes: Mapping[str, int],
+        times: Array | None = None,
+        sheet: Timesheet | None = None,
     ) -> dict[str, Array]:
-        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
         binding = self._launcher.bind(*sizes.items())
         results = {
-            name: inputs[self._aliases[name]] if name in self._aliases else _result(shape, dtype)
+            name: inputs[self._aliases[name]] if name in self._aliases else fresh_array(shape, dtype)
             for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)
         }
         buffers = [*map(inputs.__getitem__, self._inputs), *results.values()]
-        if self._witness and (journal := self._witness.journal()):
-            journal.runs.run(partial(self._launcher.run, binding, buffers, times), sizes, self._threads)
-        else:
-            self._launcher.run(binding, buffers, times)
+        self._launcher.run(binding, buffers, times, sheet and sheet.spans)
         return results
-
-
-def _result(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """A fresh array. From the heap if possible, which hands the last result's pages out again."""
-    nbytes = prod(shape) * dtype.itemsize
-    if nbytes < _SMALLEST_ALIGNED:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, allocate(nbytes, brief=nbytes < _LARGEST_FROM_HEAP))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from glasswork.ir.choices import Choices
+    from glasswork.ir.dtype import Array
     from glasswork.ir.graph import Graph
     from glasswork.ir.target import Target
     from glasswork.kernel.loops import Loops
@@ -25,6 +26,22 @@ class Origin(NamedTuple):
     hash: str | None = None
     sizes: Mapping[str, int] = {}  # at which to show a plan that has symbols
     site_of: Callable[[str], tuple[str, int] | None] = lambda layer: None  # the file and line of a layer
+
+
+class Crossing(NamedTuple):
+    """An input's way from the caller to a GPU, or an output's way back."""
+
+    name: str
+    device: str
+    route: str
+    nbytes: int
+
+
+class Timesheet(NamedTuple):
+    """What a run fills in for a trace, in the nanoseconds of `time.monotonic_ns`."""
+
+    spans: Array  # as `Driver.run` fills them. A step on a GPU counts as the first thread's
+    crossings: list[tuple[Crossing, int, int]]
 
 
 class Journal:
@@ -45,8 +62,8 @@ class Journal:
     def settled(self, graph: Graph) -> None:
         """Takes the result of the pass that is ending."""
 
-    def kernel(self, code: str, step: Step, loops: Loops, source: str) -> None:
-        """Takes each distinct kernel, before LLVM does."""
+    def kernel(self, code: str, step: Step, loops: Loops, source: str, target: Target) -> None:
+        """Takes each distinct kernel, before it is compiled."""
 
     def compiled(self, scheduled: Schedule, program: Program) -> None:
         """Takes the result."""

@@ -1,4 +1,4 @@
-"""Runs one routine: binds its sizes to numbers, leases its memory, and hands its steps to the driver.
+"""Runs one routine on the CPU: binds its sizes to numbers, leases its memory, and hands its steps to the driver.
 
 All the kernels between two custom steps are one table, and one native call.
 """
@@ -9,22 +9,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from glasswork.devices.cpu.driver import Driver, Failure, Launch, Table
+from glasswork.devices.cpu.driver import Driver, Launch, Table
 from glasswork.devices.cpu.llvm import load
 from glasswork.devices.cpu.memory import address, allocate
-from glasswork.errors import BoundsError, DTypeError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import Dim, evaluate
-from glasswork.ir.types import Type
 from glasswork.runtime.arena import aligned, plan_arena, rounded_up
-from glasswork.runtime.program import CUSTOM, Program, Routine, Step
+from glasswork.runtime.program import Program, Routine, Step
+from glasswork.runtime.steps import Functions as Functions
+from glasswork.runtime.steps import bounds_error, call_custom
 from glasswork.schedule.slots import Home, Slot
 
-Functions: TypeAlias = "Mapping[str, Callable[..., Array]]"
 Place: TypeAlias = "tuple[int, int]"  # one of a call's base addresses, by number, and an offset from it
 Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number; no table if it is custom
 
@@ -32,6 +32,10 @@ Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number;
 # buffers follow, and then the symbols' values.
 _ABSOLUTE, _ARENA, _GIVEN = range(3)
 _BINDINGS_KEPT = 256
+# Below this, aligning a result costs more than its unaligned stores would.
+_SMALLEST_ALIGNED = 1 << 14
+# Above this, NumPy would take fresh small pages from the system, and could promise more than there is.
+_LARGEST_FROM_HEAP = 32 << 20
 
 _driver = cache(Driver)
 
@@ -101,7 +105,9 @@ class Launcher:
                 self._call(self._routine.steps[first], binding, [memory, *given])
                 _note_time(start, rest, later)
             elif failure := self._code.driver.run(table, bases, scratch, scratch_bytes, threads, rest, later):
-                raise _error(self._routine.steps[first + failure.step], failure, binding.sizes)
+                raise bounds_error(
+                    self._routine.steps[first + failure.step], failure.code, failure.detail, binding.sizes
+                )
         self._idle.append(memory)
 
     def _lease(self, nbytes: int) -> Array:
@@ -112,17 +118,12 @@ class Launcher:
         return memory if memory.size >= nbytes else allocate(nbytes)
 
     def _call(self, step: Step, binding: Binding, bases: Sequence[Array]) -> None:
-        def view(slot: Slot, type: Type) -> Array:
+        def buffer(slot: Slot) -> Array:
             base, offset = binding.places[slot]
             memory, offset = (self._fixed[slot], 0) if base == _ABSOLUTE else (bases[base - _ARENA], offset)
-            shape = [evaluate(dim, binding.sizes) for dim in type.shape]
-            return np.ndarray(shape, type.dtype.numpy, memory.reshape(-1).view(np.uint8), offset)
+            return memory.reshape(-1).view(np.uint8)[offset:]
 
-        *arguments, result = map(view, step.slots, (*step.arguments, step.type))
-        for argument in arguments:
-            argument.flags.writeable = False
-        name = step.kernel.removeprefix(CUSTOM)
-        result[...] = _checked(name, np.asarray(self._code.functions[name](*arguments)), result)
+        call_custom(step, self._code.functions, binding.sizes, list(map(buffer, step.slots)))
 
     def _bind(self, *pairs: tuple[str, int]) -> Binding:
         """A position that advances makes each call a new binding, so this must not look at every step."""
@@ -161,6 +162,14 @@ class Launcher:
         return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
 
 
+def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+    """For a result. From the heap if possible, which hands the last result's pages out again."""
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes < _SMALLEST_ALIGNED:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, allocate(nbytes, brief=nbytes < _LARGEST_FROM_HEAP))
+
+
 def _note_time(start: int, times: Array | None, spans: Array | None) -> None:
     end = time.monotonic_ns()
     if times is not None:
@@ -177,16 +186,6 @@ def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
     return dim if isinstance(dim, int) else values[dim]
 
 
-def _checked(name: str, found: Array, wanted: Array) -> Array:
-    """An assignment would broadcast and convert without a word."""
-    if found.dtype != wanted.dtype:
-        raise DTypeError(f"custom function {name!r} must give {wanted.dtype}, but gave {found.dtype}.")
-    if found.shape != wanted.shape:
-        shapes = f"{wanted.shape}, but gave {found.shape}"
-        raise ShapeError(f"custom function {name!r} must give the shape {shapes}.")
-    return found
-
-
 def _runs(steps: Sequence[Step], launch: Callable[[Step], Launch]) -> Iterator[tuple[int, Table | None]]:
     for is_custom, run in groupby(range(len(steps)), key=lambda k: steps[k].is_custom):
         numbers = list(run)
@@ -194,9 +193,3 @@ def _runs(steps: Sequence[Step], launch: Callable[[Step], Launch]) -> Iterator[t
             yield from ((k, None) for k in numbers)
         else:
             yield numbers[0], Table(launch(steps[k]) for k in numbers)
-
-
-def _error(step: Step, failure: Failure, sizes: Mapping[str, int]) -> BoundsError:
-    layer, extent = step.checks[failure.code - 1]
-    rows = evaluate(extent, sizes)
-    return BoundsError(f"layer {layer!r}: index {failure.detail} is out of range for a table of {rows}.")

@@ -1,4 +1,4 @@
-"""Runs a model on the CPU: the planner's plans, each linked once, over one store of packed weights."""
+"""Runs a model on the CPU or a GPU: the planner's plans, each linked once, over one store of packed weights."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from glasswork.devices.cpu.targets import can_run, default_threads, find_target
-from glasswork.errors import OptionError
 from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.dtype import Array
 from glasswork.runtime.domain import Box, Sizes
@@ -24,21 +22,21 @@ from glasswork.runtime.step_log import StepLog
 from glasswork.runtime.weights import WeightStore
 
 
-class CpuRunner:
+class NativeRunner:
     def __init__(
         self, source: Source, options: Options, seed: int | None = None, tuner: Tuner | None = None
     ) -> None:
         self.planner = Planner(source, options, seed, tuner)
         self.signature, self.inputs = self.planner.signature, self.planner.inputs
-        self.threads = options.threads or default_threads()
+        self.threads = self.planner.place.threads
         self.log = StepLog(options.verbose) if options.verbose else None
         self._strict = options.strict
-        self._store = WeightStore(source)
+        self._store = WeightStore(source, self.planner.place.gpu)
         self._executables: dict[CompiledPlan, Executable] = {}
 
     def prepare(self, box: Box) -> None:
         plans = self.planner.cover(box)
-        if can_run(self.planner.target):
+        if self.planner.place.can_run:
             for plan in plans:
                 self.link(plan)
 
@@ -68,16 +66,12 @@ class CpuRunner:
         with compiling:
             linked = [sizes for plan, sizes in self.planner.plans.items() if plan in self._executables]
             self.planner.follow(forced, answers)
-            self._store, self._executables = WeightStore(self.planner.source), {}
+            self._store, self._executables = WeightStore(self.planner.source, self.planner.place.gpu), {}
             for sizes in linked:
                 self.link(self._plan(sizes))
 
     def check_runnable(self) -> None:
-        if not can_run(target := self.planner.target):
-            raise OptionError(
-                f"{self.inputs.model}: code for the target {target.name} can be compiled here but not run, "
-                f"since this machine is {find_target('native').name}. Leave `target` at native."
-            )
+        self.planner.place.check_runnable(self.inputs.model)
 
     def _plan(self, sizes: Sizes) -> CompiledPlan:
         return self.planner.find(sizes, may_compile=not self._strict)

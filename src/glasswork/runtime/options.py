@@ -18,9 +18,10 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.devices import GPU_KINDS, gpu_name
 from glasswork.runtime.wording import listing, suggestion
 
-DEVICES = ("cpu", "reference")
+DEVICES = ("cpu", "reference")  # that every machine has
 WEIGHT_TYPES = ("float32", "float16", "bfloat16")
 _TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
@@ -35,10 +36,12 @@ class Spec(NamedTuple):
     flag: Literal["value", "switch", "count", "list"] = "value"
 
 
-def _device(value: object) -> object:
-    if value not in DEVICES:
-        raise OptionError(f"there is no device {value!r}. The devices are {listing(DEVICES)}.")
-    return value
+def _device(value: object) -> str:
+    name = (value if value in DEVICES else gpu_name(value)) if isinstance(value, str) else None
+    if name is None:
+        names = listing([*DEVICES, *(f"{kind}[:N]" for kind in GPU_KINDS)])
+        raise OptionError(f"there is no device {value!r}. The devices are {names}.")
+    return name
 
 
 def _weight_type(value: object) -> str:
@@ -96,7 +99,9 @@ def _names(value: object) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Options:
-    device: Annotated[str, Spec(_device, "NAME", "Where to run: cpu (the default) or reference.")] = "cpu"
+    device: Annotated[
+        str, Spec(_device, "NAME", "Where to run: cpu (the default), opencl[:N], cuda[:N] or reference.")
+    ] = "cpu"
     threads: Annotated[int | None, Spec(_at_least(1), "N", "CPU threads. By default, one per core.")] = None
     target: Annotated[
         str, Spec(_target, "NAME", "The CPU to compile for: native (the default), or a level like x86-64-v3.")

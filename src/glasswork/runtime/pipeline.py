@@ -1,21 +1,23 @@
 """The one way through the compiler:
 
-    Graph -passes-> Graph -schedule-> Plan -lower-> Loops -print-> LLVM IR -compile-> object code
+    Graph -passes-> Graph -schedule-> Plan -lower-> Loops -print-> source -compile-> binary
 
-Equal kernels go that way once.
+The source is LLVM IR for a CPU, and OpenCL C or CUDA C for a GPU. Equal kernels go that way once.
 """
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from glasswork.codegen.llvm_ir import print_llvm
 from glasswork.devices.cpu.driver import driver_source
+from glasswork.devices.cpu.targets import find_target
+from glasswork.devices.gpus import find_gpu
 from glasswork.errors import ModelError, OptionError
 from glasswork.ir.choices import Choices
+from glasswork.ir.devices import HOST, OWN, named_devices
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, total
 from glasswork.ir.target import Target
@@ -30,9 +32,11 @@ from glasswork.runtime.cache import Cache
 from glasswork.runtime.journal import SILENT, Journal
 from glasswork.runtime.neighbourhoods import neighbourhoods
 from glasswork.runtime.passes import PASSES
-from glasswork.runtime.program import CUSTOM, Listing, Program, Routine, Step
+from glasswork.runtime.program import COPY, CUSTOM, Listing, Program, Routine, Step
+from glasswork.runtime.toolchains import print_source
 from glasswork.runtime.wording import listing, suggestion
 from glasswork.schedule import plan as planned
+from glasswork.schedule.across import PEER, schedule_across
 from glasswork.schedule.scheduler import SWITCHES, schedule
 
 Progress = Callable[[int, int], None]  # kernels done, and in all
@@ -40,7 +44,7 @@ Progress = Callable[[int, int], None]  # kernels done, and in all
 
 def switch_names() -> frozenset[str]:
     """What the `disable` option can name."""
-    return SWITCHES.union(*(each.switches for each in PASSES))
+    return SWITCHES.union({PEER}, *(each.switches for each in PASSES))
 
 
 def check_disabled(names: frozenset[str]) -> None:
@@ -75,7 +79,10 @@ def compile_graph(
 def schedule_graph(
     graph: Graph, target: Target, choices: Choices, donated: Collection[str] = (), journal: Journal = SILENT
 ) -> planned.Schedule:
-    """The half of the way on which all the choices are made."""
+    """The half of the way on which all the choices are made. `target` is that of the plan's own device."""
+    targets = {OWN: target} | {name: _target_of(name, target) for name in named_devices(graph)}
+    # The passes see a graph whole, and what they do for a CPU's caches would slow a GPU down.
+    target = next((each for each in targets.values() if each.gpu), target)
     for each in PASSES:
         recorded = journal.graph_pass(each.name, each.called_at, each.summary)
         with recorded, _blamed_on(f"in the pass {each.name!r}"):
@@ -85,7 +92,15 @@ def schedule_graph(
                 _verify_result(graph)
         choices.survey(neighbourhoods(graph))
     with journal.phase("schedule"), _blamed_on("while scheduling"):
+        if len(targets) > 1:
+            return schedule_across(graph, targets, lambda a, b: find_gpu(b).is_peer(find_gpu(a)), choices)
         return schedule(graph, target, choices, donated)
+
+
+def _target_of(device: str, own: Target) -> Target:
+    if device != HOST:
+        return find_gpu(device).target
+    return find_target("native") if own.gpu else own
 
 
 def _verify_result(graph: Graph) -> None:
@@ -104,40 +119,48 @@ def compile_schedule(
     keep_text: bool = False,
     journal: Journal = SILENT,
 ) -> Program:
+    def identity(step: planned.Step) -> _Identity:
+        return step.kernel, json.dumps(encode(step.tactic)), scheduled.targets.get(step.device, target)
+
     plans = [scheduled.plan, *(plan for plan in scheduled.prepared.values() if not isinstance(plan, bytes))]
     distinct: dict[_Identity, planned.Step] = {}  # the first step of each
     for step in (x for plan in plans for x in plan.steps if isinstance(x, planned.Step)):
-        distinct.setdefault(_identity(step), step)
+        distinct.setdefault(identity(step), step)
     lowered: dict[_Identity, _Lowered] = {}
-    with Backend(target, cache, journal) as backend:
+    with ExitStack() as stack:
+        targets = dict.fromkeys([target, *scheduled.targets.values()])
+        backends = {each: stack.enter_context(Backend(each, cache, journal)) for each in targets}
 
         def report() -> None:
             if progress:
-                progress(max(0, len(lowered) - backend.count_waiting()), len(distinct))
+                waiting = sum(backend.count_waiting() for backend in backends.values())
+                progress(max(0, len(lowered) - waiting), len(distinct))
 
-        driver = backend.submit(driver_source(), is_kernel=False)
-        for identity, step in distinct.items():
-            lowered[identity] = _lower(step, target, backend, journal)
+        drivers = [x.submit(driver_source(), is_kernel=False) for x in backends.values() if not x.target.gpu]
+        for each, step in distinct.items():
+            lowered[each] = _lower(step, backends[each[2]], journal)
             report()
-        with journal.phase("wait for llvm"):
-            objects = backend.finish(report)
+        objects: dict[str, bytes] = {}
+        for backend in backends.values():
+            with journal.phase(f"wait for {backend.toolchain.language}"):
+                objects |= backend.finish(report)
 
     def routine(plan: planned.Plan) -> Routine:
         steps = (
-            _call(x) if isinstance(x, planned.Call) else _step(x, lowered[_identity(x)]) for x in plan.steps
+            _step(x, lowered[identity(x)]) if isinstance(x, planned.Step) else _other(x) for x in plan.steps
         )
-        return Routine(tuple(steps), plan.outputs, plan.aliases)
+        return Routine(tuple(steps), plan.outputs, plan.aliases, plan.image)
 
     return Program(
         routine(scheduled.plan),
         {key: x if isinstance(x, bytes) else routine(x) for key, x in scheduled.prepared.items()},
         {each.key: objects[each.key] for each in lowered.values()},
-        objects[driver],
-        {x.key: _listing(distinct[identity], x) for identity, x in lowered.items()} if keep_text else {},
+        objects[drivers[0]] if drivers else b"",
+        {x.key: _listing(distinct[each], x) for each, x in lowered.items()} if keep_text else {},
     )
 
 
-_Identity = tuple[Kernel, str]
+_Identity = tuple[Kernel, str, Target]
 
 
 class _Lowered(NamedTuple):
@@ -147,21 +170,19 @@ class _Lowered(NamedTuple):
     scratch: Dim
     symbols: tuple[str, ...]
     flops: Dim
+    grids: tuple[tuple[Dim, int], ...]
 
 
-def _identity(step: planned.Step) -> _Identity:
-    return step.kernel, json.dumps(encode(step.tactic))
-
-
-def _lower(step: planned.Step, target: Target, backend: Backend, journal: Journal) -> _Lowered:
-    layer = step.layers[0]
+def _lower(step: planned.Step, backend: Backend, journal: Journal) -> _Lowered:
+    layer, target = step.layers[0], backend.target
     with journal.phase("lower", layer), _blamed_on(f"while compiling layer {layer!r}", step):
-        loops = lower(step.kernel, step.tactic)
-        source = print_llvm(loops, target)
-        journal.kernel(backend.key(source), step, loops, source)
+        loops = lower(step.kernel, step.tactic, target.gpu)
+        source = print_source(loops, target)
+        journal.kernel(backend.key(source), step, loops, source, target)
     symbols = tuple(symbol.name for symbol in loops.symbols)
-    key = backend.submit(source, is_kernel=True)
-    return _Lowered(key, source, loops.task.extent, loops.scratch_bytes, symbols, flops(step.kernel))
+    key, tasks = backend.submit(source, is_kernel=True), total(x.task.extent for x in loops.launches)
+    grids = tuple((x.task.extent, x.threads) for x in loops.launches) if target.gpu else ()
+    return _Lowered(key, source, tasks, loops.scratch_bytes, symbols, flops(step.kernel), grids)
 
 
 @contextmanager
@@ -182,15 +203,19 @@ def _listing(step: planned.Step, lowered: _Lowered) -> Listing:
     return Listing(_describe(step), lowered.source)
 
 
-def _call(call: planned.Call) -> Step:
-    *arguments, result = call.types
-    moved = total(slot.nbytes for slot in call.slots)
-    return Step(
-        CUSTOM + call.function, 0, 0, call.slots, (), (), (call.layer,), result, 0, moved, tuple(arguments)
-    )
+def _other(step: planned.Call | planned.Copy) -> Step:
+    if isinstance(step, planned.Copy):
+        copy = Step(
+            COPY + step.route, 0, 0, step.slots, (), (), (step.layer,), step.type, 0, step.type.nbytes
+        )
+        return copy._replace(device=step.device, source=step.source)
+    *arguments, result = step.types
+    moved = total(slot.nbytes for slot in step.slots)
+    call = Step(CUSTOM + step.function, 0, 0, step.slots, (), (), (step.layer,), result, 0, moved)
+    return call._replace(arguments=tuple(arguments), device=step.device)
 
 
 def _step(step: planned.Step, x: _Lowered) -> Step:
     moved = traffic(step.kernel, [slot.nbytes for slot in step.slots])
     launch = x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks
-    return Step(*launch, step.layers, step.type, x.flops, moved, stored=step.stored)
+    return Step(*launch, step.layers, step.type, x.flops, moved, (), step.stored, x.grids, step.device)

@@ -34,7 +34,9 @@ class Place(NamedTuple):
 def find_place(options: Options) -> Place:
     """For any device but the reference. A GPU is opened, and has no use for the `target` option."""
     gpu = gpu_named(options.device)
-    return Place(gpu.target if gpu else find_target(options.target), options.threads or default_threads(), gpu)
+    return Place(
+        gpu.target if gpu else find_target(options.target), options.threads or default_threads(), gpu
+    )
 
 
 def gpu_named(device: str) -> Gpu | None:

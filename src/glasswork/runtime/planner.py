@@ -17,7 +17,6 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from glasswork.devices.cpu.llvm import release_compiler
-from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error, ShapeError, StrictError, TacticsError
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.graph import Graph
@@ -41,6 +40,7 @@ from glasswork.runtime.domain import (
 from glasswork.runtime.journal import Origin
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options
+from glasswork.runtime.places import find_place
 from glasswork.runtime.plan_cache import CompiledPlan, PlanCache
 from glasswork.runtime.program import Program
 from glasswork.runtime.recording import Witness, find_recorder, open_journal
@@ -63,11 +63,12 @@ class Planner:
     def __init__(
         self, source: Source, options: Options, seed: int | None = None, tuner: Tuner | None = None
     ) -> None:
-        self.target = find_target(options.target)
+        self.place = find_place(options)
+        self.target = self.place.target
         self.source, self.options, self.seed, self._tuner = source, options, seed, tuner
         self.forced = read_tactics(options.tactics) if options.tactics else Tactics()
         self._cache = Cache(options.cache_folder())
-        self._take(open_database(options, self.target, options.threads or default_threads()).read(ANSWERS))
+        self._take(open_database(options, self.target, self.place.threads).read(ANSWERS))
         self._needs_text = options.verbose >= 2  # which stored plans lack
         # Each with sizes that it serves. The dict is replaced and never changed, so reading needs no lock.
         self.plans: Mapping[CompiledPlan, Sizes] = {}
@@ -152,7 +153,8 @@ class Planner:
         return Witness(self.options, plan.program, partial(self._compile_again, plan, self.plans[plan]))
 
     def is_stored(self, plan: CompiledPlan) -> bool:
-        return self._stored.holds(plan)
+        """Whether all that can be kept of it is."""
+        return plan.program.names_devices or self._stored.holds(plan)
 
     def tactics(self, plan: CompiledPlan) -> Tactics:
         return Tactics(plan.choices, self.source.key, describe_target(self.target))
@@ -231,7 +233,8 @@ class Planner:
         tables, cores = find_tables(graph), self.target.cores
         plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), tables, cores)
         self._gates[plan] = choices.again()
-        self._stored.put(plan)
+        if not program.names_devices:  # The cache's keys know of no machine but the plan's own.
+            self._stored.put(plan)
         return plan
 
     def _compile_again(self, plan: CompiledPlan, sizes: Sizes) -> Program:

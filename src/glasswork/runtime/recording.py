@@ -125,6 +125,6 @@ def compile_again(compilation: Compilation, cache: Cache) -> Program:
     subject, sizes = request.subject, compilation.plan.sizes if compilation.plan else {}
     graph = compilation.graph.to_ir(subject.name)
     choices = Choices(request.forced, request.disabled, request.seed, request.tuned, request.defaults)
-    options = Options(disable=choices.disabled, tuned=False)
+    options = Options(device=str(request.options.get("device", "cpu")), disable=choices.disabled, tuned=False)
     journal = open_journal(options, Origin(subject.name, subject.path, subject.hash, sizes))
     return compile_graph(graph, request.target, choices, cache, donated=request.donated, journal=journal)

@@ -27,8 +27,8 @@ class StepLog:
         lines = []
         for number, (step, result) in enumerate(zip(program.steps, results, strict=True)):
             speed = "" if seconds is None else _speed(step, sizes, float(seconds[number]))
-            lines.append(f"{number:>4}  {speed}{result:<{width}}  {layers_text(step)}\n")
-            if self._level >= 2 and step.kernel not in self._listed:
+            lines.append(f"{number:>4}  {speed}{result:<{width}}  {layers_text(step)}{_place(step)}\n")
+            if self._level >= 2 and step.kernel in program.listings and step.kernel not in self._listed:
                 self._listed.add(step.kernel)
                 listing = program.listings[step.kernel]
                 texts = (listing.ir, listing.source)[: self._level - 1]
@@ -52,6 +52,12 @@ def layers_text(step: Step, most: int = 3) -> str:
 
 def billions_per_second(amount: float, seconds: float) -> float:
     return amount / seconds / 1e9 if seconds else 0.0
+
+
+def _place(step: Step) -> str:
+    if step.is_copy:
+        return f"  ({step.route} from {step.source} to {step.device})"
+    return f"  (on {step.device})" if step.device else ""
 
 
 def _speed(step: Step, sizes: Sizes, seconds: float) -> str:

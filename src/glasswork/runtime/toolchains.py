@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from glasswork.devices.cpu.targets import default_threads
@@ -17,15 +17,20 @@ _MOST_THREADS = 8  # More would only wait for Python to lower the kernels.
 
 class Toolchain(NamedTuple):
     language: str  # as a trace has it: llvm, opencl or cuda
-    print: Callable[[Loops], str]
-    statement_of_each_line: Callable[[Loops], Sequence[Statement | None]]
+    print: Callable[[Loops, Target], str]
+    statement_of_each_line: Callable[[Loops, Target], Sequence[Statement | None]]
     compile: Callable[[Mapping[str, str]], bytes]  # sources by key, into one binary
     batch: int  # the most sources for one binary
     threads: int  # that may compile at once
 
 
+@cache
 def toolchain_for(target: Target) -> Toolchain:
     return _c(target, target.gpu.dialect) if target.gpu else _llvm(target)
+
+
+def print_source(loops: Loops, target: Target) -> str:
+    return toolchain_for(target).print(loops, target)
 
 
 def _llvm(target: Target) -> Toolchain:
@@ -36,8 +41,7 @@ def _llvm(target: Target) -> Toolchain:
         (source,) = sources.values()
         return compile_object(source, target)
 
-    lines = partial(statement_of_each_line, target=target)
-    return Toolchain("llvm", partial(print_llvm, target=target), lines, compile, 1, 1)
+    return Toolchain("llvm", print_llvm, statement_of_each_line, compile, 1, 1)
 
 
 def _c(target: Target, kind: str) -> Toolchain:
@@ -47,5 +51,5 @@ def _c(target: Target, kind: str) -> Toolchain:
     def compile(sources: Mapping[str, str]) -> bytes:
         return family(kind).compile_source(join_sources(sources), target)
 
-    lines, threads = partial(statement_of_each_line, target=target), min(default_threads(), _MOST_THREADS)
-    return Toolchain(kind, partial(print_c, target=target), lines, compile, family(kind).BATCH, threads)
+    threads = min(default_threads(), _MOST_THREADS)
+    return Toolchain(kind, print_c, statement_of_each_line, compile, family(kind).BATCH, threads)

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from glasswork.codegen.llvm_ir import statement_of_each_line
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.ir.choices import Choices, Json
 from glasswork.ir.graph import Graph
@@ -29,6 +28,7 @@ from glasswork.runtime.journal import Block, Journal, Origin
 from glasswork.runtime.options import Options
 from glasswork.runtime.program import Program
 from glasswork.runtime.recorder import Recorder
+from glasswork.runtime.toolchains import toolchain_for
 from glasswork.runtime.trace_plans import PlanSketch, portable_program
 from glasswork.runtime.trace_runs import RunLog
 from glasswork.schedule.plan import Schedule, Step
@@ -50,7 +50,7 @@ class TraceJournal(Journal):
         self._phases = 0
         self._lock = threading.Lock()
         self._kernels: dict[str, tuple[str, str]] = {}  # by object code: the kernel's key, and a layer
-        self._keys: dict[tuple[kernels.Kernel, str], str] = {}
+        self._keys: dict[tuple[kernels.Kernel, str, Target], str] = {}
         self._latest: str | None = None  # the key of the kernel that was lowered last
         self._failed_in: Phase | None = None
 
@@ -116,27 +116,29 @@ class TraceJournal(Journal):
         assert self._deltas
         self._deltas.given(graph)
 
-    def kernel(self, code: str, step: Step, loops: Loops, source: str) -> None:
+    def kernel(self, code: str, step: Step, loops: Loops, source: str, target: Target) -> None:
         stages, tactic = format_kernel(step.kernel), encode(step.tactic)
         key = hashlib.sha256(json.dumps([stages, tactic, source]).encode()).hexdigest()[:16]
         self._kernels.setdefault(code, (key, step.layers[0]))
-        self._keys[_identity(step)] = self._latest = key
+        self._keys[_identity(step, target)] = self._latest = key
         if self._recorder.is_first(key):
-            text = format_loops(loops)
-            lines = (text.line_of_statement.get(id(x)) for x in statement_of_each_line(loops, self._target))
+            text, toolchain = format_loops(loops), toolchain_for(target)
+            lines = (
+                text.line_of_statement.get(id(x)) for x in toolchain.statement_of_each_line(loops, target)
+            )
             links = _stage_of_each_line(step.kernel), tuple(text.stage_of_line), tuple(lines)
-            self._write(Kernel(key, stages, tactic, text.text, source, "llvm", *links))
+            self._write(Kernel(key, stages, tactic, text.text, source, toolchain.language, *links))
 
     def compiled(self, scheduled: Schedule, program: Program) -> None:
         def key_of(step: Step) -> str:
-            return self._keys[_identity(step)]
+            return self._keys[_identity(step, scheduled.targets.get(step.device, self._target))]
 
-        sketch = PlanSketch(program.main, scheduled.plan, key_of)
+        sketch = PlanSketch(program.main, scheduled.plan, key_of, self._options.device)
         preparation = tuple(
             replace(step, reads=(), writes=(), after=())
             for name, routine in program.prepared.items()
             if not isinstance(routine, bytes) and not isinstance(plan := scheduled.prepared[name], bytes)
-            for step in PlanSketch(routine, plan, key_of).plan({}).steps
+            for step in PlanSketch(routine, plan, key_of, self._options.device).plan({}).steps
         )
         keys = {code: key for code, (key, _) in self._kernels.items()}
         first = sketch.plan(self._origin.sizes)
@@ -187,8 +189,8 @@ class TraceJournal(Journal):
         return round(time.monotonic() - self._recorder.epoch, 9)
 
 
-def _identity(step: Step) -> tuple[kernels.Kernel, str]:
-    return step.kernel, json.dumps(encode(step.tactic))
+def _identity(step: Step, target: Target) -> tuple[kernels.Kernel, str, Target]:
+    return step.kernel, json.dumps(encode(step.tactic)), target
 
 
 def _stage_of_each_line(kernel: kernels.Kernel) -> tuple[int | None, ...]:

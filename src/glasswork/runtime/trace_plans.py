@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from glasswork.ir.choices import Json
+from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Role
 from glasswork.runtime.arena import plan_arena, rounded_up
 from glasswork.runtime.program import Program, Routine
+from glasswork.runtime.program import Step as RoutineStep
 from glasswork.schedule import plan as planned
 from glasswork.schedule.slots import Home, Slot
 from glasswork.trace.deltas import MOST_ELEMENTS
@@ -20,9 +22,13 @@ from glasswork.trace.model import Buffer, Plan, Step
 class PlanSketch:
     """Keeps what is the same at all sizes, and nothing of the compiler's."""
 
-    def __init__(self, routine: Routine, plan: planned.Plan, key_of: Callable[[planned.Step], str]) -> None:
+    def __init__(
+        self, routine: Routine, plan: planned.Plan, key_of: Callable[[planned.Step], str], own: str
+    ) -> None:
+        """`own` is the name of the plan's own device."""
         self._routine = routine
-        self._kernels = [key_of(x) if isinstance(x, planned.Step) else x.function for x in plan.steps]
+        self.devices = [_device(step) or own for step in routine.steps]
+        self._kernels = [key_of(x) if isinstance(x, planned.Step) else _title(x) for x in plan.steps]
         self._stage_layers = [x.stage_layers if isinstance(x, planned.Step) else () for x in plan.steps]
         self._written = list(map(_written, plan.steps))
 
@@ -66,7 +72,7 @@ class PlanSketch:
                 writers.setdefault(slot, []).append(len(steps))
             steps.append(
                 Step(
-                    "custom" if step.is_custom else "kernel",
+                    "custom" if step.is_custom else "copy" if step.is_copy else "kernel",
                     kernel,
                     step.layers,
                     stage_layers,
@@ -75,13 +81,27 @@ class PlanSketch:
                     tuple(places[slot] for slot in writes),
                     tuple(sorted(after)),
                     *(number(step.tasks), number(step.flops), number(step.traffic)),
+                    self.devices[len(steps)],
                 )
             )
         return steps
 
 
-def _written(step: planned.Step | planned.Call) -> list[bool]:
-    if isinstance(step, planned.Call):
+def _device(step: RoutineStep) -> str:
+    """A copy is the work of the GPU whose queue it is on."""
+    return step.source if step.is_copy and step.device == HOST else step.device
+
+
+def _title(step: planned.Call | planned.Copy) -> str:
+    return (
+        step.function
+        if isinstance(step, planned.Call)
+        else f"{step.route} from {step.source} to {step.device}"
+    )
+
+
+def _written(step: planned.AnyStep) -> list[bool]:
+    if not isinstance(step, planned.Step):
         return [*[False] * (len(step.slots) - 1), True]
     return [buffer.role is Role.OUTPUT for buffer in step.kernel.parameters]
 
@@ -90,7 +110,7 @@ def portable_program(program: Program, keys: Mapping[str, str]) -> Json:
     """`Program.to_json` without object code or large literals. `keys` renames the kernels."""
 
     def rename(routine: Routine) -> Routine:
-        steps = (x if x.is_custom else x._replace(kernel=keys[x.kernel]) for x in routine.steps)
+        steps = (x._replace(kernel=keys.get(x.kernel, x.kernel)) for x in routine.steps)
         return routine._replace(steps=tuple(steps))
 
     prepared = {name: x if isinstance(x, bytes) else rename(x) for name, x in program.prepared.items()}

@@ -9,18 +9,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 
 from glasswork.devices.cpu.ceilings import measure_briefly
 from glasswork.devices.cpu.targets import find_target
-from glasswork.ir.dtype import Array
+from glasswork.ir.devices import HOST
 from glasswork.runtime.cache import Cache, make_key
+from glasswork.runtime.journal import Timesheet
 from glasswork.runtime.options import Options
 from glasswork.runtime.recorder import Recorder
 from glasswork.runtime.trace_plans import PlanSketch
 from glasswork.trace import records
-from glasswork.trace.model import Ceilings, Span
+from glasswork.trace.model import Ceilings, Span, Transfer
+
+T = TypeVar("T")
 
 _FIRST_RUNS = 16  # After these, only each run whose number is a power of two is kept.
 _CEILINGS_LAST = 600  # seconds. Measuring takes a while, but one measurement may meet a busy machine.
@@ -44,27 +48,32 @@ class RunLog:
         self._numbers = count()
         self._lock = threading.Lock()
 
-    def run(self, launch: Callable[[Array | None], None], sizes: Mapping[str, int], threads: int) -> None:
-        """`launch` runs the program, and fills the spans that it is given as `Driver.run` does."""
+    def run(self, launch: Callable[[Timesheet | None], T], sizes: Mapping[str, int], threads: int) -> T:
+        """`launch` runs the program, and fills in the sheet that it is given."""
         number = next(self._numbers)
         if number >= _FIRST_RUNS and number & (number - 1):
-            launch(None)
-            return
-        spans = np.zeros((self._sketch.count_steps, threads, 2), np.int64)
+            return launch(None)
+        sheet = Timesheet(np.zeros((self._sketch.count_steps, threads, 2), np.int64), [])
         start = time.monotonic_ns()
-        launch(spans)
+        result = launch(sheet)
         times = self._seconds(start), self._seconds(time.monotonic_ns())
         caller = threading.current_thread().name
         taken = tuple(
             Span(step, f"worker {thread}" if thread else caller, *map(self._seconds, ends))
-            for step, row in enumerate(spans.tolist())
+            for step, row in enumerate(sheet.spans.tolist())
             for thread, ends in enumerate(row)
             if ends[0]
         )
-        self._recorder.write(records.Ran(self._compilation, self._plan(sizes), number, *times, caller, taken))
-        if self._recorder.is_first((Ceilings, threads)):
+        moved = tuple(
+            Transfer(*x, self._seconds(began), self._seconds(ended)) for x, began, ended in sheet.crossings
+        )
+        self._recorder.write(
+            records.Ran(self._compilation, self._plan(sizes), number, *times, caller, taken, moved)
+        )
+        if HOST in self._sketch.devices and self._recorder.is_first((Ceilings, threads)):
             with suppress(MemoryError, RuntimeError):  # They take memory and threads, and are only a guide.
                 self._recorder.write(Ceilings("cpu", threads, *find_ceilings(self._cache, threads)))
+        return result
 
     def _plan(self, sizes: Mapping[str, int]) -> int:
         key = tuple(sizes[name] for name in self._symbols)

@@ -6,15 +6,17 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from glasswork.ir.choices import Question
+from glasswork.ir.devices import OWN
 from glasswork.ir.index import Dim
+from glasswork.ir.target import Target
 from glasswork.ir.types import Type
-from glasswork.kernel.kernel import Kernel
+from glasswork.kernel.kernel import Kernel, Role
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
-from glasswork.schedule.slots import Check, Slot, Stored
+from glasswork.schedule.slots import Check, Route, Slot, Stored
 
 
 @lru_cache(maxsize=256)
@@ -42,6 +44,11 @@ class Step:
     origin: Origin | None = field(default=None, compare=False)  # None if there was no tactic to choose
     stored: Stored | None = None  # None if it packs a weight
     stage_layers: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
+    device: str = OWN
+
+    @property
+    def written(self) -> Slot:
+        return self.slots[[buffer.role for buffer in self.kernel.parameters].index(Role.OUTPUT)]
 
 
 @dataclass(frozen=True)
@@ -52,13 +59,38 @@ class Call:
     slots: tuple[Slot, ...]  # its arguments, and then its result
     types: tuple[Type, ...]
     layer: str
+    device: str = OWN
+
+    @property
+    def written(self) -> Slot:
+        return self.slots[-1]
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A step that takes a whole buffer from one device to another."""
+
+    route: Route
+    source: str
+    device: str
+    slots: tuple[Slot, ...]  # on the source, and then on the device
+    type: Type
+    layer: str
+
+    @property
+    def written(self) -> Slot:
+        return self.slots[-1]
+
+
+AnyStep: TypeAlias = Step | Call | Copy
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: tuple[Step | Call, ...]
+    steps: tuple[AnyStep, ...]
     outputs: Mapping[str, Type]
     aliases: Mapping[str, str] = field(default_factory=dict)  # outputs that are donated inputs, changed
+    image: tuple[int, int] | None = None  # the width and height, if its one output is kept as an image
 
 
 @dataclass(frozen=True)
@@ -66,3 +98,4 @@ class Schedule:
     plan: Plan
     # How to make each prepared buffer, after those it needs: its bytes, or a plan with it as the one output.
     prepared: Mapping[str, Plan | bytes]
+    targets: Mapping[str, Target] = field(default_factory=dict)  # by device, if its steps name theirs

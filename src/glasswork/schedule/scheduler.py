@@ -35,9 +35,15 @@ TACTIC = "tactic"
 _NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
 
 
-def schedule(graph: Graph, target: Target, choices: Choices, donated: Collection[str] = ()) -> Schedule:
-    """The plan may change the `donated` inputs."""
-    scheduler = _Scheduler(graph, target, choices)
+def schedule(
+    graph: Graph,
+    target: Target,
+    choices: Choices,
+    donated: Collection[str] = (),
+    anchors: UniqueNames | None = None,
+) -> Schedule:
+    """The plan may change the `donated` inputs. The parts of one graph share their `anchors`' names."""
+    scheduler = _Scheduler(graph, target, choices, anchors or UniqueNames())
     changeable = {node for node in graph.inputs if node.attrs["name"] in donated}
     return Schedule(scheduler.plan(graph.outputs, static_nodes(graph), changeable), scheduler.prepared)
 
@@ -45,10 +51,10 @@ def schedule(graph: Graph, target: Target, choices: Choices, donated: Collection
 class _Scheduler:
     """Makes the main plan, and on the way those that prepare its weights."""
 
-    def __init__(self, graph: Graph, target: Target, choices: Choices) -> None:
+    def __init__(self, graph: Graph, target: Target, choices: Choices, anchors: UniqueNames) -> None:
         self.graph, self.target, self.choices = graph, target, choices
         self.prepared: dict[str, Plan | bytes] = {}
-        self.anchors = UniqueNames()
+        self.anchors = anchors
         self.weights = {
             node: Slot(Home.WEIGHT, node.attrs["name"], node.type.nbytes)
             for node in graph.nodes
@@ -89,10 +95,12 @@ class _Scheduler:
         self.weights[node] = Slot(Home.PREPARED, key, node.type.nbytes)
 
     def _pack(self, weight: PackedWeight, source: Slot, layer: str) -> Slot:
-        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}".encode()).hexdigest()
+        form = f" {weight.image}" if weight.image else ""
+        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}{form}".encode()).hexdigest()
         type = Type(weight.kernel.buffers[0].dtype, (weight.size,))
         slots = source, Slot(Home.OUTPUT, key, type.nbytes)
-        self.prepared[key] = Plan((Step(weight.kernel, weight.tactic, slots, (layer,), type),), {key: type})
+        step = Step(weight.kernel, weight.tactic, slots, (layer,), type)
+        self.prepared[key] = Plan((step,), {key: type}, image=weight.image)
         return Slot(Home.PREPARED, key, type.nbytes)
 
     def _call(self, node: Node, places: Placement) -> Call:
@@ -117,7 +125,7 @@ class _Scheduler:
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
         origin = Origin(question, kernel, nbytes)
-        kernel, packed = pack_weights(kernel, tactic)
+        kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         return Step(
             kernel,

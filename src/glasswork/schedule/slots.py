@@ -17,6 +17,16 @@ class Home(StrEnum):
     WEIGHT = auto()  # the model's own bytes
     PREPARED = auto()  # made at load from weights alone, and named by a hash of how
     ARENA = auto()  # needed only from the step that first writes it to the last that reads it
+    PASSED = auto()  # from one part of a plan across devices to another, or to or from a copy
+
+
+class Route(StrEnum):
+    """The way that a copy takes. One between GPUs that is not direct is a download and an upload."""
+
+    FILE = auto()  # from a mapped file, into mapped device memory
+    UPLOAD = auto()
+    DOWNLOAD = auto()
+    PEER = auto()  # from GPU to GPU
 
 
 class Slot(NamedTuple):

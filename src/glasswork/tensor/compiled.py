@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from glasswork.devices.cpu.targets import can_run, default_threads, find_target
-from glasswork.errors import OptionError, StrictError
+from glasswork.errors import StrictError
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -22,14 +21,16 @@ from glasswork.runtime.console import compile_progress, warn
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.executable import Executable
+from glasswork.runtime.gpu.arrays import AnyArray
 from glasswork.runtime.journal import Origin
-from glasswork.runtime.launcher import Functions
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options
 from glasswork.runtime.pipeline import check_disabled, compile_graph
+from glasswork.runtime.places import find_place
 from glasswork.runtime.program import Program
 from glasswork.runtime.recording import Witness, open_journal
 from glasswork.runtime.step_log import StepLog
+from glasswork.runtime.steps import Functions
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import count
@@ -73,14 +74,12 @@ class Compiled:
     ) -> None:
         self.options, self._graph, self._donated = options, graph, donated
         self._store, self._functions, self._log = store, functions, log
-        self._target, self._threads = find_target(options.target), options.threads or default_threads()
-        if not can_run(self._target):
-            raise OptionError(
-                f"this machine cannot run code for the target {self._target.name}. Leave `target` at native."
-            )
+        self._place = find_place(options)
+        self._target, self._threads = self._place.target, self._place.threads
+        self._place.check_runnable(store.owner if store else "tensors")
         check_disabled(options.disable)
         names = [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
-        self._weights = {name: store.span(name) for name in names} if store else {}
+        self._weights = {name: store.data(name) for name in names} if store else {}
         self._awaits_tuning = bool(options.tune) and store is not None  # The first call brings real inputs.
         forced = read_tactics(options.tactics).layers if options.tactics else {}
         self.follow(forced, open_database(options, self._target, self._threads).read(ANSWERS))
@@ -93,10 +92,17 @@ class Compiled:
         with compiling:
             program, spare = compile_under(choices), choices.again()
             _report_stale(choices, options)
-            packed = self._store.store if self._store else WeightStore(None)
+            packed = self._store.store(self._place.gpu) if self._store else WeightStore(None, self._place.gpu)
             witness = Witness(options, program, lambda: compile_under(spare.again()))
             executable = Executable(
-                program, self._weights, packed, self._threads, self._functions, _arenas, witness
+                program,
+                self._weights,
+                packed,
+                self._threads,
+                self._functions,
+                _arenas,
+                witness,
+                is_resident=True,
             )
         self.forced, self._code = forced, (program, executable)
 
@@ -107,11 +113,11 @@ class Compiled:
         arrays = {name: self._store.array(name) for name in self._weights} if self._store else {}
         return Case(self._graph, made, arrays, None, self._donated, self._functions)
 
-    def run(self, inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, AnyArray], sizes: Sizes) -> dict[str, Array]:
         if self._awaits_tuning:
             self._tune(inputs, sizes)
         if (watched := _watched.get()) is not None and self._store is not None:
-            watched.setdefault(self, []).append(({name: x.copy() for name, x in inputs.items()}, sizes))
+            watched.setdefault(self, []).append((_copies(inputs), sizes))
         program, executable = self._code
         if self._log is None:
             return executable.run(inputs, sizes)
@@ -120,11 +126,17 @@ class Compiled:
         self._log.write(program, sizes, times / 1e9)
         return outputs
 
-    def _tune(self, inputs: Mapping[str, Array], sizes: Sizes) -> None:
+    def _tune(self, inputs: Mapping[str, AnyArray], sizes: Sizes) -> None:
         from glasswork.tuner.on_compile import tune_on_compile
 
         self._awaits_tuning = False
-        self.follow(self.forced, tune_on_compile(self.case([(inputs, sizes)]), self.forced, self.options))
+        self.follow(
+            self.forced, tune_on_compile(self.case([(_copies(inputs), sizes)]), self.forced, self.options)
+        )
+
+
+def _copies(inputs: Mapping[str, AnyArray]) -> dict[str, Array]:
+    return {name: x.copy() if isinstance(x, np.ndarray) else x.to_host() for name, x in inputs.items()}
 
 
 def _compile(

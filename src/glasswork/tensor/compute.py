@@ -16,6 +16,7 @@ from glasswork.ir.op import VIEWS, Op
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options, resolve
 from glasswork.tensor.plans import Plan, updated_in_place
+from glasswork.tensor.residence import find_spread
 from glasswork.tensor.tape import Memo, Tape
 from glasswork.tensor.values import Operation, Recipe, Value, common_device, tracing
 
@@ -58,7 +59,7 @@ def compute(values: Iterable[Value], options: Options | None = None) -> None:
     with compiling:  # Another thread may be about to compute, and so take apart, the same operations.
         for device in dict.fromkeys(x.device for x in pending):
             if roots := [x for x in pending if x.device == device and x.array is None]:
-                _compute(roots, on_device(options, device))
+                _compute(roots, on_device(options, device), options.device)
 
 
 def on_device(options: Options, device: str | None) -> Options:
@@ -74,7 +75,8 @@ def _burden(inputs: Sequence[Value]) -> int:
     return min(nbytes // _BYTES_PER_OPERATION, _DEEP // 4)
 
 
-def _compute(roots: list[Value], options: Options) -> None:
+def _compute(roots: list[Value], options: Options, default: str) -> None:
+    """The roots are on the device of the `options`. What they need may be on others, or on the `default`."""
     tape = Tape(roots, lambda value: value.array is not None)
     if any(leaf.array is None for leaf in tape.leaves):
         raise TraceError(
@@ -82,7 +84,8 @@ def _compute(roots: list[Value], options: Options) -> None:
         )
     roots, still_read = _outputs(tape, roots)
     private = _private_leaves(tape, still_read) - set(roots)
-    key = tape.key(roots), options, frozenset(tape.leaves[x] for x in private)
+    devices = default, *[x.device for x in roots]
+    key = tape.key(roots), options, frozenset(tape.leaves[x] for x in private), devices
 
     def build(fixed: Iterable[int]) -> Plan:
         fixed = set(fixed)
@@ -90,7 +93,8 @@ def _compute(roots: list[Value], options: Options) -> None:
         # After a failure the operations are still there to be run again, so their inputs must be too.
         can_fail = any(node.op in _CAN_FAIL for node in recipe.nodes)
         bases = (updated_in_place(recipe, node) for node in recipe.outputs if not can_fail)
-        return Plan(recipe, options, {k for k in bases if k is not None and free[k] in private})
+        donated = {k for k in bases if k is not None and free[k] in private}
+        return Plan(recipe, options, donated, spread=find_spread(tape, roots, default))
 
     plan, arguments = _plans.find(key, tape, build)
     results = plan.run(arguments, {}, None)

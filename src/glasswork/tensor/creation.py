@@ -10,6 +10,7 @@ from glasswork.errors import InputError, ShapeError
 from glasswork.graph import indexing
 from glasswork.graph.broadcasting import positions
 from glasswork.ir import ops
+from glasswork.ir.devices import FILE, HOST
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, constant
@@ -36,7 +37,7 @@ from glasswork.tensor.host import as_device, from_host, import_dlpack, new_array
 from glasswork.tensor.manipulation import broadcast_arrays, reshape, stack
 from glasswork.tensor.numbers import as_dim, is_varying, plain
 from glasswork.tensor.tensor import Tensor, TensorLike, read
-from glasswork.tensor.values import Origin, Value, pinning, tracing
+from glasswork.tensor.values import REFERENCE, Origin, Value, pinning, tracing
 
 _EMPTY = Origin("empty", "a new buffer")
 
@@ -61,9 +62,19 @@ def asarray(
         return Tensor(value) if copy else obj
     if copy is False and wanted not in (None, value.type.dtype):
         raise InputError(f"copy=False cannot turn {value.type.dtype.value} into another type")
-    if device not in (None, value.device) and value.tracer is None and pinning.get() is None:
-        compute([value])  # where it is, before it moves
+    if device is not None and device != value.device:
+        if (source := obj.device) != device and REFERENCE not in (source, device):
+            return _copied_to(device, source, value, wanted or value.type.dtype)
+        if value.tracer is None and pinning.get() is None:
+            compute([value])  # where it is, before it gets another label
     return apply(lambda x: ops.cast(x, wanted or x.dtype), value, device=device)
+
+
+def _copied_to(device: str, source: str, value: Value, dtype: DType) -> Tensor:
+    """A step of whichever plan needs the result."""
+    if source == HOST and value.origin and value.origin.step == FILE:
+        source = FILE
+    return apply(lambda x: ops.cast(ops.copy(x, source, device), dtype), value, device=device)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -92,10 +103,10 @@ def empty(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: str | Non
     if tracing.get() is not None:
         return zeros(shape, dtype=dtype, device=device)
     sizes: Any = checked_shape(shape)
-    value = Value(Type(as_dtype(dtype), sizes), new_array(sizes, as_dtype(dtype)), as_device(device), True)
-    assert value.array is not None
+    array = new_array(sizes, as_dtype(dtype))
+    value = Value(Type(as_dtype(dtype), sizes), array, as_device(device), True)
     if value.type.dtype is DType.bool:  # Kernels rely on a bool's being 0 or 1.
-        value.array.fill(False)
+        array.fill(False)
     value.origin = _EMPTY
     return Tensor(value)
 

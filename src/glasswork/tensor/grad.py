@@ -158,4 +158,9 @@ def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -
             recipe, inputs = build(fixed := tape.literals()), tape.free_leaves(fixed)
         else:
             recipe, inputs = _recipes.find(tape.key(roots), tape, build)
-    return record(recipe, [*inputs, *rules.captured], layer)
+    if not recipe.has_copies:
+        return record(recipe, [*inputs, *rules.captured], layer)
+    results = record(recipe, [*inputs, *rules.captured], layer, loss.device)
+    for result, root in zip(results, roots, strict=True):  # Each gradient is where its argument is.
+        result.device = root.device
+    return results

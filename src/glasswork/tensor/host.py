@@ -12,6 +12,7 @@ from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
 from glasswork.runtime.options import SPECS
 from glasswork.tensor.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
+from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Origin, Value
 
 COPIED = Origin("copy", "from the host")
@@ -62,9 +63,9 @@ def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool |
 
 def lend(value: Value) -> Array:
     """A read-only view of a computed value. No plan writes there afterwards."""
-    assert value.array is not None
-    value.is_owned = False
-    view = value.array.view()
+    array = host_array(value)
+    value.is_owned &= array is not value.array
+    view = array.view()
     view.flags.writeable = False
     return view
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glasswork.devices.gpus import survey
 from glasswork.errors import DTypeError, InputError
+from glasswork.ir.devices import GPU_KINDS
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
 from glasswork.runtime.options import DEVICES, resolve
@@ -101,7 +103,8 @@ class Info:
         return resolve({}).device
 
     def devices(self) -> tuple[str, ...]:
-        return tuple(DEVICES)
+        """It loads the driver of each kind of GPU, to ask it."""
+        return (*DEVICES, *(name for kind in GPU_KINDS for name in survey(kind).devices))
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, NumpyDType]:
         as_device(device)

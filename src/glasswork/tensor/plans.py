@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir import ops
+from glasswork.ir.devices import gpu_name
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Expr, variables
 from glasswork.ir.node import Node, variables_in
-from glasswork.ir.op import Op
+from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.types import Type
 from glasswork.reference import interpret
+from glasswork.runtime.gpu.arrays import AnyArray
 from glasswork.runtime.options import Options
 from glasswork.runtime.step_log import StepLog
+from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host
 from glasswork.tensor.tape import instantiate
-from glasswork.tensor.values import Recipe, Value
+from glasswork.tensor.values import REFERENCE, Recipe, Value
 
 if TYPE_CHECKING:
     from glasswork.tensor.weights import Weights
@@ -36,26 +42,34 @@ class Plan:
         donated: Collection[int] = (),
         weights: Mapping[int, str] | None = None,
         store: Weights | None = None,
+        spread: Spread | None = None,
     ) -> None:
         weights = weights or {}
         parameters = list(recipe.parameters)
         for number, name in weights.items():
             parameters[number] = _as_weight(parameters[number], name)
-        graph = _graph(recipe, parameters)
+        graph, results = _graph(recipe, parameters, spread)
+        labels = dict(zip(results, spread.devices, strict=True)) if spread else {}
         read = set(graph.inputs)
         self._inputs = [(x.attrs["name"], k) for k, x in _nodes(parameters).items() if x in read]
         self._places = [(str(x), k) for k, x in enumerate(parameters) if isinstance(x, Expr)]
         self._symbols = sorted({x.name for x in variables_in(graph.nodes)} - dict(self._places).keys())
         self._outputs = [
-            (name, None if variables(*x.shape) else x.type, x.dtype) for name, x in graph.outputs.items()
+            (name, None if variables(*x.shape) else x.type, x.dtype, labels.get(x))
+            for name, x in graph.outputs.items()
         ]
         # Each result's place among the arguments, followed by the graph's outputs.
-        sources = [*recipe.parameters, *_computed(recipe)]
-        self._results = list(map({x: k for k, x in enumerate(sources)}.__getitem__, recipe.outputs))
+        sources = [*parameters, *graph.outputs.values()]
+        self._results = list(map({x: k for k, x in enumerate(sources)}.__getitem__, results))
         self._log = StepLog(options.verbose) if options.verbose else None
         functions = {custom.name: custom.run for custom in recipe.customs}
+        gpu = gpu_name(options.device)
+        self._read = (
+            partial(read_for_gpus, default=None if spread else gpu) if gpu or spread else read_on_host
+        )
+        self._is_on_host = not (gpu or spread)
         self._run: _Run = lambda inputs, sizes: {}
-        if graph.outputs and options.device == "reference":
+        if graph.outputs and options.device == REFERENCE:
             self._run = _interpreted(graph, store, functions, self._log)
         elif graph.outputs:
             from glasswork.tensor.compiled import Compiled
@@ -68,28 +82,32 @@ class Plan:
         inputs: dict[str, Any] = {}
         for name, number in self._inputs:
             value = arguments[number]
-            inputs[name] = value.array if value.origin is None else self._first_read(value)
+            is_ready = self._is_on_host and value.origin is None and type(value.array) is np.ndarray
+            inputs[name] = value.array if is_ready else self._fetch(value)
         if len(sizes) > len(self._symbols):  # Those that no kernel reads would only be bound in vain.
             sizes = {name: sizes[name] for name in self._symbols}
         if self._places:
-            sizes = {**sizes, **{name: int(_array(arguments[k])) for name, k in self._places}}
+            sizes = {**sizes, **{name: int(host_array(arguments[k])) for name, k in self._places}}
         arrays = self._run(inputs, sizes)
         values = [*arguments]
-        for name, type, dtype in self._outputs:
+        for name, known, dtype, label in self._outputs:
             array = arrays[name]
-            values.append(Value(type or Type(dtype, array.shape), array, device, True))
+            values.append(Value(known or Type(dtype, array.shape), array, label or device, True))
         return [values[k] for k in self._results]
 
     def log_source(self, value: Value) -> None:
         if self._log and value.origin:
             self._log.note(value.origin.step, value.type, value.origin.detail)
 
-    def _first_read(self, value: Value) -> Array:
+    def _fetch(self, value: Value) -> AnyArray:
         self.log_source(value)
+        array = self._read(value)
         value.origin = None
-        if not _array(value).flags.aligned:  # A file may hold a tensor at any offset.
-            value.array = _array(value).copy()
-        return _array(value)
+        if (
+            isinstance(array, np.ndarray) and not array.flags.aligned
+        ):  # A file may hold a tensor at any offset.
+            array = value.array = array.copy()
+        return array
 
 
 def updated_in_place(recipe: Recipe, output: Node) -> int | None:
@@ -100,11 +118,6 @@ def updated_in_place(recipe: Recipe, output: Node) -> int | None:
     return recipe.parameters.index(base) if base is not output and base.op is Op.INPUT else None
 
 
-def _array(value: Value) -> Array:
-    assert value.array is not None
-    return value.array
-
-
 def _nodes(parameters: Sequence[object]) -> dict[int, Node]:
     return {number: x for number, x in enumerate(parameters) if isinstance(x, Node)}
 
@@ -113,16 +126,25 @@ def _as_weight(parameter: Any, name: str) -> Node:
     return ops.weight(name, parameter.dtype, parameter.shape)
 
 
-def _computed(recipe: Recipe) -> list[Node]:
-    return [node for node in dict.fromkeys(recipe.outputs) if node.op is not Op.INPUT]
-
-
-def _graph(recipe: Recipe, parameters: Sequence[Node | Expr]) -> Graph:
+def _graph(
+    recipe: Recipe, parameters: Sequence[Node | Expr], spread: Spread | None
+) -> tuple[Graph, list[Node]]:
+    """And a node for each of the recipe's outputs. Those that are parameters are no outputs of the graph."""
     made = instantiate(recipe, parameters)
-    outputs = {f"y{number}": made[node] for number, node in enumerate(_computed(recipe))}
     layers = {made[node]: (recipe.layers[node],) for node in recipe.nodes if node in recipe.layers}
     read = {x for node in recipe.nodes for x in made[node].inputs if x.op is Op.INPUT}
-    return Graph(tuple(x for x in _nodes(parameters).values() if x in read), outputs, layers)
+    inputs = tuple(x for x in _nodes(parameters).values() if x in read)
+
+    def graph_of(results: Sequence[Node]) -> Graph:
+        computed = (x for x in dict.fromkeys(results) if x.op not in PARAMETERS)
+        return Graph(inputs, {f"y{number}": x for number, x in enumerate(computed)}, layers)
+
+    results = [made[node] for node in recipe.outputs]
+    if spread:
+        pinned = spread.pin(graph_of(results), results)
+        layers |= {new: layers[old] for old, new in zip(results, pinned, strict=True) if old in layers}
+        results = pinned
+    return graph_of(results), results
 
 
 def _weight_names(graph: Graph) -> list[str]:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from glasswork.errors import DTypeError, Error, InputError, MissingFileError, ModelError
+from glasswork.ir.devices import FILE
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
 from glasswork.onnx import hub
@@ -91,7 +92,7 @@ def _header(named: Mapping[str, Tensor], order: list[str], metadata: Mapping[str
     end = 0
     for name in order:
         tensor, start = named[name], end
-        end += computed(tensor).nbytes
+        end += tensor.size * dtype_of(tensor).itemsize
         header[name] = {
             "dtype": dtype_of(tensor).name.upper(),
             "shape": tensor.shape,
@@ -151,7 +152,7 @@ def _read_file(path: Path) -> dict[str, Value]:
         with _naming(f"tensor {name!r}"):
             type, span = _entry(entry, start)
             values[name] = Value(type, _view(files, span, type))
-            values[name].origin = Origin("file", f"{name} in {path.name}", partial(files.release, span))
+            values[name].origin = Origin(FILE, f"{name} in {path.name}", partial(files.release, span))
             spans.append(span)
     _check_tiling(spans, start, len(contents))
     return values

@@ -46,7 +46,10 @@ class Tape:
 
     def literals(self) -> dict[int, bytes]:
         """The bits of each literal, by its number among the leaves."""
-        return {k: x.array.tobytes() for x, k in self.leaves.items() if x.is_literal and x.array is not None}
+        return {k: _literal_array(x).tobytes() for x, k in self.leaves.items() if x.is_literal}
+
+    def has_copies(self) -> bool:
+        return any(operation.recipe.has_copies for operation in self.operations)
 
     def free_leaves(self, fixed: Collection[int]) -> list[Value]:
         return [leaf for leaf, number in self.leaves.items() if number not in fixed]
@@ -122,8 +125,13 @@ class Memo(Generic[T]):
 
 
 def _as_constant(literal: Value) -> Node | int:
-    assert literal.array is not None
-    return int(literal.array) if literal.places else constant(literal.array, literal.type.dtype)
+    array = _literal_array(literal)
+    return int(array) if literal.places else constant(array, literal.type.dtype)
+
+
+def _literal_array(literal: Value) -> Any:
+    """It never leaves the host."""
+    return literal.array
 
 
 def _substituted(attribute: object, symbols: Mapping[Var, Dim]) -> object:

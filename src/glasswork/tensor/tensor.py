@@ -18,6 +18,7 @@ from glasswork.runtime.options import resolve
 from glasswork.tensor.compute import compute
 from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.host import DLPACK_CPU, lend
+from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Value, tracing
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
@@ -148,9 +149,11 @@ class Tensor:
     # Reading its elements
 
     def numpy(self) -> Array:
-        """The elements, as a read-only array that is not a copy. `np.array(x)` gives a writable one."""
-        computed(self)
-        return lend(self._value)
+        """The elements, as a read-only array that is a copy only if they are on a GPU.
+
+        `np.array(x)` gives a writable one.
+        """
+        return lend(_computed_value(self))
 
     def item(self) -> Any:
         array = computed(self)
@@ -224,7 +227,7 @@ class Tensor:
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         if stream is not None:
-            raise DeviceError(f"no device has streams, but the stream {stream!r} was given")
+            raise DeviceError(f"Glasswork keeps its streams to itself, but the stream {stream!r} was given")
         return gw.asarray(self, device=device)
 
     def astype(self, dtype: DTypeLike, /) -> Tensor:
@@ -323,7 +326,11 @@ def hold(tensor: Tensor, value: Value) -> None:
 
 
 def computed(tensor: Tensor) -> Array:
-    """The tensor's own array, which must be neither written to nor kept."""
+    """The tensor's elements on the host, which must be neither written to nor kept."""
+    return host_array(_computed_value(tensor))
+
+
+def _computed_value(tensor: Tensor) -> Value:
     value = read(tensor)
     if value.tracer is not None:
         raise TraceError(
@@ -331,8 +338,7 @@ def computed(tensor: Tensor) -> Array:
             "Choose with gw.where, or return the tensor and read it outside"
         )
     compute([value])
-    assert value.array is not None
-    return value.array
+    return value
 
 
 def escaped() -> TraceError:

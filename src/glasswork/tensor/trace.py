@@ -18,6 +18,7 @@ from glasswork.tensor.effects import Call, Outcome
 from glasswork.tensor.host import copied
 from glasswork.tensor.numbers import is_varying, plain
 from glasswork.tensor.plans import Plan, updated_in_place
+from glasswork.tensor.residence import find_spread
 from glasswork.tensor.tape import Memo, Tape
 from glasswork.tensor.tensor import Tensor, escaped, hold
 from glasswork.tensor.tracer import History, Tracer
@@ -69,8 +70,10 @@ class Trace:
             if self.is_reusable and k in fixed and x in tape.leaves and x.type == tracer.leaves[k]._value.type
         }
         self.conditions = Conditions(tracer, weights, bool(tracer.assigned))
-        self._device = common_device(roots)
-        self._options = tracer.options if is_placed else on_device(tracer.options, self._device)
+        self._spread = spread = find_spread(tape, roots, tracer.options.device)
+        self._device = None if spread else common_device(roots)
+        own = spread.default if spread else None if is_placed else self._device
+        self._options = on_device(tracer.options, own)
         free = self._compile(tape, roots, tracer, workshop)
         positions = {x: k for k, x in tracer.stand_ins.items()}
         self._arguments = [weights.get(positions.get(x, -1), x) for x in free]
@@ -144,14 +147,14 @@ class Trace:
             bases = {updated_in_place(recipe, outputs[new]) for new in states.values()}
             donated = [number for number, x in enumerate(free) if number in bases and x in states]
             named = {number: names[x] for number, x in enumerate(free) if x in names}
-            plan = Plan(recipe, self._options, donated, named, workshop.weights)
+            plan = Plan(recipe, self._options, donated, named, workshop.weights, self._spread)
             for value in weights.values():
                 plan.log_source(value)
             return plan, donated
 
         roles = tuple((names.get(x), x in states) for x in tape.leaves)
         (self._plan, self._donated), free = workshop.plans.find(
-            (tape.key(roots), roles, self._options), tape, build
+            (tape.key(roots), roles, self._options, *[x.device for x in roots]), tape, build
         )
         return free
 
@@ -206,6 +209,9 @@ class Trace:
 
 def _copy(value: Value, origin: Origin | None) -> Value:
     assert value.array is not None
-    twin = Value(value.type, copied(value.array, value.type.dtype), value.device, True)
+    array = (
+        copied(value.array, value.type.dtype) if isinstance(value.array, np.ndarray) else value.array.copy()
+    )
+    twin = Value(value.type, array, value.device, True)
     twin.origin = origin
     return twin

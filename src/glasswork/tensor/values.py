@@ -16,17 +16,19 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from glasswork.errors import DeviceError
 from glasswork.ir import ops
-from glasswork.ir.dtype import Array
 from glasswork.ir.index import Expr, symbol
 from glasswork.ir.node import Node, walk
+from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 if TYPE_CHECKING:
+    from glasswork.runtime.gpu.arrays import AnyArray
     from glasswork.tensor.custom import Custom
     from glasswork.tensor.tracer import Tracer
 
 Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
 
+REFERENCE = "reference"
 _RECIPES_KEPT = 4096
 
 
@@ -42,6 +44,10 @@ class Recipe:
     @cached_property
     def nodes(self) -> list[Node]:
         return walk(self.outputs)
+
+    @cached_property
+    def has_copies(self) -> bool:
+        return any(node.op is Op.COPY for node in self.nodes)
 
 
 # Equal recipes are one object, so that tapes can be compared without looking into them.
@@ -67,7 +73,7 @@ class Origin(NamedTuple):
 
 
 class Value:
-    """Only its `array` and `operation` ever change, as it is computed."""
+    """Only its `array` and `operation` ever change, as it is computed or moves between devices."""
 
     operation: Operation | None = None
     output = 0  # which of the operation's
@@ -80,12 +86,12 @@ class Value:
     places = 0  # of a literal that says where a slice starts: see `place_symbol`
 
     def __init__(
-        self, type: Type, array: Array | None = None, device: str | None = None, is_owned: bool = False
+        self, type: Type, array: AnyArray | None = None, device: str | None = None, is_owned: bool = False
     ) -> None:
         """With no `device`, the options choose one. An owned array is writable, and nothing else has it."""
         self.type, self.array, self.device, self.is_owned = type, array, device, is_owned
 
-    def settle(self, array: Array, is_owned: bool) -> None:
+    def settle(self, array: AnyArray, is_owned: bool) -> None:
         self.array, self.is_owned, self.depth = array, is_owned, 0
         if self.operation is not None and self.operation.is_pinned:
             assert self.operation.pins is not None

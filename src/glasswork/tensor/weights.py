@@ -6,9 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from glasswork.devices.gpu import Gpu
 from glasswork.ir.dtype import Array
 from glasswork.runtime.source import Span
-from glasswork.runtime.weights import WeightStore
+from glasswork.runtime.weights import Weight, WeightStore
+from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Value
 
 
@@ -21,7 +23,7 @@ class Weights:
         self._values: dict[str, Value] = {}
         # Not `self`: in a cycle, packed weights would outlive their function until the next collection.
         self.source = _Source(self._values)
-        self.store = WeightStore(self.source)
+        self._stores: dict[Gpu | None, WeightStore] = {}
 
     def __contains__(self, value: Value) -> bool:
         return value in self._names
@@ -33,10 +35,16 @@ class Weights:
         return name
 
     def array(self, name: str) -> Array:
-        return _array(self._values[name])
+        return host_array(self._values[name])
 
-    def span(self, name: str) -> Span:
-        return Span(name, 0, self.array(name).nbytes)
+    def data(self, name: str) -> Weight:
+        array = self._values[name].array
+        assert array is not None
+        return Span(name, 0, array.nbytes) if isinstance(array, np.ndarray) else array
+
+    def store(self, gpu: Gpu | None) -> WeightStore:
+        """For plans on that GPU, or on the CPU."""
+        return self._stores.setdefault(gpu, WeightStore(self.source, gpu))
 
 
 class _Source:
@@ -44,14 +52,9 @@ class _Source:
         self._values = values
 
     def read(self, span: Span) -> Array:
-        return _array(self._values[span.file]).reshape(-1).view(np.uint8)
+        return host_array(self._values[span.file]).reshape(-1).view(np.uint8)
 
     def release(self, span: Span) -> None:
         origin = self._values[span.file].origin
         if origin and origin.release:
             origin.release()
-
-
-def _array(value: Value) -> Array:
-    assert value.array is not None
-    return value.array

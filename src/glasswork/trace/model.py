@@ -90,7 +90,7 @@ class Kernel:
     tactic: Json
     loops: str
     source: str
-    language: str  # of the source: "llvm"
+    language: str  # of the source: llvm, opencl or cuda
     stage_of_stages_line: tuple[int | None, ...]
     stage_of_loops_line: tuple[int | None, ...]
     loops_line_of_source_line: tuple[int | None, ...]
@@ -99,7 +99,7 @@ class Kernel:
 @dataclass(frozen=True)
 class Buffer:
     name: str
-    home: str  # input, output, weight, prepared or arena
+    home: str  # input, output, weight, prepared, arena or passed
     nbytes: int
     offset: int | None  # in the arena
     first: int  # the first step that uses it
@@ -134,10 +134,25 @@ class Plan:
 
 @dataclass(frozen=True)
 class Span:
-    """One thread's part in a step: from the start of its first task to the end of its last."""
+    """One thread's part in a step: from the start of its first task to the end of its last.
+
+    A step on a GPU has one, by the GPU's own clock, which bears the name of the caller's thread.
+    """
 
     step: int
     thread: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """An input's way from the caller to a GPU, or an output's way back. It is no step of the plan."""
+
+    name: str
+    device: str
+    route: str  # upload or download
+    nbytes: int
     start: float
     end: float
 
@@ -150,6 +165,7 @@ class Run:
     thread: str  # the caller's
     plan: Plan  # at this run's sizes
     spans: tuple[Span, ...]
+    transfers: tuple[Transfer, ...] = ()
 
     def step_times(self) -> dict[int, tuple[float, float]]:
         """The start and end of each step that had work to do."""

@@ -137,8 +137,10 @@ class _Draft:
                 self._compiled, self._plans = record, [record.plan]
             case records.Resized(_, plan):
                 self._plans.append(plan)
-            case records.Ran(_, place, number, start, end, thread, spans):
-                self._runs.append(Run(number, start, end, thread, _item(self._plans, place, "plan"), spans))
+            case records.Ran(_, place, number, start, end, thread, spans, transfers):
+                self._runs.append(
+                    Run(number, start, end, thread, _item(self._plans, place, "plan"), spans, transfers)
+                )
             case records.Crashed(_, crash):
                 self._crash = crash
 

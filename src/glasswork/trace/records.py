@@ -28,6 +28,7 @@ from glasswork.trace.model import (
     Search,
     Span,
     Step,
+    Transfer,
 )
 
 T = TypeVar("T")
@@ -113,6 +114,7 @@ class Ran(Part):
     end: float
     thread: str
     spans: tuple[Span, ...]
+    transfers: tuple[Transfer, ...] = ()
 
 
 @dataclass(frozen=True)

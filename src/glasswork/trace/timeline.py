@@ -98,6 +98,11 @@ def _run_events(run: Run, call: Event) -> Iterator[tuple[Track, Event]]:
     for number, (start, end) in run.step_times().items():
         kind = "copy" if steps[number].kind == "copy" else "compute"
         yield Track(steps[number].device, kind + caller, kind), event(number, start, end)
+    for x in run.transfers:
+        yield (
+            Track(x.device, f"copy{caller}", "copy"),
+            replace(call, name=f"{x.route} {x.name}", start=x.start, end=x.end),
+        )
     for span in run.spans:
         if steps[span.step].device == _HOST:
             yield Track(_HOST, span.thread, "thread"), event(span.step, span.start, span.end)

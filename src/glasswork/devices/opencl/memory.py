@@ -23,7 +23,11 @@ class Memory:
     @cached_property
     def argument(self) -> cl.Buffer:
         """A kernel takes no offset, so a part that does not start its buffer becomes a sub-buffer."""
-        return self.buffer.get_sub_region(self.offset, self.nbytes) if self.offset and self.nbytes else self.buffer
+        return (
+            self.buffer.get_sub_region(self.offset, self.nbytes)
+            if self.offset and self.nbytes
+            else self.buffer
+        )
 
 
 class Allocator:

@@ -119,12 +119,16 @@ class Queue:
         match command:
             case Launch(Function(kernel=kernel, lock=lock)):
                 with lock:
-                    return cl.enqueue_nd_range_kernel(self.raw, _with_arguments(kernel, command), *_sizes(command))
+                    return cl.enqueue_nd_range_kernel(
+                        self.raw, _with_arguments(kernel, command), *_sizes(command)
+                    )
             case Zero(Memory() as memory):
                 return cl.enqueue_fill_buffer(self.raw, memory.buffer, _ZERO, memory.offset, memory.nbytes)
             case Transfer(Memory() as source, Memory() as goal):
                 offsets = {"src_offset": source.offset, "dst_offset": goal.offset}
-                return cl.enqueue_copy(self.raw, goal.buffer, source.buffer, byte_count=goal.nbytes, **offsets)
+                return cl.enqueue_copy(
+                    self.raw, goal.buffer, source.buffer, byte_count=goal.nbytes, **offsets
+                )
             case Transfer(Memory() as source, np.ndarray() as array):
                 return self._with_host(array, source.buffer, src_offset=source.offset)
             case Transfer(np.ndarray() as array, Memory() as goal):
@@ -133,7 +137,9 @@ class Queue:
 
     def _with_host(self, destination: Any, source: Any, **offset: Any) -> cl.Event:
         with self._lock:
-            self._transfers.append(cl.enqueue_copy(self.raw, destination, source, is_blocking=False, **offset))
+            self._transfers.append(
+                cl.enqueue_copy(self.raw, destination, source, is_blocking=False, **offset)
+            )
             return self._transfers[-1]
 
 

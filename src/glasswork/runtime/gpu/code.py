@@ -6,8 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory
+from glasswork.runtime.program import Program
 
 _BINARIES_KEPT = 512  # so that plans which share kernels, as those of tensors do, load them once
+
+
+class Code:
+    """All of a program's kernels on the GPUs that run them, those that prepare weights too."""
+
+    def __init__(self, program: Program, gpus: Mapping[str, Gpu], own: str) -> None:
+        routines = [program.main, *(x for x in program.prepared.values() if not isinstance(x, bytes))]
+        launches: dict[str, dict[str, int]] = {name: {} for name in gpus}
+        for step in (step for routine in routines for step in routine.steps if step.grids):
+            launches[step.device or own][step.kernel] = len(step.grids)
+        self.program = program
+        self.kernels = {
+            name: load_kernels(gpu, program.kernels, launches[name]) for name, gpu in gpus.items()
+        }
 
 
 def load_kernels(

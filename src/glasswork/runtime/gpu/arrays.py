@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,7 +12,7 @@ import numpy as np
 from glasswork.devices.cpu.memory import allocate
 from glasswork.devices.gpu import Transfer
 from glasswork.devices.gpus import check_process
-from glasswork.errors import ShapeError
+from glasswork.errors import OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
 
 if TYPE_CHECKING:
@@ -18,21 +20,58 @@ if TYPE_CHECKING:
 
 # Where the host cannot address a GPU's memory, what is mapped is a pinned copy, so it should not be large.
 _LARGEST_MAPPING = 32 << 20
+_MOST_SPARE_BYTES, _MOST_SPARE_SIZES = 256 << 20, 1024
+
+
+class _Spares:
+    """The memory of arrays that have gone. A loop asks for the same sizes again, and a driver is slow at it.
+
+    A finaliser may come at any moment, so nothing here takes a lock. A race can only upset the count.
+    """
+
+    def __init__(self) -> None:
+        self._by_size: dict[tuple[Gpu, int], list[Memory]] = {}
+        self._nbytes = 0
+
+    def take(self, gpu: Gpu, nbytes: int) -> Memory:
+        with suppress(KeyError, IndexError):
+            memory = self._by_size[gpu, nbytes].pop()
+            self._nbytes -= nbytes
+            return memory
+        with suppress(OutOfMemoryError):
+            return gpu.allocate(nbytes)
+        self._by_size, self._nbytes = {}, 0
+        return gpu.allocate(nbytes)
+
+    def give(self, gpu: Gpu, memory: Memory) -> None:
+        self._by_size.setdefault((gpu, memory.nbytes), []).append(memory)
+        self._nbytes += memory.nbytes
+        if self._nbytes > _MOST_SPARE_BYTES or len(self._by_size) > _MOST_SPARE_SIZES:
+            self._by_size, self._nbytes = {}, 0
+
+
+_spares = _Spares()
 
 
 class GpuArray:
-    """Contiguous and row-major. No command is still writing to it."""
+    """Contiguous and row-major. No command is still writing to it. Its memory is its own only while it lives."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         check_process(gpu.name)
         self.gpu, self.shape, self.dtype = gpu, shape, dtype
         self.nbytes = prod(shape) * dtype.itemsize
-        self.memory = gpu.allocate(self.nbytes)
+        self.memory = _spares.take(gpu, self.nbytes)
+        weakref.finalize(self, _spares.give, gpu, self.memory)
 
     def copy(self) -> GpuArray:
         twin = GpuArray(self.gpu, self.shape, self.dtype)
         transfer_now(self.gpu, self.memory, twin.memory)
         return twin
+
+    def to_host(self) -> Array:
+        raw = allocate(self.nbytes, brief=True)
+        transfer_now(self.gpu, self.memory, raw)
+        return np.ndarray(self.shape, self.dtype, raw)
 
 
 AnyArray: TypeAlias = "Array | GpuArray"
@@ -40,11 +79,7 @@ AnyArray: TypeAlias = "Array | GpuArray"
 
 def on_host(array: AnyArray) -> Array:
     """The array itself, or a fresh copy."""
-    if not isinstance(array, GpuArray):
-        return array
-    raw = allocate(array.nbytes, brief=True)
-    transfer_now(array.gpu, array.memory, raw)
-    return np.ndarray(array.shape, array.dtype, raw)
+    return array.to_host() if isinstance(array, GpuArray) else array
 
 
 def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:
@@ -59,6 +94,13 @@ def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:
 def bytes_of(array: Array) -> Array:
     """A view of a contiguous array."""
     return array.reshape(-1).view(np.uint8)
+
+
+def first_bytes(buffer: Memory | Array, nbytes: int) -> Any:
+    """Of the same kind. A buffer on the host is of bytes."""
+    if buffer.nbytes < nbytes:
+        raise ShapeError(f"{nbytes:,} bytes are needed of a buffer that has {buffer.nbytes:,}.")
+    return buffer[:nbytes] if isinstance(buffer, np.ndarray) else buffer.part(0, nbytes)
 
 
 def write_mapped(gpu: Gpu, source: Array, memory: Memory) -> None:

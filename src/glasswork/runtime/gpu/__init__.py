@@ -1,0 +1,1 @@
+"""Runs plans that have steps on GPUs, through the protocol of `devices/gpu.py`. Internal."""

@@ -1,0 +1,192 @@
+"""A program with steps on GPUs, ready to be called: it takes the caller's arrays there, and results back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from glasswork.devices.gpus import check_process, find_gpu
+from glasswork.errors import ShapeError
+from glasswork.ir.devices import HOST
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.index import evaluate
+from glasswork.runtime.arena import rounded_up
+from glasswork.runtime.gpu.arrays import AnyArray, GpuArray, bytes_of, first_bytes, on_gpu, on_host
+from glasswork.runtime.gpu.code import Code
+from glasswork.runtime.gpu.launcher import GpuLauncher, Run
+from glasswork.runtime.gpu.leases import shared_pool
+from glasswork.runtime.gpu.legs import Spot, spots_of
+from glasswork.runtime.gpu.queues import Queues
+from glasswork.runtime.journal import Crossing, Timesheet
+from glasswork.runtime.launcher import Linked, fresh_array
+from glasswork.runtime.program import Program, Routine, Step
+from glasswork.runtime.steps import Functions
+from glasswork.runtime.weights import Data, WeightStore
+from glasswork.schedule.slots import Home, Route, Slot
+
+if TYPE_CHECKING:
+    from glasswork.devices.gpu import Gpu, Memory
+
+
+class GpuEngine:
+    """If it `is_resident`, a result stays on the GPU that computed it. An input may be anywhere."""
+
+    def __init__(
+        self,
+        program: Program,
+        data: Data,
+        store: WeightStore,
+        threads: int,
+        functions: Functions,
+        is_resident: bool,
+    ) -> None:
+        self._own, self._is_resident = store.gpu.name if store.gpu else HOST, is_resident
+        self._main, self._pool = program.main, shared_pool()
+        steps = _placed(program.steps, self._own)
+        spots = dict.fromkeys(spot for step in steps for spot in spots_of(step))
+        names = dict.fromkeys([*(device for device, _ in spots), self._own])
+        self._gpus = {name: find_gpu(name) for name in names if name != HOST}
+        for step in steps:
+            if step.is_copy and step.route is Route.PEER:
+                self._gpus[step.device].is_peer(self._gpus[step.source])  # which makes them ready
+        self._code = Code(program, self._gpus, self._own)
+        weights: dict[Spot, Any] = {}
+        for name in names:
+            own = Routine(tuple(step for step in steps if step.device == name), {}, {})
+            provided = self._provide(name, program, own, data, store, threads)
+            weights |= {(name, slot): buffer for slot, buffer in provided.items()}
+        self._launcher = GpuLauncher(
+            steps,
+            self._code,
+            self._gpus,
+            weights,
+            is_resident=is_resident,
+            functions=functions,
+            threads=threads,
+        )
+        self._inputs = [spot for spot in spots if spot[1].home is Home.INPUT]
+        outer = {(slot.home, slot.name): (device, slot) for device, slot in spots}
+        aliases = program.main.aliases
+        # An output that no step touches is empty.
+        self._outputs = {
+            name: outer.get((Home.INPUT, aliases[name]) if name in aliases else (Home.OUTPUT, name))
+            for name in program.main.outputs
+        }
+
+    def run(
+        self,
+        inputs: Mapping[str, AnyArray],
+        sizes: Mapping[str, int],
+        times: Array | None = None,
+        sheet: Timesheet | None = None,
+    ) -> dict[str, Any]:
+        if self._is_resident and self._main.aliases:
+            gpu, changed = self._gpus[self._own], self._main.aliases.values()
+            inputs = {name: on_gpu(gpu, x) if name in changed else x for name, x in inputs.items()}
+        with self._running(self._launcher, self._gpus, sizes, times, sheet) as run:
+            for spot in self._inputs:
+                self._take(spot, inputs[spot[1].name], run)
+            results = {name: self._result(name, inputs, run) for name in self._outputs}
+            self._launcher.start(run)
+            for name, spot in self._outputs.items():
+                if spot and spot not in run.given:
+                    self._fetch(spot, name, results[name], run)
+        return results
+
+    @contextmanager
+    def _running(
+        self,
+        launcher: GpuLauncher,
+        gpus: Mapping[str, Gpu],
+        sizes: Mapping[str, int],
+        times: Array | None = None,
+        sheet: Timesheet | None = None,
+    ) -> Iterator[Run]:
+        """When the block ends, however it does, no GPU is at work for it any more."""
+        for name in gpus:
+            check_process(name)
+        lease, queues = self._pool.take(), Queues(gpus, is_timed=times is not None or sheet is not None)
+        run = Run(
+            sizes, lease, launcher.layout.places(lease, sizes), {}, queues, times, sheet and sheet.spans
+        )
+        try:
+            yield run
+            launcher.finish(run)
+        except BaseException:
+            queues.abandon()
+            raise
+        self._pool.give_back(lease)
+        if queues.is_timed:
+            _write_times(queues, times, sheet)
+
+    def _take(self, spot: Spot, array: AnyArray, run: Run) -> None:
+        device, slot = spot
+        if array.nbytes != (nbytes := evaluate(slot.nbytes, run.sizes)):
+            raise ShapeError(f"input {slot.name!r} should hold {nbytes:,} bytes, but holds {array.nbytes:,}.")
+        if device == HOST:
+            run.given[spot] = bytes_of(on_host(array))
+        elif self._is_resident and isinstance(array, GpuArray) and array.gpu.name == device:
+            run.given[spot] = array.memory
+        else:
+            if self._is_resident:
+                run.given[spot] = self._launcher.layout.block(run.lease, spot, rounded_up(nbytes))
+            memory = first_bytes(self._launcher.buffer(spot, run), nbytes)
+            crossing = Crossing(slot.name, device, Route.UPLOAD, nbytes)
+            run.queues.copy(((HOST, slot), spot), bytes_of(on_host(array)), memory, crossing)
+
+    def _result(self, name: str, inputs: Mapping[str, AnyArray], run: Run) -> AnyArray:
+        """An output's array. Where steps can write to it directly, they do."""
+        spot, (dtype, dims) = self._outputs[name], self._main.outputs[name]
+        shape, device = tuple([evaluate(n, run.sizes) for n in dims]), spot[0] if spot else HOST
+        if device != HOST and self._is_resident:
+            assert spot is not None
+            if name in self._main.aliases:
+                return inputs[self._main.aliases[name]]
+            resident = GpuArray(self._gpus[device], shape, dtype.numpy)
+            run.given[spot] = resident.memory
+            return resident
+        array = fresh_array(shape, dtype.numpy)
+        if spot and device == HOST:
+            run.given[spot] = bytes_of(array)
+        return array
+
+    def _fetch(self, spot: Spot, name: str, array: Any, run: Run) -> None:
+        memory = first_bytes(self._launcher.buffer(spot, run), array.nbytes)
+        crossing = Crossing(name, spot[0], Route.DOWNLOAD, array.nbytes)
+        run.queues.copy((spot, (HOST, spot[1])), memory, bytes_of(array), crossing)
+
+    def _provide(
+        self, device: str, program: Program, routine: Routine, data: Data, store: WeightStore, threads: int
+    ) -> Mapping[Slot, Any]:
+        if device != HOST:
+            gpu = self._gpus[device]
+            return store.shelf(gpu).provide(program, routine, data, partial(self._prepare, gpu))
+        if not routine.slots(Home.WEIGHT, Home.PREPARED):  # The program may have no code for the CPU.
+            return {}
+        return store.provide(program, Linked(program, {}), data, threads, routine)
+
+    def _prepare(self, gpu: Gpu, recipe: Routine, needs: Mapping[Slot, Any], result: Memory) -> Any:
+        gpus, weights = {gpu.name: gpu}, {(gpu.name, slot): buffer for slot, buffer in needs.items()}
+        launcher = GpuLauncher(_placed(recipe.steps, gpu.name), self._code, gpus, weights, is_resident=True)
+        with self._running(launcher, gpus, {}) as run:
+            run.given.update({(gpu.name, slot): result for slot in recipe.slots(Home.OUTPUT)})
+            launcher.start(run)
+        return gpu.image(result, DType.f32, *recipe.image) if recipe.image else result
+
+
+def _placed(steps: Sequence[Step], own: str) -> list[Step]:
+    return [step if step.device else step._replace(device=own) for step in steps]
+
+
+def _write_times(queues: Queues, times: Array | None, sheet: Timesheet | None) -> None:
+    for owner, (start, end) in queues.spans().items():
+        if isinstance(owner, Crossing):
+            if sheet:
+                sheet.crossings.append((owner, start, end))
+            continue
+        if times is not None:
+            times[owner] = end - start
+        if sheet:
+            sheet.spans[owner, 0] = start, end

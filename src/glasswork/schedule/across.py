@@ -1,0 +1,78 @@
+"""Graph with copies -> one Schedule, whose steps each name their device.
+
+Steps stand in the order in which the host starts them, and a GPU's take it no time. So in each level the
+GPUs' parts come before the CPU's, and a copy out of a GPU follows the very step that finishes its value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from glasswork.ir.choices import Choices
+from glasswork.ir.devices import HOST
+from glasswork.ir.graph import Graph, UniqueNames
+from glasswork.ir.target import Target
+from glasswork.schedule.parts import Part, cut
+from glasswork.schedule.plan import AnyStep, Copy, Plan, Schedule, Step
+from glasswork.schedule.scheduler import schedule
+from glasswork.schedule.slots import Home, Slot
+
+PEER = "peer"
+
+
+def schedule_across(
+    graph: Graph, targets: Mapping[str, Target], are_peers: Callable[[str, str], bool], choices: Choices
+) -> Schedule:
+    """`targets` has the plan's own device, and each that a copy names."""
+    levels = cut(graph, lambda layer, *ends: are_peers(*ends) and choices.switch(layer, PEER))
+    waiting = [copy for level in levels for copy in level.copies]
+    steps: list[AnyStep] = []
+    prepared: dict[str, Plan | bytes] = {}
+    anchors = UniqueNames()
+    for level in levels:
+        # One that reads another's result makes the host wait for that.
+        due = sorted(
+            (x for x in level.copies if x in waiting), key=lambda x: x.slots[0].home is not Home.INPUT
+        )
+        steps += due
+        for part in sorted(level.parts, key=lambda part: targets[part.device].gpu is None):
+            scheduled = schedule(part.graph, targets[part.device], choices, anchors=anchors)
+            for key, x in scheduled.prepared.items():
+                prepared[_on(part, key)] = x if isinstance(x, bytes) else _moved_plan(x, part)
+            own = [_moved(step, part, part.slots) for step in scheduled.plan.steps]
+            steps += own if part.device == HOST else _with_copies(own, part, waiting)
+    outputs = {name: node.type for name, node in graph.outputs.items()}
+    return Schedule(Plan(tuple(steps), outputs), prepared, targets)
+
+
+def _with_copies(steps: list[AnyStep], part: Part, waiting: list[Copy]) -> Iterator[AnyStep]:
+    """Takes from `waiting` the copies of the part's results."""
+    results = {part.slots[name] for name in part.graph.outputs}
+    last_writers = {step.written: k for k, step in enumerate(steps) if step.written in results}
+    for number, step in enumerate(steps):
+        yield step
+        for copy in [x for x in waiting if last_writers.get(x.slots[0]) == number]:
+            waiting.remove(copy)
+            yield copy
+
+
+def _moved_plan(plan: Plan, part: Part) -> Plan:
+    return replace(plan, steps=tuple(_moved(step, part, {}) for step in plan.steps))
+
+
+def _moved(step: AnyStep, part: Part, outer: Mapping[str, Slot]) -> AnyStep:
+    """A step of a part, as one of the whole plan."""
+
+    def renamed(slot: Slot) -> Slot:
+        if slot.home in (Home.INPUT, Home.OUTPUT):
+            return outer.get(slot.name, slot)
+        return slot if slot.home is Home.WEIGHT else slot._replace(name=_on(part, slot.name))
+
+    if isinstance(step, Step) and step.stored:
+        step = replace(step, stored=step.stored._replace(slot=renamed(step.stored.slot)))
+    return replace(step, slots=tuple(map(renamed, step.slots)), device=part.device)
+
+
+def _on(part: Part, name: str) -> str:
+    return f"{name} on {part.device or 'the own device'}"

@@ -1,0 +1,75 @@
+"""Where a value's array lies. It follows the plans that read it, and a value's device is only a wish.
+
+An array from the host is uploaded with its first plan. If it is read again, or was put on the GPU by name,
+it moves there for good.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from glasswork.devices.gpus import find_gpu
+from glasswork.ir import ops
+from glasswork.ir.devices import HOST, find_homes, gpu_name
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node
+from glasswork.ir.op import PARAMETERS
+from glasswork.runtime.gpu.arrays import AnyArray, on_gpu, on_host
+from glasswork.schedule.fusion import static_nodes
+from glasswork.tensor.tape import Tape
+from glasswork.tensor.values import REFERENCE, Value
+
+
+class Spread(NamedTuple):
+    """The devices of the results of a plan that has more than one."""
+
+    devices: Sequence[str | None]
+    default: str  # for those that have none
+
+    def pin(self, graph: Graph, results: Sequence[Node]) -> list[Node]:
+        """Each result as a copy to where it is already, which is how a graph says where that is."""
+        homes = find_homes(graph, static_nodes(graph))
+        places = (
+            homes.get(x) or device or self.default for x, device in zip(results, self.devices, strict=True)
+        )
+        return [
+            x if x.op in PARAMETERS else ops.copy(x, at, at) for x, at in zip(results, places, strict=True)
+        ]
+
+
+def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> Spread | None:
+    """None if one device does it all. The reference device shares a plan with no other."""
+    devices = [x.device for x in roots]
+    if REFERENCE in devices or not (len(set(devices) - {None}) > 1 or tape.has_copies()):
+        return None
+    return Spread(devices, HOST if default == REFERENCE else default)
+
+
+def host_array(value: Value) -> Array:
+    """The elements of a computed value. From a GPU, they are a copy."""
+    assert value.array is not None
+    return value.array if isinstance(value.array, np.ndarray) else on_host(value.array)
+
+
+def read_on_host(value: Value) -> Array:
+    """For a plan that uses no GPU."""
+    array = host_array(value)
+    if value.device is None or gpu_name(value.device) is None:
+        value.array = array
+    return array
+
+
+def read_for_gpus(value: Value, default: str | None) -> AnyArray:
+    """For a plan with steps on GPUs. `default` is the one that reads a value without a device."""
+    assert value.array is not None
+    origin, name = value.origin, gpu_name(value.device or default or HOST)
+    is_wanted = origin is None or origin.release is not None or value.device is not None
+    if name and is_wanted and value.type.shape and not value.may_change:
+        value.array = on_gpu(find_gpu(name), value.array)
+        if origin and origin.release:
+            origin.release()
+    return value.array
