@@ -23,9 +23,9 @@ def plans(monkeypatch):
 
     made, make = [], Plan.__init__
 
-    def noting(self, *args):
+    def noting(self, *args, **keywords):
         made.append(None)
-        make(self, *args)
+        make(self, *args, **keywords)
 
     monkeypatch.setattr(Plan, "__init__", noting)
     return made

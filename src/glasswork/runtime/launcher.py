@@ -1,4 +1,4 @@
-"""Runs one routine on the CPU: binds its sizes to numbers, leases its memory, and hands its steps to the driver.
+"""Runs one routine on the CPU: binds its sizes, leases its memory, and hands its steps to the driver.
 
 All the kernels between two custom steps are one table, and one native call.
 """

@@ -1,4 +1,4 @@
-"""Runs a model on the CPU or a GPU: the planner's plans, each linked once, over one store of packed weights."""
+"""Runs a model on the CPU or a GPU: the planner's plans, each linked once, over one store of weights."""
 
 from __future__ import annotations
 

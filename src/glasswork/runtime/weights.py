@@ -48,7 +48,7 @@ class WeightStore:
     """Not for several threads at once."""
 
     def __init__(self, source: Files | None, gpu: Gpu | None = None) -> None:
-        """`source` is needed only if some weights are spans. Plans over the store run on `gpu`, or the CPU."""
+        """`source` is needed only if some weights are spans. The store's plans run on `gpu`, or the CPU."""
         self.gpu, self._source = gpu, source
         self._host = _HostShelf(source)
         self._shelves: dict[Gpu, GpuShelf] = {}

@@ -54,7 +54,7 @@ _spares = _Spares()
 
 
 class GpuArray:
-    """Contiguous and row-major. No command is still writing to it. Its memory is its own only while it lives."""
+    """Contiguous and row-major. No command is still writing to it. Its memory is reused once it has gone."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         check_process(gpu.name)

@@ -169,7 +169,15 @@ class GpuEngine:
 
     def _prepare(self, gpu: Gpu, recipe: Routine, needs: Mapping[Slot, Any], result: Memory) -> Any:
         gpus, weights = {gpu.name: gpu}, {(gpu.name, slot): buffer for slot, buffer in needs.items()}
-        launcher = GpuLauncher(_placed(recipe.steps, gpu.name), self._code, gpus, weights, is_resident=True)
+        launcher = GpuLauncher(
+            _placed(recipe.steps, gpu.name),
+            self._code,
+            gpus,
+            weights,
+            is_resident=True,
+            functions={},
+            threads=1,
+        )
         with self._running(launcher, gpus, {}) as run:
             run.given.update({(gpu.name, slot): result for slot in recipe.slots(Home.OUTPUT)})
             launcher.start(run)

@@ -65,8 +65,8 @@ class GpuLauncher:
         weights: Mapping[Spot, Any],
         *,
         is_resident: bool,
-        functions: Functions = {},
-        threads: int = 1,
+        functions: Functions,
+        threads: int,
     ) -> None:
         self._steps, self._gpus, self._weights, self._functions = steps, gpus, weights, functions
         self.layout = Layout(steps, gpus, is_resident=is_resident)

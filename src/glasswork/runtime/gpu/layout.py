@@ -54,7 +54,7 @@ class Layout:
         )
 
     def block(self, lease: Lease, spot: Spot, nbytes: int) -> Any:
-        """For a buffer that is not in an arena. On the host it is pinned, so that copies do not wait for it."""
+        """For a buffer that is not in an arena. On the host it is pinned, which copies need to overlap."""
         device = spot[0]
         allocate = (
             next(iter(self._gpus.values())).allocate_pinned if device == HOST else self._gpus[device].allocate
