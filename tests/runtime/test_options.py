@@ -53,7 +53,7 @@ def test_variables_are_read_as_text(monkeypatch, name, text, value):
     ("values", "message"),
     [
         ({"thread": 1}, "no option 'thread'.*Did you mean 'threads'"),
-        ({"device": "gpu"}, "no device 'gpu'. The devices are cpu and reference"),
+        ({"device": "gpu"}, "no device 'gpu'. The devices are cpu, reference, opencl.*cuda"),
         ({"threads": 0}, "option 'threads': expected a whole number of at least 1, but found 0"),
         ({"threads": 1.5}, "found 1.5"),
         ({"target": "z80"}, "no target 'z80'.*x86-64-v3"),
