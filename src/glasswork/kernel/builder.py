@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import TypeAlias
 
@@ -10,7 +11,7 @@ from glasswork.ir.index import Dim, Var, bounds
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.kernel.loops import Carried, Let, Loop, Statement
+from glasswork.kernel.loops import Carried, Let, Loop, Statement, When
 
 Values: TypeAlias = "Sequence[Node]"
 
@@ -37,6 +38,15 @@ class Builder:
         var = Var(self.name(stem), first, last)
         self.add(Let(var, tuple(least_of)))
         return var.expr
+
+    @contextmanager
+    def when(self, positive: Sequence[Dim]) -> Iterator[None]:
+        """What is added meanwhile runs only if all the indices are above zero."""
+        doubtful = tuple(index for index in dict.fromkeys(positive) if bounds(index)[0] <= 0)
+        outer, self.statements = self.statements, []
+        yield
+        outer += [When(doubtful, tuple(self.statements))] if doubtful else self.statements
+        self.statements = outer
 
     def loop(self, stem: str, trips: Dim, values: Values, body: Callable[[Dim, Values], Values]) -> Values:
         """Repeats `body(iteration, values)`, which returns the next values. Returns the last ones."""

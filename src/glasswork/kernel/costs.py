@@ -20,8 +20,8 @@ from glasswork.kernel.estimates import (
     typical,
     typical_points,
 )
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load
-from glasswork.kernel.packing import LARGEST_SQUARE, is_packed_at_load, transposed_axis
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load, is_packed_at_load
+from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
 from glasswork.kernel.tactic import StageTactic
 
 # Cycles

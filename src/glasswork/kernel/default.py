@@ -2,6 +2,7 @@
 
 `tiles` settles what goes on in the registers, and `panels` the blocks of a large contraction. This module
 settles the rest: blocks that fit the caches and give every core several tasks, and the order of the loops.
+For a GPU, `gpu/products.py` and `gpu/streams.py` settle everything.
 """
 
 from __future__ import annotations
@@ -12,8 +13,7 @@ from dataclasses import replace
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, work
 from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points
-from glasswork.kernel.kernel import Kernel, Stage, axes_of
-from glasswork.kernel.packing import is_packed_at_load
+from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load
 from glasswork.kernel.panels import by_panels
 from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
 from glasswork.kernel.tactic import StageTactic, Tactic
@@ -26,6 +26,11 @@ _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many r
 
 
 def default_tactic(kernel: Kernel, target: Target) -> Tactic:
+    if target.gpu:
+        from glasswork.kernel.gpu.products import product_tactic  # A CPU's compile is spared the imports.
+        from glasswork.kernel.gpu.streams import streaming_tactic
+
+        return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
     tiles = choose_tiles(kernel, target)
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) > 1:

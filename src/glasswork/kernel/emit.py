@@ -7,7 +7,8 @@
         store epilogue(accumulators)
 
 A matrix product, a convolution and a row sum differ only in their indices and their tiles. No access falls
-outside an axis: what whole tiles leave over runs as smaller tiles, or under a mask.
+outside an axis: what whole tiles leave over runs as smaller tiles, or under a mask. On a GPU,
+`gpu/emit.py` deals the same tiles out to the threads of a group.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from glasswork.ir import ops
+from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
@@ -43,7 +45,7 @@ class Nest:
     prefetches: Sequence[tuple[str, Dim]] = ()
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """A tile's part of one axis."""
 
     axis: Var
@@ -52,7 +54,7 @@ class _Piece(NamedTuple):
     active: Dim | None = None  # how much of the axis is left, where only the run can tell
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """A loop over equal pieces of an axis."""
 
     trips: Dim
@@ -61,21 +63,21 @@ class _Run(NamedTuple):
     advance: int = 0  # none if it runs at most once
     active: Dim | None = None
 
-    def piece(self, axis: Var, step: Dim) -> _Piece:
+    def piece(self, axis: Var, step: Dim) -> Piece:
         moved = self.advance * step
-        return _Piece(
+        return Piece(
             axis, self.start + moved, self.size, None if self.active is None else self.active - moved
         )
 
 
-_Tile: TypeAlias = "tuple[_Piece, ...]"
+Tile: TypeAlias = "tuple[Piece, ...]"
 
 
 def emit(nest: Nest, builder: Builder) -> None:
-    _Emitter(nest, builder).run()
+    Emitter(nest, builder).run()
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, nest: Nest, builder: Builder) -> None:
         self.nest, self.stage, self.how, self.builder = nest, nest.stage, nest.how, builder
         self.lane = Var("lane.", 0, nest.how.lanes - 1)
@@ -89,36 +91,36 @@ class _Emitter:
         self._each_tile(axes, self._tile, (), ())
 
     def _each_tile(
-        self, axes: Sequence[Var], body: Callable[[_Tile, Values], Values], tile: _Tile, values: Values
+        self, axes: Sequence[Var], body: Callable[[Tile, Values], Values], tile: Tile, values: Values
     ) -> Values:
         if not axes:
             return body(tile, values)
 
-        def inner(run: _Run, step: Dim, values: Values) -> Values:
+        def inner(run: Run, step: Dim, values: Values) -> Values:
             return self._each_tile(axes[1:], body, (*tile, run.piece(axes[0], step)), values)
 
         for run in self._runs(axes[0]):
             values = self.builder.loop(axes[0].name, run.trips, values, partial(inner, run))
         return values
 
-    def _runs(self, axis: Var) -> Iterator[_Run]:
+    def _runs(self, axis: Var) -> Iterator[Run]:
         """The loops that cover an axis, one after another."""
         width, lanes, extent = self.how.width(axis.name), self.how.lanes, axis.extent
-        yield _Run(extent // width, 0, width, width)
+        yield Run(extent // width, 0, width, width)
         done, left = extent // width * width, extent % width
         rest = self.nest.whole.get(axis.name, extent) % width
         if isinstance(rest, int):
             if rest:
-                yield _Run(left // rest, done, rest)
+                yield Run(left // rest, done, rest)
         elif axis.name == self.how.vector:
-            yield _Run(ceil_div(left, lanes), done, lanes, lanes, left)
+            yield Run(ceil_div(left, lanes), done, lanes, lanes, left)
         elif axis in self.stage.reduced:
-            yield _Run(left, done, 1, 1)
+            yield Run(left, done, 1, 1)
         else:  # A tile for each binary digit of what is left, since a tile of one row is slow.
             for size in (1 << k for k in reversed(range((width - 1).bit_length()))):
-                yield _Run(left // size % 2, done + left // (2 * size) * (2 * size), size)
+                yield Run(left // size % 2, done + left // (2 * size) * (2 * size), size)
 
-    def _copies(self, piece: _Piece) -> list[Point]:
+    def _copies(self, piece: Piece) -> list[Point]:
         axis, start, size, active = piece
         lanes = self.how.lanes
         if axis.name != self.how.vector:
@@ -132,10 +134,10 @@ class _Emitter:
             for k in range(0, size, lanes)
         ]
 
-    def _points(self, tile: _Tile) -> list[Point]:
+    def _points(self, tile: Tile) -> list[Point]:
         return [reduce(Point.joined, copies, Point({})) for copies in product(*map(self._copies, tile))]
 
-    def _tile(self, tile: _Tile, _: Values) -> Values:
+    def _tile(self, tile: Tile, _: Values) -> Values:
         points = self._points(tile)
         if self.stage.reduction is None:
             self._prefetch(points[0])
@@ -151,6 +153,9 @@ class _Emitter:
                 self._store(points, [results[k] for k in range(len(points))])
         return ()
 
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.builder)
+
     def _prefetch(self, point: Point) -> None:
         for buffer, index in self.nest.prefetches:
             self.builder.add(
@@ -158,39 +163,51 @@ class _Emitter:
             )
 
     def _store(self, points: Sequence[Point], results: Values = ()) -> None:
-        stage, evaluator = self.stage, Evaluator(self.builder)
+        stage, evaluator = self.stage, self._evaluator()
         for point, result in zip_longest(points, results):
             value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
             self.builder.add(Store(value, point.access(stage.buffer, stage.index, *offset)))
 
-    def _scatter(self, points: Sequence[Point], tile: _Tile, _: Values) -> Values:
+    def _scatter(self, points: Sequence[Point], tile: Tile, _: Values) -> Values:
         for step in self._points(tile):  # Each step loads afresh, since the last may have stored there.
             self._store([point.joined(step) for point in points])
         return ()
 
     def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> Values:
-        start = ops.identity(reduction.kind, reduction.result.dtype)
+        start = ops.identity(reduction.kind, self._accumulator(reduction))
         if self.how.lanes > 1:
             start = constant(np.full(self.how.lanes, start.array), start.dtype)
-        step = partial(self._accumulate, reduction, points)
-        sums = self._each_tile(reduction.axes, step, (), [start] * (len(points) * self.chains))
+        sums = self._steps(reduction, points, [start] * (len(points) * self.chains))
         if self.across_lanes:
             sums = [_fold(reduction.kind, sums[k :: len(points)]) for k in range(len(points))]
         return sums
 
+    def _accumulator(self, reduction: Reduction) -> DType:
+        return reduction.result.dtype
+
+    def _steps(self, reduction: Reduction, points: Sequence[Point], starts: Values) -> Values:
+        return self._each_tile(reduction.axes, partial(self._accumulate, reduction, points), (), starts)
+
+    def _mask(self, evaluator: Evaluator, step: Point) -> Node | None:
+        """Where a step of the reduction counts, unless it does everywhere."""
+        return evaluator.mask(step)
+
+    def _operands(self, evaluator: Evaluator, point: Point) -> Values:
+        return [evaluator.value(x, point) for x in self.stage.operands]
+
     def _accumulate(
-        self, reduction: Reduction, points: Sequence[Point], tile: _Tile, before: Values
+        self, reduction: Reduction, points: Sequence[Point], tile: Tile, before: Values
     ) -> Values:
         sums = list(before)
-        evaluator = Evaluator(self.builder)
+        evaluator = self._evaluator()
         steps = self._points(tile)
         self._prefetch(points[0].joined(steps[0]))
         for number, step in enumerate(steps):
-            mask = evaluator.mask(step)
+            mask = self._mask(evaluator, step)
             here = [point.joined(step) for point in points]
             first = number % self.chains * len(points)
             for k, point in enumerate(here, first):
-                operands = [ops.cast(evaluator.value(x, point), sums[k].dtype) for x in reduction.operands]
+                operands = [ops.cast(x, sums[k].dtype) for x in self._operands(evaluator, point)]
                 combined = _combine(reduction.kind, sums[k], *operands)
                 sums[k] = combined if mask is None else ops.select(mask, combined, sums[k])
                 self.builder.add(Compute(sums[k]))
@@ -218,12 +235,16 @@ def _combine(kind: Op, total: Node, x: Node, y: Node | None = None) -> Node:
     return ops.fma(x, y, total) if total.dtype.is_float else total + x * y
 
 
-def _fold(kind: Op, vectors: Values) -> Node:
-    """All lanes of all the vectors, combined in pairs."""
-    pending = list(vectors)
+def in_pairs(kind: Op, values: Values) -> Node:
+    pending = list(values)
     while len(pending) > 1:
         pending = [*pending[2:], elementwise(kind, *pending[:2])]
-    (total,) = pending
+    return pending[0]
+
+
+def _fold(kind: Op, vectors: Values) -> Node:
+    """All lanes of all the vectors, combined in pairs."""
+    total = in_pairs(kind, vectors)
     while isinstance(lanes := total.size, int) and lanes > 1:
         halves = range(lanes // 2), range(lanes // 2, lanes)
         total = elementwise(kind, *(shuffle(total, total, half) for half in halves))

@@ -104,6 +104,10 @@ class Stage:
         return self.reduction is not None and self.reduction.ordered
 
     @property
+    def is_scatter(self) -> bool:
+        return self.reduction is not None and not self.reduction.operands
+
+    @property
     def is_sort(self) -> bool:
         return self.reduction is not None and self.reduction.kind is Op.ARGSORT
 
@@ -187,6 +191,13 @@ def overwritten(kernel: Kernel, buffer: Buffer) -> str | None:
 def is_plain_load(node: Node) -> bool:
     """Whether the node reads a place that does not depend on data."""
     return node.op is Op.LOAD and not node.inputs
+
+
+def is_packed_at_load(kernel: Kernel, stage: Stage, operand: Node) -> bool:
+    if not is_plain_load(operand) or kernel.buffer(operand.attrs["buffer"]).role is not Role.WEIGHT:
+        return False
+    axes = {*kernel.shared, *stage.axes, *stage.reduced}
+    return all(var in axes and isinstance(var.extent, int) for var in variables(operand.attrs["index"]))
 
 
 def indices_in(nodes: Iterable[Node]) -> list[Dim]:

@@ -28,6 +28,7 @@ from glasswork.ir.index import (
 )
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
+from glasswork.ir.target import Gpu
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
@@ -38,12 +39,16 @@ from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
 
-def lower(kernel: Kernel, tactic: Tactic) -> Loops:
-    """The tactic must be legal for the kernel."""
-    return _Lowering(kernel, tactic).run()
+def lower(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> Loops:
+    """The tactic must be legal for the kernel, on that GPU or else on a CPU."""
+    if gpu is None:
+        return Lowering(kernel, tactic).run()
+    from glasswork.kernel.gpu.lower import lower_for_gpu  # It builds on this module.
+
+    return lower_for_gpu(kernel, tactic, gpu)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
         self.kernel, self.tactic = kernel, tactic
         self.builder = Builder()
@@ -56,15 +61,11 @@ class _Lowering:
         self.places: dict[str, tuple[Dim, Dim]] = {}
 
     def run(self) -> Loops:
-        rank = {name: k for k, name in enumerate(self.tactic.order)}
-        axes = sorted(self.kernel.shared, key=lambda axis: rank.get(axis.name, -1))
+        axes = self._in_task_order(self.kernel.shared)
         sizes = [self.tactic.block.get(axis.name, 1) for axis in axes]
-        counts = list(map(_count_parts, axes, sizes))
+        counts = list(map(count_parts, axes, sizes))
         task = Var("task.", 0, product(counts) - 1)
-        parts = {}
-        for axis, size, count, number in zip(axes, sizes, counts, unflatten(task.expr, counts), strict=True):
-            number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
-            parts[axis] = self._part(axis, size, number)
+        parts = self._parts(axes, sizes, task.expr)
         shared = [parts[axis][0] for axis in self.kernel.shared]
         whole = {axis: at for axis, (_, at) in parts.items()}
         cut = [
@@ -83,10 +84,22 @@ class _Lowering:
         body = tuple(self.builder.statements)
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, body, tuple(starts))
 
+    def _in_task_order(self, axes: Iterable[Var]) -> list[Var]:
+        rank = {name: k for k, name in enumerate(self.tactic.order)}
+        return sorted(axes, key=lambda axis: rank.get(axis.name, -1))
+
+    def _parts(self, axes: Sequence[Var], sizes: Sequence[Size], task: Dim) -> dict[Var, tuple[Var, Dim]]:
+        """One task's part of each axis."""
+        parts, counts = {}, list(map(count_parts, axes, sizes))
+        for axis, size, count, number in zip(axes, sizes, counts, unflatten(task, counts), strict=True):
+            number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
+            parts[axis] = self._part(axis, size, number)
+        return parts
+
     def _part(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """An axis over one part of `axis`, under the same name, and what `axis` is in terms of it."""
         self.whole[axis.name] = self.capacity[axis.name] = axis.extent
-        if size == "all" or _count_parts(axis, size) == 1:
+        if size == "all" or count_parts(axis, size) == 1:
             return axis, axis.expr
         self.capacity[axis.name] = size
         length: Dim = size
@@ -100,6 +113,9 @@ class _Lowering:
         self.temporaries[name] = Temporary(dtype, self.scratch)
         self.scratch += ceil_div(size * dtype.itemsize, CACHE_LINE) * CACHE_LINE
         return name
+
+    def _reuse(self, name: str, spent: str) -> None:
+        self.temporaries[name] = self.temporaries[spent]
 
     def _extents(self, axes: Iterable[Var]) -> list[Dim]:
         return [self.capacity.get(axis.name, axis.extent) for axis in axes]
@@ -115,7 +131,7 @@ class _Lowering:
             base = flatten([*(a.expr for a in outer), 0, *(a.expr for a in inner)], row_major(shape))
             self.places[buffer.name] = base, product(self._extents(inner))
             if (spent := overwritten(self.kernel, buffer)) and self.places[spent] == self.places[buffer.name]:
-                self.temporaries[buffer.name] = self.temporaries[spent]
+                self._reuse(buffer.name, spent)
             else:
                 self._allocate(buffer.name, buffer.dtype, product(shape))
             stage = replace(stage, index=self._index(buffer.name, stage.index))
@@ -180,7 +196,7 @@ class _Lowering:
             del self.whole[axis.name], self.capacity[axis.name]
             return ()
 
-        self.builder.loop(f"{axis.name}.chunk", _count_parts(axis, split[axis.name]), (), chunk)
+        self.builder.loop(f"{axis.name}.chunk", count_parts(axis, split[axis.name]), (), chunk)
 
     def _nest(self, stage: Stage, how: StageTactic) -> None:
         ahead = list(self._lookahead(stage, how)) if how.prefetch and stage.is_contraction else []
@@ -213,7 +229,7 @@ class _Lowering:
         emit(Nest(stage, how, whole, ahead), self.builder)
 
 
-def _count_parts(axis: Var, size: Size) -> Dim:
+def count_parts(axis: Var, size: Size) -> Dim:
     return 1 if size == "all" or proves_at_most(axis.extent, size) else ceil_div(axis.extent, size)
 
 

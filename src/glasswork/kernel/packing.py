@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride, variables
 from glasswork.ir.node import Node
-from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, is_plain_load, load
+from glasswork.ir.target import Gpu
+from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, is_packed_at_load, load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 # Squares larger than this would not fit the registers while they are transposed.
@@ -41,6 +42,7 @@ class PackedWeight(NamedTuple):
     size: Dim
     kernel: Kernel
     tactic: Tactic
+    image: tuple[int, int] | None = None  # as in `Buffer`
 
 
 def packing(
@@ -74,20 +76,13 @@ def transposed_axis(stage: Stage, kept: Sequence[Var], vector: str | None, lanes
     return next((axis for axis in kept if stride(stage.index, axis) == 1), None)
 
 
-def is_packed_at_load(kernel: Kernel, stage: Stage, operand: Node) -> bool:
-    if not is_plain_load(operand) or kernel.buffer(operand.attrs["buffer"]).role is not Role.WEIGHT:
-        return False
-    axes = {*kernel.shared, *stage.axes, *stage.reduced}
-    return all(var in axes and isinstance(var.extent, int) for var in variables(operand.attrs["index"]))
-
-
 def with_operand(stage: Stage, number: int, operand: Node) -> Stage:
     assert stage.reduction is not None
     operands = tuple(operand if k == number else old for k, old in enumerate(stage.operands))
     return replace(stage, reduction=replace(stage.reduction, operands=operands))
 
 
-def pack_weights(kernel: Kernel, tactic: Tactic) -> tuple[Kernel, list[PackedWeight]]:
+def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tuple[Kernel, list[PackedWeight]]:
     """The kernel as it reads packed weights, and the kernels that make them."""
     buffers, stages, weights = list(kernel.buffers), [], list[PackedWeight]()
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
@@ -96,8 +91,9 @@ def pack_weights(kernel: Kernel, tactic: Tactic) -> tuple[Kernel, list[PackedWei
             if is_packed_at_load(kernel, stage, operand):
                 name = f"p{len(weights)}"
                 packed = packing(name, operand, (*kernel.shared, *stage.axes), stage.reduced, how, {})
-                weights.append(PackedWeight(name, operand.attrs["buffer"], packed.size, *_standalone(packed)))
-                buffers.append(Buffer(name, operand.dtype, Role.PACKED, packed.panel))
+                weight = PackedWeight(name, operand.attrs["buffer"], packed.size, *_standalone(packed))
+                weights.append(_for_gpu(weight, gpu, as_image=number in how.image) if gpu else weight)
+                buffers.append(Buffer(name, operand.dtype, Role.PACKED, packed.panel, weights[-1].image))
                 stage = with_operand(stage, number, packed.load)
         stages.append(stage)
     used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
@@ -111,6 +107,12 @@ def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
     stage = Stage("packed", copy.index, load("source", copy.value.attrs["index"], dtype), copy.axes[1:])
     block = {axis.name: packed.how.width(axis.name) for axis in copy.axes[:1]}
     return Kernel(buffers, copy.axes[:1], (stage,)), Tactic((packed.how,), block)
+
+
+def _for_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
+    from glasswork.kernel.gpu.weights import packed_on_gpu  # It builds on this module.
+
+    return packed_on_gpu(weight, gpu, as_image=as_image)
 
 
 def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTactic:

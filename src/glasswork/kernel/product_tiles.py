@@ -18,8 +18,8 @@ from glasswork.kernel.estimates import (
     typical_points,
     typical_stride,
 )
-from glasswork.kernel.kernel import axes_of, indices_in, is_plain_load
-from glasswork.kernel.packing import FLATTEST_SQUARE, is_packed_at_load
+from glasswork.kernel.kernel import axes_of, indices_in, is_plain_load, is_packed_at_load
+from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.prefetch import CACHE_LINE
 
 # What a load costs a tile, in cycles, even when there is a port to spare, since it often comes from L2.

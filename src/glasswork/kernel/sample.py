@@ -22,12 +22,14 @@ _default = lru_cache(maxsize=256)(default_tactic)
 
 
 def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
-    return Space(
-        default=lambda: _default(kernel, target),
-        sample=lambda random: random_tactic(kernel, random),
-        decode=lambda data: decode(data, kernel),
-        encode=encode,
-    )
+    def sample(random: Random) -> Tactic:
+        if target.gpu is None:
+            return random_tactic(kernel, random)
+        from glasswork.kernel.gpu.sample import random_gpu_tactic  # A CPU's compile is spared the import.
+
+        return random_gpu_tactic(kernel, target.gpu, random)
+
+    return Space(lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, target.gpu), encode)
 
 
 def random_tactic(kernel: Kernel, random: Random) -> Tactic:

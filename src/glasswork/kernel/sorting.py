@@ -32,6 +32,10 @@ def sort_key(x: Node, *, descending: bool) -> Node:
     return ~x if descending else x
 
 
+def most_passes(length: Dim) -> int:
+    return int(min(bounds(length)[1], _LONGEST_ROW) - 1).bit_length()
+
+
 class _Rows(NamedTuple):
     """Two temporaries, each with room for a row twice over: a pass reads one half and writes the other."""
 
@@ -71,7 +75,7 @@ def _sort_row(stage: Stage, builder: Builder, rows: _Rows, at: Mapping[Var, Dim]
         return ()
 
     builder.loop("fill", rows.length, (), fill)
-    passes = int(min(bounds(rows.length)[1], _LONGEST_ROW) - 1).bit_length()
+    passes = most_passes(rows.length)
     start = ops.index(1), ops.index(0)
     _, half = builder.loop("pass", passes, start, lambda _, state: _merge_runs(builder, rows, *state))
     return builder.loop("drain", rows.length, (), drain)

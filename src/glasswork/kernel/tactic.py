@@ -3,6 +3,8 @@
 The shared axes are cut into blocks, and each block is a task for one thread. A task runs the stages in turn.
 A stage walks its part in tiles, and a tile is unrolled into registers. Any size is legal for any extent:
 what is left over runs as a smaller tile.
+
+On a GPU a task is a group of threads, and each thread has one of several tiles that lie side by side.
 """
 
 from __future__ import annotations
@@ -14,7 +16,10 @@ from typing import Literal, TypeAlias
 
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Json, StaleChoiceError
-from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
+from glasswork.ir.index import Var
+from glasswork.ir.target import Gpu
+from glasswork.kernel.gpu.footprint import staged_sizes, workspace_bytes
+from glasswork.kernel.kernel import Kernel, Stage, is_packed_at_load, is_plain_load
 
 Size: TypeAlias = "int | Literal['all']"
 
@@ -22,6 +27,8 @@ LANES = (1, 2, 4, 8, 16, 32, 64)
 # A tactics file is data from anywhere, and these keep one from taking hours to compile or all of memory.
 MAX_UNROLLED = 512
 MAX_SIZE = 1 << 24
+MAX_GPU_LANES = 16
+MAX_STAGED = 128  # elements of an operand that one thread copies at a time
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,14 @@ class StageTactic:
     pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
     prefetch: bool = False  # asks the caches for what comes next: a panel of weights, rows, or squares
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
+    # Only on a GPU:
+    threads: Mapping[str, int] = field(default_factory=dict)  # side by side along each axis, a tile for each
+    share: tuple[int, ...] = ()  # operands that the group copies to shared memory, a chunk at a time
+    image: tuple[int, ...] = ()  # packed weights to keep as 2-D images, where the device can
 
     def width(self, axis: str) -> int:
-        """The elements that a tile covers along an axis."""
-        return self.tile.get(axis, 1) * (self.lanes if axis == self.vector else 1)
+        """The elements that a tile covers along an axis, or on a GPU the tiles of all the threads."""
+        return self.tile.get(axis, 1) * (self.lanes if axis == self.vector else 1) * self.threads.get(axis, 1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,11 @@ class Tactic:
     block: Mapping[str, Size] = field(default_factory=dict)  # a task's part of each shared axis, else 1
     order: tuple[str, ...] = ()  # of the tasks, outermost first; axes left out go outside
 
+    @property
+    def threads(self) -> int:
+        """In a group. Some of them sit out a stage that has fewer."""
+        return max(prod(how.threads.values()) for how in self.stages)
+
 
 def encode(tactic: Tactic) -> Json:
     """The tactic as JSON, without the parts that say nothing."""
@@ -53,35 +69,46 @@ def encode(tactic: Tactic) -> Json:
     return _without_defaults(tactic, Tactic(())) | {"stages": stages}
 
 
-def decode(data: Json, kernel: Kernel) -> Tactic:
+def decode(data: Json, kernel: Kernel, gpu: Gpu | None = None) -> Tactic:
     """A legal tactic for the kernel. Raises TacticsError if malformed, and StaleChoiceError if unfit."""
     parts = _record(data, _TACTIC_PARTS)
     stages = tuple(StageTactic(**_record(stage, _STAGE_PARTS)) for stage in parts.pop("stages", ()))
     tactic = Tactic(stages, **parts)
-    check(tactic, kernel)
+    check(tactic, kernel, gpu)
     return tactic
 
 
-def check(tactic: Tactic, kernel: Kernel) -> None:
-    """Raises StaleChoiceError, with the reason, unless the tactic is legal for the kernel."""
+def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
+    """Raises StaleChoiceError, with the reason, unless the tactic is legal on that GPU, or else on a CPU."""
     count = len(kernel.stages)
     _require(len(tactic.stages) == count, f"the kernel has {count} stages, not {len(tactic.stages)}")
     shared = [axis.name for axis in kernel.shared]
-    _require_among([*tactic.block, *tactic.order], shared, "shared axis")
+    cut = shared + [axis.name for axis in cuttable(kernel) if gpu]
+    _require_among([*tactic.block, *tactic.order], cut, "shared axis")
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
         _check_stage(how, stage, shared)
-        for axis in shared:
+        if gpu:
+            _check_on_gpu(how, stage, kernel, tactic.threads, gpu)
+        else:
+            _require(not (how.threads or how.share or how.image), "it is a tactic for a GPU")
+            _require((how.vector is None) == (how.lanes == 1), "a vector axis and several lanes go together")
+        for axis in dict.fromkeys([*shared, *tactic.block]):
             size, width = tactic.block.get(axis, 1), how.width(axis)
             _require(size == "all" or size % width == 0, f"tiles of {width} do not fill the block of {axis}")
+
+
+def cuttable(kernel: Kernel) -> tuple[Var, ...]:
+    """The reduced axes that a GPU may cut into blocks too. A second launch then combines their results."""
+    (stage, *others) = kernel.stages
+    return () if others or stage.is_ordered or stage.axes else stage.reduced
 
 
 def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
     kept = shared + [axis.name for axis in stage.axes]
     reduced = [axis.name for axis in stage.reduced]
-    _require_among([*how.tile, *([how.vector] if how.vector else [])], kept + reduced, "axis")
+    _require_among([*how.tile, *how.threads, *([how.vector] if how.vector else [])], kept + reduced, "axis")
     _require_among(how.order, kept, "axis to order")
     _require_among(how.split, reduced, "reduced axis")
-    _require((how.vector is None) == (how.lanes == 1), "a vector axis and several lanes go together")
     _require(prod(how.tile.values()) <= MAX_UNROLLED, f"a tile may hold at most {MAX_UNROLLED} copies")
     for axis, size in how.split.items():
         _require(size % how.width(axis) == 0, f"tiles of {how.width(axis)} do not fill a chunk of {axis}")
@@ -93,6 +120,27 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
         reorders = how.split or how.defer or how.vector in reduced or how.tile.keys() & reduced[:-1]
         _require(not reorders, "its steps must be taken in order")
     _require(not (stage.is_sort and (how.vector or how.tile)), "a sort takes one row at a time")
+
+
+def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, gpu: Gpu) -> None:
+    _require(threads <= gpu.max_threads, f"a group may have {gpu.max_threads} threads, not {threads}")
+    _require(how.vector is not None or how.lanes == 1, "several lanes need a vector axis")
+    _require(how.lanes <= MAX_GPU_LANES, f"a thread may have at most {MAX_GPU_LANES} lanes")
+    elements = how.lanes * prod(how.tile.values())
+    _require(elements <= MAX_UNROLLED, f"a thread's tile may hold at most {MAX_UNROLLED} elements")
+    _require(not how.defer, "a GPU defers no epilogue")
+    for operand in how.pack:
+        _require(is_packed_at_load(kernel, stage, stage.operands[operand]), "a GPU packs only weights")
+    _require(set(how.image) <= set(how.pack), "only a packed weight can be an image")
+    for operand in how.share:
+        can_share = stage.is_contraction and is_plain_load(stage.operands[operand])
+        _require(can_share, f"there is no operand {operand} to share")
+        staged = prod(staged_sizes(stage, how, operand, kernel.shared).values())
+        _require(staged <= MAX_STAGED * threads, f"a thread may copy at most {MAX_STAGED} elements of a chunk")
+    if stage.is_scatter:
+        _require(all(axis.name not in how.threads for axis in stage.reduced), "its steps must be taken in order")
+    needed = workspace_bytes(stage, how, kernel.shared, threads)
+    _require(needed <= gpu.shared_bytes, f"a group has {gpu.shared_bytes} bytes to share, not {needed}")
 
 
 def _require(condition: bool, reason: str) -> None:
@@ -125,6 +173,7 @@ def _is_set_of(kind: type, value: Json) -> bool:
 _AXES = (lambda v: _is_set_of(str, v), "a list of distinct axes")
 _FLAG = (lambda v: isinstance(v, bool), "true or false")
 _SIZES = (lambda v: isinstance(v, dict) and all(map(_is_size, v.values())), "a positive size for each axis")
+_OPERANDS = (lambda v: _is_set_of(int, v) and set(v) <= {0, 1}, "a list of the operands 0 and 1")
 _TACTIC_PARTS = {
     "stages": (lambda v: isinstance(v, list), "a list"),
     "block": (
@@ -139,9 +188,15 @@ _STAGE_PARTS = {
     "tile": _SIZES,
     "order": _AXES,
     "split": _SIZES,
-    "pack": (lambda v: _is_set_of(int, v) and set(v) <= {0, 1}, "a list of the operands 0 and 1"),
+    "pack": _OPERANDS,
     "prefetch": _FLAG,
     "defer": _FLAG,
+    "threads": (
+        lambda v: isinstance(v, dict) and all(_is_size(n) and n.bit_count() == 1 for n in v.values()),
+        "a power of two for each axis",
+    ),
+    "share": _OPERANDS,
+    "image": _OPERANDS,
 }
 
 

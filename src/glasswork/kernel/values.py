@@ -27,9 +27,12 @@ class Point(NamedTuple):
     lanes: Lanes | None = None
     # For each axis along which the tile is about as long as a vector: this copy's place, and that length.
     squares: Mapping[Var, tuple[int, int]] = {}
+    # On a GPU, indices that are all above zero unless this copy is past an end, and only repeats another.
+    room: tuple[Dim, ...] = ()
 
     def joined(self, other: Point) -> Point:
-        return Point({**self.at, **other.at}, self.lanes or other.lanes, {**self.squares, **other.squares})
+        at, squares = {**self.at, **other.at}, {**self.squares, **other.squares}
+        return Point(at, self.lanes or other.lanes, squares, self.room + other.room)
 
     def access(self, buffer: str, index: Dim, offset: Node | None = None) -> Access:
         index = substitute(index, self.at)
@@ -96,7 +99,11 @@ class Evaluator:
         if index.size != 1 and (mask := self.mask(point)) is not None:
             outside &= mask
         self._builder.add(Fail(outside, code, index))
-        return counted
+        return self._after_check(counted, outside, extent)
+
+    def _after_check(self, index: Node, outside: Node, extent: Dim) -> Node:
+        """The index to go on with. A task that fails goes no further, so any will do."""
+        return index
 
     def _load(self, node: Node, point: Point, offset: Node | None = None) -> Node:
         access = point.access(node.attrs["buffer"], node.attrs["index"], offset)

@@ -1,0 +1,76 @@
+"""The shared memory in which a stage's threads work together. Legality and lowering both count it here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import Var
+from glasswork.kernel.kernel import Stage, axes_of
+
+if TYPE_CHECKING:
+    from glasswork.kernel.tactic import StageTactic
+
+ALIGNMENT = 16  # bytes: the widest access of one thread
+
+
+class Box(NamedTuple):
+    """How a chunk of an operand lies in shared memory."""
+
+    strides: Mapping[Var, int]
+    size: int  # in elements, padding included
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def chunk_size(how: StageTactic, axis: Var) -> int:
+    return how.split.get(axis.name, how.width(axis.name))
+
+
+def staged_sizes(stage: Stage, how: StageTactic, operand: int, shared: Sequence[Var] = ()) -> dict[Var, int]:
+    """The part of each of an operand's axes that the group holds at a time."""
+    used = axes_of(stage.operands[operand])
+    sizes = {axis: chunk_size(how, axis) for axis in stage.reduced}
+    sizes |= {axis: how.width(axis.name) for axis in (*shared, *stage.axes)}
+    return {axis: size for axis, size in sizes.items() if axis in used}
+
+
+def box(stage: Stage, how: StageTactic, sizes: Mapping[Var, int], dtype: DType) -> Box:
+    """What a step of the reduction reads lies in one row, with each thread's tile in one piece.
+
+    If the vector axis is a reduced one, the rows run along that instead. Rows that would start in the same
+    few banks are made one access longer, so that the threads which fill a column do not wait on each other.
+    """
+    across = any(axis.name == how.vector for axis in stage.reduced)
+    axes = sorted(sizes, key=lambda axis: (axis.name == how.vector, axis.name in how.tile))
+    row = [axis for axis in axes if (axis in stage.reduced) == across]
+    strides, size = {}, 1
+    for axis in reversed(row):
+        strides[axis], size = size, size * sizes[axis]
+    if size * dtype.itemsize % (2 * ALIGNMENT) == 0:
+        size += ALIGNMENT // dtype.itemsize
+    for axis in reversed([axis for axis in axes if axis not in row]):
+        strides[axis], size = size, size * sizes[axis]
+    return Box(strides, size)
+
+
+def reducing_threads(stage: Stage, how: StageTactic) -> int:
+    """Those that share the work on one result."""
+    return prod(how.threads.get(axis.name, 1) for axis in stage.reduced)
+
+
+def workspace_bytes(stage: Stage, how: StageTactic, shared: Sequence[Var], threads: int) -> int:
+    """For the chunks of its operands, and afterwards for the partial results of each of the `threads`."""
+    if not stage.operands or stage.is_sort:
+        return 0
+    assert stage.reduction is not None
+    dtype = stage.reduction.result.dtype
+    boxes = [box(stage, how, staged_sizes(stage, how, operand, shared), dtype) for operand in how.share]
+    kept = [axis.name for axis in (*shared, *stage.axes)]
+    results = prod(how.width(name) // how.threads.get(name, 1) for name in kept)
+    partial = results * threads if reducing_threads(stage, how) > 1 else 0
+    return max(sum(aligned(each.size * dtype.itemsize) for each in boxes), aligned(partial * dtype.itemsize))

@@ -1,0 +1,37 @@
+"""Packing a weight on a GPU, for a buffer or for a 2-D image."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import isqrt
+
+from glasswork.ir.dtype import DType
+from glasswork.ir.target import Gpu
+from glasswork.kernel.canonical import canonical
+from glasswork.kernel.gpu.streams import simple_tactic
+from glasswork.kernel.packing import PackedWeight
+
+CHANNELS = 4
+
+
+def packed_on_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
+    """The same copy, spread over groups of threads. For an image it is long enough for whole rows."""
+    (stage,) = weight.kernel.stages
+    shared = (*weight.kernel.shared, *stage.axes)
+    kernel = canonical(replace(weight.kernel, shared=shared, stages=(replace(stage, axes=()),)))
+    weight = weight._replace(kernel=kernel, tactic=simple_tactic(kernel, gpu))
+    assert isinstance(weight.size, int)
+    image = image_shape(weight.size, stage.value.dtype, gpu) if as_image else None
+    return weight._replace(size=CHANNELS * image[0] * image[1], image=image) if image else weight
+
+
+def image_shape(size: int, dtype: DType, gpu: Gpu) -> tuple[int, int] | None:
+    """The width and height of an image, near a square, that holds so many elements, if the device has one."""
+    pixels = -(-size // CHANNELS)
+    width = 1 << isqrt(pixels).bit_length() - 1
+    while width > max(1, gpu.image_width):
+        width //= 2
+    while -(-pixels // width) > gpu.image_height and width * 2 <= gpu.image_width:
+        width *= 2
+    height = -(-pixels // width)
+    return (width, height) if dtype is DType.f32 and width <= gpu.image_width and height <= gpu.image_height else None
