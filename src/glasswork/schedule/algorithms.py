@@ -36,7 +36,9 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
     def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
         if w not in static or node in static or not slides(node) or not _mixes_channels(node):
             return None
-        default = min(_NAMES, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
+        # On a GPU the transforms would go through global memory, which costs about what they save.
+        options = [DIRECT] if target.gpu else _NAMES
+        default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
         space = one_of(_NAMES, default, _NAMES)
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         return None if chosen == DIRECT else winograd(node, _TILES[chosen])

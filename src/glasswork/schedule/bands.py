@@ -53,7 +53,7 @@ def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
     chosen = {}
     for each in _Finder(graph).bottlenecks():
         height, pays = _height(each, target)
-        if height and choices.switch(graph.names[each.first], BAND, pays):
+        if height and choices.switch(graph.names[each.first], BAND, pays and not target.gpu):
             chosen[graph.names[each.nodes[-1]]] = each, height
     credits: dict[Node, tuple[str, ...]] = {}
 

@@ -32,6 +32,10 @@ _POINTS_PER_CORE = 2  # With as many shared points, a task may be long, and a te
 _LARGEST_TEMPORARY, _MOST_WORK = 1 << 15, 1 << 20
 _MOST_WORK_ALONE = 1 << 15  # with no shared axis, a kernel is one task
 _WEIGHTS_IN_L2 = 5 / 8  # the part of it that a group's weights may take
+# On a GPU, at one shared point:
+_MOST_WORK_IN_GROUP = 1 << 14  # of a stage, where the points are fewer than the units: a launch's worth
+_LARGEST_FACTOR = 1 << 16  # elements of the operand that every block of rows reads whole, as attention's keys
+_LONGEST_ROW = 512  # of a product's results, so that a block of such rows fits in shared memory
 
 
 @dataclass
@@ -112,7 +116,8 @@ class _Grouper:
             wider = joined(shared, producer, self.weights)
             if not wider or not self._is_small(wider):
                 continue
-            if self.choices.switch(self.names[producer.target], GROUP, self._pays(wider)):
+            pays = self._pays_on_gpu(wider) if self.target.gpu else self._pays(wider)
+            if self.choices.switch(self.names[producer.target], GROUP, pays):
                 shared = wider
                 pending += [read.value for read in reversed(producer.reads)]
         self.taken.update(shared)
@@ -159,6 +164,19 @@ class _Grouper:
             and sum(map(_least_bytes, weights)) <= room * _WEIGHTS_IN_L2
             and self._is_shared_out(shared)
         )
+
+    def _pays_on_gpu(self, shared: Shared) -> bool:
+        """One group of threads does all the stages at a point, and a product gives up its square tiles."""
+        for draft, axes in shared.items():
+            own = [axis for axis in draft.axes if axis not in axes]
+            work = typical_points([*own, *(draft.reduction.axes if draft.reduction else ())])
+            if draft.factors:
+                is_light = own and work <= _LARGEST_FACTOR and typical_points(own) <= _LONGEST_ROW
+                if not is_light or any(read.value in self.weights for read in draft.factors):
+                    return False
+            elif work > _MOST_WORK_IN_GROUP and typical_points(axes) < self.target.cores:
+                return False
+        return True
 
 
 def _least_bytes(value: Node) -> int:

@@ -22,7 +22,7 @@ from operator import and_, or_
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, unflatten
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, stride, unflatten
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.target import Gpu
 from glasswork.kernel.builder import Builder, Values
@@ -61,6 +61,11 @@ class GroupEvaluator(Evaluator):
         self.failures.append(outside)
         self._may_be_empty += [extent] if bounds(extent)[0] < 1 else []
         return ops.select(outside, 0, index)
+
+    def _avoid_gather(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
+        """Only by transposing squares. Reading the gaps between strided lanes would gain nothing here."""
+        if any(stride(node.attrs["index"], axis) == 1 for axis in point.squares):
+            super()._avoid_gather(node, point, access, lanes)
 
     def _read(self, access: Access, dtype: DType) -> Node:
         if access.offset is None or not self._may_be_empty or access in self._loaded:
