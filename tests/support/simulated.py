@@ -213,7 +213,10 @@ class _Launch:
             self.values = values | {x.value: now for x, now in zip(loop.carried, state, strict=True)}
             self._bind(loop.var, step, on)
             self._block(loop.body, on, is_guarded)
-            state = [np.where(on, self._value(x.following), old) for x, old in zip(loop.carried, state, strict=True)]
+            state = [
+                np.where(on, self._value(x.following), old)
+                for x, old in zip(loop.carried, state, strict=True)
+            ]
         self.indices = indices
         self.values = values | {x.value: last for x, last in zip(loop.carried, state, strict=True)}
 
@@ -229,7 +232,9 @@ class _Launch:
         if access.offset is not None:
             index = index + self._value(access.offset)
         if lanes := access.lanes:
-            on = on & (np.arange(lanes.width) < (lanes.width if lanes.active is None else self._index(lanes.active)))
+            on = on & (
+                np.arange(lanes.width) < (lanes.width if lanes.active is None else self._index(lanes.active))
+            )
         start, base = np.broadcast_to(index * dtype.itemsize, on.shape), 0
         if temporary := self.loops.temporaries.get(access.buffer):
             memory, offset = self.fenced[temporary.memory], evaluate(temporary.offset, self.indices)
@@ -243,7 +248,9 @@ class _Launch:
             end, declared = len(memory.bytes), buffer.dtype
             _require(not buffer.image or 16 * np.prod(buffer.image) == end, "an image is not whole")
         _require(declared is dtype, f"{access.buffer} holds {declared}, not {dtype}")
-        _require(((start >= 0) & (start + dtype.itemsize <= end))[on].all(), f"an access leaves {access.buffer}")
+        _require(
+            ((start >= 0) & (start + dtype.itemsize <= end))[on].all(), f"an access leaves {access.buffer}"
+        )
         if self.watch:
             self.watch(temporary, start, on)
         return memory, (start + base)[..., None] + np.arange(dtype.itemsize), on
@@ -284,7 +291,12 @@ def _evaluate(index, values):
         term = factor
         for atom in monomial:
             if hasattr(atom, "top"):
-                term = term * np.divmod(_evaluate(atom.top, values), _evaluate(atom.bottom, values))[int(atom.is_remainder)]
+                term = (
+                    term
+                    * np.divmod(_evaluate(atom.top, values), _evaluate(atom.bottom, values))[
+                        int(atom.is_remainder)
+                    ]
+                )
             else:
                 term = term * values[atom.name]
         result = result + term

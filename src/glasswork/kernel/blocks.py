@@ -14,7 +14,7 @@ from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic
 
 LEAST_WORK = 1 << 15  # operations in a task: about a microsecond, several times the cost of claiming it
 # Additions in a row before a sum moves to a second level, which keeps its error near a pairwise sum's.
-_LONGEST_SUM, _LONGEST_DOT = 256, 8192
+_LONGEST_SUM, LONGEST_DOT = 256, 8192
 
 
 def work(kernel: Kernel) -> int:
@@ -55,7 +55,7 @@ def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
         return {}
     if not reduction.result.dtype.is_float:
         return {}
-    return split_within(stage, how, _LONGEST_DOT if stage.is_contraction else _LONGEST_SUM)
+    return split_within(stage, how, LONGEST_DOT if stage.is_contraction else _LONGEST_SUM)
 
 
 def split_within(stage: Stage, how: StageTactic, room: float) -> dict[str, int]:

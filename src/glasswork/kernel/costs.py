@@ -20,7 +20,7 @@ from glasswork.kernel.estimates import (
     typical,
     typical_points,
 )
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load, is_packed_at_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
 from glasswork.kernel.tactic import StageTactic
 

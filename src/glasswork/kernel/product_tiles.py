@@ -18,7 +18,7 @@ from glasswork.kernel.estimates import (
     typical_points,
     typical_stride,
 )
-from glasswork.kernel.kernel import axes_of, indices_in, is_plain_load, is_packed_at_load
+from glasswork.kernel.kernel import axes_of, indices_in, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.prefetch import CACHE_LINE
 

@@ -29,7 +29,9 @@ def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
 
         return random_gpu_tactic(kernel, target.gpu, random)
 
-    return Space(lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, target.gpu), encode)
+    return Space(
+        lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, target.gpu), encode
+    )
 
 
 def random_tactic(kernel: Kernel, random: Random) -> Tactic:

@@ -136,9 +136,13 @@ def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, 
         can_share = stage.is_contraction and is_plain_load(stage.operands[operand])
         _require(can_share, f"there is no operand {operand} to share")
         staged = prod(staged_sizes(stage, how, operand, kernel.shared).values())
-        _require(staged <= MAX_STAGED * threads, f"a thread may copy at most {MAX_STAGED} elements of a chunk")
+        _require(
+            staged <= MAX_STAGED * threads, f"a thread may copy at most {MAX_STAGED} elements of a chunk"
+        )
     if stage.is_scatter:
-        _require(all(axis.name not in how.threads for axis in stage.reduced), "its steps must be taken in order")
+        _require(
+            all(axis.name not in how.threads for axis in stage.reduced), "its steps must be taken in order"
+        )
     needed = workspace_bytes(stage, how, kernel.shared, threads)
     _require(needed <= gpu.shared_bytes, f"a group has {gpu.shared_bytes} bytes to share, not {needed}")
 

@@ -28,6 +28,7 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Kernel
+from glasswork.kernel.loops import Loops
 from glasswork.kernel.lower import lower
 from glasswork.kernel.packing import pack_weights
 from glasswork.kernel.tactic import Tactic
@@ -67,14 +68,16 @@ class Entrant:
 
 
 class Bench:
+    """For the CPU. `GpuBench` differs in its worker, and in the code that it sends there."""
+
+    _WORKER = "glasswork.tuner.worker"
+
     def __init__(
         self, target: Target, threads: int, footprint: int, cache: Cache, progress: Progress
     ) -> None:
         self.target, self.threads, self.progress = target, threads, progress
         self.footprint = footprint  # bytes of weights that the model reads in a run
-        with Backend(target, cache) as backend:
-            key = backend.submit(driver_source(), is_kernel=False)
-            self._driver = backend.finish(lambda: None)[key]
+        self._setup = self._worker_arguments(cache)
         self._code: dict[bytes, bytes] = {}  # by a hash of its source. The cache is no place for so many.
         self._process: subprocess.Popen[bytes] | None = None
         self._sent: dict[Fixture | Entrant, int] = {}
@@ -90,14 +93,13 @@ class Bench:
         """An entrant for each fixture of one kernel."""
         try:
             with self.progress.spending("compiling"):
-                kernel, weights = pack_weights(fixtures[0].kernel, tactic)
+                kernel, weights = pack_weights(fixtures[0].kernel, tactic, self.target.gpu)
                 packs = []
                 for weight in weights:
                     (run,) = self._runs(weight.kernel, weight.tactic, [{}])
                     nbytes = evaluate(weight.size, {}) * weight.kernel.buffers[0].dtype.itemsize
-                    packs.append(
-                        Pack(weight.name, nbytes, run._replace(buffers=[weight.source, weight.name]))
-                    )
+                    run = run._replace(buffers=[weight.source, weight.name])
+                    packs.append(Pack(weight.name, nbytes, run, weight.image))
                 runs = self._runs(kernel, tactic, [fixture.sizes for fixture in fixtures])
         except Exception as error:
             raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
@@ -115,7 +117,7 @@ class Bench:
             self._sent[fixture] = number
         number = next(self._numbers)
         arguments = number, self._sent[fixture], entrant.run, entrant.packs, cutoff
-        seconds, has_run = self._ask("admit", _limit(entrant), *arguments)
+        seconds, has_run = self._ask("admit", self._limit(entrant), *arguments)
         if has_run:
             self._sent[entrant] = number
         return float(seconds)
@@ -130,7 +132,7 @@ class Bench:
             if entrant not in self._sent:
                 self.admit(entrant)
         runs = min(_MOST_RUNS, 1 + int(_TURN_SECONDS / max(seconds, 1e-9)))
-        limit = 3 * sum(map(_limit, entrants))  # Only quick ones get many rounds.
+        limit = 3 * sum(map(self._limit, entrants))  # Only quick ones get many rounds.
         return np.array(self._ask("race", limit, [self._sent[entrant] for entrant in entrants], rounds, runs))
 
     def check_nearby(self, tactic: Tactic, nearby: Fixture | None) -> None:
@@ -147,12 +149,26 @@ class Bench:
             with suppress(RejectedError):
                 self._ask("forget", _SETUP_SECONDS, numbers)
 
+    def _worker_arguments(self, cache: Cache) -> list[object]:
+        with Backend(self.target, cache) as backend:
+            key = backend.submit(driver_source(), is_kernel=False)
+            return [backend.finish(lambda: None)[key], self.threads, self.footprint]
+
+    def _source(self, loops: Loops) -> str:
+        return print_llvm(loops, self.target)
+
+    def _object_code(self, source: str) -> bytes:
+        return compile_object(source, self.target)
+
+    def _limit(self, entrant: Entrant) -> float:
+        return PATIENCE_SECONDS + entrant.fixture.flops / _LEAST_FLOPS
+
     def _runs(self, kernel: Kernel, tactic: Tactic, calls: Sequence[Sizes]) -> list[Run]:
-        loops = lower(kernel, tactic)
-        source = print_llvm(loops, self.target)
+        loops = lower(kernel, tactic, self.target.gpu)
+        source = self._source(loops)
         key = hashlib.sha256(source.encode()).digest()
         if key not in self._code:
-            self._code[key] = compile_object(source, self.target)
+            self._code[key] = self._object_code(source)
             note_compiled()
         return [
             Run(
@@ -161,6 +177,7 @@ class Bench:
                 evaluate(loops.scratch_bytes, sizes),
                 [buffer.name for buffer in loops.parameters],
                 [sizes[symbol.name] for symbol in loops.symbols],
+                [(evaluate(x.task.extent, sizes), x.threads) for x in loops.launches if x.thread],
             )
             for sizes in calls
         ]
@@ -187,7 +204,7 @@ class Bench:
         paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
         environment: Mapping[str, str] = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
         process = self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "glasswork.tuner.worker"],
+            [sys.executable, "-P", "-m", self._WORKER],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
@@ -195,7 +212,7 @@ class Bench:
         )
         assert process.stdin is not None
         try:
-            send(process.stdin, [self._driver, self.threads, self.footprint])
+            send(process.stdin, self._setup)
             _exchange(process, ["forget", _SETUP_SECONDS, []])
         except (EOFError, BrokenPipeError):
             raise Error(
@@ -220,10 +237,6 @@ def _exchange(process: subprocess.Popen[bytes], request: Sequence[object]) -> An
     assert process.stdin is not None and process.stdout is not None
     send(process.stdin, request)
     return receive(process.stdout)
-
-
-def _limit(entrant: Entrant) -> float:
-    return PATIENCE_SECONDS + entrant.fixture.flops / _LEAST_FLOPS
 
 
 def _cause_of_death(status: int, seconds: float) -> str:

@@ -73,7 +73,7 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
         fixtures = [make_fixture(origin.kernel, origin.nbytes, sizes) for sizes in assignment.calls]
         nearby = nearby_fixture(origin.kernel, origin.nbytes, assignment.calls[0])
         judge = Judge(bench, fixtures, outcome, assignment.remembered, nearby)
-        start = judge.begin([decode(tactic, origin.kernel) for tactic in assignment.starts])
+        start = judge.begin([decode(tactic, origin.kernel, bench.target.gpu) for tactic in assignment.starts])
         largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
         tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
         random = Random(f"{assignment.seed} {assignment.key}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
 
 from glasswork.ir.choices import Json
@@ -23,13 +24,14 @@ class Contents(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One launch of some object code."""
+    """One run of some object code."""
 
     code: bytes
     tasks: int
     scratch: int
     buffers: list[str]
     symbols: list[int]
+    launches: Sequence[Sequence[int]] = ()  # on a GPU, the groups of each and the threads of a group
 
 
 class Pack(NamedTuple):
@@ -38,6 +40,7 @@ class Pack(NamedTuple):
     name: str
     nbytes: int
     run: Run
+    image: Sequence[int] | None = None  # the width and height of the image that it then becomes
 
 
 def send(pipe: IO[bytes], message: Json) -> None:

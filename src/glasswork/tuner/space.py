@@ -2,13 +2,17 @@
 
     vector axis -> packing -> register tile -> blocks -> orders -> unrolling -> chunks -> prefetch -> defer
 
+and on a GPU:
+
+    shape -> threads -> tile -> vector axis -> chunks -> cuts -> sharing -> prefetch -> packing -> blocks
+
 A decision edits a whole tactic, and `_fitted` then mends what the edit upset, so every point is legal.
 A stage that does little of the kernel's work gets no decisions of its own, but takes part in the joint ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,8 +24,9 @@ from glasswork.ir.index import Var, evaluate
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import accurate_split
 from glasswork.kernel.kernel import Kernel, Stage
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, check
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
 from glasswork.runtime.domain import Sizes
+from glasswork.tuner.gpu_space import FEEDING, SHAPING, GpuStageSpace
 from glasswork.tuner.stage_space import Edits, StageSpace
 from glasswork.tuner.tree import Decision
 
@@ -42,7 +47,7 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
     space = _KernelSpace(kernel, target, threads, sizes)
 
     def whole(name: str, options: Callable[[Tactic], _Options]) -> Decision[Tactic]:
-        return Decision(name, lambda tactic: dict(_legal(kernel, tactic, options(tactic))))
+        return Decision(name, lambda tactic: dict(_legal(kernel, target, tactic, options(tactic))))
 
     def joint(name: str, options: Callable[[Tactic], _Options]) -> list[Decision[Tactic]]:
         return [whole(name, options)] if len(kernel.stages) > 1 else []
@@ -51,6 +56,24 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
         for k in space.heavy:
             yield whole(f"stage {k} {name}" if len(kernel.stages) > 1 else name, partial(options, k))
 
+    if target.gpu:
+        stages = [GpuStageSpace(kernel, stage, target, sizes) for stage in kernel.stages]
+
+        def in_stage(edits: Callable[[GpuStageSpace, StageTactic], Edits], k: int, old: Tactic) -> _Options:
+            return ((label, _with_stage(old, k, how)) for label, how in edits(stages[k], old.stages[k]))
+
+        def per_stage(
+            edits: Mapping[str, Callable[[GpuStageSpace, StageTactic], Edits]],
+        ) -> list[Decision[Tactic]]:
+            return [x for name, edit in edits.items() for x in each(name, partial(in_stage, edit))]
+
+        return [
+            *per_stage(SHAPING),
+            whole("cut", stages[0].cuts),
+            *per_stage(FEEDING),
+            *(whole(f"block {axis.name}", partial(space.few_tiles, axis)) for axis in kernel.shared),
+            whole("task order", space.task_orders),
+        ]
     return [
         *joint("vectors", space.vectors),
         *joint("light stages", space.untiled),
@@ -129,6 +152,13 @@ class _KernelSpace:
             size: Size = "all" if count == tiles and isinstance(axis.extent, int) else count * step
             yield str(size), replace(tactic, block={**tactic.block, axis.name: size})
 
+    def few_tiles(self, axis: Var, tactic: Tactic) -> _Options:
+        """A group of threads seldom gains from more."""
+        step = _step(tactic, axis.name)
+        for size in (step * count for count in (1, 2, 4)):
+            if size < evaluate(axis.extent, self.sizes) + step:
+                yield str(size), replace(tactic, block={**tactic.block, axis.name: size})
+
     def task_orders(self, tactic: Tactic) -> _Options:
         names = [axis.name for axis in self.kernel.shared if tactic.block.get(axis.name) != "all"]
         for label, order in _with_each_last(names, tactic.order):
@@ -161,10 +191,10 @@ def _with_each_last(names: Sequence[str], order: Sequence[str]) -> Iterator[tupl
         yield f"{last} innermost", (*(name for name in present if name != last), last)
 
 
-def _legal(kernel: Kernel, old: Tactic, edits: _Options) -> _Options:
+def _legal(kernel: Kernel, target: Target, old: Tactic, edits: _Options) -> _Options:
     for label, edited in edits:
         with suppress(StaleChoiceError):
-            check(tactic := _fitted(kernel, old, edited), kernel)
+            check(tactic := _fitted(kernel, old, edited), kernel, target.gpu)
             yield label, tactic
 
 
@@ -178,13 +208,16 @@ def _fitted(kernel: Kernel, old: Tactic, new: Tactic) -> Tactic:
             size = step if size == _step(old, name) else _round_up(size, step)
         if size != 1:
             block[name] = size
+    for name in (axis.name for axis in cuttable(kernel) if axis.name in new.block):
+        size = new.block[name]
+        block[name] = size if size == "all" else _round_up(size, _step(new, name))
     return replace(new, block=block)
 
 
 def _fitted_stage(stage: Stage, how: StageTactic) -> StageTactic:
     split = {name: _round_up(size, how.width(name)) for name, size in how.split.items()}
     # Speed is never bought with the accuracy of a long sum.
-    for name, size in accurate_split(stage, how).items():
+    for name, size in ({} if how.share else accurate_split(stage, how)).items():
         split[name] = min(size, split.get(name, size))
     return replace(how, tile={name: size for name, size in how.tile.items() if size > 1}, split=split)
 

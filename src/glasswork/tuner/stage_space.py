@@ -15,7 +15,7 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import arithmetic
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load, is_packed_at_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.tiles import picking_tile

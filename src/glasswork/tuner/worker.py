@@ -9,13 +9,8 @@ A *fixture* is a kernel's buffers and trusted result. An *entrant* is a candidat
 from __future__ import annotations
 
 import ctypes
-import os
-import resource
-import signal
-import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,21 +19,17 @@ import numpy as np
 from glasswork.devices.cpu.driver import Driver, Launch, Table
 from glasswork.devices.cpu.llvm import load
 from glasswork.devices.cpu.memory import ALIGNMENT, address, allocate
-from glasswork.ir.dtype import Array, DType
+from glasswork.ir.dtype import Array
 from glasswork.runtime.arena import aligned
-from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.tuner.guards import POISON, Guarded, fill
-from glasswork.tuner.messages import Contents, Pack, Run, receive, send
+from glasswork.tuner.messages import Contents, Pack, Run
+from glasswork.tuner.serving import Expected, WrongError, serve
 
 _LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
 # A sample of tasks ends with the first of these, and says nothing unless that is the time.
 _SAMPLE_SECONDS, _SAMPLE_SHARE, _SAMPLE_TASKS = 0.03, 4, 256
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-
-
-class _WrongError(Exception):
-    pass
 
 
 class _Weight:
@@ -78,20 +69,12 @@ class _Fixture:
             else:
                 self.warm[name], arena = arena[:nbytes], arena[aligned(nbytes) :]
                 self.warm[name][:] = guarded.bytes
-        self._start, self._tolerance = contents[output].pattern, Tolerance(*tolerance)
-        self._want = np.frombuffer(want, DType[contents[output].dtype].numpy)
-        self._passed = np.frombuffer(want, np.uint8)  # Most tactics give the same bits as the last.
+        self._start = contents[output].pattern
+        self.expected = Expected(want, contents[output].dtype, tolerance)
 
     def reset(self) -> None:
-        self.guarded[self.output] = Guarded(self._want.nbytes)
+        self.guarded[self.output] = Guarded(self.expected.nbytes)
         fill(self.guarded[self.output].bytes, self._start)
-
-    def check_result(self) -> None:
-        got = self.guarded[self.output].bytes
-        if not np.array_equal(got, self._passed):
-            if problem := compare(got.view(self._want.dtype), self._want, self._tolerance).problem:
-                raise _WrongError(f"its result is wrong: {problem}")
-            self._passed = got.copy()  # The next candidate's first tasks write to this very buffer.
 
 
 class _Entrant:
@@ -129,14 +112,14 @@ class Worker:
         """
         fixture, run = self._fixtures[fixture_number], Run(*launch)
         weights = fixture.weights | {
-            name: self._pack(fixture, Pack(name, n, Run(*x))) for name, n, x in packs
+            name: self._pack(fixture, Pack(name, n, Run(*x))) for name, n, x, _ in packs
         }
         packed = {name: x.guarded for name, x in weights.items()}
         if (estimate := self._estimate(run, fixture.guarded | packed)) > cutoff:
             return estimate, False
         fixture.reset()
         seconds = self._run_guarded(run, fixture.guarded | packed)
-        fixture.check_result()
+        fixture.expected.check(fixture.guarded[fixture.output].bytes)
         self._entrants[number] = _Entrant(fixture, run, weights)
         return seconds, True
 
@@ -155,7 +138,7 @@ class Worker:
         times = np.zeros((rounds + 1, len(entrants), runs), np.int64)
         self._ballast[::ALIGNMENT].sum()  # pushes the copies out of the cache
         if self._driver.run(table, [0], address(self._scratch), stride, self._threads, times):
-            raise _WrongError("it reports an index out of range when it is run again")
+            raise WrongError("it reports an index out of range when it is run again")
         seconds: list[list[float]] = (np.median(times[1:, :, runs > 1 :], 2).clip(1) / 1e9).tolist()
         return seconds
 
@@ -191,35 +174,15 @@ class Worker:
         words = [buffers[name].address for name in run.buffers] + run.symbols
         table = Table([Launch(load(run.code, "kernel"), run.tasks, [(0, word) for word in words])])
         if self._driver.run(table, [0], scratch.address, stride, self._threads, times):
-            raise _WrongError("it reports an index out of range, where there is none")
+            raise WrongError("it reports an index out of range, where there is none")
         gaps = scratch.bytes.reshape(self._threads, stride)[:, run.scratch :]
         if not scratch.is_intact() or (gaps != POISON).any():
-            raise _WrongError("it writes outside its scratch memory")
+            raise WrongError("it writes outside its scratch memory")
         for name in run.buffers:
             if not buffers[name].is_intact():
-                raise _WrongError(f"it writes outside the buffer {name!r}")
+                raise WrongError(f"it writes outside the buffer {name!r}")
         return float(times[0]) / 1e9
 
 
-def main() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    with suppress(EOFError, BrokenPipeError):
-        worker = Worker(*receive(requests))
-        while True:
-            method, seconds, *arguments = receive(requests)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
-            try:
-                reply = [getattr(worker, method)(*arguments), None]
-            except (_WrongError, MemoryError, OSError, RuntimeError) as error:
-                reply = [None, str(error) or type(error).__name__]
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            send(replies, reply)
-    os._exit(0)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Worker)

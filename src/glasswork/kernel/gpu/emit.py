@@ -222,7 +222,9 @@ class _GroupEmitter(Emitter):
             for axis, size in sizes.items():
                 width = self.how.width(axis.name)
                 most = size // width
-                left = most if self.team.fills(axis, size) else ceil_div(axis.extent - self.corner[axis], width)
+                left = (
+                    most if self.team.fills(axis, size) else ceil_div(axis.extent - self.corner[axis], width)
+                )
                 self.trips[axis] = self.builder.let(f"{axis.name}.tiles", [most, left], 1, most)
             sums = steps(reduction, points, starts)
             return [elementwise(reduction.kind, *pair) for pair in zip(totals, sums, strict=True)]
@@ -259,7 +261,9 @@ class _GroupEmitter(Emitter):
         counts = _counts(sizes)
         return {
             axis: 0 if count == 1 else size * self.builder.let(f"{axis.name}.chunk", [digit], 0, count - 1)
-            for (axis, size), count, digit in zip(sizes.items(), counts, unflatten(number, counts), strict=True)
+            for (axis, size), count, digit in zip(
+                sizes.items(), counts, unflatten(number, counts), strict=True
+            )
         }
 
 

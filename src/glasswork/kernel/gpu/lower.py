@@ -127,13 +127,17 @@ class _GroupLowering(Lowering):
     def _side_by_side(self) -> None:
         """Stages that share nothing, as a pad's borders, would all be one task. Each tile is one instead."""
         widths = [[how.width(axis.name) for axis in stage.axes] for stage, how in self.pairs]
-        counts = [product(map(count_parts, x.axes, sizes)) for (x, _), sizes in zip(self.pairs, widths, strict=True)]
+        counts = [
+            product(map(count_parts, x.axes, sizes)) for (x, _), sizes in zip(self.pairs, widths, strict=True)
+        ]
         self.task = Var("task.", 0, total(counts) - 1)
         for k, (stage, how) in enumerate(self.pairs):
             self.starts.append(len(self.builder.statements))
             number = self.task.expr - total(counts[:k])
             with self.builder.when([number + 1, counts[k] - number]):
-                parts = self._parts(stage.axes, widths[k], self.builder.let("tile", [number], 0, counts[k] - 1))
+                parts = self._parts(
+                    stage.axes, widths[k], self.builder.let("tile", [number], 0, counts[k] - 1)
+                )
                 stage = stage.substituted({axis: at for axis, (_, at) in parts.items()})
                 self._for_group(stage.over([part for part, _ in parts.values()], ()), how)
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from glasswork.ir.index import Var, bounds
 from glasswork.ir.target import Target
-from glasswork.kernel.blocks import even_part, round_up
+from glasswork.kernel.blocks import LONGEST_DOT, even_part, round_up
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
 from glasswork.kernel.gpu.footprint import ALIGNMENT, staged_sizes, workspace_bytes
 from glasswork.kernel.gpu.streams import group_size, power_at_most, spread, weights_of, whole_tiles
@@ -30,7 +30,6 @@ _DEPTHS = (8, 16, 32)  # of a chunk
 _CUTS = (1, 2, 4, 8, 16)
 _BLOCKS_OF_ROWS = (8, 16, 32, 64)
 _MOST_FETCHED = 32  # elements that a thread holds for the next chunk
-_LONGEST_DOT = 8192  # steps of one accumulator, before its error calls for a second level
 
 # One unit, in each cycle. These are about right for the GPUs of the last ten years.
 _INSTRUCTIONS = 128  # of single threads
@@ -55,16 +54,21 @@ def product_tactic(kernel: Kernel, target: Target) -> Tactic | None:
     """None unless the kernel's contractions repay staging."""
     if len(kernel.stages) > 1:
         return _fused_tactic(kernel, target)
-    (stage,) = kernel.stages
-    if (sides := _sides(kernel, stage, (*kernel.shared, *stage.axes))) is None:
-        return None
+    return next(iter(ranked_tactics(kernel, target)), None)
+
+
+def ranked_tactics(kernel: Kernel, target: Target) -> list[Tactic]:
+    """For a kernel that is one contraction, those that stage its operands, the most promising first."""
+    stage, *others = kernel.stages
+    if others or (sides := _sides(kernel, stage, (*kernel.shared, *stage.axes))) is None:
+        return []
     model = _Model(kernel, stage, target)
     tactics = [
         Tactic((how,), whole_tiles(kernel.shared, [how]) | cut)
         for how in model.candidates(sides)
         for cut in model.cuts(how)
     ]
-    return min(tactics, key=lambda tactic: model.cycles(tactic.stages[0], tactic.block), default=None)
+    return sorted(tactics, key=lambda tactic: model.cycles(tactic.stages[0], tactic.block))
 
 
 def _sides(kernel: Kernel, stage: Stage, may_be_vector: Sequence[Var]) -> _Sides | None:
@@ -136,7 +140,8 @@ class _Model:
         # Chunks run along the reduced axis that lies densest in an operand which cannot be packed.
         fixed = [x for k, x in enumerate(stage.operands) if k not in self.pack] or stage.operands
         self.deep = sorted(
-            reversed(stage.reduced), key=lambda axis: min(typical_stride(x.attrs["index"], axis) or inf for x in fixed)
+            stage.reduced[::-1],
+            key=lambda axis: min(typical_stride(x.attrs["index"], axis) or inf for x in fixed),
         )
 
     def candidates(self, sides: _Sides) -> Iterator[StageTactic]:
@@ -163,7 +168,7 @@ class _Model:
         """Ways to cut the longest reduced axis among tasks."""
         axis = max(self.stage.reduced, key=lambda axis: least(axis.extent))
         depth, step = typical_points(self.stage.reduced), how.split.get(axis.name, 1)
-        fewest = -(-depth // _LONGEST_DOT)
+        fewest = -(-depth // LONGEST_DOT)
         is_full = self._tasks(how, {}) >= 2 * self.target.cores
         for parts in (fewest,) if is_full else (fewest * n for n in _CUTS):
             if parts == 1 or not cuttable(self.kernel):
@@ -175,11 +180,15 @@ class _Model:
         stage, units = self.stage, self.target.cores
         threads, results = prod(how.threads.values()), how.lanes * prod(how.tile.values())
         depth, staged = prod(how.split.values()), sum(self._staged(how))
-        read = results // how.tile.get(how.vector or "", 1) // how.lanes + how.lanes * how.tile.get(how.vector or "", 1)
+        read = results // how.tile.get(how.vector or "", 1) // how.lanes + how.lanes * how.tile.get(
+            how.vector or "", 1
+        )
         instructions = depth * (results + read / 4 + 1) + 4 * staged / threads + 30
         busy = round_up(threads, self.gpu.subgroup)
         # For one chunk: the time that it takes of the unit, and the time that it takes alone.
-        share = max(busy * instructions / _INSTRUCTIONS, busy * depth * read / _SHARED_WORDS, staged / _GLOBAL_WORDS)
+        share = max(
+            busy * instructions / _INSTRUCTIONS, busy * depth * read / _SHARED_WORDS, staged / _GLOBAL_WORDS
+        )
         alone = max(_LATENCY, _ISSUE * instructions, share) + _BARRIERS
         lengths = [self._length(axis, block) for axis in stage.reduced]
         chunks = prod(-(-n // how.split.get(x.name, 1)) for x, n in zip(stage.reduced, lengths, strict=True))
@@ -222,4 +231,6 @@ class _Model:
         threads = prod(how.threads.values())
         fetched = sum(-(-size // threads) for size in self._staged(how)) * self.words
         room = self.gpu.shared_bytes // (1 if len(self.kernel.stages) == 1 else 2)
-        return fetched <= _MOST_FETCHED and workspace_bytes(self.stage, how, self.kernel.shared, threads) <= room
+        return (
+            fetched <= _MOST_FETCHED and workspace_bytes(self.stage, how, self.kernel.shared, threads) <= room
+        )

@@ -69,7 +69,7 @@ class Staged:
         return values
 
     def put(self, corner: Mapping[Var, Dim], fetched: Iterator[Node], *, padded: bool) -> None:
-        """Takes its own vectors from `fetched`. If `padded`, those past the end of a reduced axis are zero."""
+        """Takes its vectors from `fetched`. If `padded`, those past the end of a reduced axis are zero."""
         ragged = [x for x in self._reduced if padded and not self._team.fills(x, self._sizes[x])]
         for place, room in self._rounds:
             value = ops.cast(next(fetched), self.load.dtype)

@@ -1,7 +1,7 @@
 """The default tactic of a kernel that is bound by memory: elementwise work, reductions, and stages on rows.
 
 Each stage's vector axis is the one along which most of its bytes lie side by side. The threads of a group are
-then divided between the points of the shared axes and the work inside one point, such as the row of a softmax.
+then divided between the points of the shared axes and the work inside one point, such as a softmax's row.
 Rows get as few threads as keep the loads coalesced and the device full, since combining results costs time.
 """
 
@@ -118,7 +118,7 @@ class _Streams:
 
     def _tiles(self, axes: Sequence[Var], how: StageTactic) -> dict[str, int]:
         """How many there are along each axis, in the order in which the axes get threads."""
-        ordered = sorted(reversed(axes), key=lambda axis: axis.name != how.vector)
+        ordered = sorted(axes[::-1], key=lambda axis: axis.name != how.vector)
         return {axis.name: max(1, -(-self._length(axis) // how.width(axis.name))) for axis in ordered}
 
     def _accesses(self, stage: Stage) -> list[tuple[Dim, int]]:
@@ -137,7 +137,9 @@ class _Streams:
         def merit(axis: Var) -> tuple[float, bool]:
             steps = [(typical_stride(index, axis), size) for index, size in accesses]
             # Neighbours along a very short axis soon run into the next one, which then matters more.
-            dense = sum(size / step for step, size in steps if step) * min(1, typical(axis.extent) / _LEAST_RUN)
+            dense = sum(size / step for step, size in steps if step) * min(
+                1, typical(axis.extent) / _LEAST_RUN
+            )
             return dense, steps[0][0] == 1
 
         picked = picking_tile(stage, axes)
@@ -172,7 +174,11 @@ class _Streams:
             return how
         if tile := picking_tile(stage, shared):
             return replace(how, tile=tile)
-        if (crossed := self._crossed(stage, how)) and how.lanes > 1 and grain(crossed.extent) % how.lanes == 0:
+        if (
+            (crossed := self._crossed(stage, how))
+            and how.lanes > 1
+            and grain(crossed.extent) % how.lanes == 0
+        ):
             return replace(how, tile={crossed.name: how.lanes})
         if stage.is_contraction:  # The larger operand is read once for a few results.
             large, small = sorted(stage.operands, key=lambda x: -typical_points(axes_of(x)))
@@ -206,14 +212,18 @@ class _Streams:
         for (stage, how), tiles in zip(pairs, inner, strict=True):
             how = replace(how, threads=across | spread(tiles, inside))
             if stage.is_ordered and not stage.is_sort and reducing_threads(stage, how) < _LEAST_RUN:
-                kept = {name: n for name, n in how.threads.items() if name not in self._tiles(stage.reduced, how)}
+                kept = {
+                    name: n for name, n in how.threads.items() if name not in self._tiles(stage.reduced, how)
+                }
                 how = replace(how, threads=kept)
             done.append(replace(how, split=accurate_split(stage, how)))
         return Tactic(tuple(done), whole_tiles(kernel.shared, done))
 
     def _inner_axes(self, stage: Stage) -> list[Var]:
         """Those inside one shared point that threads can share. The stage's own come first."""
-        is_short_scan = stage.is_ordered and not stage.is_sort and prod(map(self._length, stage.reduced)) < _LONG_SCAN
+        is_short_scan = (
+            stage.is_ordered and not stage.is_sort and prod(map(self._length, stage.reduced)) < _LONG_SCAN
+        )
         return [*(() if stage.is_scatter or is_short_scan else stage.reduced), *stage.axes]
 
     def _threads_inside(self, outer: Mapping[str, int], depth: int, lead: StageTactic) -> int:

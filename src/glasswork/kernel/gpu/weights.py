@@ -34,4 +34,8 @@ def image_shape(size: int, dtype: DType, gpu: Gpu) -> tuple[int, int] | None:
     while -(-pixels // width) > gpu.image_height and width * 2 <= gpu.image_width:
         width *= 2
     height = -(-pixels // width)
-    return (width, height) if dtype is DType.f32 and width <= gpu.image_width and height <= gpu.image_height else None
+    return (
+        (width, height)
+        if dtype is DType.f32 and width <= gpu.image_width and height <= gpu.image_height
+        else None
+    )
