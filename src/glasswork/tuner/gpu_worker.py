@@ -91,7 +91,7 @@ class GpuWorker:
         return seconds, True
 
     def race(self, numbers: Sequence[int], rounds: int, runs: int) -> list[list[float]]:
-        """For each round, each entrant's seconds. All are queued before any is read, as a plan's steps are."""
+        """For each round, each entrant's seconds. All are queued at once, as a plan's steps are."""
         entrants = [self._entrants[number] for number in numbers]
         # The first round only warms up, and so does the first of several runs in a turn.
         turns = [self._put(launches) for _ in range(rounds + 1) for launches in entrants for _ in range(runs)]

@@ -136,13 +136,13 @@ class _Model:
         self.kernel, self.stage, self.target, self.gpu = kernel, stage, target, target.gpu
         self.words = max(1, stage.reduction.result.dtype.itemsize // 4)  # in one accumulator
         self.pack = weights_of(kernel, stage)
-        self.used = [axes_of(x) for x in stage.operands]
         # Chunks run along the reduced axis that lies densest in an operand which cannot be packed.
         fixed = [x for k, x in enumerate(stage.operands) if k not in self.pack] or stage.operands
-        self.deep = sorted(
-            stage.reduced[::-1],
-            key=lambda axis: min(typical_stride(x.attrs["index"], axis) or inf for x in fixed),
-        )
+        steps = {
+            axis: min(typical_stride(x.attrs["index"], axis) or inf for x in fixed)
+            for axis in reversed(stage.reduced)
+        }
+        self.deep = sorted(steps, key=steps.__getitem__)
 
     def candidates(self, sides: _Sides) -> Iterator[StageTactic]:
         vector, row = sides.columns[0], max(sides.rows[:2], key=lambda axis: min(8, typical(axis.extent)))

@@ -118,7 +118,7 @@ class _Streams:
 
     def _tiles(self, axes: Sequence[Var], how: StageTactic) -> dict[str, int]:
         """How many there are along each axis, in the order in which the axes get threads."""
-        ordered = sorted(axes[::-1], key=lambda axis: axis.name != how.vector)
+        ordered = sorted(axes, key=lambda axis: axis.name == how.vector)[::-1]
         return {axis.name: max(1, -(-self._length(axis) // how.width(axis.name))) for axis in ordered}
 
     def _accesses(self, stage: Stage) -> list[tuple[Dim, int]]:
