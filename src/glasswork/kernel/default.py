@@ -13,6 +13,7 @@ from dataclasses import replace
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, work
 from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points
+from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load
 from glasswork.kernel.panels import by_panels
 from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
@@ -30,6 +31,7 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
         from glasswork.kernel.gpu.products import product_tactic  # A CPU's compile is spared the imports.
         from glasswork.kernel.gpu.streams import streaming_tactic
 
+        kernel = spelled_out(kernel)
         return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
     tiles = choose_tiles(kernel, target)
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]

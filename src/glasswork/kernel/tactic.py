@@ -18,7 +18,7 @@ from glasswork.errors import TacticsError
 from glasswork.ir.choices import Json, StaleChoiceError
 from glasswork.ir.index import Var
 from glasswork.ir.target import Gpu
-from glasswork.kernel.gpu.footprint import staged_sizes, workspace_bytes
+from glasswork.kernel.gpu.footprint import spelled_out, staged_sizes, workspace_bytes
 from glasswork.kernel.kernel import Kernel, Stage, is_packed_at_load, is_plain_load
 
 Size: TypeAlias = "int | Literal['all']"
@@ -80,7 +80,7 @@ def decode(data: Json, kernel: Kernel, gpu: Gpu | None = None) -> Tactic:
 
 def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
     """Raises StaleChoiceError, with the reason, unless the tactic is legal on that GPU, or else on a CPU."""
-    count = len(kernel.stages)
+    kernel, count = spelled_out(kernel) if gpu else kernel, len(kernel.stages)
     _require(len(tactic.stages) == count, f"the kernel has {count} stages, not {len(tactic.stages)}")
     shared = [axis.name for axis in kernel.shared]
     cut = shared + [axis.name for axis in cuttable(kernel) if gpu]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Var
-from glasswork.kernel.kernel import Stage, axes_of
+from glasswork.ir.index import Var, flatten, row_major
+from glasswork.ir.node import Node
+from glasswork.ir.op import Op
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, load
 
 if TYPE_CHECKING:
     from glasswork.kernel.tactic import StageTactic
@@ -21,6 +25,21 @@ class Box(NamedTuple):
 
     strides: Mapping[Var, int]
     size: int  # in elements, padding included
+
+
+@lru_cache(maxsize=16)
+def spelled_out(kernel: Kernel) -> Kernel:
+    """With the shared axes in its temporaries' indices, so that these show all that they depend on."""
+    point = flatten([x.expr for x in kernel.shared], row_major([x.extent for x in kernel.shared]))
+    starts = {x.name: point * x.size for x in kernel.buffers if x.role is Role.TEMPORARY}
+
+    def moved(node: Node) -> Node:
+        if node.op is not Op.LOAD or (buffer := node.attrs["buffer"]) not in starts:
+            return node
+        return load(buffer, starts[buffer] + node.attrs["index"], node.dtype, *node.inputs)
+
+    stages = (replace(x.transformed(moved), index=starts.get(x.buffer, 0) + x.index) for x in kernel.stages)
+    return replace(kernel, stages=tuple(stages))
 
 
 def aligned(nbytes: int) -> int:
@@ -64,7 +83,10 @@ def reducing_threads(stage: Stage, how: StageTactic) -> int:
 
 
 def workspace_bytes(stage: Stage, how: StageTactic, shared: Sequence[Var], threads: int) -> int:
-    """For the chunks of its operands, and afterwards for the partial results of each of the `threads`."""
+    """For the chunks of its operands, and afterwards for the partial results of each of the `threads`.
+
+    The stage is one of a kernel that is `spelled_out`.
+    """
     if not stage.operands or stage.is_sort:
         return 0
     assert stage.reduction is not None

@@ -22,7 +22,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
 from glasswork.ir.types import Type
 from glasswork.kernel.gpu.emit import accumulator, emit_for_group
-from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, workspace_bytes
+from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
 from glasswork.kernel.gpu.group import Group, Team, grain
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
@@ -85,7 +85,8 @@ class _GroupLowering(Lowering):
         self.group = Group(self.builder, gpu, Var("thread.", 0, tactic.threads - 1), self.temporaries)
         self.axes = [*cut, *kernel.shared]
         self.pairs = list(zip(kernel.stages, tactic.stages, strict=True))
-        self.shared_bytes = max(workspace_bytes(*pair, kernel.shared, tactic.threads) for pair in self.pairs)
+        spelled = zip(spelled_out(kernel).stages, tactic.stages, strict=True)
+        self.shared_bytes = max(workspace_bytes(*pair, kernel.shared, tactic.threads) for pair in spelled)
         self.scratch = 0
         self.task = Var("task.", 0, 0)
         self.bases: dict[str, Dim] = {}  # where this task's part of each temporary starts
