@@ -11,7 +11,7 @@ import pytest
 import glasswork as gw
 from benchmarks.models import prepare
 from glasswork.debug.names import owner_of
-from glasswork.debug.search import judging, mixing
+from glasswork.debug.search import judging, mixing, running
 from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
 from glasswork.graph import rules
@@ -188,7 +188,7 @@ def test_a_limit_on_the_time_finds_the_slow_choice(monkeypatch, tmp_path):
         return judge(self, subject, scheduled, *rest)
 
     monkeypatch.setattr(judging.Criterion, "judge", counting)
-    monkeypatch.setattr(judging, "_median_seconds", lambda _: 0.001 + 0.002 * steps[-1])
+    monkeypatch.setattr(running, "_median_seconds", lambda _: 0.001 + 0.002 * steps[-1])
     write_tactics(bad := tmp_path / "bad.json", Tactics({"fc1": {"inline": False}, "fc4": {"inline": False}}))
     found = bisect(bad=bad, slower_than=2)
     assert (sites(found.choices), found.failure) == ([("fc4", "inline")], "3.00 ms")

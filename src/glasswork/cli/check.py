@@ -85,7 +85,7 @@ def command_line(verb: str, model: str, words: Sequence[str], subject: Subject, 
     options, usual = subject.options, Options()
     flags: dict[str, object] = {
         name: getattr(options, name)
-        for name in ("tactics", "weights", "target", "threads")
+        for name in ("device", "tactics", "weights", "target", "threads")
         if getattr(options, name) != getattr(usual, name)
     }
     flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": subject.seed}

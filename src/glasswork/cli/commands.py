@@ -9,6 +9,7 @@ import click
 
 from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
+from glasswork.cli.devices import devices
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
 from glasswork.cli.request import Request
 from glasswork.cli.view import view
@@ -71,6 +72,7 @@ glasswork.add_command(replay)
 glasswork.add_command(diff_tactics)
 glasswork.add_command(bisect)
 glasswork.add_command(reduce)
+glasswork.add_command(devices)
 
 
 def _perform(flags: dict[str, Any], *, always_run: bool) -> int:

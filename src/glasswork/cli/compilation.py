@@ -74,7 +74,11 @@ class Compilation:
         report.data |= {"kernels": kernels, "compiled": self._compiled, "compile_s": seconds}
 
         machine = f"{target}, {count(runner.threads, 'thread')}" if runs else target
-        report.say("model", f"{printable(runner.inputs.model)} on cpu ({machine})")
+        device, gpu = self._request.options.device, runner.planner.place.gpu
+        report.say(
+            "model",
+            f"{printable(runner.inputs.model)} on {device} ({printable(gpu.target.cpu) if gpu else machine})",
+        )
         served = self._box if plans > 1 else self._plan.domain.box
         if served and not (runs and is_point(served)):
             report.say("shapes", printable(runner.inputs.describe(served)))

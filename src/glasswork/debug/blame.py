@@ -113,7 +113,7 @@ class _Inspection:
             if all(finding.is_slight for finding in findings):
                 findings.extend(self._judge(x.array, values[nodes[x.name]], Cause.KERNEL, x.layers, x.step))
 
-        store = WeightStore(subject.source)
+        store = WeightStore(subject.source, subject.place.gpu)
         outputs = watch(program, subject.weights, store, subject.feeds, subject.sizes, subject.threads, see)
         for name, number in output_steps(program).items():
             see(Written(last.names[last.outputs[name]], number, program.steps[number].layers, outputs[name]))

@@ -15,6 +15,13 @@ OUT_OF_TIME = -signal.SIGALRM  # the status of a child whose time was up
 _LONGEST_TIMEOUT = 1e6  # seconds; timers overflow somewhere above
 
 
+class ChildError(Exception):
+    """A process that a test started has died, and the test counts as having died in the same way."""
+
+    def __init__(self, status: int, last_words: str) -> None:
+        self.status, self.last_words = status, last_words
+
+
 def check_timeout(timeout: object) -> None:
     if not isinstance(timeout, int | float) or not 0 < timeout <= _LONGEST_TIMEOUT:
         raise OptionError(f"--timeout should be seconds above 0, up to a million, but is {timeout!r}.")

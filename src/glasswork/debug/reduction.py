@@ -136,7 +136,8 @@ class _Reducer:
 
     def _try(self, path: Path, part: Part, _: Note) -> Outcome:
         """In the child."""
-        subject = Subject(open_model(path), self._subject.options, {}, {}, part.inputs, self._subject.seed)
+        whole = self._subject
+        subject = Subject(open_model(path), whole.options, {}, {}, part.inputs, whole.seed, whole.place)
         gate = subject.gate()
         scheduled = schedule_graph(subject.graph, subject.target, gate)
         return self._criterion.judge(subject, scheduled, gate.made, part.outputs)

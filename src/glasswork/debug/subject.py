@@ -7,30 +7,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from glasswork.devices.cpu.targets import can_run, default_threads, find_target
-from glasswork.errors import MissingFileError, OptionError, ShapeError
+from glasswork.errors import MissingFileError, OptionError, ShapeError, UnsupportedError
 from glasswork.ir.choices import Choices
+from glasswork.ir.devices import named_devices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import Node
 from glasswork.loading import open_source
 from glasswork.reference import interpret
-from glasswork.runtime.cache import Cache
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import Box, Domain, Sizes, dims, point, split_zeros
-from glasswork.runtime.executable import Executable
 from glasswork.runtime.feeds import accept_all
 from glasswork.runtime.interpreted import view_weights
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.options import Options, resolve
-from glasswork.runtime.pipeline import check_disabled, compile_schedule
+from glasswork.runtime.pipeline import check_disabled
+from glasswork.runtime.places import Place, find_place
 from glasswork.runtime.seeded import seeded_feeds
 from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Source
 from glasswork.runtime.tactics import read_tactics
-from glasswork.runtime.weights import WeightStore
-from glasswork.schedule.plan import Schedule
 
 
 class Subject:
@@ -44,18 +41,25 @@ class Subject:
         sizes: Sizes,
         given: Mapping[str, Array],
         seed: int | None = None,
+        place: Place | None = None,
     ) -> None:
-        if options.device != "cpu":
+        """The child of a fork can open no GPU, and is given its parent's `place`."""
+        if options.device == "reference":
             raise OptionError(f"this is about compiled kernels, and the {options.device} device has none.")
         check_disabled(options.disable)
         self.source, self.options, self.sizes, self.seed = source, options, sizes, seed
-        self.target, self.threads = find_target(options.target), options.threads or default_threads()
+        self.place = place or find_place(options)
+        self.target, self.threads = self.place.target, self.place.threads
         self.forced = read_tactics(options.tactics).layers if options.tactics else {}
         self._tuned = open_database(options, self.target, self.threads).read(ANSWERS)
         part = next(part for part in split_zeros(box) if Domain(part).contains(sizes))
         with compiling:
             shapes = Inputs(source.name, source.signature().inputs).shapes(dims(part))
             self.graph, self.weights = source.build(shapes, Assumptions(sizes))
+        if named_devices(self.graph):
+            raise UnsupportedError(
+                f"{source.name}: this takes a graph for one device, and not one with copies."
+            )
         self.feeds = {**seeded_feeds(self.graph, sizes), **given}
 
     @staticmethod
@@ -74,8 +78,7 @@ class Subject:
         return self.options.gate(self.forced, self.seed, self._tuned)
 
     def check_runnable(self) -> None:
-        if not can_run(self.target):
-            raise OptionError(f"code for the target {self.target.name} cannot be run on this machine.")
+        self.place.check_runnable(self.source.name)
 
     def check_output(self, path: Path) -> None:
         """Said before a long search, and not after."""
@@ -84,10 +87,6 @@ class Subject:
         if path.is_dir() or os.path.realpath(path) == os.path.realpath(self.source.name):
             found = "a folder" if path.is_dir() else "the model itself"
             raise OptionError(f"{path}: expected a file to write, but this is {found}.")
-
-    def link(self, scheduled: Schedule) -> Executable:
-        program = compile_schedule(scheduled, self.target, Cache(self.options.cache_folder()))
-        return Executable(program, self.weights, WeightStore(self.source), self.threads)
 
     def outputs_of(self, graph: Graph) -> dict[str, Array]:
         """On the reference device, for any graph over the model's inputs and weights."""

@@ -8,9 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from glasswork.errors import DeviceError
+from glasswork.ir.devices import GPU_KINDS
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Description, Family, Gpu
+    from glasswork.ir.target import Target
 
 _lock = threading.RLock()
 _open: dict[str, Gpu] = {}
@@ -18,15 +20,15 @@ _owners: dict[str, int] = {}  # the process that loaded each kind's driver
 
 
 def family(kind: str) -> Family:
-    _owners.setdefault(kind, os.getpid())
-    check_process(kind)
+    if kind not in GPU_KINDS:  # A trace may name any.
+        raise DeviceError(f"there is no kind of GPU {kind!r}.")
     return cast("Family", import_module(f"glasswork.devices.{kind}"))
 
 
 def find_gpu(name: str) -> Gpu:
     """`name` is a full one."""
     kind, number = name.split(":")
-    check_process(kind)
+    check_process(name)
     with _lock:
         if name not in _open:
             count = len(family(kind).describe())
@@ -44,15 +46,22 @@ class Survey(NamedTuple):
 
 def survey(kind: str) -> Survey:
     try:
+        check_process(kind)
         return Survey({f"{kind}:{k}": each for k, each in enumerate(family(kind).describe())}, None)
     except DeviceError as error:
         return Survey({}, str(error))
 
 
+def gpu_for(target: Target) -> Gpu | None:
+    """The first one here that runs code for a GPU's target."""
+    names = survey(target.gpu.dialect).devices if target.gpu else ()
+    return next((gpu for gpu in map(find_gpu, names) if gpu.target == target), None)
+
+
 def check_process(name: str) -> None:
-    """A driver's threads and handles do not survive a fork: a call into it would hang, or crash."""
+    """Comes before any use of a driver. Its threads and handles do not survive a fork, and it would hang."""
     kind = name.partition(":")[0]
-    if _owners.get(kind, os.getpid()) != os.getpid():
+    if _owners.setdefault(kind, os.getpid()) != os.getpid():
         raise DeviceError(
             f"{kind} cannot be used in a process that was forked after its driver was loaded. "
             "Start workers with the 'spawn' method, or fork before the first use of the device."

@@ -60,7 +60,7 @@ class Backend:
             self._asked.add(key)
             if not is_kernel:
                 self._uncounted.add(key)
-            if (code := self._find(key)) is not None:
+            if (code := self._find(key, source)) is not None:
                 self._objects[key] = code
             else:
                 self._batch[key] = source
@@ -86,7 +86,8 @@ class Backend:
             self._jobs.put(self._batch)
             self._batch = {}
 
-    def _find(self, key: str) -> bytes | None:
+    def _find(self, key: str, source: str) -> bytes | None:
+        """The code for a source, if it needs no compiling."""
         name = self._cache.get("batches", key) if self.toolchain.batch > 1 else None
         return self._read_binary(key if name is None else name.decode())
 

@@ -118,6 +118,7 @@ def compile_schedule(
     progress: Progress | None = None,
     keep_text: bool = False,
     journal: Journal = SILENT,
+    backend: type[Backend] = Backend,
 ) -> Program:
     def identity(step: planned.Step) -> _Identity:
         return step.kernel, json.dumps(encode(step.tactic)), scheduled.targets.get(step.device, target)
@@ -129,11 +130,11 @@ def compile_schedule(
     lowered: dict[_Identity, _Lowered] = {}
     with ExitStack() as stack:
         targets = dict.fromkeys([target, *scheduled.targets.values()])
-        backends = {each: stack.enter_context(Backend(each, cache, journal)) for each in targets}
+        backends = {each: stack.enter_context(backend(each, cache, journal)) for each in targets}
 
         def report() -> None:
             if progress:
-                waiting = sum(backend.count_waiting() for backend in backends.values())
+                waiting = sum(x.count_waiting() for x in backends.values())
                 progress(max(0, len(lowered) - waiting), len(distinct))
 
         drivers = [x.submit(driver_source(), is_kernel=False) for x in backends.values() if not x.target.gpu]
@@ -141,9 +142,9 @@ def compile_schedule(
             lowered[each] = _lower(step, backends[each[2]], journal)
             report()
         objects: dict[str, bytes] = {}
-        for backend in backends.values():
-            with journal.phase(f"wait for {backend.toolchain.language}"):
-                objects |= backend.finish(report)
+        for x in backends.values():
+            with journal.phase(f"wait for {x.toolchain.language}"):
+                objects |= x.finish(report)
 
     def routine(plan: planned.Plan) -> Routine:
         steps = (

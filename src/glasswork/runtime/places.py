@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from glasswork.devices.cpu.targets import can_run, default_threads, find_target
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import OptionError
+from glasswork.ir.devices import HOST
 from glasswork.ir.target import Target
 from glasswork.runtime.options import Options
 
@@ -33,11 +34,7 @@ class Place(NamedTuple):
 
 def find_place(options: Options) -> Place:
     """For any device but the reference. A GPU is opened, and has no use for the `target` option."""
-    gpu = gpu_named(options.device)
+    gpu = None if options.device == HOST else find_gpu(options.device)
     return Place(
         gpu.target if gpu else find_target(options.target), options.threads or default_threads(), gpu
     )
-
-
-def gpu_named(device: str) -> Gpu | None:
-    return None if device == "cpu" else find_gpu(device)

@@ -83,6 +83,16 @@ class Program:
         """Whether its graph had copies, so that its steps say where they run."""
         return any(step.device for step in self.main.steps)
 
+    def renamed(self, keys: Mapping[str, str]) -> Program:
+        """With other keys for its kernels, and without its code."""
+
+        def rename(routine: Routine) -> Routine:
+            steps = (x._replace(kernel=keys.get(x.kernel, x.kernel)) for x in routine.steps)
+            return routine._replace(steps=tuple(steps))
+
+        prepared = {name: x if isinstance(x, bytes) else rename(x) for name, x in self.prepared.items()}
+        return Program(rename(self.main), prepared, {}, b"")
+
     def to_json(self) -> dict[str, Any]:
         prepared = self.prepared.items()
         firsts = {code: key for key, code in reversed(list(self.kernels.items()))}

@@ -108,13 +108,7 @@ def _written(step: planned.AnyStep) -> list[bool]:
 
 def portable_program(program: Program, keys: Mapping[str, str]) -> Json:
     """`Program.to_json` without object code or large literals. `keys` renames the kernels."""
-
-    def rename(routine: Routine) -> Routine:
-        steps = (x._replace(kernel=keys.get(x.kernel, x.kernel)) for x in routine.steps)
-        return routine._replace(steps=tuple(steps))
-
-    prepared = {name: x if isinstance(x, bytes) else rename(x) for name, x in program.prepared.items()}
-    data = Program(rename(program.main), prepared, {}, b"").to_json()
+    data, prepared = program.renamed(keys).to_json(), program.prepared
     # Bytes do not tell how wide their elements are, so this errs on the side of leaving out.
     large = [name for name, x in prepared.items() if isinstance(x, bytes) and len(x) > 4 * MOST_ELEMENTS]
     data["prepared"] |= dict.fromkeys(large)

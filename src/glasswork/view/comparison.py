@@ -13,7 +13,7 @@ from glasswork.trace.model import Trace
 from glasswork.view.highlight import differences
 from glasswork.view.steps import Steps
 
-_LANGUAGES = {"stages": "ir", "tactic": "ir", "loops": "ir", "source": "llvm"}
+_LANGUAGES = {"stages": "ir", "tactic": "ir", "loops": "ir"}
 
 
 class Comparison:
@@ -26,6 +26,9 @@ class Comparison:
         return {"pairs": list(map(self._pair, self._pairs))}
 
     def code(self, change: KernelChange) -> Json:
+        # Sources in two languages have no line in common, so the first one's colours will do.
+        kernels = (kernel for trace in self._traces for kernel in trace.kernels.values())
+        languages = _LANGUAGES | {"source": next((kernel.language for kernel in kernels), "llvm")}
         return {
             level: differences(
                 _lines(self._traces[0], change.a, level),
@@ -33,7 +36,7 @@ class Comparison:
                 language,
                 exact=False,
             )
-            for level, language in _LANGUAGES.items()
+            for level, language in languages.items()
         }
 
     def _pair(self, pair: Changes) -> Json:

@@ -12,8 +12,11 @@ from typing import Any, ClassVar, TypeAlias
 
 from pygments.lexer import Lexer, RegexLexer
 from pygments.lexers.asm import LlvmLexer
+from pygments.lexers.c_cpp import CLexer
+from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.data import JsonLexer
 from pygments.lexers.python import PythonLexer
+from pygments.lexers.special import TextLexer
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
 from glasswork.debug.traces.hunks import GAP, differing_lines
@@ -76,6 +79,8 @@ class _AssemblyLexer(RegexLexer):
 _LEXERS: dict[str, type[Lexer]] = {
     "ir": _IrLexer,
     "llvm": LlvmLexer,
+    "opencl": CLexer,
+    "cuda": CudaLexer,
     "assembly": _AssemblyLexer,
     "python": PythonLexer,
     "json": JsonLexer,
@@ -115,7 +120,8 @@ def _append(line: Line, style: str, text: str) -> None:
 
 @cache
 def _lexer(language: str) -> Lexer:
-    return _LEXERS[language]()
+    """A trace may name a language that this version has never heard of."""
+    return _LEXERS.get(language, TextLexer)()
 
 
 @cache

@@ -19,13 +19,20 @@ def kernel_levels(kernel: Kernel) -> Json:
     return {
         "stages": {"lines": highlight(kernel.stages, "ir"), "origins": kernel.stage_of_stages_line},
         "loops": {"lines": highlight(kernel.loops, "ir"), "origins": kernel.stage_of_loops_line},
-        "source": {"lines": highlight(kernel.source, "llvm"), "origins": kernel.loops_line_of_source_line},
+        "source": {
+            "lines": highlight(kernel.source, kernel.language),
+            "origins": kernel.loops_line_of_source_line,
+        },
     }
 
 
 def kernel_assembly(kernel: Kernel, target: Target) -> Json:
     if kernel.language != "llvm":
         raise UnsupportedError(f"only LLVM IR can be shown as assembly, and this is {kernel.language}.")
+    if target.gpu:  # The kernel is of the CPU's part in a plan across devices.
+        from glasswork.devices.cpu.targets import find_target
+
+        target = find_target("native")
     lines, origins = assemble(kernel.source, target)
     return {"lines": highlight("\n".join(lines), "assembly"), "origins": origins, "target": target.cpu}
 

@@ -97,6 +97,7 @@ class Steps:
             "flops": step.flops,
             "bytes": step.traffic,
             "tasks": step.tasks,
+            "device": step.device,
         }
 
     def _row(self, numbers: list[int]) -> Json:
@@ -107,6 +108,8 @@ class Steps:
             "function": steps[0].kernel if steps[0].kind != "kernel" else None,
             "kind": self.kinds[numbers[0]],
             "tactic": None if kernel is None else self.kernels[kernel].tactic,
+            "language": None if kernel is None else self.kernels[kernel].language,
+            "is_copy": steps[0].kind == "copy",
             "marks": marks(steps[0].layers, self.choices),
             "steps": numbers,
             "at_load": numbers[0] >= len(self.running),
@@ -116,13 +119,13 @@ class Steps:
         }
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:
-        """Those for the plan's device and thread count, or else the device's highest.
+        """Those for the plan's device and thread count, or else the device's highest. None across devices.
 
         A busy machine measures too low, so a kernel that computes faster than the ceiling raises it.
         """
-        device = self.all[0].device if self.all else None
+        devices = {step.device for step in self.all}
         threads = self._compilation.request.options.get("threads")
-        found = [x for x in self._trace.ceilings if x.device == device]
+        found = [x for x in self._trace.ceilings if {x.device} == devices]
         if not found:
             return None
         best = max(found, key=lambda x: (x.threads == threads, x.threads))

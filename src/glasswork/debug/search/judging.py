@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from statistics import median
 
 from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
+from glasswork.debug.search.running import run_schedule
 from glasswork.debug.search.trials import Kind, Outcome
 from glasswork.debug.subject import Subject
 from glasswork.errors import OptionError
@@ -17,8 +16,6 @@ from glasswork.ir.dtype import Array
 from glasswork.runtime.comparison import Tolerance, compare
 from glasswork.runtime.wording import duration, listing
 from glasswork.schedule.plan import Schedule
-
-_TIMING_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.5, 5, 200
 
 
 @dataclass(frozen=True)
@@ -53,22 +50,11 @@ class Criterion:
     def judge(
         self, subject: Subject, scheduled: Schedule, made: Layers, want: Mapping[str, Array]
     ) -> Outcome:
-        """Compiles and runs, in this process. `made` are the choices that led to the schedule."""
-        executable = subject.link(scheduled)
-        got = executable.run(subject.feeds, subject.sizes)
+        """Compiles and runs. `made` are the choices that led to the schedule."""
+        got, seconds = run_schedule(subject, scheduled, is_timed=self.slower_than is not None)
         if self.slower_than is not None:
-            seconds = _median_seconds(lambda: executable.run(subject.feeds, subject.sizes))
             return Outcome(Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds))
         for name, array in want.items():
             if problem := compare(got[name], array, self.tolerance.under(made)).problem:
                 return Outcome(Kind.WRONG, f"output {name!r}: {problem}")
         return Outcome(Kind.GOOD)
-
-
-def _median_seconds(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _TIMING_SECONDS):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return median(times)

@@ -5,12 +5,13 @@ Either may crash or hang. That is a failure like any other, and leaves no proces
 Other workers are new processes. A test is a fork, so that it finds the compiler just as the failing process
 has it, with any rule that was added or patched there, and has the model and the reference's values at once.
 Only the calling thread lives on in a fork. So a test prints nothing, and takes no lock but Glasswork's own,
-which `fork` waits for.
+which `fork` waits for. Nor does it touch a GPU: see `running.py`.
 """
 
 from __future__ import annotations
 
 import faulthandler
+import gc
 import json
 import os
 import re
@@ -25,7 +26,7 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import IO, NamedTuple, NoReturn
 
-from glasswork.debug.children import OUT_OF_TIME, death_text, end_after, error_text, last_words
+from glasswork.debug.children import OUT_OF_TIME, ChildError, death_text, end_after, error_text, last_words
 from glasswork.errors import Error, InconclusiveError, TacticsError
 from glasswork.ir.choices import Json
 from glasswork.runtime.console import log
@@ -82,6 +83,10 @@ def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") 
         raise InconclusiveError(f"the test is flaky. {answers}{advice}")
 
 
+def outcome_of(error: Exception) -> Outcome:
+    return Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error))
+
+
 def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
     """How the test ended, and all that it noted until then. A slip in a tactics file is raised."""
     with tempfile.TemporaryFile("w+", encoding="ascii") as notes:
@@ -111,6 +116,7 @@ def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, 
 def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> NoReturn:
     try:
         faulthandler.disable()
+        gc.freeze()  # The parent's garbage may hold a GPU's memory, which only the parent can free.
         end_after(timeout)
 
         def note(value: Json) -> None:
@@ -120,8 +126,11 @@ def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> N
             note(test(note))
         except TacticsError as error:
             note([None, str(error)])
+        except ChildError as error:
+            kind, reason = _death(error.status, timeout)
+            note(Outcome(kind, reason + error.last_words))
         except Exception as error:
-            note(Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error)))
+            note(outcome_of(error))
         os._exit(0)
     finally:
         os._exit(1)

@@ -15,6 +15,8 @@ import numpy as np
 from glasswork.debug.values import Written, watch
 from glasswork.devices.cpu.driver import driver_source
 from glasswork.devices.cpu.targets import can_run, default_threads
+from glasswork.devices.gpu import Gpu
+from glasswork.devices.gpus import gpu_for
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.choices import Choices, Json, Layers
 from glasswork.ir.dtype import Array
@@ -44,6 +46,7 @@ class Side:
     feeds: Mapping[str, Array]
     sizes: Sizes
     threads: int
+    gpu: Gpu | None = None
 
     def watch(self, see: Callable[[Written], None]) -> dict[str, Array]:
         return watch(
@@ -65,7 +68,7 @@ class Side:
 
     @cached_property
     def _store(self) -> WeightStore:
-        return WeightStore(None)
+        return WeightStore(None, self.gpu)
 
     def _own_feeds(self) -> dict[str, Array]:
         """A plan may overwrite donated inputs."""
@@ -80,11 +83,14 @@ def threads_of(compilation: Compilation) -> int:
 
 def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None:
     """The sizes come from the trace too, and kernels do not check them."""
-    if not can_run(target := compilation.request.target):
+    target = compilation.request.target
+    if not (gpu_for(target) if target.gpu else can_run(target)):
         raise UnsupportedError(
             f"it was compiled for {target.name} ({target.cpu}), which this machine is not."
         )
     for node in graph.nodes:
+        if node.op is Op.COPY:
+            raise UnsupportedError("it has copies between devices, and only a plan for one is run again.")
         if node.op is Op.CUSTOM:
             raise UnsupportedError(
                 f"it calls the Python function {node.attrs['name']!r}, which no trace holds."
@@ -132,13 +138,17 @@ def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: C
         sources = {step.kernel: trace.kernels[step.kernel].source for x in routines for step in x.steps}
     except (AttributeError, LookupError, TypeError, ValueError):
         raise UnsupportedError("this version cannot read its recorded plan. Leave out --trust.") from None
-    with Backend(compilation.request.target, cache) as backend:
-        driver = backend.submit(driver_source(), is_kernel=False)
+    with Backend(target := compilation.request.target, cache) as backend:
+        driver = None if target.gpu else backend.submit(driver_source(), is_kernel=False)
         keys = {name: backend.submit(source, is_kernel=True) for name, source in sources.items()}
         objects = backend.finish(lambda: None)
     known = {hash_nodes([node]): node.attrs["bits"] for node in graph.nodes if node.op is Op.CONSTANT}
     slots = (slot for x in routines for slot in x.slots(Home.PREPARED) if slot.name in left_out)
     # Zeros stand in for a literal that the trace lacks, since they index any table.
     literals = {slot.name: known.get(slot.name, bytes(evaluate(slot.nbytes, {}))) for slot in slots}
-    kernels = {name: objects[key] for name, key in keys.items()}
-    return Program(program.main, {**program.prepared, **literals}, kernels, objects[driver])
+    # A GPU's kernels are found in their binary by their keys.
+    program = program.renamed(keys)
+    kernels = {key: objects[key] for key in keys.values()}
+    return Program(
+        program.main, {**program.prepared, **literals}, kernels, objects[driver] if driver else b""
+    )

@@ -22,6 +22,7 @@ from glasswork.debug.sides.speed import race
 from glasswork.debug.sides.supplies import Supplies
 from glasswork.debug.traces.difference import SIDES, Values
 from glasswork.debug.workers import serve
+from glasswork.devices.gpus import gpu_for
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array
@@ -87,7 +88,8 @@ class _Pair:
                     f"{name}'s code did not run: {count(strays, 'kernel')} came out differently today. "
                     "--trust runs the code in the trace."
                 )
-        return Side(program, *self._supplies.data(name, graph, sizes), sizes, threads_of(compilation))
+        data, gpu = self._supplies.data(name, graph, sizes), gpu_for(compilation.request.target)
+        return Side(program, *data, sizes, threads_of(compilation), gpu)
 
     def _summary(self, a: Side, b: Side) -> Json:
         code = "the recorded graphs and choices, through today's compiler"
@@ -95,11 +97,12 @@ class _Pair:
             code = "the code in the traces"
         elif self._as_recorded:
             code += ", which gave the recorded code"
-        threads = count(a.threads, "thread") + f" for A and {b.threads} for B" * (a.threads != b.threads)
+        places = [side.gpu.name if side.gpu else count(side.threads, "thread") for side in (a, b)]
+        where = places[0] if places[0] == places[1] else f"{places[0]} for A and {places[1]} for B"
         if self._request["values"] and (name := _misfit(a.feeds, b.feeds)):
             self._warnings.append(f"The values cannot be compared: input {name!r} has two types or shapes.")
         return {
-            "notes": [code, f"on {threads}, with {self._supplies.describe()}"],
+            "notes": [code, f"on {where}, with {self._supplies.describe()}"],
             "warnings": self._warnings,
         }
 

@@ -14,6 +14,7 @@ from enum import StrEnum, auto
 from glasswork.debug.traces.hunks import count_stages
 from glasswork.debug.traces.pairing import Group, differing_steps, pair_compilations
 from glasswork.ir.choices import Json
+from glasswork.ir.target import Target
 from glasswork.trace.graphs import MERGE, Node
 from glasswork.trace.model import Compilation, Plan, Step, Trace
 
@@ -183,12 +184,19 @@ def _settings(compilation: Compilation) -> dict[str, Json]:
     inputs = (graph.nodes[number] for number in graph.inputs)
     return {
         **{f"input {input_name(x)}": x.type for x in inputs},
-        **{f"target {name}": value for name, value in asdict(request.target).items() if name != "features"},
+        **{f"target {name}": value for name, value in _target_facts(request.target).items()},
         **{name: request.options.get(name) for name in _OPTIONS_THAT_MATTER},
         "disable": ",".join(sorted(request.disabled)) or None,
         "random tactics": request.seed,
         "tuned choices": len(request.tuned),
     }
+
+
+def _target_facts(target: Target) -> dict[str, Json]:
+    """A CPU's features are too many to read. A GPU has its driver there, and limits of its own."""
+    facts = asdict(target)
+    features, limits = facts.pop("features"), facts.pop("gpu")
+    return facts | limits | {"driver": features} if limits else facts
 
 
 def _facts(a: Mapping[str, Json], b: Mapping[str, Json], absent: Json) -> tuple[Fact, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from glasswork.devices.gpus import check_process
 from glasswork.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def compile_source(source: str, target: Target) -> bytes:
 
 
 def _import_pyopencl() -> None:
+    check_process("opencl")
     try:
         import_module("pyopencl")
     except ImportError as error:

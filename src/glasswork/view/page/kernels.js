@@ -84,6 +84,9 @@ function headline({ rows, steps, ceilings }, number, turn) {
   const figures = step.seconds
     ? [duration(step.seconds), rate("flops", "GFLOP/s"), rate("bytes", "GB/s")]
     : [`moves ${bytes(step.bytes)}`];
+  const onGpu = step.device !== "cpu";
+  const work = [count(step.tasks, onGpu ? "group" : "task"), ...(onGpu ? [step.device] : [])];
+  if (rows[step.row].is_copy) work.shift();
   return [
     h(
       ".grows",
@@ -94,7 +97,7 @@ function headline({ rows, steps, ceilings }, number, turn) {
         marks.map((mark) => h("span.tag.hue-accent", mark)),
       ),
       step.type &&
-        h("p.hint", [`Step ${number}`, step.type, ...figures, count(step.tasks, "task")].join(" · ")),
+        h("p.hint", [`Step ${number}`, step.type, ...figures, ...work].join(" · ")),
     ),
     siblings.length > 1 && [
       h("span.hint", `${siblings.indexOf(number) + 1} of ${siblings.length} steps with this kernel`),
@@ -110,7 +113,7 @@ async function contents(path, { rows, steps }, number, params) {
   if (row.kernel === null) {
     return empty(
       "No generated code",
-      "This step runs ",
+      row.is_copy ? "This step is a copy: " : "This step runs ",
       h("code", row.function ?? "a kernel that the trace lacks"),
       ".",
     );
@@ -122,7 +125,7 @@ async function contents(path, { rows, steps }, number, params) {
   const matches = rewrites
     .map((rewrite, k) => ({ ...rewrite, number: k }))
     .filter((rewrite) => rewrite.step === number || rewrite.layer === step.layers[0]);
-  const code = levels(path, row.kernel, step, params, lines);
+  const code = levels(path, row, step, params, lines);
   return [h(".summary", code.layers, decisions(row.tactic, choices, matches)), code.panes];
 }
 

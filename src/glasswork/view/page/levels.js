@@ -10,16 +10,17 @@ import { iconButton, name, section } from "./widgets.js";
 const LEVELS = {
   stages: ["Stages", "What is computed. Click any line to follow it."],
   loops: ["Loops", "The stages, arranged as the tactic says"],
-  source: ["Source", "The loops as LLVM IR"],
+  source: ["Source", "The loops as"],
   assembly: ["Assembly", "What LLVM made of the source"],
 };
+const LANGUAGES = { llvm: "LLVM IR", opencl: "OpenCL C", cuda: "CUDA C" };
 const NAMES = Object.keys(LEVELS);
 
 /**
  * In the address, `line` is what was picked, as "loops-12" or "layer-0", and `only` a level that fills the
  * page. `userLines` has, by layer, the code that made it.
  */
-export function levels(path, kernel, step, { line: picked, only }, userLines) {
+export function levels(path, { kernel, language }, step, { line: picked, only }, userLines) {
   const loaded = NAMES.map(() => null); // each level's lines, origins and listing, once it has come
   const userLine = h(".user-line");
   const chips = step.layers.map((layer, k) =>
@@ -58,14 +59,17 @@ export function levels(path, kernel, step, { line: picked, only }, userLines) {
       return loaded[k].view;
     });
     const copy = () => loaded[k] && navigator.clipboard.writeText(textOf(loaded[k].lines));
+    const [title, hint] = LEVELS[level];
     return section(
-      ...LEVELS[level],
+      title,
+      level === "source" ? `${hint} ${LANGUAGES[language] ?? "text"}` : hint,
       body,
       iconButton("copy", `Copy the ${level}`, copy),
       iconButton("fit", `The ${level} alone, or all levels`, () => toggle(level)),
     );
   };
-  const panes = NAMES.map(pane);
+  // Only a GPU's driver knows its assembly.
+  const panes = NAMES.filter((level) => level !== "assembly" || language === "llvm").map(pane);
 
   function toggle(level) {
     only = level === only ? null : level;

@@ -63,6 +63,8 @@ export function ranking({ rows, steps, ceilings }) {
 
 export function roofline({ rows, steps, ceilings }) {
   const timed = rows.filter((row) => row.seconds && row.flops && row.bytes);
+  if (timed.length && !ceilings && steps.some((step) => step.device !== "cpu"))
+    return empty("No ceilings", "They are measured only for a plan that runs on the CPU alone.");
   if (!timed.length || !ceilings)
     return empty("No timings", "Record a run to see how near the ceilings each kernel is.");
   const points = timed.map((row) => [row.flops / row.bytes, row.flops / row.seconds / 1e9]);
