@@ -21,9 +21,9 @@ from tests.support.random_graphs import assert_matches, direct_choices, random_c
 SLOW_FACTOR = 3
 
 
-def seeds(first, count):
+def seeds(first, count, factor=SLOW_FACTOR):
     """Each test has seeds of its own, so that together they see more graphs."""
-    slow = range(first + count, first + count * SLOW_FACTOR)
+    slow = range(first + count, first + count * factor)
     values = [*range(first, first + count), *(pytest.param(seed, marks=pytest.mark.slow) for seed in slow)]
     return pytest.mark.parametrize("seed", values)
 
@@ -64,6 +64,26 @@ def test_default_choices_give_the_reference(seed):
 @seeds(10_000, 240)
 def test_random_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), direct_choices(seed=seed))
+
+
+def assert_right_on(gpu, case, choices):
+    with showing(case, gpu, choices):
+        program = compile_for(case.graph, gpu, choices)
+        first, second = (
+            run_program(program, case.graph, case.parameters, case.sizes, target=gpu) for _ in "12"
+        )
+        assert_matches(case, first)
+        assert_same_bits(second, first)
+
+
+@seeds(70_000, 1, factor=25)
+def test_default_choices_give_the_reference_on_a_gpu(seed, gpu):
+    assert_right_on(gpu, random_case(seed), direct_choices())
+
+
+@seeds(80_000, 1, factor=25)
+def test_random_choices_give_the_reference_on_a_gpu(seed, gpu):
+    assert_right_on(gpu, random_case(seed), direct_choices(seed=seed))
 
 
 @seeds(20_000, 50)

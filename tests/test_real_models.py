@@ -89,6 +89,13 @@ def test_matches_pytorch(name):
     assert relative_error(got, model.expected()) <= TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_matches_pytorch_on_a_gpu(name, gpu):
+    model = prepare(name)
+    (got,) = gw.load(model.onnx_file, device=gpu).run(model.feeds()).values()
+    assert relative_error(got, model.expected()) <= TOLERANCE
+
+
 def test_minilm_is_right_at_any_shape_and_soon_stops_compiling(peer, tmp_path):
     rng = np.random.default_rng(0)
     before = gw.compile_count()

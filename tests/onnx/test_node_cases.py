@@ -1,17 +1,21 @@
 """The onnx package's own node tests: each passes, or is refused as unsupported."""
 
+import os
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+import glasswork as gw
 from glasswork.errors import UnsupportedError
 from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
 from glasswork.onnx.source import open_model
 from tests.support.onnx_models import assert_close, run_reference
 
+SHARES = 8
 # The suite counts the part of a window that overhangs the padding. ONNX Runtime and PyTorch do not.
 OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
@@ -32,23 +36,24 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-def run(case):
+def run(case, run_model):
     open_model(case.model).signature()
     inputs, _ = case.data_sets[0]
     feeds = {info.name: as_array(value) for info, value in zip(case.model.graph.input, inputs, strict=True)}
     try:
-        return run_reference(case.model, feeds)
+        return run_model(case.model, feeds)
     except UnsupportedError:  # the suite feeds shapes and axes as data, where real models hold constants
         model = ModelProto.FromString(case.model.SerializeToString())
         model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in feeds.items())
-        return run_reference(model, {})
+        return run_model(model, {})
 
 
-def test_every_case_passes_or_is_refused(cases):
+def check(cases, run_model):
+    """The names of the cases that are wrong, and the operators of all that are not refused."""
     wrong, tested = [], set()
     for case in cases:
         try:
-            got = run(case)
+            got = run(case, run_model)
         except UnsupportedError:
             continue
         want = list(map(as_array, case.data_sets[0][1]))
@@ -59,5 +64,31 @@ def test_every_case_passes_or_is_refused(cases):
         except AssertionError:
             wrong.append(case.name)
         tested.update(node.op_type for node in case.model.graph.node)
+    return wrong, tested
+
+
+def test_every_case_passes_or_is_refused(cases):
+    wrong, tested = check(cases, run_reference)
     assert wrong == []
     assert {*OPERATORS, *BY_FUNCTION_BODY} - tested == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_each_operator_passes_on_a_gpu(cases, gpu, share):
+    """One case of each, since a case takes PoCL half a second. TEST_EVERY_CASE=1 takes them all."""
+    operators, run_model = set(sorted(OPERATORS)[share::SHARES]), partial(run_on, gpu)
+    if os.environ.get("TEST_EVERY_CASE"):
+        assert check(cases[share::SHARES], run_model)[0] == []
+        return
+    for case in cases:
+        nodes = case.model.graph.node
+        if len(nodes) == 1 and nodes[0].op_type in operators:
+            wrong, tested = check([case], run_model)
+            assert wrong == []
+            operators -= tested
+    assert operators == set()
+
+
+def run_on(device, model, feeds):
+    return list(gw.load(model, device=device).run(feeds).values())

@@ -10,10 +10,11 @@ def sweep(request):
         yield
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(params=["reference", "cpu", pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.slow])])
 def device(request):
-    with gw.options(device=request.param):
-        yield request.param
+    name = request.getfixturevalue("gpu") if request.param == "gpu" else request.param
+    with gw.options(device=name):
+        yield name
 
 
 @pytest.fixture

@@ -65,6 +65,29 @@ def test_the_overview_ranks_the_kernels_and_leads_to_them(page, compilation):
     expect(page.locator("h1")).to_have_text(ranked[0])
 
 
+def test_a_plan_across_devices_shows_its_copies_and_each_kernels_language(visit, serve, gpu, tmp_path):
+    with gw.record(path := tmp_path / "relay.gwtrace"):
+        gw.realize(gw.exp(gw.asarray([[1.0] * 20] * 6).to_device(gpu) * 2).to_device("cpu") + 1)
+    steps = read_trace(path).compilations[0].plan.steps
+    assert [(x.kind, x.device) for x in steps] == [
+        ("copy", gpu),
+        ("kernel", gpu),
+        ("copy", gpu),
+        ("kernel", "cpu"),
+    ]
+    page = visit(serve(path))
+    expect(box(page, "Against the ceilings")).to_contain_text("No ceilings")
+    tab(page, "Timeline")
+    expect(box(page, "In sight")).to_contain_text(f"{gpu}, copy")
+    for number, words in enumerate(
+        ["a copy: upload from cpu", "as (OpenCL|CUDA) C", "a copy: download", "as LLVM IR"]
+    ):
+        tab(page, "Overview")
+        box(page, "Plan").locator(".card").nth(number).click()
+        expect(page.locator("main")).to_contain_text(re.compile(words))
+        expect(box(page, "Assembly")).to_have_count(number == 3)
+
+
 def test_the_graph_shows_types_index_maps_and_folded_constants(page):
     tab(page, "Graph")
     expect(page.locator(".card", has_text="pow")).to_contain_text("b = 2.0")

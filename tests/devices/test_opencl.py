@@ -1,0 +1,86 @@
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from glasswork.devices import opencl
+from glasswork.devices.gpus import find_gpu
+from glasswork.errors import DeviceError, OutOfMemoryError
+from tests.support.gpus import require_gpus
+from tests.support.tiny_models import python
+
+LOAD = """
+import glasswork as gw
+try:
+    gw.ones(3, device="opencl").tolist()
+except gw.Error as error:
+    print(type(error).__name__, error)
+"""
+
+
+@pytest.fixture
+def device():
+    return find_gpu(*require_gpus(kind="opencl"))
+
+
+def test_a_missing_extra_says_what_to_install():
+    done = python("-c", f"import sys; sys.modules['pyopencl'] = None\n{LOAD}")
+    assert done.stdout.startswith("DeviceError the opencl device needs pyopencl")
+    assert "pip install 'glasswork[opencl]'" in done.stdout
+
+
+def test_a_missing_driver_says_what_to_install(device, tmp_path):
+    done = python(
+        "-m", "glasswork", "devices", "--json", env={"OCL_ICD_VENDORS": tmp_path, "PYOPENCL_HOME": None}
+    )
+    (entry,) = (x for x in json.loads(done.stdout)["devices"] if x["name"].startswith("opencl"))
+    assert (entry["name"], entry["available"]) == ("opencl", False)
+    assert entry["description"].startswith("no OpenCL driver is installed")
+
+
+def test_a_driver_without_devices_is_named(device, monkeypatch):
+    from glasswork.devices.opencl import platforms
+
+    monkeypatch.setattr(platforms, "_usable", lambda _: [])
+    with pytest.raises(DeviceError, match=r"no OpenCL driver has a device.* The drivers are \w"):
+        platforms.find_devices.__wrapped__()
+
+
+def test_memory_is_counted_until_its_last_part_has_gone(device):
+    from glasswork.devices.opencl.memory import Allocator
+
+    limits = SimpleNamespace(max_mem_alloc_size=600, global_mem_size=1000)
+    allocator = Allocator("opencl:0", limits, device._context)
+    with pytest.raises(
+        OutOfMemoryError, match="601 bytes .* on opencl:0, and it gives at most 600 in one piece"
+    ):
+        allocator.allocate(601)
+    part = allocator.allocate(600).part(0, 8)
+    with pytest.raises(OutOfMemoryError, match="500 bytes .* 400 of its 1,000 are free"):
+        allocator.allocate(500)
+    del part
+    assert allocator.allocate(500).nbytes == 500
+
+
+def test_source_that_is_refused_brings_the_log(device):
+    with pytest.raises(RuntimeError, match="undeclared identifier 'nonsense'"):
+        opencl.compile_source("kernel void f(global int *x) { *x = nonsense; }", device.target)
+
+
+def test_code_for_another_machines_gpu_is_not_compiled_here(device):
+    with pytest.raises(DeviceError, match="code for Abacus under .* only there"):
+        opencl.compile_source("", replace(device.target, cpu="Abacus"))
+
+
+def test_the_clock_follows_a_device_that_drifts(device):
+    from glasswork.devices.opencl.queues import Clock
+
+    def event(queued):
+        return SimpleNamespace(profile=SimpleNamespace(queued=queued, start=queued + 20, end=queued + 50))
+
+    clock = Clock()
+    assert clock.span(event(100), 1100, 1100) == (1120, 1150)
+    assert clock.span(event(200), 1150, 1250) == (1220, 1250)  # The lead is still possible, so it stays.
+    assert clock.span(event(300), 1310, 1400) == (1330, 1360)
+    assert clock.span(event(400), 1300, 1390) == (1410, 1440)
