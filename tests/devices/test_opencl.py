@@ -53,11 +53,11 @@ def test_memory_is_counted_until_its_last_part_has_gone(device):
     limits = SimpleNamespace(max_mem_alloc_size=600, global_mem_size=1000)
     allocator = Allocator("opencl:0", limits, device._context)
     with pytest.raises(
-        OutOfMemoryError, match="601 bytes .* on opencl:0, and it gives at most 600 in one piece"
+        OutOfMemoryError, match=r"601 bytes .* on opencl:0, and it gives at most 600 in one piece"
     ):
         allocator.allocate(601)
     part = allocator.allocate(600).part(0, 8)
-    with pytest.raises(OutOfMemoryError, match="500 bytes .* 400 of its 1,000 are free"):
+    with pytest.raises(OutOfMemoryError, match=r"500 bytes .* 400 of its 1,000 are free"):
         allocator.allocate(500)
     del part
     assert allocator.allocate(500).nbytes == 500
@@ -69,7 +69,7 @@ def test_source_that_is_refused_brings_the_log(device):
 
 
 def test_code_for_another_machines_gpu_is_not_compiled_here(device):
-    with pytest.raises(DeviceError, match="code for Abacus under .* only there"):
+    with pytest.raises(DeviceError, match=r"code for Abacus under .* only there"):
         opencl.compile_source("", replace(device.target, cpu="Abacus"))
 
 

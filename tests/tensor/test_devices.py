@@ -1,6 +1,7 @@
 """Tensors on GPUs, and plans across devices."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def test_each_route_is_right_and_on_the_timeline(gpu, other_gpu, is_direct, tmp_
     hops = {((a.group, a.kind), (b.group, b.kind)) for (a, _), (b, _) in ends}
     way = [("cpu", "compute"), (gpu, "copy"), (gpu, "compute"), *([] if is_direct else [(gpu, "copy")])]
     way += [(other_gpu, "copy"), (other_gpu, "compute"), (other_gpu, "copy"), ("cpu", "compute")]
-    assert hops == set(zip(way, way[1:], strict=False))
+    assert hops == set(pairwise(way))
     assert all(a.end < b.start + 1e-3 for (_, a), (_, b) in ends)  # Two clocks are never quite aligned.
 
 

@@ -177,7 +177,7 @@ class _Lowered(NamedTuple):
 def _lower(step: planned.Step, backend: Backend, journal: Journal) -> _Lowered:
     layer, target = step.layers[0], backend.target
     with journal.phase("lower", layer), _blamed_on(f"while compiling layer {layer!r}", step):
-        loops = lower(step.kernel, step.tactic)
+        loops = lower(step.kernel, step.tactic, target.gpu)
         source = print_source(loops, target)
         journal.kernel(backend.key(source), step, loops, source, target)
     symbols = tuple(symbol.name for symbol in loops.symbols)

@@ -95,11 +95,12 @@ class _Scheduler:
         self.weights[node] = Slot(Home.PREPARED, key, node.type.nbytes)
 
     def _pack(self, weight: PackedWeight, source: Slot, layer: str) -> Slot:
-        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}".encode()).hexdigest()
+        form = f" {weight.image}" if weight.image else ""
+        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}{form}".encode()).hexdigest()
         type = Type(weight.kernel.buffers[0].dtype, (weight.size,))
         slots = source, Slot(Home.OUTPUT, key, type.nbytes)
         step = Step(weight.kernel, weight.tactic, slots, (layer,), type)
-        self.prepared[key] = Plan((step,), {key: type})
+        self.prepared[key] = Plan((step,), {key: type}, image=weight.image)
         return Slot(Home.PREPARED, key, type.nbytes)
 
     def _call(self, node: Node, places: Placement) -> Call:
@@ -124,7 +125,7 @@ class _Scheduler:
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
         origin = Origin(question, kernel, nbytes)
-        kernel, packed = pack_weights(kernel, tactic)
+        kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         return Step(
             kernel,
