@@ -34,7 +34,7 @@ class BoundsError(Error, IndexError):
 
 
 class DeviceError(Error, ValueError):
-    """There is no such device, or tensors that must be on one device are on two."""
+    """There is no such device, its driver fails, or tensors that must be on one device are on two."""
 
 
 class TraceError(Error, RuntimeError):
