@@ -152,6 +152,15 @@ def test_default_tiles_stay_in_full_width_registers(layer, target):
     assert spills(loops) == []
 
 
+@pytest.mark.parametrize("size", [777, 1500])
+def test_prefetching_puts_no_division_in_the_inner_loop(size):
+    """LLVM divides by a constant with a wide multiplication."""
+    loops = contraction_loops(compile_for(matmul(size, size, size, given), "x86-64-v4"), "x86-64-v4")
+    lines = [line for loop in loops for line in loop]
+    assert any("prefetch" in line for line in lines)
+    assert [line for line in lines if re.search(r"\t(mulx?|i?div)[lq]", line)] == []
+
+
 @pytest.mark.parametrize("target", WITH_FMA)
 def test_an_oversize_tile_is_seen_to_spill(target):
     stage = {"vector": "i0", "lanes": find_target(target).vector_bytes // 4, "tile": {"i0": 6, "i1": 8}}

@@ -52,6 +52,7 @@ class _Product:
         self.height = typical_points(self.rows[:1]) * least_points(self.rows[1:])
         self.depth, self.columns = typical_points(self.stage.reduced), typical(vector.extent)
         self.width, self.itemsize = how.width(vector.name), panelled.dtype.itemsize
+        self.nbytes = self.depth * self.columns * typical_points(self.batch) * self.itemsize
         self.is_weight = is_packed_at_load(kernel, self.stage, panelled)
         self.is_repacked = not self.is_weight and self.stage.operands.index(panelled) in how.pack
         self.row_bytes = self.depth * other.dtype.itemsize
@@ -61,8 +62,7 @@ class _Product:
 
     def tactic(self) -> Tactic | None:
         room = self.target.l2_bytes
-        nbytes = self.depth * self.columns * typical_points(self.batch) * self.itemsize
-        if nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
+        if self.nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
             return None
         fitting = room * 3 // 4 // self.row_bytes
         if self.is_weight and self.depth * self.width * self.itemsize > room // 4 and self._has_many_rows():
@@ -86,9 +86,9 @@ class _Product:
         block = fill(self.kernel, self.rows, stages, height)
         block |= fill(self.kernel, [self.vector, *self.batch], stages, self.width * count)
         order = tuple(axis.name for axis in (*reversed(self.rows), self.vector))
-        return Tactic(
-            (replace(how, order=order[:-1], prefetch=self.is_weight or self.is_repacked),), block, order
-        )
+        # An input that fits the cache is mostly there already, and asking for it takes instructions.
+        prefetch = self.is_weight or (self.is_repacked and self.nbytes > self.target.l2_bytes)
+        return Tactic((replace(how, order=order[:-1], prefetch=prefetch),), block, order)
 
     def _panels_stay(self) -> Tactic:
         """Half of L2 holds the chunk of the panels, and a quarter the partial sums."""

@@ -89,21 +89,31 @@ class Lookahead:
             return []
         outer, inner = sorted(used, key=lambda axis: stride(index, axis) == 1)
         line = CACHE_LINE // operand.dtype.itemsize
-        shape = self.lengths[outer], -(-self.lengths[inner] // line)
-        counts = [self.tiles[axis] for axis in self.loops]
-        number = self._step_number(self.loops, counts) // max(1, prod(counts) // prod(shape))
-        row, column = unflatten(number, shape)
-        at = {outer: row, inner: column * line}
+        lines = -(-self.lengths[inner] // line)
+        # Each tile takes part of one column of lines, since dividing in each step would slow a narrow core.
+        # Rows with more lines than there are tiles are long enough for the hardware to fetch the rest.
+        *tiles, depth = self.loops
+        counts = [self.tiles[axis] for axis in tiles]
+        runs = max(1, prod(counts) // lines)
+        length = -(-self.lengths[outer] // runs)
+        pause = 1 << max(1, self.tiles[depth] // length).bit_length() - 1
+        run, column = unflatten(self._step_number(tiles, counts), (runs + 1, lines))
+        along = depth.expr // self.how.width(depth.name) // pause
+        at = {outer: run * -(-self.tiles[depth] // pause) + along, inner: column * line}
         return [(operand.attrs["buffer"], substitute(index, at | {ahead: at[ahead] + self.lengths[ahead]}))]
 
     def next_tile(self, operand: Node) -> Places:
-        """Of an input that is read in place: as far along the rows of the next tile, which take turns."""
+        """Of an input that is read in place: as far through the rows of the next tile."""
         index, width = operand.attrs["index"], self.how.width
         rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
         if len(rows) != 1 or rows[0].name == self.how.vector or not self.stage.reduced:
             return []
         height, depth = width(rows[0].name), self.stage.reduced[-1]
-        turn = depth.expr // width(depth.name) % (1 << (height - 1).bit_length())
+        if stride(index, depth) == 1 and stride(index, rows[0]) == self.lengths[depth]:  # They are one run.
+            start = substitute(index, {rows[0]: rows[0].expr + height, depth: depth.expr * height})
+            line = CACHE_LINE // operand.dtype.itemsize
+            return [(operand.attrs["buffer"], start + k) for k in range(0, height * width(depth.name), line)]
+        turn = depth.expr // width(depth.name) % (1 << (height - 1).bit_length())  # They take turns.
         return [(operand.attrs["buffer"], substitute(index, {rows[0]: rows[0].expr + height + turn}))]
 
     def _step_number(self, loops: Sequence[Var], counts: Sequence[Dim]) -> Dim:
