@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from math import inf
 from statistics import median
 
 import numpy as np
@@ -72,12 +73,13 @@ def matmuls(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     for name in names:
         flops = 2 * MATMULS[name] ** 3
         race = race_the_ceiling(bench, matmul(MATMULS[name]).prepare(name, bench.folder), flops)
-        rates = [f"{flops / median(times(race[each])) / 1e9:.0f}" for each in (OURS, "ceiling")]
+        seconds = {each: median(times(rounds)) for each, rounds in race.items() if rounds}
+        peer = min((seconds[each] for each in bench.peers if each in seconds), default=inf)
+        rates = [f"{flops / each / 1e9:.0f}" for each in (seconds[OURS], peer, seconds["ceiling"])]
         share = at_least(ratios(times(race["ceiling"]), times(race[OURS])), LEAST_OF_CEILING, "{:.0%}")
         rows.append([name, milliseconds(race[OURS]), *rates, share, error(race[OURS])])
-    yield table(
-        ["product", "ms", "GFLOP/s", "ceiling", f"share (target {LEAST_OF_CEILING:.0%})", "error"], rows
-    )
+    target = f"share (target {LEAST_OF_CEILING:.0%})"
+    yield table(["product", "ms", "GFLOP/s", "faster peer", "ceiling", target, "error"], rows)
 
 
 def race_the_ceiling(bench: Bench, model: Model, flops: int) -> Race:
@@ -85,7 +87,7 @@ def race_the_ceiling(bench: Bench, model: Model, flops: int) -> Race:
         seconds = flops / multiply_add_rate(find_target("native"), bench.threads, CEILING_TRIALS)
         return Round(seconds, seconds, bench.threads, 0)
 
-    return bench.race(model, {OURS: Entry()}, ceiling=ceiling)
+    return bench.race(model, bench.against_peers(), ceiling=ceiling)
 
 
 def bandwidth(bench: Bench, names: Sequence[str]) -> Iterator[str]:
