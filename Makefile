@@ -6,8 +6,9 @@ BIN := $(VENV)/bin
 # Each test process starts threads and compilers of its own, so more of them than this gain little.
 PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 AGAINST ?= HEAD
+GPU ?= cuda
 
-.PHONY: help demo test test-all lint replay bench clean
+.PHONY: help demo test test-all test-gpu cubins lint replay bench bench-gpu clean
 # Two installs at once would corrupt the environment.
 .NOTPARALLEL:
 
@@ -15,9 +16,12 @@ help:
 	@echo "make demo      compile MiniLM, check its result and time it"
 	@echo "make test      the fast tests"
 	@echo "make test-all  the slow tests too, which need PyTorch and download six models"
+	@echo "make test-gpu  the tests of a GPU on cuda, or on GPU=opencl, and then make bench-gpu"
+	@echo "make cubins    compile the six models for an H100, which needs no GPU, and check for spills"
 	@echo "make lint      style, types and the layers of imports"
 	@echo "make replay    compare the kernels of small graphs with HEAD's, or with those of AGAINST=REVISION"
 	@echo "make bench     the benchmark; pass it arguments as ARGS='resnet50 --threads 1'"
+	@echo "make bench-gpu matmul, softmax and the six models on the GPU, beside PyTorch"
 	@echo "make clean     remove .venv, the exported models and the tools' caches"
 
 demo: $(VENV)/run.stamp
@@ -28,6 +32,15 @@ test: $(VENV)/dev.stamp
 
 test-all: $(VENV)/dev.stamp $(VENV)/bench.stamp
 	$(BIN)/pytest $(PARALLEL) -m ""
+
+# The benchmark comes last, so that PyTorch is installed only for a GPU that is there and works.
+test-gpu: $(VENV)/dev.stamp
+	@$(BIN)/python -m benchmarks.gpu --device $(GPU) --probe
+	TEST_GPU=$(GPU) $(BIN)/pytest $(PARALLEL) -m "gpu and not slow"
+	@$(MAKE) --no-print-directory bench-gpu
+
+cubins: $(VENV)/dev.stamp
+	$(BIN)/python -m tools.cubins $(ARGS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check
@@ -42,6 +55,9 @@ replay: $(VENV)/dev.stamp
 
 bench: $(VENV)/bench.stamp
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: $(VENV)/bench.stamp
+	@$(BIN)/python -m benchmarks.gpu --device $(GPU) $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
