@@ -81,7 +81,7 @@ def contest(case: str, size: int, device: str, peer: Peer) -> Contest:
             f"matmul {size}", *calls, lambda seconds: f"{2 * size**3 / seconds / 1e9:,.0f} GFLOP/s"
         )
     if case == "softmax":
-        rows = -(-4 * size**2 // SOFTMAX_ROW)  # At the default size, they fit no GPU's cache.
+        rows = -(-2 * size**2 // SOFTMAX_ROW)  # At the default size, they overflow an H100's cache.
         calls = kernel(gw.softmax, partial(peer.torch.softmax, dim=-1), [(rows, SOFTMAX_ROW)], device, peer)
         moved = 2 * 4 * rows * SOFTMAX_ROW
         return Contest(
@@ -121,7 +121,7 @@ def race(contest: Contest, rounds: int, seconds: float) -> tuple[list[str], floa
 @click.argument("cases", nargs=-1, type=click.Choice(CASES), metavar="[CASE]...")
 @click.option("--device", default="cuda", help="The GPU. On opencl, PyTorch runs on the CPU.")
 @click.option(
-    "--size", type=COUNT, default=4096, help="Of the matrices. The softmax has four times as many elements."
+    "--size", type=COUNT, default=4096, help="Of the matrices. The softmax has twice as many elements."
 )
 @click.option("--rounds", type=COUNT, default=5)
 @click.option("--seconds", type=click.FloatRange(min=0), default=0.5, help="Of each turn.")

@@ -22,7 +22,7 @@ def test_the_probe_names_the_gpu_or_says_that_it_is_not_there(gpu):
 def test_both_kernels_are_timed_and_a_wrong_result_fails(gpu, monkeypatch):
     done = invoke(*SMALL, "--device", gpu)
     assert done.exit_code == 0
-    assert "| matmul 48 |" in done.stdout and "| softmax 9x1024 |" in done.stdout
+    assert "| matmul 48 |" in done.stdout and "| softmax 5x1024 |" in done.stdout
     monkeypatch.setattr(benchmark.gw, "softmax", benchmark.gw.exp)
     done = invoke(*SMALL, "--device", gpu)
     assert done.exit_code == 1

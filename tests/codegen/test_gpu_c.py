@@ -40,7 +40,8 @@ from glasswork.kernel.loops import (
 )
 from glasswork.kernel.values import shuffle
 from tests.support.compiled import RUNNABLE, given, graph_of, run_graph
-from tests.support.edges import each_dtype, edges, faults, operations
+from tests.support.edges import edges, faults, operations
+from tests.support.gpus import KIND
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaNs and overflows
 
@@ -48,6 +49,13 @@ OPENCL = gpu_target("opencl", Gpu("opencl", 256, 1 << 15, 8, image_width=64, ima
 CUDA = gpu_target("sm_90", Gpu("cuda", 1024, 1 << 15, 32, has_exchange=True), units=2)
 LANE = Var("lane.", 0, 7)
 THREAD = Var("thread.", 0, 31)
+
+
+def types(quick, others):
+    """PoCL takes a second or two over a kernel. On cuda, `make test-gpu` has time for them all."""
+    marks = pytest.mark.slow if KIND == "opencl" else ()
+    cases = [DType[x] for x in quick.split()] + [pytest.param(DType[x], marks=marks) for x in others.split()]
+    return pytest.mark.parametrize("dtype", cases, ids=lambda dtype: dtype.name)
 
 
 def value(name, dtype=DType.f32, *lanes):
@@ -125,14 +133,14 @@ def every_operation(dtype):
     return graph_of(**outputs), feeds
 
 
-@each_dtype
+@types("bool i8 u64 f16 f32", "i16 i32 i64 u8 u16 u32 bf16 f64")
 def test_every_operation_on_every_pair_of_edge_values(gpu, dtype):
     graph, feeds = every_operation(dtype)
     assert faults(graph, run_elementwise(gpu, graph, feeds), feeds) == []
 
 
 @pytest.mark.parametrize(
-    "names", ["bool i8 u64 f16", pytest.param("i16 i32 i64 u8 u16 u32 bf16 f32 f64", marks=pytest.mark.slow)]
+    "names", ["bool i8 f16", pytest.param("i16 i32 i64 u8 u16 u32 u64 bf16 f32 f64", marks=pytest.mark.slow)]
 )
 def test_nvrtc_compiles_every_operation(names):
     sources = {x: print_c(elementwise_kernel(*every_operation(DType[x]))[0], CUDA) for x in names.split()}
@@ -141,7 +149,7 @@ def test_nvrtc_compiles_every_operation(names):
 
 
 @pytest.mark.skipif(not {"x86-64-v3", "armv8-a"} & set(RUNNABLE), reason="needs a CPU with multiply-adds")
-@pytest.mark.parametrize("dtype", [DType.f32, pytest.param(DType.f64, marks=pytest.mark.slow)], ids=str)
+@types("f32", "f64")
 def test_the_maths_functions_give_the_bits_that_the_cpu_does(gpu, dtype):
     """So the errors in docs/numbers.md hold, and no product was fused with a sum."""
     random = np.random.default_rng(0)
@@ -197,7 +205,7 @@ def test_lanes_move_as_vectors_only_where_that_is_aligned(target, name):
     assert "".join(re.findall(r"float(\d) \*\)&out", source)) == lengths
 
 
-@pytest.mark.parametrize("dtype", [DType.bool, DType.i8, DType.f16, DType.f32, DType.i64], ids=str)
+@types("bool f32", "i8 f16 i64")
 def test_only_active_lanes_are_moved_and_the_others_hold_zero(gpu, dtype):
     x = (np.arange(520) % 100 + 1).astype(dtype.numpy)
     arrays, body = {"x": x}, []
