@@ -21,10 +21,10 @@ from tests.support.cuda.driver import Driver
 from tests.support.cuda.library import SIMULATION
 
 SOURCE = """
-extern "C" __global__ void __launch_bounds__(4) scale(long long *x, long long factor, long long term) {
+extern "C" __global__ void __launch_bounds__(4, 1) scale(long long *x, long long factor, long long term) {
   x[4 * blockIdx.x + threadIdx.x] = factor * x[4 * blockIdx.x + threadIdx.x] + term;
 }
-extern "C" __global__ void __launch_bounds__(4) misaligned(float *x) {
+extern "C" __global__ void __launch_bounds__(4, 1) misaligned(float *x) {
   *(float4 *)&x[1] = make_float4(0, 0, 0, 0);
 }
 """

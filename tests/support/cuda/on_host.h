@@ -3,7 +3,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, groups)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 struct Index { unsigned x; };

@@ -77,7 +77,8 @@ OPENCL = Dialect(
 CUDA = Dialect(
     preamble=(),
     float64_preamble=(),
-    kernel='extern "C" __global__ void __launch_bounds__({threads})',
+    # Unless it is told that one group at a time will do, the assembler spills registers to fit in more.
+    kernel='extern "C" __global__ void __launch_bounds__({threads}, 1)',
     helper="static __device__ __forceinline__",
     types={
         DType.i8: "signed char",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from glasswork.codegen.gpu_c.source import Body, grouped
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Atom, Dim, Division, Expr, Monomial, Var, as_var, bounds, split_constant
+from glasswork.ir.index import Atom, Dim, Division, Expr, Monomial, Var, as_var, bounds, split_constant, total
 
 
 def index_type(dim: Dim) -> DType:
@@ -35,6 +35,17 @@ class Indices:
     def bind(self, var: Var, text: str) -> None:
         self.body.known[var] = [self.body.define(self.type(var.expr), var.name, text)]
 
+    def bind_index(self, var: Var, dim: Dim) -> None:
+        """Another name for a variable is not worth a line, and a lone quotient is worth only one."""
+        atom = dim.atoms()[0] if isinstance(dim, Expr) else None
+        if atom is None or atom.expr != dim or index_type(dim) is not index_type(var.expr):
+            self.bind(var, self.text(dim))
+        elif isinstance(atom, Division) and atom not in self.body.known:
+            self.bind(var, self._division(atom))
+            self.body.known[atom] = self.body.known[var]
+        else:
+            self.body.known[var] = self.body.known[atom]
+
     def type(self, dim: Dim) -> str:
         return self.source.type(index_type(dim))
 
@@ -48,6 +59,12 @@ class Indices:
 
     def text_as(self, dim: Dim, dtype: DType) -> str:
         return self._widened(self.text(dim), dim, dtype)
+
+    def is_positive(self, dim: Dim) -> str:
+        """A test, with what is subtracted on the left."""
+        terms = dim.terms.items() if isinstance(dim, Expr) else ()
+        taken = total(Expr({monomial: -factor}) for monomial, factor in terms if factor < 0 and monomial)
+        return f"{self.text(taken)} < {self.text(dim + taken)}"
 
     def shared_text(self, dim: Dim) -> str:
         """With a name for the part that varies, since the copies in a tile differ only in their constants."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from glasswork.codegen.gpu_c.expressions import Expressions
 from glasswork.codegen.gpu_c.indices import is_multiple
+from glasswork.codegen.gpu_c.operators import number
 from glasswork.codegen.gpu_c.source import grouped
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, bounds, stride, substitute
@@ -53,16 +54,18 @@ class Accesses:
 
     def load(self, load: Load) -> None:
         access, place = load.access, self.places[load.access.buffer]
-        texts = ["0"] * (access.lanes.width if access.lanes else 1)
+        dtype, name = load.value.dtype, load.value.attrs["name"]
+        texts = [number(0, dtype, self.source)] * (width := access.lanes.width if access.lanes else 1)
         for run in self._runs(access):
             found, zero = self._read(access, place, run), self._vector(place, ["0"] * run.length)
             found = f"{run.guard} ? {found} : {zero}" if run.guard else found
-            if run.length > 1:
-                type = self.source.vector_type(place.dtype, run.length)
-                found = self.body.define(type, self.body.numbered("row"), found)
-            lanes = [f"{found}.{x}" for x in _CHANNELS[: run.length]] if run.length > 1 else [found]
-            texts[run.first : run.first + run.length] = lanes
-        self.expressions.bind(load.value, texts)  # Any byte but 0 converts to true.
+            type = self.source.vector_type(place.dtype, run.length)
+            held = self.body.define(type, name if run.length == width else f"{name}_{run.first}", found)
+            for k, channel in enumerate(_CHANNELS[: run.length], run.first):
+                texts[k] = (held if run.length == 1 else f"{held}.{channel}") + " != 0" * (
+                    dtype is DType.bool
+                )
+        self.body.known[load.value] = texts
 
     def store(self, store: Store) -> None:
         access, place = store.access, self.places[store.access.buffer]

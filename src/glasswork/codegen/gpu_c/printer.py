@@ -8,9 +8,9 @@ from glasswork.codegen.arithmetic import lanes_of
 from glasswork.codegen.gpu_c.expressions import Expressions
 from glasswork.codegen.gpu_c.indices import index_type
 from glasswork.codegen.gpu_c.memory import ALIGNMENT, IMAGE_TYPE, Accesses, Place, stored_type
-from glasswork.codegen.gpu_c.source import Body, Line, Source, grouped
+from glasswork.codegen.gpu_c.source import Body, Line, Source, grouped, joined_if_short
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, substitute
+from glasswork.ir.index import substitute
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Buffer, Role
@@ -104,7 +104,9 @@ class _Printer:
                 case Loop():
                     self._loop(statement)
                 case When(positive, body):
-                    with self.body.block(f"if ({' && '.join(map(self._is_positive, positive)) or 'true'})"):
+                    with self.body.block(
+                        f"if ({' && '.join(map(self.indices.is_positive, positive)) or 'true'})"
+                    ):
                         self._statements(body)
                 case Let():
                     self._let(statement)
@@ -113,15 +115,15 @@ class _Printer:
                 case Barrier():
                     self.body.line(f"{self.dialect.barrier};")
                 case Exchange(value, given, distance):
-                    (text,) = self.expressions.texts(given)
+                    (text,) = self.expressions.names(given)
                     self.expressions.bind(
                         value, [self.dialect.exchange.format(value=text, distance=distance)]
                     )
 
-    def _is_positive(self, dim: Dim) -> str:
-        return f"{self.indices.text(dim)} > 0"
-
     def _let(self, let: Let) -> None:
+        if len(let.least_of) == 1 and not isinstance(let.least_of[0], Node):
+            self.indices.bind_index(let.var, let.least_of[0])
+            return
         least, *others = (
             self.expressions.names(x)[0] if isinstance(x, Node) else self.indices.text(x)
             for x in let.least_of
@@ -150,9 +152,8 @@ class _Printer:
             texts = self.expressions.names(following, lanes_of(value))
             if carried.intersection(texts):
                 texts = self.body.define_lanes(value.dtype, self.body.numbered("v"), texts)
-            assignments += [
-                f"{name} = {text};" for name, text in zip(self.body.known[value], texts, strict=True)
-            ]
+            pairs = zip(self.body.known[value], texts, strict=True)
+            assignments += joined_if_short([f"{name} = {text};" for name, text in pairs], " ")
         for assignment in assignments:
             self.body.line(assignment)
 

@@ -23,6 +23,7 @@ _PLAIN_TYPES = {
     DType.f64: "double",
 }
 _INDENT = "  "
+_LONGEST_JOINED = 100  # characters
 
 
 class Line(NamedTuple):
@@ -46,7 +47,8 @@ class Source:
 
     def vector_type(self, dtype: DType, lanes: int) -> str:
         dtype = DType.u16 if dtype.is_half else dtype
-        return f"{self.dialect.vectors.get(dtype) or self.type(dtype)}{lanes}"
+        scalar = self.type(dtype)
+        return scalar if lanes == 1 else f"{self.dialect.vectors.get(dtype, scalar)}{lanes}"
 
     def helper(self, result: str, name: str, parameters: str, body: Callable[[], Iterable[str]]) -> str:
         """Defines a function before the kernels, unless it is there already. Returns its name."""
@@ -74,7 +76,7 @@ class Body:
         self.source = source
         self.lines: list[Line] = []
         self.statement: Statement | None = None  # the one that is being printed
-        # The names of what is in scope: one for a variable, an index or a scalar, and one for each lane.
+        # The text of all that has a name in this scope: a variable, an index, or each lane of a value.
         self.known: ChainMap[Any, Sequence[str]] = ChainMap()
         self._taken = set(reserved)
         self._numbers = count()
@@ -102,8 +104,10 @@ class Body:
         self, dtype: DType, wanted: str, texts: Sequence[str], *, mutable: bool = False
     ) -> list[str]:
         names = [self.name(wanted if len(texts) == 1 else f"{wanted}_{k}") for k in range(len(texts))]
-        for name, text in zip(names, texts, strict=True):
-            self.line(f"{'const ' * (not mutable)}{self.source.type(dtype)} {name} = {text};")
+        type = f"{'const ' * (not mutable)}{self.source.type(dtype)}"
+        assignments = [f"{name} = {text}" for name, text in zip(names, texts, strict=True)]
+        for each in joined_if_short(assignments, ", "):
+            self.line(f"{type} {each};")
         return names
 
     @contextmanager
@@ -114,6 +118,10 @@ class Body:
         yield
         self.known, self.statement = self.known.parents, statement
         self.line("}")
+
+
+def joined_if_short(texts: list[str], separator: str) -> list[str]:
+    return [joined] if len(joined := separator.join(texts)) <= _LONGEST_JOINED else texts
 
 
 def grouped(text: str) -> str:
