@@ -21,7 +21,8 @@ from benchmarks.report import at_least, milliseconds, table
 from benchmarks.results import command_line, describe_versions
 from benchmarks.stats import interleave, ratios, relative_error
 from benchmarks.worker import time_round
-from glasswork.devices.gpus import find_gpu, gpu_name
+from glasswork.devices.gpus import find_gpu
+from glasswork.ir.devices import gpu_name
 
 CASES = ("matmul", "softmax", *NAMES)
 SOFTMAX_ROW = 1024

@@ -337,7 +337,7 @@ def test_an_image_is_read_by_whole_pixels_where_the_lanes_allow():
     loops = kernel([Load(value("x", DType.f32, 8), Access("x", ROW + 2, Lanes(LANE)))], arrays)
     image = replace(loops.parameters[0], image=(16, 9))
     source = print_c(replace(loops, parameters=(image, loops.parameters[1])), OPENCL)
-    assert re.findall(r"read_(\w+)\(x, 16, ", source) == ["pixel", *["channel"] * 4]
+    assert re.findall(r"read_(\w+)\(x, 16, ", source) == ["channel", "channel", "pixel", "channel", "channel"]
 
 
 def test_a_device_without_float64_refuses_it_but_has_powers():
