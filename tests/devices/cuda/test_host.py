@@ -39,12 +39,6 @@ def python(*arguments, env=None):
     return done.stdout
 
 
-@pytest.fixture
-def simulated(tmp_path):
-    require_program("g++", "g++")
-    return simulated_environment(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("setup", "advice"),
     [
@@ -58,10 +52,13 @@ def test_what_is_missing_is_named(setup, advice):
     assert advice in python("-c", DESCRIBE.format(setup=setup))
 
 
-def test_the_host_code_keeps_to_the_contracts_of_the_driver(simulated):
-    python("-m", "pytest", "-q", Path(__file__).with_name("on_simulated_driver.py"), env=simulated)
+def test_the_host_code_keeps_to_the_contracts_of_the_driver(tmp_path):
+    require_program("g++", "g++")
+    tests = Path(__file__).with_name("on_simulated_driver.py")
+    python("-m", "pytest", "-q", tests, env=simulated_environment(tmp_path))
 
 
 @pytest.mark.slow
-def test_the_tests_of_a_gpu_pass_on_the_simulated_one(simulated):
-    python("-m", "pytest", "-q", "-m", "gpu and not slow", env=simulated)
+def test_the_tests_of_a_gpu_pass_on_the_simulated_one():
+    require_program("g++", "g++")
+    python("-m", "tests.support.cuda", sys.executable, "-m", "pytest", "-q", "-m", "gpu and not slow")

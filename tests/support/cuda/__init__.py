@@ -13,6 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 FOLDER_VARIABLE = "TEST_CUDA_SIMULATOR"
+VIOLATIONS = "violations.txt"  # in that folder
 
 
 def simulated_environment(folder):

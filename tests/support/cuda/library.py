@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 import threading
 import traceback
@@ -10,7 +11,7 @@ from functools import cache, partial
 from cuda.bindings.driver import CUresult
 
 from glasswork.devices import cuda
-from tests.support.cuda import kernels
+from tests.support.cuda import VIOLATIONS, kernels
 from tests.support.cuda.driver import Driver
 from tests.support.cuda.state import Refusal, need
 
@@ -58,7 +59,8 @@ class Simulation:
 
     def _note(self, violation):
         self.violations.append(violation)
-        print(f"the simulated driver: {violation}", file=sys.stderr)
+        with open(kernels.FOLDER / VIOLATIONS, "a") as file:
+            print(violation, f"in {os.environ.get('PYTEST_CURRENT_TEST', sys.argv[0])}", file=file)
 
 
 SIMULATION = Simulation()
