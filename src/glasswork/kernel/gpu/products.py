@@ -12,34 +12,47 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import inf, prod
+from math import gcd, inf, prod
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from glasswork.ir.index import Var, bounds
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LONGEST_DOT, even_part, round_up
-from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
-from glasswork.kernel.gpu.footprint import ALIGNMENT, staged_sizes, workspace_bytes
+from glasswork.kernel.estimates import (
+    TYPICAL_EXTENT,
+    least,
+    least_points,
+    typical,
+    typical_points,
+    typical_stride,
+)
+from glasswork.kernel.gpu.footprint import ALIGNMENT, chunk_size, workspace_bytes
 from glasswork.kernel.gpu.streams import group_size, power_at_most, spread, weights_of, whole_tiles
-from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_plain_load, overwritten
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 
 _LEAST_REUSE = 8  # results for each element of an operand. With fewer, staging costs what it saves.
 _ROWS = (1, 2, 4, 7, 8)  # of a thread's tile. Many images are a multiple of 7 wide.
 _DEPTHS = (8, 16, 32)  # of a chunk
-_CUTS = (1, 2, 4, 8, 16)
+_CUTS = (1, 2, 3, 4, 8, 16, 64)
+_MOST_TURNS = 4  # tasks for each unit, past which no cut is tried
+_GUESSES = (16, TYPICAL_EXTENT, 2048)  # at a symbolic extent
 _BLOCKS_OF_ROWS = (8, 16, 32, 64)
 _MOST_FETCHED = 32  # elements that a thread holds for the next chunk
 
 # One unit, in each cycle. These are about right for the GPUs of the last ten years.
 _INSTRUCTIONS = 128  # of single threads
 _SHARED_WORDS = 64  # read by threads; twice what the banks give, since neighbours read the same ones
-_GLOBAL_WORDS = 8
+_GLOBAL_WORDS = 6
 _RESIDENT_REGISTERS = 1 << 16
+_PROLOGUE = 100  # instructions in which a thread finds its place
+_EXPOSED = 0.3  # the part of a wait that other work fails to hide
+_OFF_CHIP = 1.5  # times as long, if the temporaries between the stages lie in global memory
 # In cycles:
 _LATENCY = 600  # of global memory
 _BARRIERS = 80  # of a chunk
-_LAUNCH = 4000
+_LAUNCH = 5000
 _ISSUE = 2  # between two instructions of a thread that has the unit nearly to itself
 
 
@@ -91,30 +104,25 @@ def _fused_tactic(kernel: Kernel, target: Target) -> Tactic | None:
     is_fit = all(sides and rows in sides.rows for sides in products.values())
     if rows is None or not is_fit or any(stage.is_ordered for stage in kernel.stages):
         return None
+    narrowed = {
+        stage: _Sides([axis for axis in sides.columns if axis in stage.axes], [rows])
+        for stage, sides in products.items()
+        if sides
+    }
+    models = {stage: _Model(kernel, stage, target) for stage in narrowed}
+    shapes = {stage: list(models[stage].candidates(sides)) for stage, sides in narrowed.items()}
     options = []
     for count in _BLOCKS_OF_ROWS:
-        best, cycles = {}, 0.0
-        for stage, sides in products.items():
-            assert sides is not None
-            model = _Model(kernel, stage, target)
-            narrowed = _Sides([axis for axis in sides.columns if axis in stage.axes], [rows])
-            fitting = [how for how in model.candidates(narrowed) if how.width(rows.name) == count]
-            costs = [model.cycles(how, {rows.name: count}) for how in fitting]
-            cycles += min(costs, default=inf)
-            best[stage] = fitting[costs.index(min(costs))] if fitting else StageTactic()
-        options.append((cycles * (1 if _is_on_chip(kernel, best, count, target) else 2), count, best))
-    cycles, count, best = min(options, key=lambda option: option[0])
-    size = max(prod(how.threads.values()) for how in best.values())
-    stages = tuple(best.get(stage) or _on_rows(stage, rows, count, size) for stage in kernel.stages)
-    return Tactic(stages, {rows.name: count}) if cycles < inf else None
-
-
-def _is_on_chip(kernel: Kernel, products: Mapping[Stage, StageTactic], rows: int, target: Target) -> bool:
-    """Whether the temporaries fit in shared memory. As a rule a stage reads one and writes another."""
-    assert target.gpu is not None
-    held = sorted(typical(buffer.size) * buffer.dtype.itemsize for buffer in kernel.buffers)[-2:]
-    staging = max(workspace_bytes(stage, how, kernel.shared, 1) for stage, how in products.items())
-    return rows * sum(held) + staging < target.gpu.shared_bytes
+        fitting = {stage: [x for x in hows if x.width(rows.name) == count] for stage, hows in shapes.items()}
+        if all(fitting.values()):
+            best = {stage: models[stage].best_for_rows(hows, count) for stage, hows in fitting.items()}
+            options.append((sum(cycles for cycles, _ in best.values()), count, best))
+    if not options:
+        return None
+    _, count, best = min(options, key=lambda option: option[0])
+    size = max(prod(how.threads.values()) for _, how in best.values())
+    stages = (best[x][1] if x in best else _on_rows(x, rows, count, size) for x in kernel.stages)
+    return Tactic(tuple(stages), {rows.name: count})
 
 
 def _on_rows(stage: Stage, rows: Var, count: int, size: int) -> StageTactic:
@@ -136,6 +144,9 @@ class _Model:
         self.kernel, self.stage, self.target, self.gpu = kernel, stage, target, target.gpu
         self.words = max(1, stage.reduction.result.dtype.itemsize // 4)  # in one accumulator
         self.pack = weights_of(kernel, stage)
+        self.guesses = _GUESSES if kernel.symbols else _GUESSES[:1]
+        axes = {*kernel.shared, *stage.axes, *stage.reduced}
+        self.operand_axes = [axes & axes_of(x) for x in stage.operands]
         # Chunks run along the reduced axis that lies densest in an operand which cannot be packed.
         fixed = [x for k, x in enumerate(stage.operands) if k not in self.pack] or stage.operands
         steps = {
@@ -167,53 +178,70 @@ class _Model:
     def cuts(self, how: StageTactic) -> Iterator[dict[str, Size]]:
         """Ways to cut the longest reduced axis among tasks."""
         axis = max(self.stage.reduced, key=lambda axis: least(axis.extent))
-        depth, step = typical_points(self.stage.reduced), how.split.get(axis.name, 1)
-        fewest = -(-depth // LONGEST_DOT)
-        is_full = self._tasks(how, {}) >= 2 * self.target.cores
-        for parts in (fewest,) if is_full else (fewest * n for n in _CUTS):
-            if parts == 1 or not cuttable(self.kernel):
-                yield {}
-            else:
-                yield {axis.name: even_part(axis, -(-least(axis.extent) // parts), step)}
+        if not cuttable(self.kernel) or not isinstance(axis.extent, int):
+            yield {}
+            return
+        fewest = -(-least_points(self.stage.reduced) // LONGEST_DOT)
+        tasks = self._count(self.kernel.shared, how, self.guesses[0])
+        for parts in (fewest * n for n in _CUTS if n == 1 or tasks * n <= _MOST_TURNS * self.target.cores):
+            size = even_part(axis, -(-axis.extent // parts), how.split.get(axis.name, 1))
+            yield {axis.name: size} if size < axis.extent else {}
 
     def cycles(self, how: StageTactic, block: Mapping[str, Size]) -> float:
-        stage, units = self.stage, self.target.cores
-        threads, results = prod(how.threads.values()), how.lanes * prod(how.tile.values())
-        depth, staged = prod(how.split.values()), sum(self._staged(how))
-        read = results // how.tile.get(how.vector or "", 1) // how.lanes + how.lanes * how.tile.get(
-            how.vector or "", 1
-        )
-        instructions = depth * (results + read / 4 + 1) + 4 * staged / threads + 30
-        busy = round_up(threads, self.gpu.subgroup)
-        # For one chunk: the time that it takes of the unit, and the time that it takes alone.
-        share = max(
-            busy * instructions / _INSTRUCTIONS, busy * depth * read / _SHARED_WORDS, staged / _GLOBAL_WORDS
-        )
-        alone = max(_LATENCY, _ISSUE * instructions, share) + _BARRIERS
-        lengths = [self._length(axis, block) for axis in stage.reduced]
-        chunks = prod(-(-n // how.split.get(x.name, 1)) for x, n in zip(stage.reduced, lengths, strict=True))
-        chunks *= prod(-(-typical(axis.extent) // how.width(axis.name)) for axis in stage.axes)
-        parts = -(-typical_points(stage.reduced) // prod(lengths))
-        turns = -(-self._tasks(how, block) * parts // units)
-        resident = max(1, _RESIDENT_REGISTERS // (busy * (2 * results + 40)))
-        cycles = max(turns * chunks * share, -(-turns // resident) * (chunks * alone + 2 * _LATENCY))
-        stored = turns * threads * results / _GLOBAL_WORDS
-        return cycles + stored + (_LAUNCH + stored if parts > 1 else 0)
+        """With symbols, the geometric mean over a few sizes."""
+        return geometric_mean(self._cycles(how, block, guess) for guess in self.guesses)
 
-    def _length(self, axis: Var, block: Mapping[str, Size]) -> int:
-        size = block.get(axis.name, "all")
-        return typical(axis.extent) if size == "all" else min(size, typical(axis.extent))
+    def best_for_rows(self, hows: Sequence[StageTactic], rows: int) -> tuple[float, StageTactic]:
+        """The fastest, with its cycles, in a kernel whose temporaries have so many rows."""
+        kernel = self.kernel
+        own = [x for x in kernel.buffers if x.role is Role.TEMPORARY and not overwritten(kernel, x)]
+        room = self.gpu.shared_bytes - sum(rows * typical(x.size) * x.dtype.itemsize + ALIGNMENT for x in own)
 
-    def _tasks(self, how: StageTactic, block: Mapping[str, Size]) -> int:
-        """A symbolic axis that both operands have, or that is outside others, may well be a batch of one."""
-        return prod(-(-self._extent(axis) // how.width(axis.name)) for axis in self.kernel.shared)
+        def cycles(how: StageTactic) -> float:
+            is_on_chip = workspace_bytes(self.stage, how, kernel.shared, 1) <= room
+            return self.cycles(how, {}) * (1 if is_on_chip else _OFF_CHIP)
 
-    def _extent(self, axis: Var) -> int:
-        is_outermost = len(self.kernel.shared) > 2 and axis == self.kernel.shared[0]
-        return least(axis.extent) if is_outermost else typical(axis.extent)
+        return min(((cycles(how), how) for how in hows), key=lambda pair: pair[0])
 
-    def _tiles(self, axes: Sequence[Var], how: StageTactic) -> dict[str, int]:
-        return {axis.name: -(-self._extent(axis) // how.width(axis.name)) for axis in axes}
+    def _cycles(self, how: StageTactic, block: Mapping[str, Size], guess: int) -> float:
+        threads, results = round_up(prod(how.threads.values()), self.gpu.subgroup), _results(how)
+        chunks, parts = 1, 1
+        for axis in self.stage.reduced:
+            extent = self._extent(axis, guess)
+            length = size if isinstance(size := block.get(axis.name), int) else extent
+            chunks, parts = chunks * -(-length // how.split.get(axis.name, 1)), parts * -(-extent // length)
+        share, alone = self._chunk_cycles(how, threads)
+        stored = threads * results / _GLOBAL_WORDS
+        share = chunks * share + stored + threads * _PROLOGUE / _INSTRUCTIONS
+        alone = chunks * alone + 2 * _LATENCY
+        turns = -(-self._count(self.kernel.shared, how, guess) * parts // self.target.cores)
+        resident = max(1, _RESIDENT_REGISTERS // (threads * (3 * results // 2 + 32)))
+        cycles = _overlapped(turns * share, -(-turns // resident) * alone)
+        cycles *= self._count(self.stage.axes, how, guess)
+        return _LAUNCH + cycles + (_LAUNCH + 2 * turns * stored if parts > 1 else 0)
+
+    def _chunk_cycles(self, how: StageTactic, threads: int) -> tuple[float, float]:
+        """The time that one chunk takes of the unit, and the time that it takes with the unit to itself."""
+        results, depth, staged = _results(how), prod(how.split.values()), sum(self._staged(how))
+        columns = how.lanes * how.tile.get(str(how.vector), 1)
+        rows = results // columns
+        loads = columns / how.lanes + rows / gcd(rows, 4)
+        instructions = depth * (results + loads + 1) + 4 * staged / threads + 30
+        reading = (threads * depth * (columns + rows) + 2 * staged) / _SHARED_WORDS
+        share = _overlapped(threads * instructions / _INSTRUCTIONS, reading, staged / _GLOBAL_WORDS)
+        return share, max(_LATENCY, _ISSUE * instructions) + _BARRIERS
+
+    def _extent(self, axis: Var, guess: int) -> int:
+        """A symbolic axis that is outside two others is taken to be a batch, which is often of one."""
+        is_batch = len(self.kernel.shared) > 2 and axis == self.kernel.shared[0]
+        low, high = bounds(axis.extent)
+        return int(max(1, low, min(high, guess // TYPICAL_EXTENT if is_batch else guess)))
+
+    def _tiles(self, axes: Sequence[Var], how: StageTactic, guess: int = TYPICAL_EXTENT) -> dict[str, int]:
+        return {axis.name: -(-self._extent(axis, guess) // how.width(axis.name)) for axis in axes}
+
+    def _count(self, axes: Sequence[Var], how: StageTactic, guess: int) -> int:
+        return prod(self._tiles(axes, how, guess).values())
 
     def _chunk(self, depth: int) -> dict[str, int]:
         """About `depth` steps: short axes whole, and then a part of the next."""
@@ -225,7 +253,7 @@ class _Model:
         return {name: size for name, size in split.items() if size > 1}
 
     def _staged(self, how: StageTactic) -> list[int]:
-        return [prod(staged_sizes(self.stage, how, k, self.kernel.shared).values()) for k in how.share]
+        return [prod(chunk_size(how, axis) for axis in axes) for axes in self.operand_axes]
 
     def _fits(self, how: StageTactic) -> bool:
         threads = prod(how.threads.values())
@@ -234,3 +262,13 @@ class _Model:
         return (
             fetched <= _MOST_FETCHED and workspace_bytes(self.stage, how, self.kernel.shared, threads) <= room
         )
+
+
+def _overlapped(*times: float) -> float:
+    """Of things that go on at once, and hide each other in part."""
+    return max(times) + _EXPOSED * (sum(times) - max(times))
+
+
+def _results(how: StageTactic) -> int:
+    """Of one thread."""
+    return how.lanes * prod(how.tile.values())

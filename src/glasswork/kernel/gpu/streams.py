@@ -78,9 +78,7 @@ class _Streams:
     def __init__(self, kernel: Kernel, gpu: Gpu, units: int) -> None:
         self.kernel, self.gpu, self.units = kernel, gpu, units
         self.size, self.wanted = group_size(gpu), units * THREADS_PER_UNIT
-        self.is_one_task = all(isinstance(axis.extent, int) for axis in kernel.shared) and (
-            typical_points(kernel.shared) < self.size
-        )
+        self.is_static = all(isinstance(axis.extent, int) for axis in kernel.shared)
 
     def tactic(self) -> Tactic:
         kernel = self.kernel
@@ -103,7 +101,7 @@ class _Streams:
         depth = prod(steps.values())
         if depth <= _LONG_SUM or tasks >= self.units:
             return tactic
-        room, block = max(_SHORT_SUM, depth * tasks // (4 * self.units)), dict(tactic.block)
+        room, block = max(_SHORT_SUM, power_at_most(depth * tasks // (2 * self.units))), dict(tactic.block)
         for axis in reversed(stage.reduced):
             if steps[axis] > room or not isinstance(axis.extent, int):
                 block[axis.name] = min(room, MAX_SIZE // how.width(axis.name)) * how.width(axis.name)
@@ -111,8 +109,14 @@ class _Streams:
         return replace(tactic, block=block)
 
     def _length(self, axis: Var) -> int:
-        is_the_work = self.is_one_task and not any(stage.is_contraction for stage in self.kernel.stages)
-        if is_the_work and axis not in self.kernel.shared:
+        """A symbolic axis that is nearly all the kernel's work is taken to be long."""
+        kernel = self.kernel
+        if axis in kernel.shared:
+            is_the_work = len(kernel.shared) == 1 and not any(x.axes or x.reduced for x in kernel.stages)
+        else:
+            has_few_points = self.is_static and typical_points(kernel.shared) < self.size
+            is_the_work = has_few_points and not any(stage.is_contraction for stage in kernel.stages)
+        if is_the_work:
             return int(min(bounds(axis.extent)[1], max(least(axis.extent), _UNKNOWN_LENGTH)))
         return typical(axis.extent)
 
@@ -168,7 +172,7 @@ class _Streams:
 
     def _with_tile(self, stage: Stage, how: StageTactic) -> StageTactic:
         shared = self.kernel.shared
-        is_ample = typical_points(shared) >= _REUSES * how.lanes * self.wanted // 4
+        is_ample = prod(map(self._length, shared)) >= _REUSES * how.lanes * self.wanted // 4
         others = [axis for axis in reversed(shared) if axis.name != how.vector]
         if stage.is_ordered:
             return how
@@ -204,10 +208,11 @@ class _Streams:
         outer = self._tiles(kernel.shared, lead)
         inner = [self._tiles(self._inner_axes(stage), how) for stage, how in pairs]
         inside = self._threads_inside(outer, max(prod(tiles.values()) for tiles in inner), lead)
+        points = self._points_in_group(prod(outer.values()), inside, lead.vector in outer)
         if len(pairs) == 1 and (crossed := self._crossed(*pairs[0])) and lead.vector:
-            square = {lead.vector: min(outer[lead.vector], 2 * _LEAST_RUN), crossed.name: outer[crossed.name]}
+            square = {lead.vector: min(outer[lead.vector], _LEAST_RUN), crossed.name: outer[crossed.name]}
             outer = square | {name: count for name, count in outer.items() if name not in square}
-        across = spread(outer, self.size // inside)
+        across = spread(outer, points)
         done = []
         for (stage, how), tiles in zip(pairs, inner, strict=True):
             how = replace(how, threads=across | spread(tiles, inside))
@@ -218,6 +223,12 @@ class _Streams:
                 how = replace(how, threads=kept)
             done.append(replace(how, split=accurate_split(stage, how)))
         return Tactic(tuple(done), whole_tiles(kernel.shared, done))
+
+    def _points_in_group(self, points: int, inside: int, is_coalescing: bool) -> int:
+        """Fewer than a full group's, if that brings more units to a small kernel."""
+        fewest = max(2 * self.gpu.subgroup // inside, _LEAST_RUN if is_coalescing else 1)
+        enough = power_at_most(points // self.units) if self.is_static else self.size
+        return min(self.size // inside, max(fewest, enough))
 
     def _inner_axes(self, stage: Stage) -> list[Var]:
         """Those inside one shared point that threads can share. The stage's own come first."""
@@ -230,7 +241,7 @@ class _Streams:
         """For one point of the shared axes, in which the longest stage has `depth` tiles."""
         points, most = prod(outer.values()), min(self.size, power_at_most(2 * depth - 1))
         to_fill = power_at_most(2 * self.wanted // points)
-        if lead.vector in outer:
+        if lead.vector and lead.vector in outer:
             run = min(_LEAST_RUN, power_at_most(2 * outer[lead.vector] - 1))
             inside = min(to_fill, power_at_most(depth // 4), self.size // run) if depth > _SHORT_SUM else 1
         else:
