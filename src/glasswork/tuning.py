@@ -102,7 +102,7 @@ def _tune_function(
             else:
                 function(*each if isinstance(each, tuple) else [each])
     if not watched:
-        raise OptionError("tuning is about kernels, and the function ran none on the cpu device.")
+        raise OptionError("tuning is about kernels, and the function ran none.")
     first = next(iter(watched))
     start = Start(first.forced, _pinned_in(first.forced, first.options))
     cases = [compiled.case(calls) for compiled, calls in watched.items()]

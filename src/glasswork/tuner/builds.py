@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glasswork.devices.gpu import Gpu
 from glasswork.ir.choices import Answers, Json, Layers, Question
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -77,10 +78,11 @@ class Builder:
         cache: Cache,
         pinned: Layers,
         options: Options,
+        gpu: Gpu | None = None,
     ) -> None:
         self.cases, self.target, self.threads, self.cache = cases, target, threads, cache
-        self.pinned, self.options = pinned, options
-        self.stores = {case.files: WeightStore(case.files) for case in cases}
+        self.pinned, self.options, self.gpu = pinned, options, gpu
+        self.stores = {case.files: WeightStore(case.files, gpu) for case in cases}
         self.arenas: list[Array] = []  # shared, or a build could win by where its memory happens to lie
 
     def is_open(self, question: Question) -> bool:

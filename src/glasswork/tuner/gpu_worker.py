@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glasswork.codegen.gpu_c import entry
-from glasswork.devices.gpu import FAILURE_BYTES, Gpu, Image, Launch, Memory, Timing, Transfer, Zero
+from glasswork.devices.gpu import FAILURE_BYTES, Gpu, Image, Launch, Memory, Timing, Zero
 from glasswork.devices.gpus import find_gpu
 from glasswork.ir.dtype import Array, DType
+from glasswork.runtime.gpu.arrays import transfer_now
+from glasswork.runtime.gpu.code import launches_of
 from glasswork.tuner.guards import POISON, fill
 from glasswork.tuner.messages import Contents, Pack, Run
 from glasswork.tuner.serving import Expected, WrongError, serve
@@ -36,12 +38,12 @@ class _Guarded:
     def reset(self) -> None:
         data = np.full(self._whole.nbytes, POISON, np.uint8)
         fill(data[self._inside], self._pattern)
-        _transfer(self._gpu, data, self._whole)
+        transfer_now(self._gpu, data, self._whole)
 
     def read(self) -> Array:
         """Its bytes, if the guards are intact."""
         data = np.empty(self._whole.nbytes, np.uint8)
-        _transfer(self._gpu, self._whole, data)
+        transfer_now(self._gpu, self._whole, data)
         if (data[: self._inside.start] != POISON).any() or (data[self._inside.stop :] != POISON).any():
             raise WrongError(f"it writes outside {self._name}")
         return data[self._inside]
@@ -115,14 +117,11 @@ class GpuWorker:
         gpu, scratch = self._gpu, _Guarded(self._gpu, "its scratch memory", run.scratch)
         arguments = [*(buffers[name] for name in run.buffers), *run.symbols, scratch.memory, self._failure, 0]
         functions = gpu.load(run.code, [entry(k) for k in range(len(run.launches))])
-        launches = [
-            Launch(function, (groups, 1, 1), (threads, 1, 1), arguments)
-            for function, (groups, threads) in zip(functions, run.launches, strict=True)
-            if groups
-        ]
+        launches = launches_of(functions, [(groups, threads) for groups, threads in run.launches], arguments)
         gpu.compute.put(Zero(self._failure))
         timings, failure = self._put(launches), np.empty(FAILURE_BYTES, np.uint8)
-        _transfer(gpu, self._failure, failure)
+        gpu.compute.mark().wait()
+        transfer_now(gpu, self._failure, failure)
         if failure.any():
             raise WrongError("it reports an index out of range, where there is none")
         scratch.read()
@@ -130,11 +129,6 @@ class GpuWorker:
 
     def _put(self, launches: Sequence[Launch]) -> list[Timing]:
         return [self._gpu.compute.put_timed(launch) for launch in launches]
-
-
-def _transfer(gpu: Gpu, source: Memory | Array, destination: Memory | Array) -> None:
-    gpu.compute.put(Transfer(source, destination))
-    gpu.compute.mark().wait()
 
 
 def _seconds(timings: Sequence[Timing]) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from glasswork.devices.cpu.targets import can_run, default_threads, find_target
 from glasswork.errors import BoundsError, OptionError
 from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.graph import Graph
@@ -11,6 +10,7 @@ from glasswork.runtime.console import warn
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.options import Options
+from glasswork.runtime.places import find_place
 from glasswork.runtime.seeded import seeded_feeds
 from glasswork.tuner.baseline import Start
 from glasswork.tuner.builds import Call, Case
@@ -27,12 +27,12 @@ def seeded_call(graph: Graph, sizes: Sizes) -> Call:
 
 def tune_on_compile(case: Case, forced: Layers, options: Options) -> Answers:
     """The answers to compile with. The `forced` choices stay as they are."""
-    target = find_target(options.target)
-    if not can_run(target):
+    place = find_place(options)
+    if not place.can_run:
         raise OptionError(
-            f"option 'tune': code for the target {target.name} cannot be timed on this machine."
+            f"option 'tune': code for the target {place.target.name} cannot be timed on this machine."
         )
-    database = open_database(options, target, options.threads or default_threads())
+    database = open_database(options, place.target, place.threads)
     key = f"{hash_graph(case.graph)} {options.weights}"
     had = database.read(_EFFORTS).get(key)
     budget = options.tune - (had if isinstance(had, float) else 0)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from glasswork.devices.cpu.host import memory_bytes
+from glasswork.devices.gpus import survey
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import encode
 from glasswork.tuner.builds import Build
@@ -20,7 +21,9 @@ _SHARE_OF_MEMORY = 4  # Each heat may pack all the weights anew.
 
 def heats_for(build: Build) -> int:
     """As many as there is memory for."""
-    return max(1, min(_MOST_HEATS, memory_bytes() // _SHARE_OF_MEMORY // max(1, build.footprint)))
+    gpu = build.builder.gpu
+    memory = survey(gpu.name.partition(":")[0]).devices[gpu.name].memory_bytes if gpu else memory_bytes()
+    return max(1, min(_MOST_HEATS, memory // _SHARE_OF_MEMORY // max(1, build.footprint)))
 
 
 def play_off(

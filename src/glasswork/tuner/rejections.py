@@ -68,7 +68,8 @@ def _keep(builder: Builder, case: Case, choices: Layers, complaint: str) -> Path
 
 def _command(builder: Builder, case: Case) -> str:
     command = ["glasswork", "run", "model.gw", "--tactics", "tactics.json", "--check"]
-    command += ["--target", builder.options.target, "--threads", str(builder.threads), "--no-tuned"]
+    cpu = ["--target", builder.options.target, "--threads", str(builder.threads)]
+    command += [*(["--device", builder.gpu.name] if builder.gpu else cpu), "--no-tuned"]
     for node in case.graph.inputs:
         shape = shape_text(evaluate(dim, case.calls[0].sizes) for dim in node.shape)
         command += ["--shape", f"{node.attrs['name']}={shape}"]

@@ -16,14 +16,16 @@ from itertools import chain
 from random import Random
 from typing import NamedTuple, TypeVar
 
-from glasswork.devices.cpu.targets import default_threads, find_target
+from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.choices import Answers
+from glasswork.ir.devices import named_devices
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode
 from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.database import ANSWERS, open_database
 from glasswork.runtime.options import Options
+from glasswork.runtime.places import find_place
 from glasswork.runtime.recording import record_search
 from glasswork.runtime.tactics import Tactics, describe_target
 from glasswork.schedule.scheduler import TACTIC
@@ -31,6 +33,7 @@ from glasswork.tuner.baseline import Baseline, Start
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build, Builder, Case, Site
 from glasswork.tuner.cluster import Cluster
+from glasswork.tuner.gpu_bench import GpuBench
 from glasswork.tuner.higher import Greedy, moves_of
 from glasswork.tuner.kernels import Assignment, Outcome
 from glasswork.tuner.playoff import heats_for, play_off
@@ -55,8 +58,12 @@ class Finish(NamedTuple):
 def tune_cases(
     cases: Sequence[Case], start: Start, options: Options, settings: Settings, progress: Progress
 ) -> Finish:
-    target, threads = find_target(options.target), options.threads or default_threads()
-    builder = Builder(cases, target, threads, Cache(options.cache_folder()), start.pinned, options)
+    target, threads, gpu = find_place(options)
+    if any(named_devices(case.graph) for case in cases):
+        raise UnsupportedError("a plan that copies between devices cannot be tuned. Tune each device's part.")
+    if gpu and settings.cluster:
+        raise OptionError(f"a cluster tunes only for the cpu device, and not for {gpu.name}.")
+    builder = Builder(cases, target, threads, Cache(options.cache_folder()), start.pinned, options, gpu)
     with ExitStack() as stack:
         stack.callback(progress.clear)
         cluster = None
@@ -102,8 +109,8 @@ class Session:
             return step()
 
     def _search(self, allowance: Allowance, cluster: Cluster | None) -> None:
-        builder, progress = self._builder, self._progress
-        with Bench(builder.target, builder.threads, self._best.footprint, builder.cache, progress) as bench:
+        progress = self._progress
+        with self._bench() as bench:
             self._search_higher(bench, Allowance(progress, *allowance.share(_FOR_HIGHER_CHOICES)))
             rota = Rota(list(self._jobs()), allowance)
             elsewhere = cluster.search(rota, self._best, bench) if cluster else ()
@@ -111,6 +118,15 @@ class Session:
                 self._record(job, outcome)
                 if outcome.interrupted:
                     raise KeyboardInterrupt
+
+    def _bench(self) -> Bench:
+        builder = self._builder
+        setting = self._best.footprint, builder.cache, self._progress
+        return (
+            GpuBench(builder.gpu, *setting)
+            if builder.gpu
+            else Bench(builder.target, builder.threads, *setting)
+        )
 
     def _search_higher(self, bench: Bench, allowance: Allowance) -> None:
         cases, holder = self._builder.cases, self._best
