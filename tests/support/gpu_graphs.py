@@ -55,6 +55,7 @@ GRAPHS = {
     "softmax of any length": softmax(given("x", 5, N)),
     "attention": attention(2, 21, 16),
     "attention of any length": attention(2, N, 16),
+    "one query": ops.contract(given("q", 3, 16), given("k", 3, N, 16), "hd,hkd->hk"),
     "column sums": ops.reduce(given("x", 300, 20), Op.ADD, [0]),
     "sum of all": ops.reduce(abs(given("x", 70_001)), Op.ADD, [0]),
     "transpose": ops.permute(given("x", 36, 52), (1, 0)) + 1,

@@ -31,8 +31,9 @@ class GpuStageSpace(StageSpace):
     def _shapes(self) -> dict[str, StageTactic]:
         found: dict[str, StageTactic] = {}
         for (how,) in (tactic.stages for tactic in ranked_tactics(self.kernel, self.target)):
-            if len(found) < _SHAPES:
-                found.setdefault(f"{_label(how.threads)} of {_label(how.tile)}", how)
+            found.setdefault(f"{_label(how.threads)} of {_label(how.tile)}", how)
+            if len(found) == _SHAPES:
+                break
         return found
 
     def shapes(self, _: StageTactic) -> Edits:

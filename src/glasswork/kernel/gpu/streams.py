@@ -185,7 +185,8 @@ class _Streams:
         ):
             return replace(how, tile={crossed.name: how.lanes})
         if stage.is_contraction:  # The larger operand is read once for a few results.
-            large, small = sorted(stage.operands, key=lambda x: -typical_points(axes_of(x)))
+            axes = {*shared, *stage.reduced}
+            large, small = sorted(stage.operands, key=lambda x: -typical_points(axes & axes_of(x)))
             for operand, pays in ((large, True), (small, is_ample)):
                 reused = next((axis for axis in others if axis not in axes_of(operand)), None)
                 if reused and pays and least(reused.extent) > 1:
