@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -30,13 +29,17 @@ def test_a_missing_extra_says_what_to_install():
     assert "pip install 'glasswork[opencl]'" in done.stdout
 
 
-def test_a_missing_driver_says_what_to_install(device, tmp_path):
-    done = python(
-        "-m", "glasswork", "devices", "--json", env={"OCL_ICD_VENDORS": tmp_path, "PYOPENCL_HOME": None}
-    )
-    (entry,) = (x for x in json.loads(done.stdout)["devices"] if x["name"].startswith("opencl"))
-    assert (entry["name"], entry["available"]) == ("opencl", False)
-    assert entry["description"].startswith("no OpenCL driver is installed")
+def test_a_missing_driver_says_what_to_install(device, monkeypatch):
+    import pyopencl
+
+    from glasswork.devices.opencl import platforms
+
+    def refuse():
+        raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
+
+    monkeypatch.setattr(pyopencl, "get_platforms", refuse)
+    with pytest.raises(DeviceError, match=r"no OpenCL driver is installed.*pyopencl\[pocl\]"):
+        platforms.find_devices.__wrapped__()
 
 
 def test_a_driver_without_devices_is_named(device, monkeypatch):

@@ -45,16 +45,27 @@ class PlanSketch:
         for place, step in enumerate(self._routine.steps):
             for slot in step.slots:
                 uses.setdefault(slot, []).append(place)
-        offsets, arena_bytes = plan_arena(
-            [[slot for slot in step.slots if slot.home is Home.ARENA] for step in self._routine.steps],
-            {x: x.nbytes if isinstance(x.nbytes, int) else rounded_up(number(x.nbytes)) for x in uses},
-        )
+        room = {x: x.nbytes if isinstance(x.nbytes, int) else rounded_up(number(x.nbytes)) for x in uses}
+        offsets, arena_bytes = self._arena(room)
         buffers = tuple(
             Buffer(slot.name, str(slot.home), number(slot.nbytes), offsets.get(slot), steps[0], steps[-1])
             for slot, steps in uses.items()
         )
         steps = self._steps({slot: k for k, slot in enumerate(uses)}, number)
         return Plan(sizes, tuple(steps), buffers, arena_bytes)
+
+    def _arena(self, room: Mapping[Slot, int]) -> tuple[dict[Slot, int], int]:
+        """Each device has one, and they are shown one above the other."""
+        offsets: dict[Slot, int] = {}
+        total = 0
+        for device in dict.fromkeys(self.devices):
+            steps = (x for x, at in zip(self._routine.steps, self.devices, strict=True) if at == device)
+            own, size = plan_arena(
+                [[slot for slot in x.slots if slot.home is Home.ARENA] for x in steps], room
+            )
+            offsets |= {slot: total + offset for slot, offset in own.items()}
+            total += size
+        return offsets, total
 
     def _steps(self, places: Mapping[Slot, int], number: Callable[[Dim], int]) -> list[Step]:
         steps: list[Step] = []

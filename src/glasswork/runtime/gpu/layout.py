@@ -22,6 +22,8 @@ from glasswork.schedule.slots import Home
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu, Memory
 
+_OUTER = (Home.INPUT, Home.OUTPUT)
+
 
 class Places(NamedTuple):
     """For all the sizes that round up alike."""
@@ -56,9 +58,8 @@ class Layout:
     def block(self, lease: Lease, spot: Spot, nbytes: int) -> Any:
         """For a buffer that is not in an arena. On the host it is pinned, which copies need to overlap."""
         device = spot[0]
-        allocate = (
-            next(iter(self._gpus.values())).allocate_pinned if device == HOST else self._gpus[device].allocate
-        )
+        gpu = self._gpus.get(device) or next(iter(self._gpus.values()))
+        allocate: Callable[[int], Any] = gpu.allocate_pinned if device == HOST else gpu.allocate
         return lease.block((*self._keys[spot], allocate), nbytes, allocate)
 
     def _place(self, lease: Lease, room: Callable[[Dim], int]) -> Places:
@@ -75,6 +76,3 @@ class Layout:
             scratch[name] = lease.block((name, "scratch"), most, gpu.allocate)
             failures[name] = lease.block((name, "failure"), FAILURE_BYTES, gpu.allocate)
         return Places(buffers, scratch, failures)
-
-
-_OUTER = (Home.INPUT, Home.OUTPUT)
