@@ -63,12 +63,12 @@ def test_bisect_finds_a_wrong_fusion_and_its_fix_works(gpu, monkeypatch, tmp_pat
     ("statement", "failure"),
     [
         ("nonsense;", "RuntimeError"),
-        ("while (((volatile {space}int *)failure)[0] == 0) {{}}", "did not end within 15 s"),
+        ("for (volatile int k = 1; k;) {}", "did not end within 10 s"),
     ],
 )
 def test_reduce_outlives_a_kernel_that_is_refused_or_hangs(gpu, monkeypatch, tmp_path, statement, failure):
-    plant_in_source(monkeypatch, statement.format(space="__global " if gpu.startswith("opencl") else ""))
-    found = gw.debug.reduce(onnx_model(PAIR), device=gpu, output=tmp_path / "part.onnx", timeout=15)
+    plant_in_source(monkeypatch, statement)
+    found = gw.debug.reduce(onnx_model(PAIR), device=gpu, output=tmp_path / "part.onnx", timeout=10)
     assert found.layers == ["a", "y"]
     assert failure in found.failure
 
@@ -80,7 +80,7 @@ def test_diff_finds_where_values_part_and_times_both_sides(gpu, tmp_path, trust)
     b = recorded(tmp_path / "b.gwtrace", blocks(("Tanh", "Sin", "Tanh")), device=gpu)
     (found,) = gw.debug.diff(a, b, values=True, time=True, trust=trust).to_json()["compilations"]
     assert found["values"]["layer"] in ("fc1", "act1", "soft1")
-    assert "speed" in found
+    assert found["time"]["a_ms"] > 0
     assert not gw.debug.replay(a).differs
 
 

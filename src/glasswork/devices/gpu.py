@@ -7,7 +7,7 @@ keeps a command's memory and arrays alive until the command has finished.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -101,7 +101,7 @@ class Queue(Protocol):
         """Holds later commands back until the event is reached. It is of this GPU, or of a peer."""
 
 
-class Gpu(Protocol):
+class Gpu(Hashable, Protocol):
     """One open device, which stays open until the process ends."""
 
     @property

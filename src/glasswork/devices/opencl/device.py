@@ -76,5 +76,5 @@ class Device:
         return isinstance(other, Device) and other._context == self._context
 
     def _map(self, memory: Memory, flags: Any) -> Any:
-        shape = (memory.nbytes,)
-        return cl.enqueue_map_buffer(self.copies.raw, memory.buffer, flags, memory.offset, shape, np.uint8)[0]
+        shape, dtype = (memory.nbytes,), np.dtype(np.uint8)
+        return cl.enqueue_map_buffer(self.copies.raw, memory.buffer, flags, memory.offset, shape, dtype)[0]

@@ -100,7 +100,7 @@ def _subgroup(device: cl.Device) -> int:
     """Before OpenCL 3.0, only a compiled kernel or a vendor's extension can tell."""
     for query in ("WARP_SIZE_NV", "WAVEFRONT_WIDTH_AMD", "PREFERRED_WORK_GROUP_SIZE_MULTIPLE"):
         with suppress(cl.Error, AttributeError):
-            size = int(device.get_info(getattr(cl.device_info, query)))
-            if size.bit_count() == 1:
+            size = device.get_info(getattr(cl.device_info, query))
+            if isinstance(size, int) and size.bit_count() == 1:
                 return size
     return _USUAL_SUBGROUP

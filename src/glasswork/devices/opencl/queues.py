@@ -16,7 +16,7 @@ from glasswork.devices.opencl.failures import Reporting
 from glasswork.devices.opencl.memory import Memory
 
 _INT64 = struct.Struct("q").pack
-_ZERO = np.uint8(0)
+_ZERO = np.zeros(1, np.uint8)
 _CLOCK_PROBES = 4
 
 
@@ -125,9 +125,13 @@ class Queue:
             case Zero(Memory() as memory):
                 return cl.enqueue_fill_buffer(self.raw, memory.buffer, _ZERO, memory.offset, memory.nbytes)
             case Transfer(Memory() as source, Memory() as goal):
-                offsets = {"src_offset": source.offset, "dst_offset": goal.offset}
                 return cl.enqueue_copy(
-                    self.raw, goal.buffer, source.buffer, byte_count=goal.nbytes, **offsets
+                    self.raw,
+                    goal.buffer,
+                    source.buffer,
+                    src_offset=source.offset,
+                    dst_offset=goal.offset,
+                    byte_count=goal.nbytes,
                 )
             case Transfer(Memory() as source, np.ndarray() as array):
                 return self._with_host(array, source.buffer, src_offset=source.offset)

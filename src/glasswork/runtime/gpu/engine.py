@@ -90,9 +90,9 @@ class GpuEngine:
                 self._take(spot, inputs[spot[1].name], run)
             results = {name: self._result(name, inputs, run) for name in self._outputs}
             self._launcher.start(run)
-            for name, spot in self._outputs.items():
-                if spot and spot not in run.given:
-                    self._fetch(spot, name, results[name], run)
+            for name, output in self._outputs.items():
+                if output and output not in run.given:
+                    self._fetch(output, name, results[name], run)
         return results
 
     @contextmanager
