@@ -1,11 +1,14 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from glasswork.devices import opencl
+from glasswork.devices.gpu import Launch
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import DeviceError, OutOfMemoryError
+from glasswork.runtime.gpu.arrays import transfer_now
 from tests.support.gpus import require_gpus
 from tests.support.tiny_models import python
 
@@ -69,6 +72,24 @@ def test_memory_is_counted_until_its_last_part_has_gone(device):
 def test_source_that_is_refused_brings_the_log(device):
     with pytest.raises(RuntimeError, match="undeclared identifier 'nonsense'"):
         opencl.compile_source("kernel void f(global int *x) { *x = nonsense; }", device.target)
+
+
+def test_a_drivers_binary_loads_on_each_device_of_its_kind(monkeypatch):
+    """The way of every driver but PoCL."""
+    from glasswork.devices.opencl import programs
+
+    monkeypatch.setattr(programs, "_CACHES_FOR_ITSELF", ())
+    first, second = map(find_gpu, require_gpus(2, "opencl"))
+    if first.target != second.target:
+        pytest.skip("the two devices differ")
+    binary = opencl.compile_source("kernel void put(global long *x, long n) { *x = n; }", first.target)
+    assert not binary.startswith(programs._SOURCE)
+    for device in (first, second):
+        (function,), memory = device.load(binary, ["put"]), device.allocate(8)
+        device.compute.put(Launch(function, (1, 1, 1), (1, 1, 1), [memory, -(1 << 40)]))
+        device.compute.mark().wait()
+        transfer_now(device, memory, got := np.zeros(8, np.uint8))
+        assert got.view(np.int64) == -(1 << 40)
 
 
 def test_code_for_another_machines_gpu_is_not_compiled_here(device):

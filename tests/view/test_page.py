@@ -85,7 +85,7 @@ def test_a_plan_across_devices_shows_its_copies_and_each_kernels_language(visit,
         tab(page, "Overview")
         box(page, "Plan").locator(".card").nth(number).click()
         expect(page.locator("main")).to_contain_text(re.compile(words))
-        expect(box(page, "Assembly")).to_have_count(number == 3)
+        expect(box(page, "Assembly")).to_have_count(int(number == 3))
 
 
 def test_the_graph_shows_types_index_maps_and_folded_constants(page):

@@ -32,7 +32,7 @@ def open_gpu(number: int) -> Gpu:
 
 def compile_source(source: str, target: Target) -> bytes:
     _import_pyopencl()
-    from glasswork.devices.opencl.platforms import compile_for
+    from glasswork.devices.opencl.programs import compile_for
 
     return compile_for(source, target)
 

@@ -12,7 +12,8 @@ import pyopencl as cl
 from glasswork.devices.gpu import Launch
 from glasswork.devices.opencl.failures import Reporting
 from glasswork.devices.opencl.memory import Allocator, Memory
-from glasswork.devices.opencl.platforms import build_options, context_of, find_devices, target_of
+from glasswork.devices.opencl.platforms import context_of, find_devices, target_of
+from glasswork.devices.opencl.programs import load_program
 from glasswork.devices.opencl.queues import Clock, Function, Queue, Recording
 from glasswork.ir.dtype import Array, DType
 
@@ -36,8 +37,7 @@ class Device:
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[Any]:
         with self._reporting:
-            program = cl.Program(self._context, [self._device], [binary])
-            program.build(build_options(self._device), [self._device])
+            program = load_program(self._device, binary)
             return [Function(program, name) for name in names]
 
     def allocate(self, nbytes: int) -> Memory:

@@ -1,4 +1,4 @@
-"""The OpenCL devices of this machine: what they are, and their compilers."""
+"""The OpenCL devices of this machine: what they are, and what they can do."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import cache
 import pyopencl as cl
 
 from glasswork.devices.gpu import Description
-from glasswork.devices.opencl.failures import Reporting
 from glasswork.errors import DeviceError
 from glasswork.ir.target import Gpu, Target, gpu_target
 
@@ -60,28 +59,6 @@ def target_of(device: cl.Device) -> Target:
     )
     model, _, driver = description(device)
     return gpu_target("opencl", limits, units=device.max_compute_units, model=model, driver=driver)
-
-
-def build_options(device: cl.Device) -> list[str]:
-    """Without the last, a division may be 2.5 ulp off."""
-    is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else [])]
-
-
-def compile_for(source: str, target: Target) -> bytes:
-    """OpenCL has no compiler but a device's own."""
-    device = next((x for x in find_devices() if description(x)[::2] == (target.cpu, target.features)), None)
-    if device is None:
-        raise DeviceError(f"code for {target.cpu} under {target.features} can be compiled only there.")
-    with Reporting("opencl"):
-        program = cl.Program(context_of(device), source)
-        try:
-            program.build(build_options(device), [device], cache_dir=False)  # type: ignore[arg-type]
-        except cl.RuntimeError as error:
-            raise RuntimeError(f"{device.name} cannot compile a kernel: {error}") from None
-        # There is one for each device of the context, and only this one's is not empty.
-        binaries: list[bytes] = program.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
-        return bytes(max(binaries, key=len))
 
 
 def _usable(platform: cl.Platform) -> list[cl.Device]:

@@ -1,0 +1,55 @@
+"""Source to a binary that can be stored, and that to a program. OpenCL has no compiler but a device's own."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import pyopencl as cl
+
+from glasswork.devices.opencl.failures import Reporting
+from glasswork.devices.opencl.platforms import context_of, description, find_devices
+from glasswork.errors import DeviceError
+from glasswork.ir.target import Target
+
+# PoCL keeps its machine code in a cache of its own. Asked for a binary, it compiles each kernel once more,
+# for groups of any size, and then never runs that. So there the source stands in for the binary.
+_CACHES_FOR_ITSELF = ("Portable Computing Language",)
+_SOURCE = b"// source\n"
+_PROGRAMS_KEPT = 64  # until they are loaded, which mostly follows at once
+
+
+def compile_for(source: str, target: Target) -> bytes:
+    device = next((x for x in find_devices() if description(x)[::2] == (target.cpu, target.features)), None)
+    if device is None:
+        raise DeviceError(f"code for {target.cpu} under {target.features} can be compiled only there.")
+    with Reporting("opencl"):
+        program = _from_source(device, source)
+        if device.platform.name in _CACHES_FOR_ITSELF:
+            return _SOURCE + source.encode()
+        # There is one for each device of the context, and only this one's is not empty.
+        binaries: list[bytes] = program.get_info(cl.program_info.BINARIES)  # type: ignore[assignment]
+        return bytes(max(binaries, key=len))
+
+
+def load_program(device: cl.Device, binary: bytes) -> cl.Program:
+    if binary.startswith(_SOURCE):
+        return _from_source(device, binary.removeprefix(_SOURCE).decode())
+    program = cl.Program(context_of(device), [device], [binary])
+    program.build(_options(device), [device])
+    return program
+
+
+@lru_cache(_PROGRAMS_KEPT)
+def _from_source(device: cl.Device, source: str) -> cl.Program:
+    program = cl.Program(context_of(device), source)
+    try:
+        program.build(_options(device), [device], cache_dir=False)  # type: ignore[arg-type]
+    except cl.RuntimeError as error:
+        raise RuntimeError(f"{device.name} cannot compile a kernel: {error}") from None
+    return program
+
+
+def _options(device: cl.Device) -> list[str]:
+    """Without the last, a division may be 2.5 ulp off."""
+    is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else [])]
