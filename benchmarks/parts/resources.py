@@ -1,9 +1,12 @@
 """What Glasswork costs besides a call's time: start-up, memory, and cores that it has to share."""
 
+import compileall
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from statistics import median
 
+import glasswork
 from benchmarks import synthetic
 from benchmarks.measure import STARTUP_PEER, Bench, Entry, Startup, throughput
 from benchmarks.models import Model
@@ -25,6 +28,8 @@ BASE_LENGTH = 16  # whose memory is all the process's own
 
 
 def startup(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    # As pip does for a package that it installs. In a checkout, each start might otherwise parse the source.
+    compileall.compile_dir(Path(glasswork.__file__).parent, quiet=1)
     startups = {name: bench.startup(bench.model(name)) for name in names}
     yield "Seconds to the first result, including the engine's `import`:"
     yield startup_table(startups, "with_import_s")
