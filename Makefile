@@ -34,9 +34,10 @@ test-all: $(VENV)/dev.stamp $(VENV)/bench.stamp
 	$(BIN)/pytest $(PARALLEL) -m ""
 
 # The benchmark comes last, so that PyTorch is installed only for a GPU that is there and works.
+# It checks the real models too, whose own tests would need PyTorch sooner.
 test-gpu: $(VENV)/dev.stamp
 	@$(BIN)/python -m benchmarks.gpu --device $(GPU) --probe
-	TEST_GPU=$(GPU) $(BIN)/pytest $(PARALLEL) -m "gpu and not slow"
+	TEST_GPU=$(GPU) $(BIN)/pytest $(PARALLEL) -m gpu --ignore tests/test_real_models.py --ignore tests/benchmarks
 	@$(MAKE) --no-print-directory bench-gpu
 
 cubins: $(VENV)/dev.stamp

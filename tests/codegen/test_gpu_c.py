@@ -41,7 +41,6 @@ from glasswork.kernel.loops import (
 from glasswork.kernel.values import shuffle
 from tests.support.compiled import RUNNABLE, given, graph_of, run_graph
 from tests.support.edges import edges, faults, operations
-from tests.support.gpus import KIND
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaNs and overflows
 
@@ -52,9 +51,10 @@ THREAD = Var("thread.", 0, 31)
 
 
 def types(quick, others):
-    """PoCL takes a second or two over a kernel. On cuda, `make test-gpu` has time for them all."""
-    marks = pytest.mark.slow if KIND == "opencl" else ()
-    cases = [DType[x] for x in quick.split()] + [pytest.param(DType[x], marks=marks) for x in others.split()]
+    """PoCL takes a second or two over each of these kernels."""
+    cases = [DType[x] for x in quick.split()] + [
+        pytest.param(DType[x], marks=pytest.mark.slow) for x in others.split()
+    ]
     return pytest.mark.parametrize("dtype", cases, ids=lambda dtype: dtype.name)
 
 
