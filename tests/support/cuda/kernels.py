@@ -23,7 +23,8 @@ LIBRARY = ctypes.CDLL("libcuda.so.1")
 OUTCOMES = (None, "did something undefined", "has a barrier that not all of its threads reach")
 
 _KERNEL = re.compile(
-    r'extern "C" __global__ void __launch_bounds__\((\d+), 1\) (\w+)\(([^)]*)\)(.*?)^}', re.S | re.M
+    r'extern "C" __global__ void __launch_bounds__\((\d+), 1\) (\w+)\(([^)]*)\)(.*?)(?=^extern|\Z)',
+    re.S | re.M,
 )
 _FLAGS = ["-std=c++17", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC", "-nostdinc"]
 _TRAPS = ["-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"]
