@@ -17,7 +17,7 @@ from glasswork.kernel.blocks import accurate_split, round_up
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
 from glasswork.kernel.gpu.footprint import ALIGNMENT, reducing_threads, workspace_bytes
 from glasswork.kernel.gpu.group import grain
-from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic, cuttable
 from glasswork.kernel.tiles import picking_tile
 
@@ -248,7 +248,7 @@ class _Streams:
         else:
             subgroup = max(self.gpu.subgroup, _LEAST_RUN)
             inside = max(subgroup, power_at_most(depth // _STEPS), min(to_fill, power_at_most(depth // 2)))
-        held = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in self.kernel.buffers)
+        held = sum(typical(x.size) * x.dtype.itemsize for x in self.kernel.buffers if x.role is Role.TEMPORARY)
         while inside < most and held * self.size // inside > self.gpu.shared_bytes // 2:
             inside *= 2
         return max(1, min(inside, most))
