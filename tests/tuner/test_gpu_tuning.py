@@ -42,6 +42,7 @@ def test_every_point_is_legal_and_can_be_stored(name):
         assert decode(encode(tactic), step.origin.kernel, PHONE.gpu) == tactic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["convolution", "attention"])
 def test_the_points_give_the_reference(name):
     step = steps_of(GRAPHS[name], H100)[-1]

@@ -45,7 +45,8 @@ class Builder:
         doubtful = tuple(index for index in dict.fromkeys(positive) if bounds(index)[0] <= 0)
         outer, self.statements = self.statements, []
         yield
-        outer += [When(doubtful, tuple(self.statements))] if doubtful else self.statements
+        if all(bounds(index)[1] > 0 for index in doubtful):
+            outer += [When(doubtful, tuple(self.statements))] if doubtful else self.statements
         self.statements = outer
 
     def loop(self, stem: str, trips: Dim, values: Values, body: Callable[[Dim, Values], Values]) -> Values:

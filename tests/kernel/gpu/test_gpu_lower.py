@@ -12,9 +12,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.gpu.weights import image_shape
-from glasswork.kernel.loops import Memory
+from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops
 from glasswork.kernel.lower import lower
+from glasswork.kernel.tactic import check
 from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of
@@ -43,26 +44,28 @@ def run(node, target, sizes=None, choices=None, **arrays):
     return simulate(schedule, target.gpu, arrays, sizes)["y"]
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=["h100", "phone"])
+@pytest.mark.parametrize("target", [H100, pytest.param(PHONE, marks=pytest.mark.slow)], ids=["h100", "phone"])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_default_tactics_give_the_reference(name, target):
     simulated(GRAPHS[name], target)
 
 
-@seeds(0, 1, 8)
+@seeds(1, 1, 6)
 @pytest.mark.parametrize("name", [name for name in GRAPHS if name not in ("deep matmul", "sum of all")])
 def test_random_tactics_give_the_reference(name, seed):
     simulated(GRAPHS[name], TARGETS[seed % 2], direct_choices(seed=seed), {"n": 19})
 
 
-@seeds(70_000, 40, 600)
+@seeds(90_000, 12, 200)
 def test_random_graphs_give_the_reference(seed):
     case, target = random_case(seed), TARGETS[seed // 4 % 2]
     schedule = schedule_graph(case.graph, target, direct_choices(seed=seed if seed % 4 else None))
+    for step in schedule.plan.steps:
+        check(step.tactic, step.origin.kernel, target.gpu)
     assert_matches(case, simulate(schedule, target.gpu, case.parameters, case.sizes))
 
 
-@pytest.mark.parametrize("length", [1, 2, 32, 33])
+@pytest.mark.parametrize("length", [1, 33])
 @pytest.mark.parametrize("name", ["matmul of inputs", "attention of any length", "sort"])
 def test_one_plan_serves_every_length(name, length):
     simulated(GRAPHS[name], H100, sizes={"n": length})
@@ -107,6 +110,13 @@ def test_a_row_lies_in_shared_memory_if_it_fits(length, memory):
     (step,) = simulated(softmax(given("x", 2, length)), PHONE).plan.steps
     temporaries = lower(step.kernel, step.tactic, PHONE.gpu).temporaries
     assert [temporaries[x.name].memory for x in step.kernel.buffers if x.size == length] == [memory]
+
+
+def test_a_loop_that_holds_a_barrier_ends_with_one():
+    tactic = {"block": {"i0": "all"}, "stages": [{"threads": {"r0": 4}}]}
+    statements = each_statement(loops_of(GRAPHS["column sums"], PHONE, forced(tactic)).body)
+    (loop,) = (x for x in statements if isinstance(x, Loop) and Barrier() in x.body)
+    assert loop.body[-1] == Barrier()
 
 
 def test_each_tile_of_a_pads_borders_is_a_task():

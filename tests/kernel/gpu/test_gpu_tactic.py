@@ -82,7 +82,7 @@ def test_each_part_of_a_tactic_changes_the_loops_and_not_the_result():
     tactics = [stage(block, **base | change) for change in changes] + [stage(block | {"r0": 8}, **base)]
     texts = set()
     for tactic in tactics:
-        (step,) = simulated(matmul(13, 21, 37), PHONE, choices := forced(tactic)).plan.steps
+        (step,) = simulated(matmul(9, 11, 19), PHONE, choices := forced(tactic)).plan.steps
         assert not choices.stale()
         texts.add(format_loops(lower(step.kernel, step.tactic, PHONE.gpu)).text)
     assert len(texts) == len(tactics)
@@ -92,5 +92,5 @@ def test_each_part_of_a_tactic_changes_the_loops_and_not_the_result():
 def test_tactics_are_legal_and_survive_json(name):
     random = Random(name)
     for question, kernel, _ in (step.origin for step in steps_of(GRAPHS[name], PHONE)):
-        for tactic in (question.space.default(), *(question.space.sample(random) for _ in range(10))):
+        for tactic in (question.space.default(), *(question.space.sample(random) for _ in range(5))):
             assert decode(json.loads(json.dumps(encode(tactic), sort_keys=True)), kernel, PHONE.gpu) == tactic

@@ -27,7 +27,7 @@ from glasswork.kernel.gpu.group import Group, Team, grain
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, points
-from glasswork.kernel.loops import Loops, Memory, Temporary
+from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
 from glasswork.kernel.lower import Lowering, count_parts
 from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
 
@@ -78,6 +78,18 @@ def _without_float64(stage: Stage, gpu: Gpu) -> Stage:
     return stage.transformed(narrowed)
 
 
+def _closed(statement: Statement) -> Statement:
+    """Ends each loop that holds a barrier with one.
+
+    A driver that runs a group on one CPU core cuts the code at its barriers, and PoCL's aborts where threads
+    go different ways on their way from the last barrier to the loop's test.
+    """
+    if not isinstance(statement, Loop) or Barrier() not in each_statement(statement.body):
+        return statement
+    body = tuple(map(_closed, statement.body))
+    return replace(statement, body=body if body[-1] == Barrier() else (*body, Barrier()))
+
+
 class _GroupLowering(Lowering):
     def __init__(self, kernel: Kernel, tactic: Tactic, gpu: Gpu, cut: Sequence[Var] = ()) -> None:
         """`cut` are the reduced axes of which a task has only a part."""
@@ -104,7 +116,7 @@ class _GroupLowering(Lowering):
             self.temporaries,
             self.scratch,
             self.task,
-            tuple(self.builder.statements),
+            tuple(map(_closed, self.builder.statements)),
             tuple(self.starts),
             self.group.thread,
             self.shared_bytes,

@@ -248,7 +248,9 @@ class _Streams:
         else:
             subgroup = max(self.gpu.subgroup, _LEAST_RUN)
             inside = max(subgroup, power_at_most(depth // _STEPS), min(to_fill, power_at_most(depth // 2)))
-        held = sum(typical(x.size) * x.dtype.itemsize for x in self.kernel.buffers if x.role is Role.TEMPORARY)
+        held = sum(
+            typical(x.size) * x.dtype.itemsize for x in self.kernel.buffers if x.role is Role.TEMPORARY
+        )
         while inside < most and held * self.size // inside > self.gpu.shared_bytes // 2:
             inside *= 2
         return max(1, min(inside, most))
