@@ -16,7 +16,7 @@ from math import gcd
 from glasswork.errors import UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, product, row_major, total
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, product, row_major, substitute, total
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
@@ -133,8 +133,11 @@ class _GroupLowering(Lowering):
                 self.group.barrier()
             self.starts.append(len(self.builder.statements))
             stage = stage.substituted({axis: at for axis, (_, at) in parts.items()})
-            stage = self._place(stage, how, shared) if stage.buffer != _PARTIAL else stage
             reduced = [parts[axis][0] if axis in parts else axis for axis in stage.reduced]
+            if stage.buffer == _PARTIAL:  # Every step of the task's part has the same place there.
+                stage = replace(stage, index=substitute(stage.index, dict.fromkeys(reduced, 0)))
+            else:
+                stage = self._place(stage, how, shared)
             self._for_group(stage.over((*shared, *stage.axes), reduced), how)
 
     def _side_by_side(self) -> None:
