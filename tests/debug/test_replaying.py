@@ -89,11 +89,11 @@ def copy_package(folder, addition=""):
         file.write(addition)
 
 
-OTHER_CODE = "\n_print = print_llvm\nprint_llvm = lambda *x: _print(*x) + '; as it used to be\\n'\n"
+OTHER_CODE = "\n_print = print_source\nprint_source = lambda *x: _print(*x) + '; as it used to be\\n'\n"
 CRASH = """
 import os
 _sound = lower
-lower = lambda kernel, tactic: os.abort() if "sin(" in format_kernel(kernel) else _sound(kernel, tactic)
+lower = lambda kernel, *how: os.abort() if "sin(" in format_kernel(kernel) else _sound(kernel, *how)
 """
 
 

@@ -81,9 +81,8 @@ def test_each_operator_passes_on_a_gpu(cases, gpu, share):
     if os.environ.get("TEST_EVERY_CASE"):
         assert check(cases[share::SHARES], run_model)[0] == []
         return
-    for case in cases:
-        nodes = case.model.graph.node
-        if len(nodes) == 1 and nodes[0].op_type in operators:
+    for case in sorted(cases, key=lambda case: len(case.model.graph.node)):
+        if any(node.op_type in operators for node in case.model.graph.node):
             wrong, tested = check([case], run_model)
             assert wrong == []
             operators -= tested
