@@ -308,6 +308,14 @@ def test_each_line_is_linked_to_its_statement(target):
     assert {reason for text, reason in lines if "glasswork_" in text} == {None}
 
 
+def test_cuda_unrolls_a_loop_that_reads_only_shared_memory():
+    k, arrays = Var("k.0", 0, 31), {"x": np.zeros(32, "f4")}
+    loops = [Loop(k, 32, (Load(value(name), Access(name, k.expr)),)) for name in ("x", "row")]
+    temporaries = {"row": Temporary(DType.f32, 0, Memory.SHARED)}
+    source = print_c(kernel(loops, arrays, temporaries=temporaries, shared_bytes=128), CUDA)
+    assert re.findall(r"#pragma unroll 8\n.*\n.* = (\w+)\[", source) == ["row"]
+
+
 def test_threads_exchange_values(gpu):
     arrays = {"out": np.zeros(32, np.int64)}
     got = value("got", DType.i64)

@@ -35,6 +35,9 @@ class Dialect:
     aligned: str
     restrict: str
     compare_and_swap: str
+    unroll: (
+        str  # before a loop that reads only shared memory, so that its loads are issued ahead of their use
+    )
     # Threads
     group: str
     thread: str
@@ -68,6 +71,7 @@ OPENCL = Dialect(
     aligned="__attribute__((aligned({bytes})))",
     restrict="restrict",
     compare_and_swap="atomic_cmpxchg",
+    unroll="",  # The number of registers is not known.
     group="get_group_id(0)",
     thread="get_local_id(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
@@ -113,6 +117,7 @@ CUDA = Dialect(
     aligned="__align__({bytes})",
     restrict="__restrict__",
     compare_and_swap="atomicCAS",
+    unroll="#pragma unroll 8",
     group="blockIdx.x",
     thread="threadIdx.x",
     barrier="__syncthreads()",

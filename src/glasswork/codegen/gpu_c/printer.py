@@ -138,11 +138,19 @@ class _Printer:
         counter, trips = self.body.name(loop.var.name), self.indices.text(loop.count)
         # The counter passes its last value, and so may need more bits than the variable has.
         type = self.source.type(index_type(loop.var.expr + 1))
+        if self.dialect.unroll and isinstance(loop.count, int) and self._only_reads_shared(loop):
+            self.body.line(self.dialect.unroll)
         with self.body.block(f"for ({type} {counter} = 0; {counter} < {trips}; ++{counter})"):
             self.body.known[loop.var] = [counter]
             self._statements(loop.body)
             self.body.statement = loop
             self._carry(loop)
+
+    def _only_reads_shared(self, loop: Loop) -> bool:
+        """As the innermost loop of a product does."""
+        shared = {name for name, x in self.loops.temporaries.items() if x.memory is Memory.SHARED}
+        effects = [x for x in loop.body if not isinstance(x, Compute | Let)]
+        return bool(effects) and all(isinstance(x, Load) and x.access.buffer in shared for x in effects)
 
     def _carry(self, loop: Loop) -> None:
         """All the values change at once, so one that another takes over is copied first."""
