@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from benchmarks.models import NAMES
 from benchmarks.report import table
 from glasswork.codegen.gpu_c import entry, join_sources, print_c
 from glasswork.devices.cuda.compiler import compile_cubin
@@ -24,7 +23,7 @@ from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import encode
 from glasswork.runtime.pipeline import schedule_graph
 from glasswork.schedule.plan import Step
-from tools.model_graphs import stored_graph
+from tools.model_graphs import GRAPHS, stored_graph
 
 BATCH = 16  # kernels in one source
 
@@ -95,9 +94,9 @@ def compile_models(names: Sequence[str], target: Target) -> Iterator[tuple[str, 
 
 
 def main(names: Sequence[str]) -> int:
-    if unknown := set(names) - set(NAMES):
+    if unknown := set(names) - set(GRAPHS):
         print(
-            f"error: there is no model {min(unknown)!r}. The models are {', '.join(NAMES)}.", file=sys.stderr
+            f"error: there is no model {min(unknown)!r}. The models are {', '.join(GRAPHS)}.", file=sys.stderr
         )
         return 2
     rows, faults = [], []
@@ -115,4 +114,4 @@ def main(names: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or NAMES))
+    sys.exit(main(sys.argv[1:] or GRAPHS))

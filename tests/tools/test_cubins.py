@@ -1,9 +1,8 @@
 import pytest
 
-from benchmarks.models import NAMES
 from tests.support.compiled import given, graph_of
 from tools import cubins
-from tools.model_graphs import current_text, stored_text
+from tools.model_graphs import GRAPHS, current_text, stored_text
 
 # A thread of a group of 1,024 has 64 registers, and this holds 96 numbers across a barrier.
 SOURCE = """
@@ -34,7 +33,7 @@ def test_a_spill_fails_the_command_and_names_its_layer(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_the_stored_graph_is_what_the_importer_makes_today(name):
     is_current = stored_text(name) == current_text(name)
     assert is_current, "run `python -m tools.model_graphs`"
