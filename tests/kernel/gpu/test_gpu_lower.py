@@ -23,10 +23,15 @@ from tests.support.random_graphs import assert_matches, direct_choices, random_c
 from tests.support.simulated import H100, PHONE, ReportedError, simulate
 
 TARGETS = (H100, PHONE)
+LARGE = ("deep matmul", "sum of all")
 
 
-def seeds(first, quick, slow):
-    later = (pytest.param(seed, marks=pytest.mark.slow) for seed in range(first + quick, first + slow))
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
+def seeds(first, quick, count):
+    later = map(slow, range(first + quick, first + count))
     return pytest.mark.parametrize("seed", [*range(first, first + quick), *later])
 
 
@@ -44,19 +49,19 @@ def run(node, target, sizes=None, choices=None, **arrays):
     return simulate(schedule, target.gpu, arrays, sizes)["y"]
 
 
-@pytest.mark.parametrize("target", [H100, pytest.param(PHONE, marks=pytest.mark.slow)], ids=["h100", "phone"])
+@pytest.mark.parametrize("target", [H100, slow(PHONE)], ids=["h100", "phone"])
 @pytest.mark.parametrize("name", GRAPHS)
 def test_default_tactics_give_the_reference(name, target):
     simulated(GRAPHS[name], target)
 
 
 @seeds(1, 1, 6)
-@pytest.mark.parametrize("name", [name for name in GRAPHS if name not in ("deep matmul", "sum of all")])
+@pytest.mark.parametrize("name", [slow(x) if "attention" in x else x for x in GRAPHS if x not in LARGE])
 def test_random_tactics_give_the_reference(name, seed):
     simulated(GRAPHS[name], TARGETS[seed % 2], direct_choices(seed=seed), {"n": 19})
 
 
-@seeds(90_000, 12, 200)
+@seeds(90_000, 8, 200)
 def test_random_graphs_give_the_reference(seed):
     case, target = random_case(seed), TARGETS[seed // 4 % 2]
     schedule = schedule_graph(case.graph, target, direct_choices(seed=seed if seed % 4 else None))
@@ -65,14 +70,14 @@ def test_random_graphs_give_the_reference(seed):
     assert_matches(case, simulate(schedule, target.gpu, case.parameters, case.sizes))
 
 
-@pytest.mark.parametrize("length", [1, 33])
+@pytest.mark.parametrize("length", [1, slow(33)])
 @pytest.mark.parametrize("name", ["matmul of inputs", "attention of any length", "sort"])
 def test_one_plan_serves_every_length(name, length):
     simulated(GRAPHS[name], H100, sizes={"n": length})
 
 
 @pytest.mark.parametrize("limits", [{"max_threads": 1}, {"max_threads": 48}, {"shared_bytes": 256}])
-@pytest.mark.parametrize("name", ["convolution", "softmax", "attention"])
+@pytest.mark.parametrize("name", ["convolution", "softmax", slow("attention")])
 def test_defaults_keep_to_the_limits_of_a_small_device(name, limits):
     simulated(GRAPHS[name], with_limits(PHONE, **limits))
 
@@ -87,6 +92,7 @@ def test_a_reduction_that_is_cut_among_tasks_is_two_launches():
     assert format_loops(first).text.count("kernel(") == 2
 
 
+@pytest.mark.slow
 def test_a_long_sum_keeps_its_accuracy():
     x = np.full(1 << 20, 0.1, np.float32)
     for node in (given("x", x.size), given("x", N)):

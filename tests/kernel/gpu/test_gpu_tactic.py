@@ -73,6 +73,7 @@ def test_a_malformed_part_is_an_error(parts):
         steps_of(GRAPHS["matmul"], H100, forced(stage(**parts)))
 
 
+@pytest.mark.slow
 def test_each_part_of_a_tactic_changes_the_loops_and_not_the_result():
     block = {"i0": 16, "i1": 8}
     base = {"vector": "i0", "lanes": 4, "threads": {"i0": 2, "i1": 4}, "split": {"r0": 8}, "share": [0, 1]}
