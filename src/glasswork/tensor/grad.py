@@ -158,9 +158,11 @@ def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -
             recipe, inputs = build(fixed := tape.literals()), tape.free_leaves(fixed)
         else:
             recipe, inputs = _recipes.find(tape.key(roots), tape, build)
-    if not recipe.has_copies:
-        return record(recipe, [*inputs, *rules.captured], layer)
-    results = record(recipe, [*inputs, *rules.captured], layer, loss.device)
+    inputs = [*inputs, *rules.captured]
+    devices = [*dict.fromkeys(x.device for x in inputs if x.device)]
+    if not recipe.has_copies and len(devices) < 2:
+        return record(recipe, inputs, layer)
+    results = record(recipe, inputs, layer, next(iter(devices), None))
     for result, root in zip(results, roots, strict=True):  # Each gradient is where its argument is.
         result.device = root.device
     return results

@@ -21,7 +21,7 @@ from glasswork.reference import interpret
 from glasswork.runtime.gpu.arrays import AnyArray
 from glasswork.runtime.options import Options
 from glasswork.runtime.step_log import StepLog
-from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host
+from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host, with_missing_copies
 from glasswork.tensor.tape import instantiate
 from glasswork.tensor.values import REFERENCE, Recipe, Value
 
@@ -131,6 +131,9 @@ def _graph(
 ) -> tuple[Graph, list[Node]]:
     """And a node for each of the recipe's outputs. Those that are parameters are no outputs of the graph."""
     made = instantiate(recipe, parameters)
+    if spread:
+        moved = with_missing_copies(made.values())
+        made = {node: moved[x] for node, x in made.items()}
     layers = {made[node]: (recipe.layers[node],) for node in recipe.nodes if node in recipe.layers}
     read = {x for node in recipe.nodes for x in made[node].inputs if x.op is Op.INPUT}
     inputs = tuple(x for x in _nodes(parameters).values() if x in read)

@@ -6,20 +6,19 @@ it moves there for good.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from glasswork.devices.gpus import find_gpu
 from glasswork.ir import ops
-from glasswork.ir.devices import HOST, find_homes, gpu_name
+from glasswork.ir.devices import HOST, find_homes, gpu_name, source_of
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
-from glasswork.ir.node import Node
-from glasswork.ir.op import PARAMETERS
+from glasswork.ir.node import Node, walk
+from glasswork.ir.op import PARAMETERS, Op
 from glasswork.runtime.gpu.arrays import AnyArray, on_gpu, on_host
-from glasswork.schedule.fusion import static_nodes
 from glasswork.tensor.tape import Tape
 from glasswork.tensor.values import REFERENCE, Value
 
@@ -32,6 +31,8 @@ class Spread(NamedTuple):
 
     def pin(self, graph: Graph, results: Sequence[Node]) -> list[Node]:
         """Each result as a copy to where it is already, which is how a graph says where that is."""
+        from glasswork.schedule.fusion import static_nodes
+
         homes = find_homes(graph, static_nodes(graph))
         places = (
             homes.get(x) or device or self.default for x, device in zip(results, self.devices, strict=True)
@@ -47,6 +48,25 @@ def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> Spread | No
     if REFERENCE in devices or not (len(set(devices) - {None}) > 1 or tape.has_copies()):
         return None
     return Spread(devices, HOST if default == REFERENCE else default)
+
+
+def with_missing_copies(roots: Iterable[Node]) -> dict[Node, Node]:
+    """What each node becomes once its operands are all in one place, which for a copy is its source.
+
+    A tensor without a device may be read on several, so the terms of its gradient come from several.
+    """
+    made: dict[Node, Node] = {}
+    homes: dict[Node, str] = {}  # of the nodes that are made
+    for node in walk(roots):
+        inputs, is_copy = [made[x] for x in node.inputs], node.op is Op.COPY
+        place = source_of(node) if is_copy else next((homes[x] for x in inputs if x in homes), None)
+        if place is None:
+            made[node] = node
+            continue
+        moved = [x if homes.get(x, place) == place else ops.copy(x, homes[x], place) for x in inputs]
+        made[node] = node.with_inputs(moved)
+        homes[made[node]] = node.attrs["device"] if is_copy else place
+    return made
 
 
 def host_array(value: Value) -> Array:
