@@ -8,7 +8,7 @@ PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 AGAINST ?= HEAD
 GPU ?= cuda
 
-.PHONY: help demo test test-all test-gpu cubins lint replay bench bench-gpu clean
+.PHONY: help demo test test-all test-gpu cubins lint replay bench bench-gpu clean bytecode
 # Two installs at once would corrupt the environment.
 .NOTPARALLEL:
 
@@ -27,10 +27,10 @@ help:
 demo: $(VENV)/run.stamp
 	$(BIN)/glasswork run hf:Xenova/all-MiniLM-L6-v2 --shape input_ids=1x128 --check --bench
 
-test: $(VENV)/dev.stamp
+test: bytecode
 	$(BIN)/pytest $(PARALLEL)
 
-test-all: $(VENV)/dev.stamp $(VENV)/bench.stamp
+test-all: bytecode $(VENV)/bench.stamp
 	$(BIN)/pytest $(PARALLEL) -m ""
 
 # The benchmark comes last, so that PyTorch is installed only for a GPU that is there and works.
@@ -63,6 +63,10 @@ bench-gpu: $(VENV)/bench.stamp
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
 	find src tests benchmarks -name __pycache__ -prune -exec rm -rf {} +
+
+# Tests start hundreds of processes. Where Python may not write bytecode, each would parse the source again.
+bytecode: $(VENV)/dev.stamp
+	@$(BIN)/python -m compileall -q src
 
 # pip arrives last, so an environment that was left half made is made again.
 $(BIN)/pip:
