@@ -37,6 +37,10 @@ class DeviceError(Error, ValueError):
     """There is no such device, its driver fails, or tensors that must be on one device are on two."""
 
 
+class SharingError(Error, ValueError, BufferError):
+    """`copy=False` was asked of elements that lie on another device."""
+
+
 class TraceError(Error, RuntimeError):
     """A jitted function does something that cannot be traced, such as reading a tensor's elements."""
 

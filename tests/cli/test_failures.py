@@ -81,7 +81,7 @@ def bad_files(glasswork):
         ("run m.onnx --tactics new.json", ["new.json", "version 99"]),
         ("run m.onnx --input in.npz --tactics stale.json --strict", ["stale.json", "old: a"]),
         ("run m.onnx --threads 0", ["threads", "at least 1"]),
-        ("run m.onnx --device cuda", ["no device 'cuda'"]),
+        ("run m.onnx --device abacus", ["no device 'abacus'"]),
         ("run m.onnx --device reference --profile", ["--profile"]),
         ("run m.onnx --disable nonsense", ["'nonsense'"]),
         (f"run m.onnx --target {FOREIGN}", [FOREIGN, "not run"]),

@@ -29,7 +29,7 @@ def device():
 def test_a_missing_extra_says_what_to_install():
     done = python("-c", f"import sys; sys.modules['pyopencl'] = None\n{LOAD}")
     assert done.stdout.startswith("DeviceError the opencl device needs pyopencl")
-    assert "pip install 'glasswork[opencl]'" in done.stdout
+    assert "extra 'opencl'" in done.stdout
 
 
 def test_a_missing_driver_says_what_to_install(device, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 import glasswork as gw
 from glasswork.devices.gpus import find_gpu
-from glasswork.errors import BoundsError, DeviceError
+from glasswork.errors import BoundsError, DeviceError, SharingError
 from glasswork.runtime.gpu.arrays import GpuArray
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import timeline
@@ -44,6 +44,13 @@ def test_a_round_trip_changes_nothing(gpu, dtype, shape):
     there = gw.realize(gw.asarray(array).to_device(gpu))
     assert (there.device, home(there)) == (gpu, gpu)
     np.testing.assert_array_equal(there.to_device("cpu").numpy(), array, strict=True)
+
+
+def test_no_copy_is_made_where_one_is_forbidden(gpu):
+    there = gw.asarray(X).to_device(gpu)
+    for take in (np.asarray, gw.Tensor.__dlpack__, lambda x, copy: gw.asarray(x, device="cpu", copy=copy)):
+        with pytest.raises(SharingError, match=f"copy=False .*{gpu}"):
+            take(there, copy=False)
 
 
 def test_a_kind_alone_means_its_first_device(gpu):

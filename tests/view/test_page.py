@@ -210,7 +210,7 @@ def test_the_timeline_has_a_group_for_each_device_and_a_track_for_its_copies(vis
     expect(page.locator(".lanes text.group")).to_have_text(["compiler", "cpu", "cuda:0"])
     expect(page.locator(".lanes .arrow").first).to_be_attached()
     box(page, "In sight").get_by_role("row", name="cuda:0, copy").get_by_role("link").click()
-    expect(page.locator("main")).to_contain_text("This step runs cpu to cuda:0")
+    expect(page.locator("main")).to_contain_text("This step is a copy: cpu to cuda:0")
 
 
 def test_a_narrow_window_never_scrolls_sideways(page):

@@ -65,12 +65,13 @@ def _compiler_hash() -> str:
 
     from glasswork.devices.cpu.llvm import LLVM_VERSION
 
-    package = Path(__file__).parent.parent
+    # Every process does this for hundreds of files, and `Path` would take longer than reading them.
+    package = os.path.dirname(os.path.dirname(__file__))
     digest = hashlib.sha256(f"{llvmlite.__version__} {LLVM_VERSION}".encode())
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         for name in sorted(names):
             if name.endswith((".py", ".pyc", ".ll")) and not name.startswith("."):
-                path = Path(folder, name)
-                digest.update(f"\0{path.relative_to(package).as_posix()}\0".encode() + path.read_bytes())
+                with open(path := os.path.join(folder, name), "rb") as file:
+                    digest.update(f"\0{path.removeprefix(package)}\0".encode() + file.read())
     return digest.hexdigest()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from glasswork.errors import InputError, ShapeError
+from glasswork.errors import InputError, ShapeError, SharingError
 from glasswork.graph import indexing
 from glasswork.graph.broadcasting import positions
 from glasswork.ir import ops
@@ -64,6 +64,8 @@ def asarray(
         raise InputError(f"copy=False cannot turn {value.type.dtype.value} into another type")
     if device is not None and device != value.device:
         if (source := obj.device) != device and REFERENCE not in (source, device):
+            if copy is False:
+                raise SharingError(f"copy=False cannot take a tensor from {source} to {device}")
             return _copied_to(device, source, value, wanted or value.type.dtype)
         if value.tracer is None and pinning.get() is None:
             compute([value])  # where it is, before it gets another label

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import glasswork as gw
-from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, TraceError
+from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, SharingError, TraceError
 from glasswork.ir.dtype import Array
 from glasswork.runtime.console import warn
+from glasswork.runtime.gpu.arrays import GpuArray
 from glasswork.runtime.options import resolve
 from glasswork.tensor.compute import compute
 from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
@@ -188,6 +189,8 @@ class Tensor:
                 "a tensor became a NumPy array inside gw.grad, and no gradient passes through that. "
                 "Use Glasswork's functions, or `x.numpy()` if this is meant."
             )
+        if copy is False:
+            _check_on_host(self)
         return np.array(computed(self) if copy else self.numpy(), dtype, copy=copy)
 
     def __dlpack__(
@@ -198,6 +201,8 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if copy is False:
+            _check_on_host(self)
         # Before version 1, DLPack could not say that an array is read-only.
         must_copy = copy or (copy is None and (max_version is None or max_version < (1, 0)))
         array: Any = computed(self).copy() if must_copy else self.numpy()
@@ -328,6 +333,11 @@ def hold(tensor: Tensor, value: Value) -> None:
 def computed(tensor: Tensor) -> Array:
     """The tensor's elements on the host, which must be neither written to nor kept."""
     return host_array(_computed_value(tensor))
+
+
+def _check_on_host(tensor: Tensor) -> None:
+    if isinstance(array := _computed_value(tensor).array, GpuArray):
+        raise SharingError(f"copy=False cannot give the host elements that lie on {array.gpu.name}")
 
 
 def _computed_value(tensor: Tensor) -> Value:

@@ -43,5 +43,5 @@ def _import_pyopencl() -> None:
         import_module("pyopencl")
     except ImportError as error:
         raise DeviceError(
-            f"the opencl device needs pyopencl ({error}). Install it: pip install 'glasswork[opencl]'"
+            f"the opencl device needs pyopencl ({error}). Install Glasswork's extra 'opencl', or: pip install pyopencl"
         ) from None

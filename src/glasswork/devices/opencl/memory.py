@@ -22,12 +22,12 @@ class Memory:
 
     @cached_property
     def argument(self) -> cl.Buffer:
-        """A kernel takes no offset, so a part that does not start its buffer becomes a sub-buffer."""
-        return (
-            self.buffer.get_sub_region(self.offset, self.nbytes)
-            if self.offset and self.nbytes
-            else self.buffer
-        )
+        """A kernel takes no offset, so a part becomes a sub-buffer.
+
+        Even the first does: what happens to a buffer that is written beside its own sub-buffers is undefined.
+        """
+        is_part = self._whole is not None and self.nbytes > 0
+        return self.buffer.get_sub_region(self.offset, self.nbytes) if is_part else self.buffer
 
 
 class Allocator:
