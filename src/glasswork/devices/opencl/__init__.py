@@ -43,5 +43,6 @@ def _import_pyopencl() -> None:
         import_module("pyopencl")
     except ImportError as error:
         raise DeviceError(
-            f"the opencl device needs pyopencl ({error}). Install Glasswork's extra 'opencl', or: pip install pyopencl"
+            f"the opencl device needs pyopencl ({error}). "
+            "Install Glasswork's extra 'opencl', or: pip install pyopencl"
         ) from None
