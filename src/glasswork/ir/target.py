@@ -55,7 +55,7 @@ def gpu_target(
         has_fma=True,
         has_half_casts=True,
         l1_bytes=gpu.shared_bytes,
-        l2_bytes=0,  # No decision for a GPU goes by it.
+        l2_bytes=0,  # A group has no cache of its own to keep temporaries in.
         cores=units,
         gpu=gpu,
     )

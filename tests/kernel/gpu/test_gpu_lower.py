@@ -11,6 +11,7 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
+from glasswork.kernel.blocks import LONGEST_DOT
 from glasswork.kernel.gpu.weights import image_shape
 from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops
@@ -98,6 +99,17 @@ def test_a_long_sum_keeps_its_accuracy():
     for node in (given("x", x.size), given("x", N)):
         total = run(ops.reduce(node, Op.ADD, [0]), H100, {"n": x.size}, x=x)
         assert total == pytest.approx(x.sum(dtype=np.float64), rel=1e-6)
+
+
+def test_a_product_over_a_symbol_is_cut_into_sums_of_a_safe_length():
+    (step,) = steps_of(matmul(16, N, 16, given), H100)
+    assert step.tactic.stages[0].share and step.tactic.block["r0"] == LONGEST_DOT
+    (step,) = steps_of(matmul(16, symbol("short", 1, LONGEST_DOT), 16, given), H100)
+    assert "r0" not in step.tactic.block
+
+
+def test_a_block_of_one_tile_is_no_loop_even_if_it_may_be_cut_short():
+    assert not any(isinstance(x, Loop) for x in each_statement(loops_of(given("x", N) + 1, H100).body))
 
 
 def test_steps_past_the_end_of_a_chunk_spread_no_infinity():

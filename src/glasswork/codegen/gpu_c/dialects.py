@@ -35,9 +35,7 @@ class Dialect:
     aligned: str
     restrict: str
     compare_and_swap: str
-    unroll: (
-        str  # before a loop that reads only shared memory, so that its loads are issued ahead of their use
-    )
+    unroll: str  # before a loop that reads only shared memory, so that its loads are issued early
     # Threads
     group: str
     thread: str

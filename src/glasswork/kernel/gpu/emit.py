@@ -108,6 +108,7 @@ class _GroupEmitter(Emitter):
     def _runs(self, axis: Var) -> Iterator[Run]:
         width = self.how.width(axis.name)
         trips = self.trips.get(axis, ceil_div(axis.extent, width))
+        trips = 1 if bounds(trips) == (1, 1) else trips  # A block of one tile, which an end may cut short.
         if self.is_segmented and axis in self.stage.reduced:  # Each thread has one unbroken segment.
             copies = self.how.tile.get(axis.name, 1)
             yield Run(trips, self._offset(axis) * trips, copies, copies)

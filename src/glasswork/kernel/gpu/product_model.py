@@ -113,14 +113,15 @@ class ProductModel:
     def with_cuts(self, how: StageTactic) -> Iterator[tuple[float, dict[str, Size]]]:
         """Ways to cut the longest reduced axis among tasks, each with its cycles."""
         axis, shape = self.longest, self._shape(how)
+        needed = self._symbolic_cuts(how)
         if not cuttable(self.kernel) or not isinstance(axis.extent, int):
-            yield self._cycles(shape, 1), {}
+            yield self._cycles(shape, 1), needed
             return
         step, most = how.split.get(axis.name, 1), _MOST_TURNS * self.target.cores // shape.sizes[0].tasks
         wanted = (self.fewest_parts * n for n in _CUTS if n <= max(1, most))
         for size in dict.fromkeys(even_part(axis, -(-axis.extent // parts), step) for parts in wanted):
             parts = -(-axis.extent // size)
-            yield self._cycles(shape, parts), {axis.name: size} if parts > 1 else {}
+            yield self._cycles(shape, parts), {**needed, axis.name: size} if parts > 1 else needed
 
     def best_for_rows(self, hows: Sequence[StageTactic], rows: int) -> tuple[float, StageTactic]:
         """The fastest, with its cycles, in a kernel whose temporaries have so many rows."""
@@ -140,6 +141,15 @@ class ProductModel:
     def leaves_room(self, how: StageTactic) -> bool:
         """In shared memory, for the temporaries between stages."""
         return self.workspace(how) <= self.gpu.shared_bytes // 2
+
+    def _symbolic_cuts(self, how: StageTactic) -> dict[str, Size]:
+        """A thread adds up all of a task's chunks in a row, so a symbol must not make them too many."""
+        cuts: dict[str, Size] = {}
+        for axis in cuttable(self.kernel):
+            room = max(1, LONGEST_DOT // least_points([x for x in self.stage.reduced if x != axis]))
+            if not isinstance(axis.extent, int) and bounds(axis.extent)[1] > room:
+                cuts[axis.name] = round_up(room, chunk_size(how, axis))
+        return cuts
 
     def _cycles(self, shape: _Shape, parts: int) -> float:
         """With symbols, a mean over a few sizes, in which the long runs count for a little more."""
