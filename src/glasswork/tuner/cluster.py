@@ -43,7 +43,10 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise OptionError("a cluster needs dask.distributed: pip install 'glasswork[cluster]'.") from None
+            raise OptionError(
+                "a cluster needs dask.distributed. "
+                "Install Glasswork's extra 'cluster', or: pip install distributed"
+            ) from None
         self._address, self._needs = address, (target_name, threads)
         try:
             self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
