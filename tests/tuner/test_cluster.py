@@ -169,5 +169,5 @@ def test_an_address_with_no_scheduler_is_an_error(monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(OptionError, match=r"glasswork\[cluster\]"):
+    with pytest.raises(OptionError, match="extra 'cluster'"):
         gw.tune(gw.load(dense()), dense_feeds(), cluster="unused")
