@@ -8,8 +8,6 @@ import json
 import random
 from contextlib import contextmanager
 
-import pytest
-
 from glasswork.ir.text import format_graph
 from glasswork.kernel import tactic
 from glasswork.runtime.program import Program
@@ -17,15 +15,7 @@ from glasswork.schedule import scheduler
 from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_for, run_program, schedule_for
 from tests.support.guarded import run_guarded
 from tests.support.random_graphs import assert_matches, direct_choices, random_case
-
-SLOW_FACTOR = 3
-
-
-def seeds(first, count, factor=SLOW_FACTOR):
-    """Each test has seeds of its own, so that together they see more graphs."""
-    slow = range(first + count, first + count * factor)
-    values = [*range(first, first + count), *(pytest.param(seed, marks=pytest.mark.slow) for seed in slow)]
-    return pytest.mark.parametrize("seed", values)
+from tests.support.seeds import seeds
 
 
 def target_of(seed):
@@ -56,12 +46,12 @@ def assert_right(case, target, choices):
             assert_same_bits(run_program(program, case.graph, case.parameters, case.sizes, threads), guarded)
 
 
-@seeds(0, 220)
+@seeds(0, 60, 660)
 def test_default_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), direct_choices())
 
 
-@seeds(10_000, 240)
+@seeds(10_000, 60, 720)
 def test_random_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), direct_choices(seed=seed))
 
@@ -76,17 +66,17 @@ def assert_right_on(gpu, case, choices):
         assert_same_bits(second, first)
 
 
-@seeds(70_000, 1, factor=25)
+@seeds(70_000, 3, 25)
 def test_default_choices_give_the_reference_on_a_gpu(seed, gpu):
     assert_right_on(gpu, random_case(seed), direct_choices())
 
 
-@seeds(80_000, 1, factor=25)
+@seeds(80_000, 3, 25)
 def test_random_choices_give_the_reference_on_a_gpu(seed, gpu):
     assert_right_on(gpu, random_case(seed), direct_choices(seed=seed))
 
 
-@seeds(20_000, 50)
+@seeds(20_000, 15, 150)
 def test_any_mixture_of_two_sets_of_choices_gives_the_reference(seed):
     case, target, rng = random_case(seed), target_of(seed), random.Random(seed)
     mixture = {}
@@ -99,14 +89,14 @@ def test_any_mixture_of_two_sets_of_choices_gives_the_reference(seed):
     assert_right(case, target, direct_choices(mixture))
 
 
-@seeds(30_000, 20)
+@seeds(30_000, 8, 60)
 def test_turning_any_switches_off_gives_the_reference(seed):
     rng = random.Random(seed)
     disabled = rng.sample(sorted(scheduler.SWITCHES), rng.randint(1, len(scheduler.SWITCHES)))
     assert_right(random_case(seed), target_of(seed), direct_choices(disabled=disabled))
 
 
-@seeds(40_000, 30)
+@seeds(40_000, 10, 90)
 def test_replayed_choices_give_identical_code(seed):
     case, target = random_case(seed), LEVELS[seed % len(LEVELS)]
     first = direct_choices(seed=seed if seed % 3 else None)
@@ -118,7 +108,7 @@ def test_replayed_choices_give_identical_code(seed):
     assert second.made == first.made
 
 
-@seeds(50_000, 20)
+@seeds(50_000, 8, 60)
 def test_a_program_read_back_from_json_is_the_same(seed):
     case = random_case(seed)
     program = compile_for(case.graph, choices=direct_choices(seed=seed))
@@ -127,7 +117,7 @@ def test_a_program_read_back_from_json_is_the_same(seed):
     assert_matches(case, run_program(copy, case.graph, case.parameters, case.sizes))
 
 
-@seeds(60_000, 150)
+@seeds(60_000, 50, 450)
 def test_tactics_are_legal_and_survive_json(seed, monkeypatch):
     # A plan's own kernels read packed weights, so the ones that tactics are chosen for are caught on the way.
     asked, space_of = [], scheduler.tactic_space

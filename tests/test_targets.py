@@ -28,6 +28,7 @@ from tests.support.compiled import (
 from tests.support.emulated import Emulator
 from tests.support.guarded import GuardError, run_guarded
 from tests.support.random_graphs import assert_matches, direct_choices, random_case
+from tests.support.seeds import seeds
 
 ARM = "armv8-a"
 WITH_FMA = ["x86-64-v3", "x86-64-v4", ARM]
@@ -69,10 +70,7 @@ def emulator(tmp_path_factory):
     return Emulator(tmp_path_factory.mktemp("arm"))
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [*range(70_000, 70_050), *(pytest.param(n, marks=pytest.mark.slow) for n in range(70_050, 70_200))],
-)
+@seeds(70_000, 15, 200)
 def test_neon_gives_the_reference_on_random_graphs(emulator, seed):
     case = random_case(seed)
     program = compile_for(case.graph, ARM, direct_choices(seed=seed if seed % 2 else None))
@@ -98,7 +96,10 @@ def test_the_emulator_catches_a_read_past_the_end(emulator):
         emulator.run(short, parameters_for(graph))
 
 
-@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param(x, marks=() if x in ("native", "x86-64-v3") else pytest.mark.slow) for x in RUNNABLE],
+)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_layers_of_a_real_size_give_the_reference(layer, target):
     graph = LAYERS[layer]

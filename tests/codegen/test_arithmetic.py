@@ -18,7 +18,7 @@ from tests.support.guarded import run_guarded
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaNs and overflows
 
-QUICK = [("native", 1), ("native", 16), ("x86-64-v3", 8), ("x86-64", 4), ("armv8-a", 4)]
+QUICK = [("native", 1), ("native", 16), ("armv8-a", 4)]
 FORMS = [
     pytest.param(*form, marks=() if form in QUICK else pytest.mark.slow)
     for form in itertools.product(dict.fromkeys([*RUNNABLE, "armv8-a"]), (1, 2, 4, 8, 16, 64))

@@ -144,6 +144,7 @@ def test_the_gate_is_asked_only_where_a_rule_would_fire():
     assert choices.made == {"one": {"times_one": False}}
 
 
+@pytest.mark.slow
 def test_a_chain_of_100_000_nodes():
     node, layers = A, {}
     for k in range(50_000):

@@ -1,5 +1,3 @@
-import pytest
-
 import glasswork as gw
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.choices import Choices
@@ -10,9 +8,10 @@ from glasswork.runtime.pipeline import compile_graph
 from glasswork.runtime.recording import compile_again, open_journal
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case
+from tests.support.seeds import seeds
 
 
-@pytest.mark.parametrize("seed", range(20))
+@seeds(0, 6, 20)
 def test_the_loops_of_any_kernel_are_linked_to_its_source_and_compile_again(seed, tmp_path):
     path, cache = tmp_path / "t.gwtrace", Cache(tmp_path)
     with gw.record(path):

@@ -26,6 +26,7 @@ from tests.support.compiled import (
     run_program,
 )
 from tests.support.guarded import run_guarded
+from tests.support.seeds import seeds
 
 SHAPE = (6, 6)
 
@@ -74,9 +75,7 @@ def random_updates(seed):
     return graph_of(**{f"y{k}": x for k, x in enumerate(outputs)}), dict(zip("wab", numbers, strict=True))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(80), *(pytest.param(n, marks=pytest.mark.slow) for n in range(80, 300))]
-)
+@seeds(0, 30, 300)
 def test_random_updates_give_the_reference_with_and_without_donation(seed):
     graph, parameters = random_updates(seed)
     print(format_graph(graph))

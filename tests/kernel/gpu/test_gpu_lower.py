@@ -21,6 +21,7 @@ from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of
 from tests.support.random_graphs import assert_matches, direct_choices, random_case
+from tests.support.seeds import seeds
 from tests.support.simulated import H100, PHONE, ReportedError, simulate
 
 TARGETS = (H100, PHONE)
@@ -29,11 +30,6 @@ LARGE = ("deep matmul", "sum of all")
 
 def slow(value):
     return pytest.param(value, marks=pytest.mark.slow)
-
-
-def seeds(first, quick, count):
-    later = map(slow, range(first + quick, first + count))
-    return pytest.mark.parametrize("seed", [*range(first, first + quick), *later])
 
 
 def with_limits(target, **limits):
