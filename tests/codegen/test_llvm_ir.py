@@ -74,3 +74,19 @@ def test_idle_lanes_add_nothing_to_a_reduction(target, lanes, kind, function):
     calls = [({"x": np.full(n, -3, np.float32)}, {"n": n}) for n in range(1, 2 * lanes + 2)]
     got = run_guarded_at(vectorised(graph, target, lanes, "r0"), calls)
     assert [each["y"] for each in got] == [function(feeds["x"] + 2) for feeds, _ in calls]
+
+
+@pytest.mark.parametrize("dtype", [DType.f16, DType.f32], ids=lambda dtype: dtype.name)
+@pytest.mark.parametrize(
+    "length", [pytest.param(n, marks=() if n == 7 else pytest.mark.slow) for n in (4, 7, 11, 16)]
+)
+def test_a_square_is_transposed_with_any_number_of_rows_left(length, dtype):
+    feeds = {f"x{n}": np.arange(n * length, dtype=np.float32).reshape(n, length) for n in range(17, 33)}
+    turned = {f"{name}t": ops.permute(given(name, *x.shape), [1, 0]) for name, x in feeds.items()}
+    graph = graph_of(**{name: ops.cast(x, dtype) for name, x in turned.items()})
+    stage = {"vector": "i0", "lanes": 16, "tile": {"i1": length}}
+    tactic = {"stages": [stage], "block": {"i0": "all", "i1": "all"}}
+    choices = Choices({name: {"tactic": tactic} for name in graph.outputs})
+    got = run_guarded(compile_for(graph, "native", choices), feeds)
+    assert choices.stale() == []
+    assert_same_bits(got, {f"{name}t": x.T.astype(dtype.numpy, order="C") for name, x in feeds.items()})

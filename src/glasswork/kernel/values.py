@@ -121,7 +121,8 @@ class Evaluator:
     def _avoid_gather(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
         """Reads strided lanes as whole vectors and shuffles them, where there is a way."""
         step, count = stride(access.index, lanes.var), lanes.width if lanes.active is None else lanes.active
-        if step is None or step == 1 or not isinstance(count, int):
+        # One lane is one load. LLVM 22 also picks the wrong lane from a square of one row, on AVX-512.
+        if step is None or step == 1 or not isinstance(count, int) or count == 1:
             return
 
         def row(start: Dim, length: int) -> Node:
