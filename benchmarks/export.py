@@ -6,7 +6,7 @@ MiniLM's file is the published one (opset 11, symbolic shapes). The rest come fr
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,7 @@ def minilm(length: int, batch: int = 1) -> Recipe:
 
 
 RESNET18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 
 RECIPES = {
     "resnet50": resnet50(batch=1),
@@ -145,6 +146,20 @@ RECIPES = {
     ),
     "distilbert": Recipe(configured(transformers.DistilBertModel), tokens(93)),
     "whisper": Recipe(configured(WhisperEncoder), normal("input_features", 1, 80, 3000)),
+}
+
+# The six architectures again, for a machine that cannot download their weights.
+_SEEDED = {
+    "resnet50": configured(transformers.ResNetForImageClassification, num_labels=1000),
+    "mobilenetv2": RECIPES["mobilenetv2"].network,
+    "minilm": configured(transformers.BertModel, **MINILM),
+    "bert": configured(transformers.BertModel),
+    "vit": configured(transformers.ViTForImageClassification, num_labels=1000),
+    "gpt2": configured(transformers.GPT2LMHeadModel),
+}
+RECIPES |= {
+    f"{name}-seeded": replace(RECIPES[name], network=network, published=None)
+    for name, network in _SEEDED.items()
 }
 
 

@@ -126,9 +126,10 @@ def race(contest: Contest, rounds: int, seconds: float) -> tuple[list[str], floa
 )
 @click.option("--rounds", type=COUNT, default=5)
 @click.option("--seconds", type=click.FloatRange(min=0), default=0.5, help="Of each turn.")
+@click.option("--seeded", is_flag=True, help="Give the models random weights, which need no download.")
 @click.option("--probe", is_flag=True, help="Only say which GPU would be used, or why there is none.")
 def benchmark(
-    cases: tuple[str, ...], device: str, size: int, rounds: int, seconds: float, probe: bool
+    cases: tuple[str, ...], device: str, size: int, rounds: int, seconds: float, seeded: bool, probe: bool
 ) -> None:
     """Times Glasswork on a GPU beside PyTorch, and prints Markdown.
 
@@ -145,7 +146,8 @@ def benchmark(
     peer, rows, faults = Peer(name), [], []
     for case in cases or CASES:
         click.echo(f"measuring {case}", err=True)
-        row, error = race(contest(case, size, name, peer), rounds, seconds)
+        variant = f"{case}-seeded" if seeded and case in NAMES else case
+        row, error = race(contest(variant, size, name, peer), rounds, seconds)
         rows.append(row)
         if error > TOLERANCE:
             faults.append(
