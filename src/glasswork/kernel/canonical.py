@@ -25,7 +25,8 @@ def canonical(kernel: Kernel) -> Kernel:
     shared, stages = _simplify(kernel.shared, kernel.stages, fresh)
     stages = tuple(_simplify_own(stage, fresh) for stage in stages)
     shared, stages = _rename(shared, stages, "i", [stages[-1].index])
-    return replace(kernel, shared=shared, stages=stages)
+    borders = tuple(_simplify_own(border, fresh) for border in kernel.borders)
+    return replace(kernel, shared=shared, stages=stages, borders=borders)
 
 
 def _simplify_own(stage: Stage, fresh: Iterator[str]) -> Stage:

@@ -150,6 +150,8 @@ class Kernel:
     buffers: tuple[Buffer, ...]
     shared: tuple[Var, ...]
     stages: tuple[Stage, ...]
+    # Parts of the output that no stage writes, and a constant fills. They stand outside the shared axes.
+    borders: tuple[Stage, ...] = ()
 
     @property
     def parameters(self) -> list[Buffer]:
@@ -158,9 +160,10 @@ class Kernel:
     @cached_property
     def symbols(self) -> list[Var]:
         """The variables whose values come with each launch."""
-        axes = {*self.shared, *(axis for stage in self.stages for axis in (*stage.axes, *stage.reduced))}
+        stages = (*self.stages, *self.borders)
+        axes = {*self.shared, *(axis for stage in stages for axis in (*stage.axes, *stage.reduced))}
         dims = [axis.extent for axis in axes] + [buffer.size for buffer in self.buffers]
-        for stage in self.stages:
+        for stage in stages:
             dims += stage.indices + [node.attrs["extent"] for node in stage.nodes if node.op is Op.CHECK]
         return sorted(variables(*dims) - axes, key=lambda symbol: symbol.name)
 

@@ -97,7 +97,7 @@ def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tupl
                 stage = with_operand(stage, number, packed.load)
         stages.append(stage)
     used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
-    return Kernel(tuple(b for b in buffers if b.name in used), kernel.shared, tuple(stages)), weights
+    return replace(kernel, buffers=tuple(b for b in buffers if b.name in used), stages=tuple(stages)), weights
 
 
 def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:

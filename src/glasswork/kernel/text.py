@@ -15,6 +15,7 @@ def format_kernel(kernel: Kernel) -> str:
         + (f"[{buffer.size}]" if buffer.role is Role.TEMPORARY else "")
         for buffer in kernel.buffers
     ]
+    lines += [line for border in kernel.borders for line in _stage(border)]
     body = [line for stage in kernel.stages for line in _stage(stage)]
     return "\n".join([*lines, *_under(kernel.shared, body)])
 
