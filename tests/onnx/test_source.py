@@ -1,12 +1,15 @@
 """Opening models: the forms that they come in, their keys, where their weights lie, and damaged files."""
 
+import gzip
 import os
+import pickle
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 from onnx import TensorProto, helper, numpy_helper
 
 from glasswork.errors import Error, MissingFileError, ModelError
@@ -160,13 +163,16 @@ def test_links_in_the_hub_cache_are_followed(tmp_path, blobs):
     ("contents", "message"),
     [
         (b"", "is empty"),
-        (b"<!DOCTYPE html>", "not an ONNX model"),
-        (b"PK\x03\x04" + bytes(60), "not an ONNX model"),
+        (b"\n<!DOCTYPE html>", "not an ONNX model, but a web page"),
+        (b"PK\x03\x04" + bytes(60), "not an ONNX model, but a zip archive"),
+        (pickle.dumps({"w": X}), "but a Python pickle"),
+        (safetensors.numpy.save({"w": X}), "but a safetensors file"),
+        (gzip.compress(dense().SerializeToString(), mtime=0), "compressed with gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (numpy_helper.from_array(X).SerializeToString(), "not an ONNX model"),
         (dense().SerializeToString()[:3000], "cut short"),
     ],
-    ids=["empty", "html", "zip", "pointer", "tensor", "truncated"],
+    ids=["empty", "html", "zip", "pickle", "safetensors", "gzip", "pointer", "tensor", "truncated"],
 )
 def test_a_file_that_is_no_model(tmp_path, contents, message):
     (tmp_path / "bad.onnx").write_bytes(contents)

@@ -20,6 +20,7 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Shape
 from glasswork.onnx import hub, wire
 from glasswork.onnx.files import Files, beside, map_file, nowhere
+from glasswork.onnx.formats import refuse_other_formats
 from glasswork.onnx.messages import about
 from glasswork.runtime.source import Signature, Source, Span
 
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from glasswork.onnx.model import Model
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
-
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def open_model(model: ModelLike) -> Source:
@@ -70,10 +69,7 @@ def _serialise(model: object) -> bytes:
 class OnnxSource:
     def __init__(self, name: str, files: Files) -> None:
         self.name, self._files = name, files
-        if not len(files.model):
-            raise ModelError("the file is empty")
-        if files.model[: len(_LFS_POINTER)] == _LFS_POINTER:
-            raise ModelError("the file is only a Git LFS pointer. `git lfs pull` fetches the model")
+        refuse_other_formats(files.model)
         try:
             self._skeleton = wire.skeleton(memoryview(files.model), files.read)
         except wire.WireError as error:

@@ -37,19 +37,25 @@ def accept(inputs: Inputs, name: str, value: object) -> Array:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{subject} cannot be made an array: {error}") from None
-    if type(value) in (list, tuple, bool, int, float):
-        array = _adopt(array, dtype)
     if array.dtype.name != dtype.value:
-        found = type(value).__name__ if array.dtype == object and array is not value else array.dtype.name
-        advice = f"\nConvert it: {name}.astype({dtype.value!r})." if array.dtype.kind in "biuf" else ""
-        raise DTypeError(f"{subject} has type {found}, but the model takes {dtype.value}.{advice}")
+        if array.dtype.kind not in "biuf" and array.dtype.name != DType.bf16.value:
+            found = type(value).__name__ if array.dtype == object and array is not value else array.dtype.name
+            raise DTypeError(f"{subject} has type {found}, but the model takes {dtype.value}.")
+        array = _converted(array, dtype, subject)
     return np.require(array, dtype.numpy, ["C_CONTIGUOUS", "ALIGNED"])
 
 
-def _adopt(array: Array, dtype: DType) -> Array:
-    """Python's numbers have no width, so they take the input's type unless that would change an integer."""
-    if array.dtype.kind not in "biuf":
-        return array
+def _converted(array: Array, dtype: DType, subject: str) -> Array:
+    """A float may be rounded, short of overflow. Any other number has to stay exactly what it is."""
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype.numpy)
-    return converted if dtype.is_float or np.array_equal(converted, array) else array
+        converted = array.astype(dtype.numpy, order="C")
+        if dtype.is_float and array.dtype.kind not in "biu":
+            changed = np.isinf(converted) & ~np.isinf(array)
+        else:  # Neither test is enough: the first rounds large integers, and the second misses a wrap.
+            changed = (converted != array) | (converted.astype(array.dtype) != array)
+    if changed.any():
+        raise DTypeError(
+            f"{subject} has type {array.dtype.name}, but the model takes {dtype.value}, "
+            f"which cannot hold its value {array[changed].flat[0]}."
+        )
+    return converted
