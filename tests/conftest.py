@@ -5,6 +5,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("POCL_DEVICES", "pthread pthread")  # Copies between GPUs need two.
+os.environ["PYOPENCL_NO_CACHE"] = "1"  # It would write to the user's own folder of caches.
 
 
 def pytest_configure(config):

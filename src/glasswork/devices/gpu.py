@@ -39,8 +39,22 @@ class Function(Protocol):
     """A kernel that is loaded on one GPU. It keeps its code loaded."""
 
 
+class Rebinding(NamedTuple):
+    """Other memory for one argument of a recorded launch. Both go by their numbers."""
+
+    launch: int
+    argument: int
+    memory: Memory
+
+
 class Recording(Protocol):
-    """Launches that can be replayed as one command. It keeps their arguments alive."""
+    """Launches that can be replayed as one command. It keeps their functions alive, but no argument."""
+
+    def rebind(self, changes: Sequence[Rebinding]) -> None:
+        """For the replays that are queued from now on. What an argument was before may have been freed.
+
+        No other thread is using the recording.
+        """
 
 
 class Launch(NamedTuple):

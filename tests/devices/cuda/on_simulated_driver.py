@@ -15,7 +15,7 @@ from cuda.bindings import driver as bindings
 from glasswork.devices import cuda
 from glasswork.devices.cuda import events
 from glasswork.devices.cuda.bindings import driver
-from glasswork.devices.gpu import Launch, Transfer, Zero
+from glasswork.devices.gpu import Launch, Rebinding, Transfer, Zero
 from glasswork.errors import DeviceError, Error, GlassworkWarning, OutOfMemoryError
 from tests.support.cuda.driver import Driver
 from tests.support.cuda.library import SIMULATION
@@ -75,8 +75,9 @@ def use_everything(kept):
     first, second = opened(0), opened(1)
     here, there, pinned = first.allocate(512), second.allocate(64), first.allocate_pinned(64)
     x, y = here.part(0, 64), here.part(256, 64)
-    launches = [scaling(first, x, 2, 0), scaling(first, x, 1, 3)]
+    launches = [scaling(first, x, 2, 0), scaling(first, y, 1, 3)]
     recording = first.record(launches)
+    recording.rebind([Rebinding(1, 0, x)])
     kept += [first, second, here, there, pinned, recording]
     pinned[:] = NUMBERS.view(np.uint8)
     first.copies.put(Zero(here))
@@ -217,18 +218,42 @@ def test_memory_lives_as_long_as_any_part_or_view(simulation):
     assert {"cuMemFree", "cuMemFreeHost"} <= set(simulation.calls)
 
 
-def test_a_recording_is_one_call_that_keeps_its_order_code_and_memory(simulation):
+def test_a_recording_is_one_call_that_keeps_its_order_and_code(simulation):
     gpu = opened()
     memory, other = holding(gpu), holding(gpu)
     steps = [(memory, 2, 0), (other, 1, 1), (memory, 1, -(1 << 40))]
     recording = gpu.record([scaling(gpu, *step) for step in steps])
-    del other, steps
+    del steps
     gc.collect()
     simulation.calls.clear()
     gpu.compute.replay(recording)
     assert simulation.calls == ["cuCtxPushCurrent", "cuGraphLaunch", "cuCtxPopCurrent"]
     gpu.compute.replay(recording)
     assert read(gpu.compute, memory) == (4 * NUMBERS - (3 << 40)).tolist()
+
+
+def test_rebinding_is_one_call_for_each_launch_and_spares_the_replays_before_it(simulation):
+    gpu = opened()
+    first, second, gone = holding(gpu), holding(gpu), holding(gpu)
+    recording = gpu.record([scaling(gpu, gone, 2, 0), scaling(gpu, first, 1, 1)])
+    del gone
+    assert "cuMemFree" in simulation.calls
+    recording.rebind([Rebinding(0, 0, first)])
+    gpu.compute.replay(recording)
+    simulation.calls.clear()
+    recording.rebind([Rebinding(0, 0, second)])
+    assert simulation.calls == ["cuCtxPushCurrent", "cuGraphExecKernelNodeSetParams", "cuCtxPopCurrent"]
+    gpu.compute.replay(recording)
+    assert read(gpu.compute, first) == (2 * NUMBERS + 2).tolist()
+    assert read(gpu.compute, second) == (2 * NUMBERS).tolist()
+
+
+def test_events_and_the_memory_of_mappings_are_used_again(simulation):
+    gpu = opened()
+    holding(gpu)
+    simulation.calls.clear()
+    assert read(gpu.compute, holding(gpu, NUMBERS[:3] + 1)) == [1, 2, 3]
+    assert ("cuMemHostAlloc" in simulation.calls, simulation.calls.count("cuEventCreate")) == (False, 1)
 
 
 def test_the_queues_do_not_wait_for_each_other_unless_told():
@@ -318,7 +343,10 @@ def test_a_kernel_that_faults_is_reported_by_the_wait(simulation):
         (lambda gpu, x: opened(1).copies.put(Zero(x)), "of another context"),
         (lambda gpu, x: gpu.compute.put(scaling(gpu, x, 1, 1)), "has not finished uses the Module"),
         (lambda gpu, x: gpu.compute.put(scaling(gpu, x, 1, 1)._replace(threads=(5, 1, 1))), "count is wrong"),
-        (lambda gpu, x: gpu.compute.mark().nanoseconds_after(gpu.copies.mark()), "without timing"),
+        (
+            lambda gpu, x: gpu.compute.mark().event.nanoseconds_after(gpu.copies.mark().event),
+            "without timing",
+        ),
         (lambda gpu, x: gpu.load(b"no cubin", []), "not a cubin"),
     ],
 )

@@ -281,11 +281,19 @@ class Driver:
     def cuGraphInstantiateWithFlags(self, executable: NewHandle, graph: Handle, flags: c_uint64):
         """Nodes run in the reverse of the order in which they were added, as far as dependencies allow."""
         need(flags == 0, "INVALID_VALUE", "no flag is simulated")
-        left, launches = dict(self._find(graph, Graph).nodes), []
+        left, launches = dict(self._find(graph, Graph).nodes), {}
         while left:
             ready = next(node for node in reversed(left) if left.keys().isdisjoint(left[node][1]))
-            launches.append(left.pop(ready)[0])
-        executable[0] = self._add(Executable(self._current(), launches))
+            launches[ready] = left.pop(ready)[0]
+        executable[0] = self._add(Executable(self._current(), graph, launches))
+
+    def cuGraphExecKernelNodeSetParams(self, executable: Handle, node: Handle, launch: POINTER(KernelNode)):
+        """It affects neither the launches that are queued already nor the original graph."""
+        executable = self._find(executable, Executable)
+        need(node in executable.launches, "INVALID_VALUE", "the executable was not made from this node")
+        need(executable.graph in self.objects, "INVALID_VALUE", "the node has gone with its graph")
+        executable.launches[node] = self._launch(launch[0])
+        self._find(self._functions[launch[0].function][0], Module)  # The function's context cannot change.
 
     def cuGraphExecDestroy(self, executable: Handle):
         self._remove(executable, Executable)
@@ -294,7 +302,7 @@ class Driver:
         executable, stream = self._find(executable, Executable), self._find(stream, Stream)
         if executable.last:
             stream.put(executable.last.reach)
-        for launch in executable.launches:
+        for launch in executable.launches.values():
             executable.last = stream.put(*launch())
 
     # The checks that the calls share

@@ -48,7 +48,8 @@ class Allocation(Owned):
     nbytes: int
 
     def __post_init__(self):
-        self.bytes = np.frombuffer(mmap.mmap(-1, self.nbytes + ALIGNMENT), np.uint8)
+        self.pages = mmap.mmap(-1, self.nbytes + ALIGNMENT)
+        self.bytes = np.frombuffer(self.pages, np.uint8)
         self.bytes[:] = GARBAGE
         self.address = self.bytes.ctypes.data
 
@@ -58,7 +59,9 @@ class Allocation(Owned):
 
 @dataclass(eq=False)
 class Pinned(Allocation):
-    pass
+    def __post_init__(self):
+        super().__post_init__()
+        self.pages.madvise(mmap.MADV_DONTFORK)  # Nothing promises that the child of a fork has them.
 
 
 @dataclass(eq=False)
@@ -114,5 +117,6 @@ class Graph(Owned):
 
 @dataclass(eq=False)
 class Executable(Owned):
-    launches: list
+    graph: int  # the handle of the one that it was made from
+    launches: dict  # by node, in the order in which they run
     last: Point | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from glasswork.devices.cuda import kernels, memory
 from glasswork.devices.cuda.bindings import CallError, driver
@@ -31,6 +31,7 @@ class CudaGpu:
         clock = Clock(self._context)
         self.compute, self.copies = CudaQueue(self._context, clock), CudaQueue(self._context, clock)
         self._peers: dict[str, bool] = {}
+        self._mappings: list[Array] = []  # idle ones: to pin memory takes far longer than to send it
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]:
         return [*kernels.load(self._context, binary, names)]
@@ -44,16 +45,17 @@ class CudaGpu:
     @contextmanager
     def mapped(self, memory: Memory) -> Iterator[Array]:
         """The host cannot address a GPU's memory, so the block fills pinned memory, which is then sent."""
-        pinned = self.allocate_pinned(memory.nbytes)
-        yield pinned
-        self.copies.put(Transfer(pinned, memory))
+        pinned = self._mapping(memory.nbytes)
+        yield pinned[: memory.nbytes]
+        self.copies.put(Transfer(pinned[: memory.nbytes], memory))
         self.copies.mark().wait()
+        self._mappings.append(pinned)
 
     def image(self, memory: Memory, dtype: DType, width: int, height: int) -> Image:
         raise UnsupportedError(f"{self.name} has no images.")
 
     def record(self, launches: Sequence[Launch]) -> Recording:
-        return kernels.record(self._context, launches)
+        return kernels.CudaGraph(self._context, launches)
 
     def is_peer(self, other: Gpu) -> bool:
         if not isinstance(other, CudaGpu) or other is self:
@@ -61,6 +63,12 @@ class CudaGpu:
         if other.name not in self._peers:
             self._peers[other.name] = self._connect(other._context)
         return self._peers[other.name]
+
+    def _mapping(self, nbytes: int) -> Array:
+        with suppress(IndexError):
+            if (pinned := self._mappings.pop()).size >= nbytes:
+                return pinned
+        return self.allocate_pinned(nbytes)
 
     def _connect(self, other: Context) -> bool:
         if not self._context.call("cuDeviceCanAccessPeer", self._context.device, other.device):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from typing import NamedTuple
 
 from glasswork.devices.cuda.context import Context, Resource
@@ -30,6 +31,21 @@ class CudaEvent(Resource):
         """Both are timed, and have been reached."""
         milliseconds: float = self.context.call("cuEventElapsedTime", earlier.handle, self.handle)
         return round(milliseconds * 1e6)
+
+
+class Mark:
+    """A use of an event. It goes back to the `spares` afterwards, since a run makes many marks."""
+
+    def __init__(self, context: Context, spares: list[CudaEvent]) -> None:
+        try:
+            self.event = spares.pop()
+        except IndexError:
+            self.event = CudaEvent(context, timed=False)
+        # A stream waits for what the event stood for when it was told to, whatever is recorded later.
+        weakref.finalize(self, spares.append, self.event)
+
+    def wait(self) -> None:
+        self.event.wait()
 
 
 class Anchor(NamedTuple):

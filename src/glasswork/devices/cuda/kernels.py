@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
+from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from glasswork.devices.cuda.bindings import bindings
 from glasswork.devices.cuda.context import Context, Resource
 from glasswork.devices.cuda.memory import CudaMemory
-from glasswork.devices.gpu import Launch
+from glasswork.devices.gpu import Launch, Rebinding
 
 
 class CudaFunction(NamedTuple):
     handle: Any
     module: Resource
-
-
-class CudaGraph(NamedTuple):
-    executable: Resource
-    launches: tuple[Launch, ...]  # whose code and memory it uses
 
 
 def load(context: Context, binary: bytes, names: Sequence[str]) -> list[CudaFunction]:
@@ -34,22 +29,54 @@ def function_of(launch: Launch) -> Any:
     return launch.function.handle
 
 
-def parameters_of(launch: Launch) -> tuple[tuple[object, ...], tuple[type, ...]]:
-    """The values and their types, from which the bindings make the driver's array of pointers."""
-    values = tuple([x.address if isinstance(x, CudaMemory) else x for x in launch.arguments])
-    return values, (ctypes.c_int64,) * len(values)
+def parameters_of(launch: Launch) -> array[int]:
+    """What the driver takes: a pointer to each argument's value. The values follow, in the same array."""
+    values: list[Any] = [x.address if isinstance(x, CudaMemory) else x for x in launch.arguments]
+    words = array("q", values * 2)
+    start, count = words.buffer_info()[0], len(values)
+    for k in range(count):
+        words[k] = start + (count + k) * words.itemsize
+    return words
 
 
-def record(context: Context, launches: Sequence[Launch]) -> CudaGraph:
-    """Node by node. Capturing a stream instead would fail whenever another thread freed memory meanwhile."""
-    graph = Resource(context, "cuGraphCreate", 0, destroy="cuGraphDestroy")
-    before: list[object] = []
-    with context:
-        for launch in launches:
-            node = bindings("driver").CUDA_KERNEL_NODE_PARAMS()
-            node.func, node.kernelParams = function_of(launch), parameters_of(launch)
-            node.gridDimX, node.gridDimY, node.gridDimZ = launch.groups
-            node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads
-            before = [context.call_current("cuGraphAddKernelNode", graph.handle, before, len(before), node)]
-    executable = Resource(context, "cuGraphInstantiate", graph.handle, 0, destroy="cuGraphExecDestroy")
-    return CudaGraph(executable, tuple(launches))
+class _Node(NamedTuple):
+    handle: Any
+    description: Any  # It points to the parameters.
+    parameters: array[int]
+
+
+class CudaGraph:
+    """Built node by node. Capturing a stream would fail whenever another thread freed memory meanwhile."""
+
+    def __init__(self, context: Context, launches: Sequence[Launch]) -> None:
+        self._context, self._functions = context, [launch.function for launch in launches]
+        # The executable's nodes go by their handles in this, so it has to stay.
+        self._graph = graph = Resource(context, "cuGraphCreate", 0, destroy="cuGraphDestroy")
+        self._nodes: list[_Node] = []
+        with context:
+            for launch in launches:
+                self._nodes.append(self._add(launch, after=[x.handle for x in self._nodes[-1:]]))
+        self.executable = Resource(
+            context, "cuGraphInstantiate", graph.handle, 0, destroy="cuGraphExecDestroy"
+        )
+
+    def rebind(self, changes: Sequence[Rebinding]) -> None:
+        for launch, argument, memory in changes:
+            assert isinstance(memory, CudaMemory)
+            words = self._nodes[launch].parameters
+            words[len(words) // 2 + argument] = memory.address
+        call, executable = self._context.call_current, self.executable.handle
+        with self._context:
+            for launch in {change.launch for change in changes}:
+                node = self._nodes[launch]
+                call("cuGraphExecKernelNodeSetParams", executable, node.handle, node.description)
+
+    def _add(self, launch: Launch, after: list[Any]) -> _Node:
+        node, parameters = bindings("driver").CUDA_KERNEL_NODE_PARAMS(), parameters_of(launch)
+        node.func, node.kernelParams = function_of(launch), parameters
+        node.gridDimX, node.gridDimY, node.gridDimZ = launch.groups
+        node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads
+        handle = self._context.call_current(
+            "cuGraphAddKernelNode", self._graph.handle, after, len(after), node
+        )
+        return _Node(handle, node, parameters)

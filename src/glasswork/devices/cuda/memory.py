@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class CudaMemory:
     allocation: Resource | None  # The driver makes no empty one.
 
     def part(self, offset: int, nbytes: int) -> CudaMemory:
-        return replace(self, address=self.address + offset, nbytes=nbytes)
+        return CudaMemory(self.context, self.address + offset, nbytes, self.allocation)
 
 
 def allocate(context: Context, nbytes: int) -> CudaMemory:

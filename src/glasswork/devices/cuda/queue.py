@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from glasswork.devices.cpu.memory import address
 from glasswork.devices.cuda.context import Context
-from glasswork.devices.cuda.events import Clock, CudaEvent, CudaTiming, make_stream
+from glasswork.devices.cuda.events import Clock, CudaEvent, CudaTiming, Mark, make_stream
 from glasswork.devices.cuda.kernels import CudaGraph, function_of, parameters_of
 from glasswork.devices.cuda.memory import CudaMemory
 from glasswork.devices.gpu import Command, Event, Launch, Recording, Transfer
@@ -14,6 +15,7 @@ from glasswork.devices.gpu import Command, Event, Launch, Recording, Transfer
 class CudaQueue:
     def __init__(self, context: Context, clock: Clock) -> None:
         self._context, self._clock, self._stream = context, clock, make_stream(context)
+        self._spare_events: list[CudaEvent] = []
 
     def put(self, command: Command) -> None:
         self._context.call(*self._call_for(command))
@@ -33,14 +35,14 @@ class CudaQueue:
         assert isinstance(recording, CudaGraph)
         self._context.call("cuGraphLaunch", recording.executable.handle, self._stream.handle)
 
-    def mark(self) -> CudaEvent:
-        event = CudaEvent(self._context, timed=False)
-        self._context.call("cuEventRecord", event.handle, self._stream.handle)
-        return event
+    def mark(self) -> Mark:
+        mark = Mark(self._context, self._spare_events)
+        self._context.call("cuEventRecord", mark.event.handle, self._stream.handle)
+        return mark
 
     def wait_for(self, event: Event) -> None:
-        assert isinstance(event, CudaEvent)
-        self._context.call("cuStreamWaitEvent", self._stream.handle, event.handle, 0)
+        assert isinstance(event, Mark)
+        self._context.call("cuStreamWaitEvent", self._stream.handle, event.event.handle, 0)
 
     def _call_for(self, command: Command) -> tuple[Any, ...]:
         """The driver's function, and its arguments."""
@@ -60,9 +62,9 @@ def _copy(transfer: Transfer) -> tuple[object, ...]:
     destination: Any
     source, destination = transfer
     if not isinstance(source, CudaMemory):
-        return "cuMemcpyHtoDAsync", destination.address, source.ctypes.data
+        return "cuMemcpyHtoDAsync", destination.address, address(source)
     if not isinstance(destination, CudaMemory):
-        return "cuMemcpyDtoHAsync", destination.ctypes.data, source.address
+        return "cuMemcpyDtoHAsync", address(destination), source.address
     if source.context is destination.context:
         return "cuMemcpyDtoDAsync", destination.address, source.address
     to, origin = destination.context.handle, source.context.handle

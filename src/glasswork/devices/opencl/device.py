@@ -70,7 +70,7 @@ class Device:
 
     def record(self, launches: Sequence[Launch]) -> Recording:
         with self._reporting:
-            return Recording(launches)
+            return Recording(launches, self._reporting)
 
     def is_peer(self, other: object) -> bool:
         return isinstance(other, Device) and other._context == self._context

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from glasswork.devices.gpu import Command, Launch, Transfer, Zero
+from glasswork.devices.gpu import Command, Launch, Rebinding, Transfer, Zero
 from glasswork.devices.opencl.failures import Reporting
 from glasswork.devices.opencl.memory import Memory
 
@@ -29,13 +29,19 @@ class Function:
 class Recording:
     """OpenCL 1.2 has no graphs. Each launch gets a kernel object of its own, whose arguments stay set."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
-        self._launches = launches
+    def __init__(self, launches: Sequence[Launch], reporting: Reporting) -> None:
+        self._reporting = reporting
         self.calls = []
         for launch in launches:
             assert isinstance(launch.function, Function)
             kernel = cl.Kernel(launch.function.program, launch.function.name)
             self.calls.append((_with_arguments(kernel, launch), *_sizes(launch)))
+
+    def rebind(self, changes: Sequence[Rebinding]) -> None:
+        with self._reporting:
+            for launch, argument, memory in changes:
+                assert isinstance(memory, Memory)
+                self.calls[launch][0].set_arg(argument, memory.argument)
 
 
 class Clock:

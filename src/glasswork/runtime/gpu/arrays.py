@@ -14,12 +14,14 @@ from glasswork.devices.gpu import Transfer
 from glasswork.devices.gpus import check_process
 from glasswork.errors import OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
+from glasswork.runtime.gpu.pinned import pinned_result
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Command, Gpu, Memory
 
 # Where the host cannot address a GPU's memory, what is mapped is a pinned copy, so it should not be large.
 _LARGEST_MAPPING = 32 << 20
+_PIECE_BYTES = 2 << 20  # To queue one takes a small part of the time that it takes to copy it.
 _MOST_SPARE_BYTES, _MOST_SPARE_SIZES = 256 << 20, 1024
 
 
@@ -69,9 +71,12 @@ class GpuArray:
         return twin
 
     def to_host(self) -> Array:
-        raw = allocate(self.nbytes, brief=True)
-        transfer_now(self.gpu, self.memory, raw)
-        return np.ndarray(self.shape, self.dtype, raw)
+        check_process(self.gpu.name)
+        array = pinned_result(self.gpu, self.shape, self.dtype)
+        if array is None:
+            array = np.ndarray(self.shape, self.dtype, allocate(self.nbytes, brief=True))
+        transfer_now(self.gpu, self.memory, bytes_of(array))
+        return array
 
 
 AnyArray: TypeAlias = "Array | GpuArray"
@@ -100,6 +105,8 @@ def first_bytes(buffer: Memory | Array, nbytes: int) -> Any:
     """Of the same kind. A buffer on the host is of bytes."""
     if buffer.nbytes < nbytes:
         raise ShapeError(f"{nbytes:,} bytes are needed of a buffer that has {buffer.nbytes:,}.")
+    if buffer.nbytes == nbytes:
+        return buffer
     return buffer[:nbytes] if isinstance(buffer, np.ndarray) else buffer.part(0, nbytes)
 
 
@@ -110,6 +117,15 @@ def write_mapped(gpu: Gpu, source: Array, memory: Memory) -> None:
         piece = source[start : start + _LARGEST_MAPPING]
         with gpu.mapped(memory.part(start, piece.size)) as mapped:
             mapped[:] = piece
+
+
+def pieces(*buffers: Any) -> list[Any]:
+    """Buffers of one size, cut alike, so that the host can copy one piece while a GPU copies another."""
+    nbytes = buffers[0].nbytes
+    if nbytes <= _PIECE_BYTES:
+        return [buffers]
+    cuts = [(start, min(_PIECE_BYTES, nbytes - start)) for start in range(0, nbytes, _PIECE_BYTES)]
+    return [[x[k : k + n] if isinstance(x, np.ndarray) else x.part(k, n) for x in buffers] for k, n in cuts]
 
 
 def transfer(source: Memory | Array, destination: Memory | Array) -> list[Command]:

@@ -18,6 +18,7 @@ from glasswork.runtime.gpu.code import Code
 from glasswork.runtime.gpu.launcher import GpuLauncher, Run
 from glasswork.runtime.gpu.leases import shared_pool
 from glasswork.runtime.gpu.legs import Spot, spots_of
+from glasswork.runtime.gpu.pinned import pinned_result
 from glasswork.runtime.gpu.queues import Queues
 from glasswork.runtime.journal import Crossing, Timesheet
 from glasswork.runtime.launcher import Linked, fresh_array
@@ -27,6 +28,8 @@ from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Route, Slot
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from glasswork.devices.gpu import Gpu, Memory
 
 
@@ -74,6 +77,13 @@ class GpuEngine:
             name: outer.get((Home.INPUT, aliases[name]) if name in aliases else (Home.OUTPUT, name))
             for name in program.main.outputs
         }
+        # Those that are downloaded after the last step get their arrays only then, while the GPU is at work.
+        self._fetched = {
+            name: spot for name, spot in self._outputs.items() if spot and spot[0] != HOST and not is_resident
+        }
+        self._given = [name for name in self._outputs if name not in self._fetched]
+        downloads = [step for step in steps if step.is_copy and step.device == HOST]
+        self._senders = {spots_of(step)[1]: self._gpus[step.source] for step in downloads}
 
     def run(
         self,
@@ -88,12 +98,10 @@ class GpuEngine:
         with self._running(self._launcher, self._gpus, sizes, times, sheet) as run:
             for spot in self._inputs:
                 self._take(spot, inputs[spot[1].name], run)
-            results = {name: self._result(name, inputs, run) for name in self._outputs}
+            results = {name: self._result(name, inputs, run) for name in self._given}
             self._launcher.start(run)
-            for name, output in self._outputs.items():
-                if output and output not in run.given:
-                    self._fetch(output, name, results[name], run)
-        return results
+            results |= {name: self._fetch(spot, name, run) for name, spot in self._fetched.items()}
+        return {name: results[name] for name in self._outputs}
 
     @contextmanager
     def _running(
@@ -107,7 +115,8 @@ class GpuEngine:
         """When the block ends, however it does, no GPU is at work for it any more."""
         for name in gpus:
             check_process(name)
-        lease, queues = self._pool.take(), Queues(gpus, is_timed=times is not None or sheet is not None)
+        lease = self._pool.take()
+        queues = Queues(gpus, lease, is_timed=times is not None or sheet is not None)
         run = Run(
             sizes, lease, launcher.layout.places(lease, sizes), {}, queues, times, sheet and sheet.spans
         )
@@ -117,7 +126,7 @@ class GpuEngine:
         except BaseException:
             queues.abandon()
             raise
-        self._pool.give_back(lease)
+        self._pool.give_back(lease)  # only now: after an error, its failure records may be filled
         if queues.is_timed:
             _write_times(queues, times, sheet)
 
@@ -137,25 +146,32 @@ class GpuEngine:
             run.queues.copy(((HOST, slot), spot), bytes_of(on_host(array)), memory, crossing)
 
     def _result(self, name: str, inputs: Mapping[str, AnyArray], run: Run) -> AnyArray:
-        """An output's array. Where steps can write to it directly, they do."""
-        spot, (dtype, dims) = self._outputs[name], self._main.outputs[name]
-        shape, device = tuple([evaluate(n, run.sizes) for n in dims]), spot[0] if spot else HOST
-        if device != HOST and self._is_resident:
-            assert spot is not None
-            if name in self._main.aliases:
-                return inputs[self._main.aliases[name]]
-            resident = GpuArray(self._gpus[device], shape, dtype.numpy)
-            run.given[spot] = resident.memory
-            return resident
-        array = fresh_array(shape, dtype.numpy)
-        if spot and device == HOST:
+        """The array of an output that steps write to directly."""
+        spot, (shape, dtype) = self._outputs[name], self._type(name, run)
+        if spot is None:
+            return fresh_array(shape, dtype)
+        if spot[0] == HOST:
+            array = _host_array(spot, self._senders.get(spot), shape, dtype, run)
             run.given[spot] = bytes_of(array)
+            return array
+        if name in self._main.aliases:
+            return inputs[self._main.aliases[name]]
+        resident = GpuArray(self._gpus[spot[0]], shape, dtype)
+        run.given[spot] = resident.memory
+        return resident
+
+    def _fetch(self, spot: Spot, name: str, run: Run) -> Array:
+        device, end = spot[0], (HOST, spot[1])
+        array = _host_array(end, self._gpus[device], *self._type(name, run), run)
+        memory = first_bytes(self._launcher.buffer(spot, run), array.nbytes)
+        run.queues.copy(
+            (spot, end), memory, bytes_of(array), Crossing(name, device, Route.DOWNLOAD, array.nbytes)
+        )
         return array
 
-    def _fetch(self, spot: Spot, name: str, array: Any, run: Run) -> None:
-        memory = first_bytes(self._launcher.buffer(spot, run), array.nbytes)
-        crossing = Crossing(name, spot[0], Route.DOWNLOAD, array.nbytes)
-        run.queues.copy((spot, (HOST, spot[1])), memory, bytes_of(array), crossing)
+    def _type(self, name: str, run: Run) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        dtype, dims = self._main.outputs[name]
+        return tuple([evaluate(n, run.sizes) for n in dims]), dtype.numpy
 
     def _provide(
         self, device: str, program: Program, routine: Routine, data: Data, store: WeightStore, threads: int
@@ -186,6 +202,16 @@ class GpuEngine:
 
 def _placed(steps: Sequence[Step], own: str) -> list[Step]:
     return [step if step.device else step._replace(device=own) for step in steps]
+
+
+def _host_array(
+    spot: Spot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: Run
+) -> Array:
+    """For a result, which a GPU may be the one to send."""
+    if sender is None or (array := pinned_result(sender, shape, dtype)) is None:
+        return fresh_array(shape, dtype)
+    run.queues.pinned.add(spot)
+    return array
 
 
 def _write_times(queues: Queues, times: Array | None, sheet: Timesheet | None) -> None:

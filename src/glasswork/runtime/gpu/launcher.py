@@ -1,14 +1,13 @@
 """Runs one routine over any number of GPUs, and the CPU between them.
 
-The host only queues a GPU's steps, and waits at the end. Kernels whose arguments stay the same are recorded
-when they first run a second time at the same sizes, and from then on are replayed as one command.
+The host only queues a GPU's steps, and waits at the end. Kernels are recorded when they first run a second
+time at the same sizes, and from then on each leg of them is replayed as one command.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,15 +20,16 @@ from glasswork.runtime.gpu.arrays import first_bytes, transfer_now
 from glasswork.runtime.gpu.code import Code, launches_of
 from glasswork.runtime.gpu.layout import Layout, Places
 from glasswork.runtime.gpu.leases import Lease
-from glasswork.runtime.gpu.legs import Kind, Leg, Spot, find_legs
+from glasswork.runtime.gpu.legs import Kind, Leg, Spot, find_legs, spots_of
 from glasswork.runtime.gpu.queues import Queues
+from glasswork.runtime.gpu.scripts import Script
 from glasswork.runtime.launcher import Launcher, Linked
 from glasswork.runtime.program import Routine, Step
 from glasswork.runtime.steps import Functions, bounds_error, call_custom
 from glasswork.schedule.slots import Home, Route
 
 if TYPE_CHECKING:
-    from glasswork.devices.gpu import Gpu, Launch, Recording
+    from glasswork.devices.gpu import Gpu, Launch
 
 _NOT_GIVEN = (Home.ARENA, Home.WEIGHT, Home.PREPARED)  # to the CPU's launcher
 
@@ -44,14 +44,6 @@ class Run(NamedTuple):
     queues: Queues
     times: Array | None = None  # for the CPU's steps, as `Driver.run` takes them
     spans: Array | None = None
-
-
-@dataclass
-class _Fixed:
-    """The legs that can be recorded, in one lease and at one set of sizes. Each goes by its first step."""
-
-    launches: dict[int, list[list[Launch]]] = field(default_factory=dict)  # for each step
-    recordings: dict[int, Recording] = field(default_factory=dict)
 
 
 class GpuLauncher:
@@ -70,7 +62,7 @@ class GpuLauncher:
     ) -> None:
         self._steps, self._gpus, self._weights, self._functions = steps, gpus, weights, functions
         self.layout = Layout(steps, gpus, is_resident=is_resident)
-        self._legs = find_legs(steps, is_resident=is_resident)
+        self._legs = find_legs(steps)
         self._checked = {step.device for step in steps if step.checks} - {HOST}
         self._code = code
         self._on_host = {
@@ -81,15 +73,12 @@ class GpuLauncher:
 
     def start(self, run: Run) -> None:
         """Queues or runs every step."""
-        fixed = run.lease.memo(self, tuple(run.sizes.items()), _Fixed)
-        for device in self._checked:
-            run.queues.watch(device, run.places.failures[device])
+        scripts: dict[range, Script] = run.lease.memo(self, tuple(run.sizes.items()), dict)
         actions: dict[Kind, Callable[[Leg, Run], None]] = {
             Kind.COPY: self._copy,
             Kind.HOST: self._run_on_host,
             Kind.CUSTOM: self._call,
-            Kind.KERNELS: partial(self._launch, _Fixed()),
-            Kind.FIXED: partial(self._launch, fixed),
+            Kind.KERNELS: partial(self._launch, scripts),
         }
         for leg in self._legs:
             if leg.kind is not Kind.COPY:
@@ -98,7 +87,7 @@ class GpuLauncher:
 
     def finish(self, run: Run) -> None:
         """Waits for all that has been queued."""
-        if failure := run.queues.finish():
+        if failure := run.queues.finish({x: run.places.failures[x] for x in self._checked}):
             raise bounds_error(self._steps[failure.step], failure.code, failure.detail, run.sizes)
 
     def buffer(self, spot: Spot, run: Run) -> Any:
@@ -107,22 +96,21 @@ class GpuLauncher:
             return run.given[spot]
         return self._weights[spot] if spot in self._weights else run.places.buffers[spot]
 
-    def _launch(self, fixed: _Fixed, leg: Leg, run: Run) -> None:
-        gpu, first = self._gpus[leg.device], leg.numbers[0]
-        if first not in fixed.launches:
-            fixed.launches[first] = [self._launches(number, run) for number in leg.numbers]
-        elif not run.queues.is_timed and any(fixed.launches[first]):  # A replay has no time for each step.
-            if first not in fixed.recordings:
-                fixed.recordings[first] = gpu.record([x for step in fixed.launches[first] for x in step])
-            gpu.compute.replay(fixed.recordings[first])
+    def _launch(self, scripts: dict[range, Script], leg: Leg, run: Run) -> None:
+        gpu, script = self._gpus[leg.device], scripts.get(leg.numbers)
+        if script is None:
+            script = scripts[leg.numbers] = Script(gpu, [self._launches(k, run) for k in leg.numbers])
+        elif not run.queues.is_timed:  # A replay has no time for each step.
+            script.replay(run.given)
             return
-        for number, launches in zip(leg.numbers, fixed.launches[first], strict=True):
+        for number, launches in zip(leg.numbers, script.launches(run.given), strict=True):
             run.queues.put(gpu.compute, launches, number)
 
     def _launches(self, number: int, run: Run) -> list[Launch]:
+        """As a `Script` takes them."""
         step, sizes = self._steps[number], run.sizes
-        arguments = [
-            *(self.buffer((step.device, slot), run) for slot in step.slots),
+        arguments: list[Any] = [
+            *(spot if spot in run.given else self.buffer(spot, run) for spot in spots_of(step)),
             *(sizes[name] for name in step.symbols),
             *(run.places.scratch[step.device], run.places.failures[step.device], number),
         ]

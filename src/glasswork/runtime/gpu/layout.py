@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glasswork.devices.gpu import FAILURE_BYTES
+from glasswork.devices.gpu import FAILURE_BYTES, Zero
 from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
 from glasswork.runtime.arena import plan_arena, rounded_up
@@ -74,5 +75,12 @@ class Layout:
             buffers |= {(name, slot): arena.part(offset, nbytes[slot]) for slot, offset in offsets.items()}
             most = max((room(step.scratch) for step in steps), default=0)
             scratch[name] = lease.block((name, "scratch"), most, gpu.allocate)
-            failures[name] = lease.block((name, "failure"), FAILURE_BYTES, gpu.allocate)
+            failures[name] = lease.block((name, "failure"), FAILURE_BYTES, partial(_zeros, gpu))
         return Places(buffers, scratch, failures)
+
+
+def _zeros(gpu: Gpu, nbytes: int) -> Memory:
+    """A failure record is cleared only once: a lease in which a run has failed is never used again."""
+    gpu.compute.put(Zero(memory := gpu.allocate(nbytes)))
+    gpu.compute.mark().wait()
+    return memory

@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from glasswork.runtime.arena import rounded_up
+
+if TYPE_CHECKING:
+    from glasswork.devices.gpu import Gpu
+    from glasswork.ir.dtype import Array
 
 T = TypeVar("T")
 
@@ -17,6 +23,7 @@ class Lease:
     def __init__(self) -> None:
         self._blocks: dict[Hashable, Any] = {}
         self._memos: WeakKeyDictionary[object, dict[Hashable, Any]] = WeakKeyDictionary()
+        self._staging: dict[tuple[Gpu, Hashable], Array] = {}  # No memo refers to these.
 
     def block(self, key: Hashable, nbytes: int, allocate: Callable[[int], T]) -> T:
         """Of at least that size."""
@@ -27,6 +34,13 @@ class Lease:
             self._blocks[key] = allocate(nbytes)
         found: T = self._blocks[key]
         return found
+
+    def staging(self, gpu: Gpu, key: Hashable, nbytes: int) -> Array:
+        """So many pinned bytes."""
+        found = self._staging.get((gpu, key))
+        if found is None or found.size < nbytes:
+            found = self._staging[gpu, key] = gpu.allocate_pinned(rounded_up(nbytes))
+        return found[:nbytes]
 
     def memo(self, owner: object, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, for as long as the blocks stay. It must not refer to its owner."""

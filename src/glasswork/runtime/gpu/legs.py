@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from glasswork.ir.devices import HOST
 from glasswork.runtime.program import Step
-from glasswork.schedule.slots import Home, Slot
+from glasswork.schedule.slots import Slot
 
 Spot: TypeAlias = tuple[str, Slot]  # a device's name, and a buffer there. An input may be on several.
 
@@ -18,15 +18,14 @@ class Kind(Enum):
     COPY = auto()
     HOST = auto()  # kernels and custom steps, for the CPU's own launcher
     CUSTOM = auto()  # a Python function of values that are on a GPU
-    KERNELS = auto()  # whose arguments may differ from run to run
-    FIXED = auto()  # kernels whose arguments do not, so that they can be recorded
+    KERNELS = auto()
 
 
 class Leg(NamedTuple):
     kind: Kind
     device: str
     numbers: range  # of its steps
-    spots: tuple[Spot, ...]  # all that they touch
+    spots: Collection[Spot]  # all that they touch, in order
 
 
 def spots_of(step: Step) -> list[Spot]:
@@ -35,22 +34,21 @@ def spots_of(step: Step) -> list[Spot]:
     return [(step.device, slot) for slot in step.slots]
 
 
-def find_legs(steps: Sequence[Step], *, is_resident: bool) -> list[Leg]:
-    """If the plan `is_resident`, its inputs and outputs are wherever the caller has them on a GPU."""
+def find_legs(steps: Sequence[Step]) -> list[Leg]:
     legs, first = [], 0
-    for (kind, device, _), run in groupby(_keys(steps, is_resident)):
+    for (kind, device, _), run in groupby(_keys(steps)):
         numbers = range(first, first := first + len(list(run)))
         spots = dict.fromkeys(spot for k in numbers for spot in spots_of(steps[k]))
-        legs.append(Leg(kind, device, numbers, tuple(spots)))
+        legs.append(Leg(kind, device, numbers, spots.keys()))
     return legs
 
 
-def _keys(steps: Sequence[Step], is_resident: bool) -> Iterator[tuple[Kind, str, int]]:
+def _keys(steps: Sequence[Step]) -> Iterator[tuple[Kind, str, int]]:
     """Equal for the steps of one leg. A GPU starts another where it first needs what a copy brings."""
     arriving: set[Spot] = set()
     cuts = 0
     for step in steps:
-        kind, spots = _kind(step, is_resident), spots_of(step)
+        kind, spots = _kind(step), spots_of(step)
         must_wait = kind is not Kind.HOST and not arriving.isdisjoint(spots)
         cuts += must_wait or kind in (Kind.COPY, Kind.CUSTOM)
         arriving.difference_update(spots)
@@ -59,12 +57,9 @@ def _keys(steps: Sequence[Step], is_resident: bool) -> Iterator[tuple[Kind, str,
         yield kind, step.device, cuts
 
 
-def _kind(step: Step, is_resident: bool) -> Kind:
+def _kind(step: Step) -> Kind:
     if step.is_copy:
         return Kind.COPY
     if step.device == HOST:
         return Kind.HOST
-    if step.is_custom:
-        return Kind.CUSTOM
-    varies = is_resident and any(slot.home in (Home.INPUT, Home.OUTPUT) for slot in step.slots)
-    return Kind.KERNELS if varies else Kind.FIXED
+    return Kind.CUSTOM if step.is_custom else Kind.KERNELS
