@@ -1,7 +1,10 @@
+import re
+
 import pytest
 from click.testing import CliRunner
 
 from benchmarks import gpu as benchmark
+from benchmarks import overlap
 from glasswork.errors import DeviceError
 
 SMALL = ["matmul", "softmax", "--size", "48", "--rounds", "1", "--seconds", "0"]
@@ -27,3 +30,12 @@ def test_both_kernels_are_timed_and_a_wrong_result_fails(gpu, monkeypatch):
     done = invoke(*SMALL, "--device", gpu)
     assert done.exit_code == 1
     assert "**Wrong:** softmax" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_overlap_of_both_copies_is_read_from_a_trace(gpu, tmp_path):
+    arguments = ["--device", gpu, "--size", "32", "--products", "2", "--trace", str(tmp_path / "t.gwtrace")]
+    done = CliRunner().invoke(overlap.benchmark, arguments, catch_exceptions=False)
+    assert done.exit_code == 0
+    shares = dict(re.findall(r"\| (\w+) from .* (\d+)% \|", done.stdout))
+    assert list(shares) == ["download", "upload"] and all(int(x) <= 100 for x in shares.values())
