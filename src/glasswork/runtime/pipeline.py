@@ -29,6 +29,7 @@ from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.runtime.backend import Backend
 from glasswork.runtime.cache import Cache
+from glasswork.runtime.gil import quick_handovers
 from glasswork.runtime.journal import SILENT, Journal
 from glasswork.runtime.neighbourhoods import neighbourhoods
 from glasswork.runtime.passes import PASSES
@@ -119,7 +120,11 @@ def compile_schedule(
     keep_text: bool = False,
     journal: Journal = SILENT,
     backend: type[Backend] = Backend,
+    lowerings: Lowerings | None = None,
 ) -> Program:
+    """A caller that compiles many like schedules keeps their `lowerings`, and so lowers a kernel once."""
+    known = {} if lowerings is None else lowerings
+
     def identity(step: planned.Step) -> _Identity:
         return step.kernel, json.dumps(encode(step.tactic)), scheduled.targets.get(step.device, target)
 
@@ -128,7 +133,7 @@ def compile_schedule(
     for step in (x for plan in plans for x in plan.steps if isinstance(x, planned.Step)):
         distinct.setdefault(identity(step), step)
     lowered: dict[_Identity, _Lowered] = {}
-    with ExitStack() as stack:
+    with quick_handovers(), ExitStack() as stack:
         targets = dict.fromkeys([target, *scheduled.targets.values()])
         backends = {each: stack.enter_context(backend(each, cache, journal)) for each in targets}
 
@@ -139,7 +144,10 @@ def compile_schedule(
 
         drivers = [x.submit(driver_source(), is_kernel=False) for x in backends.values() if not x.target.gpu]
         for each, step in distinct.items():
-            lowered[each] = _lower(step, backends[each[2]], journal)
+            if each not in known:
+                known[each] = _lower(step, backends[each[2]], journal)
+            lowered[each] = known[each]
+            backends[each[2]].submit(lowered[each].source, is_kernel=True)
             report()
         objects: dict[str, bytes] = {}
         for x in backends.values():
@@ -174,6 +182,9 @@ class _Lowered(NamedTuple):
     grids: tuple[tuple[Dim, int], ...]
 
 
+Lowerings = dict[_Identity, _Lowered]
+
+
 def _lower(step: planned.Step, backend: Backend, journal: Journal) -> _Lowered:
     layer, target = step.layers[0], backend.target
     with journal.phase("lower", layer), _blamed_on(f"while compiling layer {layer!r}", step):
@@ -181,7 +192,7 @@ def _lower(step: planned.Step, backend: Backend, journal: Journal) -> _Lowered:
         source = print_source(loops, target)
         journal.kernel(backend.key(source), step, loops, source, target)
     symbols = tuple(symbol.name for symbol in loops.symbols)
-    key, tasks = backend.submit(source, is_kernel=True), total(x.task.extent for x in loops.launches)
+    key, tasks = backend.key(source), total(x.task.extent for x in loops.launches)
     grids = tuple((x.task.extent, x.threads) for x in loops.launches) if target.gpu else ()
     return _Lowered(key, source, tasks, loops.scratch_bytes, symbols, flops(step.kernel), grids)
 
