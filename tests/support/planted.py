@@ -40,12 +40,11 @@ def _before_return(source, pointer, offset):
 
 def plant(monkeypatch, fault_for):
     """`fault_for` gives the name of a fault, or None, for the first candidate, the second and so on."""
-    print_llvm, seen = bench.print_llvm, {}
+    finish, seen = bench.Bench.finish, {}
 
-    def faulty(loops, target):
-        source = print_llvm(loops, target)
-        fault = "%out " in source and fault_for(seen.setdefault(source, len(seen)))
-        return FAULTS[fault](source) if fault else source
+    def faulty(self, draft, *rest):
+        fault = fault_for(seen.setdefault(draft.source, len(seen)))
+        return finish(self, draft._replace(source=FAULTS[fault](draft.source)) if fault else draft, *rest)
 
-    monkeypatch.setattr(bench, "print_llvm", faulty)
+    monkeypatch.setattr(bench.Bench, "finish", faulty)
     monkeypatch.setattr(bench, "PATIENCE_SECONDS", 0.5 if fault_for(2) == "endless loop" else 3)

@@ -94,6 +94,26 @@ def test_the_same_code_costs_no_trial(bench):
     assert outcome.measured == 1
 
 
+def test_an_expected_candidate_is_lowered_once_and_ahead_of_its_turn(bench, monkeypatch):
+    judge, outcome, kernel = judge_of(bench)
+    first, second = naive_tactic(kernel), Tactic((StageTactic(),))
+    lowered, lower = [], benches.lower
+    monkeypatch.setattr(benches, "lower", lambda *x: lowered.append(x[1]) or lower(*x))
+    judge.expect([second])
+    judge(first)
+    assert (lowered, outcome.measured) == ([first, second], 1)
+    judge.expect([])
+    judge(second)
+    assert (lowered, outcome.measured, outcome.rejections) == ([first, second], 2, [])
+
+
+def test_a_candidate_is_not_blamed_for_the_next_ones_failure_to_lower(bench):
+    judge, outcome, kernel = judge_of(bench)
+    judge.expect([broken := Tactic(())])
+    assert judge(naive_tactic(kernel)).seconds < judge(broken).seconds == math.inf
+    assert [tactic for tactic, _ in outcome.rejections] == [encode(broken)]
+
+
 def test_more_budget_goes_to_new_candidates(bench):
     first = search(bench, 6)
     losers = dict.fromkeys(list(first.trials)[1:], 1.5)
@@ -124,8 +144,11 @@ class NoisyBench:
     def __init__(self):
         self.progress, self._random = Progress(), np.random.default_rng(0)
 
-    def compile(self, tactic, _):
-        return [SimpleNamespace(identity=str(tactic))]
+    def draft(self, _, tactic):
+        return str(tactic)
+
+    def finish(self, draft, *_):
+        return [SimpleNamespace(identity=draft)]
 
     def admit(self, *_):
         return self.race([None], 1, 0).item()
@@ -140,7 +163,7 @@ class NoisyBench:
 
 
 def test_noise_does_not_add_up_to_a_gain():
-    judge = Judge(NoisyBench(), [], Outcome(), {})
+    judge = Judge(NoisyBench(), [SimpleNamespace(kernel=None)], Outcome(), {})
     times = [judge(Tactic((StageTactic(),), {"i0": size})).seconds for size in range(1, 500)]
     assert min(times) > 0.94 * times[0]
     assert np.median(times[-100:]) == pytest.approx(times[0], rel=0.02)

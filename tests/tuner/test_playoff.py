@@ -1,6 +1,7 @@
 """The play-off, on builds whose times in the model are made up."""
 
 from collections import defaultdict
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.ir import ops
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.options import resolve
+from glasswork.tuner import races
 from glasswork.tuner.builds import WHOLE, Build, Builder, Call, Case, Run
 from glasswork.tuner.playoff import play_off
 from glasswork.tuner.races import Race
@@ -57,6 +59,32 @@ def test_the_best_on_the_bench_is_dropped_if_it_is_slower_in_the_model(holder):
 def test_a_heat_with_wrong_outputs_does_not_run(holder):
     first, _ = holder.kernels
     assert play_off(holder, {first: [blocked(1001)]}, 2, 60, lambda _: False) is holder
+
+
+def race_of(monkeypatch, holder, challenger, factor, others):
+    """The challenger's first kernel takes `factor` times as long. The second is long, and noisy."""
+    first, second = holder.kernels
+    turns = {holder: iter([1.0] * 99), challenger: cycle(others)}
+
+    def run(self):
+        seconds = {first: factor if self is challenger else 1, second: 20 * next(turns[self])}
+        return Run([], seconds | {WHOLE: sum(seconds.values())})
+
+    monkeypatch.setattr(Build, "run", run)
+    monkeypatch.setattr(races, "_MOST_ROUNDS", 30)
+    return Race([holder, challenger], 60)
+
+
+@pytest.mark.parametrize(
+    ("factor", "others", "wins"),
+    [(0.95, [0.9, 1, 1.1], True), (0.95, [0.91, 1.01, 1.11], False), (1, [0.9, 0.998, 1.1], False)],
+    ids=["lost in the whole's noise", "at its neighbours' cost", "luck elsewhere"],
+)
+def test_a_gain_in_one_kernel_counts_unless_the_whole_is_slower(holder, monkeypatch, factor, others, wins):
+    challenger = holder.changed({next(iter(holder.kernels)): blocked(1001)})
+    race = race_of(monkeypatch, holder, challenger, factor, others)
+    assert race.ratio(challenger, holder).at_most > 1
+    assert race.beats(challenger, holder) == wins
 
 
 def test_of_two_equally_long_kernels_the_less_efficient_has_more_room(holder):

@@ -1,6 +1,6 @@
 import math
 
-from glasswork.tuner.kernels import Assignment
+from glasswork.tuner.kernels import Assignment, Outcome
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.rota import Job, Rota
 
@@ -16,7 +16,7 @@ def shares(jobs, trials):
     while turn := rota.take():
         granted[turn.job.assignment.key] = turn.trials
         progress.trials += turn.trials
-        rota.finish(turn)
+        rota.finish(turn, Outcome())
     return granted
 
 

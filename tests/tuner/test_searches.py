@@ -1,7 +1,7 @@
 """The searches on made-up cost tables, where the best point is known."""
 
 import math
-from itertools import islice, product
+from itertools import islice, product, takewhile
 from random import Random
 
 import pytest
@@ -119,6 +119,18 @@ def test_a_short_search_from_a_good_start_reaches_the_last_decision():
     tree = Tree((0,) * 4, grid(12, 12, 12, 2), judge)
     list(explore(tree, SEARCHES["mcts"], Random(0), lambda: len(judge.tried) / 15, starts_well=True))
     assert tree.best.point == (0, 0, 0, 1)
+
+
+@pytest.mark.parametrize("search", [descend, SEARCHES["beam"], SEARCHES["mcts"]])
+def test_a_search_from_a_good_start_mostly_announces_what_it_will_visit(search):
+    judge, announced = Table(lambda p: 1 + sum(p) / 1000), set()
+
+    def expect(points):
+        announced.update([x for x in points if x not in judge.tried and x not in announced][:1])
+
+    tree = Tree((0,) * 5, grid(*(6,) * 5), judge, expect)
+    list(takewhile(lambda _: len(judge.tried) < 25, search(tree, Random(0))))
+    assert len(announced & judge.tried.keys()) > 12
 
 
 def test_exploring_stops_with_the_budget():

@@ -24,6 +24,6 @@ def test_trials_alone_set_no_limit_on_the_search_and_one_on_the_races():
     assert final_seconds(math.inf, 1000) < 10
 
 
-@pytest.mark.parametrize(("elapsed", "seconds"), [(30, 4.8), (57, 3), (70, 2.4)])
+@pytest.mark.parametrize(("elapsed", "seconds"), [(30, 3.6), (57, 3), (70, 1.8)])
 def test_the_last_race_takes_what_is_left_within_limits(elapsed, seconds):
     assert final_seconds(60, elapsed) == pytest.approx(seconds)

@@ -114,15 +114,19 @@ def test_several_shapes_and_a_range(poor_default, monkeypatch):
 @pytest.fixture
 def wrong_at_odd_sizes(monkeypatch):
     """At an odd size, all but the naive tactic leave their last task out."""
-    runs = bench.Bench._runs
+    draft, run, naive = bench.Bench.draft, bench.Bench._run, set()
 
-    def faulty(self, kernel, tactic, calls):
-        return [
-            run._replace(tasks=run.tasks - sum(sizes.values()) % 2 * (encode(tactic) != NAIVE))
-            for run, sizes in zip(runs(self, kernel, tactic, calls), calls, strict=True)
-        ]
+    def noting(self, kernel, tactic):
+        made = draft(self, kernel, tactic)
+        naive.update([made.source] * (encode(tactic) == NAIVE))
+        return made
 
-    monkeypatch.setattr(bench.Bench, "_runs", faulty)
+    def faulty(self, made, sizes):
+        sound = run(self, made, sizes)
+        return sound._replace(tasks=sound.tasks - sum(sizes.values()) % 2 * (made.source not in naive))
+
+    monkeypatch.setattr(bench.Bench, "draft", noting)
+    monkeypatch.setattr(bench.Bench, "_run", faulty)
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
 
 

@@ -7,16 +7,17 @@ and again after it dies, and is then sent anew whatever it has to know.
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,14 +31,15 @@ from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.lower import lower
-from glasswork.kernel.packing import pack_weights
-from glasswork.kernel.tactic import Tactic
+from glasswork.kernel.packing import PackedWeight, pack_weights
+from glasswork.kernel.tactic import Tactic, encode
 from glasswork.runtime.backend import Backend
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.counter import note_compiled
 from glasswork.runtime.domain import Sizes
 from glasswork.tuner.fixtures import Fixture
 from glasswork.tuner.messages import Pack, Run, receive, send
+from glasswork.tuner.overlap import overlapped
 from glasswork.tuner.progress import Progress
 
 # A candidate hangs if it takes this much longer than its work could at the pace of the worst tactic.
@@ -49,6 +51,14 @@ _TURN_SECONDS, _MOST_RUNS = 5e-4, 8
 
 class RejectedError(Exception):
     """A candidate failed. The message says how."""
+
+
+class Draft(NamedTuple):
+    """A candidate that is lowered and printed. What is left to do needs no GIL."""
+
+    loops: Loops
+    source: str
+    packs: Sequence[tuple[PackedWeight, Draft]] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +89,7 @@ class Bench:
         self.footprint = footprint  # bytes of weights that the model reads in a run
         self._setup = self._worker_arguments(cache)
         self._code: dict[bytes, bytes] = {}  # by a hash of its source. The cache is no place for so many.
+        self._packers: dict[tuple[Kernel, str], Draft] = {}  # Most candidates pack as others did.
         self._process: subprocess.Popen[bytes] | None = None
         self._sent: dict[Fixture | Entrant, int] = {}
         self._numbers = count()
@@ -90,20 +101,19 @@ class Bench:
         self._stop()
 
     def compile(self, tactic: Tactic, fixtures: Sequence[Fixture]) -> list[Entrant]:
-        """An entrant for each fixture of one kernel."""
-        try:
-            with self.progress.spending("compiling"):
-                kernel, weights = pack_weights(fixtures[0].kernel, tactic, self.target.gpu)
-                packs = []
-                for weight in weights:
-                    (run,) = self._runs(weight.kernel, weight.tactic, [{}])
-                    nbytes = evaluate(weight.size, {}) * weight.kernel.buffers[0].dtype.itemsize
-                    run = run._replace(buffers=[weight.source, weight.name])
-                    packs.append(Pack(weight.name, nbytes, run, weight.image))
-                runs = self._runs(kernel, tactic, [fixture.sizes for fixture in fixtures])
-        except Exception as error:
-            raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
-        return [Entrant(fixture, run, packs) for fixture, run in zip(fixtures, runs, strict=True)]
+        return self.finish(self.draft(fixtures[0].kernel, tactic), fixtures, lambda: None)
+
+    def draft(self, kernel: Kernel, tactic: Tactic) -> Draft:
+        with self.progress.spending("compiling"), _rejecting():
+            kernel, weights = pack_weights(kernel, tactic, self.target.gpu)
+            return self._print(kernel, tactic)._replace(packs=[(x, self._packer(x)) for x in weights])
+
+    def finish(
+        self, draft: Draft, fixtures: Sequence[Fixture], meanwhile: Callable[[], object]
+    ) -> list[Entrant]:
+        """An entrant for each fixture. `meanwhile` runs beside the compiler, and may draft the next."""
+        with self.progress.spending("compiling"):
+            return overlapped(lambda: self._entrants(draft, fixtures), meanwhile)
 
     def admit(self, entrant: Entrant, cutoff: float = math.inf) -> float:
         """Checks the entrant's result, and returns the time of that one run.
@@ -163,24 +173,37 @@ class Bench:
     def _limit(self, entrant: Entrant) -> float:
         return PATIENCE_SECONDS + entrant.fixture.flops / _LEAST_FLOPS
 
-    def _runs(self, kernel: Kernel, tactic: Tactic, calls: Sequence[Sizes]) -> list[Run]:
+    def _print(self, kernel: Kernel, tactic: Tactic) -> Draft:
         loops = lower(kernel, tactic, self.target.gpu)
-        source = self._source(loops)
-        key = hashlib.sha256(source.encode()).digest()
+        return Draft(loops, self._source(loops))
+
+    def _packer(self, weight: PackedWeight) -> Draft:
+        if (key := (weight.kernel, json.dumps(encode(weight.tactic)))) not in self._packers:
+            self._packers[key] = self._print(weight.kernel, weight.tactic)
+        return self._packers[key]
+
+    def _entrants(self, draft: Draft, fixtures: Sequence[Fixture]) -> list[Entrant]:
+        with _rejecting():
+            packs = []
+            for weight, packer in draft.packs:
+                nbytes = evaluate(weight.size, {}) * weight.kernel.buffers[0].dtype.itemsize
+                run = self._run(packer, {})._replace(buffers=[weight.source, weight.name])
+                packs.append(Pack(weight.name, nbytes, run, weight.image))
+            return [Entrant(fixture, self._run(draft, fixture.sizes), packs) for fixture in fixtures]
+
+    def _run(self, draft: Draft, sizes: Sizes) -> Run:
+        loops, key = draft.loops, hashlib.sha256(draft.source.encode()).digest()
         if key not in self._code:
-            self._code[key] = self._object_code(source)
+            self._code[key] = self._object_code(draft.source)
             note_compiled()
-        return [
-            Run(
-                self._code[key],
-                evaluate(loops.task.extent, sizes),
-                evaluate(loops.scratch_bytes, sizes),
-                [buffer.name for buffer in loops.parameters],
-                [sizes[symbol.name] for symbol in loops.symbols],
-                [(evaluate(x.task.extent, sizes), x.threads) for x in loops.launches if x.thread],
-            )
-            for sizes in calls
-        ]
+        return Run(
+            self._code[key],
+            evaluate(loops.task.extent, sizes),
+            evaluate(loops.scratch_bytes, sizes),
+            [buffer.name for buffer in loops.parameters],
+            [sizes[symbol.name] for symbol in loops.symbols],
+            [(evaluate(x.task.extent, sizes), x.threads) for x in loops.launches if x.thread],
+        )
 
     def _ask(self, method: str, seconds: float, *arguments: object) -> Any:
         with self.progress.spending("timing"), self._connection(seconds) as process:
@@ -231,6 +254,14 @@ class Bench:
         with suppress(BrokenPipeError), process:
             pass
         return process.wait()
+
+
+@contextmanager
+def _rejecting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
 
 
 def _exchange(process: subprocess.Popen[bytes], request: Sequence[object]) -> Any:

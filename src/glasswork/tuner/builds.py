@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -18,12 +18,13 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate, variables
 from glasswork.ir.target import Target
+from glasswork.kernel.tactic import encode
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.domain import Sizes
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.launcher import Functions
 from glasswork.runtime.options import Options
-from glasswork.runtime.pipeline import compile_schedule, schedule_graph
+from glasswork.runtime.pipeline import Lowerings, compile_schedule, schedule_graph
 from glasswork.runtime.weights import Data, Files, WeightStore
 from glasswork.schedule.plan import Origin, Step
 from glasswork.schedule.slots import Home
@@ -60,6 +61,11 @@ class Site(NamedTuple):
         return self.origin.question.key
 
     @property
+    def identity(self) -> Hashable:
+        """Equal for steps that run the same code."""
+        return self.case, self.key, json.dumps(encode(self.step.tactic), sort_keys=True)
+
+    @property
     def calls(self) -> list[Sizes]:
         """The case's sizes, without those that make no difference to this step."""
         names = sorted(var.name for var in {*variables(*self.origin.nbytes), *self.origin.kernel.symbols})
@@ -83,6 +89,7 @@ class Builder:
         self.cases, self.target, self.threads, self.cache = cases, target, threads, cache
         self.pinned, self.options, self.gpu = pinned, options, gpu
         self.stores = {case.files: WeightStore(case.files, gpu) for case in cases}
+        self.lowerings: Lowerings = {}
         self.arenas: list[Array] = []  # shared, or a build could win by where its memory happens to lie
 
     def is_open(self, question: Question) -> bool:
@@ -127,6 +134,13 @@ class Build:
             sites.setdefault(site.key, site)
         return sites
 
+    def differences(self, other: Build) -> list[tuple[Site, int]]:
+        """A site for each piece of code that the two run unequally often, with this one's excess."""
+        sites = {site.identity: site for build in (other, self) for site in build.sites}
+        counts = Counter(site.identity for site in self.sites)
+        counts.subtract(site.identity for site in other.sites)
+        return [(sites[identity], count) for identity, count in counts.items() if count]
+
     def questions(self) -> Iterator[tuple[Question, Json]]:
         """Those that are open to tuning, each with the value that it got."""
         for choices in self.choices.values():
@@ -153,7 +167,7 @@ class Build:
         builder = self.builder
         return {
             case: Executable(
-                compile_schedule(scheduled, builder.target, builder.cache),
+                compile_schedule(scheduled, builder.target, builder.cache, lowerings=builder.lowerings),
                 case.weights,
                 builder.stores[case.files],
                 builder.threads,

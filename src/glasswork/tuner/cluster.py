@@ -96,7 +96,7 @@ class Cluster:
         except (OSError, RuntimeError) as error:
             cause = f"the scheduler is lost: {error}"
         while flights:
-            rota.finish(flights.popitem()[1].turn, is_lost=True)
+            rota.finish(flights.popitem()[1].turn, None)
         bench.progress.clear()
         warn(f"the search goes on here, and not at {self._address}, since {cause}.")
 
@@ -139,7 +139,7 @@ class Cluster:
                 continue
             reply = self._reply(future, worker, progress)
             del flights[machine]
-            rota.finish(turn, is_lost=reply is None)
+            rota.finish(turn, reply.outcome if reply else None)
             if reply is None:
                 self._failed.add(worker)
                 self._survey()

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
+from functools import partial
 from itertools import zip_longest
 from random import Random
 from typing import NamedTuple
@@ -17,11 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glasswork.ir.choices import Json, Question
-from glasswork.kernel.tactic import encode
+from glasswork.schedule.bands import BAND
+from glasswork.schedule.grouping import GROUP
+from glasswork.schedule.merging import MERGE
 from glasswork.schedule.scheduler import TACTIC
-from glasswork.tuner.bench import Bench, Entrant, RejectedError
+from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
 from glasswork.tuner.builds import Build, Site
-from glasswork.tuner.fixtures import UntestableError, make_fixture, nearby_fixture
+from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
 from glasswork.tuner.kernels import rounds_for
 from glasswork.tuner.noise import ratio
 from glasswork.tuner.progress import Allowance
@@ -31,6 +34,8 @@ _DRAWS = 64  # from a choice's space, to find other values
 _MOST_VALUES = 2  # of a choice whose values have no names, such as the many orders of a layout
 _MOST_KERNELS = 24  # A layout can spread through a whole network, and checking all that would eat the budget.
 _LEAST_GAIN = 0.03  # of the kernels touched, which ran without their neighbours
+# These trade work against traffic by a rule of thumb. The other flags only save, and layouts are many.
+_CLOSE_CALLS = frozenset({BAND, GROUP, MERGE})
 
 
 class Move(NamedTuple):
@@ -43,9 +48,9 @@ class Move(NamedTuple):
 
 
 def moves_of(build: Build, seconds: Callable[[str], float], random: Random) -> list[Move]:
-    """Named alternatives, such as algorithms, come first: they change most. The other kinds take turns.
+    """Named alternatives, such as algorithms, come first: they change most. Close calls come next.
 
-    Within a kind, the layers in which most time is spent come first.
+    Kinds of equal rank take turns. Within a kind, the layers in which most time is spent come first.
     """
     steps = Counter(site.key for site in build.sites)
     layers: defaultdict[str, float] = defaultdict(float)
@@ -64,7 +69,7 @@ def moves_of(build: Build, seconds: Callable[[str], float], random: Random) -> l
         question, value = asked[key]
         kinds[question.name] += [Move(question, x) for x in _other_values(question, value, random)]
     moves = [move for turn in zip_longest(*kinds.values()) for move in turn if move]
-    return sorted(moves, key=lambda move: not isinstance(move.value, str))
+    return sorted(moves, key=lambda x: (not isinstance(x.value, str), x.question.name not in _CLOSE_CALLS))
 
 
 def _owner(name: str) -> str:
@@ -86,9 +91,9 @@ class Greedy:
         build: Build,
         bench: Bench,
         rejections: Rejections,
-        confirm: Callable[[Build, Build, Collection[str]], bool],
+        confirm: Callable[[Build, Build], bool],
     ) -> None:
-        """`confirm` has the last word. It is told the challenger, the holder, and the kernels that differ."""
+        """`confirm` has the last word. It is told the challenger and the holder."""
         self.build = build  # the best so far
         self.losers: list[str] = []
         self._bench, self._rejections, self._confirm = bench, rejections, confirm
@@ -125,18 +130,16 @@ class Greedy:
             is_faster = False
         self._bench.keep_only([])
         self.build = candidate if is_faster else self.build
-        held = set(map(_identity, self.build.sites))
+        held = {site.identity for site in self.build.sites}
         self._compiled = {key: entrants for key, entrants in self._compiled.items() if key in held}
         return is_faster
 
     def _is_faster(self, candidate: Build) -> bool:
-        sites = {_identity(site): site for build in (self.build, candidate) for site in build.sites}
-        change = Counter(map(_identity, candidate.sites))
-        change.subtract(map(_identity, self.build.sites))
-        touched = [(sites[identity], count) for identity, count in change.items() if count]
+        touched = candidate.differences(self.build)
         if len(touched) > _MOST_KERNELS:
             return False
-        counts = {entrant: count for site, count in touched for entrant in self._entrants(site)}
+        self._compile([site for site, _ in touched if site.identity not in self._compiled])
+        counts = {entrant: count for site, count in touched for entrant in self._compiled[site.identity]}
         round_seconds = sum(map(self._bench.admit, counts))
         weights = np.array(list(counts.values()))
         for site in (site for site, count in touched if count > 0):
@@ -147,18 +150,23 @@ class Greedy:
         came, went = (times @ x.clip(min=0) + 1e-9 for x in (weights, -weights))
         self._bench.progress.measured(float(np.median(came)))
         is_ahead = ratio(came, went).at_most < 1 - _LEAST_GAIN
-        return is_ahead and self._confirm(candidate, self.build, {site.key for site, _ in touched})
+        return is_ahead and self._confirm(candidate, self.build)
 
-    def _entrants(self, site: Site) -> list[Entrant]:
-        if (key := _identity(site)) not in self._compiled:
-            fixtures = [make_fixture(site.origin.kernel, site.origin.nbytes, sizes) for sizes in site.calls]
-            self._compiled[key] = self._bench.compile(site.step.tactic, fixtures)
-        return self._compiled[key]
+    def _compile(self, sites: Sequence[Site]) -> None:
+        """While LLVM has one kernel, the next is lowered and gets its trusted result."""
+        ready: list[tuple[Draft, list[Fixture]]] = []
 
+        def prepare(coming: Sequence[Site]) -> None:
+            for site in coming:
+                _, kernel, nbytes = site.origin
+                fixtures = [make_fixture(kernel, nbytes, sizes) for sizes in site.calls]
+                ready.append((self._bench.draft(kernel, site.step.tactic), fixtures))
 
-def _identity(site: Site) -> Hashable:
-    return site.case, site.key, json.dumps(encode(site.step.tactic), sort_keys=True)
+        prepare(sites[:1])
+        for k, site in enumerate(sites):
+            meanwhile = partial(prepare, sites[k + 1 : k + 2])
+            self._compiled[site.identity] = self._bench.finish(*ready.pop(), meanwhile)
 
 
 def _signature(build: Build) -> frozenset[tuple[Hashable, int]]:
-    return frozenset(Counter(map(_identity, build.sites)).items())
+    return frozenset(Counter(site.identity for site in build.sites).items())

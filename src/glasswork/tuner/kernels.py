@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -18,7 +19,8 @@ from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.runtime.domain import Sizes
 from glasswork.schedule.plan import Origin
-from glasswork.tuner.bench import Bench, Entrant, RejectedError
+from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
+from glasswork.tuner.experience import Experience, by_promise, experience_of
 from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
 from glasswork.tuner.noise import Ratio, ratio
 from glasswork.tuner.progress import Allowance
@@ -50,6 +52,7 @@ class Assignment:
     search: str
     seed: int
     starts_well: bool = True  # as from the default, or from an earlier search's result
+    experience: Experience = field(default_factory=dict)  # with other kernels
 
 
 @dataclass
@@ -61,6 +64,7 @@ class Outcome:
     measured: int = 0  # how many of them counted as trials
     rejections: list[tuple[Json, str]] = field(default_factory=list)  # the tactic, and the reason
     tree: list[Json] = field(default_factory=list)
+    experience: Experience = field(default_factory=dict)
     skipped: str | None = None  # why there was no search
     interrupted: bool = False
 
@@ -75,7 +79,9 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
         judge = Judge(bench, fixtures, outcome, assignment.remembered, nearby)
         start = judge.begin([decode(tactic, origin.kernel, bench.target.gpu) for tactic in assignment.starts])
         largest = max(fixtures, key=lambda fixture: fixture.flops).sizes
-        tree = Tree(start, decisions(origin.kernel, bench.target, bench.threads, largest), judge)
+        space = decisions(origin.kernel, bench.target, bench.threads, largest)
+        space = by_promise(space, assignment.experience if assignment.starts_well else {})
+        tree = Tree(start, space, judge, judge.expect)
         random = Random(f"{assignment.seed} {assignment.key}")
         search = SEARCHES[assignment.search]
         for _ in explore(tree, search, random, allowance.spent, starts_well=assignment.starts_well):
@@ -84,7 +90,8 @@ def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowanc
         outcome.skipped = str(error) or "there is not enough memory to check it"
     except KeyboardInterrupt:
         outcome.interrupted = True
-    outcome.tree = tree.to_json() if tree else []
+    if tree:
+        outcome.tree, outcome.experience = tree.to_json(), experience_of(tree)
     return outcome
 
 
@@ -103,6 +110,8 @@ class Judge:
         self._nearby = nearby
         self._by_text: dict[str, Verdict] = {}
         self._by_code: dict[str, Verdict] = {}
+        self._expected: Sequence[Tactic] = ()
+        self._drafts: dict[str, Draft] = {}  # of tactics that were expected, by their text
         self._anchor: list[Entrant] = []
         self._finalists: list[tuple[float, Tactic]] = []
         self._best = self._yardstick = self._anchor_seconds = math.inf
@@ -119,6 +128,22 @@ class Judge:
             self._by_text[text] = self._recall(text) or self._try(tactic, is_trial=True)
         return self._by_text[text]
 
+    def expect(self, tactics: Sequence[Tactic]) -> None:
+        """The first of them that is new gets lowered while the present candidate is compiled."""
+        self._expected = tactics
+
+    def _compile(self, tactic: Tactic) -> list[Entrant]:
+        draft = self._drafts.pop(_text(tactic), None) or self._bench.draft(self._fixtures[0].kernel, tactic)
+        return self._bench.finish(draft, self._fixtures, self._draft_ahead)
+
+    def _draft_ahead(self) -> None:
+        for tactic in self._expected:
+            text = _text(tactic)
+            if text not in self._by_text and text not in self._drafts and not self._recall(text):
+                with suppress(RejectedError):  # It fails again in its own turn.
+                    self._drafts[text] = self._bench.draft(self._fixtures[0].kernel, tactic)
+                return
+
     def _recall(self, text: str) -> Verdict | None:
         """An earlier run's word is taken for a loser. A winner has to win again."""
         if text not in self._remembered or math.isinf(self._yardstick):
@@ -129,7 +154,7 @@ class Judge:
     def _try(self, tactic: Tactic, *, is_trial: bool) -> Verdict:
         identity, progress = _text(tactic), self._bench.progress
         try:
-            entrants = self._bench.compile(tactic, self._fixtures)
+            entrants = self._compile(tactic)
             identity = " ".join(entrant.identity for entrant in entrants)
             if identity in self._by_code:
                 return self._noted(tactic, self._by_code[identity])

@@ -33,7 +33,10 @@ def play_off(
     seconds: float,
     is_right: Callable[[Build], bool],
 ) -> Build:
-    """The holder, with each finalist that is clearly faster in its place. `seconds` is for each build."""
+    """The holder, with each finalist that is clearly faster in its place. `seconds` is for each build.
+
+    The best of several may be the luckiest, so the result has yet to win a race of its own.
+    """
     rivals = {
         key: [x for x in tactics if x != encode(holder.kernels[key].step.tactic)]
         for key, tactics in finalists.items()
@@ -50,11 +53,7 @@ def play_off(
             winners[key] = builds[best][key]
     if not winners:
         return holder
-    # The best of several may be the luckiest, and it has other neighbours now.
-    together = next((x for x in builds if builds[x] == winners), None) or with_tactics(holder, winners)
-    race = Race([holder, together], 2 * seconds)
-    held = {key: tactic for key, tactic in winners.items() if race.ratio(together, holder, [key]).median < 1}
-    return together if held == winners else with_tactics(holder, held) if held else holder
+    return next((x for x in builds if builds[x] == winners), None) or with_tactics(holder, winners)
 
 
 def with_tactics(build: Build, tactics: Mapping[str, Json]) -> Build:

@@ -34,11 +34,12 @@ class Progress:
 
     @contextmanager
     def spending(self, activity: str) -> Iterator[None]:
-        start = time.monotonic()
+        """A spell inside another of the same activity counts once."""
+        start = time.monotonic() - self.spent[activity]
         try:
             yield
         finally:
-            self.spent[activity] += time.monotonic() - start
+            self.spent[activity] = time.monotonic() - start
 
     def begin(self, subject: str) -> None:
         self._subject, self._current, self._best, self._best_at = subject, math.inf, math.inf, 0.0

@@ -25,6 +25,7 @@ class Race:
 
     def __init__(self, builds: Sequence[Build], seconds: float) -> None:
         distinct = list({build.identity: build for build in reversed(builds)}.values())
+        self._first = builds[0]
         self._rounds: dict[str, list[Mapping[str, float]]] = {build.identity: [] for build in distinct}
         fastest = min(build.run().seconds[WHOLE] for build in distinct)
         end = time.monotonic() + seconds
@@ -45,15 +46,27 @@ class Race:
                 fastest = min(fastest, rounds[-1][WHOLE])
 
     def seconds(self, build: Build, key: str = WHOLE) -> float:
-        return float(np.median(self._times(build, [key])))
+        """The first build's median, scaled by the ratio to it. Two medians would each have their own luck."""
+        ours = self._times(build, [key])
+        if key not in self._rounds[self._first.identity][0]:
+            return float(np.median(ours))
+        theirs = self._times(self._first, [key])
+        return float(np.median(theirs) * np.median(ours / theirs))
 
     def ratio(self, challenger: Build, holder: Build, keys: Collection[str] = (WHOLE,)) -> Ratio:
         """Of the time that each spends in those of the kernels that it has."""
         return ratio(self._times(challenger, keys), self._times(holder, keys))
 
-    def beats(self, challenger: Build, holder: Build, keys: Collection[str] = (WHOLE,)) -> bool:
-        ours, theirs = (np.median(self._times(build, keys)) for build in (challenger, holder))
-        return bool(ours < theirs) and self.ratio(challenger, holder, keys).at_most < 1
+    def beats(self, challenger: Build, holder: Build) -> bool:
+        """Whether it is faster as a whole, and clearly so there or in the kernels that differ.
+
+        A gain in a few kernels is lost in the noise of all the others.
+        """
+        whole = self.ratio(challenger, holder)
+        if whole.median >= 1 or self.seconds(challenger) >= self.seconds(holder):
+            return False
+        differing = {site.key for site, _ in challenger.differences(holder)}
+        return min(whole.at_most, self.ratio(challenger, holder, differing).at_most) < 1
 
     def _times(self, build: Build, keys: Collection[str]) -> Array:
         rounds = self._rounds[build.identity]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from glasswork.ir.index import evaluate
 from glasswork.kernel.estimates import flops
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build, Site
+from glasswork.tuner.experience import Experience, combined
 from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.races import Race
@@ -54,6 +56,7 @@ class Rota:
     def __init__(self, jobs: Sequence[Job], allowance: Allowance) -> None:
         self._waiting, self._allowance = list(jobs), allowance
         self._promised: dict[str, float] = {}  # trials, to the searches that are under way
+        self._experience: Experience = {}
 
     def take(self, machines: int = 1) -> Turn | None:
         seconds, trials = self._allowance.left()
@@ -68,18 +71,24 @@ class Rota:
         )
         share = claims[0] / max(served, default=claims[0])
         trials = math.ceil(trials * share) if math.isfinite(trials) else trials
-        turn = Turn(self._waiting.pop(0), seconds * min(1, share * machines), trials)
+        job = self._waiting.pop(0)
+        job = job._replace(assignment=replace(job.assignment, experience=self._experience))
+        turn = Turn(job, seconds * min(1, share * machines), trials)
         self._promised[turn.job.assignment.key] = trials
         return turn
 
-    def finish(self, turn: Turn, *, is_lost: bool = False) -> None:
+    def finish(self, turn: Turn, outcome: Outcome | None) -> None:
+        """Without an outcome, the job waits for another turn."""
         del self._promised[turn.job.assignment.key]
-        self._waiting += [turn.job] * is_lost
+        if outcome:
+            self._experience = combined(self._experience, outcome.experience)
+        else:
+            self._waiting.append(turn.job)
 
 
 def search_here(rota: Rota, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
     while turn := rota.take():
         job, allowance = turn.job, Allowance(bench.progress, turn.seconds, turn.trials)
         outcome = search_kernel(bench, job.site.origin, job.assignment, allowance)
-        rota.finish(turn)
+        rota.finish(turn, outcome)
         yield job, outcome

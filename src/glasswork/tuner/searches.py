@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, zip_longest
 from random import Random
 from typing import Any, Generic, TypeAlias
 
@@ -36,6 +36,7 @@ class _Branch(Generic[T]):
     leader: _Branch[T] = field(init=False)  # the fastest here or below
     times: list[float] = field(default_factory=list)  # of the visits here and below
     labels: set[str] = field(default_factory=set)  # of the moves that were made from here
+    lots: dict[str, float] = field(default_factory=dict)  # by label: the order in which moves are made
     children: list[_Branch[T]] = field(default_factory=list)  # those that may still hold something new
     is_expanded: bool = False
 
@@ -59,11 +60,13 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
     searched: set[tuple[Node[T], int]] = set()
 
     def expand(branch: _Branch[T]) -> None:
-        moves = tree.moves(branch.depth, branch.leader.point).items()
+        moves = tree.moves(branch.depth, branch.leader.point)
+        unvisited = [label for label in moves if label not in branch.labels]
+        unvisited.sort(key=lambda label: branch.lots.setdefault(label, random.random()))
         if not branch.labels:
             label, point = KEEP, branch.point
-        elif unvisited := [move for move in moves if move[0] not in branch.labels]:
-            label, point = random.choice(unvisited)
+        elif unvisited:
+            label, point = unvisited[0], moves[unvisited[0]]
         else:
             branch.is_expanded = True
             return
@@ -71,7 +74,7 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
         doubt = 0 if label == KEEP else _doubt(tree, root, branch)
         point, drawn = _complete(tree, point, branch.depth + 1, random, doubt)
         source = branch if label == KEEP else branch.leader
-        node = tree.visit(source.node, ", ".join([label, *drawn]), point)
+        node = tree.visit(source.node, ", ".join([label, *drawn]), point, [moves[x] for x in unvisited[1:]])
         child = _Branch(branch, branch.depth + 1, point, node)
         if (
             child.depth < len(tree.decisions)
@@ -147,8 +150,9 @@ def beam(tree: Tree[T], random: Random) -> Iterator[None]:
             level = level[:width]
             for parent in level[:]:
                 moves = list(tree.moves(depth, parent.point).items())
-                for move in random.sample(moves, len(moves)):
-                    child = tree.visit(parent, *move)
+                random.shuffle(moves)
+                for k, move in enumerate(moves):
+                    child = tree.visit(parent, *move, [later for _, later in moves[k + 1 :]])
                     level += [child] * (not child.pruned)
                     yield
         if is_whole:
@@ -170,19 +174,26 @@ def descend(tree: Tree[T], random: Random) -> Iterator[None]:
 
     The decisions take turns, a move each, so that a short search sees something of them all.
     """
-    settled = None
+    settled, made, depths = None, set[str](), list(range(len(tree.decisions)))
     while tree.best is not settled:
-        settled, depths = tree.best, list(range(len(tree.decisions)))
-        made: set[str] = set()
-        while depths:
-            depth = depths.pop(0)
-            moves = [move for move in tree.moves(depth, tree.best.point).items() if move[0] not in made]
-            if moves:
-                label, point = random.choice(moves)
-                made.add(label)
-                depths.append(depth)
-                tree.visit(tree.best, label, point)
-                yield
+        settled = tree.best
+        moves = _in_turns(tree, depths, random)
+        moves.sort(key=lambda move: move[1] in made)  # What lost before has the least chance now.
+        while moves and tree.best is settled:
+            depth, label, point = moves.pop(0)
+            made.add(label)
+            depths.remove(depth)
+            depths.append(depth)
+            tree.visit(settled, label, point, [later for *_, later in moves])
+            yield
+
+
+def _in_turns(tree: Tree[T], depths: Sequence[int], random: Random) -> list[tuple[int, str, T]]:
+    """All the moves from the best point, each with its decision's depth."""
+    each = [[(depth, *move) for move in tree.moves(depth, tree.best.point).items()] for depth in depths]
+    return [
+        x for turn in zip_longest(*(random.sample(moves, len(moves)) for moves in each)) for x in turn if x
+    ]
 
 
 SEARCHES: dict[str, Search] = {"mcts": mcts, "beam": beam, "random": at_random}

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from random import Random
@@ -143,11 +143,10 @@ class Session:
         if self._best is not holder:
             self._race = Race([self._best], self._race_seconds * GLANCE)
 
-    def _confirm(self, challenger: Build, holder: Build, keys: Collection[str]) -> bool:
+    def _confirm(self, challenger: Build, holder: Build) -> bool:
         if not self._baseline.is_right(challenger):
             return False
-        race = Race([holder, challenger], self._race_seconds * GLANCE)
-        return race.beats(challenger, holder, keys) and race.ratio(challenger, holder).at_least < 1
+        return Race([holder, challenger], self._race_seconds * GLANCE).beats(challenger, holder)
 
     def _jobs(self) -> Iterator[Job]:
         builds, room = (self._best, *self._baseline.rivals), room_to_gain(self._best, self._race)

@@ -46,15 +46,15 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
     """Those that usually matter most come first, since a short search never reaches the last."""
     space = _KernelSpace(kernel, target, threads, sizes)
 
-    def whole(name: str, options: Callable[[Tactic], _Options]) -> Decision[Tactic]:
-        return Decision(name, lambda tactic: dict(_legal(kernel, target, tactic, options(tactic))))
+    def whole(kind: str, options: Callable[[Tactic], _Options], where: str = "") -> Decision[Tactic]:
+        return Decision(where + kind, lambda old: dict(_legal(kernel, target, old, options(old))), kind)
 
-    def joint(name: str, options: Callable[[Tactic], _Options]) -> list[Decision[Tactic]]:
-        return [whole(name, options)] if len(kernel.stages) > 1 else []
+    def joint(kind: str, options: Callable[[Tactic], _Options]) -> list[Decision[Tactic]]:
+        return [whole(kind, options)] if len(kernel.stages) > 1 else []
 
-    def each(name: str, options: Callable[[int, Tactic], _Options]) -> Iterator[Decision[Tactic]]:
+    def each(kind: str, options: Callable[[int, Tactic], _Options]) -> Iterator[Decision[Tactic]]:
         for k in space.heavy:
-            yield whole(f"stage {k} {name}" if len(kernel.stages) > 1 else name, partial(options, k))
+            yield whole(kind, partial(options, k), f"stage {k} " if len(kernel.stages) > 1 else "")
 
     if target.gpu:
         stages = [GpuStageSpace(kernel, stage, target, sizes) for stage in kernel.stages]

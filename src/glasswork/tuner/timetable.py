@@ -7,12 +7,12 @@ from typing import NamedTuple
 from glasswork.tuner.races import FEWEST_ROUNDS
 
 # Parts of the budget
-_FOR_A_RACE, _LEAST_FOR_SEARCHING = 0.02, 0.4
+_FOR_A_RACE, _LEAST_FOR_SEARCHING = 0.015, 0.4
 _LONGEST_RACE_SECONDS = 2.0
 
 # Lengths of races, as multiples of `race_seconds`
 GLANCE = 0.25  # one that only weighs kernels, or whose winner will race again
-_PLAY_OFF = 3  # beside the heats: the holder's part in them, and the winners' race against it
+_HOLDER = 1  # in the play-off, beside the heats
 _LEAST_FINAL, _FINAL = 2, 4  # It decides on all the gains at once.
 
 
@@ -37,7 +37,7 @@ def divide(
     """For a model that takes so long to build, and to run. Heats are given up before the search is cut."""
     racing = max(race_seconds(budget), (FEWEST_ROUNDS + 1) * run_seconds)
     each_heat = build_seconds + racing
-    committed = elapsed + build_seconds + (_PLAY_OFF + _FINAL) * racing
+    committed = elapsed + build_seconds + (_HOLDER + _FINAL) * racing
     spare = (1 - _LEAST_FOR_SEARCHING) * budget - committed
     heats = int(max(1, min(most_heats, spare / each_heat)))
     return Timetable(max(budget - committed - heats * each_heat, _LEAST_FOR_SEARCHING * budget), heats)

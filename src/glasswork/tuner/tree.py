@@ -21,6 +21,7 @@ KEEP = "keep"
 class Decision(NamedTuple, Generic[T]):
     name: str
     options: Callable[[T], dict[str, T]]  # for a point, the others that it could become, by label
+    kind: str = ""  # shared with the like decisions of other stages and kernels
 
 
 class Verdict(NamedTuple):
@@ -62,8 +63,15 @@ class Node(Generic[T]):
 
 
 class Tree(Generic[T]):
-    def __init__(self, start: T, decisions: Sequence[Decision[T]], judge: Judge[T]) -> None:
-        self.decisions, self._judge = decisions, judge
+    def __init__(
+        self,
+        start: T,
+        decisions: Sequence[Decision[T]],
+        judge: Judge[T],
+        expect: Callable[[Sequence[T]], None] = lambda _: None,
+    ) -> None:
+        """`expect` is told, before each visit, which points may come after it."""
+        self.decisions, self._judge, self._expect = decisions, judge, expect
         self.root = Node(0, None, "start", start, judge(start), visits=1)
         self.nodes = [self.root]
         self._by_code = {self.root.verdict.identity: self.root}
@@ -74,11 +82,12 @@ class Tree(Generic[T]):
 
     def moves(self, depth: int, point: T) -> dict[str, T]:
         """What the decision at this depth can make of a point, other than leave it as it is."""
-        name, options = self.decisions[depth]
+        name, options, _ = self.decisions[depth]
         return {f"{name} {label}": other for label, other in options(point).items() if other != point}
 
-    def visit(self, parent: Node[T], label: str, point: T) -> Node[T]:
+    def visit(self, parent: Node[T], label: str, point: T, coming: Sequence[T] = ()) -> Node[T]:
         """The node of a point's code. If the code is new, it is timed and becomes a child of `parent`."""
+        self._expect(coming)
         verdict = self._judge(point)
         if verdict.identity in self._by_code:
             return self._by_code[verdict.identity]
