@@ -75,11 +75,17 @@ def cases_for(runner: NativeRunner, calls: Sequence[Call | Sizes]) -> list[Case]
     planner = runner.planner
     served: dict[CompiledPlan, list[Call | Sizes]] = {}
     for call in calls:
-        served.setdefault(planner.find(_sizes(call)), []).append(call)
+        if not (plan := planner.find(_sizes(call))).handover:
+            served.setdefault(plan, []).append(call)
+            continue
+        # The segments that follow, and what they are given, show only in a run.
+        feeds, sizes = call if isinstance(call, Call) else seeded_call(planner.build(plan)[0], call)
+        for visit in runner.visits(feeds, sizes):
+            served.setdefault(visit.plan, []).append(Call(visit.feeds, visit.sizes))
     cases = []
     for plan, own in served.items():
         with compiling:
-            graph, weights = planner.build(plan)
+            graph, weights = runner.planner_of(plan).build(plan)
         made = [call if isinstance(call, Call) else seeded_call(graph, call) for call in own]
         cases.append(Case(graph, made, weights, planner.source))
     return cases

@@ -13,7 +13,7 @@ from glasswork.ir.index import evaluate
 from glasswork.runtime.console import warn
 from glasswork.runtime.counter import compile_count
 from glasswork.runtime.domain import is_point
-from glasswork.runtime.native import NativeRunner
+from glasswork.runtime.native import NativeRunner, Visit
 from glasswork.runtime.plan_cache import CompiledPlan
 from glasswork.runtime.tactics import write_tactics
 from glasswork.runtime.wording import count, duration, printable
@@ -36,7 +36,19 @@ class Compilation:
             runner.link(self._plan)
         else:
             self._plan, self._sizes = next(iter(self._plans.items()))
+        self._visits = [Visit(self._plan, self._sizes, {})]
+        if self._plan.handover and runner.planner.place.can_run:
+            self._rehearse(workload)
         self._compiled = compile_count() - before
+
+    def _rehearse(self, workload: Workload) -> None:
+        """Only a run finds the later segments of a model whose shapes or branches depend on data."""
+        runner = self._runner
+        log, runner.log = runner.log, None
+        self._visits = runner.visits(workload.feeds(runner.tables(workload.sizes)), workload.sizes)
+        self._plans |= {visit.plan: visit.sizes for visit in self._visits}
+        runner.log = log
+        runner.relay.forget()
 
     @property
     def plan(self) -> CompiledPlan:
@@ -44,31 +56,43 @@ class Compilation:
 
     @property
     def flops(self) -> int:
-        return sum(evaluate(step.flops, self._sizes) for step in self._plan.program.steps)
+        return sum(
+            x.runs * evaluate(step.flops, x.sizes) for x in self._visits for step in x.plan.program.steps
+        )
 
     def conclude(self, report: Report, seconds: float) -> None:
         """Reports what was compiled, and does what the flags ask for before any run."""
         self._describe(report, seconds)
-        request, planner = self._request, self._runner.planner
-        if not request.always_run and not all(map(planner.is_stored, self._plans)):
+        request, runner = self._request, self._runner
+        if not request.always_run and not all(runner.planner_of(x).is_stored(x) for x in self._plans):
             folder = request.options.cache_folder() or "there is no home folder"
             warn(f"the cache cannot be written ({folder}), so nothing was kept. Name another with --cache.")
         if request.save_tactics:
-            write_tactics(request.save_tactics, planner.tactics(self._plan))
+            write_tactics(
+                request.save_tactics, runner.planner.tactics([visit.plan for visit in self._visits])
+            )
             report.say("tactics", f"saved to {printable(str(request.save_tactics))}")
-        if self._runner.log and not request.runs:
-            self._runner.log.write(self._plan.program, self._sizes)
+        if runner.log and not request.runs:
+            for visit in self._visits:
+                runner.log.write(visit.plan.program, visit.sizes)
 
     def stop_logging(self) -> None:
         self._runner.log = None
 
     def profile(self, report: Report, feeds: Mapping[str, Array]) -> None:
-        executable = self._runner.link(self._plan)
-        report.profile(timing.profile(self._plan.program, executable, feeds, self._sizes), self._sizes)
+        rows, sizes = [], dict[str, int]()
+        for plan, own_sizes, own_feeds, runs in self._visits:
+            executable, seconds = self._runner.link(plan), timing.BENCH_SECONDS / len(self._visits)
+            rows += timing.profile(plan.program, executable, own_feeds or feeds, own_sizes, runs, seconds)
+            sizes |= own_sizes
+        report.profile(sorted(rows, key=lambda row: -row.seconds), sizes)
+
+    def _count_steps(self) -> int:
+        return sum(len(visit.plan.program.steps) for visit in self._visits)
 
     def _describe(self, report: Report, seconds: float) -> None:
         runner, runs = self._runner, self._request.runs
-        target, plans, steps = runner.planner.target.name, len(self._plans), len(self._plan.program.steps)
+        target, plans, steps = runner.planner.target.name, len(self._plans), self._count_steps()
         kernels = len({key for plan in self._plans for key in plan.program.kernels})
         report.data |= {"target": target, "threads": runner.threads, "plans": plans, "steps": steps}
         report.data |= {"kernels": kernels, "compiled": self._compiled, "compile_s": seconds}

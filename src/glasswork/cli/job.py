@@ -135,7 +135,7 @@ class Job:
         if self._expected:
             self._compare("expect", str(self._request.expect), outputs, self._expected)
         is_odd = self._request.check and not all(np.isfinite(x).all() for x in outputs.values())
-        if plan and (self._failed or is_odd) and not plan.program.names_devices:
+        if plan and (self._failed or is_odd) and not (plan.program.names_devices or plan.handover):
             sizes = self._workload.sizes
             diagnose(self._report, self._request, self._source, plan, sizes, feeds, self._failed)
 

@@ -70,16 +70,21 @@ class KernelProfile:
 
 
 def profile(
-    program: Program, executable: Executable, feeds: Mapping[str, Array], sizes: Sizes
+    program: Program,
+    executable: Executable,
+    feeds: Mapping[str, Array],
+    sizes: Sizes,
+    runs: int,
+    budget: float,
 ) -> list[KernelProfile]:
-    """The slowest kernel first. A step's time is its median over the runs."""
+    """A step's time is its median over the samples, times the `runs` that one call makes of its program."""
     samples: list[Array] = []
 
     def sample() -> None:
         samples.append(np.zeros(len(program.steps), np.int64))
         executable.run(feeds, sizes, samples[-1])
 
-    repeat(sample)
+    repeat(sample, budget)
     seconds = np.median(samples[1:], axis=0) / 1e9
     numbers: dict[str, list[int]] = {}
     for number, step in enumerate(program.steps):
@@ -89,5 +94,5 @@ def profile(
         steps = [program.steps[number] for number in group]
         flops = sum(evaluate(step.flops, sizes) for step in steps)
         traffic = sum(evaluate(step.traffic, sizes) for step in steps)
-        rows.append(KernelProfile(steps, float(seconds[group].sum()), flops, traffic))
-    return sorted(rows, key=lambda row: -row.seconds)
+        rows.append(KernelProfile(steps, runs * float(seconds[group].sum()), runs * flops, runs * traffic))
+    return rows

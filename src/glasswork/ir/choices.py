@@ -12,7 +12,7 @@ every layer of every model that is alike there.
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -115,11 +115,12 @@ class Choices:
             self.made.setdefault(layer, {})[name] = False
         return allowed
 
-    def stale(self) -> list[str]:
-        """For each forced choice that was not followed, a line that says why."""
+    def stale(self, layers: Container[str] | None = None) -> list[str]:
+        """For each forced choice that was not followed, of these layers or of all, a line that says why."""
         return [
             f"{layer}: {name}: {self._stale.get((layer, name), 'there is no such choice to make')}"
             for layer, values in self.forced.items()
+            if layers is None or layer in layers
             for name in values
             if (layer, name) in self._stale or (layer, name) not in self._asked
         ]

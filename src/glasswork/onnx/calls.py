@@ -10,17 +10,18 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from glasswork.errors import ModelError
 from glasswork.ir.graph import UniqueNames
+from glasswork.onnx.subgraphs import captured_by, rewritten
 from glasswork.onnx.tensors import text
 
 # PyTorch records a list of the enclosing modules' paths, and last the name of the operation.
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 _INNERMOST_MODULE = re.compile(r"'([^']+)', '[^']*'\]$")
 # Functions that each call the next one twice would otherwise fill the memory.
-_MOST_INLINED = 1_000_000
+MOST_INLINED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,26 @@ class Call:
     attributes: Mapping[str, AttributeProto]
 
     @property
+    def name(self) -> str:
+        """The operator as it is registered: behind its domain, unless that is the standard one."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
     def title(self) -> str:
         return f"layer {self.layer!r} ({self.op})"
 
 
-def calls_of(model: ModelProto, given: Iterable[str], layers: UniqueNames, values: UniqueNames) -> list[Call]:
+def calls_of(
+    graph: GraphProto,
+    defined: Iterable[FunctionProto],
+    opsets: Mapping[str, int],
+    given: Iterable[str],
+    layers: UniqueNames,
+    values: UniqueNames,
+) -> list[Call]:
     """`given` names the values that no node makes. Those inside functions get names from `values`."""
-    functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
-    opsets = opsets_of(model.opset_import)
-    pending = [(_call(node, opsets), 0) for node in reversed(model.graph.node)]
+    functions = {(_domain(f.domain), f.name, f.overload): f for f in defined}
+    pending = [(_call(node, opsets), 0) for node in reversed(graph.node)]
     calls, inlined = [], 0
     while pending:
         call, depth = pending.pop()
@@ -52,7 +64,7 @@ def calls_of(model: ModelProto, given: Iterable[str], layers: UniqueNames, value
             calls.append(replace(call, layer=layers.claim(call.layer)))
             continue
         inlined += len(function.node) + 1
-        if depth >= len(functions) or inlined > _MOST_INLINED:
+        if depth >= len(functions) or inlined > MOST_INLINED:
             raise ModelError(f"the function {call.op!r} calls itself, or expands to too many nodes")
         body = inline(call, function, opsets, values)
         pending += [(replace(c, layer=f"{call.layer}/{c.layer}"), depth + 1) for c in reversed(body)]
@@ -72,11 +84,16 @@ def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], value
             names[name] = values.claim(f"{call.layer}/{name}")
         return names[name]
 
+    def in_scope(attribute: AttributeProto) -> AttributeProto:
+        if not attribute.HasField("g"):
+            return attribute
+        return AttributeProto(type=AttributeProto.GRAPH, g=rewritten(attribute.g, rename, attributes))
+
     body = []
     for node in function.node:
         inner = _call(node, opsets)
         bound = {
-            key: attributes.get(a.ref_attr_name) if a.ref_attr_name else a
+            key: attributes.get(a.ref_attr_name) if a.ref_attr_name else in_scope(a)
             for key, a in inner.attributes.items()
         }
         inputs, outputs = tuple(map(rename, inner.inputs)), tuple(map(rename, inner.outputs))
@@ -122,11 +139,12 @@ def _in_order(calls: list[Call], given: set[str]) -> list[Call]:
             if name in given or name in makers:
                 raise ModelError(f"{call.title} makes {name!r}, which is defined twice")
             makers[name] = k
-    for call in calls:
-        for name in call.inputs:
+    reads = [(*call.inputs, *captured_by(call.attributes.values())) for call in calls]
+    for call, names in zip(calls, reads, strict=True):
+        for name in names:
             if name and name not in given and name not in makers:
                 raise ModelError(f"{call.title} reads {name!r}, which nothing in the model makes")
-    needs = {k: [makers[name] for name in call.inputs if name in makers] for k, call in enumerate(calls)}
+    needs = {k: [makers[name] for name in names if name in makers] for k, names in enumerate(reads)}
     if all(maker < k for k in needs for maker in needs[k]):
         return calls
     try:  # the standard asks for sorted nodes, but tools that edit graphs do not all keep them so

@@ -20,13 +20,21 @@ from glasswork.errors import BoundsError
 from glasswork.ir import ops
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.guards import Assumptions, Guard
-from glasswork.ir.index import Dim, Expr, variables
+from glasswork.ir.index import Dim, Expr, Shape, product, variables
 from glasswork.ir.node import Node, constant, walk
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.reference import evaluate
 
 # Nothing larger is a shape, or a list of indices worth looking into.
 _MOST_ELEMENTS = 4096
+
+
+class UnknownValueError(Exception):
+    """An operator needs a value that depends on data. The segment ends, and the next one is told it."""
+
+    def __init__(self, node: Node, role: str) -> None:
+        super().__init__(f"its {role} depends on data")
+        self.node, self.role = node, role
 
 
 class _Known(NamedTuple):
@@ -52,6 +60,9 @@ class Folder:
             (self._assume.at_most if guard.relation == ">=" else self._assume.equal)(0, guard.dim)
         return known.array
 
+    def knows(self, node: Node) -> bool:
+        return self._find(node) is not None
+
     def simplest(self, node: Node) -> Node:
         """A literal or a symbolic scalar for `node` where that takes no guard, or else `node`."""
         known = self._find(node)
@@ -70,7 +81,7 @@ class Folder:
 
     def _fold(self, node: Node) -> _Known | None:
         inputs = [known for x in node.inputs if (known := self._known[x]) is not None]
-        if len(inputs) < len(node.inputs) or node.op in PARAMETERS or not _is_small(node):
+        if len(inputs) < len(node.inputs) or node.op in PARAMETERS or not _is_foldable(node):
             return None
         trial = Assumptions(self._assume.hints)
         try:
@@ -81,7 +92,12 @@ class Folder:
         return _Known(array, tuple(dict.fromkeys(guards)))
 
 
-def _is_small(node: Node) -> bool:
+def is_small(shape: Shape, assume: Assumptions) -> bool:
+    """Whether a constant of this shape would be known."""
+    return assume.at_most(product(shape), _MOST_ELEMENTS)
+
+
+def _is_foldable(node: Node) -> bool:
     offsets = [*node.attrs.get("starts", ()), *(before for before, _ in node.attrs.get("widths", ()))]
     size = node.size
     return not variables(*node.shape, *offsets) and isinstance(size, int) and size <= _MOST_ELEMENTS

@@ -1,117 +1,184 @@
-"""Builds the graph of a parsed model for given input shapes, one operator after another."""
+"""Makes the segments of a parsed model for given input shapes: what each is given, and what it hands on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from glasswork.errors import InputError, ModelError, UnsupportedError
+from glasswork.graph.reductions import number
 from glasswork.ir import ops
-from glasswork.ir.graph import Graph, Provenance, UniqueNames
+from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Shape
+from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.onnx.calls import Call, inline
-from glasswork.onnx.folding import Folder
-from glasswork.onnx.messages import about
+from glasswork.onnx.builder import Builder, Stop
 from glasswork.onnx.model import Model
-from glasswork.onnx.operators import OPERATORS
-from glasswork.onnx.operators.registry import Context
-from glasswork.onnx.schemas import attributes_of, constant_of, function_body
-from glasswork.onnx.tensors import Tensor
-from glasswork.runtime.source import Port, Span
+from glasswork.onnx.values import Series, Value, nodes_of
+from glasswork.onnx.wire import SMALL
+from glasswork.runtime.segments import Entry, Handover, Parts, Told
+from glasswork.runtime.source import Port, Segment, Span
+
+# For a segment that has nothing to compute, since a graph needs an output.
+_NOTHING = {"nothing": constant(np.zeros(0, np.float32))}
 
 
-def build(
-    model: Model, shapes: Mapping[str, Shape], assume: Assumptions
-) -> tuple[Graph, dict[str, Span | bytes]]:
-    builder, inputs = _build_all(model, shapes, assume)
-    outputs = {port.name: _output(port, builder.values[port.name]) for port in model.signature.outputs}
-    graph = builder.provenance.graph(inputs, outputs)
-    return graph, {node.attrs["name"]: builder.data[node] for node in graph.nodes if node.op is Op.WEIGHT}
+def segment(model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+    return _Importer(model, entry, shapes, assume).segment()
 
 
-def values_of(model: Model, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Span | bytes]]:
-    """A graph whose outputs are all of the model's values, by their ONNX names."""
-    builder, inputs = _build_all(model, shapes, Assumptions())
+def whole(
+    model: Model, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
+) -> tuple[Graph, Mapping[str, Span | bytes]]:
+    """The one graph of a model. Its outputs may be `every_value` of the model, by their ONNX names."""
+    importer = _Importer(model, None, shapes, assume)
+    graph, weights, handover = importer.segment()
+    if handover:
+        instructions, place = model.script.instructions, handover.place
+        cause = "it gives a sequence" if place is None else f"{instructions[place].call.title} waits for data"
+        raise UnsupportedError(f"this takes a model that is one graph, but {cause}")
+    if not every_value:
+        return graph, weights
+    builder = importer.builder
+    tensors = {name: x for name, x in builder.values.items() if isinstance(x, Node)}
     data = {node.attrs["name"]: place for node, place in builder.data.items()}
-    return builder.provenance.graph(inputs, builder.values), data
+    return builder.provenance.graph(graph.inputs, tensors), data
 
 
-def _build_all(model: Model, shapes: Mapping[str, Shape], assume: Assumptions) -> tuple[_Builder, list[Node]]:
-    made = (name for call, _ in model.calls for name in call.outputs)
-    builder = _Builder(assume, UniqueNames([*model.layers, *made]))
-    inputs = [_input(port, shapes) for port in model.signature.inputs]
-    for port, node in zip(model.signature.inputs, inputs, strict=True):
-        builder.define(port.name, node, model.layers[port.name])
-    for name, tensor in model.tensors.items():
-        builder.add_tensor(name, tensor, model.layers[name])
-    for call, attributes in model.calls:
-        with about(call.title):
-            builder.add_call(call, attributes)
-    return builder, inputs
+class _Importer:
+    def __init__(
+        self, model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions
+    ) -> None:
+        self.builder = builder = Builder(model, assume, entry.place if entry else 0)
+        self._arrays: dict[str, Node] = {}  # all that the segment is given
+        self._told: set[Node] = set()
+        if entry is None:
+            for port in model.signature.inputs:
+                self._arrays[port.name] = _input(port, shapes)
+                builder.define(port.name, self._arrays[port.name], model.layers[port.name])
+        for name, tensor in model.tensors.items():
+            if entry is None or name not in entry.values:
+                builder.add_tensor(name, tensor, model.layers[name])
+        if entry is not None:
+            self._resume(entry, _with_equal_sizes_joined(shapes, assume))
+        self._outputs: dict[Node, str] = {}
+        self._output_names = UniqueNames(self._arrays)
+        self._given = {node: name for name, node in self._arrays.items()}
+
+    def segment(self) -> Segment:
+        builder, ports = self.builder, self.builder.model.signature.outputs
+        if stop := builder.run():
+            return self._finish(self._handover(stop))
+        results = {port.name: _output(port, builder.read(port.name)) for port in ports}
+        tensors = {name: x for name, x in results.items() if isinstance(x, Node)}
+        if len(tensors) == len(results):
+            return self._finish(None, tensors)
+        # Each array is the caller's own, so none may be an input, or stand twice.
+        outputs: dict[str, Node] = {}
+        values = {name: _parts(name, x, self._output_names, outputs) for name, x in results.items()}
+        return self._finish(Handover(None, values, {name: name for name in outputs}), outputs)
+
+    def _resume(self, entry: Entry, shapes: Mapping[str, Shape]) -> None:
+        self._arrays = {
+            name: ops.input_(name, dtype, shapes[name]) for name, (dtype, _) in entry.arrays.items()
+        }
+        self._arrays |= {name: _known(told, shapes[name]) for name, told in entry.told.items()}
+        self._told = {self._arrays[name] for name in entry.told}
+        for name, parts in entry.values.items():
+            if isinstance(parts, str) and parts not in self._arrays:
+                continue  # the pile of a loop that made no trip
+            self.builder.define(name, _value(parts, self._arrays.__getitem__), name)
+
+    def _handover(self, stop: Stop) -> Handover:
+        builder = self.builder
+        live = builder.model.script.live(stop.place).intersection(builder.values)
+        names, nodes = UniqueNames(stop.stacked), dict[str, Node]()
+        values = {
+            name: _parts(name, builder.values[name], names, nodes)
+            for name in sorted(live)
+            if name in stop.told or name not in builder.static
+        }
+        told = [
+            parts
+            for name, parts in values.items()
+            if isinstance(parts, str)
+            and (name in stop.told or (name not in stop.hidden and self._is_known(nodes[parts])))
+        ]
+        feeds = {name: self._array_of(node, name) for name, node in nodes.items()}
+        piled = {name: [self._array_of(x, name) for x in items] for name, items in builder.piles.items()}
+        values |= {name: name for name in stop.stacked}
+        return Handover(stop.place, values, feeds, told, piled, stop.stacked)
+
+    def _is_known(self, node: Node) -> bool:
+        """A shape that this segment knows is told to the next, which might else have to stop and ask."""
+        is_shape = node.dtype.is_integer and isinstance(node.size, int) and node.size <= SMALL
+        return node in self._told or (is_shape and self.builder.folder.knows(node))
+
+    def _array_of(self, node: Node, wanted: str) -> str:
+        """What the segment was given is handed on as it is."""
+        if node not in self._given and node not in self._outputs:
+            self._outputs[node] = self._output_names.claim(wanted)
+        return self._given.get(node) or self._outputs[node]
+
+    def _finish(self, handover: Handover | None, outputs: Mapping[str, Node] | None = None) -> Segment:
+        builder = self.builder
+        outputs = outputs or {name: node for node, name in self._outputs.items()} or _NOTHING
+        graph = builder.provenance.graph((x for x in self._arrays.values() if x.op is Op.INPUT), outputs)
+        weights = {node.attrs["name"]: builder.data[node] for node in graph.nodes if node.op is Op.WEIGHT}
+        return Segment(graph, weights, handover)
 
 
-class _Builder:
-    def __init__(self, assume: Assumptions, names: UniqueNames) -> None:
-        self.assume, self.names = assume, names
-        self.values: dict[str, Node] = {}
-        self.data: dict[Node, Span | bytes] = {}
-        self.provenance = Provenance()
-        self.folder = Folder(assume)
+def _with_equal_sizes_joined(shapes: Mapping[str, Shape], assume: Assumptions) -> dict[str, Shape]:
+    """Each axis comes with a symbol of its own. Those that are equal now were most likely one before."""
+    firsts: dict[int, Dim] = {}
 
-    def define(self, name: str, node: Node, layer: str) -> None:
-        self.values[name] = node
-        self.provenance.add(node, [layer])
+    def joined(dim: Dim) -> Dim:
+        first = dim if isinstance(dim, int) else firsts.setdefault(assume.hint(dim), dim)
+        return first if assume.equal(dim, first) else dim
 
-    def add_tensor(self, name: str, tensor: Tensor, layer: str) -> None:
-        array = tensor.array
-        if array is not None and tensor.is_literal:
-            node = constant(array)
-        else:
-            node = ops.weight(name, tensor.dtype, tensor.shape)
-            self.data[node] = tensor.data
-            if array is not None:
-                self.folder.reveal(node, array)
-        self.define(name, node, layer)
+    return {name: tuple(map(joined, shape)) for name, shape in shapes.items()}
 
-    def add_call(self, call: Call, attributes: Mapping[str, Any]) -> None:
-        inputs = [self.values[name] if name else None for name in call.inputs]
-        if call.op not in OPERATORS:
-            self._add_body(call, inputs)
-            return
-        context = Context(call.opset or 0, len(call.outputs), self.assume, self.folder)
-        results = OPERATORS[call.op].build(context, *inputs, **attributes)
-        for name, node in zip(
-            call.outputs, [results] if isinstance(results, Node) else results, strict=False
-        ):
-            if name:
-                self.define(name, self.folder.simplest(node) if node.size == 1 else node, call.layer)
 
-    def _add_body(self, call: Call, inputs: list[Node | None]) -> None:
-        """All the nodes of a standard operator's body belong to the one layer."""
-        for inner in inline(call, function_body(call, inputs), {"": call.opset or 0}, self.names):
-            if inner.op == "Constant":
-                self.add_tensor(inner.outputs[0], constant_of(inner), call.layer)
-                continue
-            try:
-                attributes = attributes_of(inner)
-            except UnsupportedError as error:
-                raise UnsupportedError(f"in this form it needs {error}, which is not supported") from None
-            self.add_call(replace(inner, layer=call.layer), attributes)
+def _known(told: Told, sizes: Sequence[Dim]) -> Node:
+    rest, each = np.frombuffer(told.bits, told.dtype.numpy), iter(sizes)
+    elements = [sign * next(each) if sign else x for sign, x in zip(told.signs, rest.tolist(), strict=True)]
+    if all(isinstance(size, int) for size in sizes):
+        return constant(np.array(elements if sizes else rest, rest.dtype).reshape(told.shape))
+    scalars = [
+        number(x, told.dtype) if sign else constant(x, told.dtype)
+        for sign, x in zip(told.signs, elements, strict=True)
+    ]
+    joined = ops.concat([ops.reshape(x, (1,)) for x in scalars], 0) if told.shape else scalars[0]
+    return ops.reshape(joined, told.shape)
+
+
+def _parts(name: str, value: Value, names: UniqueNames, nodes: dict[str, Node]) -> Parts:
+    """Names each of the value's tensors, in `nodes` too."""
+    own = {names.claim(name): node for node in nodes_of(value)}
+    nodes |= own
+    return list(own) if isinstance(value, Series) else next(iter(own), None)
+
+
+def _value(parts: Parts, node_of: Callable[[str], Node]) -> Value:
+    if isinstance(parts, str):
+        return node_of(parts)
+    return None if parts is None else Series(list(map(node_of, parts)))
 
 
 def _input(port: Port, shapes: Mapping[str, Shape]) -> Node:
+    if port.is_sequence:
+        raise InputError(f"the input {port.name!r} is a sequence, and takes a list of arrays from Python")
     if port.name not in shapes:
         raise InputError(f"the input {port.name!r} has no shape")
     return ops.input_(port.name, port.dtype, shapes[port.name])
 
 
-def _output(port: Port, node: Node) -> Node:
-    if node.dtype is not port.dtype:
-        raise ModelError(
-            f"its output {port.name!r} is declared {port.dtype.value}, but is {node.dtype.value}"
-        )
-    return node
+def _output(port: Port, value: Value) -> Value:
+    for node in nodes_of(value):
+        if node.dtype is not port.dtype:
+            raise ModelError(
+                f"its output {port.name!r} is declared {port.dtype.value}, but is {node.dtype.value}"
+            )
+    return value

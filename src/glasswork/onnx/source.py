@@ -1,7 +1,7 @@
 """Opens an ONNX model as a `Source`.
 
 Opening maps the file and hashes its skeleton, in milliseconds. The onnx package is imported only by
-`signature` and `build`, which a cached plan does not call.
+`signature`, `build` and `segment`, which a cached plan does not call.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ from glasswork.onnx import hub, wire
 from glasswork.onnx.files import Files, beside, map_file, nowhere
 from glasswork.onnx.formats import refuse_other_formats
 from glasswork.onnx.messages import about
-from glasswork.runtime.source import Signature, Source, Span
+from glasswork.runtime.segments import Entry
+from glasswork.runtime.source import Segment, Signature, Source, Span
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -82,11 +83,18 @@ class OnnxSource:
     def build(
         self, shapes: Mapping[str, Shape], assume: Assumptions
     ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-        from glasswork.onnx.importer import build
+        from glasswork.onnx.importer import whole
 
         model = self.model
         with about(self.name):
-            return build(model, shapes, assume)
+            return whole(model, shapes, assume)
+
+    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+        from glasswork.onnx.importer import segment
+
+        model = self.model
+        with about(self.name):
+            return segment(model, entry, shapes, assume)
 
     def read(self, span: Span) -> Array:
         with about(self.name):

@@ -57,18 +57,23 @@ def tensor_of(proto: TensorProto) -> Tensor:
 
 
 def port_of(info: ValueInfoProto) -> Port:
-    kind = info.type.WhichOneof("value")
+    is_optional = info.type.HasField("optional_type")
+    inner = info.type.optional_type.elem_type if is_optional else info.type
+    is_sequence = inner.HasField("sequence_type")
+    inner = inner.sequence_type.elem_type if is_sequence else inner
+    kind = inner.WhichOneof("value")
     if kind is None:
         raise ModelError("it has no declared type")
     if kind != "tensor_type":
         raise UnsupportedError(f"a value of {kind.replace('_', ' ')}")
-    declared = info.type.tensor_type
+    declared = inner.tensor_type
     # Some exporters write -1 or "?" for a size that they do not know.
     shape = tuple(
         (d.dim_value if d.dim_value >= 0 else None) if d.HasField("dim_value") else _symbol(d.dim_param)
         for d in declared.shape.dim
     )
-    return Port(text(info.name), dtype_of(declared.elem_type), shape if declared.HasField("shape") else None)
+    known = shape if declared.HasField("shape") and not is_sequence else None
+    return Port(text(info.name), dtype_of(declared.elem_type), known, is_sequence, is_optional)
 
 
 def text(value: str | bytes) -> str:

@@ -38,6 +38,8 @@ SMALL = 64
 EMBEDDED = "glasswork.offset"
 # Less than a page is not worth mapping.
 _LARGE_BYTES = 4096
+# Graphs within graphs. Protobuf itself reads no more than 32, and real models have a few.
+_MOST_NESTED = 24
 
 # By field number in onnx.proto, the messages that lead to tensors.
 _CHILDREN = {
@@ -45,7 +47,7 @@ _CHILDREN = {
     "graph": {1: "node", 5: "tensor"},
     "function": {7: "node"},
     "node": {5: "attribute"},
-    "attribute": {5: "tensor"},
+    "attribute": {5: "tensor", 6: "graph"},
 }
 _DIMS, _DATA_TYPE, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 9, 13, 14
 # Packed floats are the same bytes as raw data.
@@ -71,6 +73,11 @@ def skeleton(data: memoryview, read: Callable[[Span], Array]) -> bytes:
     return _Cutter(data, read).message("model", 0, len(data))
 
 
+def check_nesting(depth: int) -> None:
+    if depth > _MOST_NESTED:
+        raise ModelError(f"its subgraphs are nested more than {_MOST_NESTED} deep")
+
+
 def external_span(entries: Mapping[str, str], size: int) -> Span:
     """Where a tensor of `size` bytes lies, given its external data's entries."""
     embedded = EMBEDDED in entries
@@ -87,15 +94,17 @@ class _Cutter:
     def __init__(self, data: memoryview, read: Callable[[Span], Array]) -> None:
         self.data, self.read = data, read
 
-    def message(self, kind: str, start: int, end: int) -> bytes:
-        """Calls itself only as deep as `_CHILDREN` nests."""
+    def message(self, kind: str, start: int, end: int, depth: int = 0) -> bytes:
+        """`depth` counts the subgraphs around it."""
+        check_nesting(depth)
         if kind == "tensor":
             return self.tensor(start, end)
         parts: list[bytes | memoryview] = []
         children, copied = _CHILDREN[kind], start
         for field in self.fields(start, end):
             if field.kind == _BYTES and field.number in children and self.worth_opening(field):
-                child = self.message(children[field.number], field.payload, field.end)
+                is_subgraph = (kind, children[field.number]) == ("attribute", "graph")
+                child = self.message(children[field.number], field.payload, field.end, depth + is_subgraph)
                 parts += [self.data[copied : field.start], _bytes_field(field.number, child)]
                 copied = field.end
         return b"".join([*parts, self.data[copied:end]])

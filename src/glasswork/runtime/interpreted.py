@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,24 @@ from glasswork.ir.op import Op
 from glasswork.reference import interpret
 from glasswork.runtime.domain import Box, Sizes, is_point, largest
 from glasswork.runtime.lock import compiling
+from glasswork.runtime.relay import Relay
 from glasswork.runtime.runner import Call
 from glasswork.runtime.seeded import Tables, find_tables
+from glasswork.runtime.segments import Entry, Handover
 from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Source, Span
+from glasswork.runtime.source import Source, Span, signature_of
+
+
+class _Bound(NamedTuple):
+    graph: Graph
+    weights: Mapping[str, Array]
+    handover: Handover | None
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            return interpret(self.graph, {**self.weights, **arrays})
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
 
 
 class ReferenceRunner:
@@ -32,7 +47,8 @@ class ReferenceRunner:
             self.signature = source.signature()
         self.inputs = Inputs(source.name, self.signature.inputs)
         # Only the latest graph is kept: building one costs little beside interpreting it.
-        self._latest: tuple[Sizes, Graph, dict[str, Array]] | None = None
+        self._latest: tuple[Sizes, _Bound] | None = None
+        self.relay = Relay(source.name, self._segment)
 
     def prepare(self, box: Box) -> None:
         if is_point(box):
@@ -42,22 +58,22 @@ class ReferenceRunner:
         return partial(self._run, sizes)
 
     def tables(self, sizes: Sizes) -> Tables:
-        return find_tables(self._build(sizes)[0])
+        return find_tables(self._build(sizes).graph)
 
     def _run(self, sizes: Sizes, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        graph, weights = self._build(sizes)
-        try:
-            return interpret(graph, {**weights, **arrays})
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+        return self.relay.run(self._build(sizes), arrays)
 
-    def _build(self, sizes: Sizes) -> tuple[Graph, dict[str, Array]]:
+    def _build(self, sizes: Sizes) -> _Bound:
         latest = self._latest
         if latest is None or latest[0] != sizes:
-            with compiling:
-                graph, data = self._source.build(self.inputs.shapes(sizes), Assumptions())
-                latest = self._latest = (sizes, graph, view_weights(self._source, graph, data))
-        return latest[1:]
+            latest = self._latest = (sizes, self._segment(None, sizes))
+        return latest[1]
+
+    def _segment(self, entry: Entry | None, sizes: Sizes) -> _Bound:
+        inputs = Inputs(self._source.name, signature_of(entry).inputs) if entry else self.inputs
+        with compiling:
+            graph, data, handover = self._source.segment(entry, inputs.shapes(sizes), Assumptions())
+            return _Bound(graph, view_weights(self._source, graph, data), handover)
 
 
 def view_weights(source: Source, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:

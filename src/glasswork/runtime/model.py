@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy.typing as npt
 
 from glasswork.errors import BoundsError, OutOfMemoryError
 from glasswork.ir.dtype import Array
+from glasswork.runtime.containers import unpack
 from glasswork.runtime.feeds import accept_all
 from glasswork.runtime.runner import Call, Runner
 from glasswork.runtime.source import Port
@@ -33,16 +35,24 @@ class Model:
         self.inputs = tuple(map(_port_info, runner.signature.inputs))
         self.outputs = tuple(map(_port_info, runner.signature.outputs))
         self._runner = runner
+        self._takes_containers = any(x.is_sequence or x.is_optional for x in runner.signature.inputs)
         self._calls: dict[tuple[tuple[int, ...], ...], Call] = {}
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They are the caller's, and `inputs` is only read."""
+        """The outputs by name, in the model's order. They are the caller's, and `inputs` is only read.
+
+        One of ONNX's sequences is a list of arrays, and an optional that is empty is None.
+        """
         arrays: Any = inputs
         shapes = self._shapes_if_ready(inputs)
-        if shapes is None:
-            arrays = accept_all(self._runner.inputs, inputs)
-            shapes = tuple(array.shape for array in arrays.values())
-        call = self._calls.get(shapes) or self._bind(shapes)
+        if shapes is None and self._takes_containers:
+            handover, arrays = unpack(self._runner.inputs, inputs)
+            call: Call = partial(self._runner.relay.run, self._runner.relay.find(handover, arrays))
+        else:
+            if shapes is None:
+                arrays = accept_all(self._runner.inputs, inputs)
+                shapes = tuple(array.shape for array in arrays.values())
+            call = self._calls.get(shapes) or self._bind(shapes)
         try:
             return call(arrays)
         except (BoundsError, OutOfMemoryError) as error:

@@ -19,6 +19,7 @@ from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.domain import Box, Domain, Range, Sizes, dims, is_point, point
 from glasswork.runtime.program import Program
 from glasswork.runtime.seeded import Tables
+from glasswork.runtime.segments import Handover
 from glasswork.runtime.source import Port, Signature, Span
 
 
@@ -31,6 +32,7 @@ class CompiledPlan:
     stale: Sequence[str]  # a line for each forced choice that was not followed
     tables: Tables  # for seeding inputs
     cores: int  # of the machine that compiled it, which its default tactics went by
+    handover: Handover | None  # if the model goes on after it
 
     def to_json(self) -> Json:
         return {
@@ -43,6 +45,7 @@ class CompiledPlan:
             "choices": self.choices,
             "stale": self.stale,
             "cores": self.cores,
+            "handover": self.handover and self.handover.text,
             "tables": {name: list(map(str, extents)) for name, extents in self.tables.items()},
         }
 
@@ -59,6 +62,7 @@ class CompiledPlan:
             data["stale"],
             {name: [parse_dim(dim, symbols) for dim in extents] for name, extents in data["tables"].items()},
             data["cores"],
+            data["handover"] and Handover.parse(data["handover"]),
         )
 
 
@@ -77,9 +81,7 @@ class PlanCache:
 
     def put_signature(self, signature: Signature) -> None:
         sides = (signature.inputs, signature.outputs)
-        self._put(
-            self._kind, "signature", [[(p.name, p.dtype.value, p.shape) for p in side] for side in sides]
-        )
+        self._put(self._kind, "signature", [list(map(_port_to_json, side)) for side in sides])
 
     def find(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
         """The narrowest plan that serves the sizes. With a box, only one that was compiled for just that."""
@@ -129,6 +131,10 @@ def _domain_to_json(domain: Domain) -> Json:
     return {"box": dict(domain.box), "guards": [(str(guard.dim), guard.relation) for guard in domain.guards]}
 
 
+def _port_to_json(port: Port) -> Json:
+    return port.name, port.dtype.value, port.shape, port.is_sequence, port.is_optional
+
+
 def _port_from_json(data: Json) -> Port:
-    name, dtype, shape = data
-    return Port(name, DType(dtype), None if shape is None else tuple(shape))
+    name, dtype, shape, *kind = data
+    return Port(name, DType(dtype), None if shape is None else tuple(shape), *kind)

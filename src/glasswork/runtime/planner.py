@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,7 @@ from glasswork.errors import Error, ShapeError, StrictError, TacticsError
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Dim
 from glasswork.runtime.cache import Cache, make_key
 from glasswork.runtime.console import compile_progress, warn
 from glasswork.runtime.database import ANSWERS, open_database
@@ -45,8 +46,9 @@ from glasswork.runtime.plan_cache import CompiledPlan, PlanCache
 from glasswork.runtime.program import Program
 from glasswork.runtime.recording import Witness, find_recorder, open_journal
 from glasswork.runtime.seeded import find_tables
+from glasswork.runtime.segments import Entry
 from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Signature, Source, Span
+from glasswork.runtime.source import Segment, Signature, Source, Span, signature_of
 from glasswork.runtime.tactics import Tactics, describe_target, read_tactics
 from glasswork.runtime.wording import count
 
@@ -58,11 +60,20 @@ Tuner: TypeAlias = Callable[[Graph, Weights, Sizes, Layers], Answers]
 
 
 class Planner:
-    """With a seed, the choices that the tactics file leaves open are made at random."""
+    """Plans a model's first segment, which for most is all of it, or else the one at `entry`.
+
+    With a seed, the choices that the tactics file leaves open are made at random.
+    """
 
     def __init__(
-        self, source: Source, options: Options, seed: int | None = None, tuner: Tuner | None = None
+        self,
+        source: Source,
+        options: Options,
+        seed: int | None = None,
+        tuner: Tuner | None = None,
+        entry: Entry | None = None,
     ) -> None:
+        self._entry = entry
         self.place = find_place(options)
         self.target = self.place.target
         self.source, self.options, self.seed, self._tuner = source, options, seed, tuner
@@ -78,8 +89,17 @@ class Planner:
         self._origin = Origin(source.name, path, source.key)
         find_recorder(options)  # A trace that cannot be written is said before any work is done.
         with compiling:
-            self.signature = self._stored.get_signature() or self._first_load()
+            self.signature = (
+                signature_of(entry) if entry else self._stored.get_signature() or self._first_load()
+            )
         self.inputs = Inputs(source.name, self.signature.inputs)
+
+    def at(self, entry: Entry) -> Planner:
+        """One for a later segment, which follows the same choices."""
+        later = Planner(self.source, self.options, self.seed, self._tuner, entry)
+        later.forced, later._has_warned = self.forced, self._has_warned
+        later._take(self._answers)
+        return later
 
     def find(self, sizes: Sizes, *, may_compile: bool = True) -> CompiledPlan:
         if plan := self._in_memory(sizes):
@@ -90,10 +110,7 @@ class Planner:
             if plan := self._on_disk(sizes):
                 return self._adopt(plan, sizes)
             if not may_compile:
-                raise StrictError(
-                    f"{self.source.name}: no plan serves {self.inputs.describe(sizes)}, and `strict` "
-                    "forbids compiling after load. Pass `shapes` to load, or run `glasswork compile` first."
-                )
+                raise StrictError(self._unplanned(sizes))
             if not is_point(box := self._generalise(sizes)):
                 # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
                 with suppress(ShapeError):
@@ -132,7 +149,7 @@ class Planner:
 
     def build(self, plan: CompiledPlan) -> tuple[Graph, Weights]:
         """What one of the `plans` was compiled from."""
-        return self.source.build(self.inputs.shapes(dims(plan.domain.box)), Assumptions(self.plans[plan]))
+        return self._segment(dims(plan.domain.box), Assumptions(self.plans[plan]))[:2]
 
     def follow(self, forced: Layers, answers: Answers) -> None:
         """Makes all the `plans` anew, if these are other choices."""
@@ -156,8 +173,10 @@ class Planner:
         """Whether all that can be kept of it is."""
         return plan.program.names_devices or self._stored.holds(plan)
 
-    def tactics(self, plan: CompiledPlan) -> Tactics:
-        return Tactics(plan.choices, self.source.key, describe_target(self.target))
+    def tactics(self, plans: Iterable[CompiledPlan]) -> Tactics:
+        """`plans` are those of one call's segments."""
+        layers = {layer: made for plan in plans for layer, made in plan.choices.items()}
+        return Tactics(layers, self.source.key, describe_target(self.target))
 
     def _take(self, answers: Answers) -> None:
         """Turns to the stored plans that were made with these tuned answers."""
@@ -166,7 +185,8 @@ class Planner:
         choices.append(options.defaults)
         # A plan is right on any number of cores, and a container seldom has as many as its builder.
         machine = repr(replace(self.target, cores=0))
-        family = make_key(self.source.key, json.dumps(choices, sort_keys=True), machine)
+        segment = self._entry.key if self._entry else ""
+        family = make_key(self.source.key, segment, json.dumps(choices, sort_keys=True), machine)
         self._answers, self._stored = answers, PlanCache(self._cache, family)
 
     def _first_load(self) -> Signature:
@@ -199,10 +219,13 @@ class Planner:
                 box[name] = Range(1, UNBOUNDED)
         return box
 
+    def _segment(self, sizes: Mapping[str, Dim], assume: Assumptions) -> Segment:
+        return self.source.segment(self._entry, self.inputs.shapes(sizes), assume)
+
     def _refusal(self, sizes: Sizes) -> ShapeError | None:
         """Why the model does not take these sizes, if it does not."""
         try:
-            self.source.build(self.inputs.shapes(sizes), Assumptions())
+            self._segment(sizes, Assumptions())
         except ShapeError as error:
             return error
         return None
@@ -212,7 +235,7 @@ class Planner:
 
         journal = open_journal(self.options, self._origin._replace(sizes=assume.hints))
         with journal.phase("import"):
-            graph, weights = self.source.build(self.inputs.shapes(dims(box)), assume)
+            graph, weights, handover = self._segment(dims(box), assume)
         domain = Domain(box, tuple(assume.guards))
         if self._tuner and may_tune:
             with journal.phase("tune"), self.naming_files():
@@ -231,7 +254,9 @@ class Planner:
             )
         release_compiler()
         tables, cores = find_tables(graph), self.target.cores
-        plan = CompiledPlan(domain, program, weights, choices.made, choices.stale(), tables, cores)
+        # What a tactics file says of other layers may be meant for another segment.
+        stale = choices.stale(set(graph.names.values()) if self._entry or handover else None)
+        plan = CompiledPlan(domain, program, weights, choices.made, stale, tables, cores, handover)
         self._gates[plan] = choices.again()
         if not program.names_devices:  # The cache's keys know of no machine but the plan's own.
             self._stored.put(plan)
@@ -243,7 +268,7 @@ class Planner:
 
         journal = open_journal(self.options, self._origin._replace(sizes=sizes))
         with journal.phase("import"):
-            graph, _ = self.source.build(self.inputs.shapes(dims(plan.domain.box)), Assumptions(sizes))
+            graph = self._segment(dims(plan.domain.box), Assumptions(sizes)).graph
         target = replace(self.target, cores=plan.cores)
         return compile_graph(graph, target, self._gates[plan].again(), self._cache, journal=journal)
 
@@ -266,6 +291,16 @@ class Planner:
         self.plans = {**self.plans, plan: sizes}
         self.witness(plan).journal()  # A trace holds a plan from the cache too, even if it never runs.
         return plan
+
+    def _unplanned(self, sizes: Sizes) -> str:
+        if self._entry:
+            wanted = "the sizes or the branch that these inputs lead to"
+            advice = "Run the model on such inputs without it first, to fill the cache"
+        else:
+            wanted = self.inputs.describe(sizes)
+            advice = "Pass `shapes` to load, or run `glasswork compile` first"
+        reason = "`strict` forbids compiling after load"
+        return f"{self.source.name}: no plan serves {wanted}, and {reason}. {advice}."
 
     def _complaint(self, plan: CompiledPlan, outcome: str) -> str:
         """How the tactics file does not fit."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from glasswork.ir.dtype import Array
 from glasswork.runtime.domain import Box, Sizes
+from glasswork.runtime.relay import Relay
 from glasswork.runtime.seeded import Tables
 from glasswork.runtime.shapes import Inputs
 from glasswork.runtime.source import Signature
@@ -20,6 +21,7 @@ class Runner(Protocol):
 
     signature: Signature
     inputs: Inputs
+    relay: Relay[Any]
 
     def prepare(self, box: Box) -> None:
         """Does now all the work that `bind` could need for sizes in the box."""

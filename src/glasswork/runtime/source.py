@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Shape
+from glasswork.runtime.segments import Entry, Handover
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Port:
     dtype: DType
     # Each dimension is a size, a symbol's name, or None if it is unnamed. None alone: any rank.
     shape: tuple[int | str | None, ...] | None
+    is_sequence: bool = False  # of tensors with that type
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,22 @@ class Span:
     file: str  # relative to the model's folder; "" is the model itself
     offset: int
     size: int
+
+
+class Segment(NamedTuple):
+    graph: Graph
+    weights: Mapping[str, Span | bytes]  # by name, the data of each weight in the graph
+    handover: Handover | None = None  # None if the graph's outputs are the model's
+
+
+def signature_of(entry: Entry) -> Signature:
+    """A later segment's inputs. Each axis is free, and the sizes in a told array stand as its axes."""
+    sizes = {name: (told.dtype, sum(map(abs, told.signs))) for name, told in entry.told.items()}
+    ports = (
+        Port(name, dtype, tuple(f"{name}_{axis}" for axis in range(rank)))
+        for name, (dtype, rank) in {**entry.arrays, **sizes}.items()
+    )
+    return Signature(tuple(ports), ())
 
 
 class Source(Protocol):
@@ -54,7 +73,10 @@ class Source(Protocol):
     def build(
         self, shapes: Mapping[str, Shape], assume: Assumptions
     ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-        """The graph for inputs of these shapes, and by name the data of each weight in it."""
+        """The whole model as one segment's graph and weights. Raises UnsupportedError if it has several."""
+
+    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+        """The first segment or a later one, for inputs of these shapes."""
 
     def read(self, span: Span) -> Array:
         """The bytes as a read-only uint8 array, mapped and not copied. They need not be aligned."""

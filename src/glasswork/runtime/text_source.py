@@ -27,7 +27,8 @@ from glasswork.ir.parse import parse_graph
 from glasswork.ir.text import FORMAT
 from glasswork.ir.types import Type
 from glasswork.runtime.seeded import Tables, find_tables, seeded_array
-from glasswork.runtime.source import Port, Signature, Span
+from glasswork.runtime.segments import Entry
+from glasswork.runtime.source import Port, Segment, Signature, Span
 
 HEAD_BYTES = 64  # enough for `is_ir_text`
 
@@ -70,6 +71,9 @@ class TextSource:
         inputs = [input_(x.attrs["name"], x.dtype, shapes[x.attrs["name"]]) for x in graph.inputs]
         spans = {name: Span(name, 0, evaluate(node.type.nbytes, {})) for name, node in self._weights.items()}
         return provenance.graph(inputs, {name: built[x] for name, x in graph.outputs.items()}), spans
+
+    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+        return Segment(*self.build(shapes, assume))
 
     def read(self, span: Span) -> Array:
         node = self._weights[span.file]

@@ -14,10 +14,13 @@ from typing import NamedTuple
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
+from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
 from glasswork.onnx.calls import Call
-from glasswork.onnx.importer import values_of
+from glasswork.onnx.importer import whole
+from glasswork.onnx.script import Apply
 from glasswork.onnx.source import OnnxSource
 from glasswork.reference import interpret
 from glasswork.runtime.arrays import write_arrays
@@ -69,15 +72,18 @@ def inputs_beside(model: Path) -> Path:
 class Cutter:
     def __init__(self, source: OnnxSource, feeds: Mapping[str, Array]) -> None:
         self._source, self._feeds = source, feeds
+        instructions = source.model.script.instructions
+        if other := next((x for x in instructions if not isinstance(x, Apply)), None):
+            raise UnsupportedError(f"{source.name}: reduce cannot cut through {other.call.title}.")
         with compiling:
             shapes = {name: array.shape for name, array in feeds.items()}
-            self._graph, self._data = values_of(source.model, shapes)
+            self._graph, self._data = whole(source.model, shapes, Assumptions(), every_value=True)
         self._outputs = {port.name for port in source.signature().outputs}
         self._varying = set(self._graph.inputs)
         for node in self._graph.nodes:
             if not self._varying.isdisjoint(node.inputs):
                 self._varying.add(node)
-        self.calls = _live_calls([call for call, _ in source.model.calls], self._outputs)
+        self.calls = _live_calls([x.call for x in instructions], self._outputs)
         self._read = {name for call in self.calls for name in call.inputs}
         self._values = self._run()
 

@@ -1,7 +1,15 @@
-"""One function per ONNX operator. Importing this package registers them all."""
+"""One function per ONNX operator. Importing this package registers those of all its modules.
 
-from glasswork.onnx.operators import elementwise, indexing, neural, reductions, resize, shapes, windows
+The first sentence of a module's docstring heads its row in the table of docs/onnx.md.
+"""
+
+import importlib
+import pkgutil
+
 from glasswork.onnx.operators.registry import OPERATORS
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 # Operators that are built from the standard's own definition of them in simpler ones.
 BY_FUNCTION_BODY = frozenset(
@@ -16,14 +24,4 @@ BY_FUNCTION_BODY = frozenset(
     }
 )
 
-__all__ = [
-    "BY_FUNCTION_BODY",
-    "OPERATORS",
-    "elementwise",
-    "indexing",
-    "neural",
-    "reductions",
-    "resize",
-    "shapes",
-    "windows",
-]
+__all__ = ["BY_FUNCTION_BODY", "OPERATORS"]

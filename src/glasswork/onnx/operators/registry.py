@@ -5,7 +5,8 @@
 
 Inputs come by position and attributes by name, with the defaults of the model's opset. So one parameter
 serves for what is an attribute in old opsets and an input in new ones. A node with an attribute that the
-function does not take, or that has a value outside those listed for it, is refused.
+function does not take, or that has a value outside those listed for it, is refused. An operator of
+another domain has that before its name, as in "ai.onnx.ml.Binarizer".
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from glasswork.errors import DTypeError, ShapeError, UnsupportedError
+from glasswork.errors import DTypeError, ShapeError
+from glasswork.graph.broadcasting import coerce, describe, same_shape
 from glasswork.graph.movement import axes_of
 from glasswork.ir import ops
 from glasswork.ir.dtype import Array
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
-from glasswork.onnx.folding import Folder
+from glasswork.onnx.folding import Folder, UnknownValueError
 
 Builder: TypeAlias = Callable[..., Node | Sequence[Node]]
 Ints: TypeAlias = Node | Sequence[int]  # an input, or in older opsets an attribute
@@ -33,18 +35,17 @@ B = TypeVar("B", bound=Builder)
 class Context:
     """What an operator can ask, beyond its inputs and attributes. `role` names the value in messages."""
 
+    layer: str
     opset: int
     outputs: int  # how many the node has
     assume: Assumptions
     folder: Folder
 
     def value(self, node: Node, role: str) -> Array:
+        """If it depends on data, the operator is built again in a segment that is told its operands."""
         array = self.folder.value(node)
         if array is None:
-            raise UnsupportedError(
-                f"its {role} must follow from constants and input shapes. "
-                "One that depends on data is not supported"
-            )
+            raise UnknownValueError(node, role)
         return array
 
     def dims(self, given: Ints, role: str) -> list[Dim]:
@@ -53,6 +54,12 @@ class Context:
         if not given.dtype.is_integer:
             raise DTypeError(f"expected integers for its {role}, but found {given.dtype.value}")
         return list(self.value(given, role).ravel().tolist())
+
+    def sizes(self, given: Ints, role: str) -> list[Dim]:
+        sizes = self.dims(given, role)
+        if not all(self.assume.at_most(0, n) for n in sizes):
+            raise ShapeError(f"its {role} cannot be negative, but found {describe(sizes, self.assume)}")
+        return sizes
 
     def ints(self, given: Ints, role: str) -> list[int]:
         return [self.assume.fix(dim) for dim in self.dims(given, role)]
@@ -81,11 +88,17 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str, outputs: int | None = 1, **values: Collection[Any]) -> Callable[[B], B]:
-    """`values` lists the implemented values of attributes. The function need not take those attributes."""
+def operator(
+    name: str, outputs: int | None = 1, attributes_of: Builder | None = None, **values: Collection[Any]
+) -> Callable[[B], B]:
+    """`values` lists the implemented values of attributes. The function need not take those attributes.
+
+    A function that hands its attributes on to another names that as `attributes_of`.
+    """
 
     def register(build: B) -> B:
-        OPERATORS[name] = Operator(build, inspect.signature(build).parameters, outputs, values)
+        taken = [x for f in (build, attributes_of or build) for x in inspect.signature(f).parameters]
+        OPERATORS[name] = Operator(build, taken, outputs, values)
         return build
 
     return register
@@ -94,3 +107,11 @@ def operator(name: str, outputs: int | None = 1, **values: Collection[Any]) -> C
 def expect_count(items: Sequence[object], count: int, role: str) -> None:
     if len(items) != count:
         raise ShapeError(f"expected {count} value(s) for its {role}, but found {len(items)}")
+
+
+def expect_shape(c: Context, x: Node, shape: Sequence[Dim], role: str) -> Node:
+    """`x`, with its shape spelt as given."""
+    if not same_shape(x.shape, shape, c.assume):
+        found = describe(x.shape, c.assume)
+        raise ShapeError(f"expected the shape {describe(shape, c.assume)} for its {role}, but found {found}")
+    return coerce(x, shape)

@@ -1,0 +1,216 @@
+"""Follows a script from some place, and builds the nodes of one segment.
+
+It takes each branch whose condition follows from constants and shapes, and unrolls short loops. Where only a
+run can say how to go on, it stops.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from glasswork.errors import ModelError, UnsupportedError
+from glasswork.graph import movement
+from glasswork.ir import ops
+from glasswork.ir.graph import Provenance, UniqueNames
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.node import Node, constant, walk
+from glasswork.ir.op import Op
+from glasswork.ir.types import Type
+from glasswork.onnx.calls import Call, inline
+from glasswork.onnx.folding import Folder, UnknownValueError, is_small
+from glasswork.onnx.messages import about
+from glasswork.onnx.model import Model
+from glasswork.onnx.operators.registry import Context
+from glasswork.onnx.schemas import function_body
+from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, Pile, Script, Stack
+from glasswork.onnx.scripting import Scribe
+from glasswork.onnx.tensors import Tensor
+from glasswork.onnx.values import TAKE_ANY_VALUE, Value, nodes_of, tensors_in
+from glasswork.onnx.writer import truth
+from glasswork.runtime.source import Span
+
+
+class Stop(NamedTuple):
+    """Where a segment ends, and what the next one needs of it."""
+
+    place: int
+    told: Collection[str] = ()  # values whose elements it has to know
+    hidden: Collection[str] = ()  # values that it must not know, so that it serves every trip of a loop
+    stacked: Sequence[str] = ()
+
+
+class Builder:
+    def __init__(self, model: Model, assume: Assumptions, start: int = 0) -> None:
+        self.model, self.assume = model, assume
+        self.values: dict[str, Value] = {}
+        # The values that follow from weights alone. A later segment makes them again for itself.
+        self.static: set[str] = set()
+        self.piles: defaultdict[str, list[Node]] = defaultdict(list)  # what this segment has put on each
+        self.data: dict[Node, Span | bytes] = {}
+        self.provenance = Provenance()
+        self.folder = Folder(assume)
+        self._start, self._is_first = start, True
+
+    def define(self, name: str, value: Value, layer: str) -> None:
+        self.values[name] = value
+        for node in nodes_of(value):
+            self.provenance.add(node, [layer])
+
+    def add_tensor(self, name: str, tensor: Tensor, layer: str) -> None:
+        array = tensor.array
+        if array is not None and tensor.is_literal:
+            node = constant(array)
+        else:
+            node = ops.weight(name, tensor.dtype, tensor.shape)
+            self.data[node] = tensor.data
+            if array is not None:
+                self.folder.reveal(node, array)
+        self.define(name, node, layer)
+        self.static.add(name)
+
+    def read(self, name: str) -> Value:
+        if name and name not in self.values:
+            self._make_again(name)
+        return self.values[name] if name else None
+
+    def run(self) -> Stop | None:
+        """None if the script has come to its end."""
+        instructions, place = self.model.script.instructions, self._start
+        while place < len(instructions):
+            instruction = instructions[place]
+            with about(instruction.call.title):
+                try:
+                    after = self._follow(instruction, place, instruction.call.layer, self._start)
+                except UnknownValueError as unknown:
+                    after = Stop(place, self._operands_behind(unknown, instruction))
+            if isinstance(after, Stop):
+                return after
+            place, self._is_first = after, False
+        return None
+
+    def _follow(self, instruction: Instruction, place: int, layer: str, start: int) -> int | Stop:
+        """The place of the next instruction. The segment began at `start`."""
+        inputs = list(map(self.read, instruction.reads))
+        context = self._context(instruction, layer)
+        match instruction:
+            case Apply():
+                self._apply(instruction, inputs, context)
+            case Assign():
+                for name, value in zip(instruction.writes, inputs, strict=True):
+                    self.define(name, value, layer)
+            case Head():
+                return self._begin_trip(instruction, place, start)
+            case Branch():
+                (condition,) = tensors_in(inputs)
+                goes_on = context.value(truth(context, condition), "condition").item()
+                return place + 1 if goes_on else instruction.target
+            case Jump():
+                return instruction.target
+            case Pile():
+                for name, item in zip(instruction.piles, tensors_in(inputs), strict=True):
+                    self.piles[name].append(item)
+            case Stack() if instruction.writes and instruction.head <= start < place:
+                return Stop(place, stacked=instruction.writes)
+            case Stack():
+                for name, empty in zip(instruction.writes, instruction.empties, strict=True):
+                    if start != place or name not in self.values:
+                        self.define(name, self._stacked(self.piles.pop(name, []), empty), layer)
+        return place + 1
+
+    def _context(self, instruction: Instruction, layer: str) -> Context:
+        return Context(layer, instruction.call.opset or 0, len(instruction.writes), self.assume, self.folder)
+
+    def _apply(self, apply: Apply, inputs: Sequence[Value], context: Context) -> None:
+        if apply.function not in TAKE_ANY_VALUE and apply.call.name != "Identity":
+            tensors_in([x for name, x in zip(apply.reads, inputs, strict=True) if name])
+        if apply.function is None:
+            self._apply_definition(apply.call, inputs, context.layer)
+        else:
+            made = apply.function(context, *inputs, **apply.attributes)
+            for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
+                if name:
+                    is_scalar = isinstance(x, Node) and x.size == 1
+                    self.define(name, self.folder.simplest(x) if is_scalar else x, context.layer)
+        if self.static.issuperset(filter(None, apply.reads)):
+            self.static.update(apply.writes)
+        else:
+            self.static.difference_update(apply.writes)
+
+    def _apply_definition(self, call: Call, inputs: Sequence[Value], layer: str) -> None:
+        """All the nodes of a standard operator's body belong to the one layer."""
+        opsets = {call.domain: call.opset or 0}
+        body = function_body(call, [x if isinstance(x, Node) else None for x in inputs])
+        scribe = Scribe(self._names, opsets)
+        scribe.write(inline(call, body, opsets, self._names))
+        script = scribe.finish(call.outputs)
+        if lacks := ", ".join(scribe.lacks.places):
+            raise UnsupportedError(f"in this form it needs {lacks}, which is not supported")
+        for name, tensor in scribe.tensors.items():
+            self.add_tensor(name, tensor, layer)
+        self._run_whole(script, layer)
+
+    def _run_whole(self, script: Script, layer: str) -> None:
+        place: int | Stop = 0
+        while isinstance(place, int) and place < len(script.instructions):
+            place = self._follow(script.instructions[place], place, layer, start=-1)
+        if isinstance(place, Stop):
+            raise UnsupportedError("in this form it needs a long loop, which is not supported")
+
+    def _begin_trip(self, head: Head, place: int, start: int) -> int | Stop:
+        goes_on, limit = (self._constant(name) for name in head.reads)
+        if goes_on == 0:
+            return head.target
+        is_told = start == place and self._is_first
+        is_short = limit is not None and limit <= head.most_unrolled
+        # A segment that began inside the loop has to serve any trip.
+        if goes_on and (is_told or (is_short and not place <= start < head.target)):
+            return place + 1
+        return Stop(place, head.reads[:1], head.carried)
+
+    def _constant(self, name: str) -> int | None:
+        """The value of a scalar, if it is the same at all sizes."""
+        node = self.read(name)
+        node = self.folder.simplest(node) if isinstance(node, Node) else None
+        return int(node.array.item()) if node is not None and node.op is Op.CONSTANT else None
+
+    def _stacked(self, items: Sequence[Node], empty: Type | None) -> Node:
+        if items:
+            return movement.concat([movement.unsqueeze(x, [0]) for x in items], 0, self.assume)
+        if empty is None:
+            raise ModelError("its body never runs, and does not declare the types of its outputs")
+        return ops.full((0, *empty.shape), constant(0, empty.dtype))
+
+    def _operands_behind(self, unknown: UnknownValueError, instruction: Instruction) -> list[str]:
+        """The operands that the unknown value is made from. With those told, the instruction can be built."""
+        values = {name: self.read(name) for name in instruction.reads}
+        operands = {n: x for n, x in values.items() if isinstance(x, Node) and not self.folder.knows(x)}
+        inside = walk([unknown.node], known=set(operands.values()))
+        read = {unknown.node, *(x for node in inside for x in node.inputs)}
+        names = [name for name, x in operands.items() if x in read]
+        # An operator may have looked through an operand, to the value that this was cast from.
+        names = names or [name for name, x in operands.items() if unknown.node in x.inputs]
+        if not names or not all(is_small(operands[name].shape, self.assume) for name in names):
+            raise UnsupportedError(f"its {unknown.role} is made from too much data to be worked out ahead")
+        return names
+
+    def _make_again(self, name: str) -> None:
+        """Builds a static value that an earlier segment had."""
+        script, places, pending = self.model.script, set[int](), [name]
+        while pending:
+            if (name := pending.pop()) and name not in self.values and script.makers[name] not in places:
+                places.add(script.makers[name])
+                pending += script.instructions[script.makers[name]].reads
+        for place in sorted(places):
+            instruction = script.instructions[place]
+            given = {name: self.values[name] for name in instruction.writes if name in self.values}
+            self._follow(instruction, place, instruction.call.layer, start=-1)
+            self.values |= given
+            self.static -= given.keys()
+
+    @cached_property
+    def _names(self) -> UniqueNames:
+        made = (name for instruction in self.model.script.instructions for name in instruction.writes)
+        return UniqueNames([*self.model.layers, *made])

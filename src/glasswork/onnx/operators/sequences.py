@@ -1,0 +1,138 @@
+"""Sequences and optionals. They exist only while a graph is built, so each length has its own plans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from onnx import GraphProto
+
+from glasswork.errors import BoundsError, DTypeError, InputError, ShapeError
+from glasswork.graph import movement
+from glasswork.graph.movement import axis_of, replaced
+from glasswork.ir import ops
+from glasswork.ir.node import Node, constant
+from glasswork.onnx.operators.registry import Context, expect_count, operator
+from glasswork.onnx.values import TAKE_ANY_VALUE, Series, Value, tensors_in
+from glasswork.onnx.writer import Trip, Writer, scripted
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _takes_any(function: F) -> F:
+    TAKE_ANY_VALUE.add(function)
+    return function
+
+
+def _on_values(name: str) -> Callable[[F], F]:
+    return lambda function: _takes_any(operator(name)(function))
+
+
+def _items(value: Value) -> Sequence[Node]:
+    if not isinstance(value, Series):
+        raise DTypeError(f"expected a sequence, but found {'nothing' if value is None else 'a tensor'}")
+    return value.items
+
+
+def _series(items: Sequence[Value]) -> Series:
+    tensors = tensors_in(items)
+    if len(dtypes := {x.dtype.value for x in tensors}) > 1:
+        raise DTypeError(f"a sequence holds one type, but this would have {' and '.join(sorted(dtypes))}")
+    return Series(tensors)
+
+
+def _place(c: Context, position: Value, length: int, last: int) -> int:
+    """Counted from the front. It is the `last` one that is allowed, if none is given."""
+    places = [last] if position is None else c.ints(tensors_in([position])[0], "position")
+    expect_count(places, 1, "position")
+    if not -length <= places[0] <= last:
+        raise BoundsError(f"position {places[0]} is out of range for a sequence of {length}")
+    return places[0] + length * (places[0] < 0)
+
+
+@_on_values("SequenceEmpty")
+def empty(c: Context, *, dtype: int = 0) -> Series:
+    return Series([])
+
+
+@_on_values("SequenceConstruct")
+def construct(c: Context, *items: Value) -> Series:
+    return _series(items)
+
+
+@_on_values("SequenceLength")
+def length(c: Context, sequence: Value) -> Node:
+    return ops.index(len(_items(sequence)))
+
+
+@_on_values("SequenceAt")
+def item_at(c: Context, sequence: Value, position: Value) -> Node:
+    items = _items(sequence)
+    return items[_place(c, position, len(items), len(items) - 1)]
+
+
+@_on_values("SequenceInsert")
+def insert(c: Context, sequence: Value, item: Value, position: Value = None) -> Series:
+    items = _items(sequence)
+    place = _place(c, position, len(items), len(items))
+    return _series([*items[:place], item, *items[place:]])
+
+
+@_on_values("SequenceErase")
+def erase(c: Context, sequence: Value, position: Value = None) -> Series:
+    items = _items(sequence)
+    return Series(replaced(items, _place(c, position, len(items), len(items) - 1)))
+
+
+@_on_values("SplitToSequence")
+def split(c: Context, *inputs: Value, axis: int, keepdims: int) -> Series:
+    x, *given = tensors_in(inputs)
+    axis = axis_of(axis, x.rank)
+    if given and given[0].rank:
+        return Series(movement.split(x, axis, c.dims(given[0], "sizes"), c.assume))
+    (size,), extent = c.ints(given[0], "size") if given else [1], c.assume.fix(x.shape[axis])
+    if size < 1:
+        raise ShapeError(f"cannot split into parts of {size}")
+    parts = movement.split(x, axis, [min(size, extent - k) for k in range(0, extent, size)], c.assume)
+    return Series(parts if given or keepdims else [movement.squeeze(x, [axis], c.assume) for x in parts])
+
+
+@_on_values("ConcatFromSequence")
+def concat(c: Context, sequence: Value, *, axis: int, new_axis: int) -> Node:
+    if not (items := _items(sequence)):
+        raise ShapeError("an empty sequence cannot be joined")
+    axis = axis_of(axis, items[0].rank + bool(new_axis))
+    return movement.concat([movement.unsqueeze(x, [axis]) if new_axis else x for x in items], axis, c.assume)
+
+
+@scripted("SequenceMap")
+def map_(w: Writer, *inputs: str, body: GraphProto) -> list[str]:
+    def trip(number: str, states: Sequence[str]) -> Trip:
+        results = w.graph(body, [w.step(_argument, name, number) for name in inputs])
+        return Trip([w.step(insert, *pair) for pair in zip(states, results, strict=True)])
+
+    initial = [w.step(empty) for _ in body.output]
+    return w.loop(trip, initial, limit=w.step(length, inputs[0]), most_unrolled=math.inf)
+
+
+@_takes_any
+def _argument(c: Context, value: Value, number: Node) -> Value:
+    return item_at(c, value, number) if isinstance(value, Series) else value
+
+
+@_on_values("Optional")
+def optional(c: Context, value: Value = None, *, type: object = None) -> Value:
+    return value
+
+
+@_on_values("OptionalHasElement")
+def has_element(c: Context, value: Value = None) -> Node:
+    return constant(value is not None)
+
+
+@_on_values("OptionalGetElement")
+def element_of(c: Context, value: Value) -> Value:
+    if value is None:
+        raise InputError("the optional that it opens is empty")
+    return value

@@ -1,0 +1,96 @@
+"""A model whose shapes or control flow depend on data runs as several graphs, called segments.
+
+A segment ends where the front end needs a value that only a run can give: a size, a branch's condition,
+whether a loop goes on. Its `Handover` says which arrays the next segment gets, and which of those that one
+is *told*: it is built knowing their elements.
+
+    segment 1: n = count(mask)    told: n = 17    segment 2: y = the first n of ...
+
+A told number is a size like any other, so it becomes a symbol once it varies, under the usual guards.
+Each segment is planned, cached, traced and run as a whole model is. Most models are one segment.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from glasswork.ir.dtype import Array, DType
+
+# What a value of the model consists of: one array, a sequence of them, or nothing. Arrays go by name.
+Parts: TypeAlias = "str | Sequence[str] | None"
+
+_LARGEST_SIZE = 2**62  # Beyond it, a number means "to the end".
+_LARGEST_FLOAT_SIZE = 2**24  # float32 holds each whole number up to here
+
+
+@dataclass(frozen=True, eq=False)
+class Handover:
+    """How a model goes on after a segment. It names arrays that are that segment's inputs or outputs."""
+
+    place: int | None  # where the front end resumes; None if `values` are the model's outputs
+    values: Mapping[str, Parts]  # in terms of the names in `feeds`
+    feeds: Mapping[str, str]  # for each array that is handed on, its name so far
+    told: Sequence[str] = ()
+    # A pile holds one array from each trip of a loop. When the loop ends it is handed on, as one array.
+    piled: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    stacked: Sequence[str] = ()
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def parse(text: str) -> Handover:
+        return Handover(**json.loads(text))
+
+
+class Told(NamedTuple):
+    """An array whose elements a segment knows: each is its sign times a size, or else lies in `bits`."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    signs: tuple[int, ...]  # 0 for an element that is no size
+    bits: bytes  # with zeros in the places of the sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """All that a later segment is built from, but for sizes."""
+
+    place: int
+    values: Mapping[str, Parts]
+    arrays: Mapping[str, tuple[DType, int]]  # the types and ranks of those that are not told
+    told: Mapping[str, Told]
+
+    @cached_property
+    def key(self) -> str:
+        return repr((self.place, json.dumps(self.values), self.arrays, self.told))
+
+
+def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str, tuple[int, ...]]]:
+    """The next segment, and each array's sizes: its shape, or if it is told, those among its elements."""
+    assert handover.place is not None
+    arrays, told, sizes = {}, {}, {}
+    for name, array in feeds.items():
+        if name in handover.told:
+            told[name], sizes[name] = _tell(array)
+        else:
+            arrays[name], sizes[name] = (DType.of(array.dtype), len(array.shape)), array.shape
+    return Entry(handover.place, handover.values, arrays, told), sizes
+
+
+def _tell(array: Array) -> tuple[Told, tuple[int, ...]]:
+    dtype, elements, rest = DType.of(array.dtype), array.ravel().tolist(), array.flatten()
+    if dtype.is_integer:
+        signs = [(-1 if x < 0 else 1) * (abs(x) < _LARGEST_SIZE) for x in elements]
+    elif dtype in (DType.f32, DType.f64) and array.ndim == 0:  # as the limit of a range
+        signs = [int(x.is_integer() and 1 <= x <= _LARGEST_FLOAT_SIZE) for x in elements]
+    else:
+        signs = [0] * len(elements)
+    rest[[k for k, sign in enumerate(signs) if sign]] = 0
+    sizes = tuple(int(abs(x)) for x, sign in zip(elements, signs, strict=True) if sign)
+    return Told(dtype, array.shape, tuple(signs), rest.tobytes()), sizes
