@@ -95,7 +95,8 @@ SEQUENCES = """m (float[n, 2] x, int64 place, seq(float[]) given) => (seq(float[
     rows = SplitToSequence(x)
     row = SequenceAt(rows, place)
     count = SequenceLength(rows)
-    longer = Loop(count, "", given) <body = b (int64 i, bool c, seq(float[]) old) => (bool d, seq(float[]) new) {
+    longer = Loop(count, "", given) <body = b (int64 i, bool c, seq(float[]) old)
+        => (bool d, seq(float[]) new) {
         d = Identity(c)
         item = SequenceAt(rows, i)
         more = Add(item, row)
@@ -148,7 +149,8 @@ def test_a_branch_that_follows_from_shapes_is_taken_at_once_under_a_guard():
         one = Constant<value=int64{1}>()
         is_one = Equal(size, one)
         y = If(is_one) <
-            then_branch = a () => (float[n] r) { r = Exp(x) }, else_branch = b () => (float[n] r) { r = Neg(x) }
+            then_branch = a () => (float[n] r) { r = Exp(x) },
+            else_branch = b () => (float[n] r) { r = Neg(x) }
         >
     }""")
     assume = Assumptions({"n": 4})

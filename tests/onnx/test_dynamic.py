@@ -12,7 +12,8 @@ NON_ZERO = "m (float[a, b] x) => (int64[2, n] y) { r = Relu(x) y = NonZero(r) }"
 COMPRESS = "m (float[a, b] x, bool[c] keep) => (float[] y) { y = Compress<axis=-1>(x, keep) }"
 UNIQUE = "m (float[a, b] x) => (float[] y, int64[] i, int64[] j, int64[] n) {{ y, i, j, n = Unique<{}>(x) }}"
 SUPPRESS = """m (float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] overlap, float[1] least)
-    => (int64[k, 3] y) {{ y = NonMaxSuppression<center_point_box={}>(boxes, scores, most, overlap, least) }}"""
+    => (int64[k, 3] y) {{ y = NonMaxSuppression<center_point_box={}>(boxes, scores, most, overlap, least)
+}}"""
 OPERANDS = """m (float[n, 6] x, int64[2] shape, int64[1] start, int64[1] end, int64[1] k, float limit)
     => (float[] y, float[] top, int64[] where, float[] counted) {
     shaped = Reshape(x, shape)

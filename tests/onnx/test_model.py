@@ -115,7 +115,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
     builder = ModelBuilder()
     x = builder.input(X)
     for k in range(7):
-        builder.node("NonZero", x, name=f"find{k}")
+        builder.node("ImageDecoder", x, name=f"find{k}")
     builder.node("Fused", x, domain="com.example", name="custom")
     builder.node("Resize", x, None, np.float32([1, 2]), mode="cubic", name="zoom")
     builder.node("MaxPool", x, kernel_shape=[1], outputs=2, name="pool")
@@ -125,7 +125,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         open_model(builder.model(x, dtype=np.float32)).signature()
     assert str(caught.value).splitlines() == [
         "<model in memory>: it needs what Glasswork does not support:",
-        "  NonZero: layer 'find0', layer 'find1', layer 'find2', layer 'find3', layer 'find4' and 2 more",
+        "  ImageDecoder: layer 'find0', layer 'find1', layer 'find2', layer 'find3', layer 'find4' and 2 more",
         "  com.example.Fused: layer 'custom'",
         "  Resize with mode='cubic': layer 'zoom'",
         "  MaxPool with more than 1 output(s): layer 'pool'",

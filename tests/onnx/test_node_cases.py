@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 import pytest
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import glasswork as gw
 from glasswork.errors import UnsupportedError
 from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
 from glasswork.onnx.source import open_model
-from tests.support.onnx_models import assert_close, run_reference
+from tests.support.onnx_models import assert_close
+from tests.support.onnx_text import flat
 
 SHARES = 8
 # The suite counts the part of a window that overhangs the padding. ONNX Runtime and PyTorch do not.
@@ -25,6 +26,11 @@ def is_disputed(name):
     return name == OVERHANG or ("small_log_probability" in name and "expanded" in name)
 
 
+def has_no_case(operator):
+    """The suite has some of these only inside subgraphs."""
+    return operator.startswith(("Sequence", "Optional", "ConcatFromSequence"))
+
+
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings():
@@ -33,6 +39,8 @@ def cases():
 
 
 def as_array(value):
+    if value is None or isinstance(value, list):
+        return value and list(map(as_array, value))
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
@@ -40,12 +48,7 @@ def run(case, run_model):
     open_model(case.model).signature()
     inputs, _ = case.data_sets[0]
     feeds = {info.name: as_array(value) for info, value in zip(case.model.graph.input, inputs, strict=True)}
-    try:
-        return run_model(case.model, feeds)
-    except UnsupportedError:  # the suite feeds shapes and axes as data, where real models hold constants
-        model = ModelProto.FromString(case.model.SerializeToString())
-        model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in feeds.items())
-        return run_model(model, {})
+    return flat(run_model(case.model, feeds))
 
 
 def check(cases, run_model):
@@ -56,7 +59,7 @@ def check(cases, run_model):
             got = run(case, run_model)
         except UnsupportedError:
             continue
-        want = list(map(as_array, case.data_sets[0][1]))
+        want = flat(map(as_array, case.data_sets[0][1]))
         # The suite's 16-bit results are themselves rounded at every step.
         rtol = max(case.rtol, {"float16": 4e-3, "bfloat16": 3e-2}.get(want[0].dtype.name, 0))
         try:
@@ -68,9 +71,9 @@ def check(cases, run_model):
 
 
 def test_every_case_passes_or_is_refused(cases):
-    wrong, tested = check(cases, run_reference)
+    wrong, tested = check(cases, partial(run_on, "reference"))
     assert wrong == []
-    assert {*OPERATORS, *BY_FUNCTION_BODY} - tested == set()
+    assert {name for name in {*OPERATORS, *BY_FUNCTION_BODY} - tested if not has_no_case(name)} == set()
 
 
 @pytest.mark.slow
@@ -86,7 +89,7 @@ def test_each_operator_passes_on_a_gpu(cases, gpu, share):
             wrong, tested = check([case], run_model)
             assert wrong == []
             operators -= tested
-    assert operators == set()
+    assert all(map(has_no_case, operators))
 
 
 def run_on(device, model, feeds):

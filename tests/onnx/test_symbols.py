@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.errors import ShapeError
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from tests.support.onnx_models import (
@@ -15,7 +15,6 @@ from tests.support.onnx_models import (
     ints,
     normal,
     run_onnxruntime,
-    run_reference,
 )
 
 N = symbol("n")
@@ -157,10 +156,3 @@ def test_shape_arithmetic_leaves_no_nodes():
     builder = ModelBuilder()
     model = builder.model(split_heads(builder.node, builder.input(normal(3, 5), [3, "n"])))
     assert Imported(model, {"x0": (3, N)}, {"n": 5}).ops() == [Op.INPUT, Op.CONCAT, Op.RESHAPE]
-
-
-def test_a_shape_that_depends_on_data_is_refused():
-    builder = ModelBuilder()
-    y = builder.node("Reshape", builder.input(normal(6)), builder.input(ints(2, 3)), name="fold")
-    with pytest.raises(UnsupportedError, match=r"layer 'fold' \(Reshape\): its shape .* depends on data"):
-        run_reference(builder.model(y), builder.feeds)

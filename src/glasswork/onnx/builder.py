@@ -132,8 +132,8 @@ class Builder:
             made = apply.function(context, *inputs, **apply.attributes)
             for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
                 if name:
-                    is_scalar = isinstance(x, Node) and x.size == 1
-                    self.define(name, self.folder.simplest(x) if is_scalar else x, context.layer)
+                    value = self.folder.simplest(x) if isinstance(x, Node) and x.size == 1 else x
+                    self.define(name, value, context.layer)
         if self.static.issuperset(filter(None, apply.reads)):
             self.static.update(apply.writes)
         else:

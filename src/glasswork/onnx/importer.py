@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,8 @@ def whole(
     model: Model, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
 ) -> tuple[Graph, Mapping[str, Span | bytes]]:
     """The one graph of a model. Its outputs may be `every_value` of the model, by their ONNX names."""
+    if any(port.is_sequence for port in model.signature.inputs):
+        raise UnsupportedError("this takes a model that is one graph, but it takes a sequence")
     importer = _Importer(model, None, shapes, assume)
     graph, weights, handover = importer.segment()
     if handover:
@@ -143,7 +146,9 @@ def _with_equal_sizes_joined(shapes: Mapping[str, Shape], assume: Assumptions) -
 
 def _known(told: Told, sizes: Sequence[Dim]) -> Node:
     rest, each = np.frombuffer(told.bits, told.dtype.numpy), iter(sizes)
-    elements = [sign * next(each) if sign else x for sign, x in zip(told.signs, rest.tolist(), strict=True)]
+    elements: list[Any] = [
+        sign * next(each) if sign else x for sign, x in zip(told.signs, rest.tolist(), strict=True)
+    ]
     if all(isinstance(size, int) for size in sizes):
         return constant(np.array(elements if sizes else rest, rest.dtype).reshape(told.shape))
     scalars = [

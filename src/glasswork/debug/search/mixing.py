@@ -118,8 +118,8 @@ class Mixer(Choices):
             self._note(Departure(owner, layer, name, space.encode(good), space.encode(bad)))
         return bad
 
-    def stale(self) -> list[str]:
+    def stale(self, layers: Container[str] | None = None) -> list[str]:
         """Of the side that the mixture starts from."""
         side = self._bad if self._mixture.is_inverted else self._good
         side._asked |= self._asked  # It never hears of the choices that are disabled.
-        return side.stale()
+        return side.stale(layers)

@@ -114,12 +114,12 @@ def is_inf(c: Context, x: Node, *, detect_negative: int, detect_positive: int) -
     return ops.full(x.shape, constant(False))
 
 
-@operator("Cast", 1, **_FLOAT8_ONLY)
+@operator("Cast", 1, None, **_FLOAT8_ONLY)
 def cast(c: Context, x: Node, *, to: DType) -> Node:
     return ops.cast(x, to)
 
 
-@operator("CastLike", 1, **_FLOAT8_ONLY)
+@operator("CastLike", 1, None, **_FLOAT8_ONLY)
 def cast_like(c: Context, x: Node, model: Node) -> Node:
     return ops.cast(x, model.dtype)
 
