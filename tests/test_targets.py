@@ -153,10 +153,10 @@ def test_default_tiles_stay_in_full_width_registers(layer, target):
     assert spills(loops) == []
 
 
-@pytest.mark.parametrize("size", [777, 1500])
-def test_prefetching_puts_no_division_in_the_inner_loop(size):
+@pytest.mark.parametrize("rows", [77, 1500], ids=["rows stay", "panels stay"])
+def test_prefetching_puts_no_division_in_the_inner_loop(rows):
     """LLVM divides by a constant with a wide multiplication."""
-    loops = contraction_loops(compile_for(matmul(size, size, size, given), "x86-64-v4"), "x86-64-v4")
+    loops = contraction_loops(compile_for(matmul(rows, 1500, 1500, given), "x86-64-v4"), "x86-64-v4")
     lines = [line for loop in loops for line in loop]
     assert any("prefetch" in line for line in lines)
     assert [line for line in lines if re.search(r"\t(mulx?|i?div)[lq]", line)] == []

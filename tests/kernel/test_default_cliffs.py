@@ -2,6 +2,7 @@
 
 import pytest
 
+from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.convolution import Sweep, convolve
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
@@ -36,6 +37,14 @@ def test_few_rows_still_stream_packed_weights_along_the_vector(rows, target):
     (how,) = step.tactic.stages
     assert axis_named(step, how.vector).extent == 4000
     assert how.pack == (1,)
+
+
+@pytest.mark.parametrize("size", [1024, 1500, 4096])
+def test_a_large_square_runs_along_its_rows_and_its_panels_leave_room_in_l2(size, target):
+    (step,) = contractions(ops.contract(given("a", size, size), given("b", size, size), "mk,kn->mn"), target)
+    (stage,), (how,) = step.kernel.stages, step.tactic.stages
+    assert stride(stage.index, axis_named(step, how.vector)) == 1
+    assert 4 * how.split.get("r0", size) * step.tactic.block[how.vector] < find_target(target).l2_bytes // 2
 
 
 def test_a_batch_that_may_be_one_is_neither_tiled_nor_all_the_parallelism(target):

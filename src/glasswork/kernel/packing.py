@@ -21,6 +21,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic
 # Squares larger than this would not fit the registers while they are transposed.
 LARGEST_SQUARE = 16
 FLATTEST_SQUARE = 4  # lanes for each row. A tile that is flatter is gathered sooner than it is transposed.
+_ROWS_AT_ONCE = 4
 
 
 class Packing(NamedTuple):
@@ -120,6 +121,8 @@ def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTac
     if vector is None:
         return StageTactic()
     if stride(source, vector) == 1:
-        return StageTactic(vector.name, how.lanes, {vector.name: how.tile.get(vector.name, 1)})
+        # A few rows go through all the panels at once, so that the source is read in long runs.
+        tile = {axes[-1].name: _ROWS_AT_ONCE, vector.name: how.tile.get(vector.name, 1)}
+        return StageTactic(vector.name, how.lanes, tile, (vector.name,))
     squares = [axis.name for axis in axes if stride(source, axis) == 1 and how.lanes <= LARGEST_SQUARE]
     return StageTactic(vector.name, how.lanes, dict.fromkeys(squares[:1], how.lanes))

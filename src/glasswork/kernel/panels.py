@@ -22,9 +22,12 @@ from glasswork.kernel.kernel import Kernel, axes_of, is_packed_at_load
 from glasswork.kernel.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.tactic import StageTactic, Tactic
 
-_ROWS_PER_PACK = 256  # A task packs a panel of an input anew, and takes this many rows to repay that.
-_STAYING_COLUMNS = 128  # so many that rows can stream from main memory without holding up the multiply-adds
-_TASKS_PER_CORE = 4
+_ROWS_PER_PACK = 192  # A task packs a panel of an input anew, and takes this many rows to repay that.
+_ROWS_PER_CHUNK = 256  # that stream past a chunk of weights
+_STREAMING_ROWS = 512  # in a task, at the most. The partial sums of more would not come from a near cache.
+_STAYING_COLUMNS = 96  # so many that rows can stream from main memory without holding up the multiply-adds
+_STAYING_IN_L2 = 4  # A larger part than one in so many is pushed out by what streams past.
+_SMALL_IN_L2S = 4
 _CHUNKS_IN_L2 = 6  # of a deep panel of weights
 
 
@@ -61,43 +64,36 @@ class _Product:
             self.row_bytes = min(self.row_bytes, step) or self.row_bytes
 
     def tactic(self) -> Tactic | None:
-        room = self.target.l2_bytes
+        room, panel_bytes = self.target.l2_bytes, self.width * self.itemsize
         if self.nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
             return None
         fitting = room * 3 // 4 // self.row_bytes
-        if self.is_weight and self.depth * self.width * self.itemsize > room // 4 and self._has_many_rows():
-            # This panel and the next would push the rows out. In chunks they do not, and rows may stream.
-            split = split_within(self.stage, self.how, room // _CHUNKS_IN_L2 // (self.width * self.itemsize))
-            return self._rows_stay(max(fitting, _ROWS_PER_PACK), replace(self.how, split=split))
         if self.is_repacked and fitting < min(self.height, _ROWS_PER_PACK):
-            return self._panels_stay()
-        return self._rows_stay(fitting, self.how)
+            columns = round_up(min(self.columns, _STAYING_COLUMNS), self.width)
+            split = split_within(self.stage, self.how, room // _STAYING_IN_L2 // (columns * self.itemsize))
+            how = replace(self.how, order=(self.vector.name,), split=split, prefetch=True)
+            return self._in_blocks(how, _ROWS_PER_PACK, _STREAMING_ROWS, columns)
+        # A small input is mostly in some cache already, and asking for it takes instructions.
+        prefetch = self.is_weight or (self.is_repacked and self.nbytes > _SMALL_IN_L2S * room)
+        how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=prefetch)
+        if self.is_weight and self.depth * panel_bytes > room // 4 and self._has_many_rows():
+            # This panel and the next would push the rows out. In chunks they do not, and rows may stream.
+            how = replace(how, split=split_within(self.stage, how, room // _CHUNKS_IN_L2 // panel_bytes))
+            fitting = max(fitting, _ROWS_PER_CHUNK)
+        return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width)
 
     def _has_many_rows(self) -> bool:
         return any(typical(axis.extent) > self.how.width(axis.name) for axis in self.rows)
 
-    def _rows_stay(self, fitting: int, how: StageTactic) -> Tactic:
+    def _in_blocks(self, how: StageTactic, fewest_rows: int, most_rows: int, columns: int) -> Tactic:
+        """The cores share out the rows, if each gets the fewest that pay, and else the columns."""
         cores, stages = self.target.cores, [how]
-        panels = -(-self.columns // self.width) * least_points(self.batch)
-        # Cores that keep to their own rows, layer after layer, seldom have to fetch what another one wrote.
-        parts = 1 if self.batch else min(cores, self.height // ROWS_PER_PANEL)
-        height = max(1, min(fitting, -(-self.height // max(parts, -(-2 * cores // panels)))))
-        count = max(1, LEAST_WORK // (work(self.kernel) * self.width * height))
-        block = fill(self.kernel, self.rows, stages, height)
-        block |= fill(self.kernel, [self.vector, *self.batch], stages, self.width * count)
-        order = tuple(axis.name for axis in (*reversed(self.rows), self.vector))
-        # An input that fits the cache is mostly there already, and asking for it takes instructions.
-        prefetch = self.is_weight or (self.is_repacked and self.nbytes > self.target.l2_bytes)
-        return Tactic((replace(how, order=order[:-1], prefetch=prefetch),), block, order)
-
-    def _panels_stay(self) -> Tactic:
-        """Half of L2 holds the chunk of the panels, and a quarter the partial sums."""
-        room, columns = self.target.l2_bytes, round_up(min(self.columns, _STAYING_COLUMNS), self.width)
         across = -(-self.columns // columns) * least_points(self.batch)
-        height = room // 4 // (columns * self.stage.value.dtype.accumulator.itemsize)
-        shared_out = self.height * across // (self.target.cores * _TASKS_PER_CORE)
-        block = fill(self.kernel, self.rows, [self.how], min(height, max(shared_out, ROWS_PER_PANEL)))
-        block |= fill(self.kernel, [self.vector], [self.how], columns)
-        split = split_within(self.stage, self.how, room // 2 // (columns * self.itemsize))
-        how = replace(self.how, order=(self.vector.name,), split=split, prefetch=True)
+        # Cores that keep to their own rows, layer after layer, seldom have to fetch what another one wrote.
+        sharers = 1 if self.batch else max(1, min(cores, self.height // fewest_rows))
+        parts = round_up(max(-(-self.height // max(1, most_rows)), -(-2 * cores // across)), sharers)
+        height = max(1, -(-self.height // parts))
+        count = max(1, LEAST_WORK // (work(self.kernel) * columns * height))
+        block = fill(self.kernel, self.rows, stages, height)
+        block |= fill(self.kernel, [self.vector, *self.batch], stages, columns * count)
         return Tactic((how,), block, tuple(axis.name for axis in (*reversed(self.rows), self.vector)))

@@ -81,11 +81,14 @@ class Lookahead:
         return [(operand.attrs["buffer"], start + k * spacing) for k in range(min(lines, _MOST_LINES))]
 
     def next_source(self, operand: Node) -> Places:
-        """Of an input that each task packs: its next chunk, or else the next task's columns."""
+        """Of an input that each task packs a panel of: its next chunk, or else the next task's columns.
+
+        Several panels are copied in runs that are long enough for the hardware to fetch.
+        """
         index = operand.attrs["index"]
         used = [axis for axis in reversed(self.loops) if axis in variables(index) and self.lengths[axis] > 1]
         ahead = next((axis for axis in used if axis.name in (*self.how.split, self.how.vector)), None)
-        if len(used) != 2 or ahead is None:
+        if len(used) != 2 or ahead is None or any(self.tiles[x] > 1 for x in used if x in self.stage.axes):
             return []
         outer, inner = sorted(used, key=lambda axis: stride(index, axis) == 1)
         line = CACHE_LINE // operand.dtype.itemsize
@@ -95,26 +98,27 @@ class Lookahead:
         *tiles, depth = self.loops
         counts = [self.tiles[axis] for axis in tiles]
         runs = max(1, prod(counts) // lines)
-        length = -(-self.lengths[outer] // runs)
-        pause = 1 << max(1, self.tiles[depth] // length).bit_length() - 1
+        pause = 1 << max(1, self.tiles[depth] * runs // self.lengths[outer]).bit_length() - 1
+        length = -(-self.tiles[depth] // pause)
         run, column = unflatten(self._step_number(tiles, counts), (runs + 1, lines))
         along = depth.expr // self.how.width(depth.name) // pause
-        at = {outer: run * -(-self.tiles[depth] // pause) + along, inner: column * line}
+        at = {outer: run * length + along, inner: column * line}
         return [(operand.attrs["buffer"], substitute(index, at | {ahead: at[ahead] + self.lengths[ahead]}))]
 
     def next_tile(self, operand: Node) -> Places:
-        """Of an input that is read in place: as far through the rows of the next tile."""
+        """Of an input whose rows stream past several panels: each panel's tile fetches one of the next rows.
+
+        Some cores prefetch only into L1, where all the next rows at once could push out those in use.
+        """
         index, width = operand.attrs["index"], self.how.width
         rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
-        if len(rows) != 1 or rows[0].name == self.how.vector or not self.stage.reduced:
+        across = self.loops[len(self.stage.axes) - 1]
+        if len(rows) != 1 or across in variables(index) or self.tiles[across] <= 1:
             return []
-        height, depth = width(rows[0].name), self.stage.reduced[-1]
-        if stride(index, depth) == 1 and stride(index, rows[0]) == self.lengths[depth]:  # They are one run.
-            start = substitute(index, {rows[0]: rows[0].expr + height, depth: depth.expr * height})
-            line = CACHE_LINE // operand.dtype.itemsize
-            return [(operand.attrs["buffer"], start + k) for k in range(0, height * width(depth.name), line)]
-        turn = depth.expr // width(depth.name) % (1 << (height - 1).bit_length())  # They take turns.
-        return [(operand.attrs["buffer"], substitute(index, {rows[0]: rows[0].expr + height + turn}))]
+        (row,), height = rows, width(rows[0].name)
+        first = row.expr + height + across.expr // width(across.name)
+        turns = range(0, height, self.tiles[across])[:_MOST_LINES]
+        return [(operand.attrs["buffer"], substitute(index, {row: first + k})) for k in turns]
 
     def _step_number(self, loops: Sequence[Var], counts: Sequence[Dim]) -> Dim:
         return flatten([axis.expr // self.how.width(axis.name) for axis in loops], row_major(counts))

@@ -98,7 +98,8 @@ class ProductCosts(Costs):
         for rows in self._row_axes(vector, axes):
             uses = [(vector in used, rows in used) for used in axes]
             tiles = self._rate(vectors, typical(rows.extent) if rows else 1, lines, uses, reading)
-            most = _COLLIDING_ROWS if rows and self._collides(rows, vector) else math.inf
+            few = min(_COLLIDING_ROWS, self.target.registers // 4)  # Four rows can fill 16 registers.
+            most = few if rows and self._collides(rows, vector) else math.inf
             yield from (tile._replace(rows=rows) for tile in tiles if tile.high <= most)
 
     def _rate(
@@ -155,7 +156,8 @@ class ProductCosts(Costs):
         axis = self.stage.reduced[-1]
         for index in indices_in(self.stage.operands):
             step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
-            if step and 0 < row < step * typical(axis.extent) and 0 in (row % step, step % row):
+            overlap = rows and 0 < row < step * typical(axis.extent) and step < row * typical(rows.extent)
+            if overlap and 0 in (row % step, step % row):
                 return {}
         extent = typical(axis.extent)
         copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))

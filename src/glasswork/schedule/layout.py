@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
-from glasswork.ir.index import Dim, Shape, flatten, row_major, variables
+from glasswork.ir.index import Dim, Shape, bounds, flatten, row_major, variables
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.kernel.estimates import COLLIDING_BYTES, typical, typical_points, typical_stride
@@ -24,6 +24,7 @@ from glasswork.schedule.drafts import Draft
 LAYOUT = "layout"
 
 _MANY_CHANNELS = 16  # enough to fill a vector
+_CROWDING_BYTES = 512  # A column of rows a multiple of this apart, as one head's keys, uses an eighth of L2.
 
 Order = tuple[int, ...]
 
@@ -46,10 +47,15 @@ def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
     strides: list[Dim] = [0] * node.rank
     size: Dim = 1
     for axis in reversed(list(order)):
-        if padded and node.shape[axis] != 1 and size * node.dtype.itemsize % COLLIDING_BYTES == 0:
+        if padded and node.shape[axis] != 1 and _collides(size * node.dtype.itemsize):
             size += CACHE_LINE // node.dtype.itemsize
         strides[axis], size = size, size * node.shape[axis]
     return Layout(tuple(strides), size)
+
+
+def _collides(step: Dim) -> bool:
+    """Whether rows so many bytes apart crowd into few sets of a cache. Short rows have too few lines to."""
+    return step % COLLIDING_BYTES == 0 or (step % _CROWDING_BYTES == 0 and bounds(step)[0] > COLLIDING_BYTES)
 
 
 def choose_order(
