@@ -26,7 +26,8 @@ from glasswork.tuner.races import Race
 from glasswork.tuner.rota import Job, Rota, room_to_gain, search_here
 from glasswork.tuning import calls_for, cases_for
 
-CHECK_SECONDS = 3
+CHECK_SECONDS, CHECK_ROUNDS = 4, 25  # at least, or a gain of a few hundredths would not show
+CACHED_SECONDS = 0.05  # A slower model does not fit in the caches.
 SEED = 1
 RUNS = 3  # of the search alone. The slowest kernels hide all the others from the first.
 
@@ -47,17 +48,17 @@ def tune_afresh(model: Model, budget: float, *flags: str, output: Path | None = 
 def check(model: Model, default: gw.Model, tuned: gw.Model) -> dict[str, float]:
     feeds = model.feeds()
 
-    def timed(each: gw.Model) -> float:
-        each.run(feeds)  # takes the caches back from the other
-        start = time.perf_counter()
-        each.run(feeds)
+    def timed(each: gw.Model, runs: int) -> float:
+        for _ in range(runs):  # Of two, the first takes the caches back from the other model.
+            start = time.perf_counter()
+            each.run(feeds)
         return time.perf_counter() - start
 
     got, *_ = tuned.run(feeds).values()
-    default.run(feeds)
+    runs = 2 if timed(default, 2) < CACHED_SECONDS else 1
     ratios, end = [], time.monotonic() + CHECK_SECONDS
-    while len(ratios) < 7 or time.monotonic() < end:
-        ratios.append(timed(default) / timed(tuned))
+    while len(ratios) < CHECK_ROUNDS or time.monotonic() < end:
+        ratios.append(timed(default, runs) / timed(tuned, runs))
     return {"speedup": median(ratios), "error": relative_error(got, model.expected())}
 
 

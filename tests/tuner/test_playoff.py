@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import cycle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +86,15 @@ def test_a_gain_in_one_kernel_counts_unless_the_whole_is_slower(holder, monkeypa
     race = race_of(monkeypatch, holder, challenger, factor, others)
     assert race.ratio(challenger, holder).at_most > 1
     assert race.beats(challenger, holder) == wins
+
+
+def test_a_disturbance_in_one_of_a_kernels_steps_does_not_count(monkeypatch):
+    graph = graph_of(**{f"y{k}": ops.exp(given(f"x{k}", 64)) for k in range(3)})
+    case = Case(graph, [Call({}, {})], {}, None)
+    build = Build(Builder([case], find_target("native"), 1, Cache(None), {}, resolve({})), {})
+    build.executables = {case: SimpleNamespace(run=lambda _, __, times: np.copyto(times, [10, 900, 20]))}
+    (key,) = build.kernels
+    assert build.run().seconds[key] == pytest.approx(60e-9)
 
 
 def test_of_two_equally_long_kernels_the_less_efficient_has_more_room(holder):

@@ -21,9 +21,13 @@ def test_a_model_that_takes_the_whole_budget_to_build_is_still_searched():
 
 def test_trials_alone_set_no_limit_on_the_search_and_one_on_the_races():
     assert divide(math.inf, 5, 4, 0.2, 3) == (math.inf, 3)
-    assert final_seconds(math.inf, 1000) < 10
+    assert final_seconds(math.inf, 1000, 0.01) < 10
 
 
 @pytest.mark.parametrize(("elapsed", "seconds"), [(30, 3.6), (57, 3), (70, 1.8)])
 def test_the_last_race_takes_what_is_left_within_limits(elapsed, seconds):
-    assert final_seconds(60, elapsed) == pytest.approx(seconds)
+    assert final_seconds(60, elapsed, 0.01) == pytest.approx(seconds)
+
+
+def test_a_slow_models_last_race_gets_more_of_what_is_left():
+    assert final_seconds(60, 50, 0.25) == 8 and final_seconds(60, 55, 0.25) == 5

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -187,18 +188,20 @@ class Build:
                 times, start = np.zeros(len(steps), np.int64), time.perf_counter()
                 result.outputs.append(executable.run(feeds, sizes, times))
                 result.seconds[WHOLE] += time.perf_counter() - start
-                for key, nanoseconds in zip(self._keys[case], times.tolist(), strict=True):
-                    result.seconds[key] += nanoseconds / 1e9
+                for key, numbers in self._steps[case].items():
+                    # A disturbance mostly strikes a few of a kernel's steps. Their median has half the noise.
+                    result.seconds[key] += median(times[numbers].tolist()) * len(numbers) / 1e9
         return result
 
     @cached_property
-    def _keys(self) -> dict[Case, list[str]]:
-        return {
-            case: [
-                x.origin.question.key if isinstance(x, Step) and x.origin else "custom" for x in s.plan.steps
-            ]
-            for case, s in self._schedules.items()
-        }
+    def _steps(self) -> dict[Case, dict[str, list[int]]]:
+        """The numbers of each kernel's steps, by its key."""
+        numbers: dict[Case, dict[str, list[int]]] = {case: {} for case in self._schedules}
+        for case, scheduled in self._schedules.items():
+            for k, step in enumerate(scheduled.plan.steps):
+                if isinstance(step, Step) and step.origin:
+                    numbers[case].setdefault(step.origin.question.key, []).append(k)
+        return numbers
 
 
 class Run(NamedTuple):

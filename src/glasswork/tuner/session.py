@@ -81,11 +81,12 @@ class Session:
         self._rejections = Rejections(progress)
         self._baseline = Baseline(builder, start, self._database.read(ANSWERS), self._rejections)
         self._best, self._race = self._baseline.fastest(self._race_seconds)
+        self._run_seconds = self._race.seconds(self._best)
         self._outcomes: dict[str, tuple[Job, Outcome]] = {}
         self._is_interrupted = False
 
     def run(self, cluster: Cluster | None) -> Finish:
-        paces = self._baseline.build_seconds, self._race.seconds(self._best)
+        paces = self._baseline.build_seconds, self._run_seconds
         seconds, heats = divide(self._budget, self._progress.elapsed, *paces, heats_for(self._best))
         try:
             self._search(Allowance(self._progress, seconds, self._trials), cluster)
@@ -184,7 +185,7 @@ class Session:
         return play_off(self._best, finalists, heats, seconds, self._baseline.is_right)
 
     def _final(self) -> tuple[Build, Race]:
-        seconds = final_seconds(self._budget, self._progress.elapsed)
+        seconds = final_seconds(self._budget, self._progress.elapsed, self._run_seconds)
         return self._baseline.final(self._best, self._race_seconds if self._is_interrupted else seconds)
 
     def _report(self, winner: Build, race: Race) -> Tuning:

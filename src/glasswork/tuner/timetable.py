@@ -9,6 +9,7 @@ from glasswork.tuner.races import FEWEST_ROUNDS
 # Parts of the budget
 _FOR_A_RACE, _LEAST_FOR_SEARCHING = 0.015, 0.4
 _LONGEST_RACE_SECONDS = 2.0
+_LATER_BUILD = 0.7  # of the first one's time, since it lowers and packs only for the kernels that changed
 
 # Lengths of races, as multiples of `race_seconds`
 GLANCE = 0.25  # one that only weighs kernels, or whose winner will race again
@@ -26,18 +27,25 @@ def race_seconds(budget: float) -> float:
     return min(_LONGEST_RACE_SECONDS, _FOR_A_RACE * budget)
 
 
-def final_seconds(budget: float, elapsed: float) -> float:
+def final_seconds(budget: float, elapsed: float, run_seconds: float) -> float:
     """For the last race, which takes up what the others left."""
-    return min(max(budget - elapsed, _LEAST_FINAL * race_seconds(budget)), _FINAL * race_seconds(budget))
+    return min(
+        max(budget - elapsed, _LEAST_FINAL * race_seconds(budget)), _FINAL * _racing(budget, run_seconds)
+    )
+
+
+def _racing(budget: float, run_seconds: float) -> float:
+    """A slow model needs longer than `race_seconds` for its fewest rounds."""
+    return max(race_seconds(budget), (FEWEST_ROUNDS + 1) * run_seconds)
 
 
 def divide(
     budget: float, elapsed: float, build_seconds: float, run_seconds: float, most_heats: int
 ) -> Timetable:
     """For a model that takes so long to build, and to run. Heats are given up before the search is cut."""
-    racing = max(race_seconds(budget), (FEWEST_ROUNDS + 1) * run_seconds)
-    each_heat = build_seconds + racing
-    committed = elapsed + build_seconds + (_HOLDER + _FINAL) * racing
+    racing, building = _racing(budget, run_seconds), _LATER_BUILD * build_seconds
+    each_heat = building + racing
+    committed = elapsed + building + (_HOLDER + _FINAL) * racing
     spare = (1 - _LEAST_FOR_SEARCHING) * budget - committed
     heats = int(max(1, min(most_heats, spare / each_heat)))
     return Timetable(max(budget - committed - heats * each_heat, _LEAST_FOR_SEARCHING * budget), heats)
