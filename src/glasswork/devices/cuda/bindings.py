@@ -52,7 +52,7 @@ def nvrtc(function: str, *arguments: object) -> Any:
 
 
 def _unwrapped(results: list[Any]) -> Any:
-    return results if len(results) > 1 else next(iter(results), None)
+    return results[0] if len(results) == 1 else results or None
 
 
 def _explanation(code: object) -> str:

@@ -24,8 +24,12 @@ class Context:
         _when_dropped(self, partial(driver, "cuDevicePrimaryCtxRelease", device, device=name))
 
     def call(self, function: str, *arguments: object, allow: Container[str] = ()) -> Any:
-        with self:
-            return self.call_current(function, *arguments, allow=allow)
+        """As in a `with` block, spelled out because this is most of what a run costs the host."""
+        driver("cuCtxPushCurrent", self.handle, device=self.name)
+        try:
+            return driver(function, *arguments, device=self.name, allow=allow)
+        finally:
+            driver("cuCtxPopCurrent", device=self.name)
 
     def call_current(self, function: str, *arguments: object, allow: Container[str] = ()) -> Any:
         """For several calls in one `with` block."""
