@@ -1,7 +1,6 @@
 """A model's structure: layer names, weights and literals, functions, and what is refused."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from tests.support.onnx_models import (
     run_reference,
     value_info,
 )
+from tools import operator_table
 
 X = normal(2, 3)
 
@@ -115,26 +115,24 @@ def test_all_that_is_unsupported_is_listed_at_once():
     builder = ModelBuilder()
     x = builder.input(X)
     for k in range(7):
-        builder.node("ImageDecoder", x, name=f"find{k}")
+        builder.node("ImageDecoder", x, name=f"img{k}")
     builder.node("Fused", x, domain="com.example", name="custom")
-    builder.node("Resize", x, None, np.float32([1, 2]), mode="cubic", name="zoom")
-    builder.node("MaxPool", x, kernel_shape=[1], outputs=2, name="pool")
-    builder.node("Cast", x, to=TensorProto.FLOAT8E5M2, name="squash")
+    builder.node("Resize", x, None, np.float32([1, 2]), mode="lanczos", name="zoom")
+    builder.node("Cast", x, to=TensorProto.COMPLEX64, name="widen")
     builder.inputs.append(helper.make_tensor_value_info("words", TensorProto.STRING, [1]))
     with pytest.raises(UnsupportedError) as caught:
         open_model(builder.model(x, dtype=np.float32)).signature()
     assert str(caught.value).splitlines() == [
         "<model in memory>: it needs what Glasswork does not support:",
-        "  ImageDecoder: layer 'find0', layer 'find1', layer 'find2', layer 'find3', layer 'find4' and 2 more",
+        "  ImageDecoder: layer 'img0', layer 'img1', layer 'img2', layer 'img3', layer 'img4' and 2 more",
         "  com.example.Fused: layer 'custom'",
-        "  Resize with mode='cubic': layer 'zoom'",
-        "  MaxPool with more than 1 output(s): layer 'pool'",
-        "  the element type float8e5m2: layer 'squash'",
+        "  Resize with mode='lanczos': layer 'zoom'",
+        "  the element type complex64: layer 'widen'",
         "  the element type string: input 'words'",
     ]
 
 
-@pytest.mark.parametrize("opset", [6, 1000])
+@pytest.mark.parametrize("opset", [5, 1000])
 def test_an_opset_out_of_range_is_refused(opset):
     model, _ = one_node("Relu", X, opset=opset, dtype=np.float32)
     with pytest.raises(UnsupportedError, match=f"opset {opset}"):
@@ -204,8 +202,6 @@ def test_an_output_must_have_its_declared_type():
 
 
 def test_the_manual_lists_exactly_the_supported_operators():
-    manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-    section = manual.partition("\n## Operators\n")[2].partition("\n## ")[0]
-    rows = [line.split("|")[2] for line in section.splitlines() if line.startswith("|")][2:]
-    listed = [name.strip() for row in rows for name in row.split(",")]
-    assert sorted(listed) == sorted({*OPERATORS, *BY_FUNCTION_BODY, "Constant"})
+    manual = operator_table.MANUAL.read_text()
+    assert manual == operator_table.current_manual(), "run `python -m tools.operator_table`"
+    assert all(name in manual for name in {*OPERATORS, *BY_FUNCTION_BODY})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from glasswork.errors import BoundsError, UnsupportedError
+from glasswork.errors import BoundsError
 from glasswork.ir.op import Op
 from tests.support.onnx_models import (
     ModelBuilder,
@@ -125,10 +125,9 @@ def test_resize_in_opsets_10_and_11():
     agrees("Resize", IMAGE, floats(), floats(), ints(2, 6, 9, 5), opset=11, mode="linear")
 
 
-def test_resize_refuses_corners_that_runtimes_disagree_on():
-    mode = {"coordinate_transformation_mode": "align_corners"}
-    with pytest.raises(UnsupportedError, match="fractional size"):
-        run_reference(*one_node("Resize", IMAGE, None, floats(1, 1, 0.5, 1), **mode))
+def test_resize_aligns_corners_by_the_whole_size():
+    mode = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    agrees("Resize", IMAGE, None, floats(1, 1, 0.5, 1), **mode)
 
 
 @pytest.mark.parametrize("step", [1, 3, -1, -2])

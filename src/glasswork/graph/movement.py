@@ -95,6 +95,13 @@ def split(x: Node, axis: int, sizes: Sequence[Dim], assume: Assumptions) -> list
     return [narrow(x, axis, total(sizes[:k]), size) for k, size in enumerate(sizes)]
 
 
+def unstack(x: Node, axis: int) -> list[Node]:
+    """Each place on an axis of a fixed size, without that axis."""
+    count = x.shape[axis]
+    assert isinstance(count, int)
+    return [ops.reshape(narrow(x, axis, k, 1), replaced(x.shape, axis)) for k in range(count)]
+
+
 def concat(parts: Sequence[Node], axis: int, assume: Assumptions) -> Node:
     first = parts[0].shape
     for part in parts:

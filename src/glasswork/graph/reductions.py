@@ -70,11 +70,17 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 @widened
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     shifted = _below_top(x, axes)
+    return shifted - restore(log_sum_exp_below_top(shifted, axes), axes, x.shape)
+
+
+@widened
+def log_sum_exp_below_top(shifted: Node, axes: Sequence[int]) -> Node:
+    """For values whose maximum is 0."""
     # The top's own 1 is kept out of the sum, where it would round away the others and so its whole result.
-    is_top = ops.cast(ops.equal(shifted, 0), x.dtype)
+    is_top = ops.cast(ops.equal(shifted, 0), shifted.dtype)
     others = ops.reduce(ops.exp(shifted) - is_top, Op.ADD, axes)
     ties = ops.reduce(is_top, Op.ADD, axes) - 1
-    return shifted - restore(make(Op.LOG1P, others + ties), axes, x.shape)
+    return make(Op.LOG1P, others + ties)
 
 
 def arg_extreme(x: Node, kind: Op, axis: int, assume: Assumptions, *, last: bool = False) -> Node:

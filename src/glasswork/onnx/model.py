@@ -45,6 +45,8 @@ def parse(skeleton: bytes) -> Model:
     script, lacks = scribe.finish(outputs), scribe.lacks
     signature = Signature(_ports(inputs, "input", lacks), _ports(list(graph.output), "output", lacks))
     lacks.report()
+    for port in signature.outputs:
+        scribe.narrow.check_output(port.name, port.format)
     defined = {*given, *filter(None, made)}
     for name in outputs:
         if name not in defined:

@@ -15,13 +15,14 @@ from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.node import Node
 from glasswork.onnx.calls import Call
 from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
-from glasswork.onnx.tensors import Tensor, dtype_of, tensor_of, text
+from glasswork.onnx.tensors import Tensor, dtype_of, format_of, tensor_of, text
 from glasswork.onnx.wire import DTYPES
 
 # Before this, broadcasting followed other rules.
 OLDEST_OPSET = 7
 # An operator that is revised after this may mean something else than is written here.
 NEWEST_OPSET = 29
+_NEWEST_IN_OTHER_DOMAINS = 1
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
@@ -31,11 +32,11 @@ def attributes_of(call: Call) -> dict[str, Any]:
     """The attributes as Python values, with the defaults of the call's opset filled in."""
     schema = _schema(call)
     _check_form(call, schema)
-    values = _defaults(schema.name, schema.since_version) | {
-        k: _decode(a) for k, a in call.attributes.items()
+    values = _defaults(schema.name, schema.since_version, schema.domain) | {
+        k: _decode(k, a) for k, a in call.attributes.items()
     }
-    if call.op in OPERATORS:
-        operator = OPERATORS[call.op]
+    if call.name in OPERATORS:
+        operator = OPERATORS[call.name]
         if operator.outputs is not None and any(call.outputs[operator.outputs :]):
             raise UnsupportedError(f"{call.op} with more than {operator.outputs} output(s)")
         for name, value in values.items():
@@ -68,7 +69,7 @@ def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
     )
     version = max((v for v in versions if v <= (call.opset or 0)), default=min(versions))
     if dependent:
-        node = helper.make_node(call.op, call.inputs, call.outputs)
+        node = helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain)
         for name, attribute in call.attributes.items():
             node.attribute.append(attribute)
             node.attribute[-1].name = name
@@ -81,6 +82,8 @@ def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
     body: FunctionProto = FunctionProto.FromString(data)
     if not body.node:
         raise ModelError("the standard does not define it for these attributes and inputs")
+    if call.domain and not any(entry.domain == "" for entry in body.opset_import):
+        body.opset_import.add(domain="", version=min(NEWEST_OPSET, defs.onnx_opset_version()))
     body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return body
 
@@ -94,19 +97,26 @@ def _type_proto(x: Node | None) -> TypeProto:
 
 
 def _schema(call: Call) -> defs.OpSchema:
-    if call.domain or not (call.op in OPERATORS or call.op in BY_FUNCTION_BODY or call.op == "Constant"):
-        raise UnsupportedError(f"{call.domain}.{call.op}" if call.domain else call.op)
+    if not (call.name in OPERATORS or call.name in BY_FUNCTION_BODY or call.name == "Constant"):
+        raise UnsupportedError(call.name)
     if call.opset is None:
         raise ModelError("the model does not say which opset it uses")
     newest = defs.onnx_opset_version()
-    if not OLDEST_OPSET <= call.opset <= newest:
+    if call.opset > newest or not (call.domain or call.opset >= OLDEST_OPSET or _is_unrevised(call)):
         raise UnsupportedError(f"opset {call.opset} (the range is {OLDEST_OPSET} to {newest})")
-    if not defs.has(call.op, call.opset):
+    if not defs.has(call.op, call.opset, call.domain):
         raise ModelError(f"opset {call.opset} has no such operator")
-    schema = defs.get_schema(call.op, call.opset)
-    if schema.since_version > NEWEST_OPSET:
-        raise UnsupportedError(f"{call.op} as revised in opset {schema.since_version}")
+    schema = defs.get_schema(call.op, call.opset, call.domain)
+    if schema.since_version > (_NEWEST_IN_OTHER_DOMAINS if call.domain else NEWEST_OPSET):
+        raise UnsupportedError(f"{call.name} as revised in opset {schema.since_version}")
     return schema
+
+
+def _is_unrevised(call: Call) -> bool:
+    """Whether an operator of an old opset is still the same in the oldest one that is implemented."""
+    if not defs.has(call.op, OLDEST_OPSET):
+        return False
+    return defs.get_schema(call.op, OLDEST_OPSET).since_version <= (call.opset or 0)
 
 
 def _check_form(call: Call, schema: defs.OpSchema) -> None:
@@ -141,15 +151,16 @@ def _check_form(call: Call, schema: defs.OpSchema) -> None:
 
 
 @cache
-def _defaults(op: str, version: int) -> dict[str, Any]:
-    declared = defs.get_schema(op, version).attributes
-    return {name: _decode(a.default_value) for name, a in declared.items() if a.default_value.type}
+def _defaults(op: str, version: int, domain: str) -> dict[str, Any]:
+    declared = defs.get_schema(op, version, domain).attributes
+    return {name: _decode(name, a.default_value) for name, a in declared.items() if a.default_value.type}
 
 
-def _decode(attribute: AttributeProto) -> Any:
+def _decode(name: str, attribute: AttributeProto) -> Any:
+    """In a function's body, the attribute bears the name that the function's caller gave it."""
     if attribute.type == AttributeProto.TENSOR:
         return tensor_of(attribute.t)
-    if attribute.name == "to":
-        return dtype_of(attribute.i)
+    if name == "to":
+        return format_of(attribute.i) or dtype_of(attribute.i)
     value = helper.get_attribute_value(attribute)
     return text(value) if isinstance(value, bytes) else value

@@ -13,6 +13,7 @@ from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import MOST_INLINED, Call, calls_of
 from glasswork.onnx.messages import about
+from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.operators import OPERATORS
 from glasswork.onnx.schemas import attributes_of, constant_of
 from glasswork.onnx.script import Apply, Instruction, Script
@@ -60,6 +61,7 @@ class Scribe:
         self.values, self.layers, self.lacks = values, UniqueNames(), Lacks()
         self.tensors: dict[str, Tensor] = {}  # the initialisers that are used, and the results of Constants
         self.given_layers: dict[str, str] = {}  # of the tensors, and of the model's inputs
+        self.narrow = NarrowValues()
         self._opsets, self._functions = opsets, functions
         self._initialisers: dict[str, TensorProto] = {}
         self._instructions: list[Instruction] = []
@@ -68,6 +70,7 @@ class Scribe:
     def calls_in(self, graph: GraphProto, given: Sequence[str], opsets: Mapping[str, int]) -> list[Call]:
         """Also takes in the graph's initialisers. `given` names the values that none of its nodes makes."""
         self._initialisers |= {text(tensor.name): tensor for tensor in graph.initializer}
+        self.narrow.declare_graph(graph)
         for sparse in graph.sparse_initializer:
             self.lacks.add("a sparse tensor", f"initialiser {text(sparse.values.name)!r}")
         return calls_of(graph, self._functions, opsets, given, self.layers, self.values)
@@ -81,6 +84,8 @@ class Scribe:
                 if call.name == "Constant":
                     name = call.outputs[0]
                     self.tensors[name], self.given_layers[name] = constant_of(call), call.layer
+                    if "value" in call.attributes:
+                        self.narrow.declare_tensor(name, call.attributes["value"].t)
                 else:
                     self._write_call(call, attributes_of(call))
 
@@ -93,10 +98,14 @@ class Scribe:
 
     def _write_call(self, call: Call, attributes: Mapping[str, Any]) -> None:
         function: Any = OPERATORS[call.name].build if call.name in OPERATORS else None
-        if call.name not in SCRIPTED:
+        is_narrow = self.narrow.concerns(call, attributes)
+        if call.name not in SCRIPTED and not is_narrow:
             self._instructions.append(Apply(call, call.inputs, call.outputs, function, attributes))
             return
         writer = Writer(call, self._instructions, self.values, self.layers, partial(self._subgraph, call))
+        if is_narrow:
+            self._instructions.append(self.narrow.adapt(writer, function, attributes))
+            return
         results = function(writer, *call.inputs, **attributes)
         writer.assign(call.outputs, [results] if isinstance(results, str) else results)
 
@@ -118,4 +127,6 @@ class Scribe:
         self._depth += 1
         self.write(calls)
         self._depth -= 1
-        return [text(info.name) for info in graph.output]
+        results = [text(info.name) for info in graph.output]
+        self.narrow.check_absent(results)
+        return results

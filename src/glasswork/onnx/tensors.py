@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, numpy_helper
 
 from glasswork.errors import ModelError, UnsupportedError
+from glasswork.graph.formats import FORMATS, Format
 from glasswork.ir.dtype import Array, DType
 from glasswork.onnx.wire import DTYPES, SMALL, external_span
 from glasswork.runtime.source import Port, Span
+
+_NARROW = {
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+}
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,7 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     data: Span | bytes
+    format: Format | None = None  # If it has one, the elements are its codes, or bytes that hold several.
 
     @property
     def array(self) -> Array | None:
@@ -43,17 +59,32 @@ def dtype_of(code: int) -> DType:
     raise ModelError(f"{code} is not an element type")
 
 
+def format_of(code: int) -> Format | None:
+    """For an element type that is narrower than any of the IR's."""
+    return FORMATS[_NARROW[code]] if code in _NARROW else None
+
+
 def tensor_of(proto: TensorProto) -> Tensor:
-    dtype, shape = dtype_of(proto.data_type), tuple(proto.dims)
+    format, shape = format_of(proto.data_type), tuple(proto.dims)
+    dtype = DType.u8 if format else dtype_of(proto.data_type)
     if any(n < 0 for n in shape):
         raise ModelError(f"a tensor has the negative shape {shape}")
+    if format and format.bits < 8:
+        shape = (-(-math.prod(shape) * format.bits // 8),)
     size = math.prod(shape) * dtype.itemsize
     if proto.data_location == TensorProto.EXTERNAL:
-        return Tensor(dtype, shape, external_span({e.key: e.value for e in proto.external_data}, size))
-    try:
-        return Tensor(dtype, shape, numpy_helper.to_array(proto).tobytes())
-    except ValueError:
-        raise ModelError(f"a tensor's data does not fill its shape {shape}") from None
+        return Tensor(
+            dtype, shape, external_span({e.key: e.value for e in proto.external_data}, size), format
+        )
+    with suppress(ValueError):
+        data = _codes(proto) if format else numpy_helper.to_array(proto).tobytes()
+        if len(data) == size:
+            return Tensor(dtype, shape, data, format)
+    raise ModelError(f"a tensor's data does not fill its shape {tuple(proto.dims)}")
+
+
+def _codes(proto: TensorProto) -> bytes:
+    return bytes(proto.raw_data or (word & 0xFF for word in proto.int32_data))
 
 
 def port_of(info: ValueInfoProto) -> Port:
@@ -73,6 +104,8 @@ def port_of(info: ValueInfoProto) -> Port:
         for d in declared.shape.dim
     )
     known = shape if declared.HasField("shape") and not is_sequence else None
+    if format := format_of(info.type.tensor_type.elem_type):
+        return Port(text(info.name), DType.u8, known, format=format.name)
     return Port(text(info.name), dtype_of(declared.elem_type), known, is_sequence, is_optional)
 
 

@@ -37,6 +37,10 @@ def accept(inputs: Inputs, name: str, value: object) -> Array:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{subject} cannot be made an array: {error}") from None
+    if format := inputs.ports[name].format:
+        if array.dtype.name not in (format, dtype.value):
+            raise DTypeError(f"{subject} has type {array.dtype.name}, but the model takes {format}.")
+        array = array.view(np.uint8)
     if array.dtype.name != dtype.value:
         if array.dtype.kind not in "biuf" and array.dtype.name != DType.bf16.value:
             found = type(value).__name__ if array.dtype == object and array is not value else array.dtype.name

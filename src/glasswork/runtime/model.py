@@ -36,6 +36,8 @@ class Model:
         self.outputs = tuple(map(_port_info, runner.signature.outputs))
         self._runner = runner
         self._takes_containers = any(x.is_sequence or x.is_optional for x in runner.signature.inputs)
+        self._ready = [(port.name, port.dtype.numpy) for port in runner.signature.inputs]
+        self._narrow = {x.name: _port_info(x).dtype for x in runner.signature.outputs if x.format}
         self._calls: dict[tuple[tuple[int, ...], ...], Call] = {}
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -54,9 +56,12 @@ class Model:
                 shapes = tuple(array.shape for array in arrays.values())
             call = self._calls.get(shapes) or self._bind(shapes)
         try:
-            return call(arrays)
+            outputs = call(arrays)
         except (BoundsError, OutOfMemoryError) as error:
             raise type(error)(f"{self._runner.inputs.model}: {error}") from None
+        for name, dtype in self._narrow.items():
+            outputs[name] = outputs[name].view(dtype)
+        return outputs
 
     @contextmanager
     def _replanning(self) -> Iterator[Runner]:
@@ -75,7 +80,7 @@ class Model:
         if type(inputs) is not dict or len(inputs) != len(self.inputs):
             return None
         shapes = []
-        for name, dtype, _ in self.inputs:
+        for name, dtype in self._ready:
             array = inputs.get(name)
             if type(array) is not np.ndarray or array.dtype != dtype:
                 return None
@@ -95,4 +100,8 @@ class Model:
 
 
 def _port_info(port: Port) -> PortInfo:
+    if port.format:
+        import ml_dtypes  # slow to import, and few models need it
+
+        return PortInfo(port.name, np.dtype(getattr(ml_dtypes, port.format)), port.shape)
     return PortInfo(port.name, port.dtype.numpy, port.shape)

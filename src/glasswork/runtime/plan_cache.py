@@ -132,7 +132,7 @@ def _domain_to_json(domain: Domain) -> Json:
 
 
 def _port_to_json(port: Port) -> Json:
-    return port.name, port.dtype.value, port.shape, port.is_sequence, port.is_optional
+    return port.name, port.dtype.value, port.shape, port.is_sequence, port.is_optional, port.format
 
 
 def _port_from_json(data: Json) -> Port:

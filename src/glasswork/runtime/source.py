@@ -23,6 +23,7 @@ class Port:
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool = False  # of tensors with that type
     is_optional: bool = False
+    format: str | None = None  # a narrow type of the ml_dtypes package. The graph sees its codes, as uint8
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,24 @@ for _module in pkgutil.iter_modules(__path__):
 BY_FUNCTION_BODY = frozenset(
     {
         "Attention",
+        "BlackmanWindow",
+        "CausalConvWithState",
         "CenterCropPad",
+        "DynamicQuantizeLinear",
         "GeGLU",
+        "GroupedMatMul",
+        "HammingWindow",
+        "HannWindow",
+        "LinearAttention",
         "MeanVarianceNormalization",
+        "NegativeLogLikelihoodLoss",
+        "Pack",
         "RotaryEmbedding",
         "Shrink",
+        "SoftmaxCrossEntropyLoss",
         "SwiGLU",
+        "Unpack",
+        "ai.onnx.preview.FlexAttention",
     }
 )
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any, get_args
 
 from glasswork.errors import UnsupportedError
-from glasswork.graph import activations, elementary
+from glasswork.graph import activations, elementary, reductions
 from glasswork.graph.broadcasting import apply, broadcast, operand_for
+from glasswork.graph.formats import Format, Rounding
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -35,7 +37,6 @@ _PRIMITIVES = {
     "Floor": Op.FLOOR,
     "Less": Op.LT,
     "LessOrEqual": Op.LE,
-    "Log": Op.LOG,
     "Log1p": Op.LOG1P,
     "Mul": Op.MUL,
     "Neg": Op.NEG,
@@ -76,8 +77,6 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "Sum": lambda *xs: ops.cast(reduce(Node.__add__, map(widen, xs)), xs[0].dtype),
     "Tan": elementary.tan,
 }
-# These two attributes of a cast matter only for 8-bit floats.
-_FLOAT8_ONLY = {"saturate": (0, 1), "round_mode": ("up", "down", "nearest")}
 
 
 def _register_primitive(name: str, op: Op) -> None:
@@ -92,6 +91,24 @@ for _name, _op in _PRIMITIVES.items():
     _register_primitive(_name, _op)
 for _name, _function in _FUNCTIONS.items():
     _register_function(_name, _function)
+
+
+@operator("Log")
+def log(c: Context, x: Node) -> Node:
+    """A log-softmax that is spelt out gets the arithmetic of the operator, which keeps a tiny result."""
+    total = x.inputs[0] if x.op is Op.RESHAPE else x
+    if total.op is Op.REDUCE and total.attrs["kind"] is Op.ADD and total.inputs[0].op is Op.EXP:
+        (shifted,), axes = total.inputs[0].inputs, total.attrs["axes"]
+        if _is_below_top(shifted, axes):
+            return ops.reshape(reductions.log_sum_exp_below_top(shifted, axes), x.shape)
+    return ops.log(x)
+
+
+def _is_below_top(shifted: Node, axes: Sequence[int]) -> bool:
+    if shifted.op is not Op.SUB or shifted.inputs[0].shape != shifted.shape:
+        return False
+    x, subtracted = shifted.inputs
+    return subtracted is reductions.restore(ops.reduce(x, Op.MAX, axes), axes, x.shape)
 
 
 @operator("Mod", fmod=(0, 1))
@@ -114,30 +131,39 @@ def is_inf(c: Context, x: Node, *, detect_negative: int, detect_positive: int) -
     return ops.full(x.shape, constant(False))
 
 
-@operator("Cast", 1, None, **_FLOAT8_ONLY)
-def cast(c: Context, x: Node, *, to: DType) -> Node:
-    return ops.cast(x, to)
+@operator("Cast", round_mode=get_args(Rounding))
+def cast(c: Context, x: Node, *, to: DType | Format, saturate: int = 1, round_mode: Rounding = "up") -> Node:
+    if isinstance(to, DType):
+        return ops.cast(x, to)
+    return to.encode(x, saturate=bool(saturate), rounding=round_mode)
 
 
-@operator("CastLike", 1, None, **_FLOAT8_ONLY)
-def cast_like(c: Context, x: Node, model: Node) -> Node:
-    return ops.cast(x, model.dtype)
+@operator("CastLike", attributes_of=cast, round_mode=get_args(Rounding))
+def cast_like(c: Context, x: Node, model: Node, **how: Any) -> Node:
+    return cast(c, x, to=model.dtype, **how)
 
 
 @operator("BitCast")
 def bit_cast(c: Context, x: Node, *, to: DType) -> Node:
-    if DType.bool in (x.dtype, to):
-        raise UnsupportedError("a BitCast to or from bool is not supported")
-    return ops.bitcast(x, to)
+    bits = ops.cast(x, DType.u8) if x.dtype is DType.bool else x
+    return ops.cast(ops.bitcast(bits, DType.u8 if to is DType.bool else to), to)
 
 
 @operator("Dropout", outputs=2)
 def dropout(
     c: Context, x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0
 ) -> list[Node]:
-    if training is not None and c.value(training, "training_mode").any():
-        raise UnsupportedError("training mode is not supported")
+    is_training = training is not None and c.value(training, "training_mode").any()
+    if is_training and (not isinstance(ratio, Node) or c.value(ratio, "ratio").any()):
+        raise UnsupportedError(
+            "training mode, which needs fresh random numbers in each call, is not supported"
+        )
     return [x, ops.full(x.shape, constant(1, DType.bool if c.opset >= 10 else x.dtype))]
+
+
+@operator("ai.onnx.ml.Binarizer")
+def binarizer(c: Context, x: Node, *, threshold: float) -> Node:
+    return ops.cast((x if x.dtype.is_float else ops.cast(x, DType.f64)) > threshold, x.dtype)
 
 
 @operator("Clip")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
-from glasswork.errors import ModelError
+from glasswork.errors import ModelError, ShapeError
 from glasswork.graph import indexing, movement
-from glasswork.graph.broadcasting import positions
-from glasswork.graph.movement import Border, axis_of, narrow
+from glasswork.graph.broadcasting import along, positions
+from glasswork.graph.elementary import floor_divide, modulo
+from glasswork.graph.movement import Border, axis_of, filled, narrow, replaced
 from glasswork.graph.reductions import restore
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -16,7 +17,7 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, ceil_div
 from glasswork.ir.node import Node, Operand
 from glasswork.ir.op import Op
-from glasswork.onnx.operators.registry import Context, Ints, expect_count, operator
+from glasswork.onnx.operators.registry import Context, Ints, expect_count, expect_shape, operator
 
 # No axis is this long, so a bound beyond it means "to the end" without a guard.
 _ENDLESS = 2**62
@@ -78,17 +79,66 @@ def gather_nd(c: Context, x: Node, indices: Node, *, batch_dims: int = 0) -> Nod
     return indexing.take_points(x, indices, batch_dims, c.assume)
 
 
-@operator("ScatterElements", reduction=_SCATTER_KINDS)
+@operator("Scatter")
+@operator("ScatterElements", reduction=[*_SCATTER_KINDS, "mean"])
 def scatter_elements(
     c: Context, x: Node, indices: Node, updates: Node, *, axis: int, reduction: str = "none"
 ) -> Node:
-    kind = _SCATTER_KINDS[reduction]
-    return indexing.put_along_axis(x, indices, updates, axis_of(axis, x.rank), kind, c.assume)
+    def put(table: Node, values: Node, kind: Op) -> Node:
+        return indexing.put_along_axis(table, indices, values, axis_of(axis, x.rank), kind, c.assume)
+
+    return _scatter(put, x, updates, reduction)
 
 
-@operator("ScatterND", reduction=_SCATTER_KINDS)
+@operator("ScatterND", reduction=[*_SCATTER_KINDS, "mean"])
 def scatter_nd(c: Context, x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
-    return indexing.put_points(x, indices, updates, _SCATTER_KINDS[reduction], c.assume)
+    def put(table: Node, values: Node, kind: Op) -> Node:
+        return indexing.put_points(table, indices, values, kind, c.assume)
+
+    return _scatter(put, x, updates, reduction)
+
+
+def _scatter(put: Callable[[Node, Node, Op], Node], x: Node, updates: Node, reduction: str) -> Node:
+    if reduction != "mean":
+        return put(x, updates, _SCATTER_KINDS[reduction])
+    # A sum may not fit the type, although the mean does.
+    wide = DType.f64 if x.dtype.is_float else DType.i64 if x.dtype.is_signed else DType.u64
+    table, values = ops.cast(x, wide), ops.cast(updates, wide)
+    sums, counts = put(table, values, Op.ADD), put(filled(table, 1), filled(values, 1), Op.ADD)
+    return ops.cast(sums / counts if wide.is_float else floor_divide(sums, counts), x.dtype)
+
+
+@operator("TensorScatter", mode=("linear", "circular"))
+def tensor_scatter(
+    c: Context, cache: Node, update: Node, starts: Node | None = None, *, axis: int, mode: str
+) -> Node:
+    axis = axis_of(axis, cache.rank)
+    if axis == 0:
+        raise ShapeError("its axis cannot be the first, which is the batch")
+    expect_count(update.shape, cache.rank, "update's shape")
+    update = expect_shape(c, update, replaced(cache.shape, axis, update.shape[axis]), "update")
+    rows = update.shape[: axis + 1]
+    *lead, places = (positions(rows, a) for a in range(axis + 1))
+    if starts is not None:
+        places += along(ops.cast(starts, DType.i64), 0, rows, c.assume)
+    if mode == "circular":
+        places = modulo(places, ops.index(cache.shape[axis]))
+    return ops.scatter(cache, update, [*lead, places], 0, Op.UPDATE)
+
+
+@operator("ReverseSequence", batch_axis=(0, 1), time_axis=(0, 1))
+def reverse_sequence(c: Context, x: Node, lengths: Node, *, batch_axis: int, time_axis: int) -> Node:
+    if batch_axis == time_axis or x.rank < 2:
+        raise ShapeError("it needs one axis for the batch and another for time")
+    places = [positions(x.shape[:2], axis) for axis in range(2)]
+    time, length = places[time_axis], along(ops.cast(lengths, DType.i64), batch_axis, x.shape[:2], c.assume)
+    return ops.gather(x, replaced(places, time_axis, ops.select(time < length, length - 1 - time, time)), 0)
+
+
+@operator("ai.onnx.ml.ArrayFeatureExtractor")
+def array_feature_extractor(c: Context, x: Node, indices: Node) -> Node:
+    rows = x if x.rank > 1 else ops.reshape(x, (1, x.size))
+    return indexing.take(rows, ops.reshape(indices, (indices.size,)), rows.rank - 1)
 
 
 @operator("TopK", outputs=2, sorted=(0, 1))

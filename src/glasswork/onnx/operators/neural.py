@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from glasswork.graph import norms, products
+from glasswork.errors import UnsupportedError
+from glasswork.graph import norms, products, reductions
 from glasswork.graph.broadcasting import operand_for
-from glasswork.graph.movement import axis_of, move_axis, repeat, unsqueeze
+from glasswork.graph.determinant import determinant
+from glasswork.graph.movement import axis_of, filled, move_axis, repeat, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
-from glasswork.onnx.operators.registry import Context, expect_count, operator
+from glasswork.onnx.operators.registry import Context, expect_count, expect_shape, operator
 from glasswork.onnx.tensors import dtype_of
 
 # The types that a norm may ask to be computed in: float32, float16, bfloat16. It gets float32 at least.
@@ -63,6 +65,11 @@ def einsum(c: Context, *operands: Node, equation: str) -> Node:
     return products.einsum(equation, operands, c.assume)
 
 
+@operator("Det")
+def det(c: Context, x: Node) -> Node:
+    return determinant(x, c.assume)
+
+
 @operator("LayerNormalization", outputs=3, stash_type=_STASH_TYPES)
 def layer_norm(
     c: Context, x: Node, scale: Node, shift: Node | None = None, *, axis: int, epsilon: float, stash_type: int
@@ -81,7 +88,7 @@ def rms_norm(c: Context, x: Node, scale: Node, *, axis: int, epsilon: float) -> 
     return ops.cast(norms.rms_norm(wide, scale, axes, epsilon, c.assume), scale.dtype)
 
 
-@operator("BatchNormalization", training_mode=(0,), spatial=(1,))
+@operator("BatchNormalization", outputs=3, spatial=(1,))
 def batch_norm(
     c: Context,
     x: Node,
@@ -92,8 +99,23 @@ def batch_norm(
     *,
     epsilon: float,
     momentum: float,
-) -> Node:
-    return norms.batch_norm(x, scale, shift, mean, variance, epsilon, c.assume)
+    training_mode: int = 0,
+) -> list[Node]:
+    if not training_mode:
+        if c.outputs > 1:
+            raise UnsupportedError("more than one output without training_mode is not supported")
+        return [norms.batch_norm(x, scale, shift, mean, variance, epsilon, c.assume)]
+    axes = [a for a in range(x.rank) if a != axis_of(1, x.rank)]
+    centre = reductions.mean(widen(x), axes)
+    deviations = widen(x) - reductions.restore(centre, axes, x.shape)
+    spread = reductions.mean(deviations * deviations, axes)
+    y = norms.batch_norm(deviations, scale, shift, filled(centre, 0), spread, epsilon, c.assume)
+
+    def running(old: Node, new: Node) -> Node:
+        kept = ops.cast(expect_shape(c, old, new.shape, "running statistics"), new.dtype)
+        return ops.cast(kept * momentum + new * (1 - momentum), old.dtype)
+
+    return [ops.cast(y, x.dtype), running(mean, centre), running(variance, spread)]
 
 
 @operator("InstanceNormalization")

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from glasswork.graph import reductions
-from glasswork.graph.movement import axis_of, unsqueeze
+from glasswork.graph.broadcasting import positions
+from glasswork.graph.elementary import logaddexp
+from glasswork.graph.movement import axis_of, narrow, replaced, unsqueeze
+from glasswork.graph.precision import widen
 from glasswork.ir import ops
+from glasswork.ir.dtype import DType
+from glasswork.ir.index import product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, Ints, operator
@@ -59,9 +65,42 @@ _register_cumulative("CumSum", Op.ADD)
 _register_cumulative("CumProd", Op.MUL)
 
 
+@operator("LogCumSumExp")
+def log_cum_sum_exp(c: Context, x: Node, *, axis: int) -> Node:
+    """Each round doubles how far back an element has summed. No one shift would suit all the prefixes."""
+    axis, y, reach = axis_of(axis, x.rank), widen(x), 1
+    while not c.assume.at_most(x.shape[axis], reach):
+        earlier = ops.pad(y, replaced([(0, 0)] * x.rank, axis, (reach, 0)), -math.inf)
+        y, reach = logaddexp(y, narrow(earlier, axis, 0, x.shape[axis])), 2 * reach
+    return ops.cast(y, x.dtype)
+
+
 @operator("Softmax")
 def softmax(c: Context, x: Node, *, axis: int) -> Node:
-    return reductions.softmax(x, _softmax_axes(c, x, axis))
+    axes = _softmax_axes(c, x, axis)
+    return _softmax_in_float16(x, axes) if x.dtype is DType.f16 else reductions.softmax(x, axes)
+
+
+def _softmax_in_float16(x: Node, axes: Sequence[int]) -> Node:
+    """The standard defines it with the powers and their sum rounded, and its tests tell the difference."""
+    shifted = widen(x) - reductions.restore(ops.reduce(widen(x), Op.MAX, axes), axes, x.shape)
+    powers = widen(ops.cast(ops.exp(shifted), x.dtype))
+    exact = ops.reduce(powers, Op.ADD, axes)
+    rounded = widen(ops.cast(exact, x.dtype))
+    total = ops.select(rounded < math.inf, rounded, exact)  # A long row's may be out of range.
+    return ops.cast(powers * reductions.restore(1 / total, axes, x.shape), x.dtype)
+
+
+@operator("Hardmax")
+def hardmax(c: Context, x: Node, *, axis: int) -> Node:
+    axes = _softmax_axes(c, x, axis)
+    rows = ops.reshape(x, [*x.shape[: axes.start], product(x.shape[a] for a in axes), *x.shape[axes.stop :]])
+    if c.assume.equal(x.size, 0):
+        return x
+    best = reductions.restore(
+        reductions.arg_extreme(rows, Op.MAX, axes.start, c.assume), axes[:1], rows.shape
+    )
+    return ops.reshape(ops.cast(ops.equal(positions(rows.shape, axes.start), best), x.dtype), x.shape)
 
 
 @operator("LogSoftmax")

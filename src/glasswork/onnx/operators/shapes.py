@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from glasswork.errors import ModelError, ShapeError
 from glasswork.graph import movement
-from glasswork.graph.broadcasting import broadcast_shapes, broadcast_to, describe, positions
+from glasswork.graph.broadcasting import broadcast_shapes, broadcast_to, positions
 from glasswork.graph.movement import axis_of
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
@@ -17,13 +17,6 @@ from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, Ints, expect_count, operator
 from glasswork.onnx.tensors import Tensor, dtype_of
-
-
-def _sizes(c: Context, given: Node, role: str) -> list[Dim]:
-    sizes = c.dims(given, role)
-    if not all(c.assume.at_most(0, n) for n in sizes):
-        raise ShapeError(f"its {role} cannot be negative, but found {describe(sizes, c.assume)}")
-    return sizes
 
 
 @operator("Shape")
@@ -42,10 +35,10 @@ def size_of(c: Context, x: Node) -> Node:
 @operator("ConstantOfShape")
 def constant_of_shape(c: Context, shape: Node, *, value: Tensor | None = None) -> Node:
     if value is None:
-        return ops.full(_sizes(c, shape, "shape"), constant(0, DType.f32))
+        return ops.full(c.sizes(shape, "shape"), constant(0, DType.f32))
     if value.array is None or value.array.size != 1:
         raise ShapeError(f"expected one value to fill with, but found the shape {value.shape}")
-    return ops.full(_sizes(c, shape, "shape"), constant(value.array.reshape(())))
+    return ops.full(c.sizes(shape, "shape"), constant(value.array.reshape(())))
 
 
 @operator("Range", stash_type=(1,))
@@ -121,12 +114,12 @@ def transpose(c: Context, x: Node, *, perm: Sequence[int] | None = None) -> Node
 
 @operator("Expand")
 def expand(c: Context, x: Node, shape: Node) -> Node:
-    return broadcast_to(x, broadcast_shapes([tuple(_sizes(c, shape, "shape")), x.shape], c.assume), c.assume)
+    return broadcast_to(x, broadcast_shapes([tuple(c.sizes(shape, "shape")), x.shape], c.assume), c.assume)
 
 
 @operator("Tile")
 def tile(c: Context, x: Node, repeats: Node) -> Node:
-    counts = _sizes(c, repeats, "repeats")
+    counts = c.sizes(repeats, "repeats")
     expect_count(counts, x.rank, "repeats")
     return movement.repeat(x, counts, each=False)
 

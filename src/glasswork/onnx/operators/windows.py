@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from glasswork.errors import ShapeError
-from glasswork.graph import convolution, pooling
+from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.graph import convolution, patches, pooling
 from glasswork.graph.broadcasting import coerce, describe
+from glasswork.graph.movement import unsqueeze
+from glasswork.graph.precision import widen
 from glasswork.graph.windows import Sweep
-from glasswork.ir.index import Dim
-from glasswork.ir.node import Node
-from glasswork.onnx.operators.registry import Context, expect_count, operator
+from glasswork.ir import ops
+from glasswork.ir.index import Dim, Shape, product
+from glasswork.ir.node import Node, constant, elementwise
+from glasswork.ir.op import Op
+from glasswork.onnx.operators.registry import Context, expect_count, expect_shape, operator
 
-_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-@operator("Conv", auto_pad=_AUTO_PADS)
+@operator("Conv", auto_pad=AUTO_PADS)
 def conv(
     c: Context,
     x: Node,
@@ -30,12 +35,12 @@ def conv(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
 ) -> Node:
-    weights, sizes = _kernel(c, weights, kernel_shape)
-    sweeps = _auto_padded(c, x, _sweeps(x, sizes, strides, dilations, pads), auto_pad)
+    weights, sizes = kernel_of(c, weights, kernel_shape)
+    sweeps = _auto_padded(c, x, sweeps_of(x, sizes, strides, dilations, pads), auto_pad)
     return convolution.convolve(x, weights, bias, sweeps, group, c.assume)
 
 
-@operator("ConvTranspose", auto_pad=_AUTO_PADS)
+@operator("ConvTranspose", auto_pad=AUTO_PADS)
 def conv_transpose(
     c: Context,
     x: Node,
@@ -51,8 +56,8 @@ def conv_transpose(
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
 ) -> Node:
-    weights, sizes = _kernel(c, weights, kernel_shape)
-    sweeps = _sweeps(x, sizes, strides, dilations, () if auto_pad == "VALID" else pads)
+    weights, sizes = kernel_of(c, weights, kernel_shape)
+    sweeps = sweeps_of(x, sizes, strides, dilations, () if auto_pad == "VALID" else pads)
     extras = output_padding or [0] * len(sweeps)
     expect_count(extras, len(sweeps), "output_padding")
     wanted: Sequence[Dim] = output_shape[2:] if len(output_shape) == x.rank else output_shape
@@ -68,7 +73,7 @@ def conv_transpose(
     return convolution.convolve_transposed(x, weights, bias, sweeps, group, c.assume)
 
 
-@operator("MaxPool", auto_pad=_AUTO_PADS, storage_order=(0, 1))
+@operator("MaxPool", outputs=2, auto_pad=AUTO_PADS, storage_order=(0, 1))
 def max_pool(
     c: Context,
     x: Node,
@@ -79,12 +84,94 @@ def max_pool(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     ceil_mode: int = 0,
+    storage_order: int = 0,
+) -> list[Node]:
+    sweeps = _auto_padded(c, x, sweeps_of(x, kernel_shape, strides, dilations, pads), auto_pad)
+    y = pooling.max_pool(x, sweeps, c.assume, ceil=_rounds_up(ceil_mode, auto_pad))
+    if c.outputs == 1:
+        return [y]
+    places = patches.max_places(x, y, sweeps, c.assume)
+    return [y, _column_major(places, x.shape) if storage_order else places]
+
+
+def _column_major(numbers: Node, shape: Shape) -> Node:
+    """Renumbers the elements within each image so that its first axis counts fastest."""
+    result = numbers - elementwise(Op.REM, numbers, ops.index(product(shape[2:])))
+    for axis in range(2, len(shape)):
+        place = elementwise(Op.REM, numbers / ops.index(product(shape[axis + 1 :])), ops.index(shape[axis]))
+        result += place * ops.index(product(shape[2:axis]))
+    return result
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    c: Context,
+    x: Node,
+    places: Node,
+    output_shape: Node | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
 ) -> Node:
-    sweeps = _auto_padded(c, x, _sweeps(x, kernel_shape, strides, dilations, pads), auto_pad)
-    return pooling.max_pool(x, sweeps, c.assume, ceil=_rounds_up(ceil_mode, auto_pad))
+    sweeps = sweeps_of(x, kernel_shape, strides, (), pads)
+    space = [
+        (n - 1) * s.stride + s.size - s.before - s.after for n, s in zip(x.shape[2:], sweeps, strict=True)
+    ]
+    shape = [*x.shape[:2], *space] if output_shape is None else c.sizes(output_shape, "output's shape")
+    expect_count(shape, x.rank, "output's shape")
+    zeros = ops.full([product(shape)], constant(0, x.dtype))
+    places = expect_shape(c, places, x.shape, "indices")
+    return ops.reshape(ops.scatter(zeros, x, [places], 0, Op.UPDATE), shape)
 
 
-@operator("AveragePool", auto_pad=_AUTO_PADS)
+@operator("Col2Im")
+def col2im(
+    c: Context,
+    x: Node,
+    image_shape: Node,
+    block_shape: Node,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Node:
+    expect_count(x.shape, 3, "input's shape")
+    space, sizes = c.sizes(image_shape, "image's shape"), c.ints(block_shape, "block's shape")
+    expect_count(sizes, len(space), "block's shape")
+    return patches.fold_patches(x, tuple(space), _sweeps(sizes, strides, dilations, pads), c.assume)
+
+
+@operator("LpPool", auto_pad=AUTO_PADS)
+def lp_pool(
+    c: Context,
+    x: Node,
+    *,
+    p: int,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    ceil_mode: int = 0,
+) -> Node:
+    sweeps = _auto_padded(c, x, sweeps_of(x, kernel_shape, strides, dilations, pads), auto_pad)
+    shape = pooling.max_pool(x, sweeps, c.assume, ceil=_rounds_up(ceil_mode, auto_pad)).shape
+    sums = patches.window_sums(elementwise(Op.POW, abs(widen(x)), p), sweeps, shape, c.assume)
+    return ops.cast(_root(sums, p), x.dtype)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(c: Context, x: Node, *, p: int) -> Node:
+    sums = ops.reduce(elementwise(Op.POW, abs(widen(x)), p), Op.ADD, range(2, x.rank))
+    return ops.cast(unsqueeze(_root(sums, p), range(2, x.rank)), x.dtype)
+
+
+def _root(x: Node, degree: int) -> Node:
+    return ops.sqrt(x) if degree == 2 else elementwise(Op.POW, x, 1 / degree)
+
+
+@operator("AveragePool", auto_pad=AUTO_PADS)
 def average_pool(
     c: Context,
     x: Node,
@@ -97,9 +184,16 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Node:
-    sweeps = _auto_padded(c, x, _sweeps(x, kernel_shape, strides, dilations, pads), auto_pad)
+    sweeps = _auto_padded(c, x, sweeps_of(x, kernel_shape, strides, dilations, pads), auto_pad)
     ceil = _rounds_up(ceil_mode, auto_pad)
+    if ceil and count_include_pad and any(map(partial(_overhangs_with_gaps, c), x.shape[2:], sweeps)):
+        # The standard's tests count what overhangs such a window, and ONNX Runtime does not.
+        raise UnsupportedError("count_include_pad with a dilated window that overhangs is not supported")
     return pooling.average_pool(x, sweeps, c.assume, ceil=ceil, count_padding=bool(count_include_pad))
+
+
+def _overhangs_with_gaps(c: Context, extent: Dim, s: Sweep) -> bool:
+    return s.dilation > 1 and not c.assume.equal((s.before + extent + s.after - s.span) % s.stride, 0)
 
 
 @operator("GlobalAveragePool")
@@ -112,7 +206,7 @@ def global_max_pool(c: Context, x: Node) -> Node:
     return pooling.global_pool(x, average=False)
 
 
-def _kernel(c: Context, weights: Node, declared: Sequence[int]) -> tuple[Node, list[int]]:
+def kernel_of(c: Context, weights: Node, declared: Sequence[int]) -> tuple[Node, list[int]]:
     sizes = [c.assume.fix(n) for n in weights.shape[2:]]
     if declared and list(declared) != sizes:
         found = describe(weights.shape, c.assume)
@@ -120,12 +214,18 @@ def _kernel(c: Context, weights: Node, declared: Sequence[int]) -> tuple[Node, l
     return coerce(weights, [*weights.shape[:2], *sizes]), sizes
 
 
-def _sweeps(
+def sweeps_of(
     x: Node, sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
 ) -> list[Sweep]:
-    count = len(sizes)
-    if not count or x.rank != count + 2:
+    if not sizes or x.rank != len(sizes) + 2:
         raise ShapeError(f"a window of {tuple(sizes)} does not fit an input of rank {x.rank}")
+    return _sweeps(sizes, strides, dilations, pads)
+
+
+def _sweeps(
+    sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]
+) -> list[Sweep]:
+    count = len(sizes)
     strides, dilations, pads = strides or [1] * count, dilations or [1] * count, pads or [0] * 2 * count
     expect_count(strides, count, "strides")
     expect_count(dilations, count, "dilations")

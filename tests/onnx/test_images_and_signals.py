@@ -1,0 +1,150 @@
+"""Sampling, pooling by place, spectra and noise, in forms that the standard's node tests leave out."""
+
+import numpy as np
+import pytest
+
+import glasswork as gw
+from glasswork.errors import UnsupportedError
+from tests.support.onnx_models import (
+    ModelBuilder,
+    assert_close,
+    floats,
+    ints,
+    normal,
+    one_node,
+    run_onnxruntime,
+)
+
+IMAGE = normal(2, 3, 9, 12)
+
+
+def run(model, feeds, device="reference"):
+    return list(gw.load(model, device=device).run(feeds).values())
+
+
+def agrees(op, *operands, **attributes):
+    model, feeds = one_node(op, *operands, **attributes)
+    assert_close(run(model, feeds), run_onnxruntime(model, feeds), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("outside", [0, 1])
+def test_cubic_resize(coordinates, outside):
+    attributes = {"coordinate_transformation_mode": coordinates, "exclude_outside": outside}
+    agrees("Resize", IMAGE, None, None, ints(2, 3, 20, 5), mode="cubic", cubic_coeff_a=-0.5, **attributes)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing(mode):
+    agrees("Resize", IMAGE, None, None, ints(2, 3, 14, 5), mode=mode, antialias=1, exclude_outside=1)
+
+
+def test_antialiasing_follows_a_size_that_varies():
+    builder = ModelBuilder()
+    x = builder.input(IMAGE, [2, 3, 9, "width"])
+    sizes = ints(2, 3, 4, 5)
+    model = builder.model(
+        builder.node("Resize", x, None, None, sizes, mode="linear", antialias=1, exclude_outside=1)
+    )
+    compiled = gw.load(model)
+    for width in (12, 14, 41, 3):
+        feeds = {x: normal(2, 3, 9, width)}
+        assert_close(list(compiled.run(feeds).values()), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_crop_that_leaves_the_image(mode):
+    attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
+    region = floats(0, 0, -0.21, 0.33, 1, 1, 0.87, 1.4)
+    agrees("Resize", IMAGE, region, None, ints(2, 3, 6, 7), mode=mode, **attributes)
+
+
+def test_resized_integers_are_rounded_and_saturate():
+    x, sizes = np.uint8([0, 0, 255, 255]), ints(9)
+    (exact,) = run_onnxruntime(
+        *one_node("Resize", x[None].astype(np.float32), None, None, ints(1, 9), mode="cubic")
+    )
+    assert exact.min() < -1
+    want = exact[0].round().clip(0, 255).astype(np.uint8)
+    assert_close(run(*one_node("Resize", x, None, None, sizes, mode="cubic")), [want])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("corners", [0, 1])
+def test_grid_sample_far_outside(mode, padding, corners):
+    agrees(
+        "GridSample", IMAGE, normal(2, 5, 6, 2) * 2, mode=mode, padding_mode=padding, align_corners=corners
+    )
+
+
+@pytest.mark.parametrize("ratio", [0, 3])
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_roi_align(ratio, mode):
+    regions = np.float32([[0, 0, 23, 17], [3.3, 4.1, 5, 4.6], [-6, 9, 14, 30]])
+    sizes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    agrees("RoiAlign", IMAGE, regions, ints(1, 0, 1), sampling_ratio=ratio, mode=mode, **sizes)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_max_pool_gives_the_first_of_equal_maxima(order):
+    geometry = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 0, 0], "dilations": [1, 2]}
+    agrees("MaxPool", IMAGE.round() - 9, outputs=2, ceil_mode=1, storage_order=order, **geometry)
+
+
+def test_lp_pool_that_overhangs():
+    agrees("LpPool", IMAGE, p=3, kernel_shape=[2, 3], strides=[2, 2], pads=[0, 1, 0, 0], ceil_mode=1)
+
+
+def test_col2im_adds_where_windows_overlap():
+    agrees(
+        "Col2Im",
+        normal(2, 12, 15),
+        ints(6, 7),
+        ints(2, 3),
+        dilations=[2, 1],
+        pads=[1, 0, 1, 0],
+        strides=[2, 1],
+    )
+
+
+@pytest.mark.parametrize("length", [1, 67, 400, 8192])
+def test_fourier_transforms_of_any_length(length):
+    def paired(z):
+        return np.stack([z.real, z.imag], -1)
+
+    x = normal(2, length, 2, dtype=np.float64)
+    z = x[..., 0] + 1j * x[..., 1]
+    assert_close(run(*one_node("DFT", x)), [paired(np.fft.fft(z))], 0, 1e-10)
+    assert_close(run(*one_node("DFT", x, inverse=1)), [paired(np.fft.ifft(z))], 0, 1e-10)
+    to_real = one_node("DFT", x, np.int64(length + 2), inverse=1, onesided=1)
+    assert_close(run(*to_real), [np.fft.irfft(z, length + 2)[..., None]], 0, 1e-10)
+
+
+def test_a_compiled_spectrogram():
+    model, feeds = one_node("STFT", normal(2, 1000, 1), np.int64(160), np.hanning(400).astype(np.float32))
+    assert_close(run(model, feeds, "cpu"), run_onnxruntime(model, feeds), 1e-3, 1e-3)
+
+
+def test_determinants_need_pivots_and_may_be_zero():
+    x = normal(3, 6, 6, dtype=np.float64)
+    x[0, 0, 0], x[1, :, 2] = 0, 0
+    assert_close(run(*one_node("Det", x)), [np.linalg.det(x)], 1e-12, 0)
+
+
+def test_noise_differs_by_layer_and_not_by_call():
+    builder = ModelBuilder()
+    x = builder.input(np.zeros(20_000, np.float32))
+    made = [builder.node("RandomNormalLike", x, mean=3.0, scale=2.0) for _ in range(2)]
+    model = builder.model(*made, builder.node("RandomNormal", shape=[20_000], seed=1.0))
+    first, second, third = run(model, builder.feeds)
+    assert_close(
+        [np.float32([first.mean(), first.std(), third.mean(), third.std()])], [floats(3, 2, 0, 1)], 0, 0.05
+    )
+    assert abs(np.corrcoef([first, second, third]) - np.eye(3)).max() < 0.03
+    assert_close(run(model, builder.feeds, "cpu"), [first, second, third], 0, 1e-4)
+
+
+def test_dropout_is_refused_where_it_would_drop():
+    with pytest.raises(UnsupportedError, match="fresh random numbers"):
+        run(*one_node("Dropout", IMAGE, np.float32(0.1), np.True_))
