@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from glasswork.codegen import maths
 from glasswork.codegen.function import Function
@@ -65,6 +66,30 @@ class Arithmetic:
                 self.bind(node, found)
         assert found is not None
         return self.function.splat(found, scalar_type(root.dtype), lanes) if lanes > lanes_of(root) else found
+
+    def abreast(self, roots: Sequence[Node]) -> None:
+        """Emits expressions of one form a step of each in turn, the steps of their maths functions too."""
+        for row in zip_longest(*[walk([root], known=self) for root in roots]):
+            nodes = [node for node in dict.fromkeys(row) if node is not None and node not in self]
+            if expanded := [x for node in nodes if (x := maths.expand(node, self.target)) is not node]:
+                self.abreast(expanded)
+            for node in nodes:
+                self.value(node)
+            self._tie([node for node in nodes if node.op is Op.FMA and self._fills_a_register(node)])
+
+    def _fills_a_register(self, node: Node) -> bool:
+        return node.dtype in (DType.f32, DType.f64) and node.type.nbytes == self.target.vector_bytes
+
+    def _tie(self, nodes: Sequence[Node]) -> None:
+        """Passes the values through one empty instruction, or LLVM would sort the steps back into chains."""
+        if len(nodes) < 2:
+            return
+        types = f"{{{', '.join(map(type_of, nodes))}}}"
+        registers = ["=w" if self.target.is_arm else "=v"] * len(nodes) + [str(k) for k in range(len(nodes))]
+        operands = ", ".join(f"{type_of(node)} {self.value(node)}" for node in nodes)
+        tied = self.function.assign(f'call {types} asm "", "{",".join(registers)}"({operands})')
+        for k, node in enumerate(nodes):
+            self.bind(node, self.function.assign(f"extractvalue {types} {tied}, {k}"))
 
     def _node(self, node: Node) -> str:
         if node.op is Op.CONSTANT:

@@ -18,6 +18,7 @@ from glasswork.ir.index import bounds, stride, substitute
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.loops import (
+    Abreast,
     Access,
     Compute,
     Fail,
@@ -88,6 +89,8 @@ class _Printer:
             match statement:
                 case Compute(value):
                     self.arithmetic.value(value)
+                case Abreast(values):
+                    self.arithmetic.abreast(values)
                 case Spread(value, index, lanes):
                     self.arithmetic.bind(value, self.function.index(index, lanes.var))
                 case Load():

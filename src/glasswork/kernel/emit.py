@@ -23,12 +23,13 @@ import numpy as np
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, ceil_div, substitute
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.builder import Builder, Values
+from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
-from glasswork.kernel.loops import Access, Compute, Lanes, Prefetch, Store
+from glasswork.kernel.loops import Abreast, Access, Compute, Lanes, Prefetch, Store
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.values import Evaluator, Point, shuffle
@@ -88,7 +89,13 @@ class Emitter:
     def run(self) -> None:
         rank = {name: k for k, name in enumerate(self.how.order)}
         axes = sorted(self.stage.axes, key=lambda axis: rank.get(axis.name, -1))
+        # A block of one tile is whole or a remainder, and that is better asked once than in every loop.
+        axes.sort(key=lambda axis: not self._is_one_cut_tile(axis))
         self._each_tile(axes, self._tile, (), ())
+
+    def _is_one_cut_tile(self, axis: Var) -> bool:
+        low, high = bounds(axis.extent)
+        return axis.name in self.nest.whole and low < high <= self.how.width(axis.name)
 
     def _each_tile(
         self, axes: Sequence[Var], body: Callable[[Tile, Values], Values], tile: Tile, values: Values
@@ -164,9 +171,19 @@ class Emitter:
 
     def _store(self, points: Sequence[Point], results: Values = ()) -> None:
         stage, evaluator = self.stage, self._evaluator()
-        for point, result in zip_longest(points, results):
-            value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
-            self.builder.add(Store(value, point.access(stage.buffer, stage.index, *offset)))
+        pairs, count = list(zip_longest(points, results)), self._abreast()
+        for first in range(0, len(pairs), count):
+            stores = []
+            for point, result in pairs[first : first + count]:
+                value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
+                stores.append(Store(value, point.access(stage.buffer, stage.index, *offset)))
+            if len(stores) > 1:
+                self.builder.add(Abreast(tuple(store.value for store in stores)))
+            for store in stores:
+                self.builder.add(store)
+
+    def _abreast(self) -> int:
+        return copies_abreast(self.stage)
 
     def _scatter(self, points: Sequence[Point], tile: Tile, _: Values) -> Values:
         for step in self._points(tile):  # Each step loads afresh, since the last may have stored there.

@@ -9,7 +9,7 @@ from math import prod
 from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
-from glasswork.kernel.kernel import Axis, Kernel, axes_of, points
+from glasswork.kernel.kernel import Axis, Kernel, Stage, axes_of, points
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
 # whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
@@ -17,6 +17,10 @@ TYPICAL_EXTENT = 128
 
 # A polynomial with its range reduction, in units of one addition.
 _FUNCTION_COST = 16
+# The functions that are one long chain of multiply-adds. The others have work to do while a step waits.
+_POLYNOMIALS = frozenset({Op.EXP, Op.EXPM1, Op.TANH, Op.ERF})
+_ABREAST = 4  # More would not fit 16 registers.
+_LONGEST_ABREAST = 48  # instructions; copies of more would be slow to compile
 FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core
 # Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.
@@ -72,6 +76,13 @@ def arithmetic(roots: Iterable[Node]) -> int:
             if node.op in ELEMENTWISE
         )
     )
+
+
+def copies_abreast(stage: Stage) -> int:
+    """How many points a CPU should evaluate side by side. A reduction leaves no registers for that."""
+    if stage.reduction or not any(node.op in _POLYNOMIALS for node in stage.nodes):
+        return 1
+    return _ABREAST if arithmetic([stage.value]) <= _LONGEST_ABREAST else 1
 
 
 def traffic(kernel: Kernel, sizes: Sequence[Dim]) -> Dim:

@@ -5,7 +5,7 @@ scalars or vectors of shape `(lanes,)`, whose leaves are constants, indices and 
 have bound. Every index is a `Dim` over the variables in scope.
 
 On a CPU a task is a call on one thread. On a GPU it is a group of threads, and each of them runs the body.
-`When`, `Barrier` and `Exchange` occur only there, and `Prefetch` never does.
+`When`, `Barrier` and `Exchange` occur only there, and `Prefetch` and `Abreast` never do.
 """
 
 from __future__ import annotations
@@ -100,6 +100,17 @@ class Compute:
 
 
 @dataclass(frozen=True)
+class Abreast:
+    """Evaluates expressions of one form here, a step of each in turn.
+
+    A polynomial is a chain in which each step waits for the last, and a core looks too short a way ahead to
+    overlap several that come one after another.
+    """
+
+    values: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
 class Fail:
     """Reports a code and a detail, if the condition holds in any lane.
 
@@ -142,7 +153,7 @@ class Exchange:
 
 
 Statement: TypeAlias = (
-    "Loop | Let | Load | Store | Prefetch | Spread | Compute | Fail | When | Barrier | Exchange"
+    "Loop | Let | Load | Store | Prefetch | Spread | Compute | Abreast | Fail | When | Barrier | Exchange"
 )
 
 

@@ -11,11 +11,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
-from glasswork.kernel.estimates import (
-    arithmetic,
-    least_points,
-    typical,
-)
+from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
 from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.product_tiles import ProductCosts
 from glasswork.kernel.tactic import StageTactic
@@ -82,9 +78,18 @@ class _Model(Costs):
             return Candidate(cycles, StageTactic(tile=picking))
         if vector.name in picking:  # Every lane then computes every option.
             return Candidate(cycles * math.prod(picking.values()), vector_tactic(vector, lanes, {}))
-        tile = picking or ({square.name: lanes} if square else {vector.name: self._copies(vector, lanes)})
+        tile = picking or ({square.name: lanes} if square else self._plain_tile(vector, lanes))
         is_transposed = self.transposed(vector, lanes) is not None
         return Candidate(cycles, replace(vector_tactic(vector, lanes, tile), defer=is_transposed))
+
+    def _plain_tile(self, vector: Var, lanes: int) -> dict[str, int]:
+        """Polynomials need several copies. What the vector axis lacks, one of the stage's own makes up."""
+        copies = copies_abreast(self.stage)
+        if copies == 1:
+            return {vector.name: self._copies(vector, lanes)}
+        wide = self.wide or min(copies, -(-typical(vector.extent) // lanes))
+        others = [axis.name for axis in self.stage.axes if axis != vector]
+        return {vector.name: wide} | dict.fromkeys(others[-1:], copies // wide)
 
     def _copies(self, vector: Var, lanes: int) -> int:
         work = arithmetic(self.stage.operands or [self.stage.value]) + 1

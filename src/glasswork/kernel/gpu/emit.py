@@ -95,6 +95,9 @@ class _GroupEmitter(Emitter):
     def _evaluator(self) -> GroupEvaluator:
         return GroupEvaluator(self.builder)
 
+    def _abreast(self) -> int:
+        return 1  # Other threads run while one waits.
+
     def _accumulator(self, reduction: Reduction) -> DType:
         return accumulator(reduction, self.group.gpu)
 
