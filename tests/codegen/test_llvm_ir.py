@@ -1,14 +1,20 @@
 """Loads and stores of a part of a vector: every length, every width of element, and not a byte too many."""
 
+import re
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
+from glasswork.devices.cpu.llvm import assembly
+from glasswork.devices.cpu.targets import find_target
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import evaluate, symbol
+from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from tests.support.compiled import RUNNABLE, assert_same_bits, compile_for, given, graph_of
+from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_for, given, graph_of
 from tests.support.guarded import run_guarded, run_guarded_at
 
 QUICK = [("native", 16), ("x86-64-v3", 8), ("x86-64", 4)]
@@ -90,3 +96,12 @@ def test_a_square_is_transposed_with_any_number_of_rows_left(length, dtype):
     got = run_guarded(compile_for(graph, "native", choices), feeds)
     assert choices.stale() == []
     assert_same_bits(got, {f"{name}t": x.T.astype(dtype.numpy, order="C") for name, x in feeds.items()})
+
+
+@pytest.mark.parametrize("target", LEVELS[2:])
+def test_polynomials_are_still_side_by_side_in_the_instructions(target):
+    """In one chain after another, each multiply-add would take the result of the one before it."""
+    (listing,) = compile_for(graph_of(y=make(Op.ERF, given("x", 1024))), target).listings.values()
+    steps = re.findall(r"fmla\s+(v\d+)|vfmadd.*(%\w+)", assembly(listing.source, find_target(target)))
+    waiting = sum(step == following for step, following in pairwise(steps))
+    assert waiting < len(steps) // 4

@@ -97,6 +97,15 @@ def test_corners(op, dtype, target):
     assert_within_limit(op, [np.concatenate([corners(dtype), hard])], target)
 
 
+def test_exp_of_what_is_known_not_to_be_positive(target):
+    (sampled,), steps = sample(Op.EXP, DType.f32, 100_001), np.linspace(-110, 0, 100_001, dtype=np.float32)
+    x = np.concatenate([np.float32([0, 5, -104.7, -1e4, -np.inf]), sampled, steps, corners(DType.f32)])
+    node = ops.input_("x", DType.f32, x.shape)
+    got = run_graph(Graph((node,), {"y": ops.exp(ops.minimum(node, 0))}), {"x": x}, target)["y"]
+    assert Truth(Op.EXP, [np.minimum(x, 0)]).errors(got).max() <= LIMITS[Op.EXP]
+    assert_same(got[:5], np.float32([1, 1, 0, 0, 0]))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_on_neon_under_emulation(dtype, tmp_path):
     inputs, outputs, feeds, truths = [], {}, {}, {}

@@ -42,6 +42,10 @@ def batched(x):
     return ops.expand(ops.reshape(x, (1, *x.shape)), (N, *x.shape))
 
 
+def below_top(x, shape):
+    return x - ops.expand(ops.reshape(ops.reduce(x, Op.MAX, [1]), shape), x.shape)
+
+
 def graph_of(node):
     return Graph(tuple(x for x in walk([node]) if x.op is Op.INPUT), {"y": node})
 
@@ -97,6 +101,7 @@ REWRITES = [
     ("add_zero", INTS + 0, INTS),
     ("subtract_zero", X - 0, X),
     ("double_negative", make(Op.NEG, -X), X),
+    ("bound_exponent", ops.exp(below_top(X, (4, 1))), ops.exp(ops.minimum(below_top(X, (4, 1)), 0))),
     ("and_true", MASK & True, MASK),
     ("and_false", MASK & False, ops.expand(constant([[False]]), MASK.shape)),
     ("or_false", MASK | False, MASK),
@@ -129,6 +134,7 @@ def test_each_rule_has_its_own_name_and_an_example():
         1 / X,
         power(X, 0.5),
         power(X, -2),
+        ops.exp(below_top(ops.input_("square", DType.f32, (4, 4)), (1, 4))),
         INTS & 1,
         ops.select(MASK, X, 0),
         X + ops.expand(f32([[0.0], [-0.0], [0.0], [0.0]]), (4, 6)),

@@ -17,6 +17,7 @@ from glasswork.ir.dtype import Array, DType
 from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import COMPARISONS, Op
 from glasswork.ir.target import Target
+from glasswork.ir.types import Type
 
 _FLOAT_INTRINSICS = {
     Op.ABS: "fabs",
@@ -220,7 +221,9 @@ def _extreme(op: Op, a: Node, b: Node) -> Node:
         a, b = b, a
     picked = ops.select(a < b if op is Op.MAX else b < a, b, a)
     is_number = b.op is Op.CONSTANT and not math.isnan(b.array.max())
-    return picked if is_number else ops.select(ops.not_equal(b, b), b, picked)
+    # This NaN has every bit set, so that the select is one OR.
+    nan = make(Op.CONSTANT, bits=b"\xff" * b.dtype.itemsize, type=Type(b.dtype))
+    return picked if is_number else ops.select(ops.not_equal(b, b), nan, picked)
 
 
 def _constant(node: Node) -> str:

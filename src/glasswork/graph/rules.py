@@ -24,6 +24,7 @@ from glasswork.ir.pattern import (
     Constant,
     Contract,
     Div,
+    Exp,
     Expand,
     Mul,
     Neg,
@@ -31,6 +32,7 @@ from glasswork.ir.pattern import (
     Or,
     Permute,
     Pow,
+    Reduce,
     Reshape,
     Scalar,
     Select,
@@ -48,7 +50,7 @@ FOLD_LIMIT = 256
 # The bits of precision, with the leading one.
 _PRECISION = {DType.f16: 11, DType.bf16: 8, DType.f32: 24, DType.f64: 53}
 
-x, y, shape, first, second, spec = wildcards("x y shape first second spec")
+x, y, shape, first, second, spec, axes = wildcards("x y shape first second spec axes")
 
 
 def simplify(graph: Graph, choices: Choices) -> Graph:
@@ -197,6 +199,13 @@ def double_negative(x: Node) -> Node:
     return x
 
 
+@rule(Exp(Sub(x, Expand(Reshape(Reduce(x, kind=Op.MAX, axes=axes), shape=shape))).named("y")))
+def bound_exponent(x: Node, y: Node, axes: tuple[int, ...], shape: Shape) -> Node | None:
+    """Nothing is above its row's maximum. Saying so lets `exp` leave out its care for overflow."""
+    is_by_row = shape == tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    return ops.exp(ops.minimum(y, 0)) if is_by_row and x.dtype is DType.f32 else None
+
+
 # Logic
 
 
@@ -257,6 +266,7 @@ RULES = (
     add_zero,
     subtract_zero,
     double_negative,
+    bound_exponent,
     and_true,
     and_false,
     or_false,

@@ -17,7 +17,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from glasswork.codegen.maths import arctangent, exponential, halves, logarithm, power, rounding, trigonometry
-from glasswork.ir.node import Node
+from glasswork.ir.dtype import DType
+from glasswork.ir.node import Node, constant
 from glasswork.ir.op import ELEMENTWISE, Op
 from glasswork.ir.target import Target
 
@@ -55,8 +56,14 @@ def expand(node: Node, target: Target) -> Node:
 
 
 def _expand_wide(node: Node, target: Target) -> Node:
+    if node.op is Op.EXP and target.has_fma and _is_capped_at_zero(node.inputs[0]):
+        return exponential.exp_up_to_one(*node.inputs)
     if node.op in _FUNCTIONS:
         return _FUNCTIONS[node.op](*node.inputs)
     if node.op in _ROUNDINGS and target.name == "x86-64":
         return _ROUNDINGS[node.op](*node.inputs)
     return node
+
+
+def _is_capped_at_zero(x: Node) -> bool:
+    return x.op is Op.MIN and constant(0, DType.f32) in x.inputs

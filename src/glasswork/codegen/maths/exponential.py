@@ -30,7 +30,7 @@ from glasswork.codegen.maths.floats import (
 from glasswork.codegen.maths.pairs import Pair, exact_sum
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, constant
-from glasswork.ir.ops import fma, minimum, select
+from glasswork.ir.ops import fma, maximum, minimum, select
 
 # The heads are short enough that their product with any exponent of the type is exact.
 LN2_PARTS = {DType.f32: split(LN2, 15), DType.f64: split(LN2, 41)}
@@ -47,6 +47,19 @@ def exp(x: Node) -> Node:
     n, power = nearest_power(x, 0.5 / _LN2)
     r = fma(n, -2 * tail, fma(n, -2 * head, x))
     return polynomial(r, (1, *EXP[x.dtype])) * power * power
+
+
+def exp_up_to_one(x: Node) -> Node:
+    """For a float32 that is not positive, with fused multiply-adds.
+
+    As (2^r / 2^k) 2^(n + k): with nothing above 1 to reach, one power of two gets to the subnormals.
+    """
+    k = FRACTION_BITS[x.dtype] + 1
+    head, tail = split(1 / LN2, k)
+    x = maximum(x, -(BIAS[x.dtype] + k) * _LN2)  # where the power is 0, so that no product underflows
+    n, power = nearest_power(x, head, offset=k)
+    r = fma(x, tail, fma(x, head, -n))
+    return polynomial(r, [c / 2**k for c in (1, *(-c for c in ERF_POWER[x.dtype]))]) * power
 
 
 def exp_of_pair(x: Pair) -> Node:
