@@ -1,7 +1,8 @@
 """The default tactic, from the kernel and the description of the target alone.
 
-`tiles` settles what goes on in the registers, and `panels` the blocks of a large contraction. This module
-settles the rest: blocks that fit the caches and give every core several tasks, and the order of the loops.
+`tiles` settles what goes on in the registers, `panels` the blocks of a large contraction, and `streams`
+those of a large permutation. This module settles the rest: blocks that fit the caches and give every core
+several tasks, and the order of the loops.
 For a GPU, `gpu/products.py` and `gpu/streams.py` settle everything.
 """
 
@@ -12,17 +13,15 @@ from dataclasses import replace
 
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, work
-from glasswork.kernel.estimates import arithmetic, least_points, typical, typical_points
+from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical, typical_points
 from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load
 from glasswork.kernel.panels import by_panels
-from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
+from glasswork.kernel.streams import by_streams, is_streaming
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
-_ROWS_PER_STRIP = 1024  # so that a task writes whole pages
-_LIGHT_WORK, _MOST_SQUARES = 2, 4  # so that a tile of several squares is still quick to compile
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
@@ -37,8 +36,10 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) > 1:
         stages = _with_prefetching(kernel, stages, target)
-    elif tactic := by_panels(kernel, stages[0], target) or _by_strips(kernel, stages[0], target):
+    elif tactic := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
         return tactic
+    elif is_streaming(kernel, target) and copies_abreast(kernel.stages[0]) > 1:
+        stages = [replace(stages[0], prefetch=True)]  # Its loads are too far apart to overlap by themselves.
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
     return Tactic(tuple(stages), fill(kernel, outward, stages, _points_per_task(kernel, stages, target)))
 
@@ -66,25 +67,6 @@ def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Tar
         replace(how, prefetch=stage is longest or (stage.is_contraction and has_large_weights(stage)))
         for stage, how in zip(kernel.stages, stages, strict=True)
     ]
-
-
-def _by_strips(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
-    """For a transposition that is larger than the caches: a task takes a few lines of each of many rows."""
-    (stage,) = kernel.stages
-    vector = next((axis for axis in kernel.shared if axis.name == how.vector), None)
-    along = next(
-        (axis for axis in kernel.shared if axis != vector and how.tile == {axis.name: how.lanes}), None
-    )
-    is_large = typical_points(kernel.shared) * stage.value.dtype.itemsize > target.cores * target.l2_bytes
-    if stage.reduction or vector is None or along is None or not is_large:
-        return None
-    if arithmetic([stage.value]) <= _LIGHT_WORK:  # Lines are written in pairs, as the caches fetch them.
-        pair = min(2 * CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
-        how = replace(how, tile={**how.tile, vector.name: max(1, pair)})
-    width = STRIP * (4 if typical(vector.extent) <= FEW_ROWS else 1)
-    block = fill(kernel, [along], [how], width) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
-    order = (along.name, vector.name)
-    return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
 
 
 def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> int:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import lcm
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -34,7 +35,7 @@ from glasswork.kernel.emit import Nest, emit
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
-from glasswork.kernel.prefetch import CACHE_LINE, Lookahead, Places, next_rows, next_squares
+from glasswork.kernel.prefetch import CACHE_LINE, Lookahead, Places, next_lines, next_rows, next_squares
 from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
@@ -93,8 +94,20 @@ class Lowering:
         parts, counts = {}, list(map(count_parts, axes, sizes))
         for axis, size, count, number in zip(axes, sizes, counts, unflatten(task, counts), strict=True):
             number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
-            parts[axis] = self._part(axis, size, number)
+            parts[axis] = self._block(axis, size, number)
         return parts
+
+    def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
+        """A symbolic extent is shared out evenly, since a few rows left over would read all the weights."""
+        step, count = lcm(*(how.width(axis.name) for how in self.tactic.stages)), count_parts(axis, size)
+        if isinstance(count, int) or size == "all" or size == step:
+            return self._part(axis, size, number)
+        self.whole[axis.name], self.capacity[axis.name] = axis.extent, size
+        let, name = self.builder.let, axis.name
+        tiles = let(f"{name}.tiles", [ceil_div(ceil_div(axis.extent, step), count)], 1, size // step)
+        start = step * let(f"{name}.first", [tiles * number], 0, ceil_div(axis.extent, step) - 1)
+        local = Axis(name, let(f"{name}.length", [step * tiles, axis.extent - start], 1, size))
+        return local, start + local.expr
 
     def _part(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """An axis over one part of `axis`, under the same name, and what `axis` is in terms of it."""
@@ -153,7 +166,11 @@ class Lowering:
             emit_sort(stage, self.builder, self._allocate)
             return
         if reduction is None:
-            self._emit(stage, how, ahead or next_squares(stage, how) if how.prefetch else ())
+            self._emit(
+                stage,
+                how,
+                ahead or next_squares(stage, how) or next_lines(stage, how) if how.prefetch else (),
+            )
             return
         if not (how.split or how.defer):
             self._nest(stage, how)

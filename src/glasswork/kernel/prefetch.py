@@ -1,8 +1,9 @@
 """What a stage asks the caches for ahead of time, if its tactic says to prefetch.
 
     a contraction       what its operands need next, spread evenly over the steps of the reduction
-    one of many stages  the rows that the other stages will read next, while this one keeps the core busy
+    one of many stages  the rows that the other stages will touch next, while this one keeps the core busy
     a transposition     the squares a little further on, whose rows are too far apart for the hardware to see
+    any other stage     the lines a little further on
 
 An index may lie outside its buffer: a prefetch never faults.
 """
@@ -27,7 +28,7 @@ from glasswork.ir.index import (
 )
 from glasswork.ir.node import Node
 from glasswork.kernel.estimates import typical
-from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load, load
 from glasswork.kernel.tactic import StageTactic
 
 Places: TypeAlias = "list[tuple[str, Dim]]"  # buffers and indices
@@ -39,6 +40,7 @@ _MOST_LINES = 12
 STRIP = 64  # elements of each row that a transposition reads before it moves on to other rows
 _FEW_TILES = 2
 _ROWS_AHEAD = 32
+_LINES_AHEAD = 16  # about what a polynomial gets through while main memory answers
 FEW_ROWS = 256  # With no more, it looks ahead to the next strips, and not to the next rows.
 
 
@@ -148,17 +150,35 @@ def next_squares(stage: Stage, how: StageTactic) -> Places:
     ]
 
 
+def next_lines(stage: Stage, how: StageTactic) -> Places:
+    """For each tile: further along the tensors that it reads or writes once, in the order of its vectors."""
+    axes = {axis for axis in stage.axes if axis.extent != 1}
+    found = []
+    for vector in (axis for axis in axes if axis.name == how.vector):
+        for x in filter(is_plain_load, (*stage.loads, _written(stage))):
+            index, line = x.attrs["index"], CACHE_LINE // x.dtype.itemsize
+            if stride(index, vector) == 1 and variables(index) >= axes:
+                starts = range(0, how.width(vector.name), line)
+                found += [(x.attrs["buffer"], index + _LINES_AHEAD * line + start) for start in starts]
+    return found
+
+
+def _written(stage: Stage) -> Node:
+    """A store has to fetch its line too."""
+    return load(stage.buffer, stage.index, stage.value.dtype)
+
+
 def next_rows(kernel: Kernel, number: int, how: StageTactic, next_task: Sequence[tuple[Var, int]]) -> Places:
-    """For each tile of a stage: what later stages read in this task, and earlier ones in the next.
+    """For each tile of a stage: what later stages touch in this task, and earlier ones read in the next.
 
     `next_task` has the shared axes that are cut into blocks, with their sizes, from the one that moves first.
     """
     host, found = kernel.stages[number], []
     for k, stage in enumerate(kernel.stages if not host.reduction and len(kernel.stages) > 1 else ()):
-        for x in stage.loads:
+        for x in (*stage.loads, *([_written(stage)] if k > number else [])):
             buffer, index = x.attrs["buffer"], x.attrs["index"]
             moves = [(axis, size) for axis, size in next_task if axis in variables(index)]
-            if is_plain_load(x) and kernel.buffer(buffer).role is Role.INPUT and moves:
+            if is_plain_load(x) and kernel.buffer(buffer).role in (Role.INPUT, Role.OUTPUT) and moves:
                 ahead = substitute(
                     index, {axis: axis.expr + size * (k <= number) for axis, size in moves[:1]}
                 )

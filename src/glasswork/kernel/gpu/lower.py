@@ -29,7 +29,7 @@ from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, points
 from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
 from glasswork.kernel.lower import Lowering, count_parts
-from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 
 _PARTIAL = "partial."
 
@@ -121,6 +121,9 @@ class _GroupLowering(Lowering):
             self.group.thread,
             self.shared_bytes,
         )
+
+    def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
+        return self._part(axis, size, number)  # A group has as many threads, however short its block.
 
     def _in_turn(self) -> None:
         axes = self._in_task_order(self.axes)

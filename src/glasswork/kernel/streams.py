@@ -1,0 +1,71 @@
+"""Blocks for an elementwise kernel that outgrows the caches, and reads in another order than it writes.
+
+strips   for a transposition: a task takes a few lines of each of many rows
+runs     for whole rows that change places: a task reads them as they lie, and deals them out to a few
+         places at a time
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from glasswork.ir.index import Var, stride
+from glasswork.ir.target import Target
+from glasswork.kernel.blocks import fill
+from glasswork.kernel.estimates import arithmetic, typical, typical_points, typical_stride
+from glasswork.kernel.kernel import Kernel, axes_of, is_plain_load
+from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
+from glasswork.kernel.tactic import StageTactic, Tactic
+
+_ROWS_PER_STRIP = 1024  # so that a task writes whole pages
+_LIGHT_WORK, _MOST_SQUARES = 2, 4  # so that a tile of several squares is still quick to compile
+_SHORT_ROW = 1024  # bytes. It ends before the hardware has begun to prefetch it.
+_MOST_STREAMS = 16  # that the hardware follows at once
+_BYTES_PER_STREAM = 8192  # in one task
+
+
+def is_streaming(kernel: Kernel, target: Target) -> bool:
+    (stage,) = kernel.stages
+    nbytes = typical_points(kernel.shared) * stage.value.dtype.itemsize
+    return not stage.reduction and nbytes > target.cores * target.l2_bytes
+
+
+def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
+    """None if the kernel is of another kind."""
+    vector = next((axis for axis in kernel.shared if axis.name == how.vector), None)
+    if vector is None or not is_streaming(kernel, target):
+        return None
+    return _by_strips(kernel, how, vector) or _by_runs(kernel, how, vector)
+
+
+def _by_strips(kernel: Kernel, how: StageTactic, vector: Var) -> Tactic | None:
+    (stage,) = kernel.stages
+    along = next(
+        (axis for axis in kernel.shared if axis != vector and how.tile == {axis.name: how.lanes}), None
+    )
+    if along is None:
+        return None
+    if arithmetic([stage.value]) <= _LIGHT_WORK:  # Lines are written in pairs, as the caches fetch them.
+        pair = min(2 * CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
+        how = replace(how, tile={**how.tile, vector.name: max(1, pair)})
+    width = STRIP * (4 if typical(vector.extent) <= FEW_ROWS else 1)
+    block = fill(kernel, [along], [how], width) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
+    order = (along.name, vector.name)
+    return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
+
+
+def _by_runs(kernel: Kernel, how: StageTactic, vector: Var) -> Tactic | None:
+    (stage,) = kernel.stages
+    rows = [axis for axis in kernel.shared if axis != vector]
+    sources = [x for x in stage.loads if is_plain_load(x) and axes_of(x) >= set(kernel.shared)]
+    if len(sources) != 1 or not rows or not isinstance(vector.extent, int):
+        return None
+    index, row_bytes = sources[0].attrs["index"], vector.extent * sources[0].dtype.itemsize
+    read, written = (min(rows, key=lambda axis: typical_stride(at, axis)) for at in (index, stage.index))
+    is_dense = stride(index, vector) == 1 and stride(index, read) == vector.extent
+    if read == written or row_bytes > _SHORT_ROW or not is_dense:
+        return None
+    block = fill(kernel, [vector], [how], vector.extent) | fill(kernel, [read], [how], _MOST_STREAMS)
+    block |= fill(kernel, [written], [how], _BYTES_PER_STREAM // row_bytes)
+    order = (read.name, written.name)
+    return Tactic((replace(how, order=(*order[::-1], vector.name)),), block, order)
