@@ -4,8 +4,13 @@ To add one, write its loader and list it in `ENGINES`. A loader imports its engi
 holds only the one that it measures.
 """
 
+import os
+import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from benchmarks.models import ROOT, Array, Feeds, Model
@@ -27,6 +32,7 @@ class Engine:
     title: str
     load: Callable[[Model, Feeds, Setup], Run]
     environment: dict[str, str] = field(default_factory=dict)  # of its process
+    package: str | None = None  # to import, if that is not its name in `ENGINES`
 
 
 def load_glasswork(model: Model, feeds: Feeds, setup: Setup) -> Run:
@@ -63,17 +69,35 @@ def load_openvino(model: Model, feeds: Feeds, setup: Setup) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def load_torch(model: Model, feeds: Feeds, setup: Setup) -> Run:
-    """Compiles the network that the model's file was exported from."""
+def load_torch(
+    model: Model, feeds: Feeds, setup: Setup, backend: Callable[[], Any] = lambda: "inductor"
+) -> Run:
+    """Compiles the network that the model's file was exported from. The first call does all of that work."""
     import torch
 
     from benchmarks.export import RECIPES, Exportable
 
     torch.set_num_threads(setup.threads)
     torch.set_grad_enabled(False)
-    compiled = torch.compile(Exportable(RECIPES[model.name]).eval(), dynamic=False)
+    network = Exportable(RECIPES[model.name]).eval()
+    compiled = cache(lambda: torch.compile(network, backend=backend(), dynamic=False))
     inputs = [torch.from_numpy(array) for array in feeds.values()]
-    return lambda: compiled(*inputs).numpy()
+    return lambda: compiled()(*inputs).numpy()
+
+
+def load_cold_inductor(model: Model, feeds: Feeds, setup: Setup) -> Run:
+    # Its precompiled headers go to the temporary folder, whatever the cache's is.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.tempdir = setup.options["cache"]
+    return load_torch(model, feeds, setup)
+
+
+def load_torch_backend(model: Model, feeds: Feeds, setup: Setup) -> Run:
+    """An operator that is left to PyTorch is an error, and so is a weight that cannot be packed."""
+    import glasswork as gw
+
+    os.environ["GLASSWORK_CACHE"] = setup.options["cache"]
+    warnings.simplefilter("error", gw.GlassworkWarning)
+    return load_torch(model, feeds, setup, lambda: import_module("glasswork.torch.backend").compile_module)
 
 
 def load_tinygrad(model: Model, feeds: Feeds, setup: Setup) -> Run:
@@ -91,22 +115,22 @@ def load_tinygrad(model: Model, feeds: Feeds, setup: Setup) -> Run:
     return lambda: jitted(**inputs).numpy()
 
 
-INDUCTOR = {
-    "TORCHINDUCTOR_FREEZING": "1",
+QUIET_HUB = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+FREEZING = QUIET_HUB | {"TORCHINDUCTOR_FREEZING": "1"}
+INDUCTOR = FREEZING | {
     "TORCHINDUCTOR_CACHE_DIR": str(PEER_CACHES / "inductor"),
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # a pool of compilers would stay alive beside the timed rounds
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "TRANSFORMERS_VERBOSITY": "error",
 }
 TINYGRAD = {"DEV": "CPU", "CACHEDB": str(PEER_CACHES / "tinygrad.sqlite"), "PARALLEL": "0"}
 
-# By the name of the package to import.
 ENGINES = {
     "glasswork": Engine("Glasswork", load_glasswork),
     "onnxruntime": Engine("ONNX Runtime", load_onnxruntime),
     "openvino": Engine("OpenVINO", load_openvino),
     "torch": Engine("torch.compile", load_torch, INDUCTOR),
     "tinygrad": Engine("tinygrad", load_tinygrad, TINYGRAD),
+    "torch-glasswork": Engine("Glasswork", load_torch_backend, QUIET_HUB, "torch"),
+    "torch-inductor": Engine("Inductor", load_cold_inductor, FREEZING, "torch"),
 }
 OURS = "glasswork"
 PEERS = ("onnxruntime", "openvino")

@@ -38,6 +38,7 @@ class Start:
     peak_bytes: int
     resident_bytes: int
     error: float
+    first_call_s: float = 0.0  # once the model is loaded
 
 
 @dataclass(frozen=True)
@@ -111,15 +112,15 @@ def serve(engine: str, model: Model, setup: Setup) -> None:
 def first_result(engine: str, model: Model, setup: Setup) -> tuple[Run, Start]:
     feeds = model.feeds()
     began = time.perf_counter()
-    importlib.import_module(engine)
+    importlib.import_module(ENGINES[engine].package or engine)
     imported = time.perf_counter()
     run = ENGINES[engine].load(model, feeds, setup)
+    loaded = time.perf_counter()
     output = run()
     finished = time.perf_counter()
     peak, resident = memory("VmHWM"), memory("VmRSS")  # before the check, whose arrays are not the engine's
-    return run, Start(
-        finished - began, finished - imported, peak, resident, relative_error(output, model.expected())
-    )
+    error = relative_error(output, model.expected())
+    return run, Start(finished - began, finished - imported, peak, resident, error, finished - loaded)
 
 
 def time_round(run: Run, seconds: float, calls: int = MIN_CALLS, expected: Array | None = None) -> Round:

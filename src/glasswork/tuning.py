@@ -98,9 +98,12 @@ def _tune_function(
     from glasswork.tensor.compiled import watching
     from glasswork.tensor.jit import Jitted
 
-    if not isinstance(getattr(function, "__func__", function), Jitted):
+    is_from_torch = hasattr(getattr(function, "forward", function), "_torchdynamo_orig_callable")
+    if not is_from_torch and not isinstance(getattr(function, "__func__", function), Jitted):
         found = type(function).__name__
-        raise InputError(f"tune takes a model from `load` or a function from `jit`, but was given a {found}.")
+        raise InputError(
+            f"tune takes what `load`, `jit` or `torch.compile` returns, but was given a {found}."
+        )
     with watching() as watched:
         for each in feeds if isinstance(feeds, list) and feeds else [() if feeds is None else feeds]:
             if isinstance(each, Mapping):

@@ -20,7 +20,7 @@ from glasswork.ir.op import Op
 
 
 def max_pool(x: Node, sweeps: Sequence[Sweep], assume: Assumptions, *, ceil: bool = False) -> Node:
-    reach = _with_overhang(x, sweeps, assume) if ceil else sweeps
+    reach = with_overhang(x, sweeps, assume) if ceil else sweeps
     return channels_first(_pool(channels_last(x), Op.MAX, reach, assume))
 
 
@@ -28,7 +28,7 @@ def max_pool(x: Node, sweeps: Sequence[Sweep], assume: Assumptions, *, ceil: boo
 def average_pool(
     x: Node, sweeps: Sequence[Sweep], assume: Assumptions, *, ceil: bool = False, count_padding: bool = False
 ) -> Node:
-    reach = _with_overhang(x, sweeps, assume) if ceil else sweeps
+    reach = with_overhang(x, sweeps, assume) if ceil else sweeps
     sums = _pool(channels_last(x), Op.ADD, reach, assume)
     space = x.shape[2:]
     if count_padding:
@@ -63,7 +63,7 @@ def _without_idle_taps(extent: Dim, sweep: Sweep) -> Sweep:
     return replace(sweep, size=-(-length // sweep.dilation), stride=sweep.dilation, after=0)
 
 
-def _with_overhang(x: Node, sweeps: Sequence[Sweep], assume: Assumptions) -> list[Sweep]:
+def with_overhang(x: Node, sweeps: Sequence[Sweep], assume: Assumptions) -> list[Sweep]:
     return [
         replace(s, after=s.after + _overhang(n, s, assume)) for n, s in zip(x.shape[2:], sweeps, strict=True)
     ]

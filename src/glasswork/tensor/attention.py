@@ -19,13 +19,7 @@ def attend(
     q: Node, k: Node, v: Node, scale: Node, mask: Node | None, causal: bool, assume: Assumptions
 ) -> Node:
     group = _group_size(q, k, v, assume)
-    if group == 1:
-        scores = einsum("...qd,...kd->...qk", [q, k], assume) * scale
-    else:
-        grouped = ops.reshape(q, [*q.shape[:-3], k.shape[-3], group, *q.shape[-2:]])
-        scores = einsum("...gqd,...kd->...gqk", [grouped, k], assume) * scale
-    if mask is not None:
-        scores = _masked(scores, mask, group, assume)
+    scores = attention_scores(q, k, scale, mask, assume)
     queries, keys = scores.shape[-2:]
     if causal and queries != 1:
         lead = positions(scores.shape, scores.rank - 1) - positions(scores.shape, scores.rank - 2)
@@ -35,6 +29,17 @@ def attend(
         return einsum("...qk,...kd->...qd", [weights, v], assume)
     mixed = einsum("...gqk,...kd->...gqd", [weights, v], assume)
     return ops.reshape(mixed, _ungrouped(mixed))
+
+
+def attention_scores(q: Node, k: Node, scale: Node, mask: Node | None, assume: Assumptions) -> Node:
+    """Where heads of queries share keys, the result has an axis for those and one for the group's members."""
+    group = _group_size(q, k, k, assume)
+    if group == 1:
+        scores = einsum("...qd,...kd->...qk", [q, k], assume) * scale
+    else:
+        grouped = ops.reshape(q, [*q.shape[:-3], k.shape[-3], group, *q.shape[-2:]])
+        scores = einsum("...gqd,...kd->...gqk", [grouped, k], assume) * scale
+    return scores if mask is None else _masked(scores, mask, group, assume)
 
 
 def _group_size(q: Node, k: Node, v: Node, assume: Assumptions) -> int:

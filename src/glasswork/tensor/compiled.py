@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from glasswork.errors import StrictError
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
-from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.runtime.cache import Cache
 from glasswork.runtime.console import compile_progress, warn
@@ -34,14 +34,14 @@ from glasswork.runtime.steps import Functions
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import count
-from glasswork.tensor.layers import site_of
+from glasswork.tensor.plans import weight_names
 from glasswork.tensor.values import rehearsing
-from glasswork.tensor.weights import Weights
+from glasswork.tensor.weights import WeightSet
 
 if TYPE_CHECKING:
     from glasswork.tuner.builds import Case
 
-Calls: TypeAlias = list[tuple[Mapping[str, Array], Sizes]]
+Calls: TypeAlias = list[tuple[Mapping[str, Array], Sizes, WeightSet]]
 
 # Hundreds of plans are kept, and an arena for each would add up.
 _arenas: list[Array] = []
@@ -50,7 +50,7 @@ _watched: ContextVar[dict[Compiled, Calls] | None] = ContextVar("glasswork.watch
 
 @contextmanager
 def watching() -> Iterator[dict[Compiled, Calls]]:
-    """Collects the calls that jitted functions make inside the block, which are only rehearsed."""
+    """Collects the calls of plans inside the block. Those of jitted functions are only rehearsed."""
     calls: dict[Compiled, Calls] = {}
     watch, rehearsal = _watched.set(calls), rehearsing.set(True)
     try:
@@ -61,78 +61,88 @@ def watching() -> Iterator[dict[Compiled, Calls]]:
 
 
 class Compiled:
-    """Only a jitted function's plans have a `store`. The others come and go, and are not worth tuning."""
+    """One program, for any set of weights. Plans that are run without one come and go, and are not tuned."""
 
     def __init__(
         self,
         graph: Graph,
         options: Options,
+        origin: Origin,
         donated: frozenset[str],
-        store: Weights | None,
         functions: Functions,
         log: StepLog | None,
     ) -> None:
-        self.options, self._graph, self._donated = options, graph, donated
-        self._store, self._functions, self._log = store, functions, log
+        self.options, self._graph, self._origin, self._donated = options, graph, origin, donated
+        self._functions, self._log = functions, log
         self._place = find_place(options)
         self._target, self._threads = self._place.target, self._place.threads
-        self._place.check_runnable(store.owner if store else "tensors")
+        self._place.check_runnable(origin.name)
         check_disabled(options.disable)
-        names = [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
-        self._weights = {name: store.data(name) for name in names} if store else {}
-        self._awaits_tuning = bool(options.tune) and store is not None  # The first call brings real inputs.
+        self._awaits_tuning = bool(options.tune)  # The first call brings real inputs.
         forced = read_tactics(options.tactics).layers if options.tactics else {}
         self.follow(forced, open_database(options, self._target, self._threads).read(ANSWERS))
 
     def follow(self, forced: Layers, answers: Answers) -> None:
         """Compiles the graph under these choices."""
         options, choices = self.options, self.options.gate(forced, tuned=answers)
-        origin = Origin(self._store.owner if self._store else "tensors", site_of=site_of)
-        compile_under = partial(_compile, self._graph, self._target, self._donated, options, origin)
+        compile_under = partial(_compile, self._graph, self._target, self._donated, options, self._origin)
         with compiling:
             program, spare = compile_under(choices), choices.again()
             _report_stale(choices, options)
-            packed = self._store.store(self._place.gpu) if self._store else WeightStore(None, self._place.gpu)
             witness = Witness(options, program, lambda: compile_under(spare.again()))
-            executable = Executable(
-                program,
-                self._weights,
-                packed,
-                self._threads,
-                self._functions,
-                _arenas,
-                witness,
-                is_resident=True,
-            )
-        self.forced, self._code = forced, (program, executable)
+        self.forced, self._code = forced, _Code(program, witness, WeakKeyDictionary())
 
     def case(self, calls: Calls) -> Case:
         from glasswork.tuner.builds import Call, Case
 
-        made = [Call(*call) for call in calls]
-        arrays = {name: self._store.array(name) for name in self._weights} if self._store else {}
+        made = [Call(inputs, sizes) for inputs, sizes, _ in calls]
+        arrays = {name: calls[0][2].array(name) for name in weight_names(self._graph)}
         return Case(self._graph, made, arrays, None, self._donated, self._functions)
 
-    def run(self, inputs: Mapping[str, AnyArray], sizes: Sizes) -> dict[str, Array]:
-        if self._awaits_tuning:
-            self._tune(inputs, sizes)
-        if (watched := _watched.get()) is not None and self._store is not None:
-            watched.setdefault(self, []).append((_copies(inputs), sizes))
-        program, executable = self._code
+    def run(
+        self, inputs: Mapping[str, AnyArray], sizes: Sizes, weights: WeightSet | None
+    ) -> dict[str, Array]:
+        if weights is not None:
+            if self._awaits_tuning:
+                self._tune([(_copies(inputs), sizes, weights)])
+            if (watched := _watched.get()) is not None:
+                watched.setdefault(self, []).append((_copies(inputs), sizes, weights))
+        code = self._code
+        executable = code.executables.get(self if weights is None else weights) or self._link(code, weights)
         if self._log is None:
             return executable.run(inputs, sizes)
-        times = np.zeros(len(program.steps), np.int64)
+        times = np.zeros(len(code.program.steps), np.int64)
         outputs = executable.run(inputs, sizes, times)
-        self._log.write(program, sizes, times / 1e9)
+        self._log.write(code.program, sizes, times / 1e9)
         return outputs
 
-    def _tune(self, inputs: Mapping[str, AnyArray], sizes: Sizes) -> None:
+    def _link(self, code: _Code, weights: WeightSet | None) -> Executable:
+        owner, gpu = self if weights is None else weights, self._place.gpu
+        with compiling:
+            if owner not in code.executables:
+                code.executables[owner] = Executable(
+                    code.program,
+                    {name: weights.data(name) for name in weight_names(self._graph)} if weights else {},
+                    WeightStore(None, gpu) if weights is None else weights.store(gpu),
+                    self._threads,
+                    self._functions,
+                    _arenas,
+                    code.witness,
+                    is_resident=True,
+                )
+            return code.executables[owner]
+
+    def _tune(self, calls: Calls) -> None:
         from glasswork.tuner.on_compile import tune_on_compile
 
         self._awaits_tuning = False
-        self.follow(
-            self.forced, tune_on_compile(self.case([(_copies(inputs), sizes)]), self.forced, self.options)
-        )
+        self.follow(self.forced, tune_on_compile(self.case(calls), self.forced, self.options))
+
+
+class _Code(NamedTuple):
+    program: Program
+    witness: Witness
+    executables: WeakKeyDictionary[object, Executable]  # Each goes with its weights.
 
 
 def _copies(inputs: Mapping[str, AnyArray]) -> dict[str, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -19,17 +20,20 @@ from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.types import Type
 from glasswork.reference import interpret
 from glasswork.runtime.gpu.arrays import AnyArray
+from glasswork.runtime.journal import Origin
 from glasswork.runtime.options import Options
 from glasswork.runtime.step_log import StepLog
+from glasswork.tensor.layers import site_of
 from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host, with_missing_copies
 from glasswork.tensor.tape import instantiate
 from glasswork.tensor.values import REFERENCE, Recipe, Value
 
 if TYPE_CHECKING:
-    from glasswork.tensor.weights import Weights
+    from glasswork.runtime.steps import Functions
+    from glasswork.tensor.weights import Weights, WeightSet
 
 Sizes: TypeAlias = Mapping[str, int]
-_Run: TypeAlias = Callable[[Mapping[str, Array], Sizes], dict[str, Array]]
+Run: TypeAlias = "Callable[[Mapping[str, Array], Sizes, WeightSet | None], dict[str, Array]]"
 
 
 class Plan:
@@ -68,14 +72,12 @@ class Plan:
             partial(read_for_gpus, default=None if spread else gpu) if gpu or spread else read_on_host
         )
         self._is_on_host = not (gpu or spread)
-        self._run: _Run = lambda inputs, sizes: {}
-        if graph.outputs and options.device == REFERENCE:
-            self._run = _interpreted(graph, store, functions, self._log)
-        elif graph.outputs:
-            from glasswork.tensor.compiled import Compiled
-
+        self._store = store
+        self._run: Run = lambda inputs, sizes, store: {}
+        if graph.outputs:
             names = frozenset(name for name, number in self._inputs if number in donated)
-            self._run = Compiled(graph, options, names, store, functions, self._log).run
+            origin = Origin(store.owner if store else "tensors", site_of=site_of)
+            self._run = runnable(graph, options, origin, self._log, names, functions)
 
     def run(self, arguments: Sequence[Value], sizes: Sizes, device: str | None) -> list[Value]:
         """A value for each output. An output that is a parameter is that very argument."""
@@ -88,7 +90,7 @@ class Plan:
             sizes = {name: sizes[name] for name in self._symbols}
         if self._places:
             sizes = {**sizes, **{name: int(host_array(arguments[k])) for name, k in self._places}}
-        arrays = self._run(inputs, sizes)
+        arrays = self._run(inputs, sizes, self._store)
         values = [*arguments]
         for name, known, dtype, label in self._outputs:
             array = arrays[name]
@@ -150,23 +152,40 @@ def _graph(
     return graph_of(results), results
 
 
-def _weight_names(graph: Graph) -> list[str]:
+def weight_names(graph: Graph) -> list[str]:
     return [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
 
 
-def _interpreted(
-    graph: Graph, store: Weights | None, functions: Mapping[str, Callable[..., Array]], log: StepLog | None
-) -> _Run:
-    weights = {name: store.array(name) for name in _weight_names(graph)} if store else {}
+def runnable(
+    graph: Graph,
+    options: Options,
+    origin: Origin,
+    log: StepLog | None,
+    donated: frozenset[str] = frozenset(),
+    functions: Functions = MappingProxyType({}),
+) -> Run:
+    """The graph as a function, on the device that the options name."""
+    if options.device == REFERENCE:
+        return partial(_interpret, graph, functions, log)
+    from glasswork.tensor.compiled import Compiled
 
-    def run(inputs: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
-        try:
-            outputs = interpret(graph, {**weights, **inputs}, sizes, functions)
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
-        for name, node in graph.outputs.items() if log else ():
-            assert log is not None
-            log.note("reference", Type(node.dtype, outputs[name].shape), graph.layer(node))
-        return outputs
+    return Compiled(graph, options, origin, donated, functions, log).run
 
-    return run
+
+def _interpret(
+    graph: Graph,
+    functions: Functions,
+    log: StepLog | None,
+    inputs: Mapping[str, Array],
+    sizes: Sizes,
+    store: WeightSet | None,
+) -> dict[str, Array]:
+    weights = {name: store.array(name) for name in weight_names(graph)} if store else {}
+    try:
+        outputs = interpret(graph, {**weights, **inputs}, sizes, functions)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+    for name, node in graph.outputs.items() if log else ():
+        assert log is not None
+        log.note("reference", Type(node.dtype, outputs[name].shape), graph.layer(node))
+    return outputs

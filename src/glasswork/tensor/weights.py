@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,18 @@ from glasswork.runtime.source import Span
 from glasswork.runtime.weights import Weight, WeightStore
 from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Value
+
+
+class WeightSet(Protocol):
+    """The contents of a graph's weights by name, which never change, and their packed forms."""
+
+    def array(self, name: str) -> Array: ...
+
+    def data(self, name: str) -> Weight:
+        """For a `store` to pack."""
+
+    def store(self, gpu: Gpu | None) -> WeightStore:
+        """For plans on that GPU, or on the CPU."""
 
 
 class Weights:
@@ -43,7 +56,6 @@ class Weights:
         return Span(name, 0, array.nbytes) if isinstance(array, np.ndarray) else array
 
     def store(self, gpu: Gpu | None) -> WeightStore:
-        """For plans on that GPU, or on the CPU."""
         return self._stores.setdefault(gpu, WeightStore(self.source, gpu))
 
 

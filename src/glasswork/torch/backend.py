@@ -1,0 +1,96 @@
+"""What `torch.compile(module, backend="glasswork")` calls with each graph that Dynamo captures.
+
+AOTAutograd derives the backward graph, and takes mutations and tensor subclasses out of both. It puts their
+effects back round each call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+
+from glasswork.errors import OptionError
+from glasswork.runtime.options import resolve
+from glasswork.torch.decompositions import decompositions
+from glasswork.torch.lowering import fake_of
+from glasswork.torch.names import name_layers, path_of
+from glasswork.torch.partition import partition
+from glasswork.torch.piece import Subject
+from glasswork.torch.sizes import symbols_in
+from glasswork.torch.tensors import is_dense
+
+
+def compile_module(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
+    if mode is not None:
+        raise OptionError(f"the mode {mode!r} is Inductor's. To tune, pass options={{'tune': SECONDS}}.")
+    keywords = dict(options or {})
+    resolve(keywords)
+    compiler = _Compiler(module, keywords)
+    return aot_autograd(
+        inference_compiler=partial(compiler.forward, is_training=False),
+        fw_compiler=partial(compiler.forward, is_training=True),
+        bw_compiler=compiler.backward,
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )(module, examples)
+
+
+class _Compiler:
+    """Serves the graphs that come of one of Dynamo's, which alone knows where its inputs are from."""
+
+    def __init__(self, module: fx.GraphModule, keywords: Mapping[str, Any]) -> None:
+        placeholders = module.graph.find_nodes(op="placeholder")
+        sources = (getattr(node, "_dynamo_source", None) for node in placeholders)
+        self._paths = {k: path_of(source.name) for k, source in enumerate(sources) if source}
+        self._of_modules = {
+            k
+            for k, x in enumerate(placeholders)
+            if x.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        }
+        self._name, self._keywords = (
+            f"torch.compile {module.meta.get('dynamo_compile_id', '')}".strip(),
+            keywords,
+        )
+
+    def forward(self, module: fx.GraphModule, _: Sequence[Any], *, is_training: bool) -> Callable[..., Any]:
+        placeholders = module.graph.find_nodes(op="placeholder")
+        origins = {node: getattr(node.meta.get("desc"), "idx", None) for node in placeholders}
+        facts = TracingContext.get().fw_metadata
+        changing = {
+            node
+            for node, info in zip(placeholders, facts.input_info, strict=False)
+            if info.mutates_data or (is_training and info.requires_grad)
+        }
+        steady = (
+            x for x, k in origins.items() if k in self._of_modules and x not in changing and _can_pack(x)
+        )
+        paths = {node: self._paths[k] for node, k in origins.items() if k in self._paths}
+        layers = name_layers(module.graph, paths, is_backward=False)
+        return self._compile(module, Subject(self._name, layers, frozenset(steady), self._keywords))
+
+    def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        layers = name_layers(module.graph, {}, is_backward=True)
+        return self._compile(module, Subject(f"{self._name} backward", layers, frozenset(), self._keywords))
+
+    def _compile(self, module: fx.GraphModule, subject: Subject) -> Callable[..., Any]:
+        boxed: Callable[..., Any] = make_boxed_func(partition(module, subject).forward)
+        return boxed
+
+
+def _can_pack(node: fx.Node) -> bool:
+    fake = fake_of(node)
+    return isinstance(fake, torch.Tensor) and not symbols_in(fake) and fake.numel() > 0 and is_dense(fake)

@@ -1,0 +1,178 @@
+"""A module's parameters and buffers as weights: packed once, and again after any write.
+
+A tensor's version counter would not do. It misses writes through `.data` and `.numpy()`, fused optimisers and
+batch norm's statistics, and inference tensors have none. But all of those ask the storage for a pointer to
+write through, and a copy-on-write storage stops being so when it is asked. So each weight's storage is made
+copy-on-write with nobody to share it with: that costs no copy, and leaves a flag which the next write clears.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from glasswork.devices.gpu import Gpu
+from glasswork.ir.dtype import Array
+from glasswork.runtime.console import warn
+from glasswork.runtime.lock import compiling
+from glasswork.runtime.weights import WeightStore
+from glasswork.runtime.wording import listing
+from glasswork.torch.tensors import dtype_of, memory_order
+
+# A weight that has changed before this many calls in a row is not worth packing ahead of them.
+_PATIENCE = 3
+
+_is_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
+_address: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr  # `data_ptr` counts as a write.
+
+
+class _Watch:
+    """Stands for a storage's contents. It dies with the storage, or when that is found to be written to."""
+
+    count = 0  # of all that were ever made
+
+    def __init__(self) -> None:
+        _Watch.count += 1
+        self.number = _Watch.count
+
+
+_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+# All graphs that read the same weights share their packed forms. An entry goes with any of its watches.
+_sets: dict[frozenset[tuple[str, int, int]], Weights] = {}
+
+
+class Weights:
+    """Some tensors' contents. It holds no tensor, so it may be read only during a call that passes them."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor], lifelines: Sequence[weakref.ref[_Watch]]) -> None:
+        self._arrays = {name: _elements(tensor) for name, tensor in tensors.items()}
+        self._lifelines = lifelines
+        self._stores: dict[Gpu | None, WeightStore] = {}
+
+    def array(self, name: str) -> Array:
+        return self._arrays[name]
+
+    data = array
+
+    def store(self, gpu: Gpu | None) -> WeightStore:
+        return self._stores.setdefault(gpu, WeightStore(None, gpu))
+
+
+class _Found(NamedTuple):
+    weights: weakref.ref[Weights]
+    watches: Mapping[int, weakref.ref[_Watch]]  # by position among the candidates
+    positions: frozenset[int]
+    as_of: int  # `_Watch.count`. While that stands, no flag has been cleared and then set again.
+
+
+class Candidates:
+    """The inputs of a piece that are parameters or buffers. Each module that calls it brings its own."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._found: dict[tuple[int, ...], _Found] = {}  # by the tensors' addresses
+        self._restless: set[int] = set()
+        self._changes_in_a_row = 0
+        self._has_warned = False
+
+    def find(self, tensors: Sequence[torch.Tensor]) -> tuple[Weights, frozenset[int]]:
+        """Those that serve as weights in this call, and their positions. The others are to be inputs."""
+        found = self._found.get(tuple(map(_address, tensors)))
+        if (
+            found is not None
+            and found.as_of == _Watch.count
+            and (weights := found.weights()) is not None
+            and all(map(_is_unwritten, map(tensors.__getitem__, found.positions)))
+        ):
+            self._changes_in_a_row = 0
+            return weights, found.positions
+        with compiling:
+            return self._find_anew(tensors)
+
+    def _find_anew(self, tensors: Sequence[torch.Tensor]) -> tuple[Weights, frozenset[int]]:
+        mappings = cache(_private_mappings)
+        seen = {k: _watch(tensor, mappings) for k, tensor in enumerate(tensors) if k not in self._restless}
+        self._note_changes()
+        watches = {k: watch for k, watch in seen.items() if watch and k not in self._restless}
+        self._warn_of([self._names[k] for k, watch in seen.items() if watch is None])
+        key = frozenset((self._names[k], watch.number, _address(tensors[k])) for k, watch in watches.items())
+        if (weights := _sets.get(key)) is None:
+            lifelines = [weakref.ref(watch, lambda _: _sets.pop(key, None)) for watch in watches.values()]
+            weights = _sets[key] = Weights({self._names[k]: tensors[k] for k in watches}, lifelines)
+        alive = {k: weakref.ref(watch) for k, watch in watches.items()}
+        found = _Found(weakref.ref(weights), alive, frozenset(watches), _Watch.count)
+        # An input may be at another address in every call, so only the latest are kept for these weights.
+        others = {where: x for where, x in self._found.items() if x.weights() not in (None, weights)}
+        self._found = others | {tuple(map(_address, tensors)): found}
+        return weights, found.positions
+
+    def _note_changes(self) -> None:
+        changed = {k for found in self._found.values() for k, watch in found.watches.items() if not watch()}
+        self._changes_in_a_row = self._changes_in_a_row + 1 if changed else 0
+        if self._changes_in_a_row >= _PATIENCE:
+            self._restless |= changed
+
+    def _warn_of(self, unwatched: Sequence[str]) -> None:
+        if unwatched and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"the memory of {listing(unwatched, most=3)} is shared with an array, a file or a process, "
+                "which could write to it unseen. Such a weight is packed on every call, which is slower. "
+                "`weight.data = weight.data.clone()` gives it memory of its own."
+            )
+
+
+def _watch(tensor: torch.Tensor, mappings: Callable[[], Sequence[range]]) -> _Watch | None:
+    """The same one for as long as nothing is written. None if a write could go unseen."""
+    storage = tensor.untyped_storage()
+    if storage in _watches and _is_unwritten(tensor):
+        return _watches[storage]
+    _watches.pop(storage, None)
+    # Memory is not resizable if PyTorch did not allocate it, or has ever lent it to NumPy.
+    if not storage.resizable() and _has_other_holders(tensor):
+        return None
+    if not _set_flag(tensor):
+        address = _address(tensor)
+        if not any(address in each for each in mappings()):
+            return None
+        storage._swap_data_ptr_(storage.clone())  # A checkpoint's pages, which nobody else can reach.
+        if not _set_flag(tensor):
+            return None
+    watch = _watches[storage] = _Watch()
+    return watch
+
+
+def _has_other_holders(tensor: torch.Tensor) -> bool:
+    """Of its storage, beside itself, the storage's Python object and the tensor that it is a view of."""
+    return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 2 + tensor._is_view())
+
+
+def _set_flag(tensor: torch.Tensor) -> bool:
+    with suppress(RuntimeError):  # PyTorch refuses memory that it did not allocate.
+        torch._lazy_clone(tensor.detach())
+    return _is_unwritten(tensor)
+
+
+def _private_mappings() -> list[range]:
+    """The addresses of files that are mapped for this process alone, as checkpoints are when loaded."""
+    with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
+        return [
+            range(*(int(text, 16) for text in addresses.split("-")))
+            for addresses, access, _, _, inode, *_ in map(str.split, mappings)
+            if access == "rw-p" and inode != "0"
+        ]
+    return []
+
+
+def _elements(tensor: torch.Tensor) -> Array:
+    """By its address, since to export it by DLPack would count as a write, and would keep it alive."""
+    memory = (ctypes.c_char * tensor.nbytes).from_address(_address(tensor))
+    shape = [tensor.shape[axis] for axis in memory_order(tensor)]
+    return np.frombuffer(memory, dtype_of(tensor.dtype).numpy).reshape(shape)

@@ -1,0 +1,133 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import glasswork as gw
+from glasswork.runtime.launcher import Launcher
+from glasswork.torch import weights
+from tests.support.pytorch import assert_same, compiled, torch
+
+pytestmark = pytest.mark.slow
+
+nn = torch.nn
+
+
+def network():
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 4)).eval().requires_grad_(False)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Gets an item for each routine that is run: one for a call, and more if it packs weights."""
+    seen, run = [], Launcher.run
+    monkeypatch.setattr(Launcher, "run", lambda *args: seen.append(1) or run(*args))
+    return seen
+
+
+def packs(launches, call):
+    launches.clear()
+    call()
+    return len(launches) > 1
+
+
+def fused_step(model):
+    model[0].weight.grad = torch.ones_like(model[0].weight)
+    torch.optim.Adam([model[0].weight], lr=0.5, fused=True).step()
+
+
+def gather_statistics(model):
+    model[1].train()(torch.randn(5, 16) + 3)
+    model.eval()
+
+
+WRITES = {
+    "in place": lambda model: model[0].weight.mul_(2),
+    "one element through .data": lambda model: model[0].weight.data[3, 5].add_(1),
+    "through NumPy": lambda model: model[2].weight.numpy().fill(0.25),
+    "through DLPack": lambda model: np.from_dlpack(model[0].bias).fill(1),
+    "assigning .data": lambda model: setattr(model[0].weight, "data", torch.randn(16, 8)),
+    "another parameter": lambda model: setattr(model[2], "bias", nn.Parameter(torch.randn(4), False)),
+    "load_state_dict": lambda model: model.load_state_dict(network().state_dict()),
+    "a fused optimiser": fused_step,
+    "batch norm's statistics": gather_statistics,
+}
+
+
+def test_weights_are_packed_once_and_again_after_any_write(launches):
+    model, x = network(), torch.randn(3, 8)
+    fast = compiled(model)
+    before = fast(x)
+    kernels = gw.compile_count()
+    for name, write in WRITES.items():
+        assert not packs(launches, lambda: fast(x)), name
+        write(model)
+        want = model(x)
+        assert not torch.allclose(want, before), name
+        assert packs(launches, lambda: fast(x)), name
+        assert_same(before := fast(x), want)
+    assert gw.compile_count() == kernels
+
+
+def test_a_write_is_seen_by_every_graph_that_reads_the_weight():
+    model, x = network(), torch.randn(3, 8)
+    whole, part = compiled(model), compiled(lambda x: model[0](x) + 1)
+    whole(x), part(x)
+    model[0].weight.data.neg_()
+    assert_same([part(x), whole(x)], [model[0](x) + 1, model(x)])
+
+
+def test_inference_tensors_have_no_version_but_are_watched():
+    with torch.inference_mode():
+        model, x = network(), torch.randn(3, 8)
+        fast = compiled(model)
+        fast(x)
+        model[0].weight.neg_()
+        assert_same(fast(x), model(x))
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights_while_they_live(launches):
+    models, x = [network() for _ in range(4)], torch.randn(3, 8)
+    call = compiled(lambda model, x: model(x))
+    assert_same([call(model, x) for model in models], [model(x) for model in models])
+    assert not any(packs(launches, lambda model=model: call(model, x)) for model in models)
+    packed = weakref.ref(list(weights._sets.values())[-1])
+    models.pop()
+    gc.collect()
+    assert packed() is None
+
+
+def test_a_weight_that_keeps_changing_becomes_an_input(launches):
+    model, x = network(), torch.randn(3, 8)
+    fast = compiled(model)
+    for _ in range(5):
+        model[0].weight.add_(0.1)
+        assert_same(fast(x), model(x))
+    model[0].weight.add_(0.1)
+    assert not packs(launches, lambda: fast(x))
+    assert_same(fast(x), model(x))
+
+
+def test_memory_that_an_array_shares_is_read_on_every_call():
+    model, x = network(), torch.randn(3, 8)
+    borrowed, lent = np.ones((16, 8), np.float32), model[2].weight.numpy()
+    model[0].weight.data = torch.from_numpy(borrowed)
+    fast = compiled(model)
+    with pytest.warns(gw.GlassworkWarning, match=r"0\.weight and 2\.weight is shared"):
+        fast(x)
+    borrowed[1], lent[2] = 3, 4
+    assert_same(fast(x), model(x))
+
+
+def test_weights_that_are_mapped_from_a_checkpoint_are_packed_and_watched(tmp_path, launches):
+    from safetensors.torch import load_file, save_file
+
+    model, x = network(), torch.randn(3, 8)
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    model.load_state_dict(load_file(tmp_path / "model.safetensors"), assign=True)
+    fast = compiled(model)
+    assert packs(launches, lambda: fast(x))
+    assert not packs(launches, lambda: fast(x))
+    model[0].weight.data.neg_()
+    assert_same(fast(x), model(x))
