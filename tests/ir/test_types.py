@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from glasswork.errors import DTypeError, ShapeError
+from glasswork.errors import DTypeError, OutOfMemoryError, ShapeError
 from glasswork.ir import index, ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import make
@@ -114,3 +114,12 @@ def test_element_types_that_do_not_fit(build):
 def test_the_wrong_number_of_operands():
     with pytest.raises(TypeError, match="add takes 2 operand"):
         make(Op.ADD, X)
+
+
+def test_a_tensor_has_limits_on_its_axes_and_elements():
+    x = ops.input_("x", DType.f32, [1, 1, 1])
+    assert ops.reshape(x, [1] * 64).rank == 64
+    with pytest.raises(ShapeError, match="at most 64 axes, but this would have 65"):
+        ops.reshape(x, [1] * 65)
+    with pytest.raises(OutOfMemoryError, match="larger than any memory"):
+        ops.expand(x, [0, 2**62, 2**62])

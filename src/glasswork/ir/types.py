@@ -7,11 +7,12 @@ axis, that a reshape keeps the size) is for the front end to guard.
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from glasswork.errors import DeviceError, DTypeError, ShapeError
+from glasswork.errors import DeviceError, DTypeError, OutOfMemoryError, ShapeError
 from glasswork.ir.devices import FILE, HOST, gpu_name
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Shape, bounds, product, total
@@ -26,6 +27,8 @@ from glasswork.ir.op import (
     Op,
 )
 
+MOST_AXES = 64  # as in NumPy
+MOST_ELEMENTS = 2**59  # with empty axes left out. Their bytes, and so every stride, fit in 63 bits.
 LARGEST_MIX = 8  # rows or columns. Every product in a mix is spelled out as an instruction.
 
 
@@ -69,7 +72,15 @@ def signature(op: Op) -> Signature:
 def infer(op: Op, inputs: Sequence[Type], attrs: Mapping[str, Any]) -> Type:
     if op in ELEMENTWISE:
         return Type(_elementwise_dtype(op, [t.dtype for t in inputs], **attrs), _common_shape(op, inputs))
-    return _RULES[op](*inputs, **attrs)
+    return _within_limits(_RULES[op](*inputs, **attrs))
+
+
+def _within_limits(type: Type) -> Type:
+    if len(type.shape) > MOST_AXES:
+        raise ShapeError(f"a tensor has at most {MOST_AXES} axes, but this would have {len(type.shape)}")
+    if type.shape and math.prod([n for n in type.shape if isinstance(n, int) and n]) > MOST_ELEMENTS:
+        raise OutOfMemoryError(f"a tensor {type} is larger than any memory")
+    return type
 
 
 def split_spec(spec: str) -> tuple[str, str, str]:

@@ -23,7 +23,7 @@ from glasswork.runtime.segments import Entry, Handover, Parts, Told
 from glasswork.runtime.source import Port, Segment, Span
 
 # For a segment that has nothing to compute, since a graph needs an output.
-_NOTHING = {"nothing": constant(np.zeros(0, np.float32))}
+_NOTHING = constant(np.zeros(0, np.float32))
 
 
 def segment(model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
@@ -127,7 +127,8 @@ class _Importer:
 
     def _finish(self, handover: Handover | None, outputs: Mapping[str, Node] | None = None) -> Segment:
         builder = self.builder
-        outputs = outputs or {name: node for node, name in self._outputs.items()} or _NOTHING
+        outputs = outputs or {name: node for node, name in self._outputs.items()}
+        outputs = outputs or {self._output_names.claim("nothing"): _NOTHING}
         graph = builder.provenance.graph((x for x in self._arrays.values() if x.op is Op.INPUT), outputs)
         weights = {node.attrs["name"]: builder.data[node] for node in graph.nodes if node.op is Op.WEIGHT}
         return Segment(graph, weights, handover)

@@ -5,7 +5,10 @@ An UnsupportedError from here only names what is lacking, so that all of a model
 
 from __future__ import annotations
 
+import inspect
+from dataclasses import replace
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -30,11 +33,16 @@ _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "
 
 def attributes_of(call: Call) -> dict[str, Any]:
     """The attributes as Python values, with the defaults of the call's opset filled in."""
-    schema = _schema(call)
-    _check_form(call, schema)
-    values = _defaults(schema.name, schema.since_version, schema.domain) | {
-        k: _decode(k, a) for k, a in call.attributes.items()
-    }
+    if call.name == "LayerNormalization":  # ONNX Runtime's optimiser puts it into older opsets too.
+        call = replace(call, opset=max(call.opset or 0, 17))
+    if call.domain == "com.microsoft" and call.name in OPERATORS:
+        values = _unlisted_attributes(call)
+    else:
+        schema = _schema(call)
+        _check_form(call, schema)
+        values = _defaults(schema.name, schema.since_version, schema.domain) | {
+            k: _decode(k, a) for k, a in call.attributes.items()
+        }
     if call.name in OPERATORS:
         operator = OPERATORS[call.name]
         if operator.outputs is not None and any(call.outputs[operator.outputs :]):
@@ -164,3 +172,18 @@ def _decode(name: str, attribute: AttributeProto) -> Any:
         return format_of(attribute.i) or dtype_of(attribute.i)
     value = helper.get_attribute_value(attribute)
     return text(value) if isinstance(value, bytes) else value
+
+
+def _unlisted_attributes(call: Call) -> dict[str, Any]:
+    """For an operator that the onnx package has no schema for. Its function's signature stands in for one."""
+    _, *parameters = inspect.signature(OPERATORS[call.name].build).parameters.values()
+    inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
+    if len(call.inputs) > len(inputs):
+        raise UnsupportedError(f"{call.name} with more than {len(inputs)} input(s)")
+    for formal, name in zip_longest(inputs, call.inputs):
+        if not name and "None" not in formal.annotation:
+            raise ModelError(f"its input {formal.name!r} is missing")
+    for x in parameters:
+        if x.kind is x.KEYWORD_ONLY and x.default is x.empty and x.name not in call.attributes:
+            raise ModelError(f"its attribute {x.name!r} is missing")
+    return {name: _decode(name, attribute) for name, attribute in call.attributes.items()}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from glasswork.errors import BoundsError, OutOfMemoryError
+from glasswork.errors import BoundsError, OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.runtime.containers import unpack
 from glasswork.runtime.feeds import accept_all
@@ -57,8 +57,10 @@ class Model:
             call = self._calls.get(shapes) or self._bind(shapes)
         try:
             outputs = call(arrays)
-        except (BoundsError, OutOfMemoryError) as error:
-            raise type(error)(f"{self._runner.inputs.model}: {error}") from None
+        except (BoundsError, OutOfMemoryError, ShapeError) as error:
+            # A later segment is compiled in the middle of a call, and the compiler names the model itself.
+            prefix = f"{self._runner.inputs.model}: "
+            raise type(error)(prefix + str(error).removeprefix(prefix)) from None
         for name, dtype in self._narrow.items():
             outputs[name] = outputs[name].view(dtype)
         return outputs

@@ -90,7 +90,7 @@ class NativeRunner:
         if executable := self._executables.get(plan):
             return executable
         self.check_runnable()
-        with compiling:
+        with compiling, self.planner.naming_files():
             if plan not in self._executables:
                 self._executables[plan] = Executable(
                     plan.program,

@@ -1,0 +1,139 @@
+"""`python -m benchmarks.real_files [NAME...]`: ONNX files as people have them, beside ONNX Runtime.
+
+What each file is expected to give is ONNX Runtime's own first output.
+"""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import click
+import numpy as np
+import onnx
+from huggingface_hub import hf_hub_download
+
+from benchmarks.__main__ import COUNT, run_command
+from benchmarks.engines import OURS
+from benchmarks.measure import Bench, Entry, times, worst_error
+from benchmarks.models import DEFAULT_FOLDER, ROOT, TOLERANCE, BenchmarkError, Feeds, Model, prepare
+from benchmarks.report import spread, table
+from benchmarks.stats import ratios
+from glasswork.devices.cpu.targets import default_threads
+
+PEER = "onnxruntime"
+LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+LIGHT_NAMES = (
+    "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
+)
+MINILM = "Xenova/all-MiniLM-L6-v2"
+# With its optimiser on and off, the peer differs from itself by 1.3e-1 and 9e-5 on these inputs: rounding
+# activations to 8 bits turns a last bit into a whole step, and the voice's flows amplify one too.
+TOLERANCES = {"minilm-quantised": 2e-1, "piper": 2e-4}
+
+
+def session(path: Path, level: str = "ORT_ENABLE_ALL", **settings: Any) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    for name, value in {"log_severity_level": 3, "intra_op_num_threads": 1, **settings}.items():
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def light(model: Model) -> Feeds:
+    shutil.copyfile(LIGHT / f"{model.name.replace('-', '_')}.onnx", model.onnx_file)
+    (image,) = session(model.onnx_file, "ORT_DISABLE_ALL").get_inputs()
+    return {image.name: np.random.default_rng(0).standard_normal(image.shape, dtype=np.float32)}
+
+
+def sentence(length: int = 128) -> Feeds:
+    ids = np.random.default_rng(0).integers(1000, 20000, (1, length))
+    mask = np.arange(length)[None] < length - 5
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": np.zeros_like(ids)}
+
+
+def quantised(model: Model) -> Feeds:
+    shutil.copyfile(hf_hub_download(MINILM, "onnx/model_quantized.onnx"), model.onnx_file)
+    return sentence()
+
+
+def optimised(model: Model) -> Feeds:
+    """As the peer's optimiser for transformers leaves it, with operators of the com.microsoft domain."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused = optimize_model(hf_hub_download(MINILM, "onnx/model.onnx"), "bert", opt_level=0)
+    fused.save_model_to_file(str(model.onnx_file))
+    return sentence()
+
+
+def phonemes(length: int = 61) -> Feeds:
+    """With these scales the voice has no noise."""
+    ids = np.random.default_rng(length).integers(14, 60, (1, length))
+    ids[:, 1::2] = 0
+    return {"input": ids, "input_lengths": np.array([length]), "scales": np.array([0, 1, 0], np.float32)}
+
+
+def piper(model: Model) -> Feeds:
+    voice = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    shutil.copyfile(voice, model.onnx_file)
+    return phonemes()
+
+
+def exported(model: Model) -> Feeds:
+    command = [sys.executable, "-m", "benchmarks.real_exports", model.name, str(model.folder)]
+    if subprocess.run(command, cwd=ROOT, stdout=2).returncode:
+        raise BenchmarkError(f"could not export {model.name}, which needs the 'bench' extra and the network")
+    return model.feeds()
+
+
+# Each writes a model's ONNX file, and gives its inputs.
+FILES: dict[str, Callable[[Model], Feeds]] = {
+    **{f"light-{name}": light for name in LIGHT_NAMES.split()},
+    "minilm-quantised": quantised,
+    "minilm-optimised": optimised,
+    "piper": piper,
+    "whisper-decoder": exported,
+    "detr": exported,
+}
+
+
+def write(model: Model) -> None:
+    feeds = FILES[model.name](model)
+    np.savez(model.feeds_file, allow_pickle=False, **feeds)
+    np.save(model.expected_file, session(model.onnx_file).run(None, feeds)[0])
+
+
+real_file = partial(prepare, folder=DEFAULT_FOLDER, write=write)
+
+
+def row(bench: Bench, name: str) -> list[str]:
+    entries = {OURS: Entry(tolerance=TOLERANCES.get(name, TOLERANCE)), PEER: Entry(PEER)}
+    race = bench.race(real_file(name), entries)
+    ours, theirs = times(race[OURS]), times(race[PEER])
+    milliseconds = [f"{median(each) * 1e3:.2f}" for each in (ours, theirs)]
+    return [name, *milliseconds, spread(ratios(theirs, ours), "{:.2f}x"), f"{worst_error(race[OURS]):.0e}"]
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(FILES)))
+@click.option("--threads", type=COUNT, default=default_threads)
+@click.option("--rounds", type=COUNT, default=7)
+@click.option("--seconds", type=float, default=0.3, help="The length of each engine's turn.")
+def main(names: tuple[str, ...], threads: int, rounds: int, seconds: float) -> None:
+    bench = Bench(threads, rounds, seconds)
+    rows = [row(bench, name) for name in names or FILES]
+    click.echo(table(["file", "Glasswork, ms", "ONNX Runtime, ms", "speed-up", "difference"], rows))
+    for fault in bench.faults:
+        click.echo(fault, err=True)
+    sys.exit(1 if bench.faults else 0)
+
+
+if __name__ == "__main__":
+    run_command(main)
