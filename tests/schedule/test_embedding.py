@@ -2,11 +2,23 @@
 
 import pytest
 
+from glasswork.graph.movement import narrow
+from glasswork.graph.pooling import max_pool
+from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
+from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
-from tests.support.compiled import assert_close, compile_for, given, graph_of, parameters_for, schedule_for
+from tests.support.compiled import (
+    assert_close,
+    checked,
+    compile_for,
+    given,
+    graph_of,
+    parameters_for,
+    schedule_for,
+)
 from tests.support.guarded import run_guarded
 
 X = given("x", symbol("n"), 1, 5, 19)
@@ -52,3 +64,33 @@ def test_a_value_lies_in_one_host_only_and_an_output_in_none():
     twice = total(ops.concat([SKIP, SKIP], 2), ops.pad(SKIP, [(0, 0), (0, 0), (1, 1), (0, 0)]))
     assert copies(twice) == 2
     assert copies(graph_of(y=ops.exp(ops.pad(SKIP, [(0, 0), (0, 0), (1, 1), (0, 0)])), z=SKIP)) == 1
+
+
+def fills(graph):
+    """The steps that read nothing."""
+    return sum(not any(x.loads for x in step.kernel.stages) for step in schedule_for(graph).plan.steps)
+
+
+@pytest.mark.parametrize("name", ["pad", "nested"])
+def test_no_step_only_fills_borders(name):
+    assert fills(GRAPHS[name]) == 0
+
+
+def test_an_inside_that_may_be_empty_does_not_take_the_borders():
+    graph, sizes = graph_of(y=ops.pad(ops.exp(given("x", symbol("n", 0), 4)), [(1, 2), (0, 0)], 7)), {"n": 0}
+    parameters = parameters_for(graph, sizes)
+    assert_close(run_guarded(compile_for(graph), parameters, sizes), graph, parameters, sizes)
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2, 3])
+def test_a_padded_input_is_a_temporary_of_the_pool_that_reads_it(seed):
+    x, sizes = given("x", 2, 19, 9, symbol("n", 3)), {"n": 11}
+    graph = graph_of(y=max_pool(x, [Sweep(3, 2, before=1, after=1)] * 2, Assumptions(sizes)))
+    parameters, program = parameters_for(graph, sizes), compile_for(graph, choices=Choices(seed=seed))
+    assert seed or len(program.steps) == 1
+    assert_close(run_guarded(program, parameters, sizes), graph, parameters, sizes)
+
+
+def test_an_axis_with_a_border_is_not_shared_although_it_is_read_in_step():
+    padded = ops.pad(given("x", 6, 20), [(1, 0), (1, 1)], 7)
+    checked(graph_of(y=ops.reduce(narrow(padded, 0, 0, 6), Op.ADD, [1])))

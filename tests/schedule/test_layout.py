@@ -40,9 +40,7 @@ def test_a_chain_of_convolutions_has_no_step_that_only_copies():
     graph = network()
     checked(graph)
     for step in schedule_for(graph, choices=Choices(disabled=["winograd"])).plan.steps:
-        stages = step.kernel.stages
-        is_border = not any(stage.loads for stage in stages)
-        assert is_border or any(stage.reduction for stage in stages), step.layers
+        assert any(stage.reduction for stage in step.kernel.stages), step.layers
 
 
 def test_every_layer_of_the_chain_stores_its_channels_side_by_side():

@@ -30,6 +30,7 @@ from glasswork.ir.index import (
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
+from glasswork.kernel.borders import with_borders
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
@@ -43,10 +44,10 @@ from glasswork.kernel.tactic import Size, StageTactic, Tactic
 def lower(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> Loops:
     """The tactic must be legal for the kernel, on that GPU or else on a CPU."""
     if gpu is None:
-        return Lowering(kernel, tactic).run()
+        return with_borders(Lowering(kernel, tactic).run(), kernel)
     from glasswork.kernel.gpu.lower import lower_for_gpu  # It builds on this module.
 
-    return lower_for_gpu(kernel, tactic, gpu)
+    return with_borders(lower_for_gpu(kernel, tactic, gpu), kernel)
 
 
 class Lowering:
@@ -136,7 +137,7 @@ class Lowering:
     def _place(self, stage: Stage, how: StageTactic, shared: Sequence[Var]) -> Stage:
         """Widens the temporaries from one point to the whole block, with a shared vector axis innermost."""
         buffer = self.kernel.buffer(stage.buffer)
-        if buffer.role is Role.TEMPORARY:
+        if buffer.role is Role.TEMPORARY and buffer.name not in self.places:  # A pad has several stages.
             outer = [axis for axis in shared if axis.name != how.vector]
             inner = [axis for axis in shared if axis.name == how.vector]
             row = buffer.size if inner else _whole_lines(buffer.size, buffer.dtype)
@@ -147,8 +148,7 @@ class Lowering:
                 self._reuse(buffer.name, spent)
             else:
                 self._allocate(buffer.name, buffer.dtype, product(shape))
-            stage = replace(stage, index=self._index(buffer.name, stage.index))
-        return stage.transformed(self._place_load)
+        return replace(stage, index=self._index(buffer.name, stage.index)).transformed(self._place_load)
 
     def _index(self, buffer: str, index: Dim) -> Dim:
         base, scale = self.places.get(buffer, (0, 1))

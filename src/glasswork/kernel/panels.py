@@ -3,7 +3,8 @@
 One operand runs along the vector axis and is read in *panels*, each as wide as a tile. The other gives the
 *rows*. One of the two stays in L2 while the other streams past:
 
-    rows stay     a task takes one panel past its rows, and the core's next task has the same rows
+    rows stay     a task takes one panel past its rows, and the core's next task has the same rows. If it
+                  has to pack the rows, it takes few of them and many panels
     panels stay   for an input that each task has to pack, if too few rows would fit to repay that: a task
                   takes a few panels, a chunk at a time, past many rows
 """
@@ -23,6 +24,7 @@ from glasswork.kernel.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _ROWS_PER_PACK = 192  # A task packs a panel of an input anew, and takes this many rows to repay that.
+_COLUMNS_PER_PACK = 512  # likewise, if it packs the rows
 _ROWS_PER_CHUNK = 256  # that stream past a chunk of weights
 _STREAMING_ROWS = 512  # in a task, at the most. The partial sums of more would not come from a near cache.
 _STAYING_COLUMNS = 96  # so many that rows can stream from main memory without holding up the multiply-adds
@@ -58,6 +60,7 @@ class _Product:
         self.nbytes = self.depth * self.columns * typical_points(self.batch) * self.itemsize
         self.is_weight = is_packed_at_load(kernel, self.stage, panelled)
         self.is_repacked = not self.is_weight and self.stage.operands.index(panelled) in how.pack
+        self.packs_rows = self.stage.operands.index(other) in how.pack and self.is_weight
         self.row_bytes = self.depth * other.dtype.itemsize
         if self.rows and other.op is Op.LOAD:  # Windows overlap, so their rows take less room than they read.
             step = typical_stride(other.attrs["index"], self.rows[0]) * other.dtype.itemsize
@@ -67,6 +70,9 @@ class _Product:
         room, panel_bytes = self.target.l2_bytes, self.width * self.itemsize
         if self.nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
             return None
+        if self.packs_rows:
+            how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=True)
+            return self._in_blocks(how, ROWS_PER_PANEL, ROWS_PER_PANEL, min(self.columns, _COLUMNS_PER_PACK))
         fitting = room * 3 // 4 // self.row_bytes
         if self.is_repacked and fitting < min(self.height, _ROWS_PER_PACK):
             columns = round_up(min(self.columns, _STAYING_COLUMNS), self.width)

@@ -31,6 +31,8 @@ ROWS_PER_PANEL = 64  # with fewer, a core would use up a panel faster than memor
 _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only slows compiling
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
 _ROWS_THAT_REPAY_PACKING = 32
+_COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a time
+_PER_GATHERED_ELEMENT = 1  # cycle
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
 _COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
 _STENCIL_TAPS = 9  # along an axis, at the most
@@ -63,7 +65,7 @@ class ProductCosts(Costs):
         if not any(vector in axes_of(x) for x in self.weights()):  # Only panels can be fetched ahead.
             finish += self.reading_cycles() * self.depth
         how = replace(vector_tactic(vector, lanes, tile), pack=pack, defer=is_long or self.scatters(vector))
-        if len(self.kernel.stages) == 1 and any(map(self._jumps, self._broadcasts(vector))):
+        if any(self.stage.operands.index(x) not in pack for x in self._jumping(vector)):
             step *= _JUMPING
         return Candidate(step * self.depth + finish + packing_cycles, how)
 
@@ -72,7 +74,7 @@ class ProductCosts(Costs):
         image, taps = max(axes, key=len), self.stage.reduced
         places = [axis for axis in reversed(self.kept) if axis in image - min(axes, key=len)]
         is_stencil = all(vector in used for used in axes) and len(taps) == 2 <= len(places)
-        if not is_stencil or self.wide or not all(typical(axis.extent) <= _STENCIL_TAPS for axis in taps):
+        if not is_stencil or not all(typical(axis.extent) <= _STENCIL_TAPS for axis in taps):
             return {}
         columns, rows = places[:2]
         most = self.target.registers // 4
@@ -179,6 +181,9 @@ class ProductCosts(Costs):
                 cycles += typical_points(own) / lanes * each * self._repeats(used)
             elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):
                 pack.append(number)
+            elif operand in self._jumping(vector) and not is_window and self._has_many_panels(vector):
+                pack.append(number)
+                cycles += typical_points(own) * _PER_GATHERED_ELEMENT
         return tuple(pack), cycles
 
     def _repeats(self, used: set[Var]) -> int:
@@ -194,8 +199,14 @@ class ProductCosts(Costs):
         steps = (_bytes_apart(x, rows) for x in self._broadcasts(vector))
         return any(step and step % (2 * COLLIDING_BYTES) == 0 for step in steps)
 
-    def _jumps(self, load: Node) -> bool:
-        return any(_bytes_apart(load, axis) >= CACHE_LINE for axis in self.stage.reduced[-1:])
+    def _jumping(self, vector: Var) -> list[Node]:
+        """The broadcasts that each step takes from another cache line, and not from a near temporary."""
+        steps = self.stage.reduced[-1:] if len(self.kernel.stages) == 1 else ()
+        return [x for x in self._broadcasts(vector) for axis in steps if _bytes_apart(x, axis) >= CACHE_LINE]
+
+    def _has_many_panels(self, vector: Var) -> bool:
+        """Of weights, so that a task can take them all past rows that it has packed."""
+        return bool(self.weights()) and typical(vector.extent) >= _COLUMNS_THAT_REPAY_PACKING
 
     def _broadcasts(self, vector: Var) -> list[Node]:
         """The operands that are read in place, an element at a time."""

@@ -47,7 +47,8 @@ class _Assembler:
 
     def run(self) -> Assembled:
         stages = tuple(self._stage(draft, axes) for draft, axes in self.group.shared.items())
-        kernel = _canonical(Kernel((self.output, *self.buffers.values()), self.shared, stages))
+        borders = tuple(map(self._border, self.last.borders))
+        kernel = _canonical(Kernel((self.output, *self.buffers.values()), self.shared, stages, borders))
         reads = {b.name: value for value, b in self.buffers.items() if b.role is not Role.TEMPORARY}
         return Assembled(kernel, reads, self.checks)
 
@@ -69,16 +70,18 @@ class _Assembler:
         own = tuple(axis for axis in draft.axes if axis not in shared)
         stage = Stage("", 0, draft.value, own, draft.reduction, draft.destination)
         stage = stage.transformed(lambda node: self._place(node, draft))
-        at = [start + index for start, index in zip(draft.corner, draft.index, strict=True)]
         if (destination := stage.offset) is not None:
             buffer, index = self.output.name, destination.attrs["index"]
             stage = replace(stage, offset=next(iter(destination.inputs), None))
         elif draft.target in self.group.temporaries:
-            buffer, index = self._buffer(draft.target), self.layouts[draft.target].offset(at)
+            buffer, index = self._buffer(draft.target), self.layouts[draft.target].offset(draft.at)
         else:
-            buffer, index = self.output.name, self.result.offset(at)
+            buffer, index = self.output.name, self.result.offset(draft.at)
         renamed = {old: new.expr for old, new in zip(shared, self.shared, strict=True)}
         return replace(stage.substituted(renamed), buffer=buffer, index=substitute(index, renamed))
+
+    def _border(self, draft: Draft) -> Stage:
+        return Stage(self.output.name, self.layouts[draft.target].offset(draft.at), draft.value, draft.axes)
 
     def _place(self, node: Node, draft: Draft) -> Node:
         if node.op is Op.CHECK:

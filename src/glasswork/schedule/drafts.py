@@ -48,10 +48,16 @@ class Draft:
     anchor_offset: Dim | None  # the place in a contraction's result that each point comes from
     gathers: tuple[Node, ...]  # and scatters, by the codes of its checks, from 1
     destination: Node | None = None  # of a scatter: a load of the element that it stores to
+    borders: tuple[Draft, ...] = ()  # of the pads that its target lies in, which its kernel fills too
 
     @property
     def shape(self) -> Shape:
         return tuple(points(_digits(at)) for at in self.index)
+
+    @property
+    def at(self) -> Shape:
+        """Where in the target it stores."""
+        return tuple(start + index for start, index in zip(self.corner, self.index, strict=True))
 
     @cached_property
     def axes(self) -> tuple[Var, ...]:

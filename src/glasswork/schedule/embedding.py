@@ -2,16 +2,19 @@
 
     x = relu(...);  p = pad(x);  y = conv(p) + x        x is written into p's buffer, and y reads it there
 
-A value with no other reader needs none of this: it is inlined into its part of the buffer.
+A value with no other reader needs none of this: it is inlined into its part of the buffer. Either way, the
+draft that writes the inside of a pad takes the borders along, so that they need no step of their own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from glasswork.ir.choices import Choices
-from glasswork.ir.index import Shape, as_var
+from glasswork.ir.index import Shape, as_var, bounds
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.kernel.kernel import is_plain_load
@@ -44,7 +47,31 @@ def embed(
             hosts[guest] = host
         else:
             needed.append(draft)
-    return needed, hosts
+    return _with_borders(needed, hosts), hosts
+
+
+def _with_borders(drafts: Sequence[Draft], hosts: Mapping[Node, Host]) -> list[Draft]:
+    """Gives each pad's borders to the first draft that writes inside it, and is sure to have a task."""
+    waiting: dict[Node, list[Draft]] = defaultdict(list)
+    for border in filter(_is_border, drafts):
+        waiting[border.target].append(border)
+    carriers = {}
+    for draft in drafts:
+        if not _is_border(draft) and all(bounds(extent)[0] >= 1 for extent in draft.shape):
+            borders = tuple(x for node in _outward(draft.target, hosts) for x in waiting.pop(node, ()))
+            carriers[draft] = replace(draft, borders=borders) if borders else draft
+    return [carriers.get(x, x) for x in drafts if not _is_border(x) or x.target in waiting]
+
+
+def _is_border(draft: Draft) -> bool:
+    return draft.target.op is Op.PAD and draft.value.op is Op.CONSTANT and not draft.reduction
+
+
+def _outward(node: Node, hosts: Mapping[Node, Host]) -> Iterator[Node]:
+    yield node
+    while node in hosts:
+        node = hosts[node].value
+        yield node
 
 
 def _copied(draft: Draft) -> tuple[Node, Host] | None:

@@ -17,9 +17,9 @@ from math import prod
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import Var
 from glasswork.ir.node import Node
-from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least, least_points, typical, typical_points
+from glasswork.kernel.kernel import is_plain_load
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.sharing import Shared, joined, with_whole_runs
@@ -62,20 +62,9 @@ def group(
     grouper = _Grouper(drafts, pinned, weights, names, choices, target)
     groups: list[Group] = []
     for draft in reversed(drafts):
-        if draft in grouper.taken:
-            continue
-        if _is_border(draft):  # They are too small for a step each.
-            if not groups or not any(_is_border(d) and d.target is draft.target for d in groups[-1].shared):
-                groups.append(Group({}))
-            groups[-1].shared[draft] = ()
-        else:
+        if draft not in grouper.taken:
             groups.append(grouper.grow(draft))
     return groups[::-1]
-
-
-def _is_border(draft: Draft) -> bool:
-    """Whether it fills a part of a pad with one constant."""
-    return draft.target.op is Op.PAD and draft.value.op is Op.CONSTANT and not draft.reduction
 
 
 class _Grouper:
@@ -94,7 +83,8 @@ class _Grouper:
         self.producer = {
             draft.target: draft
             for draft in drafts
-            if not (draft.target in pinned or draft.target in tables or draft.target.op in ASSEMBLED)
+            if not (draft.target in pinned or draft.target in tables)
+            and (draft.target.op not in ASSEMBLED or _only_pads(draft))
         }
         self.readers: dict[Node, set[Draft]] = defaultdict(set)
         for draft in drafts:
@@ -122,7 +112,8 @@ class _Grouper:
                 pending += [read.value for read in reversed(producer.reads)]
         self.taken.update(shared)
         producers = sorted(shared.keys() - {last}, key=self.position.__getitem__)
-        return Group({each: shared[each] for each in (*producers, last)}, {each.target for each in producers})
+        parts = {part: shared[each] for each in producers for part in (*each.borders, each)}
+        return Group(parts | {last: shared[last]}, {each.target for each in producers})
 
     def _is_shared_out(self, shared: Shared) -> bool:
         return least_points(next(iter(shared.values()))) >= _POINTS_PER_CORE * self.target.cores
@@ -177,6 +168,11 @@ class _Grouper:
             elif work > _MOST_WORK_IN_GROUP and typical_points(axes) < self.target.cores:
                 return False
         return True
+
+
+def _only_pads(draft: Draft) -> bool:
+    """Whether it puts borders round a copy. One that computes its inside does better with its own tasks."""
+    return bool(draft.borders) and is_plain_load(draft.value)
 
 
 def _least_bytes(value: Node) -> int:

@@ -47,15 +47,17 @@ def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
     strides: list[Dim] = [0] * node.rank
     size: Dim = 1
     for axis in reversed(list(order)):
-        if padded and node.shape[axis] != 1 and _collides(size * node.dtype.itemsize):
+        is_row = size in node.shape  # Padding further out would keep two axes from being walked as one.
+        if padded and node.shape[axis] != 1 and _collides(size * node.dtype.itemsize, is_row):
             size += CACHE_LINE // node.dtype.itemsize
         strides[axis], size = size, size * node.shape[axis]
     return Layout(tuple(strides), size)
 
 
-def _collides(step: Dim) -> bool:
+def _collides(step: Dim, is_row: bool) -> bool:
     """Whether rows so many bytes apart crowd into few sets of a cache. Short rows have too few lines to."""
-    return step % COLLIDING_BYTES == 0 or (step % _CROWDING_BYTES == 0 and bounds(step)[0] > COLLIDING_BYTES)
+    is_long_row = is_row and bounds(step)[0] > COLLIDING_BYTES
+    return step % (_CROWDING_BYTES if is_long_row else COLLIDING_BYTES) == 0
 
 
 def choose_order(

@@ -27,7 +27,12 @@ def with_whole_runs(draft: Draft, producers: Container[Node]) -> Draft:
 
 def joined(shared: Shared, producer: Draft, weights: Container[Node]) -> dict[Draft, tuple[Var, ...]] | None:
     """The group with the producer in it. Only the first to join, or one under a window, may cost it axes."""
-    rows = set(producer.axes) - _columns(producer, weights)
+    padded = (
+        at
+        for at, n, whole in zip(producer.index, producer.shape, producer.target.shape, strict=True)
+        if n != whole
+    )
+    rows = set(producer.axes) - _columns(producer, weights) - variables(*padded)
     matches = [set(rows) for _ in next(iter(shared.values()))]
     for reader, axes in shared.items():
         for value, index in reader.reads:

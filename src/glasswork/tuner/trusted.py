@@ -31,6 +31,8 @@ def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> No
 
     Raises IndexError if it would stray from its buffers, as it may at sizes that it was not made for.
     """
+    for border in kernel.borders:
+        _StageRun(kernel, border, {}, buffers, sizes).run()
     shared = {axis: range(evaluate(axis.extent, sizes)) for axis in kernel.shared}
     points = prod(map(len, shared.values())) * max(_points(stage, sizes) for stage in kernel.stages)
     parts = [shared]
