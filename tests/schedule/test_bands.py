@@ -133,3 +133,25 @@ def test_a_large_one_is_one_kernel_that_names_all_its_layers():
 def test_a_small_one_is_left_alone_and_so_is_one_with_bands_disabled():
     assert len(steps_of(16)) == 3
     assert len(steps_of(128, disabled=["band"])) > 1
+
+
+STEMS = {
+    "strided": ((1, 3, 24, 21), Sweep(7, 2, before=3, after=3)),
+    "any batch": ((symbol("n"), 1, 8, 9), Sweep(2, after=1)),
+    "more padding than rows": ((2, 2, 2, 5), Sweep(5, before=5, after=3)),
+}
+
+
+@pytest.mark.parametrize("form", STEMS)
+def test_a_first_layer_in_bands_gives_the_reference(form):
+    shape, sweep = STEMS[form]
+    y = convolution("expand", given("x", *shape), 10, sweep)
+    graph = graph_of({"expand": y}, y=y)
+    assert any(node.op is Op.SELECT for node in cut_into_bands(graph, TWO_CORES, banded()).nodes)
+    for seed in (None, 1):
+        assert_right(graph, banded(seed=seed), sizes={"n": 3})
+
+
+def test_a_first_layer_pads_its_input_itself():
+    y = convolution("first", given("x", 1, 3, 96, 96), 32, Sweep(3, 2, before=1, after=1))
+    assert len(schedule_graph(graph_of(y=y), TWO_CORES, Choices()).plan.steps) == 1

@@ -6,6 +6,8 @@ A band of the result needs a few more rows of the first wide value than it has i
 cannot share that value. This pass cuts the narrow input into overlapping bands instead, and gives every
 value up to the result a first axis that counts them. Bands are then as independent as a batch, and grouping
 finds the one kernel. The price is that the rows in each overlap are expanded twice.
+
+The convolution of a padded input with few channels is cut likewise, so that each task pads its own rows.
 """
 
 from __future__ import annotations
@@ -16,13 +18,14 @@ from math import prod
 from string import ascii_letters
 from typing import NamedTuple
 
+from glasswork.graph.movement import narrow, repeat, replaced
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, constant, walk
-from glasswork.ir.op import ELEMENTWISE, Op
+from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.pattern import any_of
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
@@ -34,14 +37,22 @@ BAND = "band"
 
 _ROWS = 1  # the axis, in (batch, rows, *columns, channels)
 _BANDS_PER_CORE = 2
+_INPUT_BANDS_PER_CORE = 8  # They cost little more than a few, and even out the cores' shares.
+_FEW_CHANNELS = 8  # With more, the weights have to be shared out too.
 _MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the cache saves.
 _LONGEST_EPILOGUE = 64  # nodes. Without a limit, each search would go back along all the residual sums.
 
 
 class _Bottleneck(NamedTuple):
+    """Or one convolution of a padded input, whose nodes start with that pad."""
+
     first: Node  # the contraction that widens
     window: Node  # of the one in the middle
     nodes: Sequence[Node]  # that get an axis of bands, in order, from the first to the last contraction
+
+    @property
+    def pads_input(self) -> bool:
+        return self.nodes[0].op is Op.PAD
 
     def rows(self, height: int) -> tuple[int, int]:
         """For bands of the result so high: the rows of the input in each, and from one band to the next."""
@@ -52,7 +63,7 @@ class _Bottleneck(NamedTuple):
 def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
     chosen = {}
     for each in _Finder(graph).bottlenecks():
-        height, pays = _height(each, target)
+        height, pays = (_input_height if each.pads_input else _height)(each, target)
         if height and choices.switch(graph.names[each.first], BAND, pays and not target.gpu):
             chosen[graph.names[each.nodes[-1]]] = each, height
     credits: dict[Node, tuple[str, ...]] = {}
@@ -62,7 +73,7 @@ def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
         if name not in chosen:
             return None
         each, height = chosen.pop(name)
-        banded = _banded(each, _source(each, node), height)
+        banded = (_banded_input if each.pads_input else _banded)(each, _source(each, node), height)
         credits.update({new: graph.layers[old] for old, new in banded.items() if old in graph.layers})
         return ops.reshape(_swap_first_axes(banded[each.nodes[-1]]), node.shape)
 
@@ -78,7 +89,7 @@ class _Finder:
     def bottlenecks(self) -> list[_Bottleneck]:
         """One whose middle result is needed elsewhere too ends there."""
         found: dict[Node, _Bottleneck] = {}  # by the last contraction
-        taken: set[Node] = set()
+        inputs, taken = [], set[Node]()
         for node in filter(self._is_convolution, self._graph.nodes):
             path = self._path(node)
             if path and _is_pointwise(node) and path[0] in found and not _is_pointwise(path[0]):
@@ -86,8 +97,11 @@ class _Finder:
                 found[node] = each._replace(nodes=[*each.nodes, *path[1:]])
             elif path and not _is_pointwise(node) and _is_pointwise(path[0]) and path[0] not in taken:
                 found[node] = _Bottleneck(path[0], node.inputs[0], [path[0].inputs[0], *path])
+            elif _is_padded_input(pad := node.inputs[0].inputs[0]) and self._readers[pad] == 1:
+                inputs.append(_Bottleneck(node, node.inputs[0], [pad, node.inputs[0], node]))
+                taken.add(node)
             taken.update(found[node].nodes if node in found else ())
-        return list(found.values())
+        return [*inputs, *found.values()]
 
     def _is_convolution(self, node: Node) -> bool:
         """Of (batch, *space, channels), with known weights and a fixed size."""
@@ -112,6 +126,16 @@ class _Finder:
         inside = Counter(x for node in path for x in node.inputs)
         is_private = all(inside[node] == self._readers[node] for node in path[:-1])
         return path if is_private and self._is_convolution(path[0]) else []
+
+
+def _is_padded_input(pad: Node) -> bool:
+    if pad.op is not Op.PAD or pad.inputs[1].op is not Op.CONSTANT or least(pad.shape[-1]) > _FEW_CHANNELS:
+        return False
+    x, (batch, rows, *others) = pad.inputs[0], pad.attrs["widths"]
+    is_fixed = all(isinstance(n, int) for n in (x.shape[_ROWS], *rows)) and x.shape[_ROWS] != 0
+    while x.op in VIEWS:
+        (x,) = x.inputs
+    return x.op is Op.INPUT and is_fixed and batch == (0, 0) and any(pair != (0, 0) for pair in others)
 
 
 def _is_pointwise(convolution: Node) -> bool:
@@ -165,6 +189,17 @@ def _height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:
     return height, suits(height) and spills and held <= step * (1 + _MOST_REPEATED)
 
 
+def _input_height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:
+    """As `_height`. Rows that two bands both copy cost next to nothing beside their convolution."""
+    batch, rows = map(least, each.window.shape[:2])
+    heights = [height for height in range(2, rows // 2 + 1) if rows % height == 0]
+    ample = [height for height in heights if batch * rows // height >= _INPUT_BANDS_PER_CORE * target.cores]
+    row_bytes = prod(map(least, each.nodes[0].shape[2:])) * each.window.dtype.itemsize
+    small = [height for height in ample if each.rows(height)[0] * row_bytes <= target.l2_bytes // 8]
+    height = max(small, default=min(heights, default=None))
+    return height, height is not None and batch * rows // height >= _BANDS_PER_CORE * target.cores
+
+
 def _source(each: _Bottleneck, last: Node) -> Node:
     """The narrow input as it stands under `last`, which may have been rebuilt for an earlier bottleneck."""
     now = {each.nodes[-1]: last}
@@ -177,11 +212,9 @@ def _banded(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
     """Padding moves to the narrow input, and a mask puts the fill back into the wide value."""
     pad = each.window.inputs[0]
     widths = pad.attrs["widths"] if pad.op is Op.PAD else [(0, 0)] * source.rank
-    held, step = each.rows(height)
 
     def bands(x: Node) -> Node:
-        windows = ops.window(ops.pad(x, widths), [_ROWS], [held], [step], [1])
-        return ops.permute(windows, [_ROWS, 0, x.rank, *range(_ROWS + 1, x.rank)])
+        return _bands(ops.pad(x, widths), *each.rows(height))
 
     new = {each.nodes[0].inputs[0]: bands(source)}
     for node in each.nodes:
@@ -192,6 +225,30 @@ def _banded(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
         else:
             new[node] = _with_first_axis(node, new)
     return {node: new[node] for node in each.nodes}
+
+
+def _banded_input(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
+    """A row beyond an end is read from the other end and then masked, so that no load needs a test."""
+    pad, rows = each.nodes[0], least(source.shape[_ROWS])
+    widths, ones = pad.attrs["widths"], (1,) * source.rank
+    before, after = widths[_ROWS]
+    start, length = -before % rows, before + rows + after
+    turns = repeat(source, replaced(ones, _ROWS, -(-(start + length) // rows)), each=False)
+    x = _bands(narrow(turns, _ROWS, start, length), *each.rows(height))
+    inside = ops.full(replaced(ones, _ROWS, rows), constant(True, DType.bool))
+    inside = _bands(
+        ops.pad(inside, replaced([(0, 0)] * source.rank, _ROWS, (before, after))), *each.rows(height)
+    )
+    x = ops.select(ops.expand(inside, x.shape), x, pad.inputs[1])
+    new = {pad: ops.pad(x, [(0, 0), *replaced(widths, _ROWS, (0, 0))], pad.inputs[1])}
+    for node in each.nodes[1:]:
+        new[node] = _with_first_axis(node, new)
+    return new
+
+
+def _bands(x: Node, held: int, step: int) -> Node:
+    windows = ops.window(x, [_ROWS], [held], [step], [1])
+    return ops.permute(windows, [_ROWS, 0, x.rank, *range(_ROWS + 1, x.rank)])
 
 
 def _with_first_axis(node: Node, new: Mapping[Node, Node]) -> Node:

@@ -17,9 +17,9 @@ from math import prod
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import Var
 from glasswork.ir.node import Node
+from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least, least_points, typical, typical_points
-from glasswork.kernel.kernel import is_plain_load
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.sharing import Shared, joined, with_whole_runs
@@ -84,7 +84,7 @@ class _Grouper:
             draft.target: draft
             for draft in drafts
             if not (draft.target in pinned or draft.target in tables)
-            and (draft.target.op not in ASSEMBLED or _only_pads(draft))
+            and (draft.target.op not in ASSEMBLED or _pads_input(draft, weights))
         }
         self.readers: dict[Node, set[Draft]] = defaultdict(set)
         for draft in drafts:
@@ -150,8 +150,9 @@ class _Grouper:
         values = (read.value for draft in shared for read in draft.reads if read.value in self.producer)
         room = self.target.l2_bytes
         spills = max(map(_least_bytes, values)) > self.target.cores * room // 2
+        spares_copy = any(draft.borders for draft in list(shared)[1:])
         return (
-            spills
+            (spills or spares_copy)
             and sum(map(_least_bytes, weights)) <= room * _WEIGHTS_IN_L2
             and self._is_shared_out(shared)
         )
@@ -170,9 +171,10 @@ class _Grouper:
         return True
 
 
-def _only_pads(draft: Draft) -> bool:
-    """Whether it puts borders round a copy. One that computes its inside does better with its own tasks."""
-    return bool(draft.borders) and is_plain_load(draft.value)
+def _pads_input(draft: Draft, weights: Container[Node]) -> bool:
+    """Other pads are written by the kernel that computes their inside, and so cost no copy."""
+    is_given = all(read.value.op is Op.INPUT or read.value in weights for read in draft.reads)
+    return draft.target.op is Op.PAD and bool(draft.borders) and not draft.reduction and is_given
 
 
 def _least_bytes(value: Node) -> int:
