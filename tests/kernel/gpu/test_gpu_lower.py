@@ -133,11 +133,6 @@ def test_a_loop_that_holds_a_barrier_ends_with_one():
     assert loop.body[-1] == Barrier()
 
 
-def test_each_tile_of_a_pads_borders_is_a_task():
-    border = next(x for x in steps_of(GRAPHS["convolution"], H100) if len(x.kernel.stages) > 1)
-    assert lower(border.kernel, border.tactic, H100.gpu).task.extent >= len(border.kernel.stages)
-
-
 @pytest.mark.parametrize("bad", [5, -6, 2**40])
 @pytest.mark.parametrize("name", ["gather", "scatter"])
 def test_an_index_out_of_range_is_reported_and_leads_nowhere(name, bad):

@@ -16,7 +16,7 @@ from math import gcd
 from glasswork.errors import UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, product, row_major, substitute, total
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, product, row_major, substitute
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
@@ -26,7 +26,7 @@ from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, spelled_out, work
 from glasswork.kernel.gpu.group import Group, Team, grain
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
-from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, load, points
+from glasswork.kernel.kernel import Axis, Kernel, Reduction, Stage, load, points
 from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
 from glasswork.kernel.lower import Lowering, count_parts
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
@@ -105,11 +105,7 @@ class _GroupLowering(Lowering):
         self.starts: list[int] = []
 
     def run(self) -> Loops:
-        is_borders = all(stage.reduction is None for stage in self.kernel.stages) and not self.axes
-        if is_borders and not any(buffer.role is Role.TEMPORARY for buffer in self.kernel.buffers):
-            self._side_by_side()
-        else:
-            self._in_turn()
+        self._in_turn()
         return Loops(
             tuple(self.kernel.parameters),
             tuple(self.kernel.symbols),
@@ -142,23 +138,6 @@ class _GroupLowering(Lowering):
             else:
                 stage = self._place(stage, how, shared)
             self._for_group(stage.over((*shared, *stage.axes), reduced), how)
-
-    def _side_by_side(self) -> None:
-        """Stages that share nothing, as a pad's borders, would all be one task. Each tile is one instead."""
-        widths = [[how.width(axis.name) for axis in stage.axes] for stage, how in self.pairs]
-        counts = [
-            product(map(count_parts, x.axes, sizes)) for (x, _), sizes in zip(self.pairs, widths, strict=True)
-        ]
-        self.task = Var("task.", 0, total(counts) - 1)
-        for k, (stage, how) in enumerate(self.pairs):
-            self.starts.append(len(self.builder.statements))
-            number = self.task.expr - total(counts[:k])
-            with self.builder.when([number + 1, counts[k] - number]):
-                parts = self._parts(
-                    stage.axes, widths[k], self.builder.let("tile", [number], 0, counts[k] - 1)
-                )
-                stage = stage.substituted({axis: at for axis, (_, at) in parts.items()})
-                self._for_group(stage.over([part for part, _ in parts.values()], ()), how)
 
     def _for_group(self, stage: Stage, how: StageTactic) -> None:
         grains = {name: gcd(grain(extent), grain(self.capacity[name])) for name, extent in self.whole.items()}
