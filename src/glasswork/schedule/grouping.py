@@ -139,7 +139,10 @@ class _Grouper:
 
     def _pays(self, shared: Shared) -> bool:
         """Each task reads all the weights, so they have to stay in L2, and some value to be too large to."""
-        weights = {read.value for draft in shared for read in draft.factors if read.value in self.weights}
+        # A filter that is learned is an input, but a convolution reads it as it does weights.
+        spares_copy = any(draft.borders for draft in list(shared)[1:])
+        factors = {read.value for draft in shared for read in draft.factors}
+        weights = {x for x in factors if x in self.weights or (spares_copy and x.op is not Op.PAD)}
         if not weights:
             return True
         if any(
@@ -150,7 +153,6 @@ class _Grouper:
         values = (read.value for draft in shared for read in draft.reads if read.value in self.producer)
         room = self.target.l2_bytes
         spills = max(map(_least_bytes, values)) > self.target.cores * room // 2
-        spares_copy = any(draft.borders for draft in list(shared)[1:])
         return (
             (spills or spares_copy)
             and sum(map(_least_bytes, weights)) <= room * _WEIGHTS_IN_L2
