@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import glasswork as gw
 from glasswork.codegen.gpu_c import entry, join_sources, print_c, statement_of_each_line
 from glasswork.codegen.gpu_c.indices import index_type
 from glasswork.devices.cuda.compiler import compile_cubin
@@ -162,6 +163,26 @@ def test_the_maths_functions_give_the_bits_that_the_cpu_does(gpu, dtype):
     got = run_elementwise(gpu, graph, feeds)
     for name, want in run_graph(graph, feeds).items():
         np.testing.assert_array_equal(got[name], want, err_msg=name)
+
+
+def test_float16_is_rounded_as_numpy_does_at_and_around_every_tie(gpu):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves + np.roll(halves, -1)) / 2
+    ties[0x7BFF], ties[0xFBFF] = 65520, -65520  # the least that overflow
+    a = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), halves * 1e9])
+    got = run_elementwise(gpu, graph_of(y=ops.cast(given("a", a.size), DType.f16)), {"a": a})["y"]
+    np.testing.assert_array_equal(got, a.astype(np.float16))
+    assert (np.signbit(got) == np.signbit(a))[~np.isnan(a)].all()
+
+
+@pytest.mark.slow
+def test_float16_is_rounded_between_the_barriers_of_a_fused_kernel(gpu):
+    x, w = np.random.default_rng(0).random((2, 6, 8, 8)).astype(np.float16)
+    results = []
+    for device in (gpu, "reference"):
+        a, b = (gw.asarray(each, device=device) for each in (x, w))
+        results.append(np.asarray(gw.softmax(a @ b) @ b))
+    np.testing.assert_allclose(*results, rtol=2e-3)
 
 
 def test_any_nonzero_byte_is_true(gpu):

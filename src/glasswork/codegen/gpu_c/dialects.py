@@ -62,7 +62,13 @@ OPENCL = Dialect(
     float_suffix="",
     bitcasts={DType.f32: "as_float", DType.i32: "as_int", DType.f64: "as_double", DType.i64: "as_long"},
     from_half=("return vload_half(0, (const half *)&a);",),
-    to_half=("ushort bits;", "vstore_half_rte(a, 0, (half *)&bits);", "return bits;"),
+    # Not by `vstore_half` into a variable: PoCL gets that wrong in some kernels that have barriers.
+    to_half=(
+        "const uint size = as_uint(a) & 0x7fffffff, sign = as_uint(a) >> 16 & 0x8000;",
+        "const uint normal = min((size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13, 0x7c00u);",
+        "const uint subnormal = as_uint(as_float(size) + 0.5f) - as_uint(0.5f);",
+        "return sign | (size > 0x7f800000 ? 0x7e00 : size < 0x38800000 ? subnormal : normal);",
+    ),
     global_space="__global ",
     shared_space="__local ",
     shared_array="__local ",
