@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 from random import Random
 from statistics import median
@@ -31,7 +32,7 @@ from glasswork.tuner.space import decisions, naive_tactic
 from glasswork.tuner.tree import Decision, Tree, Verdict
 
 ROUNDS, SLOW_SECONDS = 7, 1e-3
-RATE_SECONDS = 0.5  # for which a tactic runs, to find its GFLOP/s
+RATE_SECONDS = 0.1  # for which a tactic runs in each round, to find its GFLOP/s
 
 Curves = dict[str, list[list[float]]]  # by search and seed, the best time after each trial over the default's
 
@@ -148,9 +149,16 @@ def from_naive(threads: int, seconds: float) -> dict[str, float]:
             "found": decode(outcome.finalists[0], kernel),
             "default": question.space.default(),
         }
-        for name, tactic in tactics.items():
-            (entrant,) = bench.compile(tactic, [fixture])
-            first = bench.admit(entrant)
-            times = bench.race([entrant], max(1, int(RATE_SECONDS / first)), first)
-            figures[name] = fixture.flops / median(times[:, 0]) / 1e9
-    return figures | {"ceiling": multiply_add_rate(bench.target, threads) / 1e9}
+        rates = {name: partial(rate, bench, *bench.compile(x, [fixture])) for name, x in tactics.items()}
+        figures["naive"] = rates.pop("naive")()
+        rates["ceiling"] = lambda: multiply_add_rate(bench.target, threads, trials=2) / 1e9
+        # In turns, so that a slow spell of the machine does not fall on one of them alone
+        rounds = [{name: measure() for name, measure in rates.items()} for _ in range(ROUNDS)]
+    return figures | {name: median(x[name] for x in rounds) for name in rates}
+
+
+def rate(bench: Bench, entrant: Entrant) -> float:
+    """In GFLOP/s."""
+    first = bench.admit(entrant)
+    times = bench.race([entrant], max(1, int(RATE_SECONDS / first)), first)
+    return entrant.fixture.flops / median(times[:, 0]) / 1e9

@@ -37,7 +37,8 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 _SECOND_LOOK = 3  # times as many rounds as the first
 # A candidate is not timed further if it is slower by these factors: in its checked run, or in a short race.
 _HOPELESS, _FAR_BEHIND = 5.0, 1.15
-_FAR_AHEAD = 2.0  # of the anchor, which is then not worth waiting for, and is replaced
+# Of the anchor, which is then replaced. A much slower one feels a busy machine differently, so ratios drift.
+_FAR_AHEAD = 1.25
 _LONG_SECONDS = 0.2  # A run that takes this long is a fair measure by itself.
 _COLD_START_SECONDS = 2e-3  # what a first run may lose to waking threads and cold caches
 

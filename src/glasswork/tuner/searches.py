@@ -198,8 +198,8 @@ def _in_turns(tree: Tree[T], depths: Sequence[int], random: Random) -> list[tupl
 
 SEARCHES: dict[str, Search] = {"mcts": mcts, "beam": beam, "random": at_random}
 
-# The parts of the budget that are gone when the opening descent and the search end
-_OPENING_ENDS, _SEARCH_ENDS = 0.4, 0.8
+# Parts of the budget: to get away from a poor start, for the first descent at most, and all but the last
+_GETTING_AWAY, _FIRST_DESCENT, _SEARCH_ENDS = 0.4, 0.4, 0.8
 
 
 def explore(
@@ -207,10 +207,11 @@ def explore(
 ) -> Iterator[None]:
     """A search, finished by coordinate descent. `spent` says what part of the budget is gone.
 
-    What beats a good start mostly differs from it in one decision, so then there is a descent first as well.
+    What beats a good point mostly differs from it in one decision, so a descent also runs as soon as there
+    is such a point: at once, or when the search has got away from a poor start.
     """
-    steps = search(tree, random)
-    opening = descend(tree, random), _OPENING_ENDS * starts_well
-    for phase, until in (opening, (steps, _SEARCH_ENDS), (descend(tree, random), 1), (steps, 1)):
+    steps, away = search(tree, random), 0 if starts_well else _GETTING_AWAY
+    opening = (steps, away), (descend(tree, random), away + _FIRST_DESCENT)
+    for phase, until in (*opening, (steps, _SEARCH_ENDS), (descend(tree, random), 1), (steps, 1)):
         while spent() < until and next(phase, True) is None:
             yield
