@@ -96,5 +96,5 @@ def test_operands_that_do_not_fit_are_named():
     ):
         model.run(operands(3, 1, 2, 4) | {"shape": ints(4, -1)})
     endless = parsed("m (float[1] x, int64[n] shape) => (float[] y) { y = Reshape(x, shape) }")
-    with pytest.raises(UnsupportedError, match="its shape is made from too much data"):
+    with pytest.raises(UnsupportedError, match="too much data behind its shape"):
         gw.load(endless, device="reference").run({"x": floats(1), "shape": np.ones(5000, np.int64)})

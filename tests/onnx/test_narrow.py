@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 import glasswork as gw
 from glasswork.errors import DTypeError, ModelError, UnsupportedError
+from glasswork.runtime.comparison import Tolerance, compare
 from tests.support.onnx_models import ModelBuilder, assert_close, normal, one_node
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
@@ -41,3 +42,9 @@ def test_codes_are_never_taken_for_numbers():
         gw.load(one_node("Add", x, x, opset=21, dtype=FLOAT8)[0])
     with pytest.raises(ModelError, match="is float8_e5m2"):
         gw.load(one_node("Cast", x, to=TensorProto.FLOAT8E5M2, opset=21, dtype=np.uint8)[0])
+
+
+def test_results_can_be_checked():
+    x = normal(9).astype(FLOAT8)
+    assert compare(x, x.copy(), Tolerance()).problem is None
+    assert "9 of 9" in compare(x, -x, Tolerance()).problem

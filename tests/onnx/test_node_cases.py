@@ -23,8 +23,9 @@ def passed(cases, device):
     return [case for case, x in outcomes if x.verdict is Verdict.passed]
 
 
-def test_every_case_passes_or_is_refused_on_the_reference_device():
-    cases = node_cases()
+def test_every_operator_passes_or_is_refused_on_the_reference_device():
+    """The cases that spell an operator out are the longest, and are left to the CPU."""
+    cases = [case for case in node_cases() if "_expanded" not in case.name]
     tested = set().union(*map(operators_in, passed(cases, "reference")))
     assert {*OPERATORS, *BY_FUNCTION_BODY} & set().union(*map(operators_in, cases)) == tested - {"Constant"}
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+import glasswork as gw
 from glasswork.errors import BoundsError
 from glasswork.ir.op import Op
 from tests.support.onnx_models import (
@@ -184,3 +185,25 @@ def test_shape_arithmetic_on_integers_rounds_toward_zero():
     tail = builder.node("Slice", x, quotient, ints(LARGEST))
     model = builder.model(tail, builder.node("Cast", quotient, to=TensorProto.FLOAT))
     assert_close(run_reference(model, builder.feeds), [normal(7)[-3:], floats(-3)])
+
+
+def test_split_by_more_sizes_than_the_skeleton_keeps():
+    sizes, x = np.arange(600) % 3, normal(600)
+    model, feeds = one_node("Split", x, sizes, outputs=600, dtype=np.float32)
+    got = gw.load(model, device="reference").run(feeds)
+    assert_close(list(got.values()), np.split(x, sizes.cumsum()[:-1]))
+
+
+@pytest.mark.parametrize("shift", ["ReduceMax", "ReduceMin"])
+def test_a_log_softmax_that_is_spelt_out_keeps_a_tiny_result(shift):
+    builder = ModelBuilder()
+    x = builder.input(floats(1, -19))
+    shifted = builder.node("Sub", x, builder.node(shift, x))
+    y = builder.node("Log", builder.node("ReduceSum", builder.node("Exp", shifted)))
+    want = floats(np.exp(-20) if shift == "ReduceMax" else 20)
+    assert_close(run_reference(builder.model(y), builder.feeds), [want], 1e-6, 0)
+
+
+def test_a_float16_softmax_may_sum_to_more_than_float16_holds():
+    (got,) = run_reference(*one_node("Softmax", np.zeros(2**17, np.float16)))
+    assert set(got.tolist()) == {2.0**-17}

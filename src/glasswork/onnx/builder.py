@@ -193,7 +193,7 @@ class Builder:
         # An operator may have looked through an operand, to the value that this was cast from.
         names = names or [name for name, x in operands.items() if unknown.node in x.inputs]
         if not names or not all(is_small(operands[name].shape, self.assume) for name in names):
-            raise UnsupportedError(f"its {unknown.role} is made from too much data to be worked out ahead")
+            raise UnsupportedError(f"there is too much data behind its {unknown.role} to work that out ahead")
         return names
 
     def _make_again(self, name: str) -> None:

@@ -54,6 +54,8 @@ class Comparison:
 def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
     if got.shape != want.shape:
         return Comparison(f"the shape is {shape_text(got.shape)}, and should be {shape_text(want.shape)}")
+    if got.itemsize == 1 and got.dtype.kind not in "biu":  # float8, int4 and the like
+        got, want = got.astype(np.float32), want.astype(np.float32)
     with np.errstate(all="ignore"):
         a, b = got.astype(np.float64).ravel(), want.astype(np.float64).ravel()
         finite = np.isfinite(a) & np.isfinite(b)
