@@ -44,11 +44,8 @@ class Compilation:
     def _rehearse(self, workload: Workload) -> None:
         """Only a run finds the later segments of a model whose shapes or branches depend on data."""
         runner = self._runner
-        log, runner.log = runner.log, None
         self._visits = runner.visits(workload.feeds(runner.tables(workload.sizes)), workload.sizes)
         self._plans |= {visit.plan: visit.sizes for visit in self._visits}
-        runner.log = log
-        runner.relay.forget()
 
     @property
     def plan(self) -> CompiledPlan:
@@ -78,6 +75,7 @@ class Compilation:
 
     def stop_logging(self) -> None:
         self._runner.log = None
+        self._runner.relay.forget()
 
     def profile(self, report: Report, feeds: Mapping[str, Array]) -> None:
         rows, sizes = [], dict[str, int]()

@@ -49,7 +49,7 @@ class NativeRunner:
         self.signature, self.inputs = self.planner.signature, self.planner.inputs
         self.threads = self.planner.place.threads
         self.log = StepLog(options.verbose) if options.verbose else None
-        self.relay = Relay(source.name, self._bind_later)
+        self.relay = Relay(source.name, self._bind)
         self._strict = options.strict
         self._store = WeightStore(source, self.planner.place.gpu)
         self._executables: dict[CompiledPlan, Executable] = {}
@@ -62,15 +62,18 @@ class NativeRunner:
                 self.link(plan)
 
     def bind(self, sizes: Sizes) -> Call:
-        first = self._bind(self.planner, sizes)
+        first = self._bind(None, sizes)
         return partial(self.relay.run, first) if first.handover else first.run
 
     def tables(self, sizes: Sizes) -> Tables:
         return self._plan(self.planner, sizes).tables
 
     def visits(self, feeds: Mapping[str, Array], sizes: Sizes) -> list[Visit]:
-        """The plans that serve a call. If there are several segments, finding out takes a run."""
-        if not (first := self._plan(self.planner, sizes)).handover:
+        """The plans that serve a call. If there are several segments, finding out takes a run.
+
+        Like `prepare`, it may compile even under `strict`, and it logs nothing.
+        """
+        if not (first := self.planner.find(sizes)).handover:
             return [Visit(first, sizes, feeds)]
         visits: dict[CompiledPlan, Visit] = {}
 
@@ -80,7 +83,10 @@ class NativeRunner:
             else:
                 visits[plan] = Visit(plan, segment.sizes, {name: on_host(x) for name, x in arrays.items()})
 
-        self.relay.run(self._bind(self.planner, sizes), feeds, watch)
+        def bind(entry: Entry | None, sizes: Sizes) -> _Bound:
+            return self._bound(self._planner_at(entry).find(sizes), sizes, None)
+
+        Relay(self.inputs.model, bind).run(bind(None, sizes), feeds, watch)
         return [visit for visit in visits.values() if visit.plan.program.steps]
 
     def planner_of(self, plan: CompiledPlan) -> Planner:
@@ -127,26 +133,29 @@ class NativeRunner:
     def _plan(self, planner: Planner, sizes: Sizes) -> CompiledPlan:
         return planner.find(sizes, may_compile=not self._strict)
 
-    def _bind_later(self, entry: Entry, sizes: Sizes) -> _Bound:
+    def _planner_at(self, entry: Entry | None) -> Planner:
+        if entry is None:
+            return self.planner
         if entry.key not in self._later:
             with compiling:
                 if entry.key not in self._later:
                     self._later[entry.key] = self.planner.at(entry)
-        return self._bind(self._later[entry.key], sizes)
+        return self._later[entry.key]
 
-    def _bind(self, planner: Planner, sizes: Sizes) -> _Bound:
-        plan = self._plan(planner, sizes)
+    def _bind(self, entry: Entry | None, sizes: Sizes) -> _Bound:
+        return self._bound(self._plan(self._planner_at(entry), sizes), sizes, self.log)
+
+    def _bound(self, plan: CompiledPlan, sizes: Sizes, log: StepLog | None) -> _Bound:
         executable = self.link(plan)
-        if self.log:
-            return _Bound(plan, sizes, plan.handover, partial(self._run_logged, plan, executable, sizes))
+        if log:
+            return _Bound(plan, sizes, plan.handover, partial(_run_logged, log, plan, executable, sizes))
         return _Bound(plan, sizes, plan.handover, lambda arrays: executable.run(arrays, sizes))
 
-    def _run_logged(
-        self, plan: CompiledPlan, executable: Executable, sizes: Sizes, arrays: Mapping[str, Array]
-    ) -> dict[str, Array]:
-        if self.log is None:
-            return executable.run(arrays, sizes)
-        times = np.zeros(len(plan.program.steps), np.int64)
-        outputs = executable.run(arrays, sizes, times)
-        self.log.write(plan.program, sizes, times / 1e9)
-        return outputs
+
+def _run_logged(
+    log: StepLog, plan: CompiledPlan, executable: Executable, sizes: Sizes, arrays: Mapping[str, Array]
+) -> dict[str, Array]:
+    times = np.zeros(len(plan.program.steps), np.int64)
+    outputs = executable.run(arrays, sizes, times)
+    log.write(plan.program, sizes, times / 1e9)
+    return outputs
