@@ -1,5 +1,6 @@
 """Changes the models of the ONNX standard's own cases, which have every operator and attribute."""
 
+from math import prod
 from random import Random
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx.backend.test.case.node import collect_testcases
 from tools.fuzz.values import FLOATS, INTEGERS, STRINGS, changed_list
 
 _MOST_NODES = 12
+_LARGEST_INPUT = 1_000_000  # elements. Honest work on more would be taken for a hang.
 _LARGEST_CONSTANT = 16  # elements. Shapes, axes and scales are no longer.
 
 
@@ -84,6 +86,8 @@ def _change_input(random: Random, graph: GraphProto) -> None:
         kind = random.choice(TensorProto.DataType.values())
     else:
         shape = changed_list(random, shape, random.choice([0, 0, 1, 2, 5]))
+    if prod(shape) > _LARGEST_INPUT:
+        return
     info.CopyFrom(helper.make_tensor_value_info(info.name, kind, shape))
 
 
