@@ -11,6 +11,9 @@ from benchmarks.stats import relative_error
 
 pytestmark = pytest.mark.slow
 
+# A product adds up to 4,096 terms in a row. If they are all equal, each addition rounds the same way.
+EQUAL_TERMS_TOLERANCE = 1e-4
+
 
 def check(path, *calls, tolerance=TOLERANCE):
     model, peer = gw.load(path), session(path)
@@ -31,7 +34,9 @@ def test_a_light_model(name, tmp_path):
             onnx.helper.make_tensor_value_info(last.input[0], onnx.TensorProto.FLOAT, None)
         )
     onnx.save(model, tmp_path / "model.onnx")
-    check(tmp_path / "model.onnx", files.feeds())
+    feeds = files.feeds()
+    loaded = check(tmp_path / "model.onnx", feeds, tolerance=EQUAL_TERMS_TOLERANCE)
+    assert relative_error(next(iter(loaded.run(feeds).values())), files.expected()) < TOLERANCE
 
 
 def test_minilm_as_the_optimiser_leaves_it():
