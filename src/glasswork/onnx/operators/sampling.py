@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
+from glasswork.errors import ShapeError
 from glasswork.graph import interpolation
 from glasswork.graph.broadcasting import along, positions
 from glasswork.graph.interpolation import Beyond, Method, from_unit_range, interpolate
@@ -56,7 +57,10 @@ def grid_sample(c: Context, x: Node, grid: Node, *, mode: str, padding_mode: str
 
 @operator("AffineGrid")
 def affine_grid(c: Context, theta: Node, size: Node, *, align_corners: int) -> Node:
-    batch, _, *space = c.dims(size, "size")
+    sizes = c.sizes(size, "size")
+    if len(sizes) not in (4, 5):
+        raise ShapeError(f"expected 4 or 5 values for its size, but found {len(sizes)}")
+    batch, _, *space = sizes
     dtype = theta.dtype
     theta = widen(expect_shape(c, theta, (batch, len(space), len(space) + 1), "matrices"))
     shape = (batch, *space, len(space))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.errors import ModelError, ShapeError, UnsupportedError
 from glasswork.graph import convolution, patches, pooling
 from glasswork.graph.broadcasting import coerce, describe
 from glasswork.graph.movement import unsqueeze
@@ -168,6 +168,8 @@ def global_lp_pool(c: Context, x: Node, *, p: int) -> Node:
 
 
 def _root(x: Node, degree: int) -> Node:
+    if degree < 1:
+        raise ModelError(f"its p must be positive, but is {degree}")
     return ops.sqrt(x) if degree == 2 else elementwise(Op.POW, x, 1 / degree)
 
 
