@@ -172,7 +172,12 @@ def products(x, w, b):
             x[:, None] @ x.mT,
             torch.einsum("abk,nk->nab", x, w),
         ),
-        *(torch.addmm(x[0, :, :1], x[1], w.T, beta=2, alpha=3), torch.baddbmm(x[..., :1], x, x.mT), b.dot(b)),
+        *(
+            torch.addmm(x[0, :, :1], x[1], w.T, beta=2, alpha=3),
+            torch.baddbmm(x[..., :1], x, x.mT),
+            b.dot(b),
+            b.addmv(w, x[0, 0]),
+        ),
     ]
 
 

@@ -78,6 +78,22 @@ def test_a_write_is_seen_by_every_graph_that_reads_the_weight():
     assert_same([part(x), whole(x)], [model[0](x) + 1, model(x)])
 
 
+def test_a_narrower_view_of_the_same_storage_is_another_weight():
+    table = nn.Sequential(nn.Linear(8, 16, bias=False)).requires_grad_(False)
+    fast, x = compiled(table), torch.randn(3, 8)
+    whole = table[0].weight.data
+    for rows in (4, 16):
+        table[0].weight.data = whole[:rows]
+        assert_same(fast(x), table(x))
+
+
+def test_frozen_weights_stay_packed_while_gradients_pass_through_them(launches):
+    model, x = network(), torch.randn(3, 8, requires_grad=True)
+    fast = compiled(model)
+    assert_same(*(torch.autograd.grad(call(x).square().sum(), x) for call in (fast, model)))
+    assert not packs(launches, lambda: fast(x))
+
+
 def test_inference_tensors_have_no_version_but_are_watched():
     with torch.inference_mode():
         model, x = network(), torch.randn(3, 8)
@@ -113,8 +129,9 @@ def test_memory_that_an_array_shares_is_read_on_every_call():
     model, x = network(), torch.randn(3, 8)
     borrowed, lent = np.ones((16, 8), np.float32), model[2].weight.numpy()
     model[0].weight.data = torch.from_numpy(borrowed)
+    model[1].weight.share_memory_()
     fast = compiled(model)
-    with pytest.warns(gw.GlassworkWarning, match=r"0\.weight and 2\.weight is shared"):
+    with pytest.warns(gw.GlassworkWarning, match=r"0\.weight, 1\.weight and 2\.weight is shared"):
         fast(x)
     borrowed[1], lent[2] = 3, 4
     assert_same(fast(x), model(x))

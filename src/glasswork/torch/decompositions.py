@@ -19,6 +19,7 @@ _FURTHER = [
     aten._batch_norm_with_update_functional,
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
+    aten.addmv,
     aten.elu,
     aten.grid_sampler_2d,
     aten.linalg_vector_norm,

@@ -6,6 +6,7 @@ memory, and the graph permutes them: a channels-last image is an array of (batch
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -58,12 +59,20 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def to_array(tensor: torch.Tensor, order: Order) -> Array:
     tensor = tensor.detach().resolve_neg()
+    if torch._C._is_cow_tensor(tensor) and tensor.permute(order).is_contiguous():
+        return read_in_place(tensor, order)  # It is another graph's weight, as a frozen layer's is backward.
     if tensor.dtype is torch.bfloat16:  # which NumPy's DLPack lacks
         array = np.from_dlpack(tensor.view(torch.int16)).view(DType.bf16.numpy)
     else:
         array = np.from_dlpack(tensor)
     array = array.transpose(order)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def read_in_place(tensor: torch.Tensor, order: Order) -> Array:
+    """By its address, since PyTorch takes an export for a write. The array does not keep the tensor alive."""
+    memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.const_data_ptr())
+    return np.frombuffer(memory, dtype_of(tensor.dtype).numpy).reshape([tensor.shape[axis] for axis in order])
 
 
 def to_tensor(array: Array, axes: Order, dtype: DType) -> torch.Tensor:

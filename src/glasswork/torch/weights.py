@@ -8,14 +8,12 @@ copy-on-write with nobody to share it with: that costs no copy, and leaves a fla
 
 from __future__ import annotations
 
-import ctypes
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from glasswork.devices.gpu import Gpu
@@ -24,7 +22,7 @@ from glasswork.runtime.console import warn
 from glasswork.runtime.lock import compiling
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import listing
-from glasswork.torch.tensors import dtype_of, memory_order
+from glasswork.torch.tensors import memory_order, read_in_place
 
 # A weight that has changed before this many calls in a row is not worth packing ahead of them.
 _PATIENCE = 3
@@ -45,14 +43,14 @@ class _Watch:
 
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
 # All graphs that read the same weights share their packed forms. An entry goes with any of its watches.
-_sets: dict[frozenset[tuple[str, int, int]], Weights] = {}
+_sets: dict[frozenset[Hashable], Weights] = {}
 
 
 class Weights:
     """Some tensors' contents. It holds no tensor, so it may be read only during a call that passes them."""
 
     def __init__(self, tensors: Mapping[str, torch.Tensor], lifelines: Sequence[weakref.ref[_Watch]]) -> None:
-        self._arrays = {name: _elements(tensor) for name, tensor in tensors.items()}
+        self._arrays = {name: read_in_place(tensor, memory_order(tensor)) for name, tensor in tensors.items()}
         self._lifelines = lifelines
         self._stores: dict[Gpu | None, WeightStore] = {}
 
@@ -102,7 +100,7 @@ class Candidates:
         self._note_changes()
         watches = {k: watch for k, watch in seen.items() if watch and k not in self._restless}
         self._warn_of([self._names[k] for k, watch in seen.items() if watch is None])
-        key = frozenset((self._names[k], watch.number, _address(tensors[k])) for k, watch in watches.items())
+        key = frozenset((self._names[k], watch.number, _view(tensors[k])) for k, watch in watches.items())
         if (weights := _sets.get(key)) is None:
             lifelines = [weakref.ref(watch, lambda _: _sets.pop(key, None)) for watch in watches.values()]
             weights = _sets[key] = Weights({self._names[k]: tensors[k] for k in watches}, lifelines)
@@ -149,6 +147,11 @@ def _watch(tensor: torch.Tensor, mappings: Callable[[], Sequence[range]]) -> _Wa
     return watch
 
 
+def _view(tensor: torch.Tensor) -> Hashable:
+    """Which of its storage's bytes it is, and how they are read."""
+    return _address(tensor), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def _has_other_holders(tensor: torch.Tensor) -> bool:
     """Of its storage, beside itself, the storage's Python object and the tensor that it is a view of."""
     return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 2 + tensor._is_view())
@@ -169,10 +172,3 @@ def _private_mappings() -> list[range]:
             if access == "rw-p" and inode != "0"
         ]
     return []
-
-
-def _elements(tensor: torch.Tensor) -> Array:
-    """By its address, since to export it by DLPack would count as a write, and would keep it alive."""
-    memory = (ctypes.c_char * tensor.nbytes).from_address(_address(tensor))
-    shape = [tensor.shape[axis] for axis in memory_order(tensor)]
-    return np.frombuffer(memory, dtype_of(tensor.dtype).numpy).reshape(shape)
