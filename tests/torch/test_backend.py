@@ -202,7 +202,8 @@ def test_the_tuner_writes_tactics_that_a_later_compilation_follows(tmp_path):
     fast = compiled(net, options={"tuned": False, "cache": tmp_path})
     gw.tune(fast, (x,), trials=2).save_tactics(file)
     assert_same(fast(x), net(x))
-    assert "tactic" in json.loads(file.read_text())["layers"]["blocks.1.0/addmm"]
+    layers = json.loads(file.read_text())["layers"]
+    assert any("tactic" in layers[f"blocks.{k}.0/addmm"] for k in (0, 1))  # The two may share a kernel.
     assert_same(compiled(net, options={"tactics": file, "strict": True})(x), net(x))
     file.write_text(file.read_text().replace("blocks.1.0", "blocks.7.0"))
     with pytest.raises(gw.Error, match=r"blocks\.7\.0"):
