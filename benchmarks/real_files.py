@@ -31,8 +31,8 @@ LIGHT_NAMES = (
     "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
 )
 MINILM = "Xenova/all-MiniLM-L6-v2"
-# With its optimiser on and off, the peer differs from itself by 1.3e-1 and 9e-5 on these inputs: rounding
-# activations to 8 bits turns a last bit into a whole step, and the voice's flows amplify one too.
+# Both models amplify a last bit. On these inputs the peer differs from itself by 1.3e-1 with its optimiser
+# on and off, and by up to 1.9e-4 when the voice's weights are changed in their last bits.
 TOLERANCES = {"minilm-quantised": 2e-1, "piper": 2e-4}
 
 
