@@ -1,3 +1,4 @@
+import os
 import sys
 
 from glasswork.runtime.gil import quick_handovers
@@ -10,3 +11,20 @@ def test_the_interval_is_restored_though_two_uses_overlap():
         assert sys.getswitchinterval() < usual / 10
         first.__exit__(None, None, None)
     assert sys.getswitchinterval() == usual
+
+
+def test_an_interval_that_the_program_sets_meanwhile_stays():
+    usual = sys.getswitchinterval()
+    with quick_handovers():
+        sys.setswitchinterval(0.25)
+    kept = sys.getswitchinterval()
+    sys.setswitchinterval(usual)
+    assert kept == 0.25
+
+
+def test_the_child_of_a_fork_gets_the_usual_interval():
+    usual = sys.getswitchinterval()
+    with quick_handovers():
+        if not (child := os.fork()):
+            os._exit(sys.getswitchinterval() != usual)
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,11 +1,16 @@
 """Lets a compiler's thread keep a second core busy while this thread runs Python."""
 
+import math
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 # LLVM needs the GIL back between its dozen calls. At Python's usual 5 ms it would wait longer than it works.
 _SWITCH_SECONDS = 1e-4
+_HALF_A_TICK = 5e-7  # Python rounds an interval down to microseconds.
+
+_displaced: list[float] = []  # the program's own interval, while ours is in force
 
 
 @contextmanager
@@ -16,7 +21,19 @@ def quick_handovers() -> Iterator[None]:
         yield
         return
     try:
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        _displaced.append(usual)
+        sys.setswitchinterval(_SWITCH_SECONDS + _HALF_A_TICK)
         yield
     finally:
-        sys.setswitchinterval(usual + 5e-7)  # Python rounds it down to microseconds.
+        _restore()
+
+
+def _restore() -> None:
+    """An interval that the program has set meanwhile stays."""
+    with suppress(IndexError):
+        usual = _displaced.pop()
+        if math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS):
+            sys.setswitchinterval(usual + _HALF_A_TICK)
+
+
+os.register_at_fork(after_in_child=_restore)  # The thread that would do it is not in the child.
