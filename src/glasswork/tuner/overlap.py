@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from glasswork.runtime.gil import quick_handovers
@@ -13,20 +13,25 @@ T = TypeVar("T")
 
 
 def overlapped(native: Callable[[], T], meanwhile: Callable[[], object]) -> T:
-    """The result of `native`. Both have ended when it returns or raises, so neither can spoil a timing."""
+    """The result of `native`. Both have ended when it returns or raises, so neither can spoil a timing.
+
+    That holds for Ctrl-C too, after which the best so far is timed. Only a second one does not wait.
+    """
     result: Future[T] = Future()
 
     def run() -> None:
+        if not result.set_running_or_notify_cancel():
+            return
         try:
             result.set_result(native())
-        except Exception as error:
+        except BaseException as error:
             result.set_exception(error)
 
-    thread = threading.Thread(target=run, name="glasswork-candidate")
     with quick_handovers():
-        thread.start()
         try:
+            threading.Thread(target=run, name="glasswork-candidate").start()
             meanwhile()
+            return result.result()
         finally:
-            thread.join()
-    return result.result()
+            if not result.cancel():  # It has begun.
+                wait([result])
