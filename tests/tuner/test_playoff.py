@@ -88,6 +88,12 @@ def test_a_gain_in_one_kernel_counts_unless_the_whole_is_slower(holder, monkeypa
     assert race.beats(challenger, holder) == wins
 
 
+def test_a_kernel_that_is_faster_at_a_clear_cost_to_the_whole_is_beaten(holder, monkeypatch):
+    """Or else such an answer would stay in the database for good."""
+    stored = holder.changed({next(iter(holder.kernels)): blocked(1001)})
+    assert race_of(monkeypatch, holder, stored, 0.95, [1.1]).beats(holder, stored)
+
+
 def test_a_disturbance_in_one_of_a_kernels_steps_does_not_count(monkeypatch):
     graph = graph_of(**{f"y{k}": ops.exp(given(f"x{k}", 64)) for k in range(3)})
     case = Case(graph, [Call({}, {})], {}, None)

@@ -58,15 +58,18 @@ class Race:
         return ratio(self._times(challenger, keys), self._times(holder, keys))
 
     def beats(self, challenger: Build, holder: Build) -> bool:
-        """Whether it is faster as a whole, and clearly so in the kernels that differ.
+        """Whether it is faster as a whole, and clearly so there or in the kernels that differ.
 
-        In the whole, a gain in a few kernels is lost in the noise of all the others.
+        In the whole, a gain in a few kernels is lost in the noise of all the others. In those kernels, what
+        they save their neighbours does not show.
         """
+        whole = self.ratio(challenger, holder)
         differing = {site.key for site, _ in challenger.differences(holder)}
         return (
-            self.seconds(challenger) < self.seconds(holder)
-            and self.ratio(challenger, holder).median < 1
-            and self.ratio(challenger, holder, differing).at_most < 1
+            bool(differing)
+            and self.seconds(challenger) < self.seconds(holder)
+            and whole.median < 1
+            and min(whole.at_most, self.ratio(challenger, holder, differing).at_most) < 1
         )
 
     def _times(self, build: Build, keys: Collection[str]) -> Array:
