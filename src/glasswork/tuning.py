@@ -79,15 +79,15 @@ def cases_for(runner: NativeRunner, calls: Sequence[Call | Sizes]) -> list[Case]
             served.setdefault(plan, []).append(call)
             continue
         # The segments that follow, and what they are given, show only in a run.
-        feeds, sizes = call if isinstance(call, Call) else seeded_call(planner.build(plan)[0], call)
-        for visit in runner.visits(feeds, sizes):
-            served.setdefault(visit.plan, []).append(Call(visit.feeds, visit.sizes))
-    cases = []
-    for plan, own in served.items():
+        first = call if isinstance(call, Call) else seeded_call(planner.build(plan)[0], call)
+        for visit in runner.visits(first.feeds, first.sizes):
+            served.setdefault(visit.plan, []).append(Call(visit.feeds, visit.sizes, visit.runs))
+    cases, planners = [], [runner.planner_of(plan) for plan in served]
+    for (plan, own), its_planner in zip(served.items(), planners, strict=True):
         with compiling:
-            graph, weights = runner.planner_of(plan).build(plan)
+            graph, weights = its_planner.build(plan)
         made = [call if isinstance(call, Call) else seeded_call(graph, call) for call in own]
-        cases.append(Case(graph, made, weights, planner.source))
+        cases.append(Case(graph, made, weights, planner.source, segment=planners.index(its_planner)))
     return cases
 
 

@@ -36,6 +36,7 @@ WHOLE = "whole"
 class Call(NamedTuple):
     feeds: Mapping[str, Array]
     sizes: Sizes
+    runs: int = 1  # A loop's body has one for each trip.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class Case:
     files: Files | None
     donated: frozenset[str] = frozenset()
     functions: Functions = field(default_factory=dict)
+    segment: int = 0  # the same for plans that stand in for each other
 
 
 class Site(NamedTuple):
@@ -148,6 +150,11 @@ class Build:
             for question in filter(self.builder.is_open, choices.questions):
                 yield question, choices.made[question.layer][question.name]
 
+    def made(self) -> Layers:
+        """The choices of each segment's first plan. Its other plans have the same layers."""
+        firsts = {case.segment: choices for case, choices in reversed(self.choices.items())}
+        return {layer: made for _, choices in sorted(firsts.items()) for layer, made in choices.made.items()}
+
     def departures(self) -> Answers:
         """The choices that are not the default, as answers. Of equal layers that differ, the last counts."""
         return {q.key: value for q, value in self.questions() if value != q.space.encode(q.space.default())}
@@ -179,19 +186,25 @@ class Build:
         }
 
     def run(self) -> Run:
-        """Makes every call once."""
+        """Makes every call, as often as the model does."""
         result = Run([], defaultdict(float))
-        for case, executable in self.executables.items():
-            steps = self._schedules[case].plan.steps
-            for feeds, sizes in case.calls:
-                feeds = {name: x.copy() if name in case.donated else x for name, x in feeds.items()}
-                times, start = np.zeros(len(steps), np.int64), time.perf_counter()
-                result.outputs.append(executable.run(feeds, sizes, times))
-                result.seconds[WHOLE] += time.perf_counter() - start
-                for key, numbers in self._steps[case].items():
-                    # A disturbance mostly strikes a few of a kernel's steps. Their median has half the noise.
-                    result.seconds[key] += median(times[numbers].tolist()) * len(numbers) / 1e9
+        for case in self.executables:
+            for call in case.calls:
+                for _ in range(call.runs):
+                    outputs = self._time(case, call, result.seconds)
+                result.outputs.append(outputs)
         return result
+
+    def _time(self, case: Case, call: Call, seconds: defaultdict[str, float]) -> dict[str, Array]:
+        """Runs the call once, and adds its times to `seconds`."""
+        feeds = {name: x.copy() if name in case.donated else x for name, x in call.feeds.items()}
+        times, start = np.zeros(len(self._schedules[case].plan.steps), np.int64), time.perf_counter()
+        outputs = self.executables[case].run(feeds, call.sizes, times)
+        seconds[WHOLE] += time.perf_counter() - start
+        for key, numbers in self._steps[case].items():
+            # A disturbance mostly strikes a few of a kernel's steps. Their median has half the noise.
+            seconds[key] += median(times[numbers].tolist()) * len(numbers) / 1e9
+        return outputs
 
     @cached_property
     def _steps(self) -> dict[Case, dict[str, list[int]]]:

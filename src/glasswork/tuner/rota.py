@@ -38,7 +38,7 @@ def room_to_gain(build: Build, race: Race) -> dict[str, float]:
     """In seconds, by kernel. A large one near the machine's ceiling may have less than a small, poor one."""
     work: Counter[str] = Counter()
     for site in build.sites:
-        work[site.key] += sum(evaluate(flops(site.origin.kernel), call.sizes) for call in site.case.calls)
+        work[site.key] += sum(x.runs * evaluate(flops(site.origin.kernel), x.sizes) for x in site.case.calls)
     seconds = {key: race.seconds(build, key) for key in work}
     pace = max([1.0, *(work[key] / seconds[key] for key in work)])
     return {key: seconds[key] - _SURELY_NEEDED * work[key] / pace for key in work}

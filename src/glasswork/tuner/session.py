@@ -189,7 +189,7 @@ class Session:
         return self._baseline.final(self._best, self._race_seconds if self._is_interrupted else seconds)
 
     def _report(self, winner: Build, race: Race) -> Tuning:
-        choices, names = next(iter(winner.choices.values())).made, UniqueNames()  # Plans share layers.
+        names = UniqueNames()  # Plans share layers.
         return Tuning(
             default_ms=race.seconds(self._baseline.default) * 1e3,
             before_ms=race.seconds(self._baseline.before) * 1e3,
@@ -200,7 +200,7 @@ class Session:
             kernels=sorted(self._kernel_results(winner, race), key=lambda kernel: -kernel.after_ms),
             rejections=self._rejections.found,
             trees={names.claim(job.assignment.layer): x.tree for job, x in self._outcomes.values() if x.tree},
-            _tactics=Tactics(choices, self._start.model, describe_target(self._builder.target)),
+            _tactics=Tactics(winner.made(), self._start.model, describe_target(self._builder.target)),
         )
 
     def _kernel_results(self, winner: Build, race: Race) -> Iterator[KernelResult]:
