@@ -19,10 +19,6 @@ class Ratio(NamedTuple):
     def at_most(self) -> float:
         return self.median * self.error
 
-    @property
-    def at_least(self) -> float:
-        return self.median / self.error
-
 
 def ratio(ours: Array, theirs: Array) -> Ratio:
     """Round by round, so that a spell of slowness cancels. A few rounds that were disturbed do not count."""
