@@ -1,6 +1,8 @@
 import os
 import sys
 
+import pytest
+
 from glasswork.runtime.gil import quick_handovers
 
 
@@ -22,6 +24,7 @@ def test_an_interval_that_the_program_sets_meanwhile_stays():
     assert kept == 0.25
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_child_of_a_fork_gets_the_usual_interval():
     usual = sys.getswitchinterval()
     with quick_handovers():
