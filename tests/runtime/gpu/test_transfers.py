@@ -12,9 +12,20 @@ from glasswork.devices.gpu import Launch, Transfer
 from glasswork.devices.gpus import find_gpu
 from glasswork.runtime.gpu import arrays, pinned, queues
 from tests.support.forks import in_forked_child
-from tests.support.tiny_models import onnx_model
+from tests.support.tiny_models import onnx_model, python
 
 LARGE = pinned.SMALL_BYTES // 4 + 1000  # elements
+# Handlers run in reverse, so this one comes after those of the finalisers.
+AT_EXIT = """
+import atexit, sys
+atexit.register(lambda: on_gpu(gpu, np.zeros(2)) and print(kept.to_host()))
+import numpy as np
+from glasswork.devices.gpus import find_gpu
+from glasswork.runtime.gpu.arrays import on_gpu
+
+gpu = find_gpu(sys.argv[1])
+kept = on_gpu(gpu, np.ones(2))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +181,8 @@ def test_nothing_orders_a_copy_and_the_kernels_that_do_not_touch_it(gpu, monkeyp
     assert log.before[upload] == {producer, download}
     assert upload in log.before[reader]
     assert result.tolist() == ((host * host.sum(0)).max(1)[:, None] + 2 * host.sum(0)).tolist()
+
+
+def test_an_array_keeps_its_memory_while_the_interpreter_exits(gpu):
+    done = python("-c", AT_EXIT, gpu)
+    assert done.stdout == "[1. 1.]\n", done.stderr

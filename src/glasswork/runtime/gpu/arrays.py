@@ -63,7 +63,8 @@ class GpuArray:
         self.gpu, self.shape, self.dtype = gpu, shape, dtype
         self.nbytes = prod(shape) * dtype.itemsize
         self.memory = _spares.take(gpu, self.nbytes)
-        weakref.finalize(self, _spares.give, gpu, self.memory)
+        # Not at exit, when the array is still alive, and the program's own handlers may yet compute.
+        weakref.finalize(self, _spares.give, gpu, self.memory).atexit = False
 
     def copy(self) -> GpuArray:
         twin = GpuArray(self.gpu, self.shape, self.dtype)
