@@ -21,6 +21,8 @@ _LONGEST_PIECE = 1024  # elements. A whole row of an image in one task would hol
 
 
 def with_borders(loops: Loops, kernel: Kernel) -> Loops:
+    if loops.then:  # Only the last launch is sure to have a task: the first may share out an empty sum.
+        return replace(loops, then=with_borders(loops.then, kernel))
     builder = _BorderBuilder()
     for border in kernel.borders:
         if loops.thread is None:

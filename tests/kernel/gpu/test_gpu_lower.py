@@ -176,3 +176,11 @@ def test_an_image_holds_its_weight_with_less_than_a_row_to_spare(size):
     width, height = image_shape(size, DType.f32, PHONE.gpu)
     assert 4 * width * (height - 1) < size <= 4 * width * height
     assert width.bit_count() == 1 and width <= PHONE.gpu.image_width and height <= PHONE.gpu.image_height
+
+
+@pytest.mark.parametrize("n", [0, 40])
+def test_the_borders_of_a_cut_reduction_are_filled_even_if_it_is_empty(n):
+    sums = ops.reduce(given("x", 3, symbol("n", 0)), Op.ADD, [1])
+    choices = forced({"block": {"r0": 16}, "stages": [{"threads": {"r0": 4}}]})
+    got = run(ops.pad(sums, [(1, 9)], 7), H100, {"n": n}, choices, x=np.ones((3, n), np.float32))
+    assert got.tolist() == [7, n, n, n, *[7] * 9]

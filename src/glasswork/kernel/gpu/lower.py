@@ -105,7 +105,7 @@ class _GroupLowering(Lowering):
         self.starts: list[int] = []
 
     def run(self) -> Loops:
-        self._in_turn()
+        self._emit_stages()
         return Loops(
             tuple(self.kernel.parameters),
             tuple(self.kernel.symbols),
@@ -121,7 +121,7 @@ class _GroupLowering(Lowering):
     def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         return self._part(axis, size, number)  # A group has as many threads, however short its block.
 
-    def _in_turn(self) -> None:
+    def _emit_stages(self) -> None:
         axes = self._in_task_order(self.axes)
         sizes = [self.tactic.block.get(axis.name, 1) for axis in axes]
         self.task = Var("task.", 0, product(map(count_parts, axes, sizes)) - 1)
