@@ -7,8 +7,10 @@ from glasswork.graph.pooling import max_pool
 from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
+from glasswork.ir.node import constant
 from glasswork.ir.op import Op
 from tests.support.compiled import (
     assert_close,
@@ -94,3 +96,9 @@ def test_a_padded_input_is_a_temporary_of_the_pool_that_reads_it(seed):
 def test_an_axis_with_a_border_is_not_shared_although_it_is_read_in_step():
     padded = ops.pad(given("x", 6, 20), [(1, 0), (1, 1)], 7)
     checked(graph_of(y=ops.reduce(narrow(padded, 0, 0, 6), Op.ADD, [1])))
+
+
+@pytest.mark.parametrize("widths", [[(0, 0), (0, 3)], [(0, 0), (1, 1)], [(1, 2), (1, 1)]], ids=str)
+def test_a_constant_that_is_padded_with_an_input(widths):
+    padded = ops.pad(ops.full((6, 20), constant(2, DType.f32)), widths, given("fill"))
+    checked(graph_of(y=ops.reduce(padded, Op.ADD, [1])))

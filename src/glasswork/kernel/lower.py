@@ -166,11 +166,9 @@ class Lowering:
             emit_sort(stage, self.builder, self._allocate)
             return
         if reduction is None:
-            self._emit(
-                stage,
-                how,
-                ahead or next_squares(stage, how) or next_lines(stage, how) if how.prefetch else (),
-            )
+            if how.prefetch:
+                ahead = ahead or next_squares(stage, how) or next_lines(stage, how)
+            self._emit(stage, how, ahead)
             return
         if not (how.split or how.defer):
             self._nest(stage, how)

@@ -9,7 +9,7 @@ are what the rule finds.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -80,10 +80,11 @@ class _Grouper:
         self.weights, self.names, self.choices, self.target = weights, names, choices, target
         self.position = {draft: k for k, draft in enumerate(drafts)}
         tables = {gather.inputs[0] for draft in drafts for gather in draft.gathers}
+        parts = Counter(draft.target for draft in drafts)
         self.producer = {
             draft.target: draft
             for draft in drafts
-            if not (draft.target in pinned or draft.target in tables)
+            if not (draft.target in pinned or draft.target in tables or parts[draft.target] > 1)
             and (draft.target.op not in ASSEMBLED or _pads_input(draft, weights))
         }
         self.readers: dict[Node, set[Draft]] = defaultdict(set)
