@@ -43,12 +43,12 @@ _MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the
 _LONGEST_EPILOGUE = 64  # nodes. Without a limit, each search would go back along all the residual sums.
 
 
-class _Bottleneck(NamedTuple):
-    """Or one convolution of a padded input, whose nodes start with that pad."""
+class _Chain(NamedTuple):
+    """What is cut into bands: an inverted bottleneck, or the pad of an input and its convolution."""
 
-    first: Node  # the contraction that widens
-    window: Node  # of the one in the middle
-    nodes: Sequence[Node]  # that get an axis of bands, in order, from the first to the last contraction
+    first: Node  # the first contraction, whose layer makes the choice
+    window: Node  # that reaches over several rows
+    nodes: Sequence[Node]  # that get an axis of bands, in order, up to the last contraction
 
     @property
     def pads_input(self) -> bool:
@@ -59,10 +59,20 @@ class _Bottleneck(NamedTuple):
         size, stride, dilation = (self.window.attrs[part][0] for part in ("sizes", "strides", "dilations"))
         return (height - 1) * stride + (size - 1) * dilation + 1, height * stride
 
+    def counts(self) -> dict[int, int]:
+        """For each height that cuts the result evenly, the least number of bands in a batch."""
+        batch, rows = map(least, self.window.shape[:2])
+        return {height: batch * rows // height for height in range(2, rows // 2 + 1) if rows % height == 0}
+
+    def nbytes(self, rows: int) -> int:
+        """Of so many rows under the window."""
+        (x,) = self.window.inputs
+        return rows * prod(map(least, x.shape[2:])) * x.dtype.itemsize
+
 
 def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
     chosen = {}
-    for each in _Finder(graph).bottlenecks():
+    for each in _Finder(graph).chains():
         height, pays = (_input_height if each.pads_input else _height)(each, target)
         if height and choices.switch(graph.names[each.first], BAND, pays and not target.gpu):
             chosen[graph.names[each.nodes[-1]]] = each, height
@@ -86,9 +96,9 @@ class _Finder:
         self._readers = Counter(x for node in graph.nodes for x in node.inputs)
         self._readers.update(graph.outputs.values())
 
-    def bottlenecks(self) -> list[_Bottleneck]:
-        """One whose middle result is needed elsewhere too ends there."""
-        found: dict[Node, _Bottleneck] = {}  # by the last contraction
+    def chains(self) -> list[_Chain]:
+        """A bottleneck whose middle result is needed elsewhere too ends there."""
+        found: dict[Node, _Chain] = {}  # by the last contraction
         inputs, taken = [], set[Node]()
         for node in filter(self._is_convolution, self._graph.nodes):
             path = self._path(node)
@@ -96,9 +106,9 @@ class _Finder:
                 each = found.pop(path[0])
                 found[node] = each._replace(nodes=[*each.nodes, *path[1:]])
             elif path and not _is_pointwise(node) and _is_pointwise(path[0]) and path[0] not in taken:
-                found[node] = _Bottleneck(path[0], node.inputs[0], [path[0].inputs[0], *path])
+                found[node] = _Chain(path[0], node.inputs[0], [path[0].inputs[0], *path])
             elif _is_padded_input(pad := node.inputs[0].inputs[0]) and self._readers[pad] == 1:
-                inputs.append(_Bottleneck(node, node.inputs[0], [pad, node.inputs[0], node]))
+                inputs.append(_Chain(node, node.inputs[0], [pad, node.inputs[0], node]))
                 taken.add(node)
             taken.update(found[node].nodes if node in found else ())
         return [*inputs, *found.values()]
@@ -170,37 +180,35 @@ def _is_by_channel(x: Node, order: Sequence[int], static: Container[Node]) -> bo
     return is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1])
 
 
-def _height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:
+def _height(each: _Chain, target: Target) -> tuple[int | None, bool]:
     """The rows of the result in a band, if they can be shared out evenly, and whether bands then pay."""
-    batch, rows = map(least, each.window.shape[:2])
-    wide = each.window.inputs[0]
-    row_bytes = prod(map(least, wide.shape[2:])) * wide.dtype.itemsize
-
-    def suits(height: int) -> bool:
-        is_shared_out = batch * rows // height >= _BANDS_PER_CORE * target.cores
-        return is_shared_out and each.rows(height)[0] * row_bytes <= target.l2_bytes // 2
-
-    heights = [height for height in range(2, rows // 2 + 1) if rows % height == 0]
-    height = max(filter(suits, heights), default=min(heights, default=None))
-    if height is None:
-        return None, False
+    counts = each.counts()
+    suitable = _suitable_heights(each, _BANDS_PER_CORE * target.cores, target.l2_bytes // 2)
+    if not suitable:
+        return min(counts, default=None), False
+    height = max(suitable)
     held, step = each.rows(height)
-    spills = batch * rows // height * step * row_bytes > target.cores * target.l2_bytes // 2
-    return height, suits(height) and spills and held <= step * (1 + _MOST_REPEATED)
+    spills = counts[height] * each.nbytes(step) > target.cores * target.l2_bytes // 2
+    return height, spills and held <= step * (1 + _MOST_REPEATED)
 
 
-def _input_height(each: _Bottleneck, target: Target) -> tuple[int | None, bool]:
+def _input_height(each: _Chain, target: Target) -> tuple[int | None, bool]:
     """As `_height`. Rows that two bands both copy cost next to nothing beside their convolution."""
-    batch, rows = map(least, each.window.shape[:2])
-    heights = [height for height in range(2, rows // 2 + 1) if rows % height == 0]
-    ample = [height for height in heights if batch * rows // height >= _INPUT_BANDS_PER_CORE * target.cores]
-    row_bytes = prod(map(least, each.nodes[0].shape[2:])) * each.window.dtype.itemsize
-    small = [height for height in ample if each.rows(height)[0] * row_bytes <= target.l2_bytes // 8]
-    height = max(small, default=min(heights, default=None))
-    return height, height is not None and batch * rows // height >= _BANDS_PER_CORE * target.cores
+    counts = each.counts()
+    suitable = _suitable_heights(each, _INPUT_BANDS_PER_CORE * target.cores, target.l2_bytes // 8)
+    height = max(suitable, default=min(counts, default=None))
+    return height, height is not None and counts[height] >= _BANDS_PER_CORE * target.cores
 
 
-def _source(each: _Bottleneck, last: Node) -> Node:
+def _suitable_heights(each: _Chain, fewest_bands: int, most_bytes: int) -> list[int]:
+    return [
+        height
+        for height, count in each.counts().items()
+        if count >= fewest_bands and each.nbytes(each.rows(height)[0]) <= most_bytes
+    ]
+
+
+def _source(each: _Chain, last: Node) -> Node:
     """The narrow input as it stands under `last`, which may have been rebuilt for an earlier bottleneck."""
     now = {each.nodes[-1]: last}
     for node in reversed(each.nodes):
@@ -208,7 +216,7 @@ def _source(each: _Bottleneck, last: Node) -> Node:
     return now[each.nodes[0].inputs[0]]
 
 
-def _banded(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
+def _banded(each: _Chain, source: Node, height: int) -> dict[Node, Node]:
     """Padding moves to the narrow input, and a mask puts the fill back into the wide value."""
     pad = each.window.inputs[0]
     widths = pad.attrs["widths"] if pad.op is Op.PAD else [(0, 0)] * source.rank
@@ -227,7 +235,7 @@ def _banded(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
     return {node: new[node] for node in each.nodes}
 
 
-def _banded_input(each: _Bottleneck, source: Node, height: int) -> dict[Node, Node]:
+def _banded_input(each: _Chain, source: Node, height: int) -> dict[Node, Node]:
     """A row beyond an end is read from the other end and then masked, so that no load needs a test."""
     pad, rows = each.nodes[0], least(source.shape[_ROWS])
     widths, ones = pad.attrs["widths"], (1,) * source.rank
