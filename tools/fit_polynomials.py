@@ -77,7 +77,7 @@ FITS = [
         lambda x: x * mp.log(2) * mp.erfc(x) / mp.erf(x),
     ),
     Fit(
-        "ERF_POWER",
+        "EXP2",
         "1 - 2^r = r P(r), for |r| <= 1 / 2",
         {"f32": 5},
         (-0.5, 0.5),

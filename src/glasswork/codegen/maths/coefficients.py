@@ -108,7 +108,7 @@ ERF_EXPONENT = {
 }
 
 # 1 - 2^r = r P(r), for |r| <= 1 / 2
-ERF_POWER = {
+EXP2 = {
     DType.f32: (
         -0.6931472,
         -0.24022649,

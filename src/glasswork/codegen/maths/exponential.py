@@ -11,9 +11,9 @@ from __future__ import annotations
 from glasswork.codegen.maths.coefficients import (
     ERF_CENTRE,
     ERF_EXPONENT,
-    ERF_POWER,
     ERF_TAIL,
     EXP,
+    EXP2,
     EXPM1,
     LN2,
     TANH,
@@ -59,7 +59,7 @@ def exp_up_to_one(x: Node) -> Node:
     x = maximum(x, -(BIAS[x.dtype] + k) * _LN2)  # where the power is 0, so that no product underflows
     n, power = nearest_power(x, head, offset=k)
     r = fma(x, tail, fma(x, head, -n))
-    return polynomial(r, [c / 2**k for c in (1, *(-c for c in ERF_POWER[x.dtype]))]) * power
+    return polynomial(r, [c / 2**k for c in (1, *(-c for c in EXP2[x.dtype]))]) * power
 
 
 def exp_of_pair(x: Pair) -> Node:
@@ -108,7 +108,7 @@ def _short_erf(x: Node) -> Node:
     slope = polynomial(x, ERF_EXPONENT[x.dtype])
     n, power = nearest_power(x, slope)
     r = fma(x, slope, -n)
-    return fma(power * r, polynomial(r, ERF_POWER[x.dtype]), 1 - power)
+    return fma(power * r, polynomial(r, EXP2[x.dtype]), 1 - power)
 
 
 def _long_erf(x: Node) -> Node:
