@@ -1,5 +1,7 @@
 """Shapes on which a cost model is tempted by a tactic that is several times slower."""
 
+from dataclasses import replace
+
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
@@ -11,6 +13,7 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, stride, symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.lower import lower
+from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import given, graph_of, learned, schedule_for
 
 pytestmark = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "armv8-a"])
@@ -91,3 +94,11 @@ def test_one_row_and_many_rows_share_their_packed_weights(columns, target):
         return set(schedule_for(graph_of(y=y), target).prepared)
 
     assert packed(1) == packed(symbol("n", 2)) != set()
+
+
+def test_no_two_tasks_pack_the_same_panel_if_the_rows_are_few(target):
+    graph = graph_of(y=ops.contract(given("a", 300, 200), given("b", 200, 2048), "mk,kn->mn"))
+    (step,) = schedule_graph(graph, replace(find_target(target), cores=2), Choices()).plan.steps
+    (how,) = step.tactic.stages
+    assert how.pack == (1,)
+    assert [step.tactic.block[x.name] for x in step.kernel.shared if x.name != how.vector] == ["all"]

@@ -6,7 +6,8 @@ One operand runs along the vector axis and is read in *panels*, each as wide as 
     rows stay     a task takes one panel past its rows, and the core's next task has the same rows. If it
                   has to pack the rows, it takes few of them and many panels
     panels stay   for an input that each task has to pack, if too few rows would fit to repay that: a task
-                  takes a few panels, a chunk at a time, past many rows
+                  takes a few panels, a chunk at a time, past many rows. If all the rows are in a near
+                  cache, it takes one whole panel instead, and the cores share out the panels
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ _STREAMING_ROWS = 512  # in a task, at the most. The partial sums of more would 
 _STAYING_COLUMNS = 96  # so many that rows can stream from main memory without holding up the multiply-adds
 _STAYING_IN_L2 = 4  # A larger part than one in so many is pushed out by what streams past.
 _SMALL_IN_L2S = 4
+_PANELS_PER_CORE = 8  # so that one more for some core makes little difference
 _CHUNKS_IN_L2 = 6  # of a deep panel of weights
 
 
@@ -74,7 +76,8 @@ class _Product:
             how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=True)
             return self._in_blocks(how, ROWS_PER_PANEL, ROWS_PER_PANEL, min(self.columns, _COLUMNS_PER_PACK))
         fitting = room * 3 // 4 // self.row_bytes
-        if self.is_repacked and fitting < min(self.height, _ROWS_PER_PACK):
+        one_panel_stays = self.is_repacked and self._can_keep_one_panel()
+        if self.is_repacked and not one_panel_stays and fitting < min(self.height, _ROWS_PER_PACK):
             columns = round_up(min(self.columns, _STAYING_COLUMNS), self.width)
             split = split_within(self.stage, self.how, room // _STAYING_IN_L2 // (columns * self.itemsize))
             how = replace(self.how, order=(self.vector.name,), split=split, prefetch=True)
@@ -82,11 +85,22 @@ class _Product:
         # A small input is mostly in some cache already, and asking for it takes instructions.
         prefetch = self.is_weight or (self.is_repacked and self.nbytes > _SMALL_IN_L2S * room)
         how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=prefetch)
+        if one_panel_stays:
+            return self._in_blocks(how, _STREAMING_ROWS, max(fitting, _STREAMING_ROWS), self.width)
         if self.is_weight and self.depth * panel_bytes > room // 4 and self._has_many_rows():
             # This panel and the next would push the rows out. In chunks they do not, and rows may stream.
             how = replace(how, split=split_within(self.stage, how, room // _CHUNKS_IN_L2 // panel_bytes))
             fitting = max(fitting, _ROWS_PER_CHUNK)
         return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width)
+
+    def _can_keep_one_panel(self) -> bool:
+        """Whether the rows come from a near cache, a panel can stay in L2, and there are panels to share."""
+        room, panels = self.target.l2_bytes, self.columns // self.width * least_points(self.batch)
+        return (
+            self.height * self.row_bytes <= _SMALL_IN_L2S * room
+            and self.depth * self.width * self.itemsize <= room // _STAYING_IN_L2
+            and panels >= _PANELS_PER_CORE * self.target.cores
+        )
 
     def _has_many_rows(self) -> bool:
         return any(typical(axis.extent) > self.how.width(axis.name) for axis in self.rows)
