@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from glasswork.errors import InputError, OptionError
+from glasswork.errors import InputError, OptionError, UnsupportedError
 from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Layers
 from glasswork.runtime.domain import Sizes, middle
@@ -124,6 +124,8 @@ def _tune_function(
 
 def calls_for(runner: NativeRunner, feeds: Any) -> list[Call | Sizes]:
     inputs = runner.inputs
+    for name in (name for name, port in inputs.ports.items() if port.is_sequence):
+        raise UnsupportedError(f"{inputs.model}: input {name!r} is a sequence, so the model cannot be tuned.")
     if feeds is None:
         if known := [middle(plan.domain, sizes) for plan, sizes in runner.planner.plans.items()]:
             return list(known)

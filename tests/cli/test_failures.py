@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
+from tests.support.onnx_text import parsed
 from tests.support.tiny_models import WORDS, encoder_feeds, onnx_model, python, saved
 
 FOREIGN = "x86-64" if find_target("native").is_arm else "armv8-a"
@@ -34,6 +35,9 @@ def bad_files(glasswork):
         '{"format": "glasswork-tactics", "version": 1, "layers": {"old": {"a": 1}}}'
     )
     saved(onnx_model(STRANGE), "strange.onnx")
+    saved(parsed("g (seq(float[2]) s) => (float[4] y) { y = ConcatFromSequence<axis = 0>(s) }"), "join.onnx")
+    saved(parsed("g (float[4] x) => (seq(float[1]) s) { s = SplitToSequence(x) }"), "split.onnx")
+    saved(parsed("g (float[4] x) => (optional(float[4]) y) { y = Optional<type = float[4]>() }"), "none.onnx")
     np.savez("misnamed.npz", idz=ids)
     np.savez("pickled.npz", ids=np.array([Trap()]))
     np.savez("words.npz", tokens=["a"])
@@ -51,6 +55,9 @@ def bad_files(glasswork):
         ("compile cut.onnx", ["cut.onnx", "damaged"]),
         ("run in.npz", ["in.npz", "not an ONNX model"]),
         ("run strange.onnx", ["strange.onnx", "Warp", "first", "Weft", "second"]),
+        ("compile join.onnx", ["join.onnx", "input 's' is a sequence", "glasswork.load"]),
+        ("run split.onnx", ["split.onnx", "output 's' is a sequence", "glasswork.load"]),
+        ("compile none.onnx --check", ["none.onnx", "output 'y' is optional"]),
         ("run m.onnx --input misnamed.npz", ["m.onnx", "no input 'idz'", "'ids' and 'mask'"]),
         ("run m.onnx --input idz=ids.npy", ["no input 'idz'"]),
         ("run m.onnx --input ids=flat.npy", ["'ids' has shape (5,)", "(batch, length)", "ids[None]"]),

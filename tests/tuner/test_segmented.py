@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.errors import UnsupportedError
 from glasswork.runtime.executable import Executable
 from glasswork.runtime.tactics import read_tactics
 from tests.support.onnx_models import normal
@@ -35,3 +36,9 @@ def test_a_loops_body_counts_for_each_trip_and_its_tactics_are_saved(monkeypatch
     assert (times["Exp_h"], times["Tanh_u"]) == pytest.approx((1, 20))
     tuning.save_tactics(tmp_path / "t.json")
     assert {kernel.layer for kernel in tuning.kernels} <= read_tactics(tmp_path / "t.json").layers.keys()
+
+
+def test_a_model_that_takes_a_sequence_is_refused():
+    model = gw.load(parsed("m (seq(float[2]) s) => (float[4] y) { y = ConcatFromSequence<axis = 0>(s) }"))
+    with pytest.raises(UnsupportedError, match="'s' is a sequence, so the model cannot be tuned"):
+        gw.tune(model, {"s": [normal(2), normal(2)]}, trials=1)

@@ -22,7 +22,7 @@ from glasswork.cli.report import Report, summary
 from glasswork.cli.request import Request
 from glasswork.cli.workload import read_workload
 from glasswork.devices.cpu.targets import default_threads
-from glasswork.errors import ShapeError
+from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_runner, open_source
 from glasswork.runtime.arrays import write_arrays
@@ -48,6 +48,8 @@ class Job:
         self._runner = make_runner(self._source, request.options, request.seed)
         self._load_seconds = time.perf_counter() - start
         self._workload = read_workload(self._runner.inputs, request.inputs, request.shapes)
+        if request.runs:
+            self._check_outputs()
         self._expected = (
             read_expected(request.expect, self._runner.signature.outputs) if request.expect else {}
         )
@@ -67,6 +69,16 @@ class Job:
             if not self._workload.defaulted:
                 raise
             raise ShapeError(f"{error} Give the shapes with --shape.") from None
+
+    def _check_outputs(self) -> None:
+        """What is printed, saved and compared is one array for each name."""
+        for port in self._runner.signature.outputs:
+            if port.is_sequence or port.is_optional:
+                kind = "a sequence" if port.is_sequence else "optional"
+                raise UnsupportedError(
+                    f"{self._source.name}: output {port.name!r} is {kind}, which a command cannot report. "
+                    "Use `glasswork.load`."
+                )
 
     def _perform(self) -> int:
         if self._request.tuning:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from glasswork.errors import InputError, ShapeError
+from glasswork.errors import InputError, ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.runtime.arrays import read_arrays, restore_type
@@ -44,6 +44,11 @@ class Workload:
 
 
 def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Sequence[str]) -> Workload:
+    for name in (name for name, port in inputs.ports.items() if port.is_sequence):
+        raise UnsupportedError(
+            f"{inputs.model}: input {name!r} is a sequence, which a command cannot give. "
+            "Use `glasswork.load`."
+        )
     given = read_inputs(inputs, input_flags)
     shapes = _read_shapes(inputs, shape_flags)
     fixed = inputs.sizes({name: array.shape for name, array in given.items()})
