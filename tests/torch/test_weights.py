@@ -6,6 +6,7 @@ import pytest
 
 import glasswork as gw
 from glasswork.runtime.launcher import Launcher
+from glasswork.tensor.compiled import watching
 from glasswork.torch import weights
 from tests.support.pytorch import assert_same, compiled, torch
 
@@ -123,6 +124,16 @@ def test_a_weight_that_keeps_changing_becomes_an_input(launches):
     model[0].weight.add_(0.1)
     assert not packs(launches, lambda: fast(x))
     assert_same(fast(x), model(x))
+
+
+def test_the_tuner_is_given_weights_that_outlast_the_call():
+    model = nn.Sequential(nn.Linear(8, 16)).requires_grad_(False)
+    bias = model[0].bias.tolist()
+    with watching() as watched:
+        compiled(model)(torch.randn(3, 8))
+    model[0].bias.zero_()  # A module that replaces a buffer in each call frees the memory instead.
+    ((plan, calls),) = watched.items()
+    assert plan.case(calls).weights["0.bias"].tolist() == bias
 
 
 def test_memory_that_an_array_shares_is_read_on_every_call():

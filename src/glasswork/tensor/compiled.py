@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,14 +34,20 @@ from glasswork.runtime.steps import Functions
 from glasswork.runtime.tactics import read_tactics
 from glasswork.runtime.weights import WeightStore
 from glasswork.runtime.wording import count
-from glasswork.tensor.plans import weight_names
+from glasswork.tensor.plans import weight_arrays, weight_names
 from glasswork.tensor.values import rehearsing
 from glasswork.tensor.weights import WeightSet
 
 if TYPE_CHECKING:
     from glasswork.tuner.builds import Case
 
-Calls: TypeAlias = list[tuple[Mapping[str, Array], Sizes, WeightSet]]
+
+class Calls(NamedTuple):
+    """What a plan was given. It is read during the call, after which a weight's memory may be gone."""
+
+    weights: Mapping[str, Array]  # those of the first
+    arguments: list[tuple[Mapping[str, Array], Sizes]]
+
 
 # Hundreds of plans are kept, and an arena for each would add up.
 _arenas: list[Array] = []
@@ -95,18 +101,19 @@ class Compiled:
     def case(self, calls: Calls) -> Case:
         from glasswork.tuner.builds import Call, Case
 
-        made = [Call(inputs, sizes) for inputs, sizes, _ in calls]
-        arrays = {name: calls[0][2].array(name) for name in weight_names(self._graph)}
-        return Case(self._graph, made, arrays, None, self._donated, self._functions)
+        made = [Call(inputs, sizes) for inputs, sizes in calls.arguments]
+        return Case(self._graph, made, calls.weights, None, self._donated, self._functions)
 
     def run(
         self, inputs: Mapping[str, AnyArray], sizes: Sizes, weights: WeightSet | None
     ) -> dict[str, Array]:
         if weights is not None:
             if self._awaits_tuning:
-                self._tune([(_copies(inputs), sizes, weights)])
+                self._tune(Calls(weight_arrays(self._graph, weights), [(_copies(inputs), sizes)]))
             if (watched := _watched.get()) is not None:
-                watched.setdefault(self, []).append((_copies(inputs), sizes, weights))
+                if self not in watched:
+                    watched[self] = Calls(weight_arrays(self._graph, weights), [])
+                watched[self].arguments.append((_copies(inputs), sizes))
         code = self._code
         executable = code.executables.get(self if weights is None else weights) or self._link(code, weights)
         if self._log is None:

@@ -156,6 +156,10 @@ def weight_names(graph: Graph) -> list[str]:
     return [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
 
 
+def weight_arrays(graph: Graph, weights: WeightSet) -> dict[str, Array]:
+    return {name: weights.array(name) for name in weight_names(graph)}
+
+
 def runnable(
     graph: Graph,
     options: Options,
@@ -180,7 +184,7 @@ def _interpret(
     sizes: Sizes,
     store: WeightSet | None,
 ) -> dict[str, Array]:
-    weights = {name: store.array(name) for name in weight_names(graph)} if store else {}
+    weights = weight_arrays(graph, store) if store else {}
     try:
         outputs = interpret(graph, {**weights, **inputs}, sizes, functions)
     except MemoryError as error:

@@ -18,7 +18,8 @@ from glasswork.tensor.values import Value
 class WeightSet(Protocol):
     """The contents of a graph's weights by name, which never change, and their packed forms."""
 
-    def array(self, name: str) -> Array: ...
+    def array(self, name: str) -> Array:
+        """For the caller to keep."""
 
     def data(self, name: str) -> Weight:
         """For a `store` to pack."""

@@ -55,9 +55,10 @@ class Weights:
         self._stores: dict[Gpu | None, WeightStore] = {}
 
     def array(self, name: str) -> Array:
-        return self._arrays[name]
+        return self._arrays[name].copy()
 
-    data = array
+    def data(self, name: str) -> Array:
+        return self._arrays[name]
 
     def store(self, gpu: Gpu | None) -> WeightStore:
         return self._stores.setdefault(gpu, WeightStore(None, gpu))
