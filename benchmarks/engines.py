@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from benchmarks.models import ROOT, Array, Feeds, Model
@@ -69,9 +68,7 @@ def load_openvino(model: Model, feeds: Feeds, setup: Setup) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def load_torch(
-    model: Model, feeds: Feeds, setup: Setup, backend: Callable[[], Any] = lambda: "inductor"
-) -> Run:
+def load_torch(model: Model, feeds: Feeds, setup: Setup, backend: str = "inductor") -> Run:
     """Compiles the network that the model's file was exported from. The first call does all of that work."""
     import torch
 
@@ -80,7 +77,7 @@ def load_torch(
     torch.set_num_threads(setup.threads)
     torch.set_grad_enabled(False)
     network = Exportable(RECIPES[model.name]).eval()
-    compiled = cache(lambda: torch.compile(network, backend=backend(), dynamic=False))
+    compiled = cache(lambda: torch.compile(network, backend=backend, dynamic=False))
     inputs = [torch.from_numpy(array) for array in feeds.values()]
     return lambda: compiled()(*inputs).numpy()
 
@@ -97,7 +94,7 @@ def load_torch_backend(model: Model, feeds: Feeds, setup: Setup) -> Run:
 
     os.environ["GLASSWORK_CACHE"] = setup.options["cache"]
     warnings.simplefilter("error", gw.GlassworkWarning)
-    return load_torch(model, feeds, setup, lambda: import_module("glasswork.torch.backend").compile_module)
+    return load_torch(model, feeds, setup, "glasswork")
 
 
 def load_tinygrad(model: Model, feeds: Feeds, setup: Setup) -> Run:

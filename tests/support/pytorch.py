@@ -1,17 +1,6 @@
 """PyTorch with Glasswork's back end, and comparisons with eager mode. Importing this needs PyTorch."""
 
-import importlib
-import os
-
-import pytest
-
-torch = importlib.import_module("torch") if os.environ.get("CI") else pytest.importorskip("torch")
-
-if (
-    "glasswork" not in torch.compiler.list_backends()
-):  # An editable install may be older than the entry point.
-    backend = importlib.import_module("glasswork.torch.backend")
-    torch._dynamo.register_backend(backend.compile_module, name="glasswork")
+import torch
 
 
 def compiled(function, **keywords):

@@ -1,13 +1,21 @@
 import warnings
+from importlib.util import find_spec
 
 import pytest
 
 import glasswork as gw
+from tests.support.tools import missing
 
 
 def pytest_ignore_collect(config):
     """All of these tests are slow, and so is the import of PyTorch that collecting them takes."""
     return config.option.markexpr == "not slow" or None
+
+
+def pytest_collect_file():
+    """`make test-gpu` collects them, and may not have PyTorch."""
+    if not find_spec("torch"):
+        missing("needs PyTorch, from the extra `bench`")
 
 
 @pytest.fixture(autouse=True)
