@@ -10,6 +10,7 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from glasswork.torch.operators import OPERATORS
+from glasswork.torch.tensors import inverse, memory_order
 
 aten = torch.ops.aten
 
@@ -44,5 +45,7 @@ def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     """The mask does not depend on `x`, so PyTorch draws all masks first, and the graph stays one piece."""
     if train is False or p in (0, 1):
         return NotImplemented if p != 1 else (x * 0, torch.zeros_like(x, dtype=torch.bool))
-    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    blank = torch.empty_like(x, dtype=torch.bool)
+    order = memory_order(blank)  # in which eager mode draws, whereas `bernoulli` goes row by row
+    mask = aten.bernoulli.p(blank.permute(order), 1 - p).permute(inverse(order))
     return x * mask * (1 / (1 - p)), mask

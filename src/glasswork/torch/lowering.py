@@ -91,6 +91,8 @@ def _apply(node: fx.Node, values: Mapping[fx.Node, Any], sizes: Sizes) -> Any:
         return constant(node.meta["literal"])
 
     def operand(x: fx.Node) -> Any:
+        if "val" not in x.meta:  # It must not pass for an optional operand that was left out.
+            raise UnsupportedError("PyTorch does not know the type of one of its operands")
         if isinstance(fake_of(x), torch.SymInt | int):
             return sizes.dim(fake_of(x))
         return values.get(x, fake_of(x))

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims.rng_prims import run_with_rng_state
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from glasswork.errors import Error, UnsupportedError
@@ -76,6 +77,8 @@ class _Survey:
         return is_query and self.symbols.keys() >= symbols_in(fake)
 
     def _place(self, node: fx.Node) -> None:
+        if node.target is run_with_rng_state:
+            node.meta["val"] = _fake_of_redrawn(node)
         side = self.sides[node] = self._side(node)
         if side is _Side.PYTORCH:
             reads = self._providers(symbols_in(fake_of(node))) if self.is_size(node) else node.all_input_nodes
@@ -99,7 +102,7 @@ class _Survey:
             return self.sides[node.args[0]]
         if node.op != "call_function" or _is_number(node) or _packet(node) in _CHECKS:
             return _Side.PYTORCH
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and _is_lacking(node):
+        if _is_random(node) and _is_lacking(node):
             return _Side.PYTORCH  # so that a seed gives what it gives in eager mode
         try:
             self._try(node)
@@ -214,6 +217,18 @@ def _packet(node: fx.Node) -> Any:
 
 def _is_lacking(node: fx.Node) -> bool:
     return node.target not in OPERATORS
+
+
+def _is_random(node: fx.Node) -> bool:
+    """Under `checkpoint`, the operator is an argument of one that saves or restores the generator."""
+    return any(torch.Tag.nondeterministic_seeded in getattr(x, "tags", ()) for x in (node.target, *node.args))
+
+
+def _fake_of_redrawn(node: fx.Node) -> Any:
+    """PyTorch leaves it out where a backward graph draws the forward graph's numbers again."""
+    (state, draw, *args), keywords = fx.node.map_arg((node.args, node.kwargs), fake_of)
+    with state.fake_mode:
+        return draw(*args, **keywords)
 
 
 def _is_number(node: fx.Node) -> bool:

@@ -39,7 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "atanh": elementary.atanh,
     "hypot": elementary.hypot,
     "copysign.Tensor copysign.Scalar": elementary.copysign,
-    "div.Tensor div.Scalar": Node.__truediv__,
+    "div.Tensor div.Scalar true_divide.Tensor": Node.__truediv__,
     "maximum clamp_min clamp_min.Tensor": ops.maximum,
     "minimum clamp_max clamp_max.Tensor": ops.minimum,
     "fmax": partial(_ignoring_nan, ops.maximum),
