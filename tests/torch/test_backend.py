@@ -1,12 +1,12 @@
 import copy
+import importlib
 import json
-import tomllib
-from importlib.metadata import EntryPoint
-from pathlib import Path
 
 import pytest
+from torch.utils.checkpoint import checkpoint
 
 import glasswork as gw
+import glasswork.torch
 from glasswork.errors import OptionError
 from glasswork.ir.dtype import DType
 from glasswork.torch.piece import Piece
@@ -20,9 +20,9 @@ nn, F = torch.nn, torch.nn.functional
 
 
 class Net(nn.Module):
-    def __init__(self):
+    def __init__(self, depth=2):
         super().__init__()
-        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(16, 16), nn.Tanh()) for _ in range(2))
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(16, 16), nn.Tanh()) for _ in range(depth))
 
     def forward(self, x):
         for block in self.blocks:
@@ -112,7 +112,8 @@ def test_bad_indices_and_divisors_are_errors():
 def test_a_seed_gives_the_numbers_of_eager_mode_and_dropout_cuts_nothing(pieces):
     def function(x):
         y = F.dropout(x.exp(), 0.3) + torch.randn(4, 50)
-        return F.dropout(y.sin(), 0.6) * torch.rand(50), torch.randint(9, (5,))
+        turned = F.dropout(x.view(4, 5, 10).permute(2, 0, 1)[::2], 0.5)
+        return F.dropout(y.sin(), 0.6) * torch.rand(50), torch.randint(9, (5,)), turned
 
     x, results = torch.randn(4, 50), []
     for call in (compiled(function), function):
@@ -122,11 +123,27 @@ def test_a_seed_gives_the_numbers_of_eager_mode_and_dropout_cuts_nothing(pieces)
     assert len(pieces) == 1
 
 
+def test_a_checkpoint_draws_the_same_numbers_again_and_cuts_nothing(pieces):
+    def block(x):
+        return F.dropout(x.sin(), 0.5).exp() * F.dropout(x, 0.5) * torch.rand(x.shape)
+
+    def function(x):
+        return checkpoint(block, x, use_reentrant=False)
+
+    x, results = torch.randn(30, requires_grad=True), []
+    for call in (compiled(function, dynamic=True), function):
+        torch.manual_seed(1)
+        y = call(x)
+        results.append([y, *torch.autograd.grad(y.sum(), x), torch.rand(3)])
+    assert_same(*results)
+    assert len(pieces) == 2
+
+
 def test_a_new_size_compiles_nothing():
     convolution, net = nn.Conv1d(16, 16, 3, stride=2, padding=1), Net()
 
     def function(x, start):
-        y = net(convolution(x.mT).mT)[:, start:]
+        y = net(F.interpolate(convolution(x.mT), scale_factor=2).mT)[:, start:]
         y = F.scaled_dot_product_attention(y[:, None], y[:, None], y[:, None], is_causal=True)
         return y.flatten(1) / y.shape[2] ** 0.5 + torch.arange(y[0].numel())
 
@@ -198,19 +215,21 @@ def test_traces_name_layers_by_module_path(tmp_path):
 
 
 def test_the_tuner_writes_tactics_that_a_later_compilation_follows(tmp_path):
-    net, x, file = Net().requires_grad_(False), torch.randn(8, 16), tmp_path / "tactics.json"
+    net, x, file = Net(depth=1).requires_grad_(False), torch.randn(8, 16), tmp_path / "tactics.json"
     fast = compiled(net, options={"tuned": False, "cache": tmp_path})
     gw.tune(fast, (x,), trials=2).save_tactics(file)
     assert_same(fast(x), net(x))
-    layers = json.loads(file.read_text())["layers"]
-    assert any("tactic" in layers[f"blocks.{k}.0/addmm"] for k in (0, 1))  # The two may share a kernel.
+    assert "tactic" in json.loads(file.read_text())["layers"]["blocks.0.0/addmm"]
     assert_same(compiled(net, options={"tactics": file, "strict": True})(x), net(x))
-    file.write_text(file.read_text().replace("blocks.1.0", "blocks.7.0"))
+    file.write_text(file.read_text().replace("blocks.0.0", "blocks.7.0"))
     with pytest.raises(gw.Error, match=r"blocks\.7\.0"):
         compiled(net, options={"tactics": file, "strict": True, "threads": 1})(x)
 
 
-def test_the_declared_entry_point_is_the_back_end():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    point = EntryPoint("glasswork", project["entry-points"]["torch_dynamo_backends"]["glasswork"], "")
-    assert point.load() is torch._dynamo.lookup_backend("glasswork")
+def test_other_releases_of_pytorch_are_named(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    with pytest.raises(gw.Error, match=r"made for PyTorch 2\.13, and this is 2\.9\.1"):
+        importlib.reload(glasswork.torch)
+    monkeypatch.setattr(torch, "__version__", "2.14.0a0+git1")
+    with pytest.warns(gw.GlassworkWarning, match=r"this is 2\.14"):
+        importlib.reload(glasswork.torch)

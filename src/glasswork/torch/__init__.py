@@ -3,3 +3,23 @@
 Dynamo -> AOTAutograd -> graph of ATen operators -partition-> pieces -lowering-> Graph
                                                           \\-> what stays with PyTorch
 """
+
+import torch
+
+from glasswork.errors import UnsupportedError
+from glasswork.runtime.console import warn
+
+_RELEASE = (2, 13)
+
+
+def _check_release() -> None:
+    """Before any module of the package reaches for PyTorch's private names, which change between releases."""
+    found = tuple(map(int, torch.__version__.split(".")[:2]))
+    mismatch = f"Glasswork is made for PyTorch {_RELEASE[0]}.{_RELEASE[1]}, and this is {torch.__version__}"
+    if found < _RELEASE:
+        raise UnsupportedError(f"{mismatch}. Upgrade PyTorch to use it as a back end.")
+    if found > _RELEASE:
+        warn(f"{mismatch}. It may fail, or miss a write to a weight.")
+
+
+_check_release()

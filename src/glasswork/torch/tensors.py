@@ -31,8 +31,10 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 def check_plain(tensor: torch.Tensor) -> None:
     dtype_of(tensor.dtype)
-    if tensor.device.type != "cpu" or tensor.layout is not torch.strided:
-        raise UnsupportedError(f"a tensor is {tensor.layout} on {tensor.device}")
+    if tensor.device.type != "cpu":
+        raise UnsupportedError(f"a tensor is on {tensor.device}, not on PyTorch's CPU")
+    if tensor.layout is not torch.strided:
+        raise UnsupportedError(f"a tensor has the layout {tensor.layout}")
 
 
 def memory_order(tensor: torch.Tensor) -> Order:
