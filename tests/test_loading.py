@@ -59,6 +59,13 @@ with gw.options(threads=1):
     assert python("-c", script).stdout == "0 []\n"
 
 
+@pytest.mark.parametrize("module", ["nn", "optim", "random"])
+def test_a_modules_public_names_are_the_documented_ones(module):
+    manual = (Path(__file__).parents[1] / "docs/api.md").read_text()
+    row = re.search(rf"^\| \[`gw\.{module}`\]\S+ \| (.*)", manual, re.MULTILINE)[1]
+    assert sorted(re.findall(r"\w+", row)) == sorted(getattr(gw, module).__all__)
+
+
 def test_the_public_names_are_the_documented_ones():
     documented = set(re.findall(r"`gw\.(\w+)", (Path(__file__).parents[1] / "docs/api.md").read_text()))
     assert documented == set(dir(gw))
