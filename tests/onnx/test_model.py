@@ -196,6 +196,18 @@ def test_operands_that_do_not_fit_name_the_layer(op, operands, attributes, error
         imported(model, feeds)
 
 
+@pytest.mark.parametrize(
+    ("op", "x", "operands", "bits", "reason"),
+    [
+        ("Pack", np.zeros((2, 4), np.uint8), [], -2, "bits must be between 1 and 8"),
+        ("Unpack", np.array(3), [np.zeros((2, 2), np.uint8)], 2, "Packed storage type must be"),
+    ],
+)
+def test_the_standard_may_refuse_to_define_a_node(op, x, operands, bits, reason):
+    with pytest.raises(ModelError, match=rf"\({op}\): the standard does not define it .*inputs: {reason}"):
+        run_reference(*one_node(op, x, *operands, opset=29, dtype=np.uint8, bits=bits))
+
+
 def test_an_output_must_have_its_declared_type():
     with pytest.raises(ModelError, match="'v0' is declared int64, but is float32"):
         imported(*one_node("Relu", X, dtype=np.int64))

@@ -29,6 +29,7 @@ _NEWEST_IN_OTHER_DOMAINS = 1
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
+_UNDEFINED = "the standard does not define it for these attributes and inputs"
 
 
 def attributes_of(call: Call) -> dict[str, Any]:
@@ -82,14 +83,18 @@ def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
             node.attribute.append(attribute)
             node.attribute[-1].name = name
         types = [_type_proto(x).SerializeToString() for x in inputs]
-        data = schema.get_context_dependent_function_with_opset_version(
-            version, node.SerializeToString(), types
-        )
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        except Exception as error:  # The errors of onnx's native code have no base of their own.
+            reason = str(error).rpartition("Error] ")[2]
+            raise ModelError(f"{_UNDEFINED}: {reason}") from error
     else:
         data = schema.get_function_with_opset_version(version)
     body: FunctionProto = FunctionProto.FromString(data)
     if not body.node:
-        raise ModelError("the standard does not define it for these attributes and inputs")
+        raise ModelError(_UNDEFINED)
     if call.domain and not any(entry.domain == "" for entry in body.opset_import):
         body.opset_import.add(domain="", version=min(NEWEST_OPSET, defs.onnx_opset_version()))
     body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
