@@ -207,3 +207,8 @@ def test_a_log_softmax_that_is_spelt_out_keeps_a_tiny_result(shift):
 def test_a_float16_softmax_may_sum_to_more_than_float16_holds():
     (got,) = run_reference(*one_node("Softmax", np.zeros(2**17, np.float16)))
     assert set(got.tolist()) == {2.0**-17}
+
+
+def test_a_float16_softmax_counts_powers_too_small_for_float16():
+    (got,) = run_reference(*one_node("Softmax", np.float16([18, *[0] * 2**18])))
+    assert got[0] == pytest.approx(1 / (1 + 2**18 * np.exp(-18)), abs=2**-10)

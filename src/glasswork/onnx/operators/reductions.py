@@ -84,11 +84,15 @@ def softmax(c: Context, x: Node, *, axis: int) -> Node:
 def _softmax_in_float16(x: Node, axes: Sequence[int]) -> Node:
     """The standard defines it with the powers and their sum rounded, and its tests tell the difference."""
     shifted = widen(x) - reductions.restore(ops.reduce(widen(x), Op.MAX, axes), axes, x.shape)
-    powers = widen(ops.cast(ops.exp(shifted), x.dtype))
-    exact = ops.reduce(powers, Op.ADD, axes)
-    rounded = widen(ops.cast(exact, x.dtype))
-    total = ops.select(rounded < math.inf, rounded, exact)  # A long row's may be out of range.
+    powers = _to_11_bits(ops.exp(shifted))
+    total = _to_11_bits(ops.reduce(powers, Op.ADD, axes))
     return ops.cast(powers * reductions.restore(1 / total, axes, x.shape), x.dtype)
+
+
+def _to_11_bits(x: Node) -> Node:
+    """float16's precision without its range, in which a long row would lose its small powers or overflow."""
+    rounded = widen(ops.cast(x, DType.f16))
+    return ops.select((x >= 2.0**-14) & (x <= 2.0**15), rounded, x)
 
 
 @operator("Hardmax")
