@@ -65,6 +65,14 @@ SWAP = """m (float a, float b, int64 most) => (float c, float d) {
     }>
 }"""
 
+VECTORS = """m (int64 most, bool[1] starts) => (int64[t, 2] y, bool[t, 1] z) {
+    y, z = Loop(most, starts) <body = b (int64[1] i, bool[1] c) => (bool[1] d, int64[2] pair, bool[1] e) {
+        d = Identity(c)
+        pair = Concat<axis=0>(i, i)
+        e = Not(c)
+    }>
+}"""
+
 SCAN = """m (float[3] start, float[3, t] x, float[t, 3] z) => (float[3] last, float[3, t] y, float[t, 3] u) {
     last, y, u = Scan(start, x, z) <
         num_scan_inputs=2, scan_input_axes=[-1, 0], scan_input_directions=[0, 1],
@@ -123,6 +131,7 @@ CASES = {
     "while": (parsed(WHILE), [halving(3, 99), halving(3, 2), halving(3, 0), halving(3, 5, False)]),
     "nested": (parsed(NESTED), [{"x": normal(5), "most": scalar(4)}]),
     "swap": (parsed(SWAP), [{"a": scalar(0.0), "b": scalar(1.0), "most": scalar(n)} for n in (0, 20)]),
+    "vectors": (parsed(VECTORS), [{"most": scalar(n), "starts": np.array([True])} for n in (2, 30)]),
     "scan": (parsed(SCAN), [{"start": normal(3), "x": normal(3, t) / 2, "z": normal(t, 3)} for t in (2, 40)]),
     "function": (parsed(IN_FUNCTION), [{"x": normal(5), "c": scalar(c)} for c in (True, False)]),
     "sequences": (parsed(SEQUENCES), [{"x": normal(2, 2), "place": scalar(-1), "given": [normal(4, 2)]}]),

@@ -32,15 +32,17 @@ def loop(w: Writer, limit: str = "", condition: str = "", *initial: str, body: G
     _expect_outputs(body, 1 + max(len(initial), len(w.call.outputs)))
 
     def trip(number: str, states: Sequence[str]) -> Trip:
-        goes_on, *results = w.graph(body, [number, w.step(_true), *states])
+        ranks = [len(info.type.tensor_type.shape.dim) for info in body.input[:2]]
+        goes_on, *results = w.graph(body, [*w.steps(2, _begin, number, ranks=ranks), *states])
         return Trip(results[: len(states)], results[len(states) :], goes_on)
 
     piles = list(map(_declared, body.output[1 + len(initial) :]))
     return w.loop(trip, initial, limit=limit, condition=condition, piles=piles)
 
 
-def _true(c: Context) -> Node:
-    return constant(True)
+def _begin(c: Context, number: Node, *, ranks: Sequence[int]) -> list[Node]:
+    """The trip's number and condition. Some exporters declare them as vectors, and rely on that."""
+    return [ops.reshape(x, [1] * rank) for x, rank in zip([number, constant(True)], ranks, strict=False)]
 
 
 @scripted("Scan")
