@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from glasswork.errors import OptionError
+from glasswork.runtime.console import warn
 from glasswork.runtime.model import Model
 from glasswork.runtime.options import Options, resolve
 from glasswork.runtime.runner import Runner
@@ -57,6 +58,13 @@ def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
 
 
 def make_runner(source: Source, options: Options, seed: int | None = None) -> Runner:
+    runner = _runner_for_device(source, options, seed)
+    for caution in runner.signature.cautions:
+        warn(f"{source.name}: {caution}")
+    return runner
+
+
+def _runner_for_device(source: Source, options: Options, seed: int | None) -> Runner:
     if options.device == "reference":
         from glasswork.runtime.interpreted import ReferenceRunner
 

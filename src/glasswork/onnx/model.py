@@ -11,6 +11,7 @@ from onnx import ModelProto, ValueInfoProto
 from glasswork.errors import ModelError
 from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import opsets_of
+from glasswork.onnx.operators import noise
 from glasswork.onnx.script import Script
 from glasswork.onnx.scripting import Lacks, Scribe
 from glasswork.onnx.tensors import Tensor, port_of, text
@@ -43,7 +44,8 @@ def parse(skeleton: bytes) -> Model:
     scribe.name_layers(given)
     scribe.write(calls)
     script, lacks = scribe.finish(outputs), scribe.lacks
-    signature = Signature(_ports(inputs, "input", lacks), _ports(list(graph.output), "output", lacks))
+    ports = _ports(inputs, "input", lacks), _ports(list(graph.output), "output", lacks)
+    signature = Signature(*ports, noise.cautions(script))
     lacks.report()
     for port in signature.outputs:
         scribe.narrow.check_output(port.name, port.format)

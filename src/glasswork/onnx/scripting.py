@@ -65,6 +65,7 @@ class Scribe:
         self._opsets, self._functions = opsets, functions
         self._initialisers: dict[str, TensorProto] = {}
         self._instructions: list[Instruction] = []
+        self._trips: list[str] = []
         self._depth = 0
 
     def calls_in(self, graph: GraphProto, given: Sequence[str], opsets: Mapping[str, int]) -> list[Call]:
@@ -102,7 +103,8 @@ class Scribe:
         if call.name not in SCRIPTED and not is_narrow:
             self._instructions.append(Apply(call, call.inputs, call.outputs, function, attributes))
             return
-        writer = Writer(call, self._instructions, self.values, self.layers, partial(self._subgraph, call))
+        subgraph = partial(self._subgraph, call)
+        writer = Writer(call, self._instructions, self.values, self.layers, self._trips, subgraph)
         if is_narrow:
             self._instructions.append(self.narrow.adapt(writer, function, attributes))
             return

@@ -60,6 +60,7 @@ class Writer:
     instructions: list[Instruction]
     values: UniqueNames
     layers: UniqueNames
+    trips: list[str]  # the number of the trip, for each loop around what is being written
     # Appends a subgraph's instructions, given names for its inputs, and returns those of its outputs.
     graph: Callable[[GraphProto, Sequence[str]], list[str]]
 
@@ -111,7 +112,9 @@ class Writer:
         carried = [number, goes_on, *states]
         self.assign(carried, [*self.steps(2, _advance, "", limit, condition), *initial])
         head = self._leave_room()
+        self.trips.append(number)
         trip = body(number, states)
+        self.trips.pop()
         self.instructions.append(Pile(self.call, trip.items, [], stacks))
         self.assign(carried, [*self.steps(2, _advance, number, limit, trip.condition), *trip.states])
         self.instructions.append(Jump(self.call, [], [], head))

@@ -76,12 +76,15 @@ class PlanCache:
         self._domains: dict[str, Domain] = {}  # by key, so that no entry is read just to be passed over again
 
     def get_signature(self) -> Signature | None:
-        data = self._get(self._kind, "signature")
-        return None if data is None else Signature(*(tuple(map(_port_from_json, ports)) for ports in data))
+        if (data := self._get(self._kind, "signature")) is None:
+            return None
+        inputs, outputs = (tuple(map(_port_from_json, data[side])) for side in ("inputs", "outputs"))
+        return Signature(inputs, outputs, tuple(data["cautions"]))
 
     def put_signature(self, signature: Signature) -> None:
-        sides = (signature.inputs, signature.outputs)
-        self._put(self._kind, "signature", [list(map(_port_to_json, side)) for side in sides])
+        inputs, outputs = (list(map(_port_to_json, side)) for side in (signature.inputs, signature.outputs))
+        data = {"inputs": inputs, "outputs": outputs, "cautions": signature.cautions}
+        self._put(self._kind, "signature", data)
 
     def find(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:
         """The narrowest plan that serves the sizes. With a box, only one that was compiled for just that."""

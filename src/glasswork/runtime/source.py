@@ -30,6 +30,7 @@ class Port:
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    cautions: tuple[str, ...] = ()  # what its user is warned of, at each load
 
 
 @dataclass(frozen=True)
