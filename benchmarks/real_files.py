@@ -8,35 +8,41 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import click
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
+from onnx import numpy_helper
 
-from benchmarks.__main__ import COUNT, run_command
+from benchmarks.__main__ import COUNT, check_publishable, run_command
 from benchmarks.engines import OURS
-from benchmarks.measure import Bench, Entry, times, worst_error
+from benchmarks.measure import Bench, Entry, times
 from benchmarks.models import DEFAULT_FOLDER, ROOT, TOLERANCE, BenchmarkError, Feeds, Model, prepare
-from benchmarks.report import spread, table
-from benchmarks.stats import ratios
+from benchmarks.page import publish
+from benchmarks.report import at_least, error, milliseconds, table
+from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.stats import ratios, relative_error
 from glasswork.devices.cpu.targets import default_threads
 
 PEER = "onnxruntime"
+HEADER = ("file", "Glasswork, ms", "ONNX Runtime, ms", "speed-up", "difference")
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 LIGHT_NAMES = (
     "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
 )
 MINILM = "Xenova/all-MiniLM-L6-v2"
-# Both models amplify a last bit. On these inputs the peer differs from itself by 1.3e-1 with its optimiser
-# on and off, and by up to 1.9e-4 when the voice's weights are changed in their last bits.
-TOLERANCES = {"minilm-quantised": 2e-1, "piper": 2e-4}
+PAGE = ROOT / "docs" / "onnx.md"
+# A last bit can change a code. On these inputs the peer differs from itself by 1.3e-1, with its optimiser
+# on and off.
+QUANTISED_TOLERANCE = 2e-1
+_NUDGES = 3  # Their effects differ fivefold, so one would say little.
 
 
-def session(path: Path, level: str = "ORT_ENABLE_ALL", **settings: Any) -> Any:
+def session(path: Path | bytes, level: str = "ORT_ENABLE_ALL", **settings: Any) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -45,6 +51,27 @@ def session(path: Path, level: str = "ORT_ENABLE_ALL", **settings: Any) -> Any:
     for name, value in {"log_severity_level": 3, "intra_op_num_threads": 1, **settings}.items():
         setattr(options, name, value)
     return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def nudged(path: Path, seed: int) -> bytes:
+    """The model with each element of its weights moved to a neighbouring float."""
+    model, random = onnx.load(path), np.random.default_rng(seed)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.dims) > 1:
+            toward = random.choice(np.float32([-np.inf, np.inf]), tuple(tensor.dims))
+            moved = np.nextafter(numpy_helper.to_array(tensor), toward)
+            tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
+    return model.SerializeToString()
+
+
+def measured_tolerances(path: Path, *calls: Feeds) -> list[float]:
+    """For a model that amplifies roundings: the usual, or twice what last bits do to the peer's result."""
+    models = chain([path], (nudged(path, seed) for seed in range(_NUDGES)))
+    results = [[peer.run(None, feeds)[0] for feeds in calls] for peer in map(session, models)]
+    shifts = [max(relative_error(x, want) for x in others) for want, *others in zip(*results, strict=True)]
+    if not np.isfinite(shifts).all():
+        raise BenchmarkError(f"the last bits of the weights of {path} decide the shape of its result")
+    return [max(TOLERANCE, 2 * shift) for shift in shifts]
 
 
 def light(model: Model) -> Feeds:
@@ -113,12 +140,18 @@ def write(model: Model) -> None:
 real_file = partial(prepare, folder=DEFAULT_FOLDER, write=write)
 
 
+def tolerance_for(model: Model) -> float:
+    if model.name == "piper":
+        return measured_tolerances(model.onnx_file, model.feeds())[0]
+    return QUANTISED_TOLERANCE if model.name == "minilm-quantised" else TOLERANCE
+
+
 def row(bench: Bench, name: str) -> list[str]:
-    entries = {OURS: Entry(tolerance=TOLERANCES.get(name, TOLERANCE)), PEER: Entry(PEER)}
-    race = bench.race(real_file(name), entries)
+    model = real_file(name)
+    race = bench.race(model, {OURS: Entry(tolerance=tolerance_for(model)), PEER: Entry(PEER)})
     ours, theirs = times(race[OURS]), times(race[PEER])
-    milliseconds = [f"{median(each) * 1e3:.2f}" for each in (ours, theirs)]
-    return [name, *milliseconds, spread(ratios(theirs, ours), "{:.2f}x"), f"{worst_error(race[OURS]):.0e}"]
+    speedup = at_least(ratios(theirs, ours), 1, "{:.2f}x", "slower")
+    return [name, *map(milliseconds, race.values()), speedup, error(race[OURS])]
 
 
 @click.command(help=__doc__)
@@ -126,10 +159,20 @@ def row(bench: Bench, name: str) -> list[str]:
 @click.option("--threads", type=COUNT, default=default_threads)
 @click.option("--rounds", type=COUNT, default=7)
 @click.option("--seconds", type=float, default=0.3, help="The length of each engine's turn.")
-def main(names: tuple[str, ...], threads: int, rounds: int, seconds: float) -> None:
+@click.option("--write", "publishes", is_flag=True, help="Rewrite the figures in docs/onnx.md.")
+def main(names: tuple[str, ...], threads: int, rounds: int, seconds: float, publishes: bool) -> None:
+    if publishes:
+        check_publishable(bool(names), rounds)
     bench = Bench(threads, rounds, seconds)
     rows = [row(bench, name) for name in names or FILES]
-    click.echo(table(["file", "Glasswork, ms", "ONNX Runtime, ms", "speed-up", "difference"], rows))
+    text = (
+        f"{table(HEADER, rows)}\n\n- Command: `{command_line('benchmarks.real_files')}`\n"
+        f"- Hardware: {describe_hardware()}. Threads: {threads}. Rounds: {rounds}\n"
+        f"- Versions: {describe_versions([PEER])}"
+    )
+    click.echo(text)
+    if publishes:
+        publish(PAGE, "real-files", text)
     for fault in bench.faults:
         click.echo(fault, err=True)
     sys.exit(1 if bench.faults else 0)

@@ -6,7 +6,15 @@ import pytest
 
 import glasswork as gw
 from benchmarks.models import TOLERANCE
-from benchmarks.real_files import FILES, TOLERANCES, phonemes, real_file, sentence, session
+from benchmarks.real_files import (
+    FILES,
+    QUANTISED_TOLERANCE,
+    measured_tolerances,
+    phonemes,
+    real_file,
+    sentence,
+    session,
+)
 from benchmarks.stats import relative_error
 
 pytestmark = pytest.mark.slow
@@ -50,13 +58,19 @@ def test_quantised_minilm_is_as_close_to_the_float_model_as_the_peer_is():
     """Two runtimes cannot agree closely on it, so its operators are tested exactly, one by one, elsewhere."""
     files = real_file("minilm-quantised")
     feeds = files.feeds()
-    (got,) = check(files.onnx_file, feeds, tolerance=TOLERANCES[files.name]).run(feeds).values()
+    (got,) = check(files.onnx_file, feeds, tolerance=QUANTISED_TOLERANCE).run(feeds).values()
     (exact,) = session(real_file("minilm-optimised").onnx_file).run(None, feeds)
     assert relative_error(got, exact) < 1.2 * relative_error(files.expected(), exact)
 
 
 def test_a_voice_speaks_texts_of_any_length_without_compiling_again():
-    model = check(real_file("piper").onnx_file, phonemes(61), phonemes(35), tolerance=TOLERANCES["piper"])
+    path, calls = real_file("piper").onnx_file, [phonemes(61), phonemes(35)]
+    tolerances = measured_tolerances(path, *calls)
+    assert min(tolerances) < 2 * TOLERANCE  # so that one of the texts is a strict test
+    with pytest.warns(gw.GlassworkWarning, match="noise"):
+        model, peer = gw.load(path), session(path)
+    for feeds, tolerance in zip(calls, tolerances, strict=True):
+        assert relative_error(model.run(feeds)["output"], peer.run(None, feeds)[0]) < tolerance
     before = gw.compile_count()
     assert len({model.run(phonemes(n))["output"].size for n in (21, 47, 83)}) == 3
     assert gw.compile_count() == before
