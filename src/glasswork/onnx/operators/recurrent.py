@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from glasswork.errors import ModelError, ShapeError, UnsupportedError
+from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph import activations as functions
 from glasswork.graph import indexing, movement
-from glasswork.graph.broadcasting import along, coerce, describe, positions, same_shape
+from glasswork.graph.broadcasting import along, coerce, positions
 from glasswork.graph.movement import move_axis, narrow, pad_axis, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.graph.reductions import restore
@@ -20,7 +20,7 @@ from glasswork.ir.index import Dim, ceil_div
 from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.onnx.operators.registry import Context, expect_count
+from glasswork.onnx.operators.registry import Context, expect_count, expect_shape
 from glasswork.onnx.tensors import text
 from glasswork.onnx.writer import Trip, Writer, scripted
 
@@ -185,10 +185,7 @@ def _length(c: Context, x: Node, *, axis: int) -> Node:
 def _own(c: Context, x: Node, way: _Direction, shape: Sequence[Dim], role: str, axis: int = 0) -> Node:
     """This direction's part of an operand, which has to have this shape."""
     expected = (*shape[:axis], way.count, *shape[axis:])
-    if not same_shape(x.shape, expected, c.assume):
-        shapes = f"{describe(expected, c.assume)} for its {role}, but found {describe(x.shape, c.assume)}"
-        raise ShapeError(f"expected the shape {shapes}")
-    return widen(_row(coerce(x, expected), way.number, axis))
+    return widen(_row(expect_shape(c, x, expected, role), way.number, axis))
 
 
 def _biases(c: Context, bias: Node, way: _Direction, hidden: Dim) -> Node:
