@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
-from glasswork.errors import StrictError, UnsupportedError
+from glasswork.errors import OutOfMemoryError, StrictError, UnsupportedError
 from tests.support.onnx_models import assert_close, ints, normal
 from tests.support.onnx_text import parsed
 
@@ -53,6 +53,16 @@ def plans(model):
 def path(tmp_path):
     (tmp_path / "model.onnx").write_bytes(MODEL.SerializeToString())
     return tmp_path / "model.onnx"
+
+
+def test_sizes_from_data_may_be_too_large_for_a_plan_with_symbols():
+    model = gw.load(parsed("m (int64[2] s) => (float[] y) { y = ConstantOfShape(s) }"))
+    for shape in ((2, 3), (3, 4), (0, 2), (0, 3)):
+        model.run({"s": ints(*shape)})
+    for shape in ((10**7, 10**8), (2**40, 2**41), (0, 2**61)):
+        with pytest.raises(OutOfMemoryError, match=r"^<model in memory>: .*memory"):
+            model.run({"s": ints(*shape)})
+    assert model.run({"s": ints(5, 6)})["y"].shape == (5, 6)
 
 
 def test_a_size_from_data_becomes_a_symbol_once_it_varies(tmp_path):

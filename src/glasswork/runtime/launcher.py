@@ -17,8 +17,10 @@ import numpy as np
 from glasswork.devices.cpu.driver import Driver, Launch, Table
 from glasswork.devices.cpu.llvm import load
 from glasswork.devices.cpu.memory import address, allocate
+from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import Dim, evaluate
+from glasswork.ir.types import MOST_ELEMENTS
 from glasswork.runtime.arena import aligned, plan_arena, rounded_up
 from glasswork.runtime.program import Program, Routine, Step
 from glasswork.runtime.steps import Functions as Functions
@@ -148,6 +150,9 @@ class Launcher:
             [[slot for slot in step.slots if slot.home is Home.ARENA] for step in steps],
             {slot: _number(slot.nbytes, room) for slot in self._routine.slots(Home.ARENA)},
         )
+        # The graph's own check could not see these sizes, and a table holds only 64-bit numbers.
+        if max([arena_bytes, *tasks]) > MOST_ELEMENTS:
+            raise OutOfMemoryError("at these sizes a tensor is larger than any memory.")
         places = self._places | {slot: (_ARENA, offset) for slot, offset in offsets.items()}
 
         def launch(step: Step) -> Launch:
@@ -165,6 +170,8 @@ class Launcher:
 def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     """For a result. From the heap if possible, which hands the last result's pages out again."""
     nbytes = prod(shape) * dtype.itemsize
+    if not nbytes and prod(filter(None, shape)) > MOST_ELEMENTS:
+        raise OutOfMemoryError(f"a tensor of shape {shape} is larger than any memory.")
     if nbytes < _SMALLEST_ALIGNED:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, allocate(nbytes, brief=nbytes < _LARGEST_FROM_HEAP))
