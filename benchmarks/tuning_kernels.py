@@ -75,7 +75,8 @@ def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
     """The one kernel that computes a node, and a bench for it."""
     target = find_target("native")
     graph = Graph(tuple(node for node in walk([result]) if node.op is Op.INPUT), {"y": result})
-    (step,) = schedule_graph(graph, target, Choices()).plan.steps
+    choices = Choices(defaults={"algorithm": "direct"})  # On some targets Winograd's would be three kernels.
+    (step,) = schedule_graph(graph, target, choices).plan.steps
     footprint = sum(node.type.nbytes for node in graph.nodes if node.op is Op.WEIGHT)
     with Bench(target, threads, footprint, Cache(None), Progress()) as bench:
         yield bench, step.origin
