@@ -101,7 +101,7 @@ def _connect(path: Path, mode: str, patience: float) -> Connection:
     """Even a reader asks to write, to roll back what a killed writer left. SQLite settles for less."""
     import sqlite3
 
-    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", patience, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=patience, isolation_level=None, uri=True)
 
 
 def _has_schema(connection: Connection) -> bool:
