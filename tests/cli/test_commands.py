@@ -10,6 +10,7 @@ import glasswork as gw
 from glasswork.cli import commands
 from glasswork.devices.cpu.targets import find_target
 from glasswork.runtime.executable import Executable
+from tests.support.onnx_text import parsed
 from tests.support.tiny_models import WIDTH, WORDS, assert_encodes, encoder_feeds, onnx_model, saved
 
 FEEDS = encoder_feeds(3, 5)
@@ -203,3 +204,18 @@ def test_a_refused_default_shape_says_how_to_give_another(glasswork):
     )
     assert glasswork("run five.onnx").err.endswith("Give the shapes with --shape.\n")
     assert "Give the shapes" not in glasswork("run five.onnx --shape 1x7").err
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "dtype"),
+    [("float8e4m3fn", 17, "float8_e4m3fn"), ("float8e5m2", 19, "float8_e5m2"), ("int4", 22, "int4")],
+)
+def test_narrow_outputs_that_were_saved_are_read_back(glasswork, kind, code, dtype):
+    saved(parsed(f"g (float[3] a) => ({kind}[3] x) {{ x = Cast<to = {code}>(a) }}", 21), "down.onnx")
+    saved(parsed(f"g ({kind}[3] x) => (float[3] a) {{ a = Cast<to = 1>(x) }}", 21), "up.onnx")
+    np.save("a.npy", np.float32([1, -2, 6]))
+    assert glasswork("run down.onnx --input a.npy -o x.npz --device reference").status == 0
+    assert arrays("x.npz")["x"].view(getattr(ml_dtypes, dtype)).astype("f4").tolist() == [1, -2, 6]
+    assert glasswork("run down.onnx --input a.npy --expect x.npz --device reference").status == 0
+    assert glasswork("run down.onnx --expect x.npz --device reference").status == 1
+    assert glasswork("run up.onnx --input x.npz --expect a.npy --device reference").status == 0

@@ -101,7 +101,8 @@ def read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
             inputs.check_names([name])
             if name in given:
                 raise InputError(f"--input is given twice for input {name!r}.")
-            given[name] = accept(inputs, name, restore_type(array, inputs.ports[name].dtype))
+            port = inputs.ports[name]
+            given[name] = accept(inputs, name, restore_type(array, port.dtype, port.format))
     return given
 
 

@@ -43,23 +43,27 @@ def _member(archive: Mapping[str, object], name: str) -> Array:
     return array
 
 
-def restore_type(array: Array, dtype: DType) -> Array:
-    """These files have no name for bfloat16, and keep it as two plain bytes."""
+def restore_type(array: Array, dtype: DType, format: str | None = None) -> Array:
+    """These files have no names for bfloat16 and the narrow formats, and keep them as plain bytes."""
+    if format and array.dtype == "V1":
+        import ml_dtypes  # slow to import, and few models need it
+
+        return array.view(np.dtype(getattr(ml_dtypes, format)))
     return array.view(dtype.numpy) if dtype is DType.bf16 and array.dtype == "V2" else array
 
 
 def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: str) -> dict[str, Array]:
     """What some of a model's outputs should be. `origin` is what messages call the values."""
-    types = {port.name: port.dtype for port in outputs}
-    known = f"The model's outputs are {listing(map(repr, types))}."
+    ports = {port.name: port for port in outputs}
+    known = f"The model's outputs are {listing(map(repr, ports))}."
     if not values:
         raise InputError(f"{origin}: it holds no arrays. {known}")
     arrays = {name: np.asarray(value) for name, value in values.items()}
     for name, array in arrays.items():
-        if name not in types:
+        if (port := ports.get(name)) is None:
             raise InputError(f"{origin}: there is no output {name!r}. {known}")
-        array = arrays[name] = restore_type(array, types[name])
-        if array.dtype.kind not in "biuf" and array.dtype != types[name].numpy:
+        array = arrays[name] = restore_type(array, port.dtype, port.format)
+        if array.dtype.kind not in "biuf" and array.dtype.name not in (port.dtype.value, port.format):
             raise InputError(f"{origin}: expected real numbers for output {name!r}, but found {array.dtype}.")
     return arrays
 
@@ -68,5 +72,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Not `np.savez`, which takes some names, such as `file`, for its own arguments."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
+            if array.dtype.str[1:] == "f1":  # float8_e5m2, under a name that NumPy writes and cannot read
+                array = array.view("V1")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
