@@ -101,8 +101,7 @@ def read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
             inputs.check_names([name])
             if name in given:
                 raise InputError(f"--input is given twice for input {name!r}.")
-            port = inputs.ports[name]
-            given[name] = accept(inputs, name, restore_type(array, port.dtype, port.format))
+            given[name] = accept(inputs, name, restore_type(array, inputs.ports[name].numpy))
     return given
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glasswork.errors import InputError, MissingFileError
-from glasswork.ir.dtype import Array, DType
+from glasswork.ir.dtype import Array
 from glasswork.runtime.files import replacing
 from glasswork.runtime.source import Port
 from glasswork.runtime.wording import listing
@@ -43,13 +43,10 @@ def _member(archive: Mapping[str, object], name: str) -> Array:
     return array
 
 
-def restore_type(array: Array, dtype: DType, format: str | None = None) -> Array:
+def restore_type(array: Array, dtype: np.dtype[Any]) -> Array:
     """These files have no names for bfloat16 and the narrow formats, and keep them as plain bytes."""
-    if format and array.dtype == "V1":
-        import ml_dtypes  # slow to import, and few models need it
-
-        return array.view(np.dtype(getattr(ml_dtypes, format)))
-    return array.view(dtype.numpy) if dtype is DType.bf16 and array.dtype == "V2" else array
+    is_nameless = dtype.type.__module__ != "numpy"
+    return array.view(dtype) if is_nameless and array.dtype == f"V{dtype.itemsize}" else array
 
 
 def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: str) -> dict[str, Array]:
@@ -62,8 +59,8 @@ def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: 
     for name, array in arrays.items():
         if (port := ports.get(name)) is None:
             raise InputError(f"{origin}: there is no output {name!r}. {known}")
-        array = arrays[name] = restore_type(array, port.dtype, port.format)
-        if array.dtype.kind not in "biuf" and array.dtype.name not in (port.dtype.value, port.format):
+        array = arrays[name] = restore_type(array, port.numpy)
+        if array.dtype.kind not in "biuf" and array.dtype != port.numpy:
             raise InputError(f"{origin}: expected real numbers for output {name!r}, but found {array.dtype}.")
     return arrays
 

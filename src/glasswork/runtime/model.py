@@ -37,7 +37,7 @@ class Model:
         self._runner = runner
         self._takes_containers = any(x.is_sequence or x.is_optional for x in runner.signature.inputs)
         self._ready = [(port.name, port.dtype.numpy) for port in runner.signature.inputs]
-        self._narrow = {x.name: _port_info(x).dtype for x in runner.signature.outputs if x.format}
+        self._narrow = {x.name: x.numpy for x in runner.signature.outputs if x.format}
         self._calls: dict[tuple[tuple[int, ...], ...], Call] = {}
 
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -102,8 +102,4 @@ class Model:
 
 
 def _port_info(port: Port) -> PortInfo:
-    if port.format:
-        import ml_dtypes  # slow to import, and few models need it
-
-        return PortInfo(port.name, np.dtype(getattr(ml_dtypes, port.format)), port.shape)
-    return PortInfo(port.name, port.dtype.numpy, port.shape)
+    return PortInfo(port.name, port.numpy, port.shape)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
@@ -24,6 +26,16 @@ class Port:
     is_sequence: bool = False  # of tensors with that type
     is_optional: bool = False
     format: str | None = None  # a narrow type of the ml_dtypes package. The graph sees its codes, as uint8
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The type of the user's arrays."""
+        if not self.format:
+            return self.dtype.numpy
+        import ml_dtypes  # slow to import, and few models need it
+
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.format))
+        return narrow
 
 
 @dataclass(frozen=True)

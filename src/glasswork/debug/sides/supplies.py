@@ -66,7 +66,7 @@ class Supplies:
         for node in (node for node in graph.nodes if node.op in PARAMETERS):
             name, shape = node.attrs["name"], _shape(node, sizes)
             real = (self._real if node.op is Op.WEIGHT else self._given).get(name)
-            real = None if real is None else restore_type(real, node.dtype)
+            real = None if real is None else restore_type(real, node.dtype.numpy)
             fits = real is not None and (real.dtype, real.shape) == (node.dtype.numpy, shape)
             if (key := (node.op, name, node.dtype, shape)) not in self._arrays:
                 self._arrays[key] = real if real is not None and fits else stand_ins.of(node)
