@@ -114,8 +114,10 @@ class Lookahead:
         """
         index, width = operand.attrs["index"], self.how.width
         rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
+        if len(rows) != 1:
+            return []
         across = self.loops[len(self.stage.axes) - 1]
-        if len(rows) != 1 or across in variables(index) or self.tiles[across] <= 1:
+        if across in variables(index) or self.tiles[across] <= 1:
             return []
         (row,), height = rows, width(rows[0].name)
         first = row.expr + height + across.expr // width(across.name)
