@@ -226,7 +226,7 @@ def test_code_for_another_machine_is_compared_and_not_run(base, path):
         ({"trust": True}, "Add --time or --values"),
         ({"values": True, "model": "absent.onnx"}, "absent.onnx"),
         ({"values": True, "inputs": {"z": np.ones(3)}}, "there is no input 'z'"),
-        ({"values": True, "inputs": {"x": np.ones((8, WIDTH))}}, "has type float64"),
+        ({"values": True, "inputs": {"x": np.full((8, WIDTH), 1e300)}}, "has type float64"),
         ({"time": True, "inputs": {"x": np.ones((2, WIDTH), np.float32)}}, "A was compiled for 8x32"),
     ],
 )
