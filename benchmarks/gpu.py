@@ -44,7 +44,6 @@ class Peer:
 
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise BenchmarkError(f"PyTorch {torch.__version__} cannot use {device}: install a build for CUDA")
-        torch.set_grad_enabled(False)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
         self.torch, self.device = torch, device if device.startswith("cuda") else "cpu"
@@ -96,7 +95,7 @@ def network(name: str, device: str, peer: Peer) -> Contest:
 
     model = prepare(name)
     feeds, loaded = model.feeds(), gw.load(model.onnx_file, device=device)
-    module = Exportable(RECIPES[name]).eval().to(peer.device)
+    module = Exportable(RECIPES[name]).eval().requires_grad_(False).to(peer.device)
     return Contest(
         name,
         lambda: loaded.run(feeds)[loaded.outputs[0].name],
