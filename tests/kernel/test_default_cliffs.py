@@ -6,6 +6,7 @@ import pytest
 
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.convolution import Sweep, convolve
+from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
@@ -102,3 +103,28 @@ def test_no_two_tasks_pack_the_same_panel_if_the_rows_are_few(target):
     (how,) = step.tactic.stages
     assert how.pack == (1,)
     assert [step.tactic.block[x.name] for x in step.kernel.shared if x.name != how.vector] == ["all"]
+
+
+def test_attention_over_many_keys_takes_its_values_in_chunks_that_fit_l1(target):
+    def chunks(length):
+        q, k, v = (given(name, 2, length, 64) for name in "qkv")
+        weights = softmax(ops.contract(q, k, "hqd,hkd->hqk"), [2])
+        (step,) = contractions(ops.contract(weights, v, "hqk,hkd->hqd"), target)
+        return step.tactic.stages[-1].split
+
+    assert chunks(200) == {}
+    assert chunks(4000)["r0"] * 64 * 4 < find_target(target).l1_bytes
+
+
+@pytest.mark.parametrize("size", [56, 112, 113])
+def test_a_task_of_a_banded_bottleneck_is_not_enlarged_to_fill_a_tile(size, target):
+    wide = ops.exp(
+        convolve(
+            given("x", 1, 16, size, size), learned("e", 96, 16, 1, 1), None, [Sweep(1)] * 2, 1, Assumptions()
+        )
+    )
+    sweeps = [Sweep(3, stride=2, after=1)] * 2
+    y = convolve(wide, learned("d", 96, 1, 3, 3), None, sweeps, 96, Assumptions())
+    for step in contractions(y, target):
+        for how in step.tactic.stages if len(step.kernel.stages) > 1 else ():
+            assert not how.tile.keys() & {axis.name for axis in step.kernel.shared} - {how.vector}

@@ -88,7 +88,7 @@ def test_each_part_of_a_tactic_changes_the_code_and_not_the_result():
     block, base = {"i0": 16, "i1": 6}, {"vector": "i0", "lanes": 4, "tile": {"i1": 2}}
     changes = [{}, {"lanes": 8}, {"vector": "r0"}, {"tile": {"i1": 3}}, {"order": ["i0", "i1"]}]
     changes += [{"split": {"r0": 8}}, {"defer": True}, {"pack": [0]}, {"pack": [1]}]
-    changes += [{"pack": [1], "prefetch": True}]
+    changes += [{"pack": [1], "prefetch": True}, {"claim": True}]
     tactics = [{"block": block, "stages": [base | change]} for change in changes]
     tactics += [tactics[0] | {"order": ["i0", "i1"]}, tactics[0] | {"block": {"i0": "all", "i1": 6}}]
     codes = set()

@@ -17,6 +17,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import bounds, stride, substitute
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
+from glasswork.kernel.kernel import Role
 from glasswork.kernel.loops import (
     Abreast,
     Access,
@@ -223,9 +224,11 @@ class _Printer:
         return type, function.pure(f"icmp slt {numbers}, {limits}", depth)
 
     def _prefetch(self, access: Access) -> None:
-        for_reading, into_l2, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
+        """A line that is fetched only for reading would still have to be taken from the other cores."""
+        is_output = any(x.name == access.buffer and x.role is Role.OUTPUT for x in self.loops.parameters)
+        for_writing, into_l2, data = ("i32", str(int(is_output))), ("i32", "2"), ("i32", "1")
         pointer = self._pointer(access)
-        self.function.line(self.function.call("void", "prefetch", pointer, for_reading, into_l2, data))
+        self.function.line(self.function.call("void", "prefetch", pointer, for_writing, into_l2, data))
 
     def _fail(self, fail: Fail) -> None:
         function, lanes = self.function, lanes_of(fail.condition)

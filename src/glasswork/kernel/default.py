@@ -11,17 +11,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from glasswork.ir.index import stride
 from glasswork.ir.target import Target
-from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, work
+from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical, typical_points
 from glasswork.kernel.gpu.footprint import spelled_out
-from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.panels import by_panels
+from glasswork.kernel.prefetch import result_lines
 from glasswork.kernel.streams import by_streams, is_streaming
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
+_SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunks
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
@@ -32,9 +35,19 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
 
         kernel = spelled_out(kernel)
         return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
+    tactic = _for_cpu(kernel, target)
+    stages = [
+        replace(how, claim=stage.is_contraction and bool(result_lines(kernel, stage, how)))
+        for stage, how in zip(kernel.stages, tactic.stages, strict=True)
+    ]
+    return replace(tactic, stages=tuple(stages))
+
+
+def _for_cpu(kernel: Kernel, target: Target) -> Tactic:
     tiles = choose_tiles(kernel, target)
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) > 1:
+        stages = [_in_chunks(kernel, *pair, target) for pair in zip(kernel.stages, stages, strict=True)]
         stages = _with_prefetching(kernel, stages, target)
     elif tactic := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
         return tactic
@@ -52,6 +65,22 @@ def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     if stage.is_contraction and how.vector in kept and set(batch) - {how.vector}:
         order = (*(name for name in kept if name not in (*batch, how.vector)), str(how.vector))
     return replace(how, order=order, split=accurate_split(stage, how))
+
+
+def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -> StageTactic:
+    """Tiles that each take a little of every row of a large input, as in attention, share the rows in L1."""
+    if not stage.is_contraction or len(stage.reduced) != 1 or how.vector is None:
+        return how
+    (depth,) = stage.reduced
+    for x in filter(is_plain_load, stage.operands):
+        own = [axis for axis in stage.axes if stride(x.attrs["index"], axis) == 1 and axis.name != how.vector]
+        row_bytes = typical_points(own) * x.dtype.itemsize
+        is_input = kernel.buffer(x.attrs["buffer"]).role is Role.INPUT and depth in axes_of(x)
+        if own and is_input and row_bytes * typical(depth.extent) > target.l2_bytes // 2:
+            step_bytes = row_bytes + how.width(how.vector) * x.dtype.itemsize
+            steps = max(_SHORTEST_CHUNK, target.l1_bytes * 2 // 3 // step_bytes)
+            return replace(how, split=split_within(stage, how, steps))
+    return how
 
 
 def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> list[StageTactic]:

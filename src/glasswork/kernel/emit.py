@@ -44,6 +44,7 @@ class Nest:
     whole: Mapping[str, Dim]  # for axes cut into parts that whole tiles fill, the extent before the cut
     # Buffers and indices to prefetch: in each step of the reduction, or in each tile if there is none.
     prefetches: Sequence[tuple[str, Dim]] = ()
+    claims: Sequence[tuple[str, Dim]] = ()  # likewise, for each row of a tile before its reduction starts
 
 
 class Piece(NamedTuple):
@@ -147,11 +148,12 @@ class Emitter:
     def _tile(self, tile: Tile, _: Values) -> Values:
         points = self._points(tile)
         if self.stage.reduction is None:
-            self._prefetch(points[0])
+            self._prefetch(points[0], self.nest.prefetches)
             self._store(points)
         elif not self.stage.operands:
             self._each_tile(self.stage.reduced, partial(self._scatter, points), (), ())
         else:
+            self._claim(tile)
             order = _streaming_order(points, self.stage.operands)
             results = dict(
                 zip(order, self._reduce(self.stage.reduction, [points[k] for k in order]), strict=True)
@@ -163,8 +165,13 @@ class Emitter:
     def _evaluator(self) -> Evaluator:
         return Evaluator(self.builder)
 
-    def _prefetch(self, point: Point) -> None:
-        for buffer, index in self.nest.prefetches:
+    def _claim(self, tile: Tile) -> None:
+        column = tuple(x._replace(size=1) if x.axis.name == self.how.vector else x for x in tile)
+        for row in self._points(column) if self.nest.claims else ():
+            self._prefetch(row, self.nest.claims)
+
+    def _prefetch(self, point: Point, places: Sequence[tuple[str, Dim]]) -> None:
+        for buffer, index in places:
             self.builder.add(
                 Prefetch(Access(buffer, substitute(substitute(index, point.at), {self.lane: 0})))
             )
@@ -218,7 +225,7 @@ class Emitter:
         sums = list(before)
         evaluator = self._evaluator()
         steps = self._points(tile)
-        self._prefetch(points[0].joined(steps[0]))
+        self._prefetch(points[0].joined(steps[0]), self.nest.prefetches)
         for number, step in enumerate(steps):
             mask = self._mask(evaluator, step)
             here = [point.joined(step) for point in points]

@@ -80,7 +80,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Prefetch:
-    access: Access  # need not be inside the buffer
+    access: Access  # need not be inside the buffer. An output's line is fetched to be written.
 
 
 @dataclass(frozen=True)

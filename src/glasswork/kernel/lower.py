@@ -36,7 +36,15 @@ from glasswork.kernel.emit import Nest, emit
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
-from glasswork.kernel.prefetch import CACHE_LINE, Lookahead, Places, next_lines, next_rows, next_squares
+from glasswork.kernel.prefetch import (
+    CACHE_LINE,
+    Lookahead,
+    Places,
+    next_lines,
+    next_rows,
+    next_squares,
+    result_lines,
+)
 from glasswork.kernel.sorting import emit_sort
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
@@ -170,8 +178,9 @@ class Lowering:
                 ahead = ahead or next_squares(stage, how) or next_lines(stage, how)
             self._emit(stage, how, ahead)
             return
+        claims = result_lines(self.kernel, stage, how) if how.claim else []
         if not (how.split or how.defer):
-            self._nest(stage, how)
+            self._nest(stage, how, claims)
             return
         partial = self._partial_results(stage, reduction, how)
         plain = _tactic_without_reduction(how, stage)
@@ -181,7 +190,7 @@ class Lowering:
             total = elementwise(reduction.kind, partial, ops.cast(reduction.result, partial.dtype))
             self._chunks(replace(store, value=total, reduction=reduction), how, how.split)
         else:
-            self._nest(replace(store, reduction=reduction), how)
+            self._nest(replace(store, reduction=reduction), how, claims)
         result = ops.cast(partial, reduction.result.dtype)
         epilogue = replace(stage, reduction=None).transformed(lambda x: result if x.op is Op.VALUE else x)
         if how.vector and (along := transposed_axis(stage, stage.axes, how.vector, how.lanes)):
@@ -213,7 +222,7 @@ class Lowering:
 
         self.builder.loop(f"{axis.name}.chunk", count_parts(axis, split[axis.name]), (), chunk)
 
-    def _nest(self, stage: Stage, how: StageTactic) -> None:
+    def _nest(self, stage: Stage, how: StageTactic, claims: Places = ()) -> None:
         ahead = list(self._lookahead(stage, how)) if how.prefetch and stage.is_contraction else []
         for number in how.pack:
             operand = stage.operands[number]
@@ -223,10 +232,9 @@ class Lowering:
                 self._allocate(name, operand.dtype, packed.size)
                 self._emit(packed.copy, packed.how)
                 stage = with_operand(stage, number, packed.load)
-        self._emit(stage, how, ahead)
+        self._emit(stage, how, ahead, claims)
 
     def _lookahead(self, stage: Stage, how: StageTactic) -> Iterator[tuple[str, Dim]]:
-        """Beside weights, the rows are mostly in the cache already, and asking for them costs a percent."""
         lookahead = Lookahead(stage, how, self.capacity, self.whole)
         loads = {
             k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)
@@ -238,10 +246,12 @@ class Lowering:
             elif buffer.role is not Role.TEMPORARY and not has_weights:
                 fetch = lookahead.next_source if number in how.pack else lookahead.next_tile
                 yield from fetch(stage.operands[number])
+            elif buffer.role is Role.INPUT and number not in how.pack:
+                yield from lookahead.next_run(stage.operands[number])
 
-    def _emit(self, stage: Stage, how: StageTactic, ahead: Sequence[tuple[str, Dim]] = ()) -> None:
+    def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}
-        emit(Nest(stage, how, whole, ahead), self.builder)
+        emit(Nest(stage, how, whole, ahead, claims), self.builder)
 
 
 def count_parts(axis: Var, size: Size) -> Dim:

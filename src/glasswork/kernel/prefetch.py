@@ -5,6 +5,8 @@
     a transposition     the squares a little further on, whose rows are too far apart for the hardware to see
     any other stage     the lines a little further on
 
+If its tactic says to claim, each tile of a reduction also asks for the lines that it will store.
+
 An index may lie outside its buffer: a prefetch never faults.
 """
 
@@ -31,7 +33,7 @@ from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load, load
 from glasswork.kernel.tactic import StageTactic
 
-Places: TypeAlias = "list[tuple[str, Dim]]"  # buffers and indices
+Places: TypeAlias = "Sequence[tuple[str, Dim]]"  # buffers and indices
 
 CACHE_LINE = 64
 _PAGE = 4096
@@ -124,6 +126,23 @@ class Lookahead:
         turns = range(0, height, self.tiles[across])[:_MOST_LINES]
         return [(operand.attrs["buffer"], substitute(index, {row: first + k})) for k in turns]
 
+    def next_run(self, operand: Node) -> Places:
+        """Of an input beside weights: the next tile's rows, which another core may well have written.
+
+        Only if they are one run in memory, which takes fewer instructions than a request for each row.
+        """
+        index, width = operand.attrs["index"], self.how.width
+        rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
+        if len(rows) != 1 or rows[0].name == self.how.vector or len(self.stage.reduced) != 1:
+            return []
+        (row,), (depth,), line = rows, self.stage.reduced, CACHE_LINE // operand.dtype.itemsize
+        pitch, height = stride(index, row), width(row.name)
+        if stride(index, depth) != 1 or not isinstance(pitch, int) or pitch > self.lengths[depth] + line:
+            return []
+        start = substitute(index, {row: row.expr + height, depth: depth.expr * height})
+        lines = range(0, height * width(depth.name), line)[:_MOST_LINES]
+        return [(operand.attrs["buffer"], start + k) for k in lines]
+
     def _step_number(self, loops: Sequence[Var], counts: Sequence[Dim]) -> Dim:
         return flatten([axis.expr // self.how.width(axis.name) for axis in loops], row_major(counts))
 
@@ -163,6 +182,18 @@ def next_lines(stage: Stage, how: StageTactic) -> Places:
                 starts = range(0, how.width(vector.name), line)
                 found += [(x.attrs["buffer"], index + _LINES_AHEAD * line + start) for start in starts]
     return found
+
+
+def result_lines(kernel: Kernel, stage: Stage, how: StageTactic) -> Places:
+    """For each row of a tile: where its results go, if they lie side by side in an output.
+
+    Memory is reused, so another core often holds those lines. The stores would wait for them in turn.
+    """
+    vector = next((axis for axis in (*stage.axes, *kernel.shared) if axis.name == how.vector), None)
+    if vector is None or stage.is_ordered or how.split or kernel.buffer(stage.buffer).role is not Role.OUTPUT:
+        return []
+    starts = range(0, how.width(vector.name), CACHE_LINE // stage.value.dtype.itemsize)
+    return [(stage.buffer, stage.index + k) for k in starts] if stride(stage.index, vector) == 1 else []
 
 
 def _written(stage: Stage) -> Node:

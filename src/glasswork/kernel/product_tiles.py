@@ -14,6 +14,7 @@ from glasswork.kernel.estimates import (
     COLLIDING_BYTES,
     TYPICAL_EXTENT,
     arithmetic,
+    least_points,
     typical,
     typical_points,
     typical_stride,
@@ -34,6 +35,7 @@ _ROWS_THAT_REPAY_PACKING = 32
 _COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a time
 _PER_GATHERED_ELEMENT = 1  # cycle
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
+_LONG_OWN_AXIS = 32  # What its remainder costs is less than larger tasks would.
 _COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
 _STENCIL_TAPS = 9  # along an axis, at the most
 # Stages share their blocks, and these have a small common multiple.
@@ -122,10 +124,13 @@ class ProductCosts(Costs):
         """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
         yield None
         served = set()
+        needless: set[tuple[bool, ...]] = {(True, True)}  # A tile along an axis of both reuses nothing.
         for axis in reversed(self.kept):
             role = tuple(axis in used for used in axes)
-            if all(role) and axis in self.kernel.shared and len(self.kernel.stages) > 1:
-                continue  # A tile along it would reuse nothing, and make every task larger.
+            if role in needless and axis in self.kernel.shared and len(self.kernel.stages) > 1:
+                continue  # It would only make every task larger.
+            if axis != vector and axis in self.stage.axes and least_points([axis]) >= _LONG_OWN_AXIS:
+                needless.add(role)
             if axis != vector and (isinstance(axis.extent, int) or role not in served):
                 yield axis
                 if typical(axis.extent) > _FEW_TAPS:

@@ -70,6 +70,7 @@ def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageT
         pack=tuple(k for k in packable if random.random() < 0.5),
         prefetch=random.random() < 0.5,
         defer=in_any_order and random.random() < 0.3,
+        claim=in_any_order and random.random() < 0.5,
     )
 
 

@@ -40,6 +40,7 @@ class StageTactic:
     split: Mapping[str, int] = field(default_factory=dict)  # reduces these axes in chunks, one after another
     pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
     prefetch: bool = False  # asks the caches for what comes next: a panel of weights, rows, or squares
+    claim: bool = False  # each tile of a reduction first asks for the lines that it will store
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
     # Only on a GPU:
     threads: Mapping[str, int] = field(default_factory=dict)  # side by side along each axis, a tile for each
@@ -129,6 +130,7 @@ def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, 
     elements = how.lanes * prod(how.tile.values())
     _require(elements <= MAX_UNROLLED, f"a thread's tile may hold at most {MAX_UNROLLED} elements")
     _require(not how.defer, "a GPU defers no epilogue")
+    _require(not how.claim, "a GPU claims no lines")
     for operand in how.pack:
         _require(is_packed_at_load(kernel, stage, stage.operands[operand]), "a GPU packs only weights")
     _require(set(how.image) <= set(how.pack), "only a packed weight can be an image")
@@ -194,6 +196,7 @@ _STAGE_PARTS = {
     "split": _SIZES,
     "pack": _OPERANDS,
     "prefetch": _FLAG,
+    "claim": _FLAG,
     "defer": _FLAG,
     "threads": (
         lambda v: isinstance(v, dict) and all(_is_size(n) and n.bit_count() == 1 for n in v.values()),

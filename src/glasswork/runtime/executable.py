@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from glasswork.ir.dtype import Array
 from glasswork.runtime.journal import SILENT, Timesheet
-from glasswork.runtime.launcher import Launcher, Linked, fresh_array
+from glasswork.runtime.launcher import Launcher, Linked
 from glasswork.runtime.program import Program
 from glasswork.runtime.recording import Witness
+from glasswork.runtime.results import fresh_array
 from glasswork.runtime.steps import Functions
 from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Slot

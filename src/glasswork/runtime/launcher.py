@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
-from math import prod
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,10 +33,6 @@ Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number;
 # buffers follow, and then the symbols' values.
 _ABSOLUTE, _ARENA, _GIVEN = range(3)
 _BINDINGS_KEPT = 256
-# Below this, aligning a result costs more than its unaligned stores would.
-_SMALLEST_ALIGNED = 1 << 14
-# Above this, NumPy would take fresh small pages from the system, and could promise more than there is.
-_LARGEST_FROM_HEAP = 32 << 20
 
 _driver = cache(Driver)
 
@@ -165,16 +160,6 @@ class Launcher:
         runs = list(_runs(steps, launch))
         useful_threads = max((table.useful_threads for _, table in runs if table), default=1)
         return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
-
-
-def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """For a result. From the heap if possible, which hands the last result's pages out again."""
-    nbytes = prod(shape) * dtype.itemsize
-    if not nbytes and prod(filter(None, shape)) > MOST_ELEMENTS:
-        raise OutOfMemoryError(f"a tensor of shape {shape} is larger than any memory.")
-    if nbytes < _SMALLEST_ALIGNED:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, allocate(nbytes, brief=nbytes < _LARGEST_FROM_HEAP))
 
 
 def _note_time(start: int, times: Array | None, spans: Array | None) -> None:

@@ -17,6 +17,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.estimates import arithmetic
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
+from glasswork.kernel.prefetch import result_lines
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.tiles import picking_tile
 from glasswork.runtime.domain import Sizes
@@ -165,6 +166,10 @@ class StageSpace:
     def prefetches(self, how: StageTactic) -> Edits:
         if any(map(self._is_weight, how.pack)) or self._transposes(how):
             yield "off" if how.prefetch else "on", replace(how, prefetch=not how.prefetch)
+
+    def claims(self, how: StageTactic) -> Edits:
+        if self.stage.reduction and result_lines(self.kernel, self.stage, how):
+            yield "off" if how.claim else "on", replace(how, claim=not how.claim)
 
     def deferrals(self, how: StageTactic) -> Edits:
         if self.stage.reduction and not how.split:

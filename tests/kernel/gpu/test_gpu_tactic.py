@@ -32,6 +32,7 @@ WIDE = {"i0": 1024, "i1": 1024}
         ("matmul", stage(WIDE, vector="i0", lanes=32), "at most 16 lanes"),
         ("matmul", stage(WIDE, vector="i0", lanes=16, tile={"i1": 64}), "at most 512 elements"),
         ("matmul", stage(defer=True), "defers no epilogue"),
+        ("matmul", stage(claim=True), "claims no lines"),
         ("matmul", stage(pack=[0]), "packs only weights"),
         ("matmul", stage(image=[1]), "only a packed weight"),
         ("matmul", stage(share=[0], split={"r0": 256}), "may copy at most"),

@@ -19,6 +19,7 @@ HUGE_PAGE = 2 << 20
 _DATA_POINTER_OFFSET = object.__basicsize__
 _word_at = c_size_t.from_address
 _memory_bytes = cache(host.memory_bytes)
+_libc = cache(lambda: CDLL(None))
 
 
 def allocate(nbytes: int, *, brief: bool = False) -> Array:
@@ -40,14 +41,23 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _DATA_POINTER_OFFSET).value
 
 
+def offer_back(block: Array) -> None:
+    """Lets the system take the pages of a large block, should it run short before they are next written."""
+    if hasattr(mmap, "MADV_FREE"):
+        _madvise(address(block), block.size, mmap.MADV_FREE)
+
+
 def release_code(library: str) -> None:
     """Gives back the pages of a loaded library's code. They return from the file when it is next run."""
     with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
-        madvise = CDLL(None).madvise
         for addresses, access, *_, path in map(str.split, mappings):
             if access == "r-xp" and os.path.basename(path) == library:  # Only code is never written to.
                 start, end = (int(text, 16) for text in addresses.split("-"))
-                madvise(c_size_t(start), c_size_t(end - start), mmap.MADV_DONTNEED)
+                _madvise(start, end - start, mmap.MADV_DONTNEED)
+
+
+def _madvise(start: int, nbytes: int, advice: int) -> None:
+    _libc().madvise(c_size_t(start), c_size_t(nbytes), advice)
 
 
 def _from_heap(nbytes: int) -> Array:

@@ -21,8 +21,9 @@ from glasswork.runtime.gpu.legs import Spot, spots_of
 from glasswork.runtime.gpu.pinned import pinned_result
 from glasswork.runtime.gpu.queues import Queues
 from glasswork.runtime.journal import Crossing, Timesheet
-from glasswork.runtime.launcher import Linked, fresh_array
+from glasswork.runtime.launcher import Linked
 from glasswork.runtime.program import Program, Routine, Step
+from glasswork.runtime.results import fresh_array
 from glasswork.runtime.steps import Functions
 from glasswork.runtime.weights import Data, WeightStore
 from glasswork.schedule.slots import Home, Route, Slot

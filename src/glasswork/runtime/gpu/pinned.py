@@ -18,6 +18,7 @@ import numpy as np
 from glasswork.devices.cpu.memory import address
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
+from glasswork.runtime.results import Loan
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu
@@ -27,29 +28,22 @@ _MOST_BYTES = 512 << 20  # The system cannot page them out, and a caller may kee
 _MAP_FIXED = 0x10  # on Linux and macOS alike
 
 
-class _Loan:
-    """The base of a result and of all its views."""
-
-    def __init__(self, array: Array) -> None:
-        self.array, self.__array_interface__ = array, array.__array_interface__
-
-
 class _Block:
     """Whole pages, which it shares with nothing else."""
 
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
         padded = gpu.allocate_pinned(nbytes + mmap.PAGESIZE)
         self.gpu, self.bytes = gpu, padded[-address(padded) % mmap.PAGESIZE :][:nbytes]
-        self._loan: weakref.ref[_Loan] | None = None
+        self._loan: weakref.ref[Loan] | None = None
 
     @property
     def is_lent(self) -> bool:
         return self._loan is not None and self._loan() is not None
 
     def lend(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        loan = _Loan(self.bytes)
+        loan = Loan(self.bytes)
         self._loan = weakref.ref(loan)
-        return np.ndarray(shape, dtype, np.asarray(loan))
+        return loan.array(shape, dtype)
 
 
 class _Pool:

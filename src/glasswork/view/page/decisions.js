@@ -15,6 +15,7 @@ const MEANINGS = new Map(
     split: "A long sum is taken in chunks of this size",
     pack: "The operands that are copied into the order in which they are read",
     prefetch: "Data are fetched ahead of their use",
+    claim: "Each tile asks for the cache lines of its results before it computes them",
     defer: "The work that follows the sum has a loop of its own",
     threads: "How many of a group's threads lie side by side along each axis",
     share: "The operands that the group copies to shared memory, a chunk at a time",
