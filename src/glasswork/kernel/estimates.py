@@ -19,7 +19,7 @@ TYPICAL_EXTENT = 128
 _FUNCTION_COST = 16
 # The functions that are one long chain of multiply-adds. The others have work to do while a step waits.
 _POLYNOMIALS = frozenset({Op.EXP, Op.EXPM1, Op.TANH, Op.ERF})
-_ABREAST = 4  # More would not fit 16 registers.
+_ABREAST = 6  # On 16 registers some values then spill, which costs less than waiting for each step.
 _LONGEST_ABREAST = 48  # instructions; copies of more would be slow to compile
 FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core

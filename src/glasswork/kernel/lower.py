@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import lcm
+from math import lcm, prod
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -33,6 +33,7 @@ from glasswork.ir.target import Gpu
 from glasswork.kernel.borders import with_borders
 from glasswork.kernel.builder import Builder, Values
 from glasswork.kernel.emit import Nest, emit
+from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
 from glasswork.kernel.loops import Loops, Temporary
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
@@ -194,8 +195,9 @@ class Lowering:
         result = ops.cast(partial, reduction.result.dtype)
         epilogue = replace(stage, reduction=None).transformed(lambda x: result if x.op is Op.VALUE else x)
         if how.vector and (along := transposed_axis(stage, stage.axes, how.vector, how.lanes)):
-            plain = StageTactic(along.name, how.lanes, {how.vector: how.lanes}, (along.name,))
-        self._nest(epilogue, plain)
+            self._nest(epilogue, StageTactic(along.name, how.lanes, {how.vector: how.lanes}, (along.name,)))
+        else:
+            self._nest(epilogue, _with_rows_abreast(plain, how, epilogue))
 
     def _partial_results(self, stage: Stage, reduction: Reduction, how: StageTactic) -> Node:
         dtype = reduction.result.dtype
@@ -269,3 +271,13 @@ def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:
     if how.vector is None or how.vector not in (axis.name for axis in stage.axes):
         return StageTactic()
     return StageTactic(how.vector, how.lanes, {how.vector: how.tile.get(how.vector, 1)}, (how.vector,))
+
+
+def _with_rows_abreast(plain: StageTactic, how: StageTactic, epilogue: Stage) -> StageTactic:
+    """Polynomials need more copies than a tile has vectors. The rows divide those of the reduction's tile."""
+    tile = dict(plain.tile)
+    for name in (axis.name for axis in epilogue.axes if plain.vector not in (None, axis.name)):
+        wanted = copies_abreast(epilogue) // prod(tile.values())
+        if rows := [n for n in range(2, wanted + 1) if how.tile.get(name, 1) % n == 0]:
+            tile[name] = rows[-1]
+    return replace(plain, tile=tile)

@@ -39,11 +39,9 @@ CACHE_LINE = 64
 _PAGE = 4096
 # More than this in one step would crowd out the step's own loads.
 _MOST_LINES = 12
-STRIP = 64  # elements of each row that a transposition reads before it moves on to other rows
 _FEW_TILES = 2
-_ROWS_AHEAD = 32
+_SQUARES_AHEAD = 16
 _LINES_AHEAD = 16  # about what a polynomial gets through while main memory answers
-FEW_ROWS = 256  # With no more, it looks ahead to the next strips, and not to the next rows.
 
 
 class Lookahead:
@@ -157,17 +155,12 @@ def next_squares(stage: Stage, how: StageTactic) -> Places:
     vector = next((axis for axis in stage.axes if axis.name == how.vector), None)
     if vector is None or stage.reduction:
         return []
-    width = how.width(vector.name)
-    is_short = typical(vector.extent) <= FEW_ROWS
     steps = ((x, stride(x.attrs["index"], vector)) for x in stage.loads if is_plain_load(x))
     return [
-        (
-            x.attrs["buffer"],
-            x.attrs["index"] + step * k + (2 * STRIP if is_short else step * _ROWS_AHEAD),
-        )
+        (x.attrs["buffer"], x.attrs["index"] + step * k + _SQUARES_AHEAD * how.lanes)
         for x, step in steps
         if step is not None and step not in (0, 1)
-        for k in range(width)
+        for k in range(how.width(vector.name))
     ]
 
 

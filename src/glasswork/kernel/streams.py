@@ -1,6 +1,6 @@
 """Blocks for an elementwise kernel that outgrows the caches, and reads in another order than it writes.
 
-strips   for a transposition: a task takes a few lines of each of many rows
+strips   for a transposition: a task takes part of each of some rows
 runs     for whole rows that change places: a task reads them as they lie, and deals them out to a few
          places at a time
 """
@@ -12,12 +12,13 @@ from dataclasses import replace
 from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import fill
-from glasswork.kernel.estimates import arithmetic, typical, typical_points, typical_stride
+from glasswork.kernel.estimates import arithmetic, typical_points, typical_stride
 from glasswork.kernel.kernel import Kernel, axes_of, is_plain_load
-from glasswork.kernel.prefetch import CACHE_LINE, FEW_ROWS, STRIP
+from glasswork.kernel.prefetch import CACHE_LINE
 from glasswork.kernel.tactic import StageTactic, Tactic
 
-_ROWS_PER_STRIP = 1024  # so that a task writes whole pages
+# A task reads runs that the hardware can follow, and what it writes stays in L2 until the lines beside it do.
+_STRIP_LENGTH, _ROWS_PER_STRIP = 512, 128
 _LIGHT_WORK, _MOST_SQUARES = 2, 4  # so that a tile of several squares is still quick to compile
 _SHORT_ROW = 1024  # bytes. It ends before the hardware has begun to prefetch it.
 _MOST_STREAMS = 16  # that the hardware follows at once
@@ -45,11 +46,10 @@ def _by_strips(kernel: Kernel, how: StageTactic, vector: Var) -> Tactic | None:
     )
     if along is None:
         return None
-    if arithmetic([stage.value]) <= _LIGHT_WORK:  # Lines are written in pairs, as the caches fetch them.
-        pair = min(2 * CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
-        how = replace(how, tile={**how.tile, vector.name: max(1, pair)})
-    width = STRIP * (4 if typical(vector.extent) <= FEW_ROWS else 1)
-    block = fill(kernel, [along], [how], width) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
+    if arithmetic([stage.value]) <= _LIGHT_WORK:  # A line that is half written may not stay in the cache.
+        squares = min(CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
+        how = replace(how, tile={**how.tile, vector.name: max(1, squares)})
+    block = fill(kernel, [along], [how], _STRIP_LENGTH) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
     order = (along.name, vector.name)
     return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
 
