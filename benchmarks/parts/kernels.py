@@ -104,11 +104,11 @@ def bandwidth(bench: Bench, names: Sequence[str]) -> Iterator[str]:
         )
         rates = [f"{median(each) / 1e9:.1f}" for each in (ours, fresh, reused)]
         shares = (
-            at_least(ratios(ours, fresh), LEAST_OF_COPY, "{:.0%}"),
-            spread(ratios(ours, reused), "{:.0%}"),
+            spread(ratios(ours, fresh), "{:.0%}"),
+            at_least(ratios(ours, reused), LEAST_OF_COPY, "{:.0%}"),
         )
         rows.append([name, *rates, *shares, error(race[OURS])])
-    shares = f"share of fresh (target {LEAST_OF_COPY:.0%})", "share of reused"
+    shares = "share of fresh", f"share of reused (target {LEAST_OF_COPY:.0%})"
     yield table(["kernel", "GB/s", "fresh copy", "reused copy", *shares, "error"], rows)
 
 

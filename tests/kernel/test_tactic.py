@@ -70,6 +70,7 @@ def test_a_malformed_tactic_is_an_error_that_names_its_layer(tactic, complaint):
         ("matmul", stage(tile={"i1": 4}) | {"block": {"i1": 6}}, "do not fill the block of i1"),
         ("matmul", stage(tile={"r0": 4}, split={"r0": 6}), "do not fill a chunk of r0"),
         ("sum", stage(pack=[0]), "no operand 0 to pack"),
+        ("sum", stage(stream=True), "only an elementwise output"),
         ("map", stage(defer=True), "only a reduction"),
         ("scan", stage(vector="r0", lanes=4), "in order"),
         ("scan", stage(split={"r0": 4}), "in order"),

@@ -14,7 +14,7 @@ from glasswork.codegen.arithmetic import Arithmetic, lanes_of, scalar_type, type
 from glasswork.codegen.function import Function, Scope
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import bounds, stride, substitute
+from glasswork.ir.index import bounds, grain, stride, substitute
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Role
@@ -35,6 +35,7 @@ from glasswork.kernel.loops import (
 )
 
 ENTRY = "kernel"
+_NARROWEST_STREAM = 16  # bytes that a vector unit can store past the caches
 
 
 class _Printed(NamedTuple):
@@ -57,10 +58,13 @@ class _Printer:
         self.function = Function()
         self.arithmetic = Arithmetic(self.function, target)
         self.buffers: dict[str, tuple[str, str]] = {}  # the address, and the element's type in memory
+        self.has_streamed = False
 
     def run(self) -> _Printed:
         self._prologue()
         self._statements(self.loops.body)
+        if self.has_streamed:  # Other threads could otherwise see the task end before its stores.
+            self.function.line("fence seq_cst")
         # Without these LLVM splits wide vectors in two for CPUs that are tuned to prefer narrow ones.
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
@@ -170,13 +174,31 @@ class _Printer:
         element, pointer = scalar_type(stored.dtype), self._pointer(access)
         type, value = vector_of(element, lanes), self.arithmetic.value(stored, lanes)
         if access.lanes is None or (access.lanes.active is None and pointer[0] == "ptr"):
-            function.line(f"store {type} {value}, ptr {pointer[1]}, align 1")
+            instruction, nbytes = f"store {type} {value}, ptr {pointer[1]}", lanes * stored.dtype.itemsize
+            if store.streamed and nbytes >= _NARROWEST_STREAM and _starts_a_vector(access):
+                self._stream(instruction, access.buffer, nbytes)
+            else:
+                function.line(f"{instruction}, align 1")
         elif count := self._short_length(access.lanes, pointer[0], stored.dtype):
             short = self._resize(value, element, lanes, count)
             function.line(f"store <{count} x {element}> {short}, ptr {pointer[1]}, align 1")
         else:
             how = "masked.store" if pointer[0] == "ptr" else "masked.scatter"
             function.line(function.call("void", how, (type, value), pointer, self._mask(access.lanes)))
+
+    def _stream(self, instruction: str, buffer: str, alignment: int) -> None:
+        """Such a store faults unless it is aligned, and only the run can tell where its buffer starts."""
+        function, label = self.function, self.function.name("stream")
+        start = function.pure(f"ptrtoint ptr {self.buffers[buffer][0]} to i64", 0)
+        excess = function.pure(f"and i64 {start}, {alignment - 1}", 0)
+        is_aligned = function.assign(f"icmp eq i64 {excess}, 0")
+        function.line(f"br i1 {is_aligned}, label %{label}, label %{label}.plain")
+        for block, manner in ((label, f"{alignment}, !nontemporal !{{i32 1}}"), (f"{label}.plain", "1")):
+            function.block(block)
+            function.line(f"{instruction}, align {manner}")
+            function.line(f"br label %{label}.done")
+        function.block(f"{label}.done")
+        self.has_streamed = True
 
     def _short_length(self, lanes: Lanes, pointer_type: str, dtype: DType) -> int | None:
         """The lanes in use, if they are better moved as a shorter vector than under a mask.
@@ -243,6 +265,13 @@ class _Printer:
         function.line(f"store i64 {detail}, ptr %scratch")
         function.line(f"ret i32 {fail.code}")
         function.block(f"{label}.done")
+
+
+def _starts_a_vector(access: Access) -> bool:
+    """Whether it is sure to lie a whole number of vectors into its buffer."""
+    if access.lanes is None or access.offset is not None:
+        return False
+    return grain(access.index - access.lanes.var.expr) % access.lanes.width == 0
 
 
 def _either(label: str) -> str:

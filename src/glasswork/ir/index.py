@@ -211,6 +211,11 @@ def ceil_div(top: Dim, bottom: Dim) -> Dim:
     return (top + bottom - 1) // bottom
 
 
+def grain(dim: Dim) -> int:
+    """A number that divides it, whatever its variables are."""
+    return dim if isinstance(dim, int) else math.gcd(*dim.terms.values())
+
+
 def split_constant(dim: Dim) -> tuple[Dim, int]:
     """The part of `dim` that varies, and the constant that is added to it."""
     constant = _terms(dim).get((), 0)

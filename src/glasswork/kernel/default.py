@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from glasswork.ir.index import stride
 from glasswork.ir.target import Target
@@ -19,7 +20,7 @@ from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.panels import by_panels
 from glasswork.kernel.prefetch import result_lines
-from glasswork.kernel.streams import by_streams, is_streaming
+from glasswork.kernel.streams import by_streams, is_streaming, is_worth_streaming
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
@@ -36,11 +37,13 @@ def default_tactic(kernel: Kernel, target: Target) -> Tactic:
         kernel = spelled_out(kernel)
         return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
     tactic = _for_cpu(kernel, target)
-    stages = [
-        replace(how, claim=stage.is_contraction and bool(result_lines(kernel, stage, how)))
-        for stage, how in zip(kernel.stages, tactic.stages, strict=True)
-    ]
-    return replace(tactic, stages=tuple(stages))
+    return replace(tactic, stages=tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages)))
+
+
+def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
+    """Only a contraction's tile takes long enough for its lines to arrive."""
+    claim = stage.is_contraction and bool(result_lines(kernel, stage, how))
+    return replace(how, claim=claim, stream=is_worth_streaming(kernel, stage, how))
 
 
 def _for_cpu(kernel: Kernel, target: Target) -> Tactic:

@@ -183,7 +183,7 @@ class Emitter:
             stores = []
             for point, result in pairs[first : first + count]:
                 value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
-                stores.append(Store(value, point.access(stage.buffer, stage.index, *offset)))
+                stores.append(Store(value, point.access(stage.buffer, stage.index, *offset), self.how.stream))
             if len(stores) > 1:
                 self.builder.add(Abreast(tuple(store.value for store in stores)))
             for store in stores:

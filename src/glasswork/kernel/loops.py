@@ -76,6 +76,7 @@ class Load:
 class Store:
     value: Node
     access: Access
+    streamed: bool = False  # past the caches, where the address allows it
 
 
 @dataclass(frozen=True)

@@ -102,8 +102,8 @@ class _Printer:
                 return f"{var} = {parts[0] if len(parts) == 1 else 'min(' + ', '.join(parts) + ')'}"
             case Load(result, access):
                 return f"{value(result)} = {self._place(access)}{_lanes(access)}"
-            case Store(stored, access):
-                return f"{self._place(access)} = {value(stored)}{_lanes(access)}"
+            case Store(stored, access, streamed):
+                return f"{'stream ' * streamed}{self._place(access)} = {value(stored)}{_lanes(access)}"
             case Prefetch(access):
                 return f"prefetch {self._place(access)}"
             case Spread(result, index, lanes):

@@ -63,6 +63,7 @@ class Lowering:
     def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
         self.kernel, self.tactic = kernel, tactic
         self.builder = Builder()
+        self.streamed = {x.buffer for x, how in zip(kernel.stages, tactic.stages, strict=True) if how.stream}
         self.temporaries: dict[str, Temporary] = {}
         self.scratch: Dim = CACHE_LINE  # the first line holds a failure's detail
         # By name, for the axes that are cut into parts: the extent, and the most that a part holds.
@@ -253,6 +254,7 @@ class Lowering:
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}
+        ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.
         emit(Nest(stage, how, whole, ahead, claims), self.builder)
 
 

@@ -13,7 +13,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.default import default_tactic
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, decode, encode
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, decode, encode
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
 _BUDGET = 400
@@ -35,7 +35,7 @@ def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
 
 
 def random_tactic(kernel: Kernel, random: Random) -> Tactic:
-    stages = tuple(_random_stage(kernel.shared, stage, random) for stage in kernel.stages)
+    stages = tuple(_random_stage(kernel, stage, random) for stage in kernel.stages)
     block: dict[str, Size] = {}
     for axis in kernel.shared:
         step = lcm(*(how.width(axis.name) for how in stages))
@@ -43,10 +43,10 @@ def random_tactic(kernel: Kernel, random: Random) -> Tactic:
     return Tactic(stages, block, _shuffled(kernel.shared, random))
 
 
-def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageTactic:
+def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
     if stage.is_sort:
         return StageTactic()
-    kept = (*shared, *stage.axes)
+    kept = (*kernel.shared, *stage.axes)
     candidates = kept if stage.is_ordered else (*kept, *stage.reduced)
     vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
     lanes = random.choice((2, 4, 8, 16)) if vector else 1
@@ -71,6 +71,7 @@ def _random_stage(shared: Sequence[Var], stage: Stage, random: Random) -> StageT
         prefetch=random.random() < 0.5,
         defer=in_any_order and random.random() < 0.3,
         claim=in_any_order and random.random() < 0.5,
+        stream=can_stream(kernel, stage) and random.random() < 0.3,
     )
 
 

@@ -9,16 +9,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from glasswork.ir.index import Var, stride
+from glasswork.ir.index import Var, grain, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import fill
-from glasswork.kernel.estimates import arithmetic, typical_points, typical_stride
-from glasswork.kernel.kernel import Kernel, axes_of, is_plain_load
+from glasswork.kernel.estimates import (
+    arithmetic,
+    copies_abreast,
+    least_points,
+    typical_points,
+    typical_stride,
+)
+from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
 from glasswork.kernel.prefetch import CACHE_LINE
-from glasswork.kernel.tactic import StageTactic, Tactic
+from glasswork.kernel.tactic import StageTactic, Tactic, can_stream
 
 # A task reads runs that the hardware can follow, and what it writes stays in L2 until the lines beside it do.
-_STRIP_LENGTH, _ROWS_PER_STRIP = 512, 128
+_STRIP_LENGTH, _STRIP_ROWS = 512, 128
+_BEYOND_CACHES = 64 << 20  # bytes. The next kernel might find a smaller result in the last level.
 _LIGHT_WORK, _MOST_SQUARES = 2, 4  # so that a tile of several squares is still quick to compile
 _SHORT_ROW = 1024  # bytes. It ends before the hardware has begun to prefetch it.
 _MOST_STREAMS = 16  # that the hardware follows at once
@@ -29,6 +36,24 @@ def is_streaming(kernel: Kernel, target: Target) -> bool:
     (stage,) = kernel.stages
     nbytes = typical_points(kernel.shared) * stage.value.dtype.itemsize
     return not stage.reduction and nbytes > target.cores * target.l2_bytes
+
+
+def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
+    """Whether the stage fills whole lines of an output that no cache holds, and memory is all it waits for.
+
+    Beside a polynomial there is time to fetch the lines, which is quicker than a burst of streamed stores.
+    """
+    axes, line = (*kernel.shared, *stage.axes), CACHE_LINE // stage.value.dtype.itemsize
+    vector = next((axis for axis in axes if axis.name == how.vector), None)
+    return (
+        vector is not None
+        and can_stream(kernel, stage)
+        and least_points(axes) * stage.value.dtype.itemsize >= _BEYOND_CACHES
+        and how.width(vector.name) % line == 0
+        and grain(stage.index - vector.expr) % line == 0
+        and stride(stage.index, vector) == 1
+        and all(copies_abreast(each) == 1 for each in kernel.stages)
+    )
 
 
 def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
@@ -49,7 +74,7 @@ def _by_strips(kernel: Kernel, how: StageTactic, vector: Var) -> Tactic | None:
     if arithmetic([stage.value]) <= _LIGHT_WORK:  # A line that is half written may not stay in the cache.
         squares = min(CACHE_LINE // (how.lanes * stage.value.dtype.itemsize), _MOST_SQUARES)
         how = replace(how, tile={**how.tile, vector.name: max(1, squares)})
-    block = fill(kernel, [along], [how], _STRIP_LENGTH) | fill(kernel, [vector], [how], _ROWS_PER_STRIP)
+    block = fill(kernel, [along], [how], _STRIP_LENGTH) | fill(kernel, [vector], [how], _STRIP_ROWS)
     order = (along.name, vector.name)
     return Tactic((replace(how, order=order[::-1], prefetch=True),), block, order)
 

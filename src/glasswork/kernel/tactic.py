@@ -19,7 +19,7 @@ from glasswork.ir.choices import Json, StaleChoiceError
 from glasswork.ir.index import Var
 from glasswork.ir.target import Gpu
 from glasswork.kernel.gpu.footprint import spelled_out, staged_sizes, workspace_bytes
-from glasswork.kernel.kernel import Kernel, Stage, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load
 
 Size: TypeAlias = "int | Literal['all']"
 
@@ -41,6 +41,7 @@ class StageTactic:
     pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
     prefetch: bool = False  # asks the caches for what comes next: a panel of weights, rows, or squares
     claim: bool = False  # each tile of a reduction first asks for the lines that it will store
+    stream: bool = False  # stores an output past the caches
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
     # Only on a GPU:
     threads: Mapping[str, int] = field(default_factory=dict)  # side by side along each axis, a tile for each
@@ -88,6 +89,7 @@ def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
     _require_among([*tactic.block, *tactic.order], cut, "shared axis")
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
         _check_stage(how, stage, shared)
+        _require(not how.stream or can_stream(kernel, stage), "only an elementwise output can be streamed")
         if gpu:
             _check_on_gpu(how, stage, kernel, tactic.threads, gpu)
         else:
@@ -96,6 +98,10 @@ def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
         for axis in dict.fromkeys([*shared, *tactic.block]):
             size, width = tactic.block.get(axis, 1), how.width(axis)
             _require(size == "all" or size % width == 0, f"tiles of {width} do not fill the block of {axis}")
+
+
+def can_stream(kernel: Kernel, stage: Stage) -> bool:
+    return stage.reduction is None and kernel.buffer(stage.buffer).role is Role.OUTPUT
 
 
 def cuttable(kernel: Kernel) -> tuple[Var, ...]:
@@ -130,7 +136,7 @@ def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, 
     elements = how.lanes * prod(how.tile.values())
     _require(elements <= MAX_UNROLLED, f"a thread's tile may hold at most {MAX_UNROLLED} elements")
     _require(not how.defer, "a GPU defers no epilogue")
-    _require(not how.claim, "a GPU claims no lines")
+    _require(not (how.claim or how.stream), "a GPU claims no lines, and streams none")
     for operand in how.pack:
         _require(is_packed_at_load(kernel, stage, stage.operands[operand]), "a GPU packs only weights")
     _require(set(how.image) <= set(how.pack), "only a packed weight can be an image")
@@ -197,6 +203,7 @@ _STAGE_PARTS = {
     "pack": _OPERANDS,
     "prefetch": _FLAG,
     "claim": _FLAG,
+    "stream": _FLAG,
     "defer": _FLAG,
     "threads": (
         lambda v: isinstance(v, dict) and all(_is_size(n) and n.bit_count() == 1 for n in v.values()),

@@ -1,7 +1,7 @@
 """A kernel's tactics as a sequence of decisions, each with a short list of values that suit the target.
 
     vector axis -> packing -> register tile -> blocks -> orders -> unrolling -> chunks -> prefetch
-    -> claim -> defer
+    -> claim -> stream -> defer
 
 and on a GPU:
 
@@ -90,6 +90,7 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
         *each("prefetch", partial(space.in_stage, StageSpace.prefetches)),
         *joint("prefetch rows", space.row_prefetches),
         *each("claim", partial(space.in_stage, StageSpace.claims)),
+        *each("stream", partial(space.in_stage, StageSpace.streams)),
         *each("defer", partial(space.in_stage, StageSpace.deferrals)),
     ]
 

@@ -18,6 +18,7 @@ from glasswork.kernel.estimates import arithmetic
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
 from glasswork.kernel.prefetch import result_lines
+from glasswork.kernel.streams import is_worth_streaming
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.tiles import picking_tile
 from glasswork.runtime.domain import Sizes
@@ -170,6 +171,10 @@ class StageSpace:
     def claims(self, how: StageTactic) -> Edits:
         if self.stage.reduction and result_lines(self.kernel, self.stage, how):
             yield "off" if how.claim else "on", replace(how, claim=not how.claim)
+
+    def streams(self, how: StageTactic) -> Edits:
+        if how.stream or is_worth_streaming(self.kernel, self.stage, how):
+            yield "off" if how.stream else "on", replace(how, stream=not how.stream)
 
     def deferrals(self, how: StageTactic) -> Edits:
         if self.stage.reduction and not how.split:

@@ -7,11 +7,11 @@ A copy that would be past the end reads the last place instead, and has no `room
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, bounds, ceil_div, proves_at_most
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, grain, proves_at_most
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
@@ -161,8 +161,3 @@ class Slots(NamedTuple):
 
     def read(self, number: int, thread: Dim) -> Node:
         return self.group.load(self.access(number, thread), self.dtype)
-
-
-def grain(extent: Dim) -> int:
-    """A number that divides the extent, whatever its symbols are."""
-    return extent if isinstance(extent, int) else gcd(*extent.terms.values())

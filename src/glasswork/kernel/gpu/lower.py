@@ -16,14 +16,14 @@ from math import gcd
 from glasswork.errors import UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, product, row_major, substitute
+from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, grain, product, row_major, substitute
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
 from glasswork.ir.types import Type
 from glasswork.kernel.gpu.emit import accumulator, emit_for_group
 from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
-from glasswork.kernel.gpu.group import Group, Team, grain
+from glasswork.kernel.gpu.group import Group, Team
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Stage, load, points

@@ -11,12 +11,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import lcm, prod
 
-from glasswork.ir.index import Dim, Var, bounds, variables
+from glasswork.ir.index import Dim, Var, bounds, grain, variables
 from glasswork.ir.target import Gpu
 from glasswork.kernel.blocks import accurate_split, round_up
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
 from glasswork.kernel.gpu.footprint import ALIGNMENT, reducing_threads, workspace_bytes
-from glasswork.kernel.gpu.group import grain
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic, cuttable
 from glasswork.kernel.tiles import picking_tile

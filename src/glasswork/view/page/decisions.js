@@ -16,6 +16,7 @@ const MEANINGS = new Map(
     pack: "The operands that are copied into the order in which they are read",
     prefetch: "Data are fetched ahead of their use",
     claim: "Each tile asks for the cache lines of its results before it computes them",
+    stream: "The results go straight to main memory, past the caches",
     defer: "The work that follows the sum has a loop of its own",
     threads: "How many of a group's threads lie side by side along each axis",
     share: "The operands that the group copies to shared memory, a chunk at a time",
