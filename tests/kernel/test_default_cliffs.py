@@ -116,15 +116,10 @@ def test_attention_over_many_keys_takes_its_values_in_chunks_that_fit_l1(target)
     assert chunks(4000)["r0"] * 64 * 4 < find_target(target).l1_bytes
 
 
-@pytest.mark.parametrize("size", [56, 112, 113])
-def test_a_task_of_a_banded_bottleneck_is_not_enlarged_to_fill_a_tile(size, target):
-    wide = ops.exp(
-        convolve(
-            given("x", 1, 16, size, size), learned("e", 96, 16, 1, 1), None, [Sweep(1)] * 2, 1, Assumptions()
-        )
-    )
-    sweeps = [Sweep(3, stride=2, after=1)] * 2
-    y = convolve(wide, learned("d", 96, 1, 3, 3), None, sweeps, 96, Assumptions())
-    for step in contractions(y, target):
-        for how in step.tactic.stages if len(step.kernel.stages) > 1 else ():
-            assert not how.tile.keys() & {axis.name for axis in step.kernel.shared} - {how.vector}
+def test_a_task_of_a_banded_bottleneck_is_not_enlarged_to_fill_a_tile(target):
+    """Its 565 rows leave one over from tiles of six, which six bands would not."""
+    x, sweeps = given("x", 1, 16, 112, 112), [Sweep(3, stride=2, after=1)] * 2
+    wide = ops.exp(convolve(x, learned("e", 96, 16, 1, 1), None, [Sweep(1)] * 2, 1, Assumptions()))
+    (step,) = contractions(convolve(wide, learned("d", 96, 1, 3, 3), None, sweeps, 96, Assumptions()), target)
+    for how in step.tactic.stages:
+        assert not how.tile.keys() & {axis.name for axis in step.kernel.shared} - {how.vector}

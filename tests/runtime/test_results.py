@@ -1,15 +1,24 @@
 """A large result's memory is used again, but never while anything can still see it."""
 
+import gc
 import weakref
 
 import numpy as np
+import pytest
 
 import glasswork as gw
 from glasswork.devices.cpu.memory import address
+from glasswork.runtime import results
 from glasswork.runtime.results import fresh_array
 
 F32 = np.dtype(np.float32)
 SHAPE = (9 << 10, 1 << 10)  # 36 MiB
+
+
+@pytest.fixture(autouse=True)
+def no_spare_blocks():
+    gc.collect()
+    results._spare.clear()
 
 
 def block_of(result):
@@ -29,7 +38,7 @@ def test_a_block_is_used_again_only_when_its_last_view_has_gone():
     assert address(fresh_array(SHAPE, F32)) == address(block())
 
 
-def test_results_of_two_sizes_each_find_their_own_block():
+def test_the_two_results_of_a_call_each_find_their_own_block():
     shapes = SHAPE, (2, *SHAPE)
     blocks = [block_of(x) for x in [fresh_array(shape, F32) for shape in shapes]]
     again = [fresh_array(shape, F32) for shape in shapes]
@@ -52,3 +61,12 @@ def test_a_loop_that_keeps_some_results_finds_them_unchanged():
             kept[count] = np.asarray(x)
     assert all(np.all(result == count) for count, result in kept.items())
     assert np.all(np.asarray(x) == 7)
+
+
+def test_a_view_that_dlpack_gave_out_outlives_its_tensor():
+    step = gw.jit(lambda x, k: x + k)
+    x = gw.asarray(np.zeros(SHAPE, F32))
+    shared = np.from_dlpack(step(x, gw.asarray(1.0)))
+    for _ in range(2):
+        gw.realize(step(x, gw.asarray(2.0)))
+    assert np.all(shared == 1)
