@@ -20,7 +20,7 @@ from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.panels import by_panels
 from glasswork.kernel.prefetch import result_lines
-from glasswork.kernel.streams import by_streams, is_streaming, is_worth_streaming
+from glasswork.kernel.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.tactic import StageTactic, Tactic
 from glasswork.kernel.tiles import choose_tiles
 
@@ -54,7 +54,7 @@ def _for_cpu(kernel: Kernel, target: Target) -> Tactic:
         stages = _with_prefetching(kernel, stages, target)
     elif tactic := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
         return tactic
-    elif is_streaming(kernel, target) and copies_abreast(kernel.stages[0]) > 1:
+    elif outgrows_l2(kernel, target) and copies_abreast(kernel.stages[0]) > 1:
         stages = [replace(stages[0], prefetch=True)]  # Its loads are too far apart to overlap by themselves.
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
     return Tactic(tuple(stages), fill(kernel, outward, stages, _points_per_task(kernel, stages, target)))

@@ -277,9 +277,9 @@ def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:
 
 def _with_rows_abreast(plain: StageTactic, how: StageTactic, epilogue: Stage) -> StageTactic:
     """Polynomials need more copies than a tile has vectors. The rows divide those of the reduction's tile."""
-    tile = dict(plain.tile)
+    tile, copies = dict(plain.tile), copies_abreast(epilogue)
     for name in (axis.name for axis in epilogue.axes if plain.vector not in (None, axis.name)):
-        wanted = copies_abreast(epilogue) // prod(tile.values())
+        wanted = copies // prod(tile.values())
         if rows := [n for n in range(2, wanted + 1) if how.tile.get(name, 1) % n == 0]:
             tile[name] = rows[-1]
     return replace(plain, tile=tile)

@@ -117,7 +117,7 @@ def _for_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
 
 
 def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTactic:
-    vector = next((axis for axis in axes if axis.name == how.vector), None)
+    vector = how.vector_among(axes)
     if vector is None:
         return StageTactic()
     if stride(source, vector) == 1:

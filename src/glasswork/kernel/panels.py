@@ -38,7 +38,7 @@ _CHUNKS_IN_L2 = 6  # of a deep panel of weights
 def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
     """None if the kernel is of another kind, or its weights simply fit the cache."""
     (stage,) = kernel.stages
-    vector = next((axis for axis in kernel.shared if axis.name == how.vector), None)
+    vector = how.vector_among(kernel.shared)
     if vector is None or not stage.is_contraction:
         return None
     panelled, other = sorted(stage.operands, key=lambda operand: vector not in axes_of(operand))

@@ -113,7 +113,7 @@ class Lookahead:
         Some cores prefetch only into L1, where all the next rows at once could push out those in use.
         """
         index, width = operand.attrs["index"], self.how.width
-        rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
+        rows = self._tiled_axes(index)
         if len(rows) != 1:
             return []
         across = self.loops[len(self.stage.axes) - 1]
@@ -130,7 +130,7 @@ class Lookahead:
         Only if they are one run in memory, which takes fewer instructions than a request for each row.
         """
         index, width = operand.attrs["index"], self.how.width
-        rows = [axis for axis in self.stage.axes if axis in variables(index) and width(axis.name) > 1]
+        rows = self._tiled_axes(index)
         if len(rows) != 1 or rows[0].name == self.how.vector or len(self.stage.reduced) != 1:
             return []
         (row,), (depth,), line = rows, self.stage.reduced, CACHE_LINE // operand.dtype.itemsize
@@ -140,6 +140,9 @@ class Lookahead:
         start = substitute(index, {row: row.expr + height, depth: depth.expr * height})
         lines = range(0, height * width(depth.name), line)[:_MOST_LINES]
         return [(operand.attrs["buffer"], start + k) for k in lines]
+
+    def _tiled_axes(self, index: Dim) -> list[Var]:
+        return [x for x in self.stage.axes if x in variables(index) and self.how.width(x.name) > 1]
 
     def _step_number(self, loops: Sequence[Var], counts: Sequence[Dim]) -> Dim:
         return flatten([axis.expr // self.how.width(axis.name) for axis in loops], row_major(counts))
@@ -152,7 +155,7 @@ def _at_least_one(count: Dim) -> Dim:
 
 def next_squares(stage: Stage, how: StageTactic) -> Places:
     """For each tile."""
-    vector = next((axis for axis in stage.axes if axis.name == how.vector), None)
+    vector = how.vector_among(stage.axes)
     if vector is None or stage.reduction:
         return []
     steps = ((x, stride(x.attrs["index"], vector)) for x in stage.loads if is_plain_load(x))
@@ -182,7 +185,7 @@ def result_lines(kernel: Kernel, stage: Stage, how: StageTactic) -> Places:
 
     Memory is reused, so another core often holds those lines. The stores would wait for them in turn.
     """
-    vector = next((axis for axis in (*stage.axes, *kernel.shared) if axis.name == how.vector), None)
+    vector = how.vector_among((*stage.axes, *kernel.shared))
     if vector is None or stage.is_ordered or how.split or kernel.buffer(stage.buffer).role is not Role.OUTPUT:
         return []
     starts = range(0, how.width(vector.name), CACHE_LINE // stage.value.dtype.itemsize)

@@ -32,7 +32,7 @@ _MOST_STREAMS = 16  # that the hardware follows at once
 _BYTES_PER_STREAM = 8192  # in one task
 
 
-def is_streaming(kernel: Kernel, target: Target) -> bool:
+def outgrows_l2(kernel: Kernel, target: Target) -> bool:
     (stage,) = kernel.stages
     nbytes = typical_points(kernel.shared) * stage.value.dtype.itemsize
     return not stage.reduction and nbytes > target.cores * target.l2_bytes
@@ -44,7 +44,7 @@ def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
     Beside a polynomial there is time to fetch the lines, which is quicker than a burst of streamed stores.
     """
     axes, line = (*kernel.shared, *stage.axes), CACHE_LINE // stage.value.dtype.itemsize
-    vector = next((axis for axis in axes if axis.name == how.vector), None)
+    vector = how.vector_among(axes)
     return (
         vector is not None
         and can_stream(kernel, stage)
@@ -58,8 +58,8 @@ def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
 
 def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
     """None if the kernel is of another kind."""
-    vector = next((axis for axis in kernel.shared if axis.name == how.vector), None)
-    if vector is None or not is_streaming(kernel, target):
+    vector = how.vector_among(kernel.shared)
+    if vector is None or not outgrows_l2(kernel, target):
         return None
     return _by_strips(kernel, how, vector) or _by_runs(kernel, how, vector)
 

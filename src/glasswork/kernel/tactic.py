@@ -48,6 +48,9 @@ class StageTactic:
     share: tuple[int, ...] = ()  # operands that the group copies to shared memory, a chunk at a time
     image: tuple[int, ...] = ()  # packed weights to keep as 2-D images, where the device can
 
+    def vector_among(self, axes: Iterable[Var]) -> Var | None:
+        return next((axis for axis in axes if axis.name == self.vector), None)
+
     def width(self, axis: str) -> int:
         """The elements that a tile covers along an axis, or on a GPU the tiles of all the threads."""
         return self.tile.get(axis, 1) * (self.lanes if axis == self.vector else 1) * self.threads.get(axis, 1)

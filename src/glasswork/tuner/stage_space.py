@@ -187,7 +187,7 @@ class StageSpace:
         return node.op is Op.LOAD and self.kernel.buffer(node.attrs["buffer"]).role is Role.TEMPORARY
 
     def _transposes(self, how: StageTactic) -> bool:
-        vector = next((axis for axis in self.kept if axis.name == how.vector), None)
+        vector = how.vector_among(self.kept)
         if vector is None or self.stage.reduction:
             return False
         return any(stride(x.attrs["index"], vector) not in (0, 1) for x in self.stage.loads)
