@@ -133,3 +133,21 @@ def test_winograds_transforms_get_their_tiles_from_a_naive_start():
             assert (default.vector, default.tile) in [(x.stages[k].vector, x.stages[k].tile) for x in points]
             checked += 1
     assert checked >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "unsuited"),
+    [
+        ("claim", MATMUL, ops.permute(given("x", 8192, 4096), (1, 0))),
+        ("stream", ops.permute(given("x", 8192, 4096), (1, 0)), ops.permute(given("x", 64, 64), (1, 0))),
+    ],
+)
+@pytest.mark.parametrize("target", LEVELS)
+def test_a_hint_about_the_results_lines_can_be_switched_where_it_may_help(name, node, unsuited, target):
+    step = only_step(node, target)
+    (switched,) = options(step.origin.kernel, name, step.tactic).values()
+    (restored,) = options(step.origin.kernel, name, switched).values()
+    before, between, after = (getattr(x.stages[0], name) for x in (step.tactic, switched, restored))
+    assert before == after != between
+    other = only_step(unsuited, target)
+    assert not options(other.origin.kernel, name, other.tactic)
