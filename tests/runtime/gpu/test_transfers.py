@@ -1,5 +1,6 @@
 """The ways of a caller's inputs and outputs, and what a copy and the kernels around it wait for."""
 
+import mmap
 import weakref
 from collections import defaultdict
 from functools import partial
@@ -142,6 +143,11 @@ def test_the_child_of_a_fork_has_a_result_to_itself(negate):
     result = negate(numbers(LARGE))
     in_forked_child(check)
     np.testing.assert_array_equal(result, -numbers(LARGE))
+
+
+def test_pages_that_cannot_be_replaced_are_an_error():
+    with pytest.raises(OSError, match=r"result from a GPU.*Invalid argument"):
+        pinned._make_private(np.frombuffer(mmap.mmap(-1, 100), np.uint8)[1:])  # not the start of a page
 
 
 def test_a_jitted_function_is_one_replay_wherever_its_arguments_lie_and_keeps_none(gpu, monkeypatch):

@@ -87,10 +87,12 @@ class _Pool:
         self._lock.release()
 
     def in_child(self) -> None:
-        for pages, contents in self._saved:
-            _make_private(pages)
-            pages[:] = contents
-        self.after_fork()
+        try:
+            for pages, contents in self._saved:
+                _make_private(pages)
+                pages[:] = contents
+        finally:
+            self.after_fork()
 
 
 def _total(blocks: list[_Block]) -> int:
@@ -100,7 +102,10 @@ def _total(blocks: list[_Block]) -> int:
 def _make_private(pages: Array) -> None:
     start, length = ctypes.c_void_p(address(pages)), ctypes.c_size_t(pages.size)
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    ctypes.CDLL(None).mmap(start, length, access, flags, -1, ctypes.c_long(0))
+    remap = ctypes.CDLL(None, use_errno=True).mmap
+    remap.restype = ctypes.c_void_p
+    if remap(start, length, access, flags, -1, ctypes.c_long(0)) != start.value:
+        raise OSError(f"a forked process cannot keep a result from a GPU: {os.strerror(ctypes.get_errno())}.")
 
 
 _pool = _Pool()
