@@ -93,3 +93,19 @@ def test_the_child_of_a_fork_is_refused_and_does_not_hang(device):
 
     memory = filled(device)
     in_forked_child(check)
+
+
+def test_ctrl_c_waits_for_a_transfer_before_its_memory_can_go(device, monkeypatch):
+    put, mark, calls = device.copies.put, device.copies.mark, []
+
+    def interrupted(command):
+        put(command)
+        raise KeyboardInterrupt
+
+    memory, array = filled(device), np.zeros_like(DATA)
+    monkeypatch.setattr(device.copies, "put", interrupted)
+    monkeypatch.setattr(device.copies, "mark", lambda: calls.append("mark") or mark())
+    with pytest.raises(KeyboardInterrupt):
+        transfer_now(device, memory, array)
+    assert calls == ["mark"]
+    np.testing.assert_array_equal(array, DATA)

@@ -8,9 +8,10 @@ keeps a command's memory and arrays alive until the command has finished.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
+from glasswork.errors import Error
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.target import Target
 
@@ -113,6 +114,22 @@ class Queue(Protocol):
 
     def wait_for(self, event: Event) -> None:
         """Holds later commands back until the event is reached. It is of this GPU, or of a peer."""
+
+
+def run_now(queue: Queue, command: Command) -> None:
+    """However this ends, Ctrl-C included, the command no longer uses its memory."""
+    try:
+        queue.put(command)
+        queue.mark().wait()
+    except BaseException:
+        drain(queue)
+        raise
+
+
+def drain(queue: Queue) -> None:
+    """Waits for what is queued, after an error that a second one from the driver should not hide."""
+    with suppress(Error):
+        queue.mark().wait()
 
 
 class Gpu(Hashable, Protocol):

@@ -11,7 +11,7 @@ from glasswork.devices.cuda.context import Context
 from glasswork.devices.cuda.discovery import target_of
 from glasswork.devices.cuda.events import Clock
 from glasswork.devices.cuda.queue import CudaQueue
-from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory, Recording, Transfer
+from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory, Recording, Transfer, run_now
 from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array, DType
 
@@ -47,8 +47,7 @@ class CudaGpu:
         """The host cannot address a GPU's memory, so the block fills pinned memory, which is then sent."""
         pinned = self._mapping(memory.nbytes)
         yield pinned[: memory.nbytes]
-        self.copies.put(Transfer(pinned[: memory.nbytes], memory))
-        self.copies.mark().wait()
+        run_now(self.copies, Transfer(pinned[: memory.nbytes], memory))
         self._mappings.append(pinned)
 
     def image(self, memory: Memory, dtype: DType, width: int, height: int) -> Image:

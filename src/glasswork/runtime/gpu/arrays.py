@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from glasswork.devices.cpu.memory import allocate
-from glasswork.devices.gpu import Transfer
+from glasswork.devices.gpu import Transfer, run_now
 from glasswork.devices.gpus import check_process
 from glasswork.errors import OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
@@ -138,8 +138,7 @@ def transfer(source: Memory | Array, destination: Memory | Array) -> list[Comman
 def transfer_now(gpu: Gpu, source: Memory | Array, destination: Memory | Array) -> None:
     check_process(gpu.name)
     for command in transfer(source, destination):
-        gpu.copies.put(command)
-        gpu.copies.mark().wait()
+        run_now(gpu.copies, command)
 
 
 def _check_sizes(source: Memory | Array, destination: Memory | Array) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from glasswork.devices.gpu import FAILURE_BYTES, Zero
+from glasswork.devices.gpu import FAILURE_BYTES, Zero, run_now
 from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
 from glasswork.runtime.arena import plan_arena, rounded_up
@@ -81,6 +81,5 @@ class Layout:
 
 def _zeros(gpu: Gpu, nbytes: int) -> Memory:
     """A failure record is cleared only once: a lease in which a run has failed is never used again."""
-    gpu.compute.put(Zero(memory := gpu.allocate(nbytes)))
-    gpu.compute.mark().wait()
+    run_now(gpu.compute, Zero(memory := gpu.allocate(nbytes)))
     return memory

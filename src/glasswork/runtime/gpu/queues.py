@@ -9,12 +9,10 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from glasswork.devices.gpu import FAILURE_BYTES, Command, Event, Gpu, Memory, Queue, Timing, Transfer
-from glasswork.errors import Error
+from glasswork.devices.gpu import FAILURE_BYTES, Command, Event, Gpu, Memory, Queue, Timing, Transfer, drain
 from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array
 from glasswork.runtime.gpu.arrays import pieces, transfer, write_mapped
@@ -137,9 +135,8 @@ class Queues:
     def abandon(self) -> None:
         """After an error. No command may outlive the memory that it uses."""
         for gpu in self._gpus.values():
-            for queue in (gpu.compute, gpu.copies):
-                with suppress(Error):
-                    queue.mark().wait()
+            drain(gpu.compute)
+            drain(gpu.copies)
 
     def spans(self) -> dict[Any, tuple[int, int]]:
         return {owner: (x[0].span()[0], x[-1].span()[1]) for owner, x in self._timings.items()}
