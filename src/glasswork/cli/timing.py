@@ -19,7 +19,7 @@ BENCH_SECONDS = 2.0
 _LEAST_RUNS = 5
 _MOST_RUNS = 2000  # A tiny model's median has long settled by then.
 _ROUNDS = 7
-_SETTLE_SECONDS = 0.04  # ONNX Runtime's threads spin for about 16 ms after a call.
+_NAP_SECONDS, _MOST_NAPS = 0.02, 25  # A nap is longer than the tick by which other threads' time is counted.
 
 
 def timed(call: Callable[[], object]) -> float:
@@ -28,10 +28,20 @@ def timed(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def _settle() -> None:
+    """Waits until this process is idle. NumPy's and ONNX Runtime's threads spin on after a call."""
+    for _ in range(_MOST_NAPS):
+        start = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - start < _NAP_SECONDS / 10:
+            return
+
+
 def repeat(
     call: Callable[[], object], seconds: float = BENCH_SECONDS, least: int = _LEAST_RUNS
 ) -> list[float]:
     """The time of each of several calls, after one to warm up."""
+    _settle()
     call()
     times: list[float] = []
     end = time.perf_counter() + seconds
@@ -52,7 +62,6 @@ class Race:
 
 def race(ours: Callable[[], object], theirs: Callable[[], object]) -> Race:
     def turn(call: Callable[[], object]) -> float:
-        time.sleep(_SETTLE_SECONDS)
         return median(repeat(call, BENCH_SECONDS / _ROUNDS, least=1))
 
     rounds = [(turn(ours), turn(theirs)) for _ in range(_ROUNDS)]
