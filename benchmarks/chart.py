@@ -11,7 +11,7 @@ from benchmarks.engines import OURS
 from benchmarks.measure import Race, times
 from benchmarks.report import FAILS, title
 from benchmarks.stats import speedups
-from glasswork.runtime.files import replacing
+from glasswork.support.files import replacing
 
 INK = "#7a7f87"  # about 4:1 against both white and a dark page
 COLOURS = ("#2f81f7", "#d9822b", "#2ea08a", "#a371f7", "#cf5c78")

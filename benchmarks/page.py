@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.models import BenchmarkError
-from glasswork.runtime.files import replacing
+from glasswork.support.files import replacing
 
 
 def publish(page: Path, part: str, text: str) -> None:

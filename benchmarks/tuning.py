@@ -21,7 +21,7 @@ from benchmarks.results import describe_hardware
 from benchmarks.tuning_kernels import KERNELS, Curves, compare_searches, from_naive
 from benchmarks.tuning_models import SEED, search_alone, tune_afresh
 from glasswork.devices.cpu.targets import default_threads
-from glasswork.runtime.files import replacing
+from glasswork.support.files import replacing
 
 SEEDS = 5
 SMALL_MODEL = "minilm"

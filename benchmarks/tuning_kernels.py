@@ -10,6 +10,7 @@ from statistics import median
 
 from benchmarks.ceilings import multiply_add_rate
 from benchmarks.stats import turns
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
@@ -19,9 +20,8 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.kernel.tactic import Tactic, decode, encode
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.pipeline import schedule_graph
 from glasswork.schedule.plan import Origin
+from glasswork.support.cache import Cache
 from glasswork.tuner.bench import Bench, Entrant
 from glasswork.tuner.fixtures import make_fixture
 from glasswork.tuner.kernels import Assignment, search_kernel

@@ -15,9 +15,9 @@ import glasswork as gw
 from benchmarks.models import Model
 from benchmarks.stats import relative_error
 from glasswork.devices.cpu.targets import default_threads, find_target
+from glasswork.engine.options import resolve
 from glasswork.kernel.tactic import encode
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.options import resolve
+from glasswork.support.cache import Cache
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build, Builder
 from glasswork.tuner.kernels import Assignment

@@ -8,17 +8,17 @@ import numpy as np
 from benchmarks.exact import FUNCTIONS, Truth, every_float32, sample
 from benchmarks.report import table
 from benchmarks.results import describe_hardware
+from glasswork.compiler.pipeline import compile_graph
 from glasswork.devices.cpu.targets import can_run, find_target
+from glasswork.execute.executable import Executable
+from glasswork.execute.weights import WeightStore
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.pipeline import compile_graph
-from glasswork.runtime.weights import WeightStore
+from glasswork.support.cache import Cache
 
 LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
 BATCH = 1 << 14  # arguments per call: few enough that NumPy's temporaries stay in the cache

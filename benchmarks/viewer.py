@@ -18,7 +18,7 @@ from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 from benchmarks.models import DEFAULT_FOLDER, ROOT, Model, prepare
 from benchmarks.page import publish
 from benchmarks.results import describe_hardware
-from glasswork.runtime.wording import duration
+from glasswork.support.wording import duration
 from glasswork.trace.reader import read_trace
 
 Figures = dict[str, str]  # by the title of their row

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from glasswork.ir.text import format_graph
 from glasswork.kernel import tactic
-from glasswork.runtime.program import Program
+from glasswork.program.program import Program
 from glasswork.schedule import scheduler
 from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_for, run_program, schedule_for
 from tests.support.guarded import run_guarded

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from benchmarks.report import table
 from glasswork.codegen.gpu_c import entry, join_sources, print_c
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cuda.compiler import compile_cubin
 from glasswork.devices.cuda.discovery import cuda_target
 from glasswork.ir.choices import Choices
@@ -21,7 +22,6 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
 from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import encode
-from glasswork.runtime.pipeline import schedule_graph
 from glasswork.schedule.plan import Step
 from tools.model_graphs import GRAPHS, stored_graph
 

@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import glasswork as gw
+from glasswork.compiler.pipeline import compile_graph
 from glasswork.devices.cpu.targets import find_target
+from glasswork.engine.options import resolve
+from glasswork.engine.recording.switch import compile_again, open_journal
 from glasswork.ir.choices import Choices
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.options import resolve
-from glasswork.runtime.pipeline import compile_graph
-from glasswork.runtime.recording import compile_again, open_journal
+from glasswork.program.journal import Origin
+from glasswork.support.cache import Cache
 from glasswork.trace.model import Subject
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case

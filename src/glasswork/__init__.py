@@ -17,21 +17,21 @@ if TYPE_CHECKING:
     from glasswork import nn as nn
     from glasswork import optim as optim
     from glasswork import random as random
+    from glasswork.engine.model import Model as Model
+    from glasswork.engine.options import options as options
+    from glasswork.engine.recording.switch import record as record
     from glasswork.loading import load as load
-    from glasswork.runtime.counter import compile_count as compile_count
-    from glasswork.runtime.model import Model as Model
-    from glasswork.runtime.options import options as options
-    from glasswork.runtime.recording import record as record
+    from glasswork.support.counter import compile_count as compile_count
     from glasswork.tensor.api import *  # noqa: F403
     from glasswork.tuner.results import Tuning as Tuning
     from glasswork.tuning import tune as tune
 else:
     _HOMES = {
         "load": "loading",
-        "compile_count": "runtime.counter",
-        "Model": "runtime.model",
-        "options": "runtime.options",
-        "record": "runtime.recording",
+        "compile_count": "support.counter",
+        "Model": "engine.model",
+        "options": "engine.options",
+        "record": "engine.recording.switch",
         "tune": "tuning",
         "Tuning": "tuner.results",
     }

@@ -8,21 +8,21 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from glasswork.engine.model import Model
+from glasswork.engine.options import Options, resolve
+from glasswork.engine.runner import Runner
+from glasswork.engine.text_source import HEAD_BYTES, TextSource, is_ir_text
 from glasswork.errors import OptionError
-from glasswork.runtime.console import warn
-from glasswork.runtime.model import Model
-from glasswork.runtime.options import Options, resolve
-from glasswork.runtime.runner import Runner
-from glasswork.runtime.source import Source
-from glasswork.runtime.text_source import HEAD_BYTES, TextSource, is_ir_text
+from glasswork.program.source import Source
+from glasswork.support.console import warn
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from glasswork.engine.planner import Weights
     from glasswork.ir.choices import Answers, Layers
     from glasswork.ir.graph import Graph
-    from glasswork.runtime.domain import Sizes
-    from glasswork.runtime.planner import Weights
+    from glasswork.program.domain import Sizes
 
 
 def load(
@@ -66,10 +66,10 @@ def make_runner(source: Source, options: Options, seed: int | None = None) -> Ru
 
 def _runner_for_device(source: Source, options: Options, seed: int | None) -> Runner:
     if options.device == "reference":
-        from glasswork.runtime.interpreted import ReferenceRunner
+        from glasswork.engine.interpreted import ReferenceRunner
 
         return ReferenceRunner(source)
-    from glasswork.runtime.native import NativeRunner
+    from glasswork.engine.native import NativeRunner
 
     return NativeRunner(source, options, seed, partial(_tune, source, options) if options.tune else None)
 

@@ -20,7 +20,7 @@ from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.runtime.lock import compiling
+from glasswork.support.lock import compiling
 from glasswork.tensor.building import (
     ShapeLike,
     adopt,

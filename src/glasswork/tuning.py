@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from glasswork.engine.feeds import accept_all
+from glasswork.engine.model import Model
+from glasswork.engine.native import NativeRunner
+from glasswork.engine.options import Options
+from glasswork.engine.plan_cache import CompiledPlan
 from glasswork.errors import InputError, OptionError, UnsupportedError
-from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Layers
-from glasswork.runtime.domain import Sizes, middle
-from glasswork.runtime.feeds import accept_all
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.model import Model
-from glasswork.runtime.native import NativeRunner
-from glasswork.runtime.options import Options
-from glasswork.runtime.plan_cache import CompiledPlan
-from glasswork.runtime.wording import listing
+from glasswork.passes.rules import RULES
+from glasswork.program.domain import Sizes, middle
+from glasswork.support.lock import compiling
+from glasswork.support.wording import listing
 from glasswork.tuner.baseline import Start
 from glasswork.tuner.builds import Call, Case
 from glasswork.tuner.on_compile import seeded_call

@@ -9,7 +9,7 @@ import pytest
 import glasswork as gw
 from glasswork.cli import commands
 from glasswork.devices.cpu.targets import find_target
-from glasswork.runtime.executable import Executable
+from glasswork.execute.executable import Executable
 from tests.support.onnx_text import parsed
 from tests.support.tiny_models import WIDTH, WORDS, assert_encodes, encoder_feeds, onnx_model, saved
 

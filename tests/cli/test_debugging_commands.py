@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from glasswork.runtime.tactics import Tactics, write_tactics
+from glasswork.engine.tactics import Tactics, write_tactics
 from tests.support.faults import fuses, network, network_feeds, plant_negation, plant_rule
 from tests.support.onnx_models import normal, run_onnxruntime
 from tests.support.replays import write_runs

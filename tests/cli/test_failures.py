@@ -160,4 +160,4 @@ def test_a_warm_run_imports_no_front_end_and_no_compiler(glasswork):
     done = python("-X", "importtime", "-m", "glasswork", *line.split())
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert (done.returncode, "numpy" in imported) == (0, True)
-    assert imported & {"onnx", "ml_dtypes", "rich", "glasswork.runtime.pipeline"} == set()
+    assert imported & {"onnx", "ml_dtypes", "rich", "glasswork.compiler.pipeline"} == set()

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from glasswork.cli import execute
-from glasswork.runtime.database import Database
+from glasswork.engine.database import Database
 from glasswork.trace.reader import read_trace
 from tests.support.forks import PATIENCE_S
 from tests.support.tiny_models import onnx_model, saved

@@ -13,14 +13,13 @@ from benchmarks.models import prepare
 from glasswork.debug.names import owner_of
 from glasswork.debug.search import judging, mixing, running
 from glasswork.debug.subject import Subject
+from glasswork.engine.tactics import Tactics, read_tactics, write_tactics
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
-from glasswork.graph import rules
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import Mul, Scalar
 from glasswork.ir.rewrite import rule
 from glasswork.kernel import sample
-from glasswork.runtime.tactics import Tactics, read_tactics, write_tactics
-from glasswork.schedule import algorithms
+from glasswork.passes import algorithms, rules
 from tests.support.faults import (
     fuses,
     is_vectorised,

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.compiler import pipeline
 from glasswork.debug import diff
 from glasswork.debug.traces.changes import Kind
 from glasswork.devices.cpu.targets import find_target
-from glasswork.runtime import pipeline
 from tests.support.faults import plant_in_code
 from tests.support.recorded import WIDTH, apart, blocks, recorded
 from tests.support.tiny_models import onnx_model

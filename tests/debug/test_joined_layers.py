@@ -7,8 +7,8 @@ import pytest
 
 import glasswork as gw
 from glasswork.cli import execute
-from glasswork.runtime.tactics import Tactics, write_tactics
-from glasswork.schedule import merging
+from glasswork.engine.tactics import Tactics, write_tactics
+from glasswork.passes import merging
 from tests.support.faults import fuses, plant_negation
 from tests.support.tiny_models import onnx_model, saved
 

@@ -6,10 +6,10 @@ import pytest
 
 import glasswork as gw
 from glasswork.cli import execute
+from glasswork.compiler import pipeline
 from glasswork.errors import UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.text import format_graph
-from glasswork.runtime import pipeline
 from tests.support.compiled import given, graph_of
 from tests.support.faults import plant_negation
 from tests.support.recorded import blocks, recorded

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.compiler import pipeline
 from glasswork.debug import replay
-from glasswork.runtime import pipeline
 from glasswork.schedule import scheduler
 from tests.support.faults import plant_in_code
 from tests.support.recorded import apart, recorded
@@ -85,7 +85,7 @@ def test_nothing_to_replay_is_an_error(tmp_path):
 def copy_package(folder, addition=""):
     """Another version of Glasswork, with lines added to its pipeline."""
     shutil.copytree(PACKAGE, folder / "glasswork", dirs_exist_ok=True)
-    with (folder / "glasswork/runtime/pipeline.py").open("a") as file:
+    with (folder / "glasswork/compiler/pipeline.py").open("a") as file:
         file.write(addition)
 
 

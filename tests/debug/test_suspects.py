@@ -6,8 +6,8 @@ import re
 import pytest
 
 from glasswork.debug import diff_tactics
+from glasswork.engine.tactics import Tactics, write_tactics
 from glasswork.errors import GlassworkWarning, MissingFileError, TacticsError
-from glasswork.runtime.tactics import Tactics, write_tactics
 from tests.support.replays import FORMS, replay_text, write_runs
 
 HUGE = 2**62  # It and its neighbour are one float.

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from glasswork.debug.values import watch
-from glasswork.graph.rules import simplify
+from glasswork.execute.weights import WeightStore
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import symbol
+from glasswork.passes.rules import simplify
+from glasswork.program.program import Program
 from glasswork.reference import interpret
-from glasswork.runtime.program import Program
-from glasswork.runtime.weights import WeightStore
 from tests.support.compiled import (
     assert_same_bits,
     compile_for,

@@ -11,8 +11,8 @@ import pytest
 
 from glasswork.devices.cpu.driver import MAX_THREADS, Driver, Failure, Launch, Table, driver_source
 from glasswork.devices.cpu.llvm import assembly, compile_object, load
-from glasswork.devices.cpu.memory import address, allocate
 from glasswork.devices.cpu.targets import find_target
+from glasswork.support.memory import address, allocate
 from tests.support.forks import in_forked_child
 
 STRIDE = 64

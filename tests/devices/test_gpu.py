@@ -8,8 +8,8 @@ import pytest
 from glasswork.devices.gpu import Transfer, Zero
 from glasswork.devices.gpus import find_gpu, gpu_for
 from glasswork.errors import DeviceError, OutOfMemoryError, ShapeError
-from glasswork.runtime.gpu import arrays
-from glasswork.runtime.gpu.arrays import transfer_now, write_mapped
+from glasswork.execute.gpu import arrays
+from glasswork.execute.gpu.arrays import transfer_now, write_mapped
 from tests.support.forks import in_forked_child
 
 DATA = np.random.default_rng(0).integers(1, 256, 5000, np.uint8)

@@ -8,7 +8,7 @@ from glasswork.devices import opencl
 from glasswork.devices.gpu import Launch
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import DeviceError, OutOfMemoryError
-from glasswork.runtime.gpu.arrays import transfer_now
+from glasswork.execute.gpu.arrays import transfer_now
 from tests.support.gpus import require_gpus
 from tests.support.tiny_models import python
 

@@ -11,7 +11,6 @@ from glasswork.graph import activations, convolution, elementary, pooling, reduc
 from glasswork.graph.gradients import FLAT, RULES, gradients
 from glasswork.graph.marks import without_marks
 from glasswork.graph.movement import filled
-from glasswork.graph.rules import simplify
 from glasswork.graph.windows import Sweep
 from glasswork.ir import index, ops
 from glasswork.ir.choices import Choices
@@ -21,6 +20,7 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import constant, make, walk
 from glasswork.ir.op import COMPARISONS, KERNEL_ONLY, MARKS, REDUCTION_KINDS, Op
 from glasswork.ir.types import signature
+from glasswork.passes.rules import simplify
 from glasswork.reference import interpret
 from tests.support.compiled import run_graph
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.convolution import Sweep, convolve
 from glasswork.graph.reductions import softmax
@@ -14,7 +15,6 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, stride, symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.lower import lower
-from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import given, graph_of, learned, schedule_for
 
 pytestmark = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "armv8-a"])

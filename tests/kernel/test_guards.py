@@ -7,8 +7,8 @@ from glasswork.devices.cpu.llvm import compile_object
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
-from glasswork.runtime.program import Program, Routine, Step
-from glasswork.schedule.slots import Home, Slot
+from glasswork.program.program import Program, Routine, Step
+from glasswork.program.slots import Home, Slot
 from tests.support.guarded import GuardError, run_guarded
 
 TYPE = Type(DType.u8, (1,))

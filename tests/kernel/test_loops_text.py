@@ -1,11 +1,11 @@
 import glasswork as gw
+from glasswork.compiler.pipeline import compile_graph
 from glasswork.devices.cpu.targets import find_target
+from glasswork.engine.options import Options
+from glasswork.engine.recording.switch import compile_again, open_journal
 from glasswork.ir.choices import Choices
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.options import Options
-from glasswork.runtime.pipeline import compile_graph
-from glasswork.runtime.recording import compile_again, open_journal
+from glasswork.program.journal import Origin
+from glasswork.support.cache import Cache
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case
 from tests.support.seeds import seeds

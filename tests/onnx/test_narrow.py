@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import glasswork as gw
 from glasswork.errors import DTypeError, ModelError, UnsupportedError
-from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.support.comparison import Tolerance, compare
 from tests.support.onnx_models import ModelBuilder, assert_close, normal, one_node
 
 FLOAT8 = ml_dtypes.float8_e4m3fn

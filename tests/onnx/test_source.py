@@ -16,7 +16,7 @@ from glasswork.errors import Error, MissingFileError, ModelError
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.onnx.source import open_model
-from glasswork.runtime.source import Port, Span
+from glasswork.program.source import Port, Span
 from tests.support.onnx_models import ModelBuilder, assert_close, imported, ints, normal, run_reference
 
 X, WEIGHTS = normal(2, 40), normal(40, 30)
@@ -114,7 +114,7 @@ def test_a_cached_plan_needs_no_slow_import(tmp_path):
     script = """if True:
         import sys
         from glasswork.onnx.source import open_model
-        from glasswork.runtime.source import Span
+        from glasswork.program.source import Span
         source, span = open_model(sys.argv[1]), Span("weights.bin", 0, 16)
         source.name, source.key, source.read(span), source.release(span)
         print(*{"onnx", "ml_dtypes", "huggingface_hub", "google.protobuf"} & set(sys.modules), end="none")

@@ -10,9 +10,9 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.parse import parse_graph
 from glasswork.ir.target import Gpu, gpu_target
 from glasswork.ir.text import format_graph
+from glasswork.program.slots import Home
 from glasswork.schedule.across import schedule_across
 from glasswork.schedule.plan import Copy
-from glasswork.schedule.slots import Home
 from tests.support.compiled import given, graph_of, learned
 
 A, B = "cuda:0", "cuda:1"

@@ -10,7 +10,7 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import evaluate, symbol
 from glasswork.ir.op import Op
-from glasswork.schedule.slots import Home
+from glasswork.program.slots import Home
 from tests.support.compiled import checked, given, graph_of, learned, run_graph, schedule_for
 
 X = given("x", 24, 32)

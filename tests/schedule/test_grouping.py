@@ -14,7 +14,7 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, symbol
 from glasswork.ir.node import elementwise
 from glasswork.ir.op import Op
-from glasswork.schedule.slots import Home
+from glasswork.program.slots import Home
 from tests.support.compiled import checked, compile_for, given, graph_of, learned
 
 N = symbol("n", 1)

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from glasswork.compiler.pipeline import compile_graph, schedule_graph
 from glasswork.devices.cpu.targets import can_run, find_target
 from glasswork.devices.gpus import find_gpu
+from glasswork.execute.executable import Executable
+from glasswork.execute.weights import WeightStore
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.devices import gpu_name
@@ -13,10 +16,7 @@ from glasswork.ir.index import evaluate
 from glasswork.ir.node import walk
 from glasswork.ir.op import PARAMETERS, Op
 from glasswork.reference import interpret
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.pipeline import compile_graph, schedule_graph
-from glasswork.runtime.weights import WeightStore
+from glasswork.support.cache import Cache
 
 LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
 RUNNABLE = ("native", *(name for name in LEVELS if can_run(find_target(name))))

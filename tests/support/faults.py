@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from glasswork.graph import rules
+from glasswork.compiler import pipeline
 from glasswork.ir.pattern import Mul, Scalar
 from glasswork.ir.rewrite import rule
-from glasswork.runtime import pipeline
+from glasswork.passes import rules
 from tests.support.planted import FAULTS
 from tests.support.tiny_models import onnx_model
 

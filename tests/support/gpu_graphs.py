@@ -1,11 +1,11 @@
 """Small graphs with each kind of stage, and running them on a simulated GPU."""
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
-from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import assert_close, given, graph_of, learned, parameters_for
 from tests.support.simulated import simulate
 

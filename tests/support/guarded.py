@@ -22,7 +22,7 @@ import numpy as np
 
 from glasswork.devices.cpu.llvm import load
 from glasswork.ir.index import evaluate
-from glasswork.schedule.slots import Home
+from glasswork.program.slots import Home
 
 PAGE = mmap.PAGESIZE
 _LEAST_GUARD = 256  # bytes; more than the widest vector

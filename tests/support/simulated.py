@@ -19,8 +19,8 @@ from glasswork.ir.target import Gpu, gpu_target
 from glasswork.kernel import loops as lp
 from glasswork.kernel.kernel import Role
 from glasswork.kernel.lower import lower
+from glasswork.program.slots import Home
 from glasswork.reference.elementwise import apply
-from glasswork.schedule.slots import Home
 
 H100 = gpu_target("sm_90", Gpu("cuda", 1024, 48 * 1024, 32, has_exchange=True), units=132, registers=255)
 PHONE = gpu_target(

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 import glasswork as gw
+from glasswork.compiler import pipeline
 from glasswork.ir.op import Op
 from glasswork.ir.text import format_attributes
-from glasswork.runtime import pipeline
 from glasswork.trace.reader import read_trace
 from tests.support.tiny_models import encoder, encoder_feeds
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 import glasswork as gw
-from glasswork.runtime.options import resolve
-from glasswork.runtime.recording import record_search
+from glasswork.engine.options import resolve
+from glasswork.engine.recording.switch import record_search
 from glasswork.trace.file import pack, unpack
 from glasswork.view.documents import encode
 from tests.support.tiny_models import onnx_model

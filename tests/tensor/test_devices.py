@@ -9,7 +9,7 @@ import pytest
 import glasswork as gw
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import BoundsError, DeviceError, SharingError
-from glasswork.runtime.gpu.arrays import GpuArray
+from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import timeline
 

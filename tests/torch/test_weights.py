@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
-from glasswork.runtime.launcher import Launcher
+from glasswork.execute.launcher import Launcher
 from glasswork.tensor.compiled import watching
 from glasswork.torch import weights
 from tests.support.pytorch import assert_same, compiled, torch

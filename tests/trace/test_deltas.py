@@ -6,17 +6,17 @@ import pytest
 import glasswork as gw
 from benchmarks.models import prepare
 from glasswork.devices.cpu.targets import find_target
-from glasswork.graph.rules import simplify
+from glasswork.engine.options import Options
+from glasswork.engine.recording.switch import open_journal
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import constant
 from glasswork.ir.text import format_graph
+from glasswork.passes.rules import simplify
+from glasswork.program.journal import Origin
 from glasswork.reference import interpret
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.options import Options
-from glasswork.runtime.recording import open_journal
 from glasswork.trace.graphs import MERGE
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import assert_matches, random_case
@@ -62,7 +62,7 @@ def test_a_rewrite_changes_only_its_own_lines_and_names_its_rule(tmp_path):
     assert (rewrite.layer, rewrite.old, rewrite.new, rewrite.added) == ("fold", 2, 6, (6,))
     assert history.rewrites[0].layer == "fold"
     assert f"def {rewrite.rule}(" in compilation.rules[rewrite.rule].text
-    assert compilation.rules[rewrite.rule].file == "glasswork/graph/rules.py"
+    assert compilation.rules[rewrite.rule].file == "glasswork/passes/rules.py"
 
 
 def test_nodes_that_become_equal_are_merged_even_into_one_that_is_already_gone(tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.options import resolve
+from glasswork.engine.options import resolve
+from glasswork.support.cache import Cache
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.space import naive_tactic

@@ -13,9 +13,9 @@ import pytest
 
 import glasswork as gw
 from glasswork.devices.cpu.targets import find_target
+from glasswork.engine.database import open_database
+from glasswork.engine.options import resolve
 from glasswork.errors import OptionError
-from glasswork.runtime.database import open_database
-from glasswork.runtime.options import resolve
 from glasswork.tuner import cluster, higher, kernels
 from tests.support.dense import W, dense, dense_feeds
 from tests.support.tiny_models import onnx_model

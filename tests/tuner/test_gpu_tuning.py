@@ -10,7 +10,7 @@ from glasswork.devices.gpus import find_gpu
 from glasswork.errors import OptionError
 from glasswork.ir import ops
 from glasswork.kernel.tactic import decode, encode
-from glasswork.runtime.cache import Cache
+from glasswork.support.cache import Cache
 from glasswork.tuner import gpu_bench
 from glasswork.tuner.bench import RejectedError
 from glasswork.tuner.fixtures import make_fixture

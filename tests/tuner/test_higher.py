@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.compiler import pipeline
+from glasswork.engine.tactics import read_tactics
 from glasswork.ir import ops
 from glasswork.ir.choices import Space
 from glasswork.ir.graph import Graph
 from glasswork.ir.op import Op
-from glasswork.runtime import pipeline
-from glasswork.runtime.passes import GraphPass
-from glasswork.runtime.tactics import read_tactics
+from glasswork.passes.table import GraphPass
 from glasswork.tuner import higher, races, session
 from glasswork.tuner.builds import WHOLE
 from glasswork.tuner.noise import Ratio

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
+from glasswork.engine.options import resolve
 from glasswork.ir import ops
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.options import resolve
+from glasswork.support.cache import Cache
 from glasswork.tuner import races
 from glasswork.tuner.builds import WHOLE, Build, Builder, Call, Case, Run
 from glasswork.tuner.playoff import play_off

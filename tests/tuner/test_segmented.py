@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.engine.tactics import read_tactics
 from glasswork.errors import UnsupportedError
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.tactics import read_tactics
+from glasswork.execute.executable import Executable
 from tests.support.onnx_models import normal
 from tests.support.onnx_text import parsed
 

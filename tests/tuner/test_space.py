@@ -3,6 +3,7 @@ from random import Random
 
 import pytest
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.convolution import Sweep, convolve
 from glasswork.graph.reductions import softmax
@@ -11,7 +12,6 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.op import Op
 from glasswork.kernel.tactic import decode, encode
-from glasswork.runtime.pipeline import schedule_graph
 from glasswork.tuner.space import decisions, naive_tactic
 from tests.support.compiled import LEVELS, given, graph_of, learned, schedule_for
 from tests.support.random_graphs import random_case

@@ -11,11 +11,12 @@ import pytest
 
 import glasswork as gw
 from glasswork.cli import execute
+from glasswork.compiler import pipeline
+from glasswork.engine import database
+from glasswork.engine.tactics import read_tactics
 from glasswork.errors import InputError, OptionError
 from glasswork.ir.choices import Choices
 from glasswork.kernel.tactic import encode
-from glasswork.runtime import database, pipeline
-from glasswork.runtime.tactics import read_tactics
 from glasswork.tuner import bench, higher, kernels, races, session
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import W, assert_dense, dense, dense_feeds

@@ -10,10 +10,10 @@ import numpy as np
 
 import glasswork as gw
 from glasswork.cli.workload import read_workload
+from glasswork.engine.model import Model
+from glasswork.engine.options import resolve
 from glasswork.ir.text import format_graph
 from glasswork.loading import make_runner, open_source
-from glasswork.runtime.model import Model
-from glasswork.runtime.options import resolve
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import chrome_trace
 from glasswork.view.documents import Documents

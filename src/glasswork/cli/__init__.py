@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from glasswork.errors import Error
-from glasswork.runtime.console import log
-from glasswork.runtime.wording import printable
+from glasswork.support.console import log
+from glasswork.support.wording import printable
 
 ERROR = 2
 _SIGNALLED = 128  # plus the signal's number, as shells have it

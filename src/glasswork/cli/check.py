@@ -12,15 +12,15 @@ import click
 
 from glasswork.cli.report import Report
 from glasswork.cli.request import Request
+from glasswork.engine.arrays import accept_expected, read_arrays
+from glasswork.engine.options import Options
+from glasswork.engine.plan_cache import CompiledPlan
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
-from glasswork.runtime.arrays import accept_expected, read_arrays
-from glasswork.runtime.comparison import Comparison, Tolerance, compare, warn_unless_finite
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.options import Options
-from glasswork.runtime.plan_cache import CompiledPlan
-from glasswork.runtime.source import Port, Source
-from glasswork.runtime.wording import listing, printable
+from glasswork.program.domain import Sizes
+from glasswork.program.source import Port, Source
+from glasswork.support.comparison import Comparison, Tolerance, compare, warn_unless_finite
+from glasswork.support.wording import listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.blame import Blame

@@ -79,7 +79,7 @@ def _perform(flags: dict[str, Any], *, always_run: bool) -> int:
     options = take_options(flags)
     request = Request(options=options, always_run=always_run, **flags)
     from glasswork.cli.job import Job
-    from glasswork.runtime.recording import record
+    from glasswork.engine.recording.switch import record
 
     with record(options.trace) if options.trace else nullcontext():
         return Job(request).perform()

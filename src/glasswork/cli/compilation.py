@@ -8,15 +8,15 @@ from glasswork.cli import timing
 from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.cli.workload import Workload
+from glasswork.engine.native import NativeRunner, Visit
+from glasswork.engine.plan_cache import CompiledPlan
+from glasswork.engine.tactics import write_tactics
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
-from glasswork.runtime.console import warn
-from glasswork.runtime.counter import compile_count
-from glasswork.runtime.domain import is_point
-from glasswork.runtime.native import NativeRunner, Visit
-from glasswork.runtime.plan_cache import CompiledPlan
-from glasswork.runtime.tactics import write_tactics
-from glasswork.runtime.wording import count, duration, printable
+from glasswork.program.domain import is_point
+from glasswork.support.console import warn
+from glasswork.support.counter import compile_count
+from glasswork.support.wording import count, duration, printable
 
 
 class Compilation:

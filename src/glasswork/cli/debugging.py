@@ -11,8 +11,8 @@ import click
 from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, json_flag, model_flags, take_options
 from glasswork.errors import OptionError
-from glasswork.runtime.console import warn
-from glasswork.runtime.wording import printable
+from glasswork.support.console import warn
+from glasswork.support.wording import printable
 
 if TYPE_CHECKING:
     from glasswork.debug.search.judging import Criterion
@@ -123,8 +123,8 @@ def reduce(**flags: Any) -> int:
 def _subject(flags: dict[str, Any]) -> Subject:
     from glasswork.cli.workload import read_workload
     from glasswork.debug.subject import Subject
+    from glasswork.engine.shapes import Inputs
     from glasswork.loading import open_source
-    from glasswork.runtime.shapes import Inputs
 
     options, source = take_options(dict(flags)), open_source(flags["model"])
     workload = read_workload(Inputs(source.name, source.signature().inputs), flags["inputs"], flags["shapes"])
@@ -138,7 +138,7 @@ def _subject(flags: dict[str, Any]) -> Subject:
 
 def _criterion(flags: dict[str, Any], **tests: Any) -> Criterion:
     from glasswork.debug.search.judging import Criterion
-    from glasswork.runtime.comparison import Tolerance
+    from glasswork.support.comparison import Tolerance
 
     tolerance = Tolerance(flags["rtol"], flags["atol"])
     criterion = Criterion(flags["test"], tolerance=tolerance, timeout=flags["timeout"], **tests)

@@ -10,7 +10,7 @@ import click
 
 from glasswork.cli.flags import json_flag
 from glasswork.errors import UnsupportedError
-from glasswork.runtime.wording import count, printable
+from glasswork.support.wording import count, printable
 
 
 class _Entry(NamedTuple):
@@ -40,8 +40,8 @@ def devices(as_json: bool) -> int:
 
 
 def _cpu() -> _Entry:
-    from glasswork.devices.cpu.host import memory_bytes
     from glasswork.devices.cpu.targets import find_target
+    from glasswork.support.host import memory_bytes
 
     try:
         target = find_target("native")

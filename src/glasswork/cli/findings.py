@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from glasswork.cli.report import Report
-from glasswork.runtime.wording import count, listing, printable
+from glasswork.support.wording import count, listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.bisection import Bisection

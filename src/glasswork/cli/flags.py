@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from glasswork.runtime.options import SPECS, Options, Spec, resolve
+from glasswork.engine.options import SPECS, Options, Spec, resolve
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -22,16 +22,16 @@ from glasswork.cli.report import Report, summary
 from glasswork.cli.request import Request
 from glasswork.cli.workload import read_workload
 from glasswork.devices.cpu.targets import default_threads
+from glasswork.engine.arrays import write_arrays
+from glasswork.engine.model import Model
+from glasswork.engine.native import NativeRunner
+from glasswork.engine.plan_cache import CompiledPlan
+from glasswork.engine.step_log import billions_per_second
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_runner, open_source
-from glasswork.runtime.arrays import write_arrays
-from glasswork.runtime.comparison import Tolerance
-from glasswork.runtime.model import Model
-from glasswork.runtime.native import NativeRunner
-from glasswork.runtime.plan_cache import CompiledPlan
-from glasswork.runtime.step_log import billions_per_second
-from glasswork.runtime.wording import count, duration, printable
+from glasswork.support.comparison import Tolerance
+from glasswork.support.wording import count, duration, printable
 from glasswork.tuner.settings import Settings
 
 MISMATCH = 1

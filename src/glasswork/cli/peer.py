@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from glasswork.engine.text_source import TextSource
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.onnx import hub
-from glasswork.runtime.source import Source
-from glasswork.runtime.text_source import TextSource
+from glasswork.program.source import Source
 
 _LOG_ONLY_FATAL = 4  # Its errors reach us as exceptions, and would otherwise be printed twice.
 

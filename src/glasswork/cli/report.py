@@ -14,11 +14,11 @@ import click
 import numpy as np
 
 from glasswork.cli.timing import KernelProfile, Race
+from glasswork.engine.step_log import billions_per_second, layers_text, result_text
 from glasswork.ir.dtype import Array
-from glasswork.runtime.comparison import Comparison
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.step_log import billions_per_second, layers_text, result_text
-from glasswork.runtime.wording import duration, printable, shape_text
+from glasswork.program.domain import Sizes
+from glasswork.support.comparison import Comparison
+from glasswork.support.wording import duration, printable, shape_text
 
 _LABEL_WIDTH = 9
 _LEAST_NAME_WIDTH = 20

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from glasswork.engine.options import Options
 from glasswork.errors import OptionError
-from glasswork.runtime.options import Options
 from glasswork.tuner.settings import Settings
 
 

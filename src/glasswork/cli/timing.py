@@ -9,11 +9,11 @@ from statistics import median
 
 import numpy as np
 
+from glasswork.execute.executable import Executable
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.program import Program, Step
+from glasswork.program.domain import Sizes
+from glasswork.program.program import Program, Step
 
 BENCH_SECONDS = 2.0
 _LEAST_RUNS = 5

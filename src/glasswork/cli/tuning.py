@@ -9,9 +9,9 @@ import click
 
 from glasswork.cli.report import Report
 from glasswork.cli.workload import Workload
-from glasswork.runtime.domain import Sizes, is_point, middle
-from glasswork.runtime.native import NativeRunner
-from glasswork.runtime.wording import count, duration, printable
+from glasswork.engine.native import NativeRunner
+from glasswork.program.domain import Sizes, is_point, middle
+from glasswork.support.wording import count, duration, printable
 from glasswork.tuner.builds import Call
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning, tree_format

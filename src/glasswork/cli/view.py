@@ -17,8 +17,8 @@ from click.core import ParameterSource
 
 from glasswork.cli.flags import TO_WRITE, model_flags
 from glasswork.errors import OptionError
-from glasswork.runtime.files import replacing
-from glasswork.runtime.wording import printable
+from glasswork.support.files import replacing
+from glasswork.support.wording import printable
 
 if TYPE_CHECKING:
     import socket

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from glasswork.engine.arrays import read_arrays, restore_type
+from glasswork.engine.feeds import accept
+from glasswork.engine.seeded import Tables, seeded_array
+from glasswork.engine.shapes import Inputs, parse_shape
 from glasswork.errors import InputError, ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
-from glasswork.runtime.arrays import read_arrays, restore_type
-from glasswork.runtime.domain import Box, Domain, Range, Sizes, largest, point
-from glasswork.runtime.feeds import accept
-from glasswork.runtime.seeded import Tables, seeded_array
-from glasswork.runtime.shapes import Inputs, parse_shape
-from glasswork.runtime.wording import listing, shape_text
+from glasswork.program.domain import Box, Domain, Range, Sizes, largest, point
+from glasswork.support.wording import listing, shape_text
 
 # For an axis that nothing gives a size: a batch of one, the usual image, and a length that most models take.
 _DEFAULT_IMAGE = (1, 3, 224, 224)

@@ -22,12 +22,12 @@ from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.tester import Tested, Tester
 from glasswork.debug.search.trials import Progress, progress_for
 from glasswork.debug.subject import Subject
+from glasswork.engine.arrays import accept_expected
+from glasswork.engine.tactics import read_tactics
 from glasswork.errors import InconclusiveError
-from glasswork.runtime.arrays import accept_expected
-from glasswork.runtime.comparison import Tolerance
-from glasswork.runtime.console import warn
-from glasswork.runtime.tactics import read_tactics
-from glasswork.runtime.wording import count
+from glasswork.support.comparison import Tolerance
+from glasswork.support.console import warn
+from glasswork.support.wording import count
 
 if TYPE_CHECKING:
     from onnx import ModelProto

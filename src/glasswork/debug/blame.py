@@ -17,18 +17,18 @@ import numpy as np
 
 from glasswork.debug.subject import Subject
 from glasswork.debug.values import Written, output_steps, watch
+from glasswork.execute.weights import WeightStore
 from glasswork.ir import ops
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.runtime.comparison import Tolerance, compare
-from glasswork.runtime.passes import PASSES, GraphPass
-from glasswork.runtime.program import Program
-from glasswork.runtime.weights import WeightStore
-from glasswork.runtime.wording import count
+from glasswork.passes.table import PASSES, GraphPass
+from glasswork.program.program import Program
 from glasswork.schedule.fusion import static_nodes
+from glasswork.support.comparison import Tolerance, compare
+from glasswork.support.wording import count
 
 
 class Cause(StrEnum):

@@ -19,15 +19,15 @@ from glasswork.debug.traces.difference import Difference, Outcome, Values
 from glasswork.debug.traces.gathering import Gathered, gather
 from glasswork.debug.versions import this_version
 from glasswork.debug.workers import ask
+from glasswork.engine.arrays import write_arrays
+from glasswork.engine.feeds import accept
+from glasswork.engine.options import resolve
+from glasswork.engine.shapes import Inputs
 from glasswork.errors import InputError, OptionError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array, DType
 from glasswork.loading import open_source
-from glasswork.runtime.arrays import write_arrays
-from glasswork.runtime.feeds import accept
-from glasswork.runtime.options import resolve
-from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Port
+from glasswork.program.source import Port
 from glasswork.trace.model import Trace
 
 _WORKER = "glasswork.debug.sides.rerun"

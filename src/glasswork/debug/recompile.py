@@ -14,10 +14,10 @@ from pathlib import Path
 
 from glasswork.debug.children import error_text
 from glasswork.debug.workers import serve
+from glasswork.engine.recording.switch import compile_again, record
 from glasswork.errors import Error
 from glasswork.ir.choices import Json
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.recording import compile_again, record
+from glasswork.support.cache import Cache
 from glasswork.trace.reader import read_trace
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.children import DEFAULT_TIMEOUT
 from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.search.cutting import Cutter, Part, inputs_beside
@@ -33,9 +34,8 @@ from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
 from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model
-from glasswork.runtime.comparison import Tolerance
-from glasswork.runtime.pipeline import schedule_graph
-from glasswork.runtime.wording import count
+from glasswork.support.comparison import Tolerance
+from glasswork.support.wording import count
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -18,8 +18,8 @@ from glasswork.debug.traces.difference import Difference
 from glasswork.debug.traces.gathering import Gathered, gather, join
 from glasswork.debug.versions import Version, other_version, this_version
 from glasswork.debug.workers import ask
+from glasswork.engine.options import resolve
 from glasswork.errors import OptionError, TraceFileError
-from glasswork.runtime.options import resolve
 from glasswork.trace.model import Compilation, Crash, Trace
 from glasswork.trace.reader import read_trace
 

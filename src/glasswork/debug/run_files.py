@@ -13,15 +13,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from glasswork.engine.tactics import FORMAT, read_tactics
 from glasswork.errors import MissingFileError, TacticsError
-from glasswork.graph.rules import RULES
 from glasswork.ir.choices import Json, Layers
-from glasswork.runtime.console import warn
-from glasswork.runtime.tactics import FORMAT, read_tactics
-from glasswork.schedule.algorithms import ALGORITHM
+from glasswork.passes.algorithms import ALGORITHM
+from glasswork.passes.rules import RULES
+from glasswork.passes.storage import WEIGHTS
 from glasswork.schedule.layout import LAYOUT
 from glasswork.schedule.scheduler import TACTIC
-from glasswork.schedule.storage import WEIGHTS
+from glasswork.support.console import warn
 
 Used = Sequence[tuple[str, str]]  # the layers and tactics of one run
 

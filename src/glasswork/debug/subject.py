@@ -7,6 +7,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from glasswork.compiler.pipeline import check_disabled
+from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.feeds import accept_all
+from glasswork.engine.interpreted import view_weights
+from glasswork.engine.options import Options, resolve
+from glasswork.engine.places import Place, find_place
+from glasswork.engine.seeded import seeded_feeds
+from glasswork.engine.shapes import Inputs
+from glasswork.engine.tactics import read_tactics
 from glasswork.errors import MissingFileError, OptionError, ShapeError, UnsupportedError
 from glasswork.ir.choices import Choices
 from glasswork.ir.devices import named_devices
@@ -15,19 +24,10 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import Node
 from glasswork.loading import open_source
+from glasswork.program.domain import Box, Domain, Sizes, dims, point, split_zeros
+from glasswork.program.source import Source
 from glasswork.reference import interpret
-from glasswork.runtime.database import ANSWERS, open_database
-from glasswork.runtime.domain import Box, Domain, Sizes, dims, point, split_zeros
-from glasswork.runtime.feeds import accept_all
-from glasswork.runtime.interpreted import view_weights
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.options import Options, resolve
-from glasswork.runtime.pipeline import check_disabled
-from glasswork.runtime.places import Place, find_place
-from glasswork.runtime.seeded import seeded_feeds
-from glasswork.runtime.shapes import Inputs
-from glasswork.runtime.source import Source
-from glasswork.runtime.tactics import read_tactics
+from glasswork.support.lock import compiling
 
 
 class Subject:

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glasswork.execute.executable import Executable
+from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import Shape, evaluate, total
 from glasswork.ir.types import Type
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.program import CUSTOM, Program, Step
-from glasswork.runtime.weights import Data, WeightStore
-from glasswork.schedule.slots import Home, Slot, Stored
+from glasswork.program.domain import Sizes
+from glasswork.program.program import CUSTOM, Program, Step
+from glasswork.program.slots import Home, Slot, Stored
 
 # A custom step has to give a result.
 _NOTHING = Type(DType.bool, (0,))

@@ -15,12 +15,12 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper, shape_infe
 from onnx.backend.base import BackendRep, namedtupledict
 
 import glasswork
+from glasswork.engine.model import Model
+from glasswork.engine.options import resolve
+from glasswork.engine.places import find_place
 from glasswork.errors import InputError, UnsupportedError
 from glasswork.onnx.schemas import NEWEST_OPSET
 from glasswork.onnx.source import open_model
-from glasswork.runtime.model import Model
-from glasswork.runtime.options import resolve
-from glasswork.runtime.places import find_place
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

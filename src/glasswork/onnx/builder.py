@@ -30,7 +30,7 @@ from glasswork.onnx.scripting import Scribe
 from glasswork.onnx.tensors import Tensor
 from glasswork.onnx.values import TAKE_ANY_VALUE, Value, nodes_of, tensors_in
 from glasswork.onnx.writer import truth
-from glasswork.runtime.source import Span
+from glasswork.program.source import Span
 
 
 class Stop(NamedTuple):

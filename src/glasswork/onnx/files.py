@@ -15,7 +15,7 @@ import numpy as np
 
 from glasswork.errors import MissingFileError, ModelError
 from glasswork.ir.dtype import Array
-from glasswork.runtime.source import Span
+from glasswork.program.source import Span
 
 _FAULT_AROUND = 2 << 20  # the most that Linux maps for one page fault
 

@@ -19,8 +19,8 @@ from glasswork.onnx.builder import Builder, Stop
 from glasswork.onnx.model import Model
 from glasswork.onnx.values import Series, Value, nodes_of
 from glasswork.onnx.wire import SMALL
-from glasswork.runtime.segments import Entry, Handover, Parts, Told
-from glasswork.runtime.source import Port, Segment, Span
+from glasswork.program.segments import Entry, Handover, Parts, Told
+from glasswork.program.source import Port, Segment, Span
 
 # For a segment that has nothing to compute, since a graph needs an output.
 _NOTHING = constant(np.zeros(0, np.float32))

@@ -15,7 +15,7 @@ from glasswork.onnx.operators import noise
 from glasswork.onnx.script import Script
 from glasswork.onnx.scripting import Lacks, Scribe
 from glasswork.onnx.tensors import Tensor, port_of, text
-from glasswork.runtime.source import Port, Signature
+from glasswork.program.source import Port, Signature
 
 
 @dataclass(frozen=True)

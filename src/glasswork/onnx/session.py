@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import glasswork
 from glasswork.devices.gpus import find_gpu
+from glasswork.engine.model import PortInfo
+from glasswork.engine.options import resolve
 from glasswork.errors import Error, InputError
-from glasswork.runtime.console import warn
-from glasswork.runtime.model import PortInfo
-from glasswork.runtime.options import resolve
-from glasswork.runtime.source import Port
-from glasswork.runtime.wording import listing, suggestion
+from glasswork.program.source import Port
+from glasswork.support.console import warn
+from glasswork.support.wording import listing, suggestion
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -22,8 +22,8 @@ from glasswork.onnx import hub, wire
 from glasswork.onnx.files import Files, beside, map_file, nowhere
 from glasswork.onnx.formats import refuse_other_formats
 from glasswork.onnx.messages import about
-from glasswork.runtime.segments import Entry
-from glasswork.runtime.source import Segment, Signature, Source, Span
+from glasswork.program.segments import Entry
+from glasswork.program.source import Segment, Signature, Source, Span
 
 if TYPE_CHECKING:
     from onnx import ModelProto

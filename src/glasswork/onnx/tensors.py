@@ -13,7 +13,7 @@ from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph.formats import FORMATS, Format
 from glasswork.ir.dtype import Array, DType
 from glasswork.onnx.wire import DTYPES, SMALL, external_span
-from glasswork.runtime.source import Port, Span
+from glasswork.program.source import Port, Span
 
 _NARROW = {
     17: "float8_e4m3fn",

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from glasswork.errors import ModelError
 from glasswork.ir.dtype import Array, DType
-from glasswork.runtime.source import Span
+from glasswork.program.source import Span
 
 DTYPES = {
     1: DType.f32,

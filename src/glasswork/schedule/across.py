@@ -13,10 +13,10 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.devices import HOST
 from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.target import Target
+from glasswork.program.slots import Home, Slot
 from glasswork.schedule.parts import Part, cut
 from glasswork.schedule.plan import AnyStep, Copy, Plan, Schedule, Step
 from glasswork.schedule.scheduler import schedule
-from glasswork.schedule.slots import Home, Slot
 
 PEER = "peer"
 

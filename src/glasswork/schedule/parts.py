@@ -20,9 +20,9 @@ from glasswork.ir.devices import FILE, HOST, OWN, find_homes, source_of
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import VIEWS, Op
+from glasswork.program.slots import Home, Route, Slot
 from glasswork.schedule.fusion import is_free, static_nodes
 from glasswork.schedule.plan import Copy
-from glasswork.schedule.slots import Home, Route, Slot
 
 # Whether a layer's copy goes straight from one GPU to another.
 IsDirect = Callable[[str, str, str], bool]

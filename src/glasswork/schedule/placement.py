@@ -9,11 +9,11 @@ from itertools import groupby
 from glasswork.ir.choices import Choices
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
+from glasswork.program.slots import Home, Slot
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.embedding import Host
 from glasswork.schedule.grouping import Group
 from glasswork.schedule.layout import Layout, Order, choose_order, ordered_layout, plain_layout
-from glasswork.schedule.slots import Home, Slot
 
 
 class Placement:

@@ -16,7 +16,7 @@ from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel, Role
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
-from glasswork.schedule.slots import Check, Route, Slot, Stored
+from glasswork.program.slots import Check, Route, Slot, Stored
 
 
 @lru_cache(maxsize=256)

@@ -18,6 +18,7 @@ from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
 from glasswork.kernel.packing import PackedWeight, pack_weights
 from glasswork.kernel.sample import tactic_space
+from glasswork.program.slots import Check, Home, Slot, Stored
 from glasswork.schedule.assembly import assemble
 from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
 from glasswork.schedule.embedding import EMBED, embed
@@ -27,7 +28,6 @@ from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
 from glasswork.schedule.plan import Call, Origin, Plan, Schedule, Step, hash_kernel
-from glasswork.schedule.slots import Check, Home, Slot, Stored
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"

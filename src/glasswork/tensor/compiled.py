@@ -11,29 +11,29 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from glasswork.compiler.pipeline import check_disabled, compile_graph
+from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.options import Options
+from glasswork.engine.places import find_place
+from glasswork.engine.recording.switch import Witness, open_journal
+from glasswork.engine.step_log import StepLog
+from glasswork.engine.tactics import read_tactics
 from glasswork.errors import StrictError
+from glasswork.execute.executable import Executable
+from glasswork.execute.gpu.arrays import AnyArray
+from glasswork.execute.steps import Functions
+from glasswork.execute.weights import WeightStore
 from glasswork.ir.choices import Answers, Choices, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.console import compile_progress, warn
-from glasswork.runtime.database import ANSWERS, open_database
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.gpu.arrays import AnyArray
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.options import Options
-from glasswork.runtime.pipeline import check_disabled, compile_graph
-from glasswork.runtime.places import find_place
-from glasswork.runtime.program import Program
-from glasswork.runtime.recording import Witness, open_journal
-from glasswork.runtime.step_log import StepLog
-from glasswork.runtime.steps import Functions
-from glasswork.runtime.tactics import read_tactics
-from glasswork.runtime.weights import WeightStore
-from glasswork.runtime.wording import count
+from glasswork.program.domain import Sizes
+from glasswork.program.journal import Origin
+from glasswork.program.program import Program
+from glasswork.support.cache import Cache
+from glasswork.support.console import compile_progress, warn
+from glasswork.support.lock import compiling
+from glasswork.support.wording import count
 from glasswork.tensor.plans import weight_arrays, weight_names
 from glasswork.tensor.values import rehearsing
 from glasswork.tensor.weights import WeightSet

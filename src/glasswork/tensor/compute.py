@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
+from glasswork.engine.options import Options, resolve
 from glasswork.errors import TraceError
 from glasswork.ir.index import evaluate
 from glasswork.ir.op import VIEWS, Op
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.options import Options, resolve
+from glasswork.support.lock import compiling
 from glasswork.tensor.plans import Plan, updated_in_place
 from glasswork.tensor.residence import find_spread
 from glasswork.tensor.tape import Memo, Tape

@@ -14,7 +14,7 @@ from glasswork.errors import DTypeError, InputError, ShapeError
 from glasswork.graph.gradients import gradients
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant, walk
-from glasswork.runtime.lock import compiling
+from glasswork.support.lock import compiling
 from glasswork.tensor import tree
 from glasswork.tensor.building import apply, as_value, assume
 from glasswork.tensor.compute import record

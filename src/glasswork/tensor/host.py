@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from glasswork.devices.cpu.memory import allocate
+from glasswork.engine.options import SPECS
 from glasswork.errors import DeviceError, DTypeError, Error, InputError, OptionError
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
-from glasswork.runtime.options import SPECS
+from glasswork.support.memory import allocate
 from glasswork.tensor.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
 from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Origin, Value

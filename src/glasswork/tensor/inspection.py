@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glasswork.devices.gpus import survey
+from glasswork.engine.options import DEVICES, resolve
 from glasswork.errors import DTypeError, InputError
 from glasswork.ir.devices import GPU_KINDS
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
-from glasswork.runtime.options import DEVICES, resolve
 from glasswork.tensor.building import MOST_AXES, common_dtype, dtype_of, is_number
 from glasswork.tensor.dtypes import (
     DEFAULT_FLOAT,

@@ -13,10 +13,10 @@ from operator import is_
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar, cast, overload
 
+from glasswork.engine.options import Options, in_context, resolve
 from glasswork.errors import DTypeError, Error
-from glasswork.runtime.console import warn
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.options import Options, in_context, resolve
+from glasswork.support.console import warn
+from glasswork.support.lock import compiling
 from glasswork.tensor.arguments import Arguments, is_array, map_arguments
 from glasswork.tensor.building import as_tensor
 from glasswork.tensor.captures import Captures

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from glasswork.ir.dtype import Array
-from glasswork.runtime.console import warn
+from glasswork.support.console import warn
 from glasswork.tensor import tree
 from glasswork.tensor.host import is_frozen
 

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from glasswork.engine.options import Options
+from glasswork.engine.step_log import StepLog
 from glasswork.errors import OutOfMemoryError
+from glasswork.execute.gpu.arrays import AnyArray
 from glasswork.ir import ops
 from glasswork.ir.devices import gpu_name
 from glasswork.ir.dtype import Array
@@ -18,18 +21,15 @@ from glasswork.ir.index import Expr, variables
 from glasswork.ir.node import Node, variables_in
 from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.types import Type
+from glasswork.program.journal import Origin
 from glasswork.reference import interpret
-from glasswork.runtime.gpu.arrays import AnyArray
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.options import Options
-from glasswork.runtime.step_log import StepLog
 from glasswork.tensor.layers import site_of
 from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host, with_missing_copies
 from glasswork.tensor.tape import instantiate
 from glasswork.tensor.values import REFERENCE, Recipe, Value
 
 if TYPE_CHECKING:
-    from glasswork.runtime.steps import Functions
+    from glasswork.execute.steps import Functions
     from glasswork.tensor.weights import Weights, WeightSet
 
 Sizes: TypeAlias = Mapping[str, int]

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glasswork.devices.gpus import find_gpu
+from glasswork.execute.gpu.arrays import AnyArray, on_gpu, on_host
 from glasswork.ir import ops
 from glasswork.ir.devices import HOST, find_homes, gpu_name, source_of
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import PARAMETERS, Op
-from glasswork.runtime.gpu.arrays import AnyArray, on_gpu, on_host
 from glasswork.tensor.tape import Tape
 from glasswork.tensor.values import REFERENCE, Value
 

@@ -22,8 +22,8 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
 from glasswork.onnx import hub
 from glasswork.onnx.files import Files, beside, map_file, nowhere, stays_inside
-from glasswork.runtime.files import replacing
-from glasswork.runtime.source import Span
+from glasswork.program.source import Span
+from glasswork.support.files import replacing
 from glasswork.tensor import tree
 from glasswork.tensor.building import adopt, as_tensor, dtype_of
 from glasswork.tensor.creation import realize

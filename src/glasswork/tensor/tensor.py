@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import glasswork as gw
+from glasswork.engine.options import resolve
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, SharingError, TraceError
+from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.ir.dtype import Array
-from glasswork.runtime.console import warn
-from glasswork.runtime.gpu.arrays import GpuArray
-from glasswork.runtime.options import resolve
+from glasswork.support.console import warn
 from glasswork.tensor.compute import compute
 from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.host import DLPACK_CPU, lend

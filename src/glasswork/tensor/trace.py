@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from glasswork.errors import TraceError
-from glasswork.runtime.console import warn
-from glasswork.runtime.lock import compiling
+from glasswork.support.console import warn
+from glasswork.support.lock import compiling
 from glasswork.tensor import tree
 from glasswork.tensor.captures import STATIC, Captures
 from glasswork.tensor.compute import compute, on_device

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from glasswork.engine.options import Options
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, evaluate, symbol
 from glasswork.ir.types import Type
-from glasswork.runtime.options import Options
 from glasswork.tensor.dtypes import scalar_array
 from glasswork.tensor.numbers import Numbers, same_number
 from glasswork.tensor.tensor import Tensor, escaped

@@ -22,7 +22,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 if TYPE_CHECKING:
-    from glasswork.runtime.gpu.arrays import AnyArray
+    from glasswork.execute.gpu.arrays import AnyArray
     from glasswork.tensor.custom import Custom
     from glasswork.tensor.tracer import Tracer
 

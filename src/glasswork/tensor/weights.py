@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from glasswork.devices.gpu import Gpu
+from glasswork.execute.weights import Weight, WeightStore
 from glasswork.ir.dtype import Array
-from glasswork.runtime.source import Span
-from glasswork.runtime.weights import Weight, WeightStore
+from glasswork.program.source import Span
 from glasswork.tensor.residence import host_array
 from glasswork.tensor.values import Value
 

@@ -7,7 +7,7 @@ Dynamo -> AOTAutograd -> graph of ATen operators -partition-> pieces -lowering->
 import torch
 
 from glasswork.errors import UnsupportedError
-from glasswork.runtime.console import warn
+from glasswork.support.console import warn
 
 _RELEASE = (2, 13)
 

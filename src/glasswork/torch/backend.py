@@ -17,8 +17,8 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from glasswork.engine.options import resolve
 from glasswork.errors import OptionError
-from glasswork.runtime.options import resolve
 from glasswork.torch.decompositions import decompositions
 from glasswork.torch.lowering import fake_of
 from glasswork.torch.names import name_layers, path_of

@@ -22,8 +22,8 @@ from torch._prims.rng_prims import run_with_rng_state
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from glasswork.errors import Error, UnsupportedError
-from glasswork.graph.rules import FOLD_LIMIT
-from glasswork.runtime.console import warn
+from glasswork.passes.rules import FOLD_LIMIT
+from glasswork.support.console import warn
 from glasswork.torch.lowering import fake_of, is_data, try_lowering
 from glasswork.torch.names import operator_name
 from glasswork.torch.operators import OPERATORS

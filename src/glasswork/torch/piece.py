@@ -12,11 +12,11 @@ import torch
 from torch import fx
 
 from glasswork.devices.cpu.targets import default_threads
+from glasswork.engine.options import Options, in_context, resolve
+from glasswork.engine.step_log import StepLog
 from glasswork.ir.guards import Guard
-from glasswork.runtime.journal import Origin
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.options import Options, in_context, resolve
-from glasswork.runtime.step_log import StepLog
+from glasswork.program.journal import Origin
+from glasswork.support.lock import compiling
 from glasswork.tensor.plans import Run, runnable
 from glasswork.torch.lowering import fake_of, lower, scalar_dtype
 from glasswork.torch.names import site_of

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import torch
 
 from glasswork.devices.gpu import Gpu
+from glasswork.execute.weights import WeightStore
 from glasswork.ir.dtype import Array
-from glasswork.runtime.console import warn
-from glasswork.runtime.lock import compiling
-from glasswork.runtime.weights import WeightStore
-from glasswork.runtime.wording import listing
+from glasswork.support.console import warn
+from glasswork.support.lock import compiling
+from glasswork.support.wording import listing
 from glasswork.torch.tensors import memory_order, read_in_place
 
 # A weight that has changed before this many calls in a row is not worth packing ahead of them.

@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from glasswork.ir.choices import Answers, Json, Layers
-from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.support.comparison import Tolerance, compare
 from glasswork.tuner.builds import Build, Builder
 from glasswork.tuner.fixtures import tolerance_for
 from glasswork.tuner.races import Race

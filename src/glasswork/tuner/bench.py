@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glasswork.codegen.llvm_ir import print_llvm
+from glasswork.compiler.backend import Backend
 from glasswork.devices.cpu.driver import driver_source
 from glasswork.devices.cpu.llvm import compile_object
 from glasswork.errors import Error
@@ -33,10 +34,9 @@ from glasswork.kernel.loops import Loops
 from glasswork.kernel.lower import lower
 from glasswork.kernel.packing import PackedWeight, pack_weights
 from glasswork.kernel.tactic import Tactic, encode
-from glasswork.runtime.backend import Backend
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.counter import note_compiled
-from glasswork.runtime.domain import Sizes
+from glasswork.program.domain import Sizes
+from glasswork.support.cache import Cache
+from glasswork.support.counter import note_compiled
 from glasswork.tuner.fixtures import Fixture
 from glasswork.tuner.messages import Pack, Run, receive, send
 from glasswork.tuner.overlap import overlapped

@@ -13,22 +13,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glasswork.compiler.pipeline import Lowerings, compile_schedule, schedule_graph
 from glasswork.devices.gpu import Gpu
+from glasswork.engine.options import Options
+from glasswork.execute.executable import Executable
+from glasswork.execute.launcher import Functions
+from glasswork.execute.weights import Data, Files, WeightStore
 from glasswork.ir.choices import Answers, Json, Layers, Question
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate, variables
 from glasswork.ir.target import Target
 from glasswork.kernel.tactic import encode
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.launcher import Functions
-from glasswork.runtime.options import Options
-from glasswork.runtime.pipeline import Lowerings, compile_schedule, schedule_graph
-from glasswork.runtime.weights import Data, Files, WeightStore
+from glasswork.program.domain import Sizes
+from glasswork.program.slots import Home
 from glasswork.schedule.plan import Origin, Step
-from glasswork.schedule.slots import Home
+from glasswork.support.cache import Cache
 
 WHOLE = "whole"
 

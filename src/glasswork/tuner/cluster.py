@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from glasswork.errors import OptionError
 from glasswork.ir.text import format_graph
-from glasswork.runtime.console import warn
-from glasswork.runtime.counter import note_compiled
-from glasswork.runtime.wording import count, listing
+from glasswork.support.console import warn
+from glasswork.support.counter import note_compiled
+from glasswork.support.wording import count, listing
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build
 from glasswork.tuner.kernels import Outcome

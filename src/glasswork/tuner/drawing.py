@@ -8,7 +8,7 @@ from typing import TypeAlias
 from xml.sax.saxutils import escape
 
 from glasswork.ir.choices import Json
-from glasswork.runtime.wording import duration, printable
+from glasswork.support.wording import duration, printable
 
 Trees: TypeAlias = Mapping[str, Sequence[Json]]  # by layer
 

@@ -15,8 +15,8 @@ from glasswork.ir.index import Dim, bounds, evaluate
 from glasswork.ir.op import Op
 from glasswork.kernel.estimates import flops
 from glasswork.kernel.kernel import Buffer, Kernel, Role
-from glasswork.runtime.comparison import FACTORS
-from glasswork.runtime.domain import Sizes
+from glasswork.program.domain import Sizes
+from glasswork.support.comparison import FACTORS
 from glasswork.tuner.guards import POISON
 from glasswork.tuner.messages import Contents
 from glasswork.tuner.trusted import run_kernel

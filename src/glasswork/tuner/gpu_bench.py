@@ -8,7 +8,7 @@ from glasswork.codegen.gpu_c import print_c
 from glasswork.devices.gpu import Gpu
 from glasswork.devices.gpus import family
 from glasswork.kernel.loops import Loops
-from glasswork.runtime.cache import Cache
+from glasswork.support.cache import Cache
 from glasswork.tuner.bench import Bench, Entrant, RejectedError
 from glasswork.tuner.progress import Progress
 

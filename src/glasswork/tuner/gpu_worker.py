@@ -14,9 +14,9 @@ import numpy as np
 from glasswork.codegen.gpu_c import entry
 from glasswork.devices.gpu import FAILURE_BYTES, Gpu, Image, Launch, Memory, Timing, Zero
 from glasswork.devices.gpus import find_gpu
+from glasswork.execute.gpu.arrays import transfer_now
+from glasswork.execute.gpu.code import launches_of
 from glasswork.ir.dtype import Array, DType
-from glasswork.runtime.gpu.arrays import transfer_now
-from glasswork.runtime.gpu.code import launches_of
 from glasswork.tuner.guards import POISON, fill
 from glasswork.tuner.messages import Contents, Pack, Run
 from glasswork.tuner.serving import Expected, WrongError, serve

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from glasswork.devices.cpu.memory import ALIGNMENT, address
 from glasswork.ir.dtype import Array
+from glasswork.support.memory import ALIGNMENT, address
 
 # As a float of any width it is large and finite. NaN would hide in a maximum, or in a result that is NaN.
 POISON = 0x7B

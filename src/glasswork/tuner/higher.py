@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from glasswork.ir.choices import Json, Question
-from glasswork.schedule.bands import BAND
+from glasswork.passes.bands import BAND
+from glasswork.passes.merging import MERGE
 from glasswork.schedule.grouping import GROUP
-from glasswork.schedule.merging import MERGE
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
 from glasswork.tuner.builds import Build, Site

@@ -17,7 +17,7 @@ import numpy as np
 
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import Tactic, decode, encode
-from glasswork.runtime.domain import Sizes
+from glasswork.program.domain import Sizes
 from glasswork.schedule.plan import Origin
 from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
 from glasswork.tuner.experience import Experience, by_promise, experience_of

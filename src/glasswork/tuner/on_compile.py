@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.options import Options
+from glasswork.engine.places import find_place
+from glasswork.engine.seeded import seeded_feeds
 from glasswork.errors import BoundsError, OptionError
 from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.graph import Graph
 from glasswork.ir.text import hash_graph
-from glasswork.runtime.console import warn
-from glasswork.runtime.database import ANSWERS, open_database
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.options import Options
-from glasswork.runtime.places import find_place
-from glasswork.runtime.seeded import seeded_feeds
+from glasswork.program.domain import Sizes
+from glasswork.support.console import warn
 from glasswork.tuner.baseline import Start
 from glasswork.tuner.builds import Call, Case
 from glasswork.tuner.progress import Progress

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from glasswork.runtime.gil import quick_handovers
+from glasswork.support.gil import quick_handovers
 
 T = TypeVar("T")
 

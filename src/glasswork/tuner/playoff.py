@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from glasswork.devices.cpu.host import memory_bytes
 from glasswork.devices.gpus import survey
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import encode
+from glasswork.support.host import memory_bytes
 from glasswork.tuner.builds import Build
 from glasswork.tuner.races import Race
 

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from glasswork.runtime.console import log
-from glasswork.runtime.wording import count, duration, printable
+from glasswork.support.console import log
+from glasswork.support.wording import count, duration, printable
 
 _REDRAW_SECONDS = 0.2
 _LOG_SECONDS = 10.0  # between lines, where there is no terminal to redraw

@@ -8,12 +8,12 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from glasswork.engine.tactics import Tactics, describe_target, write_tactics
 from glasswork.ir.choices import Json, Layers
 from glasswork.ir.index import evaluate
 from glasswork.ir.text import format_graph
-from glasswork.runtime.console import warn
-from glasswork.runtime.tactics import Tactics, describe_target, write_tactics
-from glasswork.runtime.wording import shape_text
+from glasswork.support.console import warn
+from glasswork.support.wording import shape_text
 from glasswork.tuner.builds import Build, Builder, Case
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Rejection

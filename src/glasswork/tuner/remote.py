@@ -16,15 +16,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cpu.targets import can_run, default_threads, find_target
+from glasswork.engine.database import machine_key
 from glasswork.ir.choices import Choices
 from glasswork.ir.parse import parse_graph
 from glasswork.ir.target import Target
-from glasswork.runtime.cache import Cache, make_key
-from glasswork.runtime.counter import compile_count
-from glasswork.runtime.database import machine_key
-from glasswork.runtime.pipeline import schedule_graph
 from glasswork.schedule.plan import Origin, Step
+from glasswork.support.cache import Cache, make_key
+from glasswork.support.counter import compile_count
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
 from glasswork.tuner.progress import Allowance, Progress

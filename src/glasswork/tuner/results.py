@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from glasswork.engine.tactics import Tactics, write_tactics
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
-from glasswork.runtime.files import replacing
-from glasswork.runtime.tactics import Tactics, write_tactics
-from glasswork.runtime.wording import count, duration, listing, printable
+from glasswork.support.files import replacing
+from glasswork.support.wording import count, duration, listing, printable
 from glasswork.tuner.drawing import FORMATS, Trees
 
 

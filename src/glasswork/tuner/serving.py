@@ -13,7 +13,7 @@ import numpy as np
 
 from glasswork.errors import Error
 from glasswork.ir.dtype import Array, DType
-from glasswork.runtime.comparison import Tolerance, compare
+from glasswork.support.comparison import Tolerance, compare
 from glasswork.tuner.messages import receive, send
 
 

@@ -16,19 +16,19 @@ from itertools import chain
 from random import Random
 from typing import NamedTuple, TypeVar
 
+from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.options import Options
+from glasswork.engine.places import find_place
+from glasswork.engine.recording.switch import record_search
+from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.choices import Answers
 from glasswork.ir.devices import named_devices
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode
-from glasswork.runtime.cache import Cache, make_key
-from glasswork.runtime.database import ANSWERS, open_database
-from glasswork.runtime.options import Options
-from glasswork.runtime.places import find_place
-from glasswork.runtime.recording import record_search
-from glasswork.runtime.tactics import Tactics, describe_target
 from glasswork.schedule.scheduler import TACTIC
+from glasswork.support.cache import Cache, make_key
 from glasswork.tuner.baseline import Baseline, Start
 from glasswork.tuner.bench import Bench
 from glasswork.tuner.builds import Build, Builder, Case, Site

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from glasswork.errors import OptionError
-from glasswork.runtime.wording import listing, suggestion
+from glasswork.support.wording import listing, suggestion
 from glasswork.tuner.searches import SEARCHES
 
 DEFAULT_BUDGET = 60.0

@@ -26,7 +26,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.blocks import accurate_split
 from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
-from glasswork.runtime.domain import Sizes
+from glasswork.program.domain import Sizes
 from glasswork.tuner.gpu_space import FEEDING, SHAPING, GpuStageSpace
 from glasswork.tuner.stage_space import Edits, StageSpace
 from glasswork.tuner.tree import Decision

@@ -21,7 +21,7 @@ from glasswork.kernel.prefetch import result_lines
 from glasswork.kernel.streams import is_worth_streaming
 from glasswork.kernel.tactic import StageTactic
 from glasswork.kernel.tiles import picking_tile
-from glasswork.runtime.domain import Sizes
+from glasswork.program.domain import Sizes
 
 Edits: TypeAlias = "Iterator[tuple[str, StageTactic]]"
 

@@ -19,8 +19,8 @@ from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.ops import identity
 from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage
+from glasswork.program.domain import Sizes
 from glasswork.reference.elementwise import apply, convert, widen
-from glasswork.runtime.domain import Sizes
 
 _MOST_POINTS = 1 << 23  # in one array. A kernel with more is taken in slices of a shared axis.
 _UFUNCS: dict[Op, np.ufunc] = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MAX: np.maximum, Op.MIN: np.minimum}

@@ -18,9 +18,9 @@ import numpy as np
 
 from glasswork.devices.cpu.driver import Driver, Launch, Table
 from glasswork.devices.cpu.llvm import load
-from glasswork.devices.cpu.memory import ALIGNMENT, address, allocate
+from glasswork.execute.arena import aligned
 from glasswork.ir.dtype import Array
-from glasswork.runtime.arena import aligned
+from glasswork.support.memory import ALIGNMENT, address, allocate
 from glasswork.tuner.guards import POISON, Guarded, fill
 from glasswork.tuner.messages import Contents, Pack, Run
 from glasswork.tuner.serving import Expected, WrongError, serve

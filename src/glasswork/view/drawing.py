@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glasswork.ir.choices import Json
-from glasswork.runtime.wording import count
+from glasswork.support.wording import count
 from glasswork.view.grouping import common_module, last_part, split
 from glasswork.view.layout import WIDTH, lay_out
 

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from glasswork.devices.cpu.host import usable_cores
-from glasswork.runtime.files import replacing
+from glasswork.support.files import replacing
+from glasswork.support.host import usable_cores
 from glasswork.view.assets import assets
 from glasswork.view.documents import Documents, encode
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.errors import UnsupportedError
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
@@ -17,7 +18,6 @@ from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops
 from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import check
-from glasswork.runtime.pipeline import schedule_graph
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of
 from tests.support.random_graphs import assert_matches, direct_choices, random_case

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
+from glasswork.engine.arrays import write_arrays
+from glasswork.engine.interpreted import view_weights
 from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -23,10 +25,8 @@ from glasswork.onnx.importer import whole
 from glasswork.onnx.script import Apply
 from glasswork.onnx.source import OnnxSource
 from glasswork.reference import interpret
-from glasswork.runtime.arrays import write_arrays
-from glasswork.runtime.files import replacing
-from glasswork.runtime.interpreted import view_weights
-from glasswork.runtime.lock import compiling
+from glasswork.support.files import replacing
+from glasswork.support.lock import compiling
 from glasswork.version import __version__
 
 _MOST_INLINE_BYTES = 1_900_000_000  # A protobuf ends at 2 GiB.

@@ -13,9 +13,9 @@ from glasswork.debug.subject import Subject
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
-from glasswork.runtime.comparison import Tolerance, compare
-from glasswork.runtime.wording import duration, listing
 from glasswork.schedule.plan import Schedule
+from glasswork.support.comparison import Tolerance, compare
+from glasswork.support.wording import duration, listing
 
 
 @dataclass(frozen=True)

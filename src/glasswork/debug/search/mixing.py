@@ -12,13 +12,13 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from glasswork.compiler.pipeline import switch_names
 from glasswork.debug.names import owner_of
 from glasswork.ir.choices import Choices, Json, Layers, Question, Space
-from glasswork.runtime.pipeline import switch_names
-from glasswork.schedule.algorithms import ALGORITHM
+from glasswork.passes.algorithms import ALGORITHM
+from glasswork.passes.storage import WEIGHTS
 from glasswork.schedule.layout import LAYOUT
 from glasswork.schedule.scheduler import TACTIC
-from glasswork.schedule.storage import WEIGHTS
 
 T = TypeVar("T")
 

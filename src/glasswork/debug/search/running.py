@@ -21,22 +21,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from glasswork.compiler.backend import Backend
+from glasswork.compiler.pipeline import compile_schedule
 from glasswork.debug.children import ChildError, end_after, last_words
 from glasswork.debug.search.trials import Kind, outcome_of
 from glasswork.debug.versions import this_version
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import Error
+from glasswork.execute.executable import Executable
+from glasswork.execute.weights import WeightStore
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array, DType
-from glasswork.runtime.backend import Backend
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.pipeline import compile_schedule
-from glasswork.runtime.program import Program
-from glasswork.runtime.source import Span
-from glasswork.runtime.weights import WeightStore
+from glasswork.program.domain import Sizes
+from glasswork.program.program import Program
+from glasswork.program.source import Span
 from glasswork.schedule.plan import Schedule
+from glasswork.support.cache import Cache
 from glasswork.tuner.messages import receive, send
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
 from glasswork.debug.search.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
 from glasswork.debug.subject import Subject
+from glasswork.engine.tactics import Tactics, describe_target, write_tactics
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
-from glasswork.runtime.comparison import warn_unless_finite
-from glasswork.runtime.pipeline import schedule_graph
-from glasswork.runtime.tactics import Tactics, describe_target, write_tactics
+from glasswork.support.comparison import warn_unless_finite
 
 _IF_FLAKY = "\nMake it steady, or save the tactics of many runs, and rank them with `glasswork diff-tactics`."
 

@@ -27,11 +27,11 @@ from pathlib import Path
 from typing import IO, NamedTuple, NoReturn
 
 from glasswork.debug.children import OUT_OF_TIME, ChildError, death_text, end_after, error_text, last_words
+from glasswork.engine.options import Options
 from glasswork.errors import Error, InconclusiveError, TacticsError
 from glasswork.ir.choices import Json
-from glasswork.runtime.console import log
-from glasswork.runtime.options import Options
-from glasswork.runtime.wording import printable
+from glasswork.support.console import log
+from glasswork.support.wording import printable
 
 CANNOT_TELL = 125  # as for `git bisect run`
 _TAIL_BYTES = 2048

@@ -18,9 +18,9 @@ from glasswork.debug.sides.rebuilding import Side
 from glasswork.debug.traces.difference import Values
 from glasswork.debug.values import Written, output_steps, written_by
 from glasswork.ir.dtype import Array
-from glasswork.runtime.comparison import Tolerance, compare
-from glasswork.runtime.program import Program
-from glasswork.schedule.slots import Slot
+from glasswork.program.program import Program
+from glasswork.program.slots import Slot
+from glasswork.support.comparison import Tolerance, compare
 
 
 class Kept(NamedTuple):

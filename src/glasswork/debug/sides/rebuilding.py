@@ -12,12 +12,17 @@ from functools import cached_property
 
 import numpy as np
 
+from glasswork.compiler.backend import Backend
+from glasswork.compiler.pipeline import compile_graph
 from glasswork.debug.values import Written, watch
 from glasswork.devices.cpu.driver import driver_source
 from glasswork.devices.cpu.targets import can_run, default_threads
 from glasswork.devices.gpu import Gpu
 from glasswork.devices.gpus import gpu_for
+from glasswork.engine.text_source import slacks
 from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.execute.executable import Executable
+from glasswork.execute.weights import WeightStore
 from glasswork.ir.choices import Choices, Json, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -25,15 +30,10 @@ from glasswork.ir.index import evaluate
 from glasswork.ir.node import variables_in
 from glasswork.ir.op import Op
 from glasswork.ir.text import hash_nodes
-from glasswork.runtime.backend import Backend
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.executable import Executable
-from glasswork.runtime.pipeline import compile_graph
-from glasswork.runtime.program import Program
-from glasswork.runtime.text_source import slacks
-from glasswork.runtime.weights import WeightStore
-from glasswork.schedule.slots import Home
+from glasswork.program.domain import Sizes
+from glasswork.program.program import Program
+from glasswork.program.slots import Home
+from glasswork.support.cache import Cache
 from glasswork.trace.model import Compilation, Trace
 
 

@@ -23,17 +23,17 @@ from glasswork.debug.sides.supplies import Supplies
 from glasswork.debug.traces.difference import SIDES, Values
 from glasswork.debug.workers import serve
 from glasswork.devices.gpus import gpu_for
+from glasswork.engine.arrays import read_arrays
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.loading import open_source
-from glasswork.runtime.arrays import read_arrays
-from glasswork.runtime.cache import Cache
-from glasswork.runtime.comparison import Tolerance
-from glasswork.runtime.wording import count
-from glasswork.schedule.bands import BAND
-from glasswork.schedule.merging import MERGE
+from glasswork.passes.bands import BAND
+from glasswork.passes.merging import MERGE
+from glasswork.support.cache import Cache
+from glasswork.support.comparison import Tolerance
+from glasswork.support.wording import count
 from glasswork.trace.model import Compilation, Trace
 from glasswork.trace.reader import read_trace
 

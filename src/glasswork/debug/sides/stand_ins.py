@@ -11,14 +11,14 @@ from math import prod
 
 import numpy as np
 
+from glasswork.engine.seeded import find_tables, seeded_parameter
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate
 from glasswork.ir.node import Node
 from glasswork.ir.op import VIEWS, Op
 from glasswork.ir.types import split_spec
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.seeded import find_tables, seeded_parameter
+from glasswork.program.domain import Sizes
 
 _KEEPS_SIZE = VIEWS | {Op.CAST, Op.PAD, Op.CONCAT}
 _KEEPS_SIGN = _KEEPS_SIZE | {Op.ADD, Op.MUL, Op.DIV}

@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from glasswork.debug.sides.stand_ins import StandIns
+from glasswork.engine.arrays import restore_type
+from glasswork.engine.interpreted import view_weights
 from glasswork.errors import Error, InputError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -16,11 +18,9 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import as_var, evaluate
 from glasswork.ir.node import Node
 from glasswork.ir.op import PARAMETERS, Op
-from glasswork.runtime.arrays import restore_type
-from glasswork.runtime.domain import Sizes
-from glasswork.runtime.interpreted import view_weights
-from glasswork.runtime.source import Source
-from glasswork.runtime.wording import count, listing, shape_text
+from glasswork.program.domain import Sizes
+from glasswork.program.source import Source
+from glasswork.support.wording import count, listing, shape_text
 from glasswork.trace.model import Compilation
 
 

@@ -17,7 +17,7 @@ from glasswork.debug.traces.changes import Changes, ChoiceChange, Fact, KernelCh
 from glasswork.debug.traces.difference import SIDES, Difference, Outcome, Values
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
-from glasswork.runtime.wording import count, duration, listing, printable
+from glasswork.support.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
 
 T = TypeVar("T")

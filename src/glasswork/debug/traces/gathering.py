@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from glasswork.debug.paths import AnyPath, as_path
 from glasswork.errors import MissingFileError, OptionError
-from glasswork.runtime.wording import listing
+from glasswork.support.wording import listing
 from glasswork.trace.file import SUFFIX
 from glasswork.trace.model import Trace
 from glasswork.trace.reader import read_trace

@@ -17,8 +17,8 @@ from string import Template
 from typing import NamedTuple
 
 from glasswork.devices.cpu.llvm import load
-from glasswork.devices.cpu.memory import address
 from glasswork.ir.dtype import Array
+from glasswork.support.memory import address
 
 MAX_THREADS = 512  # seats in the pool; a call that asks for more gets this many
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-from glasswork.devices.cpu.memory import release_code
 from glasswork.ir.target import Target
+from glasswork.support.memory import release_code
 
 LLVM_VERSION: str = ".".join(map(str, binding.llvm_version_info))
 

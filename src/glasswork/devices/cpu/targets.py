@@ -6,10 +6,10 @@ A level's numbers are typical ones and the same on every host, so that its code 
 from dataclasses import replace
 from functools import cache
 
-from glasswork.devices.cpu import host
 from glasswork.devices.cpu.llvm import host_processor
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.target import Target
+from glasswork.support import host
 
 _KIB = 1024
 _TYPICAL_CORES = 8

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from glasswork.devices.cpu.memory import address
 from glasswork.devices.cuda.context import Context
 from glasswork.devices.cuda.events import Clock, CudaEvent, CudaTiming, Mark, make_stream
 from glasswork.devices.cuda.kernels import CudaGraph, function_of, parameters_of
 from glasswork.devices.cuda.memory import CudaMemory
 from glasswork.devices.gpu import Command, Event, Launch, Recording, Transfer
+from glasswork.support.memory import address
 
 
 class CudaQueue:

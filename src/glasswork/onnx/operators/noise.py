@@ -17,7 +17,7 @@ from glasswork.onnx.operators.registry import Context
 from glasswork.onnx.script import Apply, Script
 from glasswork.onnx.tensors import dtype_of
 from glasswork.onnx.writer import Writer, scripted
-from glasswork.runtime.wording import count
+from glasswork.support.wording import count
 
 
 def _draw(

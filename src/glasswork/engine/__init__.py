@@ -1,0 +1,1 @@
+"""Options, plans by shape, the caches, the tuning database and the model. Internal."""

@@ -1,0 +1,40 @@
+"""The inputs of a model that takes sequences or optionals, as a handover to the start of that model.
+
+So the lengths of the sequences, and which optionals are empty, select the first segment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from glasswork.engine.feeds import accept
+from glasswork.engine.shapes import Inputs
+from glasswork.errors import InputError
+from glasswork.ir.dtype import Array
+from glasswork.ir.graph import UniqueNames
+from glasswork.program.segments import Handover, Parts
+
+
+def unpack(inputs: Inputs, feeds: object) -> tuple[Handover, dict[str, Array]]:
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"{inputs.model}: expected a dict by input name, but found {type(feeds).__name__}.")
+    inputs.check_names(feeds)
+    values: dict[str, Parts] = {}
+    arrays: dict[str, Array] = {}
+    names = UniqueNames(inputs.ports)
+    for name, port in inputs.ports.items():
+        if (value := feeds.get(name)) is None:
+            if not port.is_optional:
+                raise InputError(f"{inputs.model}: no value was given for input {name!r}.")
+            values[name] = None
+        elif not port.is_sequence:
+            values[name], arrays[name] = name, accept(inputs, name, value)
+        elif isinstance(value, list | tuple):
+            items = {names.claim(name): accept(inputs, name, item) for item in value}
+            values[name] = list(items)
+            arrays |= items
+        else:
+            found = type(value).__name__
+            raise InputError(f"{inputs.model}: input {name!r} takes a list of arrays, but found {found}.")
+    inputs.sizes({name: arrays[name].shape for name in inputs.ports if name in arrays})  # which checks them
+    return Handover(0, values, {}), arrays

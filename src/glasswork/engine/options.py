@@ -1,0 +1,198 @@
+"""The one set of options.
+
+Each is a keyword of `load` and `jit`, a keyword of the `options` context, and a variable `GLASSWORK_<NAME>`,
+in that order of precedence. The command line makes its flags from the same table: a new option is one field
+below.
+"""
+
+import math
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+from glasswork.errors import OptionError
+from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.devices import GPU_KINDS, gpu_name
+from glasswork.support.wording import listing, suggestion
+
+DEVICES = ("cpu", "reference")  # that every machine has
+WEIGHT_TYPES = ("float32", "float16", "bfloat16")
+_TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
+_TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
+
+
+class Spec(NamedTuple):
+    """How an option is read and described."""
+
+    parse: Callable[[Any], object]  # takes a Python value, or text; raises OptionError
+    metavar: str
+    help: str
+    flag: Literal["value", "switch", "count", "list"] = "value"
+
+
+def _device(value: object) -> str:
+    name = (value if value in DEVICES else gpu_name(value)) if isinstance(value, str) else None
+    if name is None:
+        names = listing([*DEVICES, *(f"{kind}[:N]" for kind in GPU_KINDS)])
+        raise OptionError(f"there is no device {value!r}. The devices are {names}.")
+    return name
+
+
+def _weight_type(value: object) -> str:
+    name = str(getattr(value, "__name__", value))  # NumPy's types and dtypes stand for their names.
+    if name not in WEIGHT_TYPES:
+        raise OptionError(f"weights cannot be stored as {value!r}. The types are {listing(WEIGHT_TYPES)}.")
+    return name
+
+
+def _target(value: object) -> str:
+    from glasswork.devices.cpu.targets import find_target
+
+    if value != "native":
+        find_target(str(value))
+    return str(value)
+
+
+def _at_least(least: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        with suppress(TypeError, ValueError):
+            number = int(value) if isinstance(value, str) else operator.index(value)
+            if number >= least:
+                return number
+        raise OptionError(f"expected a whole number of at least {least}, but found {value!r}.")
+
+    return parse
+
+
+def _seconds(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise OptionError(f"expected a number of seconds from 0 up, but found {value!r}.")
+
+
+def _truth(value: object) -> bool:
+    if str(value).lower() not in _TRUTHS:
+        raise OptionError(f"expected true or false (or 1 or 0), but found {value!r}.")
+    return _TRUTHS[str(value).lower()]
+
+
+def _path(value: Any) -> Path:
+    with suppress(TypeError):
+        if (text := os.fsdecode(value)) and "\0" not in text:
+            return Path(os.path.expanduser(text))
+    raise OptionError(f"expected a path, but found {value!r}.")
+
+
+def _names(value: object) -> frozenset[str]:
+    items: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise OptionError(f"expected a list of names, but found {value!r}.")
+    return frozenset(",".join(items).replace(",", " ").split())
+
+
+@dataclass(frozen=True)
+class Options:
+    device: Annotated[
+        str, Spec(_device, "NAME", "Where to run: cpu (the default), opencl[:N], cuda[:N] or reference.")
+    ] = "cpu"
+    threads: Annotated[int | None, Spec(_at_least(1), "N", "CPU threads. By default, one per core.")] = None
+    target: Annotated[
+        str, Spec(_target, "NAME", "The CPU to compile for: native (the default), or a level like x86-64-v3.")
+    ] = "native"
+    tactics: Annotated[Path | None, Spec(_path, "FILE", "A tactics file to follow.")] = None
+    strict: Annotated[
+        bool, Spec(_truth, "", "Make a stale choice, or compiling after load, an error.", flag="switch")
+    ] = False
+    disable: Annotated[
+        frozenset[str], Spec(_names, "NAME,...", "Rules, fusions and algorithms to leave off.", flag="list")
+    ] = frozenset()
+    weights: Annotated[
+        str,
+        Spec(_weight_type, "TYPE", "Store float32 weights as float32 (the default), float16 or bfloat16."),
+    ] = "float32"
+    tune: Annotated[float, Spec(_seconds, "SECONDS", "Time to tune each plan that is compiled.")] = 0.0
+    tuned: Annotated[bool, Spec(_truth, "", "Use the tuning database (the default).", flag="switch")] = True
+    cache: Annotated[Path | None, Spec(_path, "FOLDER", "The folder for compiled code and tuning.")] = None
+    trace: Annotated[
+        Path | None, Spec(_path, "FILE", "Record a trace in this file, or in a new one in this folder.")
+    ] = None
+    verbose: Annotated[
+        int, Spec(_at_least(0), "", "Log a line per step; -vv adds its IR, -vvv its source.", flag="count")
+    ] = 0
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """The choices that options make for every layer, by name."""
+        return {"weights": self.weights}
+
+    def gate(
+        self, forced: Layers | None = None, seed: int | None = None, tuned: Answers | None = None
+    ) -> Choices:
+        """For one compilation under these options."""
+        return Choices(forced, self.disable, seed, tuned, self.defaults)
+
+    def cache_folder(self) -> Path | None:
+        """None where no folder was named and the user has no home: one is not made for them."""
+        if self.cache is not None:
+            return self.cache
+        from platformdirs import user_cache_path
+
+        with suppress(OSError, RuntimeError):
+            folder, home = user_cache_path("glasswork"), Path(os.path.expanduser("~"))
+            if folder.is_absolute() and (home.is_dir() or not folder.is_relative_to(home)):
+                return folder
+        return None
+
+
+SPECS: dict[str, Spec] = {option.name: get_args(option.type)[1] for option in fields(Options)}
+
+_context: ContextVar[Mapping[str, Any]] = ContextVar("glasswork.options", default=MappingProxyType({}))
+
+
+@contextmanager
+def options(**values: Any) -> Iterator[None]:
+    """Sets options for what this thread or task loads or computes inside the block. Blocks nest."""
+    token = _context.set({**_context.get(), **_parse_keywords(values)})
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def in_context() -> Mapping[str, Any]:
+    """What the enclosing `options` blocks set. It is the same object until one is entered or left."""
+    return _context.get()
+
+
+def resolve(keywords: Mapping[str, object]) -> Options:
+    """The options in force. A keyword that is None, like a variable that is empty, is not set."""
+    values = {**_context.get(), **_parse_keywords(keywords)}
+    for name in SPECS:
+        variable = f"GLASSWORK_{name.upper()}"
+        if name not in values and (text := os.environ.get(variable, "").strip()):
+            values[name] = _parse(name, text, variable)
+    return Options(**values)
+
+
+def _parse_keywords(keywords: Mapping[str, object]) -> dict[str, Any]:
+    for name in keywords:
+        if name not in SPECS:
+            known = f"The options are {listing(SPECS)}.{suggestion(name, SPECS)}"
+            raise OptionError(f"there is no option {name!r}. {known}")
+    return {
+        name: _parse(name, value, f"option {name!r}") for name, value in keywords.items() if value is not None
+    }
+
+
+def _parse(name: str, value: object, origin: str) -> Any:
+    try:
+        return SPECS[name].parse(value)
+    except OptionError as error:
+        raise OptionError(f"{origin}: {error}") from None

@@ -1,0 +1,1 @@
+"""Records the engine's compilations and runs in a trace. Internal."""

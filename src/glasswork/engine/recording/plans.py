@@ -1,0 +1,126 @@
+"""A routine as a trace shows it: in plain numbers, with its buffers' lives and its steps' dependencies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from glasswork.execute.arena import plan_arena, rounded_up
+from glasswork.ir.choices import Json
+from glasswork.ir.devices import HOST
+from glasswork.ir.index import Dim, evaluate
+from glasswork.kernel.estimates import typical
+from glasswork.kernel.kernel import Role
+from glasswork.program.program import Program, Routine
+from glasswork.program.program import Step as RoutineStep
+from glasswork.program.slots import Home, Slot
+from glasswork.schedule import plan as planned
+from glasswork.trace.deltas import MOST_ELEMENTS
+from glasswork.trace.model import Buffer, Plan, Step
+
+
+class PlanSketch:
+    """Keeps what is the same at all sizes, and nothing of the compiler's."""
+
+    def __init__(
+        self, routine: Routine, plan: planned.Plan, key_of: Callable[[planned.Step], str], own: str
+    ) -> None:
+        """`own` is the name of the plan's own device."""
+        self._routine = routine
+        self.devices = [_device(step) or own for step in routine.steps]
+        self._kernels = [key_of(x) if isinstance(x, planned.Step) else _title(x) for x in plan.steps]
+        self._stage_layers = [x.stage_layers if isinstance(x, planned.Step) else () for x in plan.steps]
+        self._written = list(map(_written, plan.steps))
+
+    @property
+    def count_steps(self) -> int:
+        return len(self._routine.steps)
+
+    def plan(self, sizes: Mapping[str, int]) -> Plan:
+        """A symbol that is given no size gets a typical one."""
+        symbols = sorted(self._routine.symbols(), key=lambda symbol: symbol.name)
+        sizes = {x.name: int(sizes.get(x.name, typical(x.expr))) for x in symbols}
+        number: Callable[[Dim], int] = cache(lambda dim: evaluate(dim, sizes))
+        uses: dict[Slot, list[int]] = {}
+        for place, step in enumerate(self._routine.steps):
+            for slot in step.slots:
+                uses.setdefault(slot, []).append(place)
+        room = {x: x.nbytes if isinstance(x.nbytes, int) else rounded_up(number(x.nbytes)) for x in uses}
+        offsets, arena_bytes = self._arena(room)
+        buffers = tuple(
+            Buffer(slot.name, str(slot.home), number(slot.nbytes), offsets.get(slot), steps[0], steps[-1])
+            for slot, steps in uses.items()
+        )
+        steps = self._steps({slot: k for k, slot in enumerate(uses)}, number)
+        return Plan(sizes, tuple(steps), buffers, arena_bytes)
+
+    def _arena(self, room: Mapping[Slot, int]) -> tuple[dict[Slot, int], int]:
+        """Each device has one, and they are shown one above the other."""
+        offsets: dict[Slot, int] = {}
+        total = 0
+        for device in dict.fromkeys(self.devices):
+            steps = (x for x, at in zip(self._routine.steps, self.devices, strict=True) if at == device)
+            own, size = plan_arena(
+                [[slot for slot in x.slots if slot.home is Home.ARENA] for x in steps], room
+            )
+            offsets |= {slot: total + offset for slot, offset in own.items()}
+            total += size
+        return offsets, total
+
+    def _steps(self, places: Mapping[Slot, int], number: Callable[[Dim], int]) -> list[Step]:
+        steps: list[Step] = []
+        writers: dict[Slot, list[int]] = {}  # A padded or joined buffer has several.
+        for step, kernel, stage_layers, written in zip(
+            self._routine.steps, self._kernels, self._stage_layers, self._written, strict=True
+        ):
+            reads = dict.fromkeys(
+                x for x, is_written in zip(step.slots, written, strict=True) if not is_written
+            )
+            writes = [x for x, is_written in zip(step.slots, written, strict=True) if is_written]
+            after = {k for slot in reads for k in writers.get(slot, ())}
+            after |= {writers[slot][-1] for slot in writes if slot in writers}
+            for slot in writes:
+                writers.setdefault(slot, []).append(len(steps))
+            steps.append(
+                Step(
+                    "custom" if step.is_custom else "copy" if step.is_copy else "kernel",
+                    kernel,
+                    step.layers,
+                    stage_layers,
+                    str(step.type._replace(shape=tuple(map(number, step.type.shape)))),
+                    tuple(places[slot] for slot in reads),
+                    tuple(places[slot] for slot in writes),
+                    tuple(sorted(after)),
+                    *(number(step.tasks), number(step.flops), number(step.traffic)),
+                    self.devices[len(steps)],
+                )
+            )
+        return steps
+
+
+def _device(step: RoutineStep) -> str:
+    """A copy is the work of the GPU whose queue it is on."""
+    return step.source if step.is_copy and step.device == HOST else step.device
+
+
+def _title(step: planned.Call | planned.Copy) -> str:
+    return (
+        step.function
+        if isinstance(step, planned.Call)
+        else f"{step.route} from {step.source} to {step.device}"
+    )
+
+
+def _written(step: planned.AnyStep) -> list[bool]:
+    if not isinstance(step, planned.Step):
+        return [*[False] * (len(step.slots) - 1), True]
+    return [buffer.role is Role.OUTPUT for buffer in step.kernel.parameters]
+
+
+def portable_program(program: Program, keys: Mapping[str, str]) -> Json:
+    """`Program.to_json` without object code or large literals. `keys` renames the kernels."""
+    data, prepared = program.renamed(keys).to_json(), program.prepared
+    # Bytes do not tell how wide their elements are, so this errs on the side of leaving out.
+    large = [name for name, x in prepared.items() if isinstance(x, bytes) and len(x) > 4 * MOST_ELEMENTS]
+    data["prepared"] |= dict.fromkeys(large)
+    return data

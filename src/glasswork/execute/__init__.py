@@ -1,0 +1,1 @@
+"""Runs compiled programs: launchers, arenas, weights and results. Internal."""

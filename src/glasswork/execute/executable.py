@@ -1,0 +1,92 @@
+"""A program that is ready to be called: its code is linked and its weights are in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from glasswork.engine.recording.switch import Witness
+from glasswork.execute.launcher import Launcher, Linked
+from glasswork.execute.results import fresh_array
+from glasswork.execute.steps import Functions
+from glasswork.execute.weights import Data, WeightStore
+from glasswork.ir.dtype import Array
+from glasswork.program.journal import SILENT, Timesheet
+from glasswork.program.program import Program
+from glasswork.program.slots import Home, Slot
+
+if TYPE_CHECKING:
+    from glasswork.execute.gpu.engine import GpuEngine
+
+
+class Executable:
+    def __init__(
+        self,
+        program: Program,
+        data: Data,
+        store: WeightStore,
+        threads: int,
+        functions: Functions | None = None,
+        arenas: list[Array] | None = None,
+        witness: Witness | None = None,
+        *,
+        is_resident: bool = False,
+    ) -> None:
+        """It runs on the store's device. Without a `witness`, no trace sees it.
+
+        If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too.
+        """
+        self._witness, self._threads = witness, threads
+        self._engine: _CpuEngine | GpuEngine
+        with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
+            if store.gpu is None and not program.names_devices:
+                self._engine = _CpuEngine(program, data, store, threads, functions or {}, arenas)
+            else:
+                from glasswork.execute.gpu import engine
+
+                self._engine = engine.GpuEngine(program, data, store, threads, functions or {}, is_resident)
+
+    def run(
+        self, inputs: Mapping[str, Any], sizes: Mapping[str, int], times: Array | None = None
+    ) -> dict[str, Array]:
+        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
+        if self._witness and (journal := self._witness.journal()):
+            return journal.runs.run(partial(self._engine.run, inputs, sizes, times), sizes, self._threads)
+        return self._engine.run(inputs, sizes, times)
+
+
+class _CpuEngine:
+    def __init__(
+        self,
+        program: Program,
+        data: Data,
+        store: WeightStore,
+        threads: int,
+        functions: Functions,
+        arenas: list[Array] | None,
+    ) -> None:
+        code, main = Linked(program, functions), program.main
+        inputs = main.slots(Home.INPUT)
+        outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
+        weights = store.provide(program, code, data, threads)
+        self._inputs = [slot.name for slot in inputs]
+        self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
+        self._aliases = main.aliases
+        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads, arenas)
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        sizes: Mapping[str, int],
+        times: Array | None = None,
+        sheet: Timesheet | None = None,
+    ) -> dict[str, Array]:
+        binding = self._launcher.bind(*sizes.items())
+        results = {
+            name: inputs[self._aliases[name]] if name in self._aliases else fresh_array(shape, dtype)
+            for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)
+        }
+        buffers = [*map(inputs.__getitem__, self._inputs), *results.values()]
+        self._launcher.run(binding, buffers, times, sheet and sheet.spans)
+        return results

@@ -1,0 +1,58 @@
+"""Loads a program's binaries on a GPU, and spells a kernel's launches out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory
+from glasswork.program.program import Program
+
+_BINARIES_KEPT = 512  # so that plans which share kernels, as those of tensors do, load them once
+
+
+class Code:
+    """All of a program's kernels on the GPUs that run them, those that prepare weights too."""
+
+    def __init__(self, program: Program, gpus: Mapping[str, Gpu], own: str) -> None:
+        routines = [program.main, *(x for x in program.prepared.values() if not isinstance(x, bytes))]
+        launches: dict[str, dict[str, int]] = {name: {} for name in gpus}
+        for step in (step for routine in routines for step in routine.steps if step.grids):
+            launches[step.device or own][step.kernel] = len(step.grids)
+        self.program = program
+        self.kernels = {
+            name: load_kernels(gpu, program.kernels, launches[name]) for name, gpu in gpus.items()
+        }
+
+
+def load_kernels(
+    gpu: Gpu, binaries: Mapping[str, bytes], launches: Mapping[str, int]
+) -> dict[str, list[Function]]:
+    """For each key of `launches`, the functions of so many launches. Keys and binaries are a `Backend`'s."""
+    from glasswork.codegen.gpu_c import entry
+
+    batches: dict[bytes, list[tuple[str, int]]] = {}
+    for key, count in launches.items():
+        batches.setdefault(binaries[key], []).extend((key, k) for k in range(count))
+    functions: dict[str, list[Function]] = {key: [] for key in launches}
+    for binary, members in batches.items():
+        loaded = _load(gpu, binary, tuple(entry(k, key) for key, k in members))
+        for (key, _), function in zip(members, loaded, strict=True):
+            functions[key].append(function)
+    return functions
+
+
+def launches_of(
+    functions: Sequence[Function], grids: Iterable[tuple[int, int]], arguments: Sequence[Memory | Image | int]
+) -> list[Launch]:
+    """A grid is a number of groups, which may be none, and the threads in each."""
+    return [
+        Launch(function, (groups, 1, 1), (threads, 1, 1), arguments)
+        for function, (groups, threads) in zip(functions, grids, strict=True)
+        if groups > 0
+    ]
+
+
+@lru_cache(_BINARIES_KEPT)
+def _load(gpu: Gpu, binary: bytes, names: tuple[str, ...]) -> list[Function]:
+    return gpu.load(binary, names)

@@ -1,0 +1,41 @@
+"""A model's weights on a GPU. Each goes from its file straight into mapped memory, once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from glasswork.execute.gpu.arrays import GpuArray, write_mapped
+from glasswork.execute.weights import Data, Files, Shelf, Weight
+from glasswork.ir.dtype import Array
+from glasswork.program.slots import Home, Slot
+
+if TYPE_CHECKING:
+    from glasswork.devices.gpu import Gpu, Memory
+
+
+class GpuShelf(Shelf[Any]):
+    """A buffer is `Memory`, or an `Image` once it has been prepared as one."""
+
+    def __init__(self, source: Files | None, gpu: Gpu) -> None:
+        super().__init__(source)
+        self._gpu = gpu
+        self._lenders: list[GpuArray] = []
+
+    def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, Memory]:
+        return {slot: self._borrow(data[slot.name]) for slot in slots if slot.home is Home.WEIGHT}
+
+    def _allocate(self, nbytes: int) -> Memory:
+        return self._gpu.allocate(nbytes)
+
+    def _fill(self, buffer: Memory, contents: Array) -> None:
+        write_mapped(self._gpu, contents, buffer)
+
+    def _borrow(self, weight: Weight) -> Memory:
+        if isinstance(weight, GpuArray) and weight.gpu is self._gpu:
+            self._lenders.append(weight)
+            return weight.memory
+        contents = self._read(weight)
+        self._fill(memory := self._allocate(contents.size), contents)
+        self._release(weight)
+        return memory

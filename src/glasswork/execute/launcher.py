@@ -1,0 +1,187 @@
+"""Runs one routine on the CPU: binds its sizes, leases its memory, and hands its steps to the driver.
+
+All the kernels between two custom steps are one table, and one native call.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from glasswork.devices.cpu.driver import Driver, Launch, Table
+from glasswork.devices.cpu.llvm import load
+from glasswork.errors import OutOfMemoryError
+from glasswork.execute.arena import aligned, plan_arena, rounded_up
+from glasswork.execute.steps import Functions as Functions
+from glasswork.execute.steps import bounds_error, call_custom
+from glasswork.ir.dtype import Array
+from glasswork.ir.index import Dim, evaluate
+from glasswork.ir.types import MOST_ELEMENTS
+from glasswork.program.program import Program, Routine, Step
+from glasswork.program.slots import Home, Slot
+from glasswork.support.memory import address, allocate
+
+Place: TypeAlias = "tuple[int, int]"  # one of a call's base addresses, by number, and an offset from it
+Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number; no table if it is custom
+
+# The first base is zero, for an argument that is a fixed address. The second is the arena. The caller's
+# buffers follow, and then the symbols' values.
+_ABSOLUTE, _ARENA, _GIVEN = range(3)
+_BINDINGS_KEPT = 256
+
+_driver = cache(Driver)
+
+
+class Linked:
+    """A program's code in this process. A kernel is linked when it is first needed."""
+
+    def __init__(self, program: Program, functions: Functions) -> None:
+        self.driver, self.functions = _driver(program.driver), functions
+        self.kernel = cache(lambda key: load(program.kernels[key], "kernel"))
+
+
+class Binding(NamedTuple):
+    """A routine at one set of sizes."""
+
+    runs: Runs
+    places: Mapping[Slot, Place]
+    sizes: Mapping[str, int]
+    symbols: Sequence[int]  # the values of those that kernels take
+    shapes: Sequence[tuple[int, ...]]  # of the outputs
+    threads: int
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+
+
+class Launcher:
+    """Any number of threads may use one at once."""
+
+    def __init__(
+        self,
+        routine: Routine,
+        code: Linked,
+        given: Sequence[Slot],
+        fixed: Mapping[Slot, Array],
+        threads: int,
+        arenas: list[Array] | None = None,
+    ) -> None:
+        """The `given` buffers come with each run, and the `fixed` ones never move.
+
+        Launchers that are given one list of `arenas` share the memory that lies idle between runs.
+        """
+        self._routine, self._code, self._fixed, self._threads = routine, code, fixed, threads
+        self._places = {slot: (number, 0) for number, slot in enumerate(given, _GIVEN)}
+        self._places |= {slot: (_ABSOLUTE, address(array)) for slot, array in fixed.items()}
+        self._idle = [] if arenas is None else arenas  # Popping and appending are atomic.
+        names = dict.fromkeys(name for step in routine.steps for name in step.symbols)
+        self._symbols = {name: (number, 0) for number, name in enumerate(names, _GIVEN + len(given))}
+        self._varying_bytes = _varying(slot.nbytes for slot in routine.slots(Home.ARENA))
+        self._varying_tasks = _varying(step.tasks for step in routine.steps)
+        self._scratches = {step.scratch for step in routine.steps}
+        self._lay_out = lru_cache(_BINDINGS_KEPT)(self._layout)
+        self.bind = lru_cache(_BINDINGS_KEPT)(self._bind)
+
+    def run(
+        self, binding: Binding, given: Sequence[Array], times: Array | None = None, spans: Array | None = None
+    ) -> None:
+        """`times` and `spans` are filled as `Driver.run` fills them."""
+        threads, scratch_bytes = binding.threads, binding.scratch_bytes
+        memory = self._lease(binding.arena_bytes + threads * scratch_bytes)
+        arena = address(memory)
+        bases, scratch = [0, arena, *map(address, given), *binding.symbols], arena + binding.arena_bytes
+        for first, table in binding.runs:
+            rest = None if times is None else times[first:]
+            later = None if spans is None else spans[first:]
+            if table is None:
+                start = time.monotonic_ns()
+                self._call(self._routine.steps[first], binding, [memory, *given])
+                _note_time(start, rest, later)
+            elif failure := self._code.driver.run(table, bases, scratch, scratch_bytes, threads, rest, later):
+                raise bounds_error(
+                    self._routine.steps[first + failure.step], failure.code, failure.detail, binding.sizes
+                )
+        self._idle.append(memory)
+
+    def _lease(self, nbytes: int) -> Array:
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            return allocate(nbytes)
+        return memory if memory.size >= nbytes else allocate(nbytes)
+
+    def _call(self, step: Step, binding: Binding, bases: Sequence[Array]) -> None:
+        def buffer(slot: Slot) -> Array:
+            base, offset = binding.places[slot]
+            memory, offset = (self._fixed[slot], 0) if base == _ABSOLUTE else (bases[base - _ARENA], offset)
+            return memory.reshape(-1).view(np.uint8)[offset:]
+
+        call_custom(step, self._code.functions, binding.sizes, list(map(buffer, step.slots)))
+
+    def _bind(self, *pairs: tuple[str, int]) -> Binding:
+        """A position that advances makes each call a new binding, so this must not look at every step."""
+        sizes = dict(pairs)
+        runs, places, threads, arena_bytes = self._lay_out(
+            tuple([rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
+            tuple([evaluate(dim, sizes) for dim in self._varying_tasks]),
+        )
+        shapes = [tuple([evaluate(n, sizes) for n in type.shape]) for type in self._routine.outputs.values()]
+        scratch_bytes = aligned(max((evaluate(dim, sizes) for dim in self._scratches), default=0))
+        symbols = [sizes[name] for name in self._symbols]
+        return Binding(runs, places, sizes, symbols, shapes, threads, arena_bytes, scratch_bytes)
+
+    def _layout(
+        self, nbytes: Sequence[int], tasks: Sequence[int]
+    ) -> tuple[Runs, Mapping[Slot, Place], int, int]:
+        """The tables, the places, the threads and the arena's size, given the numbers that vary."""
+        steps = self._routine.steps
+        room: dict[Dim, int] = dict(zip(self._varying_bytes, nbytes, strict=True))
+        counts: dict[Dim, int] = dict(zip(self._varying_tasks, tasks, strict=True))
+        offsets, arena_bytes = plan_arena(
+            [[slot for slot in step.slots if slot.home is Home.ARENA] for step in steps],
+            {slot: _number(slot.nbytes, room) for slot in self._routine.slots(Home.ARENA)},
+        )
+        # The graph's own check could not see these sizes, and a table holds only 64-bit numbers.
+        if max([arena_bytes, *tasks]) > MOST_ELEMENTS:
+            raise OutOfMemoryError("at these sizes a tensor is larger than any memory.")
+        places = self._places | {slot: (_ARENA, offset) for slot, offset in offsets.items()}
+
+        def launch(step: Step) -> Launch:
+            arguments = [
+                *(places[slot] for slot in step.slots),
+                *(self._symbols[name] for name in step.symbols),
+            ]
+            return Launch(self._code.kernel(step.kernel), _number(step.tasks, counts), arguments)
+
+        runs = list(_runs(steps, launch))
+        useful_threads = max((table.useful_threads for _, table in runs if table), default=1)
+        return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
+
+
+def _note_time(start: int, times: Array | None, spans: Array | None) -> None:
+    end = time.monotonic_ns()
+    if times is not None:
+        times[0] = end - start
+    if spans is not None:
+        spans[0, 0] = start, end
+
+
+def _varying(dims: Iterable[Dim]) -> list[Dim]:
+    return [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
+
+
+def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
+    return dim if isinstance(dim, int) else values[dim]
+
+
+def _runs(steps: Sequence[Step], launch: Callable[[Step], Launch]) -> Iterator[tuple[int, Table | None]]:
+    for is_custom, run in groupby(range(len(steps)), key=lambda k: steps[k].is_custom):
+        numbers = list(run)
+        if is_custom:
+            yield from ((k, None) for k in numbers)
+        else:
+            yield numbers[0], Table(launch(steps[k]) for k in numbers)

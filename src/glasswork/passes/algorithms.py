@@ -1,0 +1,77 @@
+"""Chooses how each convolution is computed: directly, or by Winograd's algorithm with some size of tile.
+
+A larger tile saves more multiplications, but has larger weights to read and more left over at the edges. The
+default is the least by a count of cycles on one core.
+"""
+
+from __future__ import annotations
+
+from math import hypot, prod
+
+from glasswork.ir.choices import Choices, one_of
+from glasswork.ir.graph import Graph
+from glasswork.ir.node import Node
+from glasswork.ir.pattern import Contract, wildcards
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
+from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, least, typical
+from glasswork.passes.winograd import TAPS, TILES, slides, winograd
+from glasswork.schedule.fusion import is_widening, static_nodes
+
+ALGORITHM, DIRECT, WINOGRAD = "algorithm", "direct", "winograd"
+
+_TILES = {f"{WINOGRAD}{tile}": tile for tile in TILES}
+_NAMES = (DIRECT, *_TILES)
+_TRANSFORM_CYCLES = 10  # for a vector to be mixed, stored, and read again from a cache further out
+_STEP_CYCLES = 10_000  # to share out one more step, and to wait for its last task
+
+x, w = wildcards("x w")
+
+
+def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
+    static = static_nodes(graph)
+
+    @rule(Contract(x, w), required=True)
+    def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
+        if w not in static or node in static or not slides(node) or not _mixes_channels(node):
+            return None
+        # On a GPU the transforms would go through global memory, which costs about what they save.
+        options = [DIRECT] if target.gpu else _NAMES
+        default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
+        space = one_of(_NAMES, default, _NAMES)
+        chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
+        return None if chosen == DIRECT else winograd(node, _TILES[chosen])
+
+    return rewrite(graph, [convolve_by_winograd], choices)
+
+
+def _mixes_channels(node: Node) -> bool:
+    """Otherwise there is nothing to share the cost of the transforms."""
+    left, right, result = map(set, split_spec(node.attrs["spec"]))
+    return bool(right - left and right - result - {slide.tap for slide in slides(node)})
+
+
+def _cycles(node: Node, tile: int | None, target: Target) -> float:
+    (x, w), along = node.inputs, slides(node)
+    left, right, result = split_spec(node.attrs["spec"])
+    extents = dict(zip(left + right, x.shape + w.shape, strict=True))
+    places, taps = ({getattr(slide, part) for slide in along} for part in ("place", "tap"))
+
+    def count(letters: set[str]) -> int:  # A symbol that is not a length or a width may be a batch of one.
+        return prod(least(extents[letter]) for letter in letters)
+
+    lanes = target.vector_bytes // node.dtype.itemsize
+    inputs, outputs = count(set(right) - set(result) - taps), count(set(right) - set(left))
+    groups, others = count(set(left) & set(right) & set(result)), count(set(result) - set(right) - places)
+    points: int = (TAPS if tile is None else tile + TAPS - 1) ** len(along)
+    rows = groups * others * points * prod(-(-typical(extents[c]) // (tile or 1)) for c in places)
+    multiplying = rows * inputs * -(-outputs // lanes) / FMAS_PER_CYCLE
+    nbytes = groups * points * inputs * outputs * node.dtype.itemsize
+    # Multiplying and reading overlap, but not fully.
+    if tile is None:
+        return hypot(multiplying, nbytes / (1 + is_widening(w)) / BYTES_PER_CYCLE)
+    if is_widening(w) and nbytes > target.l2_bytes:
+        return float("inf")  # It would undo the saving in memory that 16-bit weights were chosen for.
+    transforms = rows * (-(-inputs // lanes) - (-outputs // lanes)) * _TRANSFORM_CYCLES
+    return hypot(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES

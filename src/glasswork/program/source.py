@@ -1,0 +1,99 @@
+"""What a front end gives the runtime: a model that can be turned into a graph for any input shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from glasswork.ir.dtype import Array, DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import Shape
+from glasswork.program.segments import Entry, Handover
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the model declares it."""
+
+    name: str
+    dtype: DType
+    # Each dimension is a size, a symbol's name, or None if it is unnamed. None alone: any rank.
+    shape: tuple[int | str | None, ...] | None
+    is_sequence: bool = False  # of tensors with that type
+    is_optional: bool = False
+    format: str | None = None  # a narrow type of the ml_dtypes package. The graph sees its codes, as uint8
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The type of the user's arrays."""
+        if not self.format:
+            return self.dtype.numpy
+        import ml_dtypes  # slow to import, and few models need it
+
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.format))
+        return narrow
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    cautions: tuple[str, ...] = ()  # what its user is warned of, at each load
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a weight's little-endian bytes lie."""
+
+    file: str  # relative to the model's folder; "" is the model itself
+    offset: int
+    size: int
+
+
+class Segment(NamedTuple):
+    graph: Graph
+    weights: Mapping[str, Span | bytes]  # by name, the data of each weight in the graph
+    handover: Handover | None = None  # None if the graph's outputs are the model's
+
+
+def signature_of(entry: Entry) -> Signature:
+    """A later segment's inputs. Each axis is free, and the sizes in a told array stand as its axes."""
+    sizes = {name: (told.dtype, sum(map(abs, told.signs))) for name, told in entry.told.items()}
+    ports = (
+        Port(name, dtype, tuple(f"{name}_{axis}" for axis in range(rank)))
+        for name, (dtype, rank) in {**entry.arrays, **sizes}.items()
+    )
+    return Signature(tuple(ports), ())
+
+
+class Source(Protocol):
+    """`name`, `key`, `read` and `release` are all that a cached plan needs, so they import nothing slow."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the model."""
+
+    @property
+    def key(self) -> str:
+        """A hash of everything that `signature` and `build` depend on. The weights' values need not be."""
+
+    def signature(self) -> Signature:
+        """Also raises for whatever is wrong or unsupported at every shape."""
+
+    def build(
+        self, shapes: Mapping[str, Shape], assume: Assumptions
+    ) -> tuple[Graph, Mapping[str, Span | bytes]]:
+        """The whole model as one segment's graph and weights. Raises UnsupportedError if it has several."""
+
+    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+        """The first segment or a later one, for inputs of these shapes."""
+
+    def read(self, span: Span) -> Array:
+        """The bytes as a read-only uint8 array, mapped and not copied. They need not be aligned."""
+
+    def release(self, span: Span) -> None:
+        """Gives the span's pages back to the system. An array from `read` stays valid."""

@@ -1,1 +1,0 @@
-"""The pipeline's driver, the caches, and running a plan. Internal."""

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of tensors: wording, the console, files, locks and the operating system."""

@@ -1,0 +1,87 @@
+"""Compares an array with the values that it should have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glasswork.ir.choices import Layers
+from glasswork.ir.dtype import Array, DType
+from glasswork.support.console import warn
+from glasswork.support.wording import count, shape_text
+
+# The factor of the default rule. For the 16-bit types it is about ten units in the last place.
+FACTORS = {DType.f16: 1e-2, DType.bf16: 8e-2, DType.f32: 1e-4, DType.f64: 1e-4}
+_NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """With either number, NumPy's rule. With neither, `|got - want| <= factor * (|want| + max |want|)`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    least_factor: float = 0.0
+
+    def under(self, choices: Layers) -> Tolerance:
+        """For a plan that made these choices: a result is no more exact than its weights are stored."""
+        stored = {made["weights"] for made in choices.values() if "weights" in made}
+        return replace(self, least_factor=max((FACTORS[DType(name)] for name in stored), default=0.0))
+
+    def allowance(self, want: Array, dtype: DType) -> Array | None:
+        """The error allowed in each element, given finite values. None if they have to be equal."""
+        size: Array = np.abs(want)
+        if self.rtol is not None or self.atol is not None:
+            rtol = _NUMPY_RTOL if self.rtol is None else self.rtol
+            return size * rtol + (_NUMPY_ATOL if self.atol is None else self.atol)
+        if not dtype.is_float:
+            return None
+        factor = max(FACTORS[dtype], self.least_factor)
+        return factor * size + factor * float(size.max(initial=0))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    problem: str | None  # None if the two match
+    # Over the elements that are finite in both. None if the shapes differ.
+    max_error: float | None = None
+    relative_l2: float | None = None
+
+
+def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
+    if got.shape != want.shape:
+        return Comparison(f"the shape is {shape_text(got.shape)}, and should be {shape_text(want.shape)}")
+    if got.itemsize == 1 and got.dtype.kind not in "biu":  # float8, int4 and the like
+        got, want = got.astype(np.float32), want.astype(np.float32)
+    with np.errstate(all="ignore"):
+        a, b = got.astype(np.float64).ravel(), want.astype(np.float64).ravel()
+        finite = np.isfinite(a) & np.isfinite(b)
+        error = np.where(finite, np.abs(a - b), 0)
+        finite_b = np.where(np.isfinite(b), b, 0)
+        allowed = tolerance.allowance(finite_b, DType.of(got.dtype))
+        if allowed is None:
+            wrong = (got != want).ravel()  # in their own types: float64 would round large integers
+        else:
+            wrong = np.where(finite, error > allowed, (a != b) & ~(np.isnan(a) & np.isnan(b)))
+        error_norm, norm = float(np.linalg.norm(error)), float(np.linalg.norm(finite_b))
+    relative = error_norm / norm if norm else math.inf if error_norm else 0.0
+    problem = _describe(got, want, wrong, np.where(finite, error, np.inf)) if wrong.any() else None
+    return Comparison(problem, float(error.max(initial=0)), relative)
+
+
+def warn_unless_finite(want: Mapping[str, Array], origin: str) -> None:
+    """A NaN matches a NaN, so outputs that are expected to hold some prove little."""
+    for name, array in want.items():
+        if odd := array.size - int(np.count_nonzero(np.isfinite(array))):
+            warn(f"output {name!r} of {origin} has {count(odd, 'element')} with no finite value.")
+
+
+def _describe(got: Array, want: Array, wrong: Array, error: Array) -> str:
+    worst = np.unravel_index(np.argmax(np.where(wrong, error, -1)), got.shape)
+    return (
+        f"{np.count_nonzero(wrong):,} of {count(got.size, 'element')} wrong; "
+        f"the worst, at {list(map(int, worst))}, is {got[worst]!s} and should be {want[worst]!s}"
+    )

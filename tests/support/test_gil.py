@@ -1,0 +1,33 @@
+import os
+import sys
+
+import pytest
+
+from glasswork.support.gil import quick_handovers
+
+
+def test_the_interval_is_restored_though_two_uses_overlap():
+    usual, first, second = sys.getswitchinterval(), quick_handovers(), quick_handovers()
+    first.__enter__()
+    with second:
+        assert sys.getswitchinterval() < usual / 10
+        first.__exit__(None, None, None)
+    assert sys.getswitchinterval() == usual
+
+
+def test_an_interval_that_the_program_sets_meanwhile_stays():
+    usual = sys.getswitchinterval()
+    with quick_handovers():
+        sys.setswitchinterval(0.25)
+    kept = sys.getswitchinterval()
+    sys.setswitchinterval(usual)
+    assert kept == 0.25
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_child_of_a_fork_gets_the_usual_interval():
+    usual = sys.getswitchinterval()
+    with quick_handovers():
+        if not (child := os.fork()):
+            os._exit(sys.getswitchinterval() != usual)
+    assert os.waitpid(child, 0)[1] == 0
