@@ -20,6 +20,7 @@ from glasswork.ir.node import constant, make, transform
 from glasswork.ir.op import FLOAT_FUNCTIONS, Op
 from glasswork.ir.target import Gpu, gpu_target
 from glasswork.ir.types import Type
+from glasswork.kernel.emit.values import shuffle
 from glasswork.kernel.kernel import Buffer, Role
 from glasswork.kernel.loops import (
     Access,
@@ -39,7 +40,6 @@ from glasswork.kernel.loops import (
     When,
     each_statement,
 )
-from glasswork.kernel.values import shuffle
 from tests.support.compiled import RUNNABLE, given, graph_of, run_graph
 from tests.support.edges import edges, faults, operations
 

@@ -5,8 +5,8 @@ import pytest
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import symbol
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.loops import Abreast, each_statement
-from glasswork.kernel.lower import lower
 from tests.support.compiled import assert_close, compile_for, given, graph_of, parameters_for, schedule_for
 from tests.support.guarded import run_guarded
 

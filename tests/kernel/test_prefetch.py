@@ -11,8 +11,8 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.loops import Loop, Prefetch
-from glasswork.kernel.lower import lower
 from tests.support.compiled import compile_for, given, graph_of, learned, run_program, schedule_for
 
 LINE = 16  # elements

@@ -17,8 +17,8 @@ from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu, gpu_target
 from glasswork.kernel import loops as lp
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.kernel import Role
-from glasswork.kernel.lower import lower
 from glasswork.program.slots import Home
 from glasswork.reference.elementwise import apply
 

@@ -25,9 +25,9 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, total
 from glasswork.ir.target import Target
 from glasswork.ir.verify import verify
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.estimates import flops, traffic
 from glasswork.kernel.kernel import Kernel
-from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.passes.table import PASSES

@@ -15,14 +15,14 @@ from functools import partial
 from glasswork.ir.index import stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
+from glasswork.kernel.cpu.panels import by_panels
+from glasswork.kernel.cpu.prefetch import result_lines
+from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
+from glasswork.kernel.cpu.tiles import choose_tiles
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical, typical_points
 from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
-from glasswork.kernel.panels import by_panels
-from glasswork.kernel.prefetch import result_lines
-from glasswork.kernel.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.tactic import StageTactic, Tactic
-from glasswork.kernel.tiles import choose_tiles
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
 _SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunks

@@ -21,8 +21,8 @@ from glasswork.ir.index import Dim, Expr, Shape, Var, as_var, flatten, proves_wi
 from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
+from glasswork.kernel.emit.sorting import sort_key
 from glasswork.kernel.kernel import Axis, Reduction, Stage, pick, points, substitute_in
-from glasswork.kernel.sorting import sort_key
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
 from glasswork.schedule.views import source_index
 

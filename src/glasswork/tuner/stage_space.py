@@ -14,13 +14,13 @@ from glasswork.ir.index import Var, evaluate, stride
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
+from glasswork.kernel.cpu.prefetch import result_lines
+from glasswork.kernel.cpu.streams import is_worth_streaming
+from glasswork.kernel.cpu.tiles import picking_tile
 from glasswork.kernel.estimates import arithmetic
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
-from glasswork.kernel.prefetch import result_lines
-from glasswork.kernel.streams import is_worth_streaming
 from glasswork.kernel.tactic import StageTactic
-from glasswork.kernel.tiles import picking_tile
 from glasswork.program.domain import Sizes
 
 Edits: TypeAlias = "Iterator[tuple[str, StageTactic]]"

@@ -7,8 +7,8 @@ import pytest
 
 from glasswork.ir import ops
 from glasswork.ir.op import Op
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.loops import Barrier, Exchange, Memory, each_statement
-from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import encode
 from tests.support.compiled import given
 from tests.support.gpu_graphs import attention, convolution, forced, matmul, simulated, softmax, steps_of

@@ -13,10 +13,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.blocks import LONGEST_DOT
+from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.gpu.weights import image_shape
 from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops
-from glasswork.kernel.lower import lower
 from glasswork.kernel.tactic import check
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of

@@ -25,8 +25,9 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, stride, unflatten
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.target import Gpu
-from glasswork.kernel.builder import Builder, Values
-from glasswork.kernel.emit import Emitter, Nest, Piece, Run, Tile
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.emitter import Emitter, Nest, Piece, Run, Tile
+from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.gpu.footprint import chunk_size
 from glasswork.kernel.gpu.group import Team
 from glasswork.kernel.gpu.staging import Staged, local
@@ -34,7 +35,6 @@ from glasswork.kernel.kernel import Reduction, Stage, axes_of
 from glasswork.kernel.loops import Access, Lanes, Let
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
-from glasswork.kernel.values import Evaluator, Point
 
 
 def emit_for_group(stage: Stage, how: StageTactic, team: Team) -> None:

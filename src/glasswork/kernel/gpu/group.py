@@ -16,8 +16,8 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
 from glasswork.ir.types import Type
-from glasswork.kernel.builder import Builder, Values
-from glasswork.kernel.emit import in_pairs
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.emitter import in_pairs
 from glasswork.kernel.kernel import Stage
 from glasswork.kernel.loops import Access, Barrier, Exchange, Lanes, Load, Memory, Store, Temporary
 from glasswork.kernel.tactic import StageTactic

@@ -21,6 +21,7 @@ from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
 from glasswork.ir.types import Type
+from glasswork.kernel.cpu.lower import Lowering, count_parts
 from glasswork.kernel.gpu.emit import accumulator, emit_for_group
 from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
 from glasswork.kernel.gpu.group import Group, Team
@@ -28,7 +29,6 @@ from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Stage, load, points
 from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
-from glasswork.kernel.lower import Lowering, count_parts
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 
 _PARTIAL = "partial."

@@ -14,14 +14,14 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, ceil_div
 from glasswork.ir.node import Node
-from glasswork.kernel.builder import Values
+from glasswork.kernel.emit.builder import Values
+from glasswork.kernel.emit.sorting import most_passes
+from glasswork.kernel.emit.values import Point
 from glasswork.kernel.gpu.emit import GroupEvaluator
 from glasswork.kernel.gpu.group import Team
 from glasswork.kernel.kernel import Stage
 from glasswork.kernel.loops import Access, Let, Store
-from glasswork.kernel.sorting import most_passes
 from glasswork.kernel.tactic import StageTactic
-from glasswork.kernel.values import Point
 
 Allocate = Callable[[str, DType, Dim], tuple[str, Dim]]  # gives the buffer, and where the task's part starts
 

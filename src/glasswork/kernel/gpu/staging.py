@@ -14,14 +14,14 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, total, unflatten
 from glasswork.ir.node import Node
-from glasswork.kernel.builder import Values
+from glasswork.kernel.emit.builder import Values
+from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.estimates import typical_stride
 from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, box, staged_sizes
 from glasswork.kernel.gpu.group import Team
 from glasswork.kernel.kernel import Axis, Stage, load
 from glasswork.kernel.loops import Lanes, Store
 from glasswork.kernel.tactic import StageTactic
-from glasswork.kernel.values import Evaluator, Point
 
 _SECTOR = 32  # bytes: the least that global memory gives at a time
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node
-from glasswork.kernel.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
+from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
+from glasswork.kernel.cpu.prefetch import CACHE_LINE
 from glasswork.kernel.estimates import (
     COLLIDING_BYTES,
     TYPICAL_EXTENT,
@@ -21,7 +22,6 @@ from glasswork.kernel.estimates import (
 )
 from glasswork.kernel.kernel import axes_of, indices_in, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import FLATTEST_SQUARE
-from glasswork.kernel.prefetch import CACHE_LINE
 
 # What a load costs a tile, in cycles, even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15

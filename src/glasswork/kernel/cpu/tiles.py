@@ -10,10 +10,10 @@ from glasswork.ir.index import Var, stride, variables
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.ir.types import LARGEST_MIX
-from glasswork.kernel.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
+from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
+from glasswork.kernel.cpu.product_tiles import ProductCosts
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
 from glasswork.kernel.kernel import Kernel, Stage
-from glasswork.kernel.product_tiles import ProductCosts
 from glasswork.kernel.tactic import StageTactic
 
 _FOLD_LANES = 12  # cycles

@@ -12,6 +12,7 @@ from dataclasses import replace
 from glasswork.ir.index import Var, grain, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import fill
+from glasswork.kernel.cpu.prefetch import CACHE_LINE
 from glasswork.kernel.estimates import (
     arithmetic,
     copies_abreast,
@@ -20,7 +21,6 @@ from glasswork.kernel.estimates import (
     typical_stride,
 )
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
-from glasswork.kernel.prefetch import CACHE_LINE
 from glasswork.kernel.tactic import StageTactic, Tactic, can_stream
 
 # A task reads runs that the hardware can follow, and what it writes stays in L2 until the lines beside it do.

@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from glasswork.ir.index import Dim, Var, ceil_div, product, stride, substitute, unflatten
-from glasswork.kernel.builder import Builder, Values
-from glasswork.kernel.emit import Nest, emit
+from glasswork.kernel.cpu.prefetch import CACHE_LINE
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Axis, Kernel, Stage, points
 from glasswork.kernel.loops import Access, Loops, Store
-from glasswork.kernel.prefetch import CACHE_LINE
 from glasswork.kernel.tactic import StageTactic
 
 _LONGEST_PIECE = 1024  # elements. A whole row of an image in one task would hold up the others.

@@ -16,7 +16,7 @@ from glasswork.ir.index import Dim, Var, stride, substitute, variables
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.kernel.builder import Builder
+from glasswork.kernel.emit.builder import Builder
 from glasswork.kernel.loops import Access, Fail, Lanes, Load, Spread
 
 

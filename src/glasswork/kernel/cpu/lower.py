@@ -30,14 +30,8 @@ from glasswork.ir.index import (
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
-from glasswork.kernel.borders import with_borders
-from glasswork.kernel.builder import Builder, Values
-from glasswork.kernel.emit import Nest, emit
-from glasswork.kernel.estimates import copies_abreast
-from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
-from glasswork.kernel.loops import Loops, Temporary
-from glasswork.kernel.packing import packing, transposed_axis, with_operand
-from glasswork.kernel.prefetch import (
+from glasswork.kernel.cpu.borders import with_borders
+from glasswork.kernel.cpu.prefetch import (
     CACHE_LINE,
     Lookahead,
     Places,
@@ -46,7 +40,13 @@ from glasswork.kernel.prefetch import (
     next_squares,
     result_lines,
 )
-from glasswork.kernel.sorting import emit_sort
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.emitter import Nest, emit
+from glasswork.kernel.emit.sorting import emit_sort
+from glasswork.kernel.estimates import copies_abreast
+from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
+from glasswork.kernel.loops import Loops, Temporary
+from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
 

@@ -19,9 +19,9 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, fill, round_up, split_within, work
+from glasswork.kernel.cpu.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.estimates import least_points, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import Kernel, axes_of, is_packed_at_load
-from glasswork.kernel.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _ROWS_PER_PACK = 192  # A task packs a panel of an input anew, and takes this many rows to repay that.

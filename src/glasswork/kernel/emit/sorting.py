@@ -14,10 +14,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds
 from glasswork.ir.node import Node
 from glasswork.ir.types import Type
-from glasswork.kernel.builder import Builder, Values
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.kernel import Stage
 from glasswork.kernel.loops import Access, Let, Load, Store
-from glasswork.kernel.values import Evaluator, Point
 
 _LONGEST_ROW = 1 << 48  # what an address space can hold
 

@@ -26,13 +26,13 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
-from glasswork.kernel.builder import Builder, Values
+from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.values import Evaluator, Point, shuffle
 from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
 from glasswork.kernel.loops import Abreast, Access, Compute, Lanes, Prefetch, Store
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
-from glasswork.kernel.values import Evaluator, Point, shuffle
 
 
 @dataclass(frozen=True)
