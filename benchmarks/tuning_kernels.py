@@ -22,14 +22,14 @@ from glasswork.ir.op import Op
 from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.schedule.plan import Origin
 from glasswork.support.cache import Cache
-from glasswork.tuner.bench import Bench, Entrant
-from glasswork.tuner.fixtures import make_fixture
-from glasswork.tuner.kernels import Assignment, search_kernel
-from glasswork.tuner.noise import ratio
+from glasswork.tuner.measure.bench import Bench, Entrant
+from glasswork.tuner.measure.fixtures import make_fixture
+from glasswork.tuner.measure.noise import ratio
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.searches import SEARCHES, Search
-from glasswork.tuner.space import decisions, naive_tactic
-from glasswork.tuner.tree import Decision, Tree, Verdict
+from glasswork.tuner.search.kernels import Assignment, search_kernel
+from glasswork.tuner.search.searches import SEARCHES, Search
+from glasswork.tuner.search.tree import Decision, Tree, Verdict
+from glasswork.tuner.space.decisions import decisions, naive_tactic
 
 ROUNDS, SLOW_SECONDS = 7, 1e-3
 RATE_SECONDS = 0.1  # for which a tactic runs in each round, to find its GFLOP/s

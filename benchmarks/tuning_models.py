@@ -18,12 +18,12 @@ from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.engine.options import resolve
 from glasswork.kernel.tactic import encode
 from glasswork.support.cache import Cache
-from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Build, Builder
-from glasswork.tuner.kernels import Assignment
+from glasswork.tuner.measure.bench import Bench
+from glasswork.tuner.measure.builds import Build, Builder
+from glasswork.tuner.measure.races import Race
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.races import Race
-from glasswork.tuner.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuner.search.kernels import Assignment
+from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
 from glasswork.tuning import calls_for, cases_for
 
 CHECK_SECONDS, CHECK_ROUNDS = 4, 25  # at least, or a gain of a few hundredths would not show

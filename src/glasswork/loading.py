@@ -78,7 +78,7 @@ def _tune(
     source: Source, options: Options, graph: Graph, weights: Weights, sizes: Sizes, forced: Layers
 ) -> Answers:
     """Imports the tuner only when there is something to compile."""
-    from glasswork.tuner.builds import Case
+    from glasswork.tuner.measure.builds import Case
     from glasswork.tuner.on_compile import seeded_call, tune_on_compile
 
     return tune_on_compile(Case(graph, [seeded_call(graph, sizes)], weights, source), forced, options)

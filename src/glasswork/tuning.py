@@ -16,8 +16,8 @@ from glasswork.passes.rules import RULES
 from glasswork.program.domain import Sizes, middle
 from glasswork.support.lock import compiling
 from glasswork.support.wording import listing
-from glasswork.tuner.baseline import Start
-from glasswork.tuner.builds import Call, Case
+from glasswork.tuner.measure.baseline import Start
+from glasswork.tuner.measure.builds import Call, Case
 from glasswork.tuner.on_compile import seeded_call
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning

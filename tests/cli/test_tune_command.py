@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from glasswork.cli import commands
-from glasswork.tuner.space import naive_tactic
+from glasswork.tuner.space.decisions import naive_tactic
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import dense
 from tests.support.tiny_models import saved
@@ -16,7 +16,7 @@ from tests.support.tiny_models import saved
 @pytest.fixture(autouse=True)
 def own_database(tmp_path, monkeypatch):
     monkeypatch.setenv("GLASSWORK_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("glasswork.tuner.races._MOST_ROUNDS", 30)
+    monkeypatch.setattr("glasswork.tuner.measure.races._MOST_ROUNDS", 30)
 
 
 def test_the_report_and_the_files(glasswork):

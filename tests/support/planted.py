@@ -2,7 +2,7 @@
 
 import re
 
-from glasswork.tuner import bench
+from glasswork.tuner.measure import bench
 
 _DAWDLE = """  br label %before
 before:

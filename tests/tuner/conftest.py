@@ -3,9 +3,9 @@ import pytest
 from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.options import resolve
 from glasswork.support.cache import Cache
-from glasswork.tuner.bench import Bench
+from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.progress import Progress
-from glasswork.tuner.space import naive_tactic
+from glasswork.tuner.space.decisions import naive_tactic
 
 
 @pytest.fixture(scope="module")
@@ -26,4 +26,4 @@ def poor_default(monkeypatch):
     """Makes the default tactic ten times too slow or more, so that no noise can hide what the tuner gains."""
     monkeypatch.setattr("glasswork.kernel.sample._default", lambda kernel, _: naive_tactic(kernel))
     # With such a tactic, fusion gains so little that the greedy pass would undo it now and then.
-    monkeypatch.setattr("glasswork.tuner.higher._MOST_VALUES", 0)
+    monkeypatch.setattr("glasswork.tuner.search.higher._MOST_VALUES", 0)

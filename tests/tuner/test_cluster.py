@@ -16,7 +16,8 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.database import open_database
 from glasswork.engine.options import resolve
 from glasswork.errors import OptionError
-from glasswork.tuner import cluster, higher, kernels
+from glasswork.tuner.cluster import client as cluster
+from glasswork.tuner.search import higher, kernels
 from tests.support.dense import W, dense, dense_feeds
 from tests.support.tiny_models import onnx_model
 from tests.support.tools import missing
@@ -74,7 +75,7 @@ def dask(tmp_path, monkeypatch):
     except ImportError:
         missing("needs distributed")
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
-    monkeypatch.setattr("glasswork.tuner.races._MOST_ROUNDS", 30)
+    monkeypatch.setattr("glasswork.tuner.measure.races._MOST_ROUNDS", 30)
     with ExitStack() as stack:
         yield Cluster(tmp_path, stack)
 

@@ -11,12 +11,12 @@ from glasswork.errors import OptionError
 from glasswork.ir import ops
 from glasswork.kernel.tactic import decode, encode
 from glasswork.support.cache import Cache
-from glasswork.tuner import gpu_bench
-from glasswork.tuner.bench import RejectedError
-from glasswork.tuner.fixtures import make_fixture
-from glasswork.tuner.gpu_bench import GpuBench
+from glasswork.tuner.measure import gpu_bench
+from glasswork.tuner.measure.bench import RejectedError
+from glasswork.tuner.measure.fixtures import make_fixture
+from glasswork.tuner.measure.gpu_bench import GpuBench
 from glasswork.tuner.progress import Progress
-from glasswork.tuner.space import decisions, naive_tactic
+from glasswork.tuner.space.decisions import decisions, naive_tactic
 from tests.support.compiled import given
 from tests.support.dense import assert_dense, dense, dense_feeds
 from tests.support.gpu_graphs import GRAPHS, SIZES, forced, matmul, simulated, steps_of

@@ -13,9 +13,11 @@ from glasswork.ir.choices import Space
 from glasswork.ir.graph import Graph
 from glasswork.ir.op import Op
 from glasswork.passes.table import GraphPass
-from glasswork.tuner import higher, races, session
-from glasswork.tuner.builds import WHOLE
-from glasswork.tuner.noise import Ratio
+from glasswork.tuner import session
+from glasswork.tuner.measure import races
+from glasswork.tuner.measure.builds import WHOLE
+from glasswork.tuner.measure.noise import Ratio
+from glasswork.tuner.search import higher
 from tests.support.dense import assert_dense, dense, dense_feeds
 from tests.support.tiny_models import onnx_model
 

@@ -14,13 +14,13 @@ from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.kernel import Role
 from glasswork.kernel.tactic import StageTactic, Tactic, encode
-from glasswork.tuner import bench as benches
-from glasswork.tuner.bench import RejectedError
-from glasswork.tuner.fixtures import make_fixture, nearby_fixture
-from glasswork.tuner.kernels import Assignment, Judge, Outcome, search_kernel
-from glasswork.tuner.noise import Ratio
+from glasswork.tuner.measure import bench as benches
+from glasswork.tuner.measure.bench import RejectedError
+from glasswork.tuner.measure.fixtures import make_fixture, nearby_fixture
+from glasswork.tuner.measure.noise import Ratio
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.space import naive_tactic
+from glasswork.tuner.search.kernels import Assignment, Judge, Outcome, search_kernel
+from glasswork.tuner.space.decisions import naive_tactic
 from tests.support.compiled import given, graph_of, learned, schedule_for
 from tests.support.planted import plant
 
@@ -203,5 +203,5 @@ def test_the_check_uses_data_that_gives_numbers(bench, monkeypatch):
 
 
 def test_the_worker_ends_with_its_input():
-    command = [sys.executable, "-m", "glasswork.tuner.worker"]
+    command = [sys.executable, "-m", "glasswork.tuner.measure.worker"]
     assert subprocess.run(command, stdin=subprocess.DEVNULL, timeout=60).returncode == 0

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from glasswork.tuner.overlap import overlapped
+from glasswork.tuner.measure.overlap import overlapped
 
 
 def test_ctrl_c_while_waiting_for_the_compiler_lets_it_end_first():

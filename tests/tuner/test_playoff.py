@@ -11,11 +11,11 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.options import resolve
 from glasswork.ir import ops
 from glasswork.support.cache import Cache
-from glasswork.tuner import races
-from glasswork.tuner.builds import WHOLE, Build, Builder, Call, Case, Run
-from glasswork.tuner.playoff import play_off
-from glasswork.tuner.races import Race
-from glasswork.tuner.rota import room_to_gain
+from glasswork.tuner.measure import races
+from glasswork.tuner.measure.builds import WHOLE, Build, Builder, Call, Case, Run
+from glasswork.tuner.measure.races import Race
+from glasswork.tuner.search.playoff import play_off
+from glasswork.tuner.search.rota import room_to_gain
 from tests.support.compiled import given, graph_of
 
 

@@ -1,8 +1,8 @@
 import math
 
-from glasswork.tuner.kernels import Assignment, Outcome
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.rota import Job, Rota
+from glasswork.tuner.search.kernels import Assignment, Outcome
+from glasswork.tuner.search.rota import Job, Rota
 
 
 def shares(jobs, trials):

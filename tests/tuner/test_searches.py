@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from glasswork.tuner.searches import SEARCHES, descend, explore
-from glasswork.tuner.tree import Decision, Tree, Verdict
+from glasswork.tuner.search.searches import SEARCHES, descend, explore
+from glasswork.tuner.search.tree import Decision, Tree, Verdict
 
 
 def grid(*sizes):

@@ -30,7 +30,7 @@ def test_a_loops_body_counts_for_each_trip_and_its_tactics_are_saved(monkeypatch
         return outputs
 
     monkeypatch.setattr(Executable, "run", each_step_takes_a_millisecond)
-    monkeypatch.setattr("glasswork.tuner.races._MOST_ROUNDS", 7)
+    monkeypatch.setattr("glasswork.tuner.measure.races._MOST_ROUNDS", 7)
     tuning = gw.tune(gw.load(parsed(LOOP)), {"x": normal(64), "trips": np.array(20)}, trials=0)
     times = {kernel.layer.rpartition("/")[2]: kernel.after_ms for kernel in tuning.kernels}
     assert (times["Exp_h"], times["Tanh_u"]) == pytest.approx((1, 20))

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from glasswork.tuner.timetable import divide, final_seconds
+from glasswork.tuner.search.timetable import divide, final_seconds
 
 
 def test_a_quick_model_gets_every_heat_and_most_of_the_budget():

@@ -6,8 +6,8 @@ import pytest
 
 from glasswork.devices.cpu.targets import find_target
 from glasswork.schedule.plan import Step
-from glasswork.tuner.fixtures import UntestableError, make_fixture
-from glasswork.tuner.space import decisions, naive_tactic
+from glasswork.tuner.measure.fixtures import UntestableError, make_fixture
+from glasswork.tuner.space.decisions import decisions, naive_tactic
 from tests.support.compiled import schedule_for
 from tests.support.random_graphs import random_case
 

@@ -17,7 +17,9 @@ from glasswork.engine.tactics import read_tactics
 from glasswork.errors import InputError, OptionError
 from glasswork.ir.choices import Choices
 from glasswork.kernel.tactic import encode
-from glasswork.tuner import bench, higher, kernels, races, session
+from glasswork.tuner import session
+from glasswork.tuner.measure import bench, races
+from glasswork.tuner.search import higher, kernels
 from tests.support.compiled import RUNNABLE
 from tests.support.dense import W, assert_dense, dense, dense_feeds
 from tests.support.planted import plant
@@ -267,7 +269,7 @@ def test_the_trees_are_kept_and_drawn(tmp_path):
 
 
 def test_each_plan_keeps_its_tree(monkeypatch):
-    monkeypatch.setattr("glasswork.tuner.rota._LEAST_TRIALS", 0.01)
+    monkeypatch.setattr("glasswork.tuner.search.rota._LEAST_TRIALS", 0.01)
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
     tuning = gw.tune(gw.load(dense()), [dense_feeds(64), dense_feeds(63)], trials=6)
     assert list(tuning.trees) == ["product", "product#2"]

@@ -13,7 +13,7 @@ from glasswork.cli.devices import devices
 from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
 from glasswork.cli.request import Request
 from glasswork.cli.view import view
-from glasswork.tuner.searches import SEARCHES
+from glasswork.tuner.search.searches import SEARCHES
 from glasswork.tuner.settings import DEFAULT_BUDGET, Settings
 from glasswork.version import __version__
 

@@ -12,7 +12,7 @@ from glasswork.cli.workload import Workload
 from glasswork.engine.native import NativeRunner
 from glasswork.program.domain import Sizes, is_point, middle
 from glasswork.support.wording import count, duration, printable
-from glasswork.tuner.builds import Call
+from glasswork.tuner.measure.builds import Call
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning, tree_format
 from glasswork.tuner.settings import Settings

@@ -39,7 +39,7 @@ from glasswork.tensor.values import rehearsing
 from glasswork.tensor.weights import WeightSet
 
 if TYPE_CHECKING:
-    from glasswork.tuner.builds import Case
+    from glasswork.tuner.measure.builds import Case
 
 
 class Calls(NamedTuple):
@@ -99,7 +99,7 @@ class Compiled:
         self.forced, self._code = forced, _Code(program, witness, WeakKeyDictionary())
 
     def case(self, calls: Calls) -> Case:
-        from glasswork.tuner.builds import Call, Case
+        from glasswork.tuner.measure.builds import Call, Case
 
         made = [Call(inputs, sizes) for inputs, sizes in calls.arguments]
         return Case(self._graph, made, calls.weights, None, self._donated, self._functions)

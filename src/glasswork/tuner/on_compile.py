@@ -12,8 +12,8 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.text import hash_graph
 from glasswork.program.domain import Sizes
 from glasswork.support.console import warn
-from glasswork.tuner.baseline import Start
-from glasswork.tuner.builds import Call, Case
+from glasswork.tuner.measure.baseline import Start
+from glasswork.tuner.measure.builds import Call, Case
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.session import tune_cases
 from glasswork.tuner.settings import Settings

@@ -12,7 +12,7 @@ from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
 from glasswork.support.files import replacing
 from glasswork.support.wording import count, duration, listing, printable
-from glasswork.tuner.drawing import FORMATS, Trees
+from glasswork.tuner.search.drawing import FORMATS, Trees
 
 
 @dataclass(frozen=True)

@@ -29,21 +29,21 @@ from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.support.cache import Cache, make_key
-from glasswork.tuner.baseline import Baseline, Start
-from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Build, Builder, Case, Site
-from glasswork.tuner.cluster import Cluster
-from glasswork.tuner.gpu_bench import GpuBench
-from glasswork.tuner.higher import Greedy, moves_of
-from glasswork.tuner.kernels import Assignment, Outcome
-from glasswork.tuner.playoff import heats_for, play_off
+from glasswork.tuner.cluster.client import Cluster
+from glasswork.tuner.measure.baseline import Baseline, Start
+from glasswork.tuner.measure.bench import Bench
+from glasswork.tuner.measure.builds import Build, Builder, Case, Site
+from glasswork.tuner.measure.gpu_bench import GpuBench
+from glasswork.tuner.measure.races import Race
+from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.races import Race
-from glasswork.tuner.rejections import Rejections
 from glasswork.tuner.results import KernelResult, Tuning
-from glasswork.tuner.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuner.search.higher import Greedy, moves_of
+from glasswork.tuner.search.kernels import Assignment, Outcome
+from glasswork.tuner.search.playoff import heats_for, play_off
+from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuner.search.timetable import GLANCE, divide, final_seconds, race_seconds
 from glasswork.tuner.settings import Settings
-from glasswork.tuner.timetable import GLANCE, divide, final_seconds, race_seconds
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 
 from glasswork.errors import OptionError
 from glasswork.support.wording import listing, suggestion
-from glasswork.tuner.searches import SEARCHES
+from glasswork.tuner.search.searches import SEARCHES
 
 DEFAULT_BUDGET = 60.0
 _FOREVER = 1e30  # seconds; a larger number might not convert to a float

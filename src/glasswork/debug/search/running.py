@@ -37,7 +37,7 @@ from glasswork.program.program import Program
 from glasswork.program.source import Span
 from glasswork.schedule.plan import Schedule
 from glasswork.support.cache import Cache
-from glasswork.tuner.messages import receive, send
+from glasswork.tuner.measure.messages import receive, send
 
 if TYPE_CHECKING:
     from glasswork.debug.subject import Subject

@@ -27,9 +27,9 @@ from glasswork.kernel.blocks import accurate_split
 from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
 from glasswork.program.domain import Sizes
-from glasswork.tuner.gpu_space import FEEDING, SHAPING, GpuStageSpace
-from glasswork.tuner.stage_space import Edits, StageSpace
-from glasswork.tuner.tree import Decision
+from glasswork.tuner.search.tree import Decision
+from glasswork.tuner.space.cpu import Edits, StageSpace
+from glasswork.tuner.space.gpu import FEEDING, SHAPING, GpuStageSpace
 
 _Options: TypeAlias = "Iterator[tuple[str, Tactic]]"
 

@@ -17,9 +17,9 @@ from glasswork.devices.gpus import find_gpu
 from glasswork.execute.gpu.arrays import transfer_now
 from glasswork.execute.gpu.code import launches_of
 from glasswork.ir.dtype import Array, DType
-from glasswork.tuner.guards import POISON, fill
-from glasswork.tuner.messages import Contents, Pack, Run
-from glasswork.tuner.serving import Expected, WrongError, serve
+from glasswork.tuner.measure.guards import POISON, fill
+from glasswork.tuner.measure.messages import Contents, Pack, Run
+from glasswork.tuner.measure.serving import Expected, WrongError, serve
 
 _LEAST_GUARD = 4096  # bytes
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from glasswork.ir.choices import Answers, Json, Layers
 from glasswork.support.comparison import Tolerance, compare
-from glasswork.tuner.builds import Build, Builder
-from glasswork.tuner.fixtures import tolerance_for
-from glasswork.tuner.races import Race
-from glasswork.tuner.rejections import Rejections
-from glasswork.tuner.timetable import GLANCE
+from glasswork.tuner.measure.builds import Build, Builder
+from glasswork.tuner.measure.fixtures import tolerance_for
+from glasswork.tuner.measure.races import Race
+from glasswork.tuner.measure.rejections import Rejections
+from glasswork.tuner.search.timetable import GLANCE
 
 
 class Start(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from glasswork.ir.dtype import Array
-from glasswork.tuner.builds import WHOLE, Build
-from glasswork.tuner.noise import Ratio, ratio
+from glasswork.tuner.measure.builds import WHOLE, Build
+from glasswork.tuner.measure.noise import Ratio, ratio
 
 FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
 _HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1

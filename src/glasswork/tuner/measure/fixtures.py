@@ -17,9 +17,9 @@ from glasswork.kernel.estimates import flops
 from glasswork.kernel.kernel import Buffer, Kernel, Role
 from glasswork.program.domain import Sizes
 from glasswork.support.comparison import FACTORS
-from glasswork.tuner.guards import POISON
-from glasswork.tuner.messages import Contents
-from glasswork.tuner.trusted import run_kernel
+from glasswork.tuner.measure.guards import POISON
+from glasswork.tuner.measure.messages import Contents
+from glasswork.tuner.measure.trusted import run_kernel
 
 _PERIOD = 65521  # elements after which a buffer repeats: a prime, so that no wrong stride can hide in it
 _LARGEST_INTEGER = 100

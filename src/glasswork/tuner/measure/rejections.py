@@ -14,7 +14,7 @@ from glasswork.ir.index import evaluate
 from glasswork.ir.text import format_graph
 from glasswork.support.console import warn
 from glasswork.support.wording import shape_text
-from glasswork.tuner.builds import Build, Builder, Case
+from glasswork.tuner.measure.builds import Build, Builder, Case
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Rejection
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from glasswork.ir.index import evaluate
 from glasswork.kernel.estimates import flops
-from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Build, Site
-from glasswork.tuner.experience import Experience, combined
-from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
+from glasswork.tuner.measure.bench import Bench
+from glasswork.tuner.measure.builds import Build, Site
+from glasswork.tuner.measure.races import Race
 from glasswork.tuner.progress import Allowance
-from glasswork.tuner.races import Race
+from glasswork.tuner.search.experience import Experience, combined
+from glasswork.tuner.search.kernels import Assignment, Outcome, search_kernel
 
 # A shorter search is spent on checking the default. Kernels that would get less wait for a later run.
 _LEAST_SECONDS, _LEAST_TRIALS = 0.7, 10

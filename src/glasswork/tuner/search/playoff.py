@@ -12,8 +12,8 @@ from glasswork.devices.gpus import survey
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import encode
 from glasswork.support.host import memory_bytes
-from glasswork.tuner.builds import Build
-from glasswork.tuner.races import Race
+from glasswork.tuner.measure.builds import Build
+from glasswork.tuner.measure.races import Race
 
 _MOST_HEATS = 4
 _SHARE_OF_MEMORY = 4  # Each heat may pack all the weights anew.

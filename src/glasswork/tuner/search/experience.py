@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from glasswork.tuner.tree import Decision, T, Tree
+from glasswork.tuner.search.tree import Decision, T, Tree
 
 # By kind of decision, for each change of that alone, the time after it over the time before
 Experience: TypeAlias = Mapping[str, Sequence[float]]

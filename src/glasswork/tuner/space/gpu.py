@@ -18,7 +18,7 @@ from glasswork.kernel.gpu.products import ranked_tactics
 from glasswork.kernel.gpu.streams import weights_of
 from glasswork.kernel.kernel import is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
-from glasswork.tuner.stage_space import Edits, StageSpace
+from glasswork.tuner.space.cpu import Edits, StageSpace
 
 _SHAPES = 8
 _LARGEST_GROUP = 1024

@@ -19,14 +19,14 @@ from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.program.domain import Sizes
 from glasswork.schedule.plan import Origin
-from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
-from glasswork.tuner.experience import Experience, by_promise, experience_of
-from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
-from glasswork.tuner.noise import Ratio, ratio
+from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
+from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
+from glasswork.tuner.measure.noise import Ratio, ratio
 from glasswork.tuner.progress import Allowance
-from glasswork.tuner.searches import SEARCHES, explore
-from glasswork.tuner.space import decisions
-from glasswork.tuner.tree import Tree, Verdict
+from glasswork.tuner.search.experience import Experience, by_promise, experience_of
+from glasswork.tuner.search.searches import SEARCHES, explore
+from glasswork.tuner.search.tree import Tree, Verdict
+from glasswork.tuner.space.decisions import decisions
 
 LEAST_GAIN = 0.01  # Less than this is as likely to be noise.
 

@@ -21,9 +21,9 @@ from glasswork.devices.cpu.llvm import load
 from glasswork.execute.arena import aligned
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import ALIGNMENT, address, allocate
-from glasswork.tuner.guards import POISON, Guarded, fill
-from glasswork.tuner.messages import Contents, Pack, Run
-from glasswork.tuner.serving import Expected, WrongError, serve
+from glasswork.tuner.measure.guards import POISON, Guarded, fill
+from glasswork.tuner.measure.messages import Contents, Pack, Run
+from glasswork.tuner.measure.serving import Expected, WrongError, serve
 
 _LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
 # A sample of tasks ends with the first of these, and says nothing unless that is the time.

@@ -19,12 +19,12 @@ from glasswork.ir.text import format_graph
 from glasswork.support.console import warn
 from glasswork.support.counter import note_compiled
 from glasswork.support.wording import count, listing
-from glasswork.tuner.bench import Bench
-from glasswork.tuner.builds import Build
-from glasswork.tuner.kernels import Outcome
+from glasswork.tuner.cluster.remote import Order, Reply, call_off, describe, serve
+from glasswork.tuner.measure.bench import Bench
+from glasswork.tuner.measure.builds import Build
 from glasswork.tuner.progress import Progress
-from glasswork.tuner.remote import Order, Reply, call_off, describe, serve
-from glasswork.tuner.rota import Job, Rota, Turn
+from glasswork.tuner.search.kernels import Outcome
+from glasswork.tuner.search.rota import Job, Rota, Turn
 
 CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.1

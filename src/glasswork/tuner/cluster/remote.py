@@ -25,9 +25,9 @@ from glasswork.ir.target import Target
 from glasswork.schedule.plan import Origin, Step
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import compile_count
-from glasswork.tuner.bench import Bench
-from glasswork.tuner.kernels import Assignment, Outcome, search_kernel
+from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.progress import Allowance, Progress
+from glasswork.tuner.search.kernels import Assignment, Outcome, search_kernel
 
 _called_off: set[str] = set()  # tickets
 

@@ -37,9 +37,9 @@ from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
 from glasswork.support.cache import Cache
 from glasswork.support.counter import note_compiled
-from glasswork.tuner.fixtures import Fixture
-from glasswork.tuner.messages import Pack, Run, receive, send
-from glasswork.tuner.overlap import overlapped
+from glasswork.tuner.measure.fixtures import Fixture
+from glasswork.tuner.measure.messages import Pack, Run, receive, send
+from glasswork.tuner.measure.overlap import overlapped
 from glasswork.tuner.progress import Progress
 
 # A candidate hangs if it takes this much longer than its work could at the pace of the worst tactic.
@@ -80,7 +80,7 @@ class Entrant:
 class Bench:
     """For the CPU. `GpuBench` differs in its worker, and in the code that it sends there."""
 
-    _WORKER = "glasswork.tuner.worker"
+    _WORKER = "glasswork.tuner.measure.worker"
 
     def __init__(
         self, target: Target, threads: int, footprint: int, cache: Cache, progress: Progress

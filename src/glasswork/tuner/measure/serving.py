@@ -14,7 +14,7 @@ import numpy as np
 from glasswork.errors import Error
 from glasswork.ir.dtype import Array, DType
 from glasswork.support.comparison import Tolerance, compare
-from glasswork.tuner.messages import receive, send
+from glasswork.tuner.measure.messages import receive, send
 
 
 class WrongError(Exception):

@@ -22,13 +22,13 @@ from glasswork.passes.bands import BAND
 from glasswork.passes.merging import MERGE
 from glasswork.schedule.grouping import GROUP
 from glasswork.schedule.scheduler import TACTIC
-from glasswork.tuner.bench import Bench, Draft, Entrant, RejectedError
-from glasswork.tuner.builds import Build, Site
-from glasswork.tuner.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
-from glasswork.tuner.kernels import rounds_for
-from glasswork.tuner.noise import ratio
+from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
+from glasswork.tuner.measure.builds import Build, Site
+from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
+from glasswork.tuner.measure.noise import ratio
+from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.progress import Allowance
-from glasswork.tuner.rejections import Rejections
+from glasswork.tuner.search.kernels import rounds_for
 
 _DRAWS = 64  # from a choice's space, to find other values
 _MOST_VALUES = 2  # of a choice whose values have no names, such as the many orders of a layout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from glasswork.tuner.races import FEWEST_ROUNDS
+from glasswork.tuner.measure.races import FEWEST_ROUNDS
 
 # Parts of the budget
 _FOR_A_RACE, _LEAST_FOR_SEARCHING = 0.015, 0.4

@@ -9,14 +9,14 @@ from glasswork.devices.gpu import Gpu
 from glasswork.devices.gpus import family
 from glasswork.kernel.loops import Loops
 from glasswork.support.cache import Cache
-from glasswork.tuner.bench import Bench, Entrant, RejectedError
+from glasswork.tuner.measure.bench import Bench, Entrant, RejectedError
 from glasswork.tuner.progress import Progress
 
 _DRIVER_SECONDS = 60.0  # A driver may finish compiling a kernel at its first launch.
 
 
 class GpuBench(Bench):
-    _WORKER = "glasswork.tuner.gpu_worker"
+    _WORKER = "glasswork.tuner.measure.gpu_worker"
 
     def __init__(self, gpu: Gpu, footprint: int, cache: Cache, progress: Progress) -> None:
         self._device = gpu.name

@@ -1,0 +1,1 @@
+"""Spreads the searches over a dask.distributed cluster."""

@@ -1,0 +1,1 @@
+"""Compiles, checks and times candidates, as single kernels and as whole models."""

@@ -1,0 +1,1 @@
+"""A kernel's tactics as the decisions that a search walks."""
