@@ -14,7 +14,7 @@ from glasswork.errors import DTypeError, InputError
 from glasswork.nn.checks import check_below
 from glasswork.nn.state import Source, check_fit, is_float, restore
 from glasswork.tensor import api as gw
-from glasswork.tensor import tree
+from glasswork.tensor.lazy import tree
 from glasswork.tensor.tensor import Tensor
 
 __all__ = ["SGD", "AdamW"]

@@ -21,7 +21,11 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.support.lock import compiling
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy.dtypes import DEFAULT_INTEGER, DTypeLike, as_dtype
+from glasswork.tensor.lazy.host import as_device
+from glasswork.tensor.lazy.numbers import as_int
+from glasswork.tensor.lazy.values import Value, tracing
+from glasswork.tensor.ops.building import (
     ShapeLike,
     adopt,
     apply,
@@ -31,17 +35,13 @@ from glasswork.tensor.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.creation import astype
-from glasswork.tensor.dtypes import DEFAULT_INTEGER, DTypeLike, as_dtype
-from glasswork.tensor.elementwise import log, minimum, nextafter
-from glasswork.tensor.host import as_device
-from glasswork.tensor.indexing import take
-from glasswork.tensor.manipulation import broadcast_to
-from glasswork.tensor.numbers import as_int
-from glasswork.tensor.searching import argsort
-from glasswork.tensor.statistics import argmax
+from glasswork.tensor.ops.creation import astype
+from glasswork.tensor.ops.elementwise import log, minimum, nextafter
+from glasswork.tensor.ops.indexing import take
+from glasswork.tensor.ops.manipulation import broadcast_to
+from glasswork.tensor.ops.searching import argsort
+from glasswork.tensor.ops.statistics import argmax
 from glasswork.tensor.tensor import Tensor, TensorLike, assign, read
-from glasswork.tensor.values import Value, tracing
 
 __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "seed", "uniform"]
 

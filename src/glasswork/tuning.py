@@ -95,8 +95,8 @@ def _tune_function(
     function: Callable[..., Any], feeds: Any, settings: Settings, progress: Progress
 ) -> Tuning:
     """Rehearses it once for each set of arguments, to learn its plans and what they are given."""
-    from glasswork.tensor.compiled import watching
-    from glasswork.tensor.jit import Jitted
+    from glasswork.tensor.jit.function import Jitted
+    from glasswork.tensor.lazy.compiled import watching
 
     is_from_torch = hasattr(getattr(function, "forward", function), "_torchdynamo_orig_callable")
     if not is_from_torch and not isinstance(getattr(function, "__func__", function), Jitted):

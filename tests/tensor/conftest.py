@@ -20,7 +20,7 @@ def device(request):
 @pytest.fixture
 def plans(monkeypatch):
     """Gets an item for each plan that is made. Unlike `compile_count`, it is blind to the cache on disk."""
-    from glasswork.tensor.plans import Plan
+    from glasswork.tensor.lazy.plans import Plan
 
     made, make = [], Plan.__init__
 

@@ -6,7 +6,7 @@ import pytest
 
 import glasswork as gw
 from glasswork.execute.launcher import Launcher
-from glasswork.tensor.compiled import watching
+from glasswork.tensor.lazy.compiled import watching
 from glasswork.torch import weights
 from tests.support.pytorch import assert_same, compiled, torch
 

@@ -14,7 +14,7 @@ from glasswork.errors import DTypeError, ShapeError
 from glasswork.nn.checks import check_below, check_multiple, check_sizes, check_width
 from glasswork.nn.module import Module
 from glasswork.tensor import api as gw
-from glasswork.tensor.neural import Padding, PerAxis
+from glasswork.tensor.ops.neural import Padding, PerAxis
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from glasswork.errors import InputError, UnsupportedError
 from glasswork.nn.state import Source, is_float, restore
 from glasswork.tensor import api as gw
-from glasswork.tensor import tree
+from glasswork.tensor.lazy import tree
 from glasswork.tensor.tensor import Tensor
 
 # The paths of the modules inside the one that is running, by id.

@@ -5,7 +5,11 @@ import math
 import ml_dtypes
 import numpy as np
 
-from glasswork.tensor.creation import (
+from glasswork.tensor.custom import custom
+from glasswork.tensor.grad import grad, stop_gradient, value_and_grad
+from glasswork.tensor.jit.function import jit
+from glasswork.tensor.lazy.layers import module_scope
+from glasswork.tensor.ops.creation import (
     arange,
     asarray,
     astype,
@@ -25,8 +29,7 @@ from glasswork.tensor.creation import (
     zeros,
     zeros_like,
 )
-from glasswork.tensor.custom import custom
-from glasswork.tensor.elementwise import (
+from glasswork.tensor.ops.elementwise import (
     abs,
     acos,
     acosh,
@@ -76,13 +79,10 @@ from glasswork.tensor.elementwise import (
     tanh,
     trunc,
 )
-from glasswork.tensor.grad import grad, stop_gradient, value_and_grad
-from glasswork.tensor.indexing import take, take_along_axis
-from glasswork.tensor.inspection import Info as __array_namespace_info__
-from glasswork.tensor.inspection import can_cast, finfo, iinfo, isdtype, result_type
-from glasswork.tensor.jit import jit
-from glasswork.tensor.layers import module_scope
-from glasswork.tensor.logic import (
+from glasswork.tensor.ops.indexing import take, take_along_axis
+from glasswork.tensor.ops.inspection import Info as __array_namespace_info__
+from glasswork.tensor.ops.inspection import can_cast, finfo, iinfo, isdtype, result_type
+from glasswork.tensor.ops.logic import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -105,7 +105,7 @@ from glasswork.tensor.logic import (
     signbit,
     where,
 )
-from glasswork.tensor.manipulation import (
+from glasswork.tensor.ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -124,7 +124,7 @@ from glasswork.tensor.manipulation import (
     tile,
     unstack,
 )
-from glasswork.tensor.neural import (
+from glasswork.tensor.ops.neural import (
     attention,
     avg_pool,
     conv,
@@ -140,9 +140,8 @@ from glasswork.tensor.neural import (
     softmax,
     softplus,
 )
-from glasswork.tensor.products import einsum, matmul, tensordot, vecdot
-from glasswork.tensor.safetensors import load_safetensors, save_safetensors
-from glasswork.tensor.searching import (
+from glasswork.tensor.ops.products import einsum, matmul, tensordot, vecdot
+from glasswork.tensor.ops.searching import (
     argsort,
     isin,
     nonzero,
@@ -155,7 +154,7 @@ from glasswork.tensor.searching import (
     unique_inverse,
     unique_values,
 )
-from glasswork.tensor.statistics import (
+from glasswork.tensor.ops.statistics import (
     all,
     any,
     argmax,
@@ -173,6 +172,7 @@ from glasswork.tensor.statistics import (
     sum,
     var,
 )
+from glasswork.tensor.safetensors import load_safetensors, save_safetensors
 from glasswork.tensor.tensor import API_VERSIONS, Tensor
 
 __array_api_version__ = API_VERSIONS[-1]

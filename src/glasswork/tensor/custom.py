@@ -14,14 +14,14 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.node import Node
 from glasswork.ir.types import Type
-from glasswork.tensor.building import as_tensor, checked_shape
-from glasswork.tensor.compute import record
-from glasswork.tensor.dtypes import DTypeLike, as_dtype
-from glasswork.tensor.host import DLPACK_CPU
-from glasswork.tensor.layers import current_layer
-from glasswork.tensor.tape import Tape, instantiate, parameter_for
+from glasswork.tensor.lazy.compute import record
+from glasswork.tensor.lazy.dtypes import DTypeLike, as_dtype
+from glasswork.tensor.lazy.host import DLPACK_CPU
+from glasswork.tensor.lazy.layers import current_layer
+from glasswork.tensor.lazy.tape import Tape, instantiate, parameter_for
+from glasswork.tensor.lazy.values import Parameter, Value, next_serial, shared_recipe, tracing
+from glasswork.tensor.ops.building import as_tensor, checked_shape
 from glasswork.tensor.tensor import Tensor, TensorLike, computed, read
-from glasswork.tensor.values import Parameter, Value, next_serial, shared_recipe, tracing
 
 _Shape = Sequence[int] | Callable[..., Sequence[int]] | None
 _Gradient = Callable[..., Any] | None

@@ -15,14 +15,14 @@ from glasswork.graph.gradients import gradients
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant, walk
 from glasswork.support.lock import compiling
-from glasswork.tensor import tree
-from glasswork.tensor.building import apply, as_value, assume
-from glasswork.tensor.compute import record
 from glasswork.tensor.custom import GradientRules
-from glasswork.tensor.layers import current_layer
-from glasswork.tensor.tape import Memo, Tape
+from glasswork.tensor.lazy import tree
+from glasswork.tensor.lazy.compute import record
+from glasswork.tensor.lazy.layers import current_layer
+from glasswork.tensor.lazy.tape import Memo, Tape
+from glasswork.tensor.lazy.values import Pins, Recipe, Value, next_serial, pinning, placeholder, shared_recipe
+from glasswork.tensor.ops.building import apply, as_value, assume
 from glasswork.tensor.tensor import Tensor, TensorLike, read
-from glasswork.tensor.values import Pins, Recipe, Value, next_serial, pinning, placeholder, shared_recipe
 
 _GRADIENTS_KEPT = 128
 

@@ -16,11 +16,11 @@ from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, Sh
 from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.ir.dtype import Array
 from glasswork.support.console import warn
-from glasswork.tensor.compute import compute
-from glasswork.tensor.dtypes import DTypeLike, NumpyDType, to_numpy
-from glasswork.tensor.host import DLPACK_CPU, lend
-from glasswork.tensor.residence import host_array
-from glasswork.tensor.values import Value, tracing
+from glasswork.tensor.lazy.compute import compute
+from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
+from glasswork.tensor.lazy.host import DLPACK_CPU, lend
+from glasswork.tensor.lazy.residence import host_array
+from glasswork.tensor.lazy.values import Value, tracing
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 
@@ -255,12 +255,12 @@ class Tensor:
     sum, mean, max, min = _reduction("sum"), _reduction("mean"), _reduction("max"), _reduction("min")
 
     def __getitem__(self, key: Any) -> Tensor:
-        from glasswork.tensor.indexing import get_item
+        from glasswork.tensor.ops.indexing import get_item
 
         return get_item(self, key)
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        from glasswork.tensor.indexing import with_item
+        from glasswork.tensor.ops.indexing import with_item
 
         assign(self, read(with_item(self, key, value)))
 

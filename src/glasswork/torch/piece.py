@@ -17,7 +17,7 @@ from glasswork.engine.step_log import StepLog
 from glasswork.ir.guards import Guard
 from glasswork.program.journal import Origin
 from glasswork.support.lock import compiling
-from glasswork.tensor.plans import Run, runnable
+from glasswork.tensor.lazy.plans import Run, runnable
 from glasswork.torch.lowering import fake_of, lower, scalar_dtype
 from glasswork.torch.names import site_of
 from glasswork.torch.sizes import Sizes

@@ -16,7 +16,7 @@ from glasswork.ir import ops
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.tensor.attention import attend, attention_scores
+from glasswork.tensor.ops.attention import attend, attention_scores
 from glasswork.torch.operators.registry import Context, Value, operator, tensor
 
 

@@ -20,7 +20,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy.host import as_array
+from glasswork.tensor.lazy.numbers import as_dim, as_int, plain
+from glasswork.tensor.lazy.values import Value, tracing
+from glasswork.tensor.ops.building import (
     apply,
     as_axis,
     as_tensor,
@@ -32,12 +35,9 @@ from glasswork.tensor.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.host import as_array
-from glasswork.tensor.logic import where
-from glasswork.tensor.numbers import as_dim, as_int, plain
-from glasswork.tensor.searching import nonzero
+from glasswork.tensor.ops.logic import where
+from glasswork.tensor.ops.searching import nonzero
 from glasswork.tensor.tensor import Tensor, TensorLike
-from glasswork.tensor.values import Value, tracing
 
 _WHOLE = slice(None)
 

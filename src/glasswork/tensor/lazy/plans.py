@@ -23,14 +23,20 @@ from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.types import Type
 from glasswork.program.journal import Origin
 from glasswork.reference import interpret
-from glasswork.tensor.layers import site_of
-from glasswork.tensor.residence import Spread, host_array, read_for_gpus, read_on_host, with_missing_copies
-from glasswork.tensor.tape import instantiate
-from glasswork.tensor.values import REFERENCE, Recipe, Value
+from glasswork.tensor.lazy.layers import site_of
+from glasswork.tensor.lazy.residence import (
+    Spread,
+    host_array,
+    read_for_gpus,
+    read_on_host,
+    with_missing_copies,
+)
+from glasswork.tensor.lazy.tape import instantiate
+from glasswork.tensor.lazy.values import REFERENCE, Recipe, Value
 
 if TYPE_CHECKING:
     from glasswork.execute.steps import Functions
-    from glasswork.tensor.weights import Weights, WeightSet
+    from glasswork.tensor.lazy.weights import Weights, WeightSet
 
 Sizes: TypeAlias = Mapping[str, int]
 Run: TypeAlias = "Callable[[Mapping[str, Array], Sizes, WeightSet | None], dict[str, Array]]"
@@ -171,7 +177,7 @@ def runnable(
     """The graph as a function, on the device that the options name."""
     if options.device == REFERENCE:
         return partial(_interpret, graph, functions, log)
-    from glasswork.tensor.compiled import Compiled
+    from glasswork.tensor.lazy.compiled import Compiled
 
     return Compiled(graph, options, origin, donated, functions, log).run
 

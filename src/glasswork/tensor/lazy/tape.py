@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.index import Dim, Expr, Var, as_var, substitute
 from glasswork.ir.node import Node, constant, make
-from glasswork.tensor.values import Operation, Parameter, Recipe, Value, place_symbol, placeholder
+from glasswork.tensor.lazy.values import Operation, Parameter, Recipe, Value, place_symbol, placeholder
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from glasswork.tensor.captures import STATIC, is_leaf_number, static_token
-from glasswork.tensor.host import from_host
-from glasswork.tensor.numbers import plain
+from glasswork.tensor.jit.captures import STATIC, is_leaf_number, static_token
+from glasswork.tensor.lazy.host import from_host
+from glasswork.tensor.lazy.numbers import plain
+from glasswork.tensor.lazy.tree import is_container_object, map_leaves
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.tree import is_container_object, map_leaves
 
 
 class Arguments:

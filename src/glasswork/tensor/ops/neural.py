@@ -13,8 +13,10 @@ from glasswork.graph.broadcasting import describe
 from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
-from glasswork.tensor.attention import attend
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy.dtypes import floating
+from glasswork.tensor.lazy.numbers import as_int
+from glasswork.tensor.ops.attention import attend
+from glasswork.tensor.ops.building import (
     Axes,
     apply,
     apply_promoted,
@@ -24,9 +26,7 @@ from glasswork.tensor.building import (
     literal,
     promoted,
 )
-from glasswork.tensor.dtypes import floating
-from glasswork.tensor.numbers import as_int
-from glasswork.tensor.pointwise import on_floats, pointwise
+from glasswork.tensor.ops.pointwise import on_floats, pointwise
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 PerAxis: TypeAlias = int | Sequence[int]

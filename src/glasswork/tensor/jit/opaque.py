@@ -21,8 +21,8 @@ import numpy as np
 
 from glasswork.ir.dtype import Array
 from glasswork.support.console import warn
-from glasswork.tensor import tree
-from glasswork.tensor.host import is_frozen
+from glasswork.tensor.lazy import tree
+from glasswork.tensor.lazy.host import is_frozen
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 

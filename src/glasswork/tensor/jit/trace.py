@@ -10,20 +10,20 @@ import numpy as np
 from glasswork.errors import TraceError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.tensor import tree
-from glasswork.tensor.captures import STATIC, Captures
-from glasswork.tensor.compute import compute, on_device
-from glasswork.tensor.conditions import Conditions, Match
-from glasswork.tensor.effects import Call, Outcome
-from glasswork.tensor.host import copied
-from glasswork.tensor.numbers import is_varying, plain
-from glasswork.tensor.plans import Plan, updated_in_place
-from glasswork.tensor.residence import find_spread
-from glasswork.tensor.tape import Memo, Tape
+from glasswork.tensor.jit.captures import STATIC, Captures
+from glasswork.tensor.jit.conditions import Conditions, Match
+from glasswork.tensor.jit.effects import Call, Outcome
+from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.lazy import tree
+from glasswork.tensor.lazy.compute import compute, on_device
+from glasswork.tensor.lazy.host import copied
+from glasswork.tensor.lazy.numbers import is_varying, plain
+from glasswork.tensor.lazy.plans import Plan, updated_in_place
+from glasswork.tensor.lazy.residence import find_spread
+from glasswork.tensor.lazy.tape import Memo, Tape
+from glasswork.tensor.lazy.values import Origin, Value, common_device, rehearsing
+from glasswork.tensor.lazy.weights import Weights
 from glasswork.tensor.tensor import Tensor, escaped, hold
-from glasswork.tensor.tracer import History, Tracer
-from glasswork.tensor.values import Origin, Value, common_device, rehearsing
-from glasswork.tensor.weights import Weights
 
 # From the plan's results, those of the steps on numbers, and the call's captures.
 _Maker: TypeAlias = Callable[[list[Value], list[Any], Captures], Any]

@@ -16,8 +16,9 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
-from glasswork.tensor import statistics
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy.numbers import as_dim
+from glasswork.tensor.ops import statistics
+from glasswork.tensor.ops.building import (
     apply,
     apply_promoted,
     as_axis,
@@ -27,8 +28,7 @@ from glasswork.tensor.building import (
     dtype_of,
     is_number,
 )
-from glasswork.tensor.manipulation import broadcast_to, reshape
-from glasswork.tensor.numbers import as_dim
+from glasswork.tensor.ops.manipulation import broadcast_to, reshape
 from glasswork.tensor.tensor import Tensor, TensorLike, computed
 
 

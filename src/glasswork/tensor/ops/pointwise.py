@@ -9,8 +9,8 @@ from glasswork.graph.broadcasting import broadcast
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
-from glasswork.tensor.building import apply_promoted, assume
-from glasswork.tensor.dtypes import floating
+from glasswork.tensor.lazy.dtypes import floating
+from glasswork.tensor.ops.building import apply_promoted, assume
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 _Build: TypeAlias = Callable[..., Node] | Op

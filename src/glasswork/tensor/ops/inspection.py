@@ -12,8 +12,7 @@ from glasswork.errors import DTypeError, InputError
 from glasswork.ir.devices import GPU_KINDS
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
-from glasswork.tensor.building import MOST_AXES, common_dtype, dtype_of, is_number
-from glasswork.tensor.dtypes import (
+from glasswork.tensor.lazy.dtypes import (
     DEFAULT_FLOAT,
     DEFAULT_INTEGER,
     DTypeLike,
@@ -22,9 +21,10 @@ from glasswork.tensor.dtypes import (
     promote,
     to_numpy,
 )
-from glasswork.tensor.host import as_device
+from glasswork.tensor.lazy.host import as_device
+from glasswork.tensor.lazy.values import Value
+from glasswork.tensor.ops.building import MOST_AXES, common_dtype, dtype_of, is_number
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.values import Value
 
 _KINDS = {
     "bool": {DType.bool},

@@ -11,8 +11,8 @@ from glasswork.devices.gpu import Gpu
 from glasswork.execute.weights import Weight, WeightStore
 from glasswork.ir.dtype import Array
 from glasswork.program.source import Span
-from glasswork.tensor.residence import host_array
-from glasswork.tensor.values import Value
+from glasswork.tensor.lazy.residence import host_array
+from glasswork.tensor.lazy.values import Value
 
 
 class WeightSet(Protocol):

@@ -14,10 +14,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.tensor.building import Axes, apply, as_axes, as_axis, as_number, as_tensor, assume, literal
-from glasswork.tensor.dtypes import DTypeLike, as_dtype, floating
-from glasswork.tensor.manipulation import concat
-from glasswork.tensor.numbers import as_int
+from glasswork.tensor.lazy.dtypes import DTypeLike, as_dtype, floating
+from glasswork.tensor.lazy.numbers import as_int
+from glasswork.tensor.ops.building import Axes, apply, as_axes, as_axis, as_number, as_tensor, assume, literal
+from glasswork.tensor.ops.manipulation import concat
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 

@@ -19,8 +19,8 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import PARAMETERS, Op
-from glasswork.tensor.tape import Tape
-from glasswork.tensor.values import REFERENCE, Value
+from glasswork.tensor.lazy.tape import Tape
+from glasswork.tensor.lazy.values import REFERENCE, Value
 
 
 class Spread(NamedTuple):

@@ -15,10 +15,10 @@ from glasswork.errors import TraceError
 from glasswork.ir.index import evaluate
 from glasswork.ir.op import VIEWS, Op
 from glasswork.support.lock import compiling
-from glasswork.tensor.plans import Plan, updated_in_place
-from glasswork.tensor.residence import find_spread
-from glasswork.tensor.tape import Memo, Tape
-from glasswork.tensor.values import Operation, Recipe, Value, common_device, tracing
+from glasswork.tensor.lazy.plans import Plan, updated_in_place
+from glasswork.tensor.lazy.residence import find_spread
+from glasswork.tensor.lazy.tape import Memo, Tape
+from glasswork.tensor.lazy.values import Operation, Recipe, Value, common_device, tracing
 
 # A chain of operations is computed when it is this long, so a loop that asks for nothing stays small. It may
 # go on to twice the length to be cut where the last one was, since equal pieces share a plan.

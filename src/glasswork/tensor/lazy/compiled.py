@@ -34,9 +34,9 @@ from glasswork.support.cache import Cache
 from glasswork.support.console import compile_progress, warn
 from glasswork.support.lock import compiling
 from glasswork.support.wording import count
-from glasswork.tensor.plans import weight_arrays, weight_names
-from glasswork.tensor.values import rehearsing
-from glasswork.tensor.weights import WeightSet
+from glasswork.tensor.lazy.plans import weight_arrays, weight_names
+from glasswork.tensor.lazy.values import rehearsing
+from glasswork.tensor.lazy.weights import WeightSet
 
 if TYPE_CHECKING:
     from glasswork.tuner.measure.builds import Case

@@ -17,14 +17,14 @@ from glasswork.engine.options import Options, in_context, resolve
 from glasswork.errors import DTypeError, Error
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.tensor.arguments import Arguments, is_array, map_arguments
-from glasswork.tensor.building import as_tensor
-from glasswork.tensor.captures import Captures
-from glasswork.tensor.effects import Call, run_traced
+from glasswork.tensor.jit.arguments import Arguments, is_array, map_arguments
+from glasswork.tensor.jit.captures import Captures
+from glasswork.tensor.jit.effects import Call, run_traced
+from glasswork.tensor.jit.trace import Trace, Workshop
+from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.lazy.values import pinning, tracing
+from glasswork.tensor.ops.building import as_tensor
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.trace import Trace, Workshop
-from glasswork.tensor.tracer import History, Tracer
-from glasswork.tensor.values import pinning, tracing
 
 F = TypeVar("F", bound=Callable[..., Any])
 

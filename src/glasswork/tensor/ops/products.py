@@ -11,8 +11,8 @@ from glasswork.graph.movement import move_axis
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
-from glasswork.tensor.building import apply_promoted, as_axes, as_axis, assume
-from glasswork.tensor.numbers import as_int
+from glasswork.tensor.lazy.numbers import as_int
+from glasswork.tensor.ops.building import apply_promoted, as_axes, as_axis, assume
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"

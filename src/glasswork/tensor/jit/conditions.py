@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from glasswork.errors import Error
 from glasswork.ir.index import variables
-from glasswork.tensor.numbers import Mismatch, same_number
+from glasswork.tensor.jit.tracer import LARGEST_SYMBOL, Tracer, symbol_for
+from glasswork.tensor.lazy.numbers import Mismatch, same_number
+from glasswork.tensor.lazy.values import Value
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.tracer import LARGEST_SYMBOL, Tracer, symbol_for
-from glasswork.tensor.values import Value
 
 # The value of each symbol, and the result of each step on numbers.
 Match: TypeAlias = tuple[dict[str, int], list[Any]]

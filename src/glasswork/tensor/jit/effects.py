@@ -12,15 +12,15 @@ from operator import is_
 from typing import Any, NamedTuple
 
 from glasswork.errors import TraceError
-from glasswork.tensor import tree
-from glasswork.tensor.arguments import Arguments, replace_leaves
-from glasswork.tensor.captures import STATIC, Captures
-from glasswork.tensor.numbers import Number, plain
-from glasswork.tensor.opaque import random_states
-from glasswork.tensor.slots import Slot
+from glasswork.tensor.jit.arguments import Arguments, replace_leaves
+from glasswork.tensor.jit.captures import STATIC, Captures
+from glasswork.tensor.jit.opaque import random_states
+from glasswork.tensor.jit.slots import Slot
+from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.lazy import tree
+from glasswork.tensor.lazy.numbers import Number, plain
+from glasswork.tensor.lazy.values import tracing
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.tracer import History, Tracer
-from glasswork.tensor.values import tracing
 
 
 class Call(NamedTuple):

@@ -20,14 +20,14 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node
 from glasswork.ir.types import Type
-from glasswork.tensor.compute import record
-from glasswork.tensor.dtypes import default_for, from_numpy, promote, promote_number, scalar_array
-from glasswork.tensor.host import from_host
-from glasswork.tensor.layers import current_layer
-from glasswork.tensor.numbers import as_dim, as_int, is_varying, plain
-from glasswork.tensor.tape import parameter_for
+from glasswork.tensor.lazy.compute import record
+from glasswork.tensor.lazy.dtypes import default_for, from_numpy, promote, promote_number, scalar_array
+from glasswork.tensor.lazy.host import from_host
+from glasswork.tensor.lazy.layers import current_layer
+from glasswork.tensor.lazy.numbers import as_dim, as_int, is_varying, plain
+from glasswork.tensor.lazy.tape import parameter_for
+from glasswork.tensor.lazy.values import Value, shared_recipe, tracing
 from glasswork.tensor.tensor import Tensor, read
-from glasswork.tensor.values import Value, shared_recipe, tracing
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -92,7 +92,7 @@ def as_value(x: Any) -> Value:
     if is_number(x):
         return literal(x, own_dtype(x))
     if isinstance(x, list | tuple) and holds_tensors(x):
-        from glasswork.tensor.creation import asarray
+        from glasswork.tensor.ops.creation import asarray
 
         return read(asarray(x))
     return from_host(x, None, None, None)

@@ -15,8 +15,13 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, constant
 from glasswork.ir.types import Type
-from glasswork.tensor import tree
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy import tree
+from glasswork.tensor.lazy.compute import compute
+from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, DEFAULT_INTEGER, DTypeLike, as_dtype, default_for
+from glasswork.tensor.lazy.host import as_device, from_host, import_dlpack, new_array
+from glasswork.tensor.lazy.numbers import as_dim, is_varying, plain
+from glasswork.tensor.lazy.values import REFERENCE, Origin, Value, pinning, tracing
+from glasswork.tensor.ops.building import (
     ShapeLike,
     adopt,
     apply,
@@ -31,13 +36,8 @@ from glasswork.tensor.building import (
     literal,
     own_dtype,
 )
-from glasswork.tensor.compute import compute
-from glasswork.tensor.dtypes import DEFAULT_FLOAT, DEFAULT_INTEGER, DTypeLike, as_dtype, default_for
-from glasswork.tensor.host import as_device, from_host, import_dlpack, new_array
-from glasswork.tensor.manipulation import broadcast_arrays, reshape, stack
-from glasswork.tensor.numbers import as_dim, is_varying, plain
+from glasswork.tensor.ops.manipulation import broadcast_arrays, reshape, stack
 from glasswork.tensor.tensor import Tensor, TensorLike, read
-from glasswork.tensor.values import REFERENCE, Origin, Value, pinning, tracing
 
 _EMPTY = Origin("empty", "a new buffer")
 

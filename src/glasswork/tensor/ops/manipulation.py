@@ -13,7 +13,8 @@ from glasswork.graph import broadcasting, movement
 from glasswork.ir import ops
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
-from glasswork.tensor.building import (
+from glasswork.tensor.lazy.numbers import as_dim, as_int
+from glasswork.tensor.ops.building import (
     Axes,
     ShapeLike,
     apply,
@@ -29,7 +30,6 @@ from glasswork.tensor.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.numbers import as_dim, as_int
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 

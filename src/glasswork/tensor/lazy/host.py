@@ -11,9 +11,9 @@ from glasswork.errors import DeviceError, DTypeError, Error, InputError, OptionE
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
 from glasswork.support.memory import allocate
-from glasswork.tensor.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
-from glasswork.tensor.residence import host_array
-from glasswork.tensor.values import Origin, Value
+from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
+from glasswork.tensor.lazy.residence import host_array
+from glasswork.tensor.lazy.values import Origin, Value
 
 COPIED = Origin("copy", "from the host")
 _SHARED = Origin("share", "a host array")

@@ -15,10 +15,10 @@ from glasswork.engine.options import Options
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, evaluate, symbol
 from glasswork.ir.types import Type
-from glasswork.tensor.dtypes import scalar_array
-from glasswork.tensor.numbers import Numbers, same_number
+from glasswork.tensor.lazy.dtypes import scalar_array
+from glasswork.tensor.lazy.numbers import Numbers, same_number
+from glasswork.tensor.lazy.values import Value
 from glasswork.tensor.tensor import Tensor, escaped
-from glasswork.tensor.values import Value
 
 LARGEST_SYMBOL = 1 << 62
 

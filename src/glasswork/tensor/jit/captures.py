@@ -24,13 +24,13 @@ from typing import Any
 
 import numpy as np
 
-from glasswork.tensor import opaque
-from glasswork.tensor.bytecode import Use, names_in, reads_in
 from glasswork.tensor.custom import Custom
-from glasswork.tensor.numbers import plain
-from glasswork.tensor.slots import MISSING, Slot, dict_slot, in_reading_order, reader
+from glasswork.tensor.jit import opaque
+from glasswork.tensor.jit.bytecode import Use, names_in, reads_in
+from glasswork.tensor.jit.slots import MISSING, Slot, dict_slot, in_reading_order, reader
+from glasswork.tensor.lazy.numbers import plain
+from glasswork.tensor.lazy.tree import is_container_object
 from glasswork.tensor.tensor import Tensor
-from glasswork.tensor.tree import is_container_object
 
 # The items of a larger container are watched only for being replaced, which takes far less time.
 _MOST_ITEMS = 4096

@@ -24,7 +24,7 @@ from glasswork.ir.types import Type
 if TYPE_CHECKING:
     from glasswork.execute.gpu.arrays import AnyArray
     from glasswork.tensor.custom import Custom
-    from glasswork.tensor.tracer import Tracer
+    from glasswork.tensor.jit.tracer import Tracer
 
 Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
 

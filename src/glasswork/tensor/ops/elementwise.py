@@ -7,7 +7,7 @@ from glasswork.graph.movement import filled
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import make
 from glasswork.ir.op import Op
-from glasswork.tensor.pointwise import on_floats, pointwise
+from glasswork.tensor.ops.pointwise import on_floats, pointwise
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 # Arithmetic

@@ -1,0 +1,1 @@
+"""Traces a Python function, and guards the plan that comes of it."""

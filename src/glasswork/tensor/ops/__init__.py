@@ -1,0 +1,1 @@
+"""The functions on tensors. Each records an operation, and computes nothing."""
