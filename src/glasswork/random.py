@@ -21,6 +21,7 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.support.lock import compiling
+from glasswork.tensor.creation import astype
 from glasswork.tensor.lazy.dtypes import DEFAULT_INTEGER, DTypeLike, as_dtype
 from glasswork.tensor.lazy.host import as_device
 from glasswork.tensor.lazy.numbers import as_int
@@ -35,7 +36,6 @@ from glasswork.tensor.ops.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.ops.creation import astype
 from glasswork.tensor.ops.elementwise import log, minimum, nextafter
 from glasswork.tensor.ops.indexing import take
 from glasswork.tensor.ops.manipulation import broadcast_to

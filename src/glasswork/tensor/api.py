@@ -5,11 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from glasswork.tensor.custom import custom
-from glasswork.tensor.grad import grad, stop_gradient, value_and_grad
-from glasswork.tensor.jit.function import jit
-from glasswork.tensor.lazy.layers import module_scope
-from glasswork.tensor.ops.creation import (
+from glasswork.tensor.creation import (
     arange,
     asarray,
     astype,
@@ -29,6 +25,10 @@ from glasswork.tensor.ops.creation import (
     zeros,
     zeros_like,
 )
+from glasswork.tensor.custom import custom
+from glasswork.tensor.grad import grad, stop_gradient, value_and_grad
+from glasswork.tensor.jit.function import jit
+from glasswork.tensor.lazy.layers import module_scope
 from glasswork.tensor.ops.elementwise import (
     abs,
     acos,

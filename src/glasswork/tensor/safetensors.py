@@ -24,12 +24,12 @@ from glasswork.onnx import hub
 from glasswork.onnx.files import Files, beside, map_file, nowhere, stays_inside
 from glasswork.program.source import Span
 from glasswork.support.files import replacing
+from glasswork.tensor.creation import realize
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.dtypes import to_numpy
 from glasswork.tensor.lazy.host import as_device
 from glasswork.tensor.lazy.values import Origin, Value
 from glasswork.tensor.ops.building import adopt, as_tensor, dtype_of
-from glasswork.tensor.ops.creation import realize
 from glasswork.tensor.tensor import Tensor, computed
 
 _DTYPES = {dtype.name.upper(): dtype for dtype in DType}

@@ -92,7 +92,7 @@ def as_value(x: Any) -> Value:
     if is_number(x):
         return literal(x, own_dtype(x))
     if isinstance(x, list | tuple) and holds_tensors(x):
-        from glasswork.tensor.ops.creation import asarray
+        from glasswork.tensor.creation import asarray
 
         return read(asarray(x))
     return from_host(x, None, None, None)
