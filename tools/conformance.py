@@ -3,6 +3,7 @@
     python -m tools.conformance [--device reference] [--verbose] [PATTERN]
 
 A case passes only if it ran, and the suite's own comparison accepts its results at the case's tolerances.
+One that expects NumPy's own random numbers is unverifiable, if it runs and its types and shapes are right.
 Otherwise it is refused, with an UnsupportedError, or it is wrong. The exit status is 1 if any is wrong.
 """
 
@@ -16,6 +17,7 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
@@ -23,10 +25,12 @@ from onnx.backend.test.runner import Runner
 
 from glasswork.errors import UnsupportedError
 from glasswork.onnx import backend
+from glasswork.onnx.source import open_model
 
 
 class Verdict(Enum):
     passed = "passed"
+    unverifiable = "unverifiable"
     refused = "refused"
     wrong = "wrong"
 
@@ -48,12 +52,23 @@ def judge(case: TestCase, device: str) -> Outcome:
         model = backend.prepare(case.model, device)
         for inputs, expected in case.data_sets:
             outputs = model.run(_arrays(inputs))
+            if open_model(case.model).signature().draws and _varies(model, inputs, outputs):
+                assert [(x.dtype, x.shape) for x in outputs] == [
+                    (x.dtype, x.shape) for x in _arrays(expected)
+                ]
+                return Outcome(Verdict.unverifiable)
             _compare(outputs, _arrays(expected), case)
     except UnsupportedError as error:
         return Outcome(Verdict.refused, _what_is_lacking(str(error)))
     except Exception as error:
         return Outcome(Verdict.wrong, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
     return Outcome(Verdict.passed)
+
+
+def _varies(model: backend.PreparedModel, inputs: list, outputs: Sequence) -> bool:
+    """Whether further calls give other results. A few coin tosses may well fall the same way twice."""
+    again = (model.run(_arrays(inputs)) for _ in range(20))
+    return any(not np.array_equal(a, b) for other in again for a, b in zip(outputs, other, strict=True))
 
 
 def _compare(outputs: Sequence, expected: Sequence, case: TestCase) -> None:

@@ -14,7 +14,6 @@ from glasswork.engine.runner import Runner
 from glasswork.engine.text_source import HEAD_BYTES, TextSource, is_ir_text
 from glasswork.errors import OptionError
 from glasswork.program.source import Source
-from glasswork.support.console import warn
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -58,13 +57,6 @@ def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
 
 
 def make_runner(source: Source, options: Options, seed: int | None = None) -> Runner:
-    runner = _runner_for_device(source, options, seed)
-    for caution in runner.signature.cautions:
-        warn(f"{source.name}: {caution}")
-    return runner
-
-
-def _runner_for_device(source: Source, options: Options, seed: int | None) -> Runner:
     if options.device == "reference":
         from glasswork.engine.interpreted import ReferenceRunner
 

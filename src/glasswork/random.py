@@ -36,7 +36,7 @@ from glasswork.tensor.ops.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.ops.elementwise import log, minimum, nextafter
+from glasswork.tensor.ops.elementwise import minimum, nextafter
 from glasswork.tensor.ops.indexing import take
 from glasswork.tensor.ops.manipulation import broadcast_to
 from glasswork.tensor.ops.searching import argsort
@@ -141,10 +141,7 @@ def categorical(logits: TensorLike, /, *, axis: int = -1, shape: ShapeLike | Non
     if shape is not None:
         sizes = shape if isinstance(shape, tuple | list) else [shape]
         scores = broadcast_to(scores, [*sizes, scores.shape[-1]])
-    # The largest score wins once Gumbel noise is added. Half a step keeps the noise finite.
-    bits = _draw(randomness.random_bits, scores.shape, None)
-    share = (astype(bits >> 9, np.float32) + 0.5) * 2.0**-23
-    return argmax(scores - log(-log(share)), axis=-1)
+    return argmax(scores + _draw(randomness.gumbel, scores.shape, None), axis=-1)
 
 
 def _draw(build: Callable[[Node, Shape], Node], shape: ShapeLike, device: str | None) -> Tensor:

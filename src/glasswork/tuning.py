@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from glasswork.engine.draws import given_seed
 from glasswork.engine.feeds import accept_all
 from glasswork.engine.model import Model
 from glasswork.engine.native import NativeRunner
@@ -137,7 +138,10 @@ def calls_for(runner: NativeRunner, feeds: Any) -> list[Call | Sizes]:
         return [{}]
     several = feeds if isinstance(feeds, list | tuple) and feeds else [feeds]
     arrays: list[Mapping[str, Any]] = [accept_all(inputs, each) for each in several]
-    return [Call(each, inputs.sizes({name: x.shape for name, x in each.items()})) for each in arrays]
+    seed = given_seed(runner.signature)
+    return [
+        Call({**each, **seed}, inputs.sizes({name: x.shape for name, x in each.items()})) for each in arrays
+    ]
 
 
 def _sizes(call: Call | Sizes) -> Sizes:

@@ -29,4 +29,4 @@ def test_it_says_what_it_can_run():
     assert backend.supports_device("CPU")
     assert not backend.supports_device("TPU")
     assert backend.is_compatible(one_node("Neg", X)[0])
-    assert not backend.is_compatible(one_node("Bernoulli", X)[0])
+    assert not backend.is_compatible(one_node("TfIdfVectorizer", X, dtype=np.float32)[0])

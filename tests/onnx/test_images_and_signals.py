@@ -1,10 +1,9 @@
-"""Sampling, pooling by place, spectra and noise, in forms that the standard's node tests leave out."""
+"""Sampling, pooling by place, and spectra, in forms that the standard's node tests leave out."""
 
 import numpy as np
 import pytest
 
 import glasswork as gw
-from glasswork.errors import UnsupportedError
 from tests.support.onnx_models import (
     ModelBuilder,
     assert_close,
@@ -14,7 +13,6 @@ from tests.support.onnx_models import (
     one_node,
     run_onnxruntime,
 )
-from tests.support.onnx_text import parsed
 
 IMAGE = normal(2, 3, 9, 12)
 
@@ -131,39 +129,3 @@ def test_determinants_need_pivots_and_may_be_zero():
     x = normal(3, 6, 6, dtype=np.float64)
     x[0, 0, 0], x[1, :, 2] = 0, 0
     assert_close(run(*one_node("Det", x)), [np.linalg.det(x)], 1e-12, 0)
-
-
-def test_noise_differs_by_layer_and_not_by_call():
-    builder = ModelBuilder()
-    x = builder.input(np.zeros(20_000, np.float32))
-    made = [builder.node("RandomNormalLike", x, mean=3.0, scale=2.0) for _ in range(2)]
-    model = builder.model(*made, builder.node("RandomNormal", shape=[20_000], seed=1.0))
-    with pytest.warns(gw.GlassworkWarning, match="layer 'RandomNormalLike_v0/draw' and 1 other is the same"):
-        first, second, third = run(model, builder.feeds)
-    assert_close(
-        [np.float32([first.mean(), first.std(), third.mean(), third.std()])], [floats(3, 2, 0, 1)], 0, 0.05
-    )
-    assert abs(np.corrcoef([first, second, third]) - np.eye(3)).max() < 0.03
-    for _ in range(2):  # The second time, it comes from the cache.
-        with pytest.warns(gw.GlassworkWarning, match="the same in every call"):
-            assert_close(run(model, builder.feeds, "cpu"), [first, second, third], 0, 1e-4)
-
-
-@pytest.mark.filterwarnings("error")
-def test_noise_differs_by_trip_and_a_seed_draws_no_warning():
-    model = parsed("""m (int64 most, bool c) => (float[t, t, 5000] y) {
-        y = Loop(most, c) <body = outer (int64 i, bool d) => (bool d, float[t, 5000] rows) {
-            rows = Loop(most, d) <body = inner (int64 j, bool e) => (bool e, float[5000] row) {
-                row = RandomNormal<shape=[5000], seed=2.0>()
-            }>
-        }>
-    }""")
-    feeds = {"most": np.array(3), "c": np.True_}
-    (y,) = run(model, feeds)
-    assert abs(np.corrcoef(y.reshape(9, -1)) - np.eye(9)).max() < 0.07
-    assert_close(run(model, feeds, "cpu"), [y], 0, 1e-4)
-
-
-def test_dropout_is_refused_where_it_would_drop():
-    with pytest.raises(UnsupportedError, match="fresh random numbers"):
-        run(*one_node("Dropout", IMAGE, np.float32(0.1), np.True_))

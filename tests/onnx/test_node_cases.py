@@ -20,7 +20,7 @@ def passed(cases, device):
     """Those that are not refused, once it is certain that none is wrong."""
     outcomes = [(case, judge(case, device)) for case in cases]
     assert {case.name: x.reason for case, x in outcomes if x.verdict is Verdict.wrong} == {}
-    return [case for case, x in outcomes if x.verdict is Verdict.passed]
+    return [case for case, x in outcomes if x.verdict is not Verdict.refused]
 
 
 def test_every_operator_passes_or_is_refused_on_the_reference_device():

@@ -8,6 +8,7 @@ from glasswork.cli import timing
 from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.cli.workload import Workload
+from glasswork.engine.draws import given_seed
 from glasswork.engine.native import NativeRunner, Visit
 from glasswork.engine.plan_cache import CompiledPlan
 from glasswork.engine.tactics import write_tactics
@@ -44,7 +45,8 @@ class Compilation:
     def _rehearse(self, workload: Workload) -> None:
         """Only a run finds the later segments of a model whose shapes or branches depend on data."""
         runner = self._runner
-        self._visits = runner.visits(workload.feeds(runner.tables(workload.sizes)), workload.sizes)
+        feeds = workload.feeds(runner.tables(workload.sizes)) | given_seed(runner.signature)
+        self._visits = runner.visits(feeds, workload.sizes)
         self._plans |= {visit.plan: visit.sizes for visit in self._visits}
 
     @property
@@ -79,6 +81,7 @@ class Compilation:
 
     def profile(self, report: Report, feeds: Mapping[str, Array]) -> None:
         rows, sizes = [], dict[str, int]()
+        feeds = {**feeds, **given_seed(self._runner.signature)}
         for plan, own_sizes, own_feeds, runs in self._visits:
             executable, seconds = self._runner.link(plan), timing.BENCH_SECONDS / len(self._visits)
             rows += timing.profile(plan.program, executable, own_feeds or feeds, own_sizes, runs, seconds)

@@ -23,6 +23,7 @@ from glasswork.cli.request import Request
 from glasswork.cli.workload import read_workload
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.arrays import write_arrays
+from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.model import Model
 from glasswork.engine.native import NativeRunner
 from glasswork.engine.plan_cache import CompiledPlan
@@ -90,7 +91,7 @@ class Job:
             if compilation:
                 compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
             self._check(feeds, outputs, compilation.plan if compilation else None)
-            call = partial(Model(self._runner).run, feeds)
+            call = partial(Model(self._runner).run, feeds, seed=FIXED_SEED)
             self._time(call, seconds, compilation)
             if self._peer:
                 self._compare("compare", self._peer.name, outputs, self._peer.run(feeds))
@@ -128,7 +129,7 @@ class Job:
         origins = {name: "given" if name in self._workload.given else "seeded" for name in feeds}
         self._report.arrays("inputs", feeds, origins)
         start = time.perf_counter()
-        outputs = Model(self._runner).run(feeds)
+        outputs = Model(self._runner).run(feeds, seed=FIXED_SEED)
         seconds = time.perf_counter() - start
         self._report.arrays("outputs", outputs, {name: summary(array) for name, array in outputs.items()})
         if (path := self._request.output) and not self._request.tuning:
@@ -143,7 +144,7 @@ class Job:
             self._tolerance = self._tolerance.under(plan.choices)
         if self._request.check:
             reference = Model(make_runner(self._source, replace(self._request.options, device="reference")))
-            self._compare("check", "the reference device", outputs, reference.run(feeds))
+            self._compare("check", "the reference device", outputs, reference.run(feeds, seed=FIXED_SEED))
         if self._expected:
             self._compare("expect", str(self._request.expect), outputs, self._expected)
         is_odd = self._request.check and not all(np.isfinite(x).all() for x in outputs.values())

@@ -9,6 +9,7 @@ import click
 
 from glasswork.cli.report import Report
 from glasswork.cli.workload import Workload
+from glasswork.engine.draws import given_seed
 from glasswork.engine.native import NativeRunner
 from glasswork.program.domain import Sizes, is_point, middle
 from glasswork.support.wording import count, duration, printable
@@ -29,7 +30,8 @@ def tune_workload(runner: NativeRunner, workload: Workload, settings: Settings, 
     # Also for one shape. A stored plan for a range would serve it now, but later runs prefer its own.
     plans = runner.planner.cover(workload.box)
     if workload.given or is_point(workload.box):
-        calls.append(Call(workload.feeds(runner.tables(workload.sizes)), workload.sizes))
+        feeds = workload.feeds(runner.tables(workload.sizes)) | given_seed(runner.signature)
+        calls.append(Call(feeds, workload.sizes))
     else:
         calls += [middle(plan.domain, sizes) for plan, sizes in plans.items()]
     return tune_runner(runner, calls, settings, progress)

@@ -15,12 +15,12 @@ from glasswork.ir.graph import UniqueNames
 from glasswork.program.segments import Handover, Parts
 
 
-def unpack(inputs: Inputs, feeds: object) -> tuple[Handover, dict[str, Array]]:
+def unpack(inputs: Inputs, feeds: object, seed: Mapping[str, Array]) -> tuple[Handover, dict[str, Array]]:
     if not isinstance(feeds, Mapping):
         raise InputError(f"{inputs.model}: expected a dict by input name, but found {type(feeds).__name__}.")
     inputs.check_names(feeds)
-    values: dict[str, Parts] = {}
-    arrays: dict[str, Array] = {}
+    values: dict[str, Parts] = {name: name for name in seed}
+    arrays = dict(seed)
     names = UniqueNames(inputs.ports)
     for name, port in inputs.ports.items():
         if (value := feeds.get(name)) is None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from glasswork.engine.containers import unpack
+from glasswork.engine.draws import fresh_seed, given_seed
 from glasswork.engine.feeds import accept_all
 from glasswork.engine.runner import Call, Runner
 from glasswork.errors import BoundsError, OutOfMemoryError, ShapeError
@@ -39,16 +41,19 @@ class Model:
         self._ready = [(port.name, port.dtype.numpy) for port in runner.signature.inputs]
         self._narrow = {x.name: x.numpy for x in runner.signature.outputs if x.format}
         self._calls: dict[tuple[tuple[int, ...], ...], Call] = {}
+        self._call_numbers = count()  # Taking the next is atomic.
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, npt.ArrayLike], *, seed: int | None = None) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are the caller's, and `inputs` is only read.
 
-        One of ONNX's sequences is a list of arrays, and an optional that is empty is None.
+        One of ONNX's sequences is a list of arrays, and an optional that is empty is None. Random operators
+        draw afresh in each call, unless a `seed` is given: calls with one seed draw the same numbers.
         """
+        drawn_from = self._seed(seed)
         arrays: Any = inputs
         shapes = self._shapes_if_ready(inputs)
         if shapes is None and self._takes_containers:
-            handover, arrays = unpack(self._runner.inputs, inputs)
+            handover, arrays = unpack(self._runner.inputs, inputs, drawn_from)
             call: Call = partial(self._runner.relay.run, self._runner.relay.find(handover, arrays))
         else:
             if shapes is None:
@@ -56,7 +61,7 @@ class Model:
                 shapes = tuple(array.shape for array in arrays.values())
             call = self._calls.get(shapes) or self._bind(shapes)
         try:
-            outputs = call(arrays)
+            outputs = call(arrays | drawn_from if drawn_from else arrays)
         except (BoundsError, OutOfMemoryError, ShapeError) as error:
             # A later segment is compiled in the middle of a call, and the compiler names the model itself.
             prefix = f"{self._runner.inputs.model}: "
@@ -76,6 +81,11 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in side) for side in (self.inputs, self.outputs))
         return f"<glasswork.Model {self._runner.inputs.model}: ({inputs}) -> ({outputs})>"
+
+    def _seed(self, seed: int | None) -> dict[str, Array]:
+        if seed is not None:
+            return given_seed(self._runner.signature, seed)
+        return fresh_seed(next(self._call_numbers)) if self._runner.signature.draws else {}
 
     def _shapes_if_ready(self, inputs: object) -> tuple[tuple[int, ...], ...] | None:
         """The arrays' shapes, unless `accept_all` would have something to convert or to refuse."""

@@ -79,11 +79,11 @@ class PlanCache:
         if (data := self._get(self._kind, "signature")) is None:
             return None
         inputs, outputs = (tuple(map(_port_from_json, data[side])) for side in ("inputs", "outputs"))
-        return Signature(inputs, outputs, tuple(data["cautions"]))
+        return Signature(inputs, outputs, data["draws"])
 
     def put_signature(self, signature: Signature) -> None:
         inputs, outputs = (list(map(_port_to_json, side)) for side in (signature.inputs, signature.outputs))
-        data = {"inputs": inputs, "outputs": outputs, "cautions": signature.cautions}
+        data = {"inputs": inputs, "outputs": outputs, "draws": signature.draws}
         self._put(self._kind, "signature", data)
 
     def find(self, sizes: Sizes, box: Box | None = None) -> CompiledPlan | None:

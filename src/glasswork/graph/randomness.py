@@ -71,6 +71,12 @@ def normal(key: Node, shape: Sequence[Dim], dtype: DType) -> Node:
     return ops.cast(ops.sqrt(-2 * ops.log(share)) * make(Op.COS, turn * (2 * math.pi)), dtype)
 
 
+def gumbel(key: Node, shape: Sequence[Dim]) -> Node:
+    """Returns float32 noise. Added to logits, it makes each the largest with the chance of its softmax."""
+    share = (ops.cast(random_bits(key, shape) >> 9, DType.f32) + 0.5) * 2.0**-23  # It is never 0 or 1.
+    return -ops.log(-ops.log(share))
+
+
 def integers(key: Node, shape: Sequence[Dim], low: int, high: int, dtype: DType) -> Node:
     """From `low` up to but not including `high`. No two values' chances differ by more than 2^-64."""
     if not dtype.is_integer:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -129,7 +130,8 @@ class Builder:
         if apply.function is None:
             self._apply_definition(apply.call, inputs, context.layer)
         else:
-            made = apply.function(context, *inputs, **apply.attributes)
+            context = replace(context, seeds=tensors_in(inputs[: apply.seeds]))
+            made = apply.function(context, *inputs[apply.seeds :], **apply.attributes)
             for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
                 if name:
                     value = self.folder.simplest(x) if isinstance(x, Node) and x.size == 1 else x

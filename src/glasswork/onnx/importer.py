@@ -20,7 +20,7 @@ from glasswork.onnx.model import Model
 from glasswork.onnx.values import Series, Value, nodes_of
 from glasswork.onnx.wire import SMALL
 from glasswork.program.segments import Entry, Handover, Parts, Told
-from glasswork.program.source import Port, Segment, Span
+from glasswork.program.source import SEED, Port, Segment, Span
 
 # For a segment that has nothing to compute, since a graph needs an output.
 _NOTHING = constant(np.zeros(0, np.float32))
@@ -58,7 +58,8 @@ class _Importer:
         self._arrays: dict[str, Node] = {}  # all that the segment is given
         self._told: set[Node] = set()
         if entry is None:
-            for port in model.signature.inputs:
+            shapes = {**shapes, SEED.name: (2,)}
+            for port in [*model.signature.inputs, *[SEED] * model.signature.draws]:
                 self._arrays[port.name] = _input(port, shapes)
                 builder.define(port.name, self._arrays[port.name], model.layers[port.name])
         for name, tensor in model.tensors.items():

@@ -11,11 +11,10 @@ from onnx import ModelProto, ValueInfoProto
 from glasswork.errors import ModelError
 from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import opsets_of
-from glasswork.onnx.operators import noise
 from glasswork.onnx.script import Script
 from glasswork.onnx.scripting import Lacks, Scribe
 from glasswork.onnx.tensors import Tensor, port_of, text
-from glasswork.program.source import Port, Signature
+from glasswork.program.source import SEED, Port, Signature
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,19 @@ def parse(skeleton: bytes) -> Model:
     made = [text(name) for node in graph.node for name in node.output]
     outputs = [text(info.name) for info in graph.output]
 
-    scribe = Scribe(UniqueNames([*given, *made]), opsets, proto.functions)
+    scribe = Scribe(UniqueNames([*given, *made, SEED.name]), opsets, proto.functions)
     calls = scribe.calls_in(graph, given, opsets)
-    scribe.name_layers(given)
+    scribe.name_layers([*given, SEED.name])
     scribe.write(calls)
     script, lacks = scribe.finish(outputs), scribe.lacks
     ports = _ports(inputs, "input", lacks), _ports(list(graph.output), "output", lacks)
-    signature = Signature(*ports, noise.cautions(script))
+    signature = Signature(*ports, draws=any(SEED.name in x.reads for x in script.instructions))
     lacks.report()
     for port in signature.outputs:
         scribe.narrow.check_output(port.name, port.format)
     defined = {*given, *filter(None, made)}
+    if SEED.name in defined:
+        raise ModelError(f"it has a value named {SEED.name!r}, which is reserved")
     for name in outputs:
         if name not in defined:
             raise ModelError(f"nothing in the model makes its output {name!r}")

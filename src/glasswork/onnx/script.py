@@ -34,6 +34,7 @@ class Apply(Instruction):
 
     function: Callable[..., Any] | None  # None if it is built from the standard's definition
     attributes: Mapping[str, Any]
+    seeds: int = 0  # how many of its first reads are no operands, but what its random numbers follow from
 
 
 @dataclass(frozen=True)

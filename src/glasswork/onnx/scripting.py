@@ -15,12 +15,14 @@ from glasswork.onnx.calls import MOST_INLINED, Call, calls_of
 from glasswork.onnx.messages import about
 from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.operators import OPERATORS
+from glasswork.onnx.operators.noise import draws
 from glasswork.onnx.schemas import attributes_of, constant_of
 from glasswork.onnx.script import Apply, Instruction, Script
 from glasswork.onnx.subgraphs import captured_in, defined_in, rewritten
 from glasswork.onnx.tensors import Tensor, tensor_of, text
 from glasswork.onnx.wire import check_nesting
 from glasswork.onnx.writer import SCRIPTED, Writer
+from glasswork.program.source import SEED
 
 # How many of the places that need one missing thing a message names.
 _PLACES_SHOWN = 5
@@ -101,7 +103,9 @@ class Scribe:
         function: Any = OPERATORS[call.name].build if call.name in OPERATORS else None
         is_narrow = self.narrow.concerns(call, attributes)
         if call.name not in SCRIPTED and not is_narrow:
-            self._instructions.append(Apply(call, call.inputs, call.outputs, function, attributes))
+            seeds = [SEED.name, *self._trips] if draws(call) else []
+            reads = [*seeds, *call.inputs]
+            self._instructions.append(Apply(call, reads, call.outputs, function, attributes, len(seeds)))
             return
         subgraph = partial(self._subgraph, call)
         writer = Writer(call, self._instructions, self.values, self.layers, self._trips, subgraph)

@@ -42,7 +42,11 @@ class Port:
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    cautions: tuple[str, ...] = ()  # what its user is warned of, at each load
+    draws: bool = False  # whether it has random operators, and so its graph has the further input SEED
+
+
+# The first number seeds the operators that have no seed of their own, and the second those that have one.
+SEED = Port("glasswork.seed", DType.i64, (2,))
 
 
 @dataclass(frozen=True)

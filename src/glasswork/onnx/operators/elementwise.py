@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, get_args
 
-from glasswork.errors import UnsupportedError
 from glasswork.graph import activations, elementary, reductions
 from glasswork.graph.broadcasting import apply, broadcast, operand_for
 from glasswork.graph.formats import Format, Rounding
@@ -147,18 +146,6 @@ def cast_like(c: Context, x: Node, model: Node, **how: Any) -> Node:
 def bit_cast(c: Context, x: Node, *, to: DType) -> Node:
     bits = ops.cast(x, DType.u8) if x.dtype is DType.bool else x
     return ops.cast(ops.bitcast(bits, DType.u8 if to is DType.bool else to), to)
-
-
-@operator("Dropout", outputs=2)
-def dropout(
-    c: Context, x: Node, ratio: Node | float | None = None, training: Node | None = None, *, seed: int = 0
-) -> list[Node]:
-    is_training = training is not None and c.value(training, "training_mode").any()
-    if is_training and (not isinstance(ratio, Node) or c.value(ratio, "ratio").any()):
-        raise UnsupportedError(
-            "training mode, which needs fresh random numbers in each call, is not supported"
-        )
-    return [x, ops.full(x.shape, constant(1, DType.bool if c.opset >= 10 else x.dtype))]
 
 
 @operator("ai.onnx.ml.Binarizer")

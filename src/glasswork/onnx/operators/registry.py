@@ -40,6 +40,7 @@ class Context:
     outputs: int  # how many the node has
     assume: Assumptions
     folder: Folder
+    seeds: Sequence[Node] = ()  # for a random operator: the call's seed, and the trip of each loop around it
 
     def value(self, node: Node, role: str) -> Array:
         """If it depends on data, the operator is built again in a segment that is told its operands."""
