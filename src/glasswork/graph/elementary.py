@@ -99,7 +99,13 @@ def hypot(a: Node, b: Node) -> Node:
     scale = ops.select(size > limit, down, ops.select(size < 1 / limit, up, 1))
     p, q = a * scale, b * scale
     is_endless = ops.equal(abs(a), math.inf) | ops.equal(abs(b), math.inf)  # even beside a NaN
-    return ops.select(is_endless, math.inf, ops.sqrt(p * p + q * q) / scale)
+    return ops.select(is_endless, math.inf, root_of_squares(p * p + q * q) / scale)
+
+
+def root_of_squares(total: Node) -> Node:
+    """The square root of a sum of squares. Its gradient at 0 is 0, as that of `abs` is, and not NaN."""
+    is_zero = ops.equal(total, 0)
+    return ops.select(is_zero, 0, ops.sqrt(ops.select(is_zero, 1, total)))
 
 
 # Logarithms

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from glasswork.errors import ShapeError
 from glasswork.graph.broadcasting import positions
-from glasswork.graph.elementary import is_nan
+from glasswork.graph.elementary import is_nan, root_of_squares
 from glasswork.graph.movement import narrow, replaced, unsqueeze
 from glasswork.graph.precision import widened
 from glasswork.ir import ops
@@ -45,7 +45,7 @@ def sum_of_squares(x: Node, axes: Sequence[int]) -> Node:
 @widened
 def norm(x: Node, axes: Sequence[int], order: int) -> Node:
     """The L1 or the L2 norm."""
-    return ops.reduce(abs(x), Op.ADD, axes) if order == 1 else ops.sqrt(sum_of_squares(_real(x), axes))
+    return ops.reduce(abs(x), Op.ADD, axes) if order == 1 else root_of_squares(sum_of_squares(_real(x), axes))
 
 
 @widened
@@ -65,6 +65,15 @@ def log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
 def softmax(x: Node, axes: Sequence[int]) -> Node:
     powers = ops.exp(_below_top(x, axes))
     return powers * restore(1 / ops.reduce(powers, Op.ADD, axes), axes, x.shape)
+
+
+@widened
+def masked_softmax(x: Node, axes: Sequence[int]) -> Node:
+    """Like `softmax`, but a row that is -inf throughout gives zeros, and passes back no gradient."""
+    top = _top(x, axes)
+    powers = ops.exp(x - restore(ops.select(ops.equal(top, -math.inf), 0, top), axes, x.shape))
+    total = ops.reduce(powers, Op.ADD, axes)
+    return powers * restore(1 / ops.select(ops.equal(total, 0), 1, total), axes, x.shape)
 
 
 @widened

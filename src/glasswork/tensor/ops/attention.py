@@ -7,24 +7,26 @@ import math
 from glasswork.errors import DTypeError, ShapeError
 from glasswork.graph.broadcasting import broadcast_to, describe, positions
 from glasswork.graph.products import einsum
-from glasswork.graph.reductions import softmax
+from glasswork.graph.reductions import masked_softmax, softmax
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Dim
+from glasswork.ir.index import Dim, proves_at_most
 from glasswork.ir.node import Node
 
 
 def attend(
     q: Node, k: Node, v: Node, scale: Node, mask: Node | None, causal: bool, assume: Assumptions
 ) -> Node:
+    """A query that may see no key gives zeros."""
     group = _group_size(q, k, v, assume)
     scores = attention_scores(q, k, scale, mask, assume)
     queries, keys = scores.shape[-2:]
     if causal and queries != 1:
         lead = positions(scores.shape, scores.rank - 1) - positions(scores.shape, scores.rank - 2)
         scores = ops.select(lead <= ops.index(keys - queries), scores, -math.inf)
-    weights = softmax(scores, [scores.rank - 1])
+    all_see_a_key = mask is None and (not causal or queries == 1 or proves_at_most(queries, keys))
+    weights = (softmax if all_see_a_key else masked_softmax)(scores, [scores.rank - 1])
     if group == 1:
         return einsum("...qk,...kd->...qd", [weights, v], assume)
     mixed = einsum("...gqk,...kd->...gqd", [weights, v], assume)

@@ -175,6 +175,7 @@ def attention(
     Keys and values may have fewer heads than queries, each serving a group of those. A mask of bools is true
     where a key may be seen, and one of floats is added to the scores. With `causal`, the queries are the last
     of the keys' positions, and see no key after their own. The scale is 1 / sqrt(width) unless it is given.
+    A query that may see no key gives zeros.
     """
     dtype, inputs = promoted([query, key, value], floating)
     if scale is None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from glasswork.errors import InputError, ShapeError
 from glasswork.graph import reductions
 from glasswork.graph.broadcasting import describe
+from glasswork.graph.elementary import root_of_squares
 from glasswork.graph.movement import narrow, replaced, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
@@ -63,7 +64,7 @@ def var(x: TensorLike, /, *, axis: Axes = None, correction: float = 0.0, keepdim
 
 
 def std(x: TensorLike, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    return _spread(ops.sqrt, x, axis, correction, keepdims)
+    return _spread(root_of_squares, x, axis, correction, keepdims)
 
 
 def logsumexp(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
