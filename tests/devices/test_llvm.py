@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from glasswork.devices.cpu.llvm import assembly, compile_object, load
+from glasswork.devices.cpu.llvm import assembly, compile_object, link, load
 from glasswork.devices.cpu.targets import find_target
 from tests.support.forks import in_forked_child
 
@@ -111,3 +111,20 @@ def test_the_child_of_a_fork_compiles_though_the_parent_was_compiling():
                 in_forked_child(check)
         finally:
             stop.set()
+
+
+def mapped_code():
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if "x" in line.split()[1]]
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
+def test_code_is_unmapped_with_the_last_reference_to_it_and_can_be_linked_again():
+    code = adder(777)
+    first, second = link(code, "f"), link(code, "f")
+    address = first.address
+    del first
+    assert any(address in span for span in mapped_code())
+    del second
+    assert not any(address in span for span in mapped_code())
+    assert function(code)(1) == 778

@@ -25,8 +25,8 @@ def test_the_arena_of_a_deep_network_holds_two_layers_at_the_size_of_the_call():
     launcher = Launcher(program.main, Linked(program, {}), program.main.slots(Home.INPUT, Home.OUTPUT), {}, 1)
     assert len(program.main.slots(Home.ARENA)) == 9
     for n in (16, 1024):
-        assert launcher.bind(("n", n)).arena_bytes == 2 * n * 64 * 4
-    assert launcher.bind(("n", 1000)).runs is launcher.bind(("n", 1001)).runs
+        assert launcher.bind({"n": n}).arena_bytes == 2 * n * 64 * 4
+    assert launcher.bind({"n": 1000}).runs is launcher.bind({"n": 1001}).runs
 
 
 @pytest.mark.parametrize("seed", [None, *range(8)])

@@ -10,9 +10,9 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.parse import parse_graph
 from glasswork.ir.target import Gpu, gpu_target
 from glasswork.ir.text import format_graph
+from glasswork.program.program import CopyStep
 from glasswork.program.slots import Home
 from glasswork.schedule.across import schedule_across
-from glasswork.schedule.plan import Copy
 from tests.support.compiled import given, graph_of, learned
 
 A, B = "cuda:0", "cuda:1"
@@ -27,7 +27,9 @@ def steps_of(graph, *, peers=True, **choices):
 
 def outline(graph, **how):
     steps = steps_of(graph, **how)
-    return [f"{x.route} {x.device}" if isinstance(x, Copy) else f"{x.layers[0]} {x.device}" for x in steps]
+    return [
+        f"{x.route} {x.device}" if isinstance(x, CopyStep) else f"{x.layers[0]} {x.device}" for x in steps
+    ]
 
 
 def relay():

@@ -13,7 +13,7 @@ from glasswork.execute.executable import Executable
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import Sizes
-from glasswork.program.program import Program, Step
+from glasswork.program.program import KernelStep, Program, Step
 
 BENCH_SECONDS = 2.0
 _LEAST_RUNS = 5
@@ -97,7 +97,7 @@ def profile(
     seconds = np.median(samples[1:], axis=0) / 1e9
     numbers: dict[str, list[int]] = {}
     for number, step in enumerate(program.steps):
-        numbers.setdefault(step.kernel, []).append(number)
+        numbers.setdefault(step.kernel if isinstance(step, KernelStep) else str(number), []).append(number)
     rows = []
     for group in numbers.values():
         steps = [program.steps[number] for number in group]

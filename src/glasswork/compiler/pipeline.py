@@ -32,7 +32,7 @@ from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.passes.table import PASSES
 from glasswork.program.journal import SILENT, Journal
-from glasswork.program.program import COPY, CUSTOM, Listing, Program, Routine, Step
+from glasswork.program.program import KernelStep, Listing, Program, Routine
 from glasswork.schedule import plan as planned
 from glasswork.schedule.across import PEER, schedule_across
 from glasswork.schedule.scheduler import SWITCHES, schedule
@@ -155,9 +155,7 @@ def compile_schedule(
                 objects |= x.finish(report)
 
     def routine(plan: planned.Plan) -> Routine:
-        steps = (
-            _step(x, lowered[identity(x)]) if isinstance(x, planned.Step) else _other(x) for x in plan.steps
-        )
+        steps = (_step(x, lowered[identity(x)]) if isinstance(x, planned.Step) else x for x in plan.steps)
         return Routine(tuple(steps), plan.outputs, plan.aliases, plan.image)
 
     return Program(
@@ -215,19 +213,19 @@ def _listing(step: planned.Step, lowered: _Lowered) -> Listing:
     return Listing(_describe(step), lowered.source)
 
 
-def _other(step: planned.Call | planned.Copy) -> Step:
-    if isinstance(step, planned.Copy):
-        copy = Step(
-            COPY + step.route, 0, 0, step.slots, (), (), (step.layer,), step.type, 0, step.type.nbytes
-        )
-        return copy._replace(device=step.device, source=step.source)
-    *arguments, result = step.types
-    moved = total(slot.nbytes for slot in step.slots)
-    call = Step(CUSTOM + step.function, 0, 0, step.slots, (), (), (step.layer,), result, 0, moved)
-    return call._replace(arguments=tuple(arguments), device=step.device)
-
-
-def _step(step: planned.Step, x: _Lowered) -> Step:
-    moved = traffic(step.kernel, [slot.nbytes for slot in step.slots])
-    launch = x.key, x.tasks, x.scratch, step.slots, x.symbols, step.checks
-    return Step(*launch, step.layers, step.type, x.flops, moved, (), step.stored, x.grids, step.device)
+def _step(step: planned.Step, lowered: _Lowered) -> KernelStep:
+    return KernelStep(
+        slots=step.slots,
+        layers=step.layers,
+        type=step.type,
+        device=step.device,
+        kernel=lowered.key,
+        tasks=lowered.tasks,
+        scratch=lowered.scratch,
+        symbols=lowered.symbols,
+        checks=step.checks,
+        flops=lowered.flops,
+        traffic=traffic(step.kernel, [slot.nbytes for slot in step.slots]),
+        stored=step.stored,
+        grids=lowered.grids,
+    )

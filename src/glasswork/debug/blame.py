@@ -25,7 +25,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.passes.table import PASSES, GraphPass
-from glasswork.program.program import Program
+from glasswork.program.program import Program, kernel_steps
 from glasswork.schedule.fusion import static_nodes
 from glasswork.support.comparison import Tolerance, compare
 from glasswork.support.wording import count
@@ -105,7 +105,7 @@ class _Inspection:
         """Up to the first that is plainly wrong."""
         subject, last = self._subject, self._graphs[-1]
         nodes = {name: node for node, name in last.names.items()}
-        stored = [nodes[step.stored.name] for step in program.steps if step.stored]
+        stored = [nodes[step.stored.name] for step in kernel_steps(program.steps) if step.stored]
         values = subject.values_of([*stored, *last.outputs.values()])
         findings: list[_Finding] = []
 

@@ -19,7 +19,7 @@ from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import Shape, evaluate, total
 from glasswork.ir.types import Type
 from glasswork.program.domain import Sizes
-from glasswork.program.program import CUSTOM, Program, Step
+from glasswork.program.program import CustomStep, KernelStep, Program, Step
 from glasswork.program.slots import Home, Slot, Stored
 
 # A custom step has to give a result.
@@ -46,11 +46,11 @@ def watch(
     see: Callable[[Written], None],
 ) -> dict[str, Array]:
     """Runs the program once, calls `see` with each value as it is finished, and returns the outputs."""
-    finishers = {step.stored: number for number, step in enumerate(program.steps) if step.stored}
+    finishers = {x.stored: number for number, x in enumerate(program.steps) if isinstance(x, KernelStep)}
     steps, probes = [], {}
     for number, step in enumerate(program.steps):
         steps.append(step)
-        if step.stored and finishers[step.stored] == number:
+        if isinstance(step, KernelStep) and step.stored and finishers[step.stored] == number:
             name = f"probe {number}"
             steps.append(_probe(name, step.stored))
             probes[name] = partial(_show, see, number, step.layers, step.stored, sizes)
@@ -60,7 +60,7 @@ def watch(
 
 def output_steps(program: Program) -> dict[str, int]:
     """The last step that writes each output. It may be a mere copy, which `watch` does not show."""
-    writers = {written_by(step): number for number, step in enumerate(program.steps)}
+    writers = {step.written: number for number, step in enumerate(program.steps)}
     homes = {(slot.home, slot.name): number for slot, number in writers.items()}
     # An output that is left in a donated input's buffer goes by that input's name.
     aliases = program.main.aliases
@@ -68,14 +68,12 @@ def output_steps(program: Program) -> dict[str, int]:
     return {name: homes[place] for name, place in places.items() if place in homes}
 
 
-def written_by(step: Step) -> Slot:
-    return step.stored.slot if step.stored else step.slots[-1 if step.is_custom else 0]
-
-
 def _probe(name: str, stored: Stored) -> Step:
     last = total((n - 1) * stride for n, stride in zip(stored.type.shape, stored.strides, strict=True))
     memory = Type(stored.type.dtype, (stored.start + last + 1,))
-    return Step(CUSTOM + name, 0, 0, (stored.slot, _NOWHERE), (), (), (), _NOTHING, 0, 0, (memory,))
+    return CustomStep(
+        slots=(stored.slot, _NOWHERE), layers=(), type=_NOTHING, function=name, arguments=(memory,)
+    )
 
 
 def _show(

@@ -8,7 +8,7 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.ir.types import Type
 from glasswork.program.domain import Sizes
-from glasswork.program.program import Program, Step
+from glasswork.program.program import CopyStep, KernelStep, Program, Step
 from glasswork.support.console import log
 from glasswork.support.wording import duration, printable
 
@@ -28,7 +28,11 @@ class StepLog:
         for number, (step, result) in enumerate(zip(program.steps, results, strict=True)):
             speed = "" if seconds is None else _speed(step, sizes, float(seconds[number]))
             lines.append(f"{number:>4}  {speed}{result:<{width}}  {layers_text(step)}{_place(step)}\n")
-            if self._level >= 2 and step.kernel in program.listings and step.kernel not in self._listed:
+            if (
+                isinstance(step, KernelStep)
+                and step.kernel in program.listings
+                and step.kernel not in self._listed
+            ):
                 self._listed.add(step.kernel)
                 listing = program.listings[step.kernel]
                 texts = (listing.ir, listing.source)[: self._level - 1]
@@ -55,7 +59,7 @@ def billions_per_second(amount: float, seconds: float) -> float:
 
 
 def _place(step: Step) -> str:
-    if step.is_copy:
+    if isinstance(step, CopyStep):
         return f"  ({step.route} from {step.source} to {step.device})"
     return f"  (on {step.device})" if step.device else ""
 

@@ -17,7 +17,7 @@ from glasswork.program.program import Program
 from glasswork.program.slots import Home, Slot
 
 if TYPE_CHECKING:
-    from glasswork.execute.gpu.engine import GpuEngine
+    from glasswork.execute.gpu.executable import GpuExecutable
 
 
 class Executable:
@@ -28,7 +28,6 @@ class Executable:
         store: WeightStore,
         threads: int,
         functions: Functions | None = None,
-        arenas: list[Array] | None = None,
         witness: Witness | None = None,
         *,
         is_resident: bool = False,
@@ -38,14 +37,16 @@ class Executable:
         If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too.
         """
         self._witness, self._threads = witness, threads
-        self._engine: _CpuEngine | GpuEngine
+        self._engine: _CpuEngine | GpuExecutable
         with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
             if store.gpu is None and not program.names_devices:
-                self._engine = _CpuEngine(program, data, store, threads, functions or {}, arenas)
+                self._engine = _CpuEngine(program, data, store, threads, functions or {})
             else:
-                from glasswork.execute.gpu import engine
+                from glasswork.execute.gpu import executable
 
-                self._engine = engine.GpuEngine(program, data, store, threads, functions or {}, is_resident)
+                self._engine = executable.GpuExecutable(
+                    program, data, store, threads, functions or {}, is_resident
+                )
 
     def run(
         self, inputs: Mapping[str, Any], sizes: Mapping[str, int], times: Array | None = None
@@ -64,7 +65,6 @@ class _CpuEngine:
         store: WeightStore,
         threads: int,
         functions: Functions,
-        arenas: list[Array] | None,
     ) -> None:
         code, main = Linked(program, functions), program.main
         inputs = main.slots(Home.INPUT)
@@ -73,7 +73,7 @@ class _CpuEngine:
         self._inputs = [slot.name for slot in inputs]
         self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
         self._aliases = main.aliases
-        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads, arenas)
+        self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads)
 
     def run(
         self,
@@ -82,7 +82,7 @@ class _CpuEngine:
         times: Array | None = None,
         sheet: Timesheet | None = None,
     ) -> dict[str, Array]:
-        binding = self._launcher.bind(*sizes.items())
+        binding = self._launcher.bind(sizes)
         results = {
             name: inputs[self._aliases[name]] if name in self._aliases else fresh_array(shape, dtype)
             for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)

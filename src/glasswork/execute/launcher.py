@@ -6,24 +6,25 @@ All the kernels between two custom steps are one table, and one native call.
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from glasswork.devices.cpu.driver import Driver, Launch, Table
-from glasswork.devices.cpu.llvm import load
+from glasswork.devices.cpu.llvm import Library, link
 from glasswork.errors import OutOfMemoryError
 from glasswork.execute.arena import aligned, plan_arena, rounded_up
-from glasswork.execute.steps import Functions as Functions
-from glasswork.execute.steps import bounds_error, call_custom
+from glasswork.execute.steps import Functions, bounds_error, call_custom
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import Dim, evaluate
 from glasswork.ir.types import MOST_ELEMENTS
-from glasswork.program.program import Program, Routine, Step
+from glasswork.program.program import CustomStep, KernelStep, Program, Routine, Step, kernel_steps
 from glasswork.program.slots import Home, Slot
+from glasswork.support.memo import remember
 from glasswork.support.memory import address, allocate
 
 Place: TypeAlias = "tuple[int, int]"  # one of a call's base addresses, by number, and an offset from it
@@ -35,14 +36,24 @@ _ABSOLUTE, _ARENA, _GIVEN = range(3)
 _BINDINGS_KEPT = 256
 
 _driver = cache(Driver)
+# The arenas that no run is using. All plans share them, so there are only as many as there are concurrent
+# calls, each as large as the largest call needs. Popping and appending are atomic.
+_idle_arenas: list[Array] = []
 
 
 class Linked:
-    """A program's code in this process. A kernel is linked when it is first needed."""
+    """Keeps a program's code in this process. A kernel is linked when it is first needed."""
 
     def __init__(self, program: Program, functions: Functions) -> None:
         self.driver, self.functions = _driver(program.driver), functions
-        self.kernel = cache(lambda key: load(program.kernels[key], "kernel"))
+        self._objects = program.kernels
+        self._libraries: dict[str, Library] = {}
+
+    def kernel(self, key: str) -> int:
+        """Returns the kernel's address, which is valid for as long as this object lives."""
+        if key not in self._libraries:
+            self._libraries.setdefault(key, link(self._objects[key], "kernel"))
+        return self._libraries[key].address
 
 
 class Binding(NamedTuple):
@@ -58,6 +69,13 @@ class Binding(NamedTuple):
     scratch_bytes: int  # for each thread
 
 
+class _Layout(NamedTuple):
+    runs: Runs
+    places: Mapping[Slot, Place]
+    threads: int
+    arena_bytes: int
+
+
 class Launcher:
     """Any number of threads may use one at once."""
 
@@ -68,30 +86,31 @@ class Launcher:
         given: Sequence[Slot],
         fixed: Mapping[Slot, Array],
         threads: int,
-        arenas: list[Array] | None = None,
     ) -> None:
-        """The `given` buffers come with each run, and the `fixed` ones never move.
-
-        Launchers that are given one list of `arenas` share the memory that lies idle between runs.
-        """
+        """The `given` buffers come with each run, and the `fixed` ones never move."""
         self._routine, self._code, self._fixed, self._threads = routine, code, fixed, threads
         self._places = {slot: (number, 0) for number, slot in enumerate(given, _GIVEN)}
         self._places |= {slot: (_ABSOLUTE, address(array)) for slot, array in fixed.items()}
-        self._idle = [] if arenas is None else arenas  # Popping and appending are atomic.
-        names = dict.fromkeys(name for step in routine.steps for name in step.symbols)
+        kernels = kernel_steps(routine.steps)
+        names = dict.fromkeys(name for step in kernels for name in step.symbols)
         self._symbols = {name: (number, 0) for number, name in enumerate(names, _GIVEN + len(given))}
         self._varying_bytes = _varying(slot.nbytes for slot in routine.slots(Home.ARENA))
-        self._varying_tasks = _varying(step.tasks for step in routine.steps)
-        self._scratches = {step.scratch for step in routine.steps}
-        self._lay_out = lru_cache(_BINDINGS_KEPT)(self._layout)
-        self.bind = lru_cache(_BINDINGS_KEPT)(self._bind)
+        self._varying_tasks = _varying(step.tasks for step in kernels)
+        self._scratches = {step.scratch for step in kernels}
+        self._layouts: dict[tuple[object, ...], _Layout] = {}
+        self._bindings: dict[tuple[object, ...], Binding] = {}
+        weakref.finalize(self, _idle_arenas.clear)  # They may have grown for this launcher alone.
+
+    def bind(self, sizes: Mapping[str, int]) -> Binding:
+        key = tuple(sizes.items())
+        return self._bindings.get(key) or remember(self._bindings, key, self._bind(dict(key)), _BINDINGS_KEPT)
 
     def run(
         self, binding: Binding, given: Sequence[Array], times: Array | None = None, spans: Array | None = None
     ) -> None:
         """`times` and `spans` are filled as `Driver.run` fills them."""
         threads, scratch_bytes = binding.threads, binding.scratch_bytes
-        memory = self._lease(binding.arena_bytes + threads * scratch_bytes)
+        memory = _lease(binding.arena_bytes + threads * scratch_bytes)
         arena = address(memory)
         bases, scratch = [0, arena, *map(address, given), *binding.symbols], arena + binding.arena_bytes
         for first, table in binding.runs:
@@ -105,14 +124,7 @@ class Launcher:
                 raise bounds_error(
                     self._routine.steps[first + failure.step], failure.code, failure.detail, binding.sizes
                 )
-        self._idle.append(memory)
-
-    def _lease(self, nbytes: int) -> Array:
-        try:
-            memory = self._idle.pop()
-        except IndexError:
-            return allocate(nbytes)
-        return memory if memory.size >= nbytes else allocate(nbytes)
+        _idle_arenas.append(memory)
 
     def _call(self, step: Step, binding: Binding, bases: Sequence[Array]) -> None:
         def buffer(slot: Slot) -> Array:
@@ -120,24 +132,24 @@ class Launcher:
             memory, offset = (self._fixed[slot], 0) if base == _ABSOLUTE else (bases[base - _ARENA], offset)
             return memory.reshape(-1).view(np.uint8)[offset:]
 
+        assert isinstance(step, CustomStep)
         call_custom(step, self._code.functions, binding.sizes, list(map(buffer, step.slots)))
 
-    def _bind(self, *pairs: tuple[str, int]) -> Binding:
+    def _bind(self, sizes: Mapping[str, int]) -> Binding:
         """A position that advances makes each call a new binding, so this must not look at every step."""
-        sizes = dict(pairs)
-        runs, places, threads, arena_bytes = self._lay_out(
+        key = (
             tuple([rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
             tuple([evaluate(dim, sizes) for dim in self._varying_tasks]),
         )
+        layout = self._layouts.get(key) or remember(self._layouts, key, self._layout(*key), _BINDINGS_KEPT)
+        runs, places, threads, arena_bytes = layout
         shapes = [tuple([evaluate(n, sizes) for n in type.shape]) for type in self._routine.outputs.values()]
         scratch_bytes = aligned(max((evaluate(dim, sizes) for dim in self._scratches), default=0))
         symbols = [sizes[name] for name in self._symbols]
         return Binding(runs, places, sizes, symbols, shapes, threads, arena_bytes, scratch_bytes)
 
-    def _layout(
-        self, nbytes: Sequence[int], tasks: Sequence[int]
-    ) -> tuple[Runs, Mapping[Slot, Place], int, int]:
-        """The tables, the places, the threads and the arena's size, given the numbers that vary."""
+    def _layout(self, nbytes: Sequence[int], tasks: Sequence[int]) -> _Layout:
+        """Places the buffers and builds the driver's tables, given the numbers that vary."""
         steps = self._routine.steps
         room: dict[Dim, int] = dict(zip(self._varying_bytes, nbytes, strict=True))
         counts: dict[Dim, int] = dict(zip(self._varying_tasks, tasks, strict=True))
@@ -150,7 +162,7 @@ class Launcher:
             raise OutOfMemoryError("at these sizes a tensor is larger than any memory.")
         places = self._places | {slot: (_ARENA, offset) for slot, offset in offsets.items()}
 
-        def launch(step: Step) -> Launch:
+        def launch(step: KernelStep) -> Launch:
             arguments = [
                 *(places[slot] for slot in step.slots),
                 *(self._symbols[name] for name in step.symbols),
@@ -159,7 +171,19 @@ class Launcher:
 
         runs = list(_runs(steps, launch))
         useful_threads = max((table.useful_threads for _, table in runs if table), default=1)
-        return runs, places, max(1, min(self._threads, useful_threads)), arena_bytes
+        return _Layout(runs, places, max(1, min(self._threads, useful_threads)), arena_bytes)
+
+
+def _lease(nbytes: int) -> Array:
+    """Returns an idle arena. One that is too small is freed before a larger one is allocated."""
+    try:
+        memory = _idle_arenas.pop()
+    except IndexError:
+        return allocate(nbytes)
+    if memory.size >= nbytes:
+        return memory
+    del memory
+    return allocate(nbytes)
 
 
 def _note_time(start: int, times: Array | None, spans: Array | None) -> None:
@@ -178,10 +202,12 @@ def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
     return dim if isinstance(dim, int) else values[dim]
 
 
-def _runs(steps: Sequence[Step], launch: Callable[[Step], Launch]) -> Iterator[tuple[int, Table | None]]:
-    for is_custom, run in groupby(range(len(steps)), key=lambda k: steps[k].is_custom):
+def _runs(
+    steps: Sequence[Step], launch: Callable[[KernelStep], Launch]
+) -> Iterator[tuple[int, Table | None]]:
+    for is_custom, run in groupby(range(len(steps)), key=lambda k: isinstance(steps[k], CustomStep)):
         numbers = list(run)
         if is_custom:
             yield from ((k, None) for k in numbers)
         else:
-            yield numbers[0], Table(launch(steps[k]) for k in numbers)
+            yield numbers[0], Table(map(launch, kernel_steps(steps[k] for k in numbers)))

@@ -11,12 +11,14 @@ from glasswork.errors import BoundsError, DTypeError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.ir.types import Type
-from glasswork.program.program import CUSTOM, Step
+from glasswork.program.program import CustomStep, KernelStep, Step
 
 Functions: TypeAlias = "Mapping[str, Callable[..., Array]]"
 
 
-def call_custom(step: Step, functions: Functions, sizes: Mapping[str, int], buffers: Sequence[Array]) -> None:
+def call_custom(
+    step: CustomStep, functions: Functions, sizes: Mapping[str, int], buffers: Sequence[Array]
+) -> None:
     """`buffers` are bytes on the host that start where the step's slots do."""
 
     def view(buffer: Array, type: Type) -> Array:
@@ -25,11 +27,12 @@ def call_custom(step: Step, functions: Functions, sizes: Mapping[str, int], buff
     *arguments, result = map(view, buffers, (*step.arguments, step.type))
     for argument in arguments:
         argument.flags.writeable = False
-    name = step.kernel.removeprefix(CUSTOM)
+    name = step.function
     result[...] = _checked(name, np.asarray(functions[name](*arguments)), result)
 
 
 def bounds_error(step: Step, code: int, index: int, sizes: Mapping[str, int]) -> BoundsError:
+    assert isinstance(step, KernelStep)
     layer, extent = step.checks[code - 1]
     return BoundsError(
         f"layer {layer!r}: index {index} is out of range for a table of {evaluate(extent, sizes)}."

@@ -60,7 +60,7 @@ class WeightStore:
 
         def prepare(recipe: Routine, needs: Mapping[Slot, Array], result: Array) -> Array:
             launcher = Launcher(recipe, code, recipe.slots(Home.OUTPUT), needs, threads)
-            launcher.run(launcher.bind(), [result])
+            launcher.run(launcher.bind({}), [result])
             return result
 
         return self._host.provide(program, routine or program.main, data, prepare)

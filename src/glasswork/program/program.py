@@ -3,48 +3,92 @@
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from glasswork.ir.devices import OWN
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, symbol, variables
+from glasswork.ir.index import Dim, Var, symbol, total, variables
 from glasswork.ir.types import Type
 from glasswork.program.slots import Check, Home, Route, Slot, Stored
 
-CUSTOM, COPY = "custom ", "copy "
+ENTRY_STEM = "glasswork_"  # The name of each function in a GPU's binary begins with it.
+_CUSTOM, _COPY = "custom ", "copy "
 
 
-class Step(NamedTuple):
-    kernel: str  # the key of its code, CUSTOM and the name of a Python function, or COPY and a route
+@dataclass(frozen=True, kw_only=True)
+class _Step:
+    slots: tuple[Slot, ...]
+    layers: tuple[str, ...]  # the anchor's first
+    type: Type  # of what it computes
+    device: str = OWN
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelStep(_Step):
+    """A step that runs compiled code."""
+
+    kernel: str  # the key of its code
     tasks: Dim  # on a GPU, the groups of all its launches
     scratch: Dim  # bytes for each thread of the CPU, or for the whole step on a GPU
-    slots: tuple[Slot, ...]
     symbols: tuple[str, ...]  # whose values follow the slots' addresses among the kernel's arguments
     checks: tuple[Check, ...]
-    layers: tuple[str, ...]  # the anchor's first
-    type: Type
     flops: Dim
     traffic: Dim  # bytes read and written
-    arguments: tuple[Type, ...] = ()  # of a Python function, whose result goes to the last slot
-    stored: Stored | None = None
-    grids: tuple[tuple[Dim, int], ...] = ()  # on a GPU, each launch's groups, and the threads in each
-    device: str = OWN
-    source: str = OWN  # the device that a copy reads
+    stored: Stored | None  # None if it packs a weight
+    grids: tuple[tuple[Dim, int], ...]  # on a GPU, each launch's groups, and the threads in each
 
     @property
-    def is_custom(self) -> bool:
-        return self.kernel.startswith(CUSTOM)
+    def written(self) -> Slot:
+        return self.stored.slot if self.stored else self.slots[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomStep(_Step):
+    """A step that calls a Python function. Its slots are the arguments, and then the result."""
+
+    function: str
+    arguments: tuple[Type, ...]
+    flops = 0
 
     @property
-    def is_copy(self) -> bool:
-        return self.kernel.startswith(COPY)
+    def traffic(self) -> Dim:
+        return total(slot.nbytes for slot in self.slots)
 
     @property
-    def route(self) -> Route:
-        return Route(self.kernel.removeprefix(COPY))
+    def written(self) -> Slot:
+        return self.slots[-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyStep(_Step):
+    """A step that takes a whole buffer from its first slot, on the `source` device, to its second."""
+
+    route: Route
+    source: str
+    flops = 0
+
+    @property
+    def traffic(self) -> Dim:
+        return self.type.nbytes
+
+    @property
+    def written(self) -> Slot:
+        return self.slots[-1]
+
+
+Step: TypeAlias = KernelStep | CustomStep | CopyStep
+
+
+def entry(launch: int | str, key: str = "") -> str:
+    """Returns the name of a launch's function in a GPU's binary. In a batch, `key` names its kernel."""
+    return f"{ENTRY_STEM}{key}{'_' if key else ''}{launch}"
+
+
+def kernel_steps(steps: Iterable[Step]) -> list[KernelStep]:
+    return [step for step in steps if isinstance(step, KernelStep)]
 
 
 class Routine(NamedTuple):
@@ -79,6 +123,11 @@ class Program:
         return self.main.steps
 
     @property
+    def routines(self) -> list[Routine]:
+        """The main routine, and then those that prepare weights."""
+        return [self.main, *(x for x in self.prepared.values() if not isinstance(x, bytes))]
+
+    @property
     def names_devices(self) -> bool:
         """Whether its graph had copies, so that its steps say where they run."""
         return any(step.device for step in self.main.steps)
@@ -87,7 +136,9 @@ class Program:
         """With other keys for its kernels, and without its code."""
 
         def rename(routine: Routine) -> Routine:
-            steps = (x._replace(kernel=keys.get(x.kernel, x.kernel)) for x in routine.steps)
+            steps = (
+                replace(x, kernel=keys[x.kernel]) if isinstance(x, KernelStep) else x for x in routine.steps
+            )
             return routine._replace(steps=tuple(steps))
 
         prepared = {name: x if isinstance(x, bytes) else rename(x) for name, x in self.prepared.items()}
@@ -121,10 +172,11 @@ def _dims(routine: Routine) -> Iterator[Dim]:
     for type in routine.outputs.values():
         yield from type.shape
     for step in routine.steps:
-        yield from (step.tasks, step.scratch, step.flops, step.traffic)
-        yield from (dim for type in (step.type, *step.arguments) for dim in type.shape)
-        yield from (groups for groups, _ in step.grids)
-        yield from (slot.nbytes for slot in step.slots)
+        yield from (step.flops, step.traffic, *step.type.shape, *(slot.nbytes for slot in step.slots))
+        if isinstance(step, CustomStep):
+            yield from (dim for type in step.arguments for dim in type.shape)
+    for step in kernel_steps(routine.steps):
+        yield from (step.tasks, step.scratch, *(groups for groups, _ in step.grids))
         yield from (check.extent for check in step.checks)
         if step.stored:
             yield from (
@@ -141,6 +193,8 @@ def _text(data: bytes) -> str:
 
 def _plain(value: object) -> Any:
     """Records become lists, and expressions their text."""
+    if isinstance(value, Step):
+        return _plain(_row(value))
     if isinstance(value, tuple):
         return list(map(_plain, value))
     if isinstance(value, Mapping):
@@ -148,6 +202,29 @@ def _plain(value: object) -> Any:
     if isinstance(value, DType):
         return value.name
     return value if isinstance(value, int | None) else str(value)
+
+
+def _row(step: Step) -> tuple[object, ...]:
+    shared = step.layers, step.type, step.flops, step.traffic
+    if isinstance(step, KernelStep):
+        launch = step.kernel, step.tasks, step.scratch, step.slots, step.symbols, step.checks
+        return *launch, *shared, (), step.stored, step.grids, step.device, OWN
+    if isinstance(step, CustomStep):
+        return (
+            _CUSTOM + step.function,
+            0,
+            0,
+            step.slots,
+            (),
+            (),
+            *shared,
+            step.arguments,
+            None,
+            (),
+            step.device,
+            OWN,
+        )
+    return _COPY + step.route, 0, 0, step.slots, (), (), *shared, (), None, (), step.device, step.source
 
 
 class _Reader:
@@ -168,22 +245,24 @@ class _Reader:
 
     def _step(self, data: Any, grids: Any = (), device: str = OWN, source: str = OWN) -> Step:
         kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments, stored = data
-        return Step(
-            kernel,
-            self.dim(tasks),
-            self.dim(scratch),
-            tuple(self._slot(*slot) for slot in slots),
-            tuple(symbols),
-            tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
-            tuple(layers),
-            self._type(*type),
-            self.dim(flops),
-            self.dim(traffic),
-            tuple(self._type(*argument) for argument in arguments),
-            stored and self._stored(*stored),
-            tuple([(self.dim(groups), threads) for groups, threads in grids]),
-            device,
-            source,
+        shared: dict[str, Any] = {"layers": tuple(layers), "type": self._type(*type), "device": device}
+        shared["slots"] = tuple(self._slot(*slot) for slot in slots)
+        if kernel.startswith(_COPY):
+            return CopyStep(**shared, route=Route(kernel.removeprefix(_COPY)), source=source)
+        if kernel.startswith(_CUSTOM):
+            types = tuple(self._type(*argument) for argument in arguments)
+            return CustomStep(**shared, function=kernel.removeprefix(_CUSTOM), arguments=types)
+        return KernelStep(
+            **shared,
+            kernel=kernel,
+            tasks=self.dim(tasks),
+            scratch=self.dim(scratch),
+            symbols=tuple(symbols),
+            checks=tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
+            flops=self.dim(flops),
+            traffic=self.dim(traffic),
+            stored=stored and self._stored(*stored),
+            grids=tuple([(self.dim(groups), threads) for groups, threads in grids]),
         )
 
     def _slot(self, home: str, name: str, nbytes: int | str) -> Slot:

@@ -13,9 +13,10 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.devices import HOST
 from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.target import Target
+from glasswork.program.program import CopyStep
 from glasswork.program.slots import Home, Slot
 from glasswork.schedule.parts import Part, cut
-from glasswork.schedule.plan import AnyStep, Copy, Plan, Schedule, Step
+from glasswork.schedule.plan import AnyStep, Plan, Schedule, Step
 from glasswork.schedule.scheduler import schedule
 
 PEER = "peer"
@@ -46,7 +47,7 @@ def schedule_across(
     return Schedule(Plan(tuple(steps), outputs), prepared, targets)
 
 
-def _with_copies(steps: list[AnyStep], part: Part, waiting: list[Copy]) -> Iterator[AnyStep]:
+def _with_copies(steps: list[AnyStep], part: Part, waiting: list[CopyStep]) -> Iterator[AnyStep]:
     """Takes from `waiting` the copies of the part's results."""
     results = {part.slots[name] for name in part.graph.outputs}
     last_writers = {step.written: k for k, step in enumerate(steps) if step.written in results}

@@ -20,9 +20,9 @@ from glasswork.ir.devices import FILE, HOST, OWN, find_homes, source_of
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import VIEWS, Op
+from glasswork.program.program import CopyStep
 from glasswork.program.slots import Home, Route, Slot
 from glasswork.schedule.fusion import is_free, static_nodes
-from glasswork.schedule.plan import Copy
 
 # Whether a layer's copy goes straight from one GPU to another.
 IsDirect = Callable[[str, str, str], bool]
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
 
 class Level(NamedTuple):
-    copies: list[Copy]  # whose results the parts may read
+    copies: list[CopyStep]  # whose results the parts may read
     parts: list[Part]
 
 
@@ -106,12 +106,13 @@ class _Cutter:
         self._slots[node, device], level = slot, self._level[node]
         (self._copies[level] if node.op is Op.COPY else self._results[level][device])[slot] = node
 
-    def _copy(self, slot: Slot, node: Node) -> Copy:
+    def _copy(self, slot: Slot, node: Node) -> CopyStep:
         source, device = source_of(node), node.attrs["device"]
         route = Route.UPLOAD if source == HOST else Route.DOWNLOAD if device == HOST else Route.PEER
         slots = self._slot(node.inputs[0], source), slot
         route = Route.FILE if node.attrs["source"] == FILE else route
-        return Copy(route, source, device, slots, node.type, self._graph.layer(node))
+        layers = (self._graph.layer(node),)
+        return CopyStep(slots=slots, layers=layers, type=node.type, device=device, route=route, source=source)
 
     def _part(self, level: int, device: str, results: Mapping[Slot, Node]) -> Part:
         elsewhere = _Where(lambda node: self._is_given(node, level))

@@ -16,7 +16,8 @@ from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel, Role
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
-from glasswork.program.slots import Check, Route, Slot, Stored
+from glasswork.program.program import CopyStep, CustomStep
+from glasswork.program.slots import Check, Slot, Stored
 
 
 @lru_cache(maxsize=256)
@@ -51,38 +52,7 @@ class Step:
         return self.slots[[buffer.role for buffer in self.kernel.parameters].index(Role.OUTPUT)]
 
 
-@dataclass(frozen=True)
-class Call:
-    """A step that is a Python function."""
-
-    function: str
-    slots: tuple[Slot, ...]  # its arguments, and then its result
-    types: tuple[Type, ...]
-    layer: str
-    device: str = OWN
-
-    @property
-    def written(self) -> Slot:
-        return self.slots[-1]
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A step that takes a whole buffer from one device to another."""
-
-    route: Route
-    source: str
-    device: str
-    slots: tuple[Slot, ...]  # on the source, and then on the device
-    type: Type
-    layer: str
-
-    @property
-    def written(self) -> Slot:
-        return self.slots[-1]
-
-
-AnyStep: TypeAlias = Step | Call | Copy
+AnyStep: TypeAlias = Step | CustomStep | CopyStep
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
 from glasswork.kernel.packing import PackedWeight, pack_weights
 from glasswork.kernel.sample import tactic_space
+from glasswork.program.program import CustomStep
 from glasswork.program.slots import Check, Home, Slot, Stored
 from glasswork.schedule.assembly import assemble
 from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
@@ -27,7 +28,7 @@ from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
-from glasswork.schedule.plan import Call, Origin, Plan, Schedule, Step, hash_kernel
+from glasswork.schedule.plan import Origin, Plan, Schedule, Step, hash_kernel
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
@@ -81,7 +82,7 @@ class _Scheduler:
         places.place_plainly(exposed)
         places.place_results(drafts, groups, self.choices)
 
-        steps: list[tuple[int, Step | Call]] = [(position[x], self._call(x, places)) for x in calls]
+        steps: list[tuple[int, Step | CustomStep]] = [(position[x], self._call(x, places)) for x in calls]
         steps += [(position[each.result], self._step(each, places)) for each in groups]
         steps += [(len(position), self._copy(node, slot, places)) for slot, node in places.copies]
         ordered = tuple(step for _, step in sorted(steps, key=lambda pair: pair[0]))
@@ -103,10 +104,14 @@ class _Scheduler:
         self.prepared[key] = Plan((step,), {key: type}, image=weight.image)
         return Slot(Home.PREPARED, key, type.nbytes)
 
-    def _call(self, node: Node, places: Placement) -> Call:
-        values = (*node.inputs, node)
-        slots, types = tuple(places.slots[x] for x in values), tuple(x.type for x in values)
-        return Call(node.attrs["name"], slots, types, self.graph.layer(node))
+    def _call(self, node: Node, places: Placement) -> CustomStep:
+        return CustomStep(
+            slots=tuple(places.slots[x] for x in (*node.inputs, node)),
+            layers=(self.graph.layer(node),),
+            type=node.type,
+            function=node.attrs["name"],
+            arguments=tuple(x.type for x in node.inputs),
+        )
 
     def _copy(self, node: Node, slot: Slot, places: Placement) -> Step:
         draft = copy_draft(node)

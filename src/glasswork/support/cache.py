@@ -61,13 +61,11 @@ def _checksum(kind: str, key: str, data: bytes) -> bytes:
 @cache
 def _compiler_hash() -> str:
     """Of contents and relative names only, so that it is the same in every copy of an installation."""
-    import llvmlite
-
-    from glasswork.devices.cpu.llvm import LLVM_VERSION
+    import llvmlite.binding
 
     # Every process does this for hundreds of files, and `Path` would take longer than reading them.
     package = os.path.dirname(os.path.dirname(__file__))
-    digest = hashlib.sha256(f"{llvmlite.__version__} {LLVM_VERSION}".encode())
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode())
     for folder, subfolders, names in os.walk(package):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         for name in sorted(names):

@@ -1,19 +1,19 @@
-"""The lock that is held while a graph is built, compiled or linked. A call with a plan takes it only to
-advance the state of the random numbers.
+"""The locks that `fork` waits for.
 
-`fork` waits for it. A child therefore inherits none of the locks that such work takes on its way, of
-which some are Python's own, like the one on a module that is being imported.
+A child therefore inherits none of the locks that compiling takes on its way, of which some are Python's own,
+like the one on a module that is being imported.
 """
 
 import logging  # noqa: F401
 import os
 import threading
 
-import glasswork.devices.cpu.llvm  # noqa: F401
-
+# It is held while a graph is built, compiled or linked. A call that has a plan takes it only to advance the
+# state of the random numbers.
 compiling = threading.RLock()
+# It is held round every use of LLVM, and may be taken inside `compiling`.
+using_llvm = threading.RLock()
 
-# Later hooks run first. The modules above have hooks too, for locks that are taken inside this one.
-os.register_at_fork(
-    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-)
+# Later hooks run first, so an outer lock is registered after an inner one. Those of `logging` are innermost.
+for _lock in (using_llvm, compiling):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from glasswork.codegen.gpu_c.printer import ENTRY_STEM, print_lines
+from glasswork.codegen.gpu_c.printer import print_lines
 from glasswork.ir.target import Target
 from glasswork.kernel.loops import Loops, Statement
+from glasswork.program.program import ENTRY_STEM, entry
 
 __all__ = ["entry", "join_sources", "print_c", "statement_of_each_line"]
 
@@ -25,17 +26,8 @@ def statement_of_each_line(loops: Loops, target: Target) -> list[Statement | Non
     return [statement for _, statement in print_lines(loops, target)]
 
 
-def entry(launch: int, key: str = "") -> str:
-    """The name of a launch's kernel. In a joined source, `key` says which of the sources it came from."""
-    return f"{_stem(key)}{launch}"
-
-
 def join_sources(sources: Mapping[str, str]) -> str:
     """Sources for one target as a single one, with each helper once. A key is letters and digits."""
-    renamed = (source.replace(ENTRY_STEM, _stem(key)) for key, source in sources.items())
+    renamed = (source.replace(ENTRY_STEM, entry("", key)) for key, source in sources.items())
     paragraphs = dict.fromkeys(x for source in renamed for x in source.rstrip("\n").split("\n\n"))
     return "\n\n".join(paragraphs) + "\n"
-
-
-def _stem(key: str) -> str:
-    return f"{ENTRY_STEM}{key}_" if key else ENTRY_STEM

@@ -29,8 +29,7 @@ from glasswork.kernel.loops import (
     Store,
     When,
 )
-
-ENTRY_STEM = "glasswork_"
+from glasswork.program.program import entry
 
 
 def print_lines(loops: Loops, target: Target) -> list[Line]:
@@ -51,7 +50,7 @@ class _Printer:
         # A symbol's name is the model's, and would keep two models from sharing a kernel.
         sizes = [self.body.name(f"size{k}") for k in range(len(self.loops.symbols))]
         parameters += [f"{long} {size}" for size in sizes]
-        self.body.line(f"{self.dialect.kernel.format(threads=self.loops.threads)} {ENTRY_STEM}{number}(")
+        self.body.line(f"{self.dialect.kernel.format(threads=self.loops.threads)} {entry(number)}(")
         for parameter in parameters:
             self.body.line(f"    {parameter},")
         with self.body.block(f"    {space}char *{Memory.SCRATCH}, {space}int *failure, {long} step)"):

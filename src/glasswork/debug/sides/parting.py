@@ -16,7 +16,7 @@ import numpy as np
 from glasswork.debug.names import owner_of
 from glasswork.debug.sides.rebuilding import Side
 from glasswork.debug.traces.difference import Values
-from glasswork.debug.values import Written, output_steps, written_by
+from glasswork.debug.values import Written, output_steps
 from glasswork.ir.dtype import Array
 from glasswork.program.program import Program
 from glasswork.program.slots import Slot
@@ -104,7 +104,7 @@ class _Flow:
         self._program = program
         self._writers: defaultdict[Slot, list[int]] = defaultdict(list)
         for number, step in enumerate(program.steps):
-            self._writers[written_by(step)].append(number)
+            self._writers[step.written].append(number)
 
     def back_from(self, ends: Collection[int], stops: Container[int]) -> list[int]:
         """The steps, in order, that lead to the `ends` without passing through any of the `stops`."""

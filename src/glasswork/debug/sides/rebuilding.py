@@ -31,7 +31,7 @@ from glasswork.ir.node import variables_in
 from glasswork.ir.op import Op
 from glasswork.ir.text import hash_nodes
 from glasswork.program.domain import Sizes
-from glasswork.program.program import Program
+from glasswork.program.program import Program, kernel_steps
 from glasswork.program.slots import Home
 from glasswork.support.cache import Cache
 from glasswork.trace.model import Compilation, Trace
@@ -134,8 +134,10 @@ def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: C
         left_out = [name for name, recipe in compilation.program["prepared"].items() if recipe is None]
         prepared = compilation.program["prepared"] | dict.fromkeys(left_out, "")
         program = Program.from_json(compilation.program | {"prepared": prepared})
-        routines = [program.main, *(x for x in program.prepared.values() if not isinstance(x, bytes))]
-        sources = {step.kernel: trace.kernels[step.kernel].source for x in routines for step in x.steps}
+        routines = program.routines
+        sources = {
+            step.kernel: trace.kernels[step.kernel].source for x in routines for step in kernel_steps(x.steps)
+        }
     except (AttributeError, LookupError, TypeError, ValueError):
         raise UnsupportedError("this version cannot read its recorded plan. Leave out --trust.") from None
     with Backend(target := compilation.request.target, cache) as backend:

@@ -16,7 +16,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from glasswork.devices.cpu.llvm import load
+from glasswork.devices.cpu.llvm import Library
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import address
 
@@ -85,8 +85,10 @@ class Driver:
     """The native driver and its pool, whose threads are made when a call first needs them."""
 
     def __init__(self, object_code: bytes) -> None:
-        self._run_slice = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(load(object_code, "run"))
-        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(load(object_code, "forget_workers")))
+        code = Library(object_code, "run", "forget_workers")
+        self._run_slice = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(code.address)
+        # The hook also keeps the code mapped for good, which the pool's threads need.
+        os.register_at_fork(after_in_child=lambda: ctypes.PYFUNCTYPE(None)(code.find("forget_workers"))())
 
     def run(
         self,

@@ -3,9 +3,8 @@
 Any thread may call these functions, and they keep working in the child of a fork.
 """
 
-import hashlib
 import os
-import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,15 +13,14 @@ from typing import Any, NamedTuple
 from llvmlite import binding
 
 from glasswork.ir.target import Target
+from glasswork.support.lock import using_llvm
 from glasswork.support.memory import release_code
 
 LLVM_VERSION: str = ".".join(map(str, binding.llvm_version_info))
 
-# Held round every use of LLVM, and by `fork`, so that a child never inherits LLVM in mid-thought.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-_libraries: dict[bytes, str] = {}  # the name of each linked object, by the hash of its code
+_libraries = weakref.WeakValueDictionary[tuple[bytes, str], "Library"]()  # by object code and symbol
+_lasting: set["Library"] = set()
+_unused: list[Any] = []  # the trackers of libraries that have gone, whose code is still mapped
 
 
 class Processor(NamedTuple):
@@ -35,7 +33,7 @@ class Processor(NamedTuple):
 
 @cache
 def host_processor() -> Processor:
-    with _lock:
+    with using_llvm:
         try:
             features = dict(binding.get_host_cpu_features())
         except RuntimeError:  # The model's name alone would imply features that may be switched off.
@@ -55,20 +53,50 @@ def assembly(source: str, target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
-def load(object_code: bytes, symbol: str) -> int:
-    """The address of a symbol, valid for the life of the process. Equal objects are linked only once."""
-    digest = hashlib.sha256(object_code).digest()
-    with _lock:
-        if digest in _libraries:
-            tracker = _linker().lookup(_libraries[digest], symbol)
-        else:
+class Library:
+    """Linked object code, which is unmapped when the last reference to this object goes."""
+
+    def __init__(self, object_code: bytes, symbol: str, *others: str) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+        for name in (symbol, *others):
+            builder.export_symbol(name)
+        with using_llvm:
+            _unmap_unused()
             # A library to each object keeps their symbols apart. Not even a failed one's name can be reused.
-            name = os.urandom(16).hex()
-            builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
-            tracker = builder.export_symbol(symbol).link(_linker(), name)
-            _libraries[digest] = name
-        tracker.detach()  # Otherwise its destructor would unload the code.
-        return int(tracker[symbol])
+            self._tracker = builder.link(_linker(), os.urandom(16).hex())
+        weakref.finalize(self, _retire, self._tracker).atexit = False
+        self.address = self.find(symbol)
+
+    def find(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def link(object_code: bytes, symbol: str) -> Library:
+    """Returns a library with this code. Equal objects share one, for as long as it lives."""
+    with using_llvm:
+        key = object_code, symbol
+        return _libraries.get(key) or _libraries.setdefault(key, Library(object_code, symbol))
+
+
+def load(object_code: bytes, symbol: str) -> int:
+    """Returns the address of a symbol, which is valid for the life of the process."""
+    _lasting.add(library := link(object_code, symbol))
+    return library.address
+
+
+def _retire(tracker: Any) -> None:
+    """A finaliser may run under any lock, so it must not wait. If LLVM is busy, the next link unmaps."""
+    _unused.append(tracker)
+    if using_llvm.acquire(blocking=False):
+        try:
+            _unmap_unused()
+        finally:
+            using_llvm.release()
+
+
+def _unmap_unused() -> None:
+    while _unused:
+        _unused.pop().close()
 
 
 def release_compiler() -> None:
@@ -79,7 +107,7 @@ def release_compiler() -> None:
 @contextmanager
 def _parsed(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """A target machine and a verified module. A context keeps all that it has seen, so each gets its own."""
-    with _lock, binding.create_context() as context, binding.parse_assembly(source, context) as module:
+    with using_llvm, binding.create_context() as context, binding.parse_assembly(source, context) as module:
         machine = _machine(target.triple, target.cpu, target.features)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)

@@ -11,12 +11,14 @@ from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Role
-from glasswork.program.program import Program, Routine
+from glasswork.program.program import CopyStep, CustomStep, KernelStep, Program, Routine
 from glasswork.program.program import Step as RoutineStep
 from glasswork.program.slots import Home, Slot
 from glasswork.schedule import plan as planned
 from glasswork.trace.deltas import MOST_ELEMENTS
 from glasswork.trace.model import Buffer, Plan, Step
+
+_KINDS = {KernelStep: "kernel", CustomStep: "custom", CopyStep: "copy"}
 
 
 class PlanSketch:
@@ -83,7 +85,7 @@ class PlanSketch:
                 writers.setdefault(slot, []).append(len(steps))
             steps.append(
                 Step(
-                    "custom" if step.is_custom else "copy" if step.is_copy else "kernel",
+                    _KINDS[type(step)],
                     kernel,
                     step.layers,
                     stage_layers,
@@ -91,7 +93,9 @@ class PlanSketch:
                     tuple(places[slot] for slot in reads),
                     tuple(places[slot] for slot in writes),
                     tuple(sorted(after)),
-                    *(number(step.tasks), number(step.flops), number(step.traffic)),
+                    number(step.tasks) if isinstance(step, KernelStep) else 0,
+                    number(step.flops),
+                    number(step.traffic),
                     self.devices[len(steps)],
                 )
             )
@@ -100,14 +104,12 @@ class PlanSketch:
 
 def _device(step: RoutineStep) -> str:
     """A copy is the work of the GPU whose queue it is on."""
-    return step.source if step.is_copy and step.device == HOST else step.device
+    return step.source if isinstance(step, CopyStep) and step.device == HOST else step.device
 
 
-def _title(step: planned.Call | planned.Copy) -> str:
+def _title(step: CustomStep | CopyStep) -> str:
     return (
-        step.function
-        if isinstance(step, planned.Call)
-        else f"{step.route} from {step.source} to {step.device}"
+        step.function if isinstance(step, CustomStep) else f"{step.route} from {step.source} to {step.device}"
     )
 
 

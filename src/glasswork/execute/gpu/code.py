@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory
-from glasswork.program.program import Program
+from glasswork.program.program import Program, entry, kernel_steps
 
 _BINARIES_KEPT = 512  # so that plans which share kernels, as those of tensors do, load them once
 
@@ -15,9 +15,10 @@ class Code:
     """All of a program's kernels on the GPUs that run them, those that prepare weights too."""
 
     def __init__(self, program: Program, gpus: Mapping[str, Gpu], own: str) -> None:
-        routines = [program.main, *(x for x in program.prepared.values() if not isinstance(x, bytes))]
         launches: dict[str, dict[str, int]] = {name: {} for name in gpus}
-        for step in (step for routine in routines for step in routine.steps if step.grids):
+        for step in (
+            step for routine in program.routines for step in kernel_steps(routine.steps) if step.grids
+        ):
             launches[step.device or own][step.kernel] = len(step.grids)
         self.program = program
         self.kernels = {
@@ -29,8 +30,6 @@ def load_kernels(
     gpu: Gpu, binaries: Mapping[str, bytes], launches: Mapping[str, int]
 ) -> dict[str, list[Function]]:
     """For each key of `launches`, the functions of so many launches. Keys and binaries are a `Backend`'s."""
-    from glasswork.codegen.gpu_c import entry
-
     batches: dict[bytes, list[tuple[str, int]]] = {}
     for key, count in launches.items():
         batches.setdefault(binaries[key], []).extend((key, k) for k in range(count))

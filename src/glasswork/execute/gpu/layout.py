@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glasswork.devices.gpu import FAILURE_BYTES, Zero, run_now
 from glasswork.execute.arena import plan_arena, rounded_up
+from glasswork.execute.gpu.groups import DeviceSlot, device_slots
 from glasswork.execute.gpu.leases import Lease
-from glasswork.execute.gpu.legs import Spot, spots_of
 from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
-from glasswork.program.program import Step
+from glasswork.program.program import Step, kernel_steps
 from glasswork.program.slots import Home
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _OUTER = (Home.INPUT, Home.OUTPUT)
 class Places(NamedTuple):
     """For all the sizes that round up alike."""
 
-    buffers: Mapping[Spot, Any]  # `Memory`, or an array on the host. It may be larger than its slot
+    buffers: Mapping[DeviceSlot, Any]  # `Memory`, or an array on the host. It may be larger than its slot
     scratch: Mapping[str, Memory]  # by device
     failures: Mapping[str, Memory]
 
@@ -37,16 +37,19 @@ class Places(NamedTuple):
 class Layout:
     def __init__(self, steps: Sequence[Step], gpus: Mapping[str, Gpu], *, is_resident: bool) -> None:
         self._steps, self._gpus = steps, gpus
-        spots = dict.fromkeys(spot for step in steps for spot in spots_of(step))
-        apart = [x for x in spots if x[1].home is Home.PASSED or (x[0] != HOST and x[1].home in _OUTER)]
+        slots = dict.fromkeys(where for step in steps for where in device_slots(step))
+        apart = [x for x in slots if x[1].home is Home.PASSED or (x[0] != HOST and x[1].home in _OUTER)]
         # Blocks go by numbers, which unlike names are alike in all the plans that share a lease.
         counts: Counter[str] = Counter()
-        self._keys: dict[Spot, tuple[str, int]] = {}
-        for spot in apart:
-            self._keys[spot] = spot[0], counts[spot[0]]
-            counts[spot[0]] += 1
+        self._keys: dict[DeviceSlot, tuple[str, int]] = {}
+        for where in apart:
+            self._keys[where] = where[0], counts[where[0]]
+            counts[where[0]] += 1
         self._apart = [x for x in apart if not (is_resident and x[1].home in _OUTER)]
-        dims = [*(slot.nbytes for _, slot in spots), *(x.scratch for x in steps if x.device != HOST)]
+        dims = [
+            *(slot.nbytes for _, slot in slots),
+            *(x.scratch for x in kernel_steps(steps) if x.device != HOST),
+        ]
         self._varying = [dim for dim in dict.fromkeys(dims) if not isinstance(dim, int)]
 
     def places(self, lease: Lease, sizes: Mapping[str, int]) -> Places:
@@ -56,15 +59,15 @@ class Layout:
             self, room, lambda: self._place(lease, lambda n: n if isinstance(n, int) else known[n])
         )
 
-    def block(self, lease: Lease, spot: Spot, nbytes: int) -> Any:
+    def block(self, lease: Lease, where: DeviceSlot, nbytes: int) -> Any:
         """For a buffer that is not in an arena. On the host it is pinned, which copies need to overlap."""
-        device = spot[0]
+        device = where[0]
         gpu = self._gpus.get(device) or next(iter(self._gpus.values()))
         allocate: Callable[[int], Any] = gpu.allocate_pinned if device == HOST else gpu.allocate
-        return lease.block((*self._keys[spot], allocate), nbytes, allocate)
+        return lease.block((*self._keys[where], allocate), nbytes, allocate)
 
     def _place(self, lease: Lease, room: Callable[[Dim], int]) -> Places:
-        buffers = {spot: self.block(lease, spot, room(spot[1].nbytes)) for spot in self._apart}
+        buffers = {where: self.block(lease, where, room(where[1].nbytes)) for where in self._apart}
         scratch, failures = {}, {}
         for name, gpu in self._gpus.items():
             steps = [step for step in self._steps if step.device == name]
@@ -73,7 +76,7 @@ class Layout:
             offsets, total = plan_arena(uses, nbytes)
             arena = lease.block((name, "arena"), total, gpu.allocate)
             buffers |= {(name, slot): arena.part(offset, nbytes[slot]) for slot, offset in offsets.items()}
-            most = max((room(step.scratch) for step in steps), default=0)
+            most = max((room(step.scratch) for step in kernel_steps(steps)), default=0)
             scratch[name] = lease.block((name, "scratch"), most, gpu.allocate)
             failures[name] = lease.block((name, "failure"), FAILURE_BYTES, partial(_zeros, gpu))
         return Places(buffers, scratch, failures)

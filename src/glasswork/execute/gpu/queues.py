@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from glasswork.devices.gpu import FAILURE_BYTES, Command, Event, Gpu, Memory, Queue, Timing, Transfer, drain
 from glasswork.execute.gpu.arrays import pieces, transfer, write_mapped
+from glasswork.execute.gpu.groups import DeviceSlot
 from glasswork.execute.gpu.leases import Lease
-from glasswork.execute.gpu.legs import Spot
 from glasswork.execute.gpu.pinned import SMALL_BYTES
 from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array
@@ -54,11 +54,11 @@ class Queues:
 
     def __init__(self, gpus: Mapping[str, Gpu], lease: Lease, *, is_timed: bool) -> None:
         self.is_timed, self._gpus, self._lease = is_timed, gpus, lease
-        self.pinned: set[Spot] = set()  # the results that need no staging
+        self.pinned: set[DeviceSlot] = set()  # the results that need no staging
         self._stagings = count()
         self._timings: dict[Any, list[Timing]] = {}
-        self._arrivals: dict[Spot, Event] = {}  # of copies that nothing has waited for yet
-        self._landings: dict[Spot, list[_Landing]] = {}
+        self._arrivals: dict[DeviceSlot, Event] = {}  # of copies that nothing has waited for yet
+        self._landings: dict[DeviceSlot, list[_Landing]] = {}
         self._ends: dict[Queue, Event] = {}  # of the last copy in each
         self._kept: list[object] = []  # what commands may still be using
 
@@ -70,7 +70,7 @@ class Queues:
             else:
                 queue.put(command)
 
-    def copy(self, ends: tuple[Spot, Spot], source: Any, destination: Any, owner: object) -> None:
+    def copy(self, ends: tuple[DeviceSlot, DeviceSlot], source: Any, destination: Any, owner: object) -> None:
         """After all that the source's device has been given so far, and beside whatever it gets next.
 
         But a small input or output takes its turn among the kernels, which is sooner than two queues meet.
@@ -94,19 +94,21 @@ class Queues:
         if is_beside:
             self._arrivals[ends[1]] = self._ends[queue] = queue.mark()
 
-    def copy_mapped(self, ends: tuple[Spot, Spot], source: Any, destination: Memory, owner: object) -> None:
+    def copy_mapped(
+        self, ends: tuple[DeviceSlot, DeviceSlot], source: Any, destination: Memory, owner: object
+    ) -> None:
         self.need(HOST, ends[:1])
         start = time.monotonic_ns()
         write_mapped(self._gpus[ends[1][0]], source, destination)
         self.note(owner, start)
 
-    def need(self, device: str, spots: Container[Spot]) -> None:
+    def need(self, device: str, slots: Container[DeviceSlot]) -> None:
         """Holds the device back until copies have brought whichever of these they are bringing."""
-        for spot in [x for x in self._arrivals if x in spots] if self._arrivals else ():
-            event = self._arrivals.pop(spot)
+        for where in [x for x in self._arrivals if x in slots] if self._arrivals else ():
+            event = self._arrivals.pop(where)
             event.wait() if device == HOST else self._gpus[device].compute.wait_for(event)
-        for spot in [x for x in self._landings if x in spots] if self._landings else ():
-            self._land(spot)
+        for where in [x for x in self._landings if x in slots] if self._landings else ():
+            self._land(where)
 
     def note(self, owner: object, start: int) -> None:
         """The host has been at the owner's work since `start`."""
@@ -124,8 +126,8 @@ class Queues:
             records.append(self._lease.staging(gpu, "failure", FAILURE_BYTES))
             gpu.compute.put(Transfer(memory, records[-1]))
         events = [*(gpu.compute.mark() for gpu in self._gpus.values()), *self._ends.values()]
-        for spot in list(self._landings):
-            self._land(spot)
+        for where in list(self._landings):
+            self._land(where)
         for event in events:
             event.wait()
         self._arrivals, self._ends = {}, {}
@@ -141,8 +143,8 @@ class Queues:
     def spans(self) -> dict[Any, tuple[int, int]]:
         return {owner: (x[0].span()[0], x[-1].span()[1]) for owner, x in self._timings.items()}
 
-    def _is_pageable(self, spot: Spot) -> bool:
-        return spot[0] == HOST and spot[1].home is not Home.PASSED and spot not in self.pinned
+    def _is_pageable(self, where: DeviceSlot) -> bool:
+        return where[0] == HOST and where[1].home is not Home.PASSED and where not in self.pinned
 
     def _staging(self, gpu: Gpu, nbytes: int) -> Array:
         return self._lease.staging(gpu, next(self._stagings), nbytes)
@@ -161,7 +163,7 @@ class Queues:
             landings.append(_Landing(queue.mark(), staged, piece))
         return landings
 
-    def _land(self, spot: Spot) -> None:
-        for event, staged, destination in self._landings.pop(spot):
+    def _land(self, where: DeviceSlot) -> None:
+        for event, staged, destination in self._landings.pop(where):
             event.wait()
             destination[:] = staged

@@ -1,4 +1,4 @@
-"""A leg's launches, spelled out once for one lease and one set of sizes, and replayed as one command.
+"""Spells out the launches of a group of steps for one lease and one set of sizes, to replay as one command.
 
 Only the caller's buffers differ from run to run. The recording is pointed at those that have moved.
 """
@@ -12,42 +12,44 @@ from typing import TYPE_CHECKING, Any
 from glasswork.devices.gpu import Gpu, Launch, Memory, Rebinding, Recording
 
 if TYPE_CHECKING:
-    from glasswork.execute.gpu.legs import Spot
+    from glasswork.execute.gpu.groups import DeviceSlot
 
 
 class Script:
-    """It keeps none of the caller's buffers alive: in a launch's arguments, their `Spot`s stand for them."""
+    """It keeps none of the caller's buffers alive: in a launch's arguments, their slots stand for them."""
 
     def __init__(self, gpu: Gpu, steps: Sequence[Sequence[Launch]]) -> None:
         self._gpu, self._steps = gpu, steps
-        self._uses: dict[Spot, list[tuple[int, int]]] = {}  # the numbers of a launch and of its argument
+        self._uses: dict[
+            DeviceSlot, list[tuple[int, int]]
+        ] = {}  # the numbers of a launch and of its argument
         for number, launch in enumerate(x for step in steps for x in step):
             for place, argument in enumerate(launch.arguments):
                 if isinstance(argument, tuple):
                     self._uses.setdefault(argument, []).append((number, place))
         self._recording: Recording | None = None
-        self._bound: dict[Spot, weakref.ref[Memory]] = {}
+        self._bound: dict[DeviceSlot, weakref.ref[Memory]] = {}
 
-    def launches(self, given: Mapping[Spot, Memory]) -> Sequence[Sequence[Launch]]:
+    def launches(self, given: Mapping[DeviceSlot, Memory]) -> Sequence[Sequence[Launch]]:
         """For each step."""
         return [[_filled(x, given) for x in step] for step in self._steps] if self._uses else self._steps
 
-    def replay(self, given: Mapping[Spot, Memory]) -> None:
+    def replay(self, given: Mapping[DeviceSlot, Memory]) -> None:
         if self._recording is not None:
             self._rebind(self._recording, given)
         elif launches := [x for step in self.launches(given) for x in step]:
             self._recording = self._gpu.record(launches)
-            self._bound = {spot: weakref.ref(given[spot]) for spot in self._uses}
+            self._bound = {where: weakref.ref(given[where]) for where in self._uses}
         else:
             return
         self._gpu.compute.replay(self._recording)
 
-    def _rebind(self, recording: Recording, given: Mapping[Spot, Memory]) -> None:
+    def _rebind(self, recording: Recording, given: Mapping[DeviceSlot, Memory]) -> None:
         changes = []
-        for spot, bound in self._bound.items():
-            if bound() is not (memory := given[spot]):
-                changes += [Rebinding(number, place, memory) for number, place in self._uses[spot]]
-                self._bound[spot] = weakref.ref(memory)
+        for where, bound in self._bound.items():
+            if bound() is not (memory := given[where]):
+                changes += [Rebinding(number, place, memory) for number, place in self._uses[where]]
+                self._bound[where] = weakref.ref(memory)
         if changes:
             recording.rebind(changes)
 

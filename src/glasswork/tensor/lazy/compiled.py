@@ -49,8 +49,6 @@ class Calls(NamedTuple):
     arguments: list[tuple[Mapping[str, Array], Sizes]]
 
 
-# Hundreds of plans are kept, and an arena for each would add up.
-_arenas: list[Array] = []
 _watched: ContextVar[dict[Compiled, Calls] | None] = ContextVar("glasswork.watched", default=None)
 
 
@@ -133,7 +131,6 @@ class Compiled:
                     WeightStore(None, gpu) if weights is None else weights.store(gpu),
                     self._threads,
                     self._functions,
-                    _arenas,
                     code.witness,
                     is_resident=True,
                 )

@@ -17,7 +17,7 @@ from glasswork.compiler.pipeline import Lowerings, compile_schedule, schedule_gr
 from glasswork.devices.gpu import Gpu
 from glasswork.engine.options import Options
 from glasswork.execute.executable import Executable
-from glasswork.execute.launcher import Functions
+from glasswork.execute.steps import Functions
 from glasswork.execute.weights import Data, Files, WeightStore
 from glasswork.ir.choices import Answers, Json, Layers, Question
 from glasswork.ir.dtype import Array
@@ -93,7 +93,6 @@ class Builder:
         self.pinned, self.options, self.gpu = pinned, options, gpu
         self.stores = {case.files: WeightStore(case.files, gpu) for case in cases}
         self.lowerings: Lowerings = {}
-        self.arenas: list[Array] = []  # shared, or a build could win by where its memory happens to lie
 
     def is_open(self, question: Question) -> bool:
         return question.name not in (*self.options.defaults, *self.pinned.get(question.layer, ()))
@@ -180,7 +179,6 @@ class Build:
                 builder.stores[case.files],
                 builder.threads,
                 case.functions,
-                builder.arenas,
             )
             for case, scheduled in self._schedules.items()
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,9 @@ from glasswork.errors import ShapeError
 from glasswork.execute.arena import rounded_up
 from glasswork.execute.gpu.arrays import AnyArray, GpuArray, bytes_of, first_bytes, on_gpu, on_host
 from glasswork.execute.gpu.code import Code
+from glasswork.execute.gpu.groups import DeviceSlot, device_slots
 from glasswork.execute.gpu.launcher import GpuLauncher, Run
 from glasswork.execute.gpu.leases import shared_pool
-from glasswork.execute.gpu.legs import Spot, spots_of
 from glasswork.execute.gpu.pinned import pinned_result
 from glasswork.execute.gpu.queues import Queues
 from glasswork.execute.launcher import Linked
@@ -25,7 +26,7 @@ from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import evaluate
 from glasswork.program.journal import Crossing, Timesheet
-from glasswork.program.program import Program, Routine, Step
+from glasswork.program.program import CopyStep, Program, Routine, Step
 from glasswork.program.slots import Home, Route, Slot
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu, Memory
 
 
-class GpuEngine:
+class GpuExecutable:
     """If it `is_resident`, a result stays on the GPU that computed it. An input may be anywhere."""
 
     def __init__(
@@ -49,14 +50,14 @@ class GpuEngine:
         self._own, self._is_resident = store.gpu.name if store.gpu else HOST, is_resident
         self._main, self._pool = program.main, shared_pool()
         steps = _placed(program.steps, self._own)
-        spots = dict.fromkeys(spot for step in steps for spot in spots_of(step))
-        names = dict.fromkeys([*(device for device, _ in spots), self._own])
+        slots = dict.fromkeys(where for step in steps for where in device_slots(step))
+        names = dict.fromkeys([*(device for device, _ in slots), self._own])
         self._gpus = {name: find_gpu(name) for name in names if name != HOST}
         for step in steps:
-            if step.is_copy and step.route is Route.PEER:
+            if isinstance(step, CopyStep) and step.route is Route.PEER:
                 self._gpus[step.device].is_peer(self._gpus[step.source])  # which makes them ready
         self._code = Code(program, self._gpus, self._own)
-        weights: dict[Spot, Any] = {}
+        weights: dict[DeviceSlot, Any] = {}
         for name in names:
             own = Routine(tuple(step for step in steps if step.device == name), {}, {})
             provided = self._provide(name, program, own, data, store, threads)
@@ -70,8 +71,8 @@ class GpuEngine:
             functions=functions,
             threads=threads,
         )
-        self._inputs = [spot for spot in spots if spot[1].home is Home.INPUT]
-        outer = {(slot.home, slot.name): (device, slot) for device, slot in spots}
+        self._inputs = [where for where in slots if where[1].home is Home.INPUT]
+        outer = {(slot.home, slot.name): (device, slot) for device, slot in slots}
         aliases = program.main.aliases
         # An output that no step touches is empty.
         self._outputs = {
@@ -80,11 +81,13 @@ class GpuEngine:
         }
         # Those that are downloaded after the last step get their arrays only then, while the GPU is at work.
         self._fetched = {
-            name: spot for name, spot in self._outputs.items() if spot and spot[0] != HOST and not is_resident
+            name: where
+            for name, where in self._outputs.items()
+            if where and where[0] != HOST and not is_resident
         }
         self._given = [name for name in self._outputs if name not in self._fetched]
-        downloads = [step for step in steps if step.is_copy and step.device == HOST]
-        self._senders = {spots_of(step)[1]: self._gpus[step.source] for step in downloads}
+        downloads = [step for step in steps if isinstance(step, CopyStep) and step.device == HOST]
+        self._senders = {device_slots(step)[1]: self._gpus[step.source] for step in downloads}
 
     def run(
         self,
@@ -97,11 +100,11 @@ class GpuEngine:
             gpu, changed = self._gpus[self._own], self._main.aliases.values()
             inputs = {name: on_gpu(gpu, x) if name in changed else x for name, x in inputs.items()}
         with self._running(self._launcher, self._gpus, sizes, times, sheet) as run:
-            for spot in self._inputs:
-                self._take(spot, inputs[spot[1].name], run)
+            for where in self._inputs:
+                self._take(where, inputs[where[1].name], run)
             results = {name: self._result(name, inputs, run) for name in self._given}
             self._launcher.start(run)
-            results |= {name: self._fetch(spot, name, run) for name, spot in self._fetched.items()}
+            results |= {name: self._fetch(where, name, run) for name, where in self._fetched.items()}
         return {name: results[name] for name in self._outputs}
 
     @contextmanager
@@ -131,42 +134,42 @@ class GpuEngine:
         if queues.is_timed:
             _write_times(queues, times, sheet)
 
-    def _take(self, spot: Spot, array: AnyArray, run: Run) -> None:
-        device, slot = spot
+    def _take(self, where: DeviceSlot, array: AnyArray, run: Run) -> None:
+        device, slot = where
         if array.nbytes != (nbytes := evaluate(slot.nbytes, run.sizes)):
             raise ShapeError(f"input {slot.name!r} should hold {nbytes:,} bytes, but holds {array.nbytes:,}.")
         if device == HOST:
-            run.given[spot] = bytes_of(on_host(array))
+            run.given[where] = bytes_of(on_host(array))
         elif self._is_resident and isinstance(array, GpuArray) and array.gpu.name == device:
-            run.given[spot] = array.memory
+            run.given[where] = array.memory
         else:
             if self._is_resident:
-                run.given[spot] = self._launcher.layout.block(run.lease, spot, rounded_up(nbytes))
-            memory = first_bytes(self._launcher.buffer(spot, run), nbytes)
+                run.given[where] = self._launcher.layout.block(run.lease, where, rounded_up(nbytes))
+            memory = first_bytes(self._launcher.buffer(where, run), nbytes)
             crossing = Crossing(slot.name, device, Route.UPLOAD, nbytes)
-            run.queues.copy(((HOST, slot), spot), bytes_of(on_host(array)), memory, crossing)
+            run.queues.copy(((HOST, slot), where), bytes_of(on_host(array)), memory, crossing)
 
     def _result(self, name: str, inputs: Mapping[str, AnyArray], run: Run) -> AnyArray:
         """The array of an output that steps write to directly."""
-        spot, (shape, dtype) = self._outputs[name], self._type(name, run)
-        if spot is None:
+        where, (shape, dtype) = self._outputs[name], self._type(name, run)
+        if where is None:
             return fresh_array(shape, dtype)
-        if spot[0] == HOST:
-            array = _host_array(spot, self._senders.get(spot), shape, dtype, run)
-            run.given[spot] = bytes_of(array)
+        if where[0] == HOST:
+            array = _host_array(where, self._senders.get(where), shape, dtype, run)
+            run.given[where] = bytes_of(array)
             return array
         if name in self._main.aliases:
             return inputs[self._main.aliases[name]]
-        resident = GpuArray(self._gpus[spot[0]], shape, dtype)
-        run.given[spot] = resident.memory
+        resident = GpuArray(self._gpus[where[0]], shape, dtype)
+        run.given[where] = resident.memory
         return resident
 
-    def _fetch(self, spot: Spot, name: str, run: Run) -> Array:
-        device, end = spot[0], (HOST, spot[1])
+    def _fetch(self, where: DeviceSlot, name: str, run: Run) -> Array:
+        device, end = where[0], (HOST, where[1])
         array = _host_array(end, self._gpus[device], *self._type(name, run), run)
-        memory = first_bytes(self._launcher.buffer(spot, run), array.nbytes)
+        memory = first_bytes(self._launcher.buffer(where, run), array.nbytes)
         run.queues.copy(
-            (spot, end), memory, bytes_of(array), Crossing(name, device, Route.DOWNLOAD, array.nbytes)
+            (where, end), memory, bytes_of(array), Crossing(name, device, Route.DOWNLOAD, array.nbytes)
         )
         return array
 
@@ -202,16 +205,16 @@ class GpuEngine:
 
 
 def _placed(steps: Sequence[Step], own: str) -> list[Step]:
-    return [step if step.device else step._replace(device=own) for step in steps]
+    return [step if step.device else replace(step, device=own) for step in steps]
 
 
 def _host_array(
-    spot: Spot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: Run
+    where: DeviceSlot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: Run
 ) -> Array:
     """For a result, which a GPU may be the one to send."""
     if sender is None or (array := pinned_result(sender, shape, dtype)) is None:
         return fresh_array(shape, dtype)
-    run.queues.pinned.add(spot)
+    run.queues.pinned.add(where)
     return array
 
 
