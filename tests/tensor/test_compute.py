@@ -25,7 +25,7 @@ def test_nothing_runs_until_it_is_needed_and_then_only_once(device):
 
 def test_a_computed_tensor_lets_go_of_its_inputs(device):
     x = gw.asarray(np.ones(100))
-    memory, y = weakref.ref(x._value.array), gw.sum(x)
+    memory, y = weakref.ref(x.held.array), gw.sum(x)
     del x
     assert memory() is not None
     assert float(y) == 100
@@ -71,7 +71,7 @@ def test_a_chain_does_not_hoard_large_inputs():
     for _ in range(120):
         x = gw.asarray(array)
         total = total + x
-        held.append(weakref.ref(x._value))
+        held.append(weakref.ref(x.held))
         assert sum(value() is not None for value in held) <= 42
     assert float(total[0]) == 120
 
@@ -88,7 +88,7 @@ def test_a_large_broadcast_is_not_stored_for_being_named():
     x = gw.arange(8000.0)
     gaps = abs(x[:, None] - x)
     assert float(gw.max(gaps)) == 7999
-    assert gaps._value.array is None
+    assert gaps.held.array is None
 
 
 def test_threads_may_compute_tensors_that_share_a_graph():
@@ -114,7 +114,8 @@ def test_memory_is_shared_where_that_is_asked_for_or_safe():
         (gw.asarray(frozen), frozen),
     ]:
         assert np.shares_memory(np.asarray(x), source)
-        assert np.shares_memory(np.from_dlpack(x), source)
+        # NumPy 2.0 cannot export a read-only array.
+        assert np.shares_memory(np.from_dlpack(x), source) == (np.lib.NumpyVersion(np.__version__) >= "2.1.0")
         assert not np.asarray(x).flags.writeable
         assert not np.shares_memory(np.array(x), source)
     with pytest.raises(gw.Error, match="copy=False needs a contiguous"):

@@ -21,7 +21,7 @@ def close(got, want):
 
 
 def home(tensor):
-    array = tensor._value.array
+    array = tensor.held.array
     return array.gpu.name if isinstance(array, GpuArray) else "cpu"
 
 
@@ -143,10 +143,10 @@ def test_a_cache_is_updated_where_it_lies(gpu):
     def write(row, position):
         cache[position] = row
 
-    memory = cache._value.array.memory
+    memory = cache.held.array.memory
     for position in range(6):
         write(gw.asarray(X[position], device=gpu), position)
-    assert cache._value.array.memory is memory
+    assert cache.held.array.memory is memory
     kept = gw.asarray(cache, copy=True)
     write(gw.asarray(W[0], device=gpu), 2)
     close(kept[:6], X)

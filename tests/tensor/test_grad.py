@@ -182,3 +182,50 @@ def test_a_gradient_is_named_after_the_layer_that_it_passes_back_through(capsys)
     with gw.options(device="cpu", verbose=1):
         gw.grad(loss)(np.ones((3, 3))).numpy()
     assert re.search(r"inner/test_grad.py:\d+(#\d+)?/grad", capsys.readouterr().err)
+
+
+class Stateful(gw.nn.Module):
+    buffers = ("mean",)
+
+    def __init__(self):
+        self.w, self.mean, self.calls, self.fresh = gw.asarray(3.0), gw.zeros(()), 0, True
+
+    def forward(self, x):
+        self.mean = 0.5 * self.mean + x
+        self.calls += 1
+        self.w[...] = self.w * 0.5
+        if self.calls == 2:
+            del self.fresh
+            self.note = "warm"
+        return self.w * x
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gw.jit], ids=["plain", "jitted"])
+def test_a_module_changes_under_grad_as_in_a_plain_call(wrap, sweep):
+    net = gw.nn.Sequential(Stateful())
+    weight, gradient = net[0].w, wrap(gw.grad(lambda net, x: net(x)))
+    for _ in range(4):
+        assert float(gradient(net, gw.asarray(2.0))[0].w) == 1
+    assert (float(net[0].mean), net[0].calls, float(weight), net[0].note) == (3.75, 4, 3 / 16, "warm")
+    assert net[0].w is weight
+    assert not hasattr(net[0], "fresh")
+
+
+def test_containers_change_under_grad_as_in_a_plain_call(sweep):
+    @dataclasses.dataclass(slots=True)
+    class Pair:
+        a: object
+        b: object
+
+    def f(state):
+        state["list"].append(state.pop("gone"))
+        state["pair"].b = state["pair"].a * 2
+        state["pair"].a += 1
+        return state["list"][0] * state["pair"].b
+
+    first, gone, a = (gw.asarray(x) for x in (5.0, 6.0, 7.0))
+    state = {"list": [first], "gone": gone, "pair": Pair(a, None)}
+    slopes = gw.grad(f)(state)
+    assert list(map(float, (*slopes["list"], slopes["gone"], slopes["pair"].a))) == [14, 0, 10]
+    assert list(map(id, (*state["list"], state["pair"].a))) == list(map(id, (first, gone, a)))
+    assert (list(state), float(a), float(state["pair"].b)) == (["list", "pair"], 8, 14)

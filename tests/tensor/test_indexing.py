@@ -83,7 +83,7 @@ def test_a_loop_over_places_makes_few_plans_and_updates_in_place(plans):
     for i in range(200):
         x[i] = i
         assert float(x[i, 3]) == i
-        homes.add(x._value.array.ctypes.data)
+        homes.add(x.held.array.ctypes.data)
     assert len(plans) == 3  # the zeros, the first pass, and all others
     assert len(homes) == 1
     same(x[:, 0], np.arange(200, dtype=np.float32))

@@ -75,7 +75,7 @@ def test_a_cache_is_updated_in_place_at_any_position(plans):
         want[:, position : position + n] = new = sample(rng, (2, n, 4))
         total, places, position = step(new, position)
         same((total, places), (want.sum(1), np.arange(position - n, position)))
-        homes.add(cache._value.array.ctypes.data)
+        homes.add(cache.held.array.ctypes.data)
     assert (len(homes), len(plans)) == (1, 3)  # one of them makes the zeros
     with pytest.raises(gw.Error, match="cannot assign"):
         step(sample(rng, (2, 2, 4)), 64)
@@ -172,7 +172,7 @@ def test_captured_tensors_are_weights_until_they_change(device):
     model = types.SimpleNamespace(w=gw.asarray(array))
     jitted, traces = counted(lambda x: x @ model.w)
     same(jitted(x), x @ array)
-    assert model.w._value in jitted._workshop.weights
+    assert model.w.held in jitted._workshop.weights
     for k in range(4):
         if k % 2:
             model.w = gw.asarray(array := array + 1)

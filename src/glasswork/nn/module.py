@@ -2,7 +2,7 @@
 
 Nothing is registered. The attributes are looked through when they are needed, so they may change at any time.
 To `gw.grad` a module is a container of its parameters alone. The copy that it differentiates shares the
-buffers with the original, which is how a running mean gets updated from inside a gradient.
+buffers with the original.
 """
 
 from __future__ import annotations

@@ -49,7 +49,7 @@ def check_fit(subject: str, found: Mapping[str, Tensor], wanted: Mapping[str, Te
 
 def is_float(x: Tensor) -> bool:
     """Also of a tensor from a finished trace, as those of a module that `jit` returns are."""
-    return x._value.type.dtype.is_float
+    return x.held.type.dtype.is_float
 
 
 def _is_like(x: Tensor, y: Tensor) -> bool:

@@ -15,6 +15,7 @@ from glasswork.graph.gradients import gradients
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant, walk
 from glasswork.support.lock import compiling
+from glasswork.tensor.copies import Copies
 from glasswork.tensor.custom import GradientRules
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import record
@@ -82,21 +83,25 @@ def _differentiate(
 ) -> tuple[Any, tuple[Any, ...]]:
     layer, start, outer = current_layer(), next_serial(), pinning.get()
     pins = outer or Pins()
-    token = pinning.set(pins)
+    token, copies = pinning.set(pins), Copies()
     try:
-        given, marks = list(args), []
+        given, marks, forms = list(args), [], []
         for k in argnums:
             own = [_mark(x, path, layer) for path, x in tree.named_leaves(args[k], f"argument {k}")]
             given[k] = tree.with_leaves(args[k], map(Tensor, own))
+            copies.add(args[k], given[k])
+            # The function may change the argument's form, and the gradient has the one from before.
+            forms.append(tree.with_leaves(args[k], tree.leaves(given[k])))
             marks += own
         result = function(*given, **kwargs)
         loss, *found = map(Tensor, _record_gradients(_scalar(result, has_aux), marks, start, f"{layer}/grad"))
     finally:
+        copies.write_back()
         pinning.reset(token)
         if outer is None:
             pins.close()
     supply = iter(found)
-    return (loss, result[1]) if has_aux else loss, tuple(tree.with_leaves(args[k], supply) for k in argnums)
+    return (loss, result[1]) if has_aux else loss, tuple(tree.with_leaves(form, supply) for form in forms)
 
 
 def _mark(x: Any, path: str, layer: str) -> Value:

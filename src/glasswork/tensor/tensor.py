@@ -1,16 +1,17 @@
-"""The Tensor: a name for a value. Its operators are the functions at the top of the package."""
+"""The Tensor: a name for a value. Its operators are the functions of `api`."""
 
 from __future__ import annotations
 
 import math
 import operator
+import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-import glasswork as gw
 from glasswork.engine.options import resolve
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, SharingError, TraceError
 from glasswork.execute.gpu.arrays import GpuArray
@@ -21,10 +22,15 @@ from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.lazy.host import DLPACK_CPU, lend
 from glasswork.tensor.lazy.residence import host_array
 from glasswork.tensor.lazy.values import Value, tracing
+from glasswork.tensor.views import View, change_base, is_temporary
+
+# The functions behind a tensor's methods are built on this module, so the package fills them in.
+functions: dict[str, Callable[..., Tensor]] = {}
 
 TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_NUMPY_HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 _Operator: TypeAlias = Callable[["Tensor", TensorLike], "Tensor"]
 
@@ -35,7 +41,7 @@ def _is_operand(other: object) -> bool:
 
 def _forward(name: str) -> _Operator:
     def forward(self: Tensor, other: TensorLike) -> Any:
-        return getattr(gw, name)(self, other) if _is_operand(other) else NotImplemented
+        return functions[name](self, other) if _is_operand(other) else NotImplemented
 
     return forward
 
@@ -44,10 +50,10 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
     """`a + b`, `b + a` and `a += b`, for a tensor `a`."""
 
     def backward(self: Tensor, other: TensorLike) -> Any:
-        return getattr(gw, name)(other, self) if _is_operand(other) else NotImplemented
+        return functions[name](other, self) if _is_operand(other) else NotImplemented
 
     def in_place(self: Tensor, other: TensorLike) -> Tensor:
-        result: Tensor = getattr(gw, name)(self, other)
+        result: Tensor = functions[name](self, other)
         before, after = read(self).type, read(result).type
         if before.dtype.is_float != after.dtype.is_float or before.dtype.is_integer != after.dtype.is_integer:
             raise DTypeError(
@@ -79,7 +85,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
     ) -> Any:
         if out is not None:
             raise InputError(f"{name} returns a new tensor, and cannot write into `out`")
-        return getattr(gw, name)(self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
+        return functions[name](self if dtype is None else self.astype(dtype), axis=axis, keepdims=keepdims)
 
     return reduce
 
@@ -88,20 +94,22 @@ class Tensor:
     """An array that is computed when its elements are needed. `gw.asarray` makes one.
 
     No two tensors share elements: an assignment to one changes no other, nor any value read earlier.
+    Only an assignment to an unnamed view, as in `x[0][1] = 5`, goes to the tensor behind the view.
     """
 
-    __slots__ = ("__weakref__", "_value")
+    __slots__ = ("__weakref__", "held", "view")
     __array_priority__ = 100  # so that `array + tensor` is a tensor
 
     def __init__(self, value: Value) -> None:
         if type(value) is not Value:
             raise DTypeError("tensors are made by gw.asarray and the other creation functions")
-        self._value = value
+        self.held = value  # Use `read` and `assign`, which know about traces.
+        self.view: View | None = None
         value.readers += 1
 
     def __del__(self) -> None:
         try:  # noqa: SIM105
-            self._value.readers -= 1
+            self.held.readers -= 1
         except AttributeError:  # `__init__` refused
             pass
 
@@ -138,7 +146,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         tracer = tracing.get()
-        value = self._value if tracer is None else tracer.read(self)
+        value = self.held if tracer is None else tracer.read(self)
         if value.tracer is not None:
             return f"Tensor(<traced {value.type}>)"
         text = np.array2string(computed(self), separator=", ", prefix="Tensor(")
@@ -203,11 +211,14 @@ class Tensor:
     ) -> Any:
         if copy is False:
             _check_on_host(self)
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise SharingError(f"a tensor is exported to the host only, not to the DLPack device {dl_device}")
         # Before version 1, DLPack could not say that an array is read-only.
-        must_copy = copy or (copy is None and (max_version is None or max_version < (1, 0)))
-        array: Any = computed(self).copy() if must_copy else self.numpy()
-        given = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
-        return array.__dlpack__(**{name: value for name, value in given.items() if value is not None})
+        is_versioned = _NUMPY_HAS_DLPACK_1 and max_version is not None and max_version >= (1, 0)
+        if copy is False and not is_versioned:
+            raise SharingError("copy=False needs a consumer of DLPack 1.0, and NumPy 2.1 or later")
+        array: Any = self.numpy() if is_versioned and not copy else computed(self).copy()
+        return array.__dlpack__(stream=stream, **({"max_version": max_version} if is_versioned else {}))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CPU, 0
@@ -217,7 +228,7 @@ class Tensor:
             raise InputError(
                 f"expected a version of the standard up to {API_VERSIONS[-1]}, not {api_version!r}"
             )
-        return gw
+        return sys.modules["glasswork"]
 
     def __copy__(self) -> Tensor:
         return Tensor(read(self))
@@ -226,63 +237,63 @@ class Tensor:
         return Tensor(read(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return gw.asarray, (computed(self),)
+        return functions["asarray"], (computed(self),)
 
     # Other tensors from it
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         if stream is not None:
             raise DeviceError(f"Glasswork keeps its streams to itself, but the stream {stream!r} was given")
-        return gw.asarray(self, device=device)
+        return functions["asarray"](self, device=device)
 
     def astype(self, dtype: DTypeLike, /) -> Tensor:
-        return gw.astype(self, dtype)
+        return functions["astype"](self, dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        return gw.reshape(self, _spread(shape))
+        return functions["reshape"](self, _spread(shape))
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
-        return gw.permute_dims(self, _spread(axes)) if axes else self.T
+        return functions["permute_dims"](self, _spread(axes)) if axes else self.T
 
     @property
     def T(self) -> Tensor:
-        return gw.permute_dims(self, range(self.ndim)[::-1])
+        return functions["permute_dims"](self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
-        return gw.matrix_transpose(self)
+        return functions["matrix_transpose"](self)
 
     sum, mean, max, min = _reduction("sum"), _reduction("mean"), _reduction("max"), _reduction("min")
 
     def __getitem__(self, key: Any) -> Tensor:
-        from glasswork.tensor.ops.indexing import get_item
-
-        return get_item(self, key)
+        return functions["get_item"](self, key)
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        from glasswork.tensor.ops.indexing import with_item
-
-        assign(self, read(with_item(self, key, value)))
+        is_unnamed = is_temporary(self)
+        target, changed = self, functions["with_item"](self, key, value)
+        if is_unnamed:
+            target, changed = change_base(self.view, lambda view: functions["with_item"](view, key, value))
+        assign(target, read(changed))
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[k] for k in range(len(self)))
+        return _rows(self, len(self))
 
     def __contains__(self, value: TensorLike) -> bool:
-        return bool(gw.any(self == value))
+        return bool(functions["any"](self == value))
 
     # Operators
 
     def __neg__(self) -> Tensor:
-        return gw.negative(self)
+        return functions["negative"](self)
 
     def __pos__(self) -> Tensor:
-        return gw.positive(self)
+        return functions["positive"](self)
 
     def __abs__(self) -> Tensor:
-        return gw.abs(self)
+        return functions["abs"](self)
 
     def __invert__(self) -> Tensor:
-        return gw.bitwise_invert(self)
+        return functions["bitwise_invert"](self)
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return _forward("equal")(self, other)  # type: ignore[arg-type]
@@ -312,9 +323,9 @@ def read(tensor: Tensor) -> Value:
     tracer = tracing.get()
     if tracer is not None:
         return tracer.read(tensor)
-    if tensor._value.tracer is not None:
+    if tensor.held.tracer is not None:
         raise escaped()
-    return tensor._value
+    return tensor.held
 
 
 def assign(tensor: Tensor, value: Value) -> None:
@@ -326,13 +337,29 @@ def assign(tensor: Tensor, value: Value) -> None:
 def hold(tensor: Tensor, value: Value) -> None:
     """Changes the tensor itself, traced or not."""
     value.readers += 1
-    tensor._value.readers -= 1
-    tensor._value = value
+    tensor.held.readers -= 1
+    tensor.held = value
 
 
 def computed(tensor: Tensor) -> Array:
     """The tensor's elements on the host, which must be neither written to nor kept."""
     return host_array(_computed_value(tensor))
+
+
+def _rows(tensor: Tensor, count: int) -> Iterator[Tensor]:
+    """Yields the rows, and refuses a loop that assigns to a row and then drops it unread."""
+    assigned: tuple[weakref.ref[Tensor], Value] | None = None
+    for k in range(count):
+        row = tensor[k]
+        given = row.held
+        yield row
+        # The loop's variable has moved on, so the row before this one is gone unless it was stored.
+        if assigned and assigned[0]() is None and not assigned[1].readers and assigned[1].array is None:
+            raise InputError(
+                "an assignment to a row in this loop would be lost, since each row is a tensor of its own. "
+                "Assign to the whole tensor, as in `x[i] = row`"
+            )
+        assigned = None if row.held is given else (weakref.ref(row), row.held)
 
 
 def _check_on_host(tensor: Tensor) -> None:

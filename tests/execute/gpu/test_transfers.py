@@ -163,7 +163,7 @@ def test_a_jitted_function_is_one_replay_wherever_its_arguments_lie_and_keeps_no
     for (a, b), got in zip(pairs, results, strict=True):
         x, y = hosts[a], hosts[b]
         np.testing.assert_array_equal([np.asarray(each) for each in got], [x - y.sum(), x.sum() * y])
-    memory = weakref.ref(tensors[2]._value.array.memory)
+    memory = weakref.ref(tensors[2].held.array.memory)
     del tensors, results, got
     arrays._spares.__init__()
     assert memory() is None

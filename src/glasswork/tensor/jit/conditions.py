@@ -16,7 +16,7 @@ from glasswork.tensor.tensor import Tensor
 # The value of each symbol, and the result of each step on numbers.
 Match: TypeAlias = tuple[dict[str, int], list[Any]]
 
-_value_of = attrgetter("_value")
+_value_of = attrgetter("held")
 
 
 class Conditions:
@@ -45,7 +45,7 @@ class Conditions:
 
     def match(self, leaves: Sequence[Any]) -> Match | None:
         for position, type, device in self._exact:
-            value = leaves[position]._value
+            value = leaves[position].held
             if value.type != type or value.device != device:
                 return None
         if self._numbers and self._pick_numbers(leaves) != self._numbers:
@@ -73,7 +73,7 @@ class Conditions:
     def _sizes(self, leaves: Sequence[Any]) -> dict[str, int] | None:
         sizes: dict[str, int] = {}
         for position, dtype, device, pattern in self._symbolic:
-            value = leaves[position]._value
+            value = leaves[position].held
             found, shape = value.type
             if found is not dtype or value.device != device or len(shape) != len(pattern):
                 return None

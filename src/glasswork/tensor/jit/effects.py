@@ -138,4 +138,4 @@ def _note_logs(call: Call) -> list[tuple[list[Any], int]]:
 
 
 def _is_traced(x: object, tracer: Tracer) -> bool:
-    return isinstance(x, Tensor) and x._value.tracer is tracer
+    return isinstance(x, Tensor) and x.held.tracer is tracer

@@ -154,7 +154,7 @@ class Jitted:
     def _forget_changed_weights(self, family: _Family, leaves: list[Any]) -> None:
         """Such a tensor is an input from now on. All traces go, and with them its packed copies."""
         weights = [pair for trace in family.traces for pair in trace.conditions.weights.items()]
-        if changed := {k for k, value in weights if cast(Tensor, leaves[k])._value is not value}:
+        if changed := {k for k, value in weights if cast(Tensor, leaves[k]).held is not value}:
             family.history.varying |= changed
             self._workshop = Workshop(self._function)
             for families in self._families.values():

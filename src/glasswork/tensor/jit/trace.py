@@ -58,16 +58,16 @@ class Trace:
         self._assigned = [(position, self._root(value)) for position, value in tracer.assigned.items()]
         self._is_exclusive = any(position >= start + len(call.captures.slots) for position in tracer.assigned)
         self._rebound = self._rebindings(call, tracer, outcome)
-        self._strays = [(tensor, self._root(tensor._value)) for tensor in outcome.strays or ()]
+        self._strays = [(tensor, self._root(tensor.held)) for tensor in outcome.strays or ()]
         roots = list(self._roots)
         self._roots.clear()
         tape = Tape(roots, lambda value: False)
         fixed = {k for k in tracer.stand_ins if k >= start and k not in history.varying} - {*tracer.assigned}
-        fixed = {k for k in fixed if not tracer.leaves[k]._value.may_change}
+        fixed = {k for k in fixed if not tracer.leaves[k].held.may_change}
         weights = {
-            k: tracer.leaves[k]._value
+            k: tracer.leaves[k].held
             for k, x in tracer.stand_ins.items()
-            if self.is_reusable and k in fixed and x in tape.leaves and x.type == tracer.leaves[k]._value.type
+            if self.is_reusable and k in fixed and x in tape.leaves and x.type == tracer.leaves[k].held.type
         }
         self.conditions = Conditions(tracer, weights, bool(tracer.assigned))
         self._spread = spread = find_spread(tape, roots, tracer.options.device)
@@ -100,9 +100,9 @@ class Trace:
         sizes, numbers = match
         arguments = self._arguments.copy()
         for number, position in self._fed:
-            value = arguments[number] = leaves[position]._value
+            value = arguments[number] = leaves[position].held
             if value.array is None:
-                self._compute([leaves[k]._value for _, k in self._fed])
+                self._compute([leaves[k].held for _, k in self._fed])
         for number, step, type in self._scalars:
             arguments[number] = Value(type, numbers[step])
         is_rehearsal = rehearsing.get()

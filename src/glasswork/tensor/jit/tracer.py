@@ -74,14 +74,14 @@ class Tracer:
         }
 
     def read(self, tensor: Tensor) -> Value:
-        if tensor._value.tracer is self:
-            return tensor._value
+        if tensor.held.tracer is self:
+            return tensor.held
         position = self._position(tensor)
         return self.assigned.get(position) or self.stand_ins[position]
 
     def intercept(self, tensor: Tensor, value: Value) -> bool:
         """Takes over an assignment, unless it is to one of the function's own tensors."""
-        if tensor._value.tracer is self:
+        if tensor.held.tracer is self:
             return False
         self.assigned[self._position(tensor)] = value
         return True
@@ -115,14 +115,14 @@ class Tracer:
         self.leaves = []
 
     def _position(self, tensor: Tensor) -> int:
-        if tensor._value.tracer is not None:
+        if tensor.held.tracer is not None:
             raise escaped()
         position: int = self.positions.setdefault(id(tensor), len(self.leaves))
         if position == len(self.leaves):
             self.leaves.append(tensor)
             self._history.hidden.append(tensor)
         if position not in self.stand_ins:
-            value = tensor._value
+            value = tensor.held
             shape = self._shape(value.type.shape, self._history.axes_vary(position, value.type))
             stand_in = self.stand_ins[position] = Value(Type(value.type.dtype, shape), None, value.device)
             stand_in.tracer = self

@@ -27,7 +27,7 @@ from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.numbers import as_dim, as_int, is_varying, plain
 from glasswork.tensor.lazy.tape import parameter_for
 from glasswork.tensor.lazy.values import Value, shared_recipe, tracing
-from glasswork.tensor.tensor import Tensor, read
+from glasswork.tensor.tensor import Tensor, functions, read
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -92,9 +92,7 @@ def as_value(x: Any) -> Value:
     if is_number(x):
         return literal(x, own_dtype(x))
     if isinstance(x, list | tuple) and holds_tensors(x):
-        from glasswork.tensor.creation import asarray
-
-        return read(asarray(x))
+        return read(functions["asarray"](x))
     return from_host(x, None, None, None)
 
 

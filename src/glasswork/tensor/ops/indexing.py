@@ -38,6 +38,7 @@ from glasswork.tensor.ops.building import (
 from glasswork.tensor.ops.logic import where
 from glasswork.tensor.ops.searching import nonzero
 from glasswork.tensor.tensor import Tensor, TensorLike
+from glasswork.tensor.views import view_of
 
 _WHOLE = slice(None)
 
@@ -112,7 +113,10 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         region = parsed.region(x, ranges)
         return ops.gather(region, indices, parsed.front) if indices else region
 
-    return apply(build, x, *parsed.operands)
+    result = apply(build, x, *parsed.operands)
+    if not parsed.arrays:  # As in NumPy, what arrays pick is a copy.
+        result.view = view_of(x, lambda x: get_item(x, key), lambda x, part: with_item(x, key, part))
+    return result
 
 
 def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:

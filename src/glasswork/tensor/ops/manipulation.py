@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from glasswork.graph import broadcasting, movement
 from glasswork.ir import ops
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
+from glasswork.ir.op import Op
 from glasswork.tensor.lazy.numbers import as_dim, as_int
 from glasswork.tensor.ops.building import (
     Axes,
@@ -30,16 +31,18 @@ from glasswork.tensor.ops.building import (
     is_number,
     literal,
 )
-from glasswork.tensor.tensor import Tensor, TensorLike
+from glasswork.tensor.tensor import Tensor, TensorLike, read
+from glasswork.tensor.views import view_of
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
-    """One size may be -1. No tensor is ever a view of another, so `copy` makes no difference."""
-    return apply(lambda x: movement.reshape(x, as_shape(shape), assume()), x)
+    """One size may be -1. No two tensors share elements, so `copy` costs nothing."""
+    result = _rearranged(lambda x: movement.reshape(x, as_shape(shape), assume()), x)
+    return Tensor(read(result)) if copy else result
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
-    return apply(lambda x: _permute(x, as_axes(axes, x.rank)), x)
+    return _rearranged(lambda x: _permute(x, as_axes(axes, x.rank)), x)
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
@@ -57,12 +60,12 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
         )
         return ops.permute(x, [moved[a] if a in moved else next(others) for a in range(x.rank)])
 
-    return apply(build, x)
+    return _rearranged(build, x)
 
 
 def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     added = len(axis) if isinstance(axis, Sequence) else 1
-    return apply(lambda x: movement.unsqueeze(x, as_axes(axis, x.rank + added)), x)
+    return _rearranged(lambda x: movement.unsqueeze(x, as_axes(axis, x.rank + added)), x)
 
 
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
@@ -70,11 +73,11 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
         ones = (a for a, n in enumerate(x.shape) if assume().equal(n, 1))
         return movement.squeeze(x, list(ones) if axis is None else as_axes(axis, x.rank), assume())
 
-    return apply(build, x)
+    return _rearranged(build, x)
 
 
 def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
-    return apply(lambda x: ops.flip(x, as_axes(axis, x.rank)), x)
+    return _rearranged(lambda x: ops.flip(x, as_axes(axis, x.rank)), x)
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
@@ -179,6 +182,21 @@ def pad(
         raise InputError(f"mode must be constant, edge, reflect or wrap, but is {mode!r}")
     fill = literal(constant_values, dtype_of(x)) if is_number(constant_values) else constant_values
     return apply(lambda x, fill: ops.pad(x, widths, ops.cast(fill, x.dtype)), x, fill)
+
+
+def _rearranged(build: Callable[[Node], Node], x: TensorLike) -> Tensor:
+    """Like `apply`, for a view that has each element of `x` exactly once."""
+
+    def put(base: Node, new: Node) -> Node:
+        view = build(base)
+        if view.op is Op.PERMUTE:
+            return ops.permute(new, np.argsort(view.attrs["order"]).tolist())
+        return build(new) if view.op is Op.FLIP else ops.reshape(new, base.shape)
+
+    result = apply(build, x)
+    if isinstance(x, Tensor):
+        result.view = view_of(x, lambda x: apply(build, x), lambda x, new: apply(put, x, new))
+    return result
 
 
 def _permute(x: Node, order: list[int]) -> Node:
