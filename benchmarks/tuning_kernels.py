@@ -22,9 +22,9 @@ from glasswork.ir.op import Op
 from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.schedule.plan import Origin
 from glasswork.support.cache import Cache
+from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.bench import Bench, Entrant
 from glasswork.tuner.measure.fixtures import make_fixture
-from glasswork.tuner.measure.noise import ratio
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment, search_kernel
 from glasswork.tuner.search.searches import SEARCHES, Search
@@ -105,7 +105,7 @@ class Yardstick:
         rounds = ROUNDS if self._bench.admit(entrant) < SLOW_SECONDS else 1
         times = self._bench.race([entrant, self._default], rounds, self._seconds)
         self._bench.keep_only([self._default])
-        return ratio(*times.T).median
+        return Ratio.of(*times.T).median
 
 
 def compare_searches(result: Node, threads: int, trials: int, seeds: int) -> Curves:

@@ -23,7 +23,7 @@ class Result(NamedTuple):
 def glasswork(tmp_path, monkeypatch, capfd):
     """Runs a command line in a folder with m.onnx, its in.npz and out.npz, and head.onnx."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("glasswork.cli.timing._MOST_RUNS", 20)
+    monkeypatch.setattr("glasswork.support.timing._MOST_RUNS", 20)
     saved(encoder(), "m.onnx")
     saved(head(), "head.onnx")
     np.savez("in.npz", **encoder_feeds(3, 5))

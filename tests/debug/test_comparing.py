@@ -134,6 +134,9 @@ def test_other_tactics_agree_in_value_and_are_timed(base, path):
     ran = only(found)
     assert ran["values"]["ok"]
     assert ran["time"]["a_ms"] > 0 < ran["time"]["b_ms"]
+    (outcome,) = found.outcomes.values()
+    for steps_ms, trace in zip(outcome.steps_ms, (found.a, found.b), strict=True):
+        assert len(steps_ms) == len(trace.compilations[0].plan.steps) and min(steps_ms) > 0
     assert "the recorded code" in ran["notes"][0]
     json.dumps(found.to_json(), allow_nan=False)
 

@@ -13,10 +13,10 @@ from glasswork.ir.choices import Space
 from glasswork.ir.graph import Graph
 from glasswork.ir.op import Op
 from glasswork.passes.table import GraphPass
+from glasswork.support.timing import Ratio
 from glasswork.tuner import session
 from glasswork.tuner.measure import races
 from glasswork.tuner.measure.builds import WHOLE
-from glasswork.tuner.measure.noise import Ratio
 from glasswork.tuner.search import higher
 from tests.support.dense import assert_dense, dense, dense_feeds
 from tests.support.tiny_models import onnx_model
@@ -100,7 +100,7 @@ def test_winograds_kernels_pass_the_checks_at_any_size(monkeypatch, value):
     monkeypatch.setattr(higher, "_other_values", lambda q, *_: [value] * (q.name == "algorithm"))
     monkeypatch.setattr(higher, "_LEAST_GAIN", -1e9)
     monkeypatch.setattr(races, "_MOST_ROUNDS", 8)
-    monkeypatch.setattr(races.Race, "ratio", lambda *_: Ratio(0.5, 1))
+    monkeypatch.setattr(races.Race, "ratio", lambda *_: Ratio([0.5]))
     monkeypatch.setattr(races.Race, "beats", lambda *_: True)
     random = np.random.default_rng(0)
     w, x = (random.standard_normal(shape, np.float32) for shape in ((8, 8, 3, 3), (2, 8, 9, 9)))

@@ -14,10 +14,10 @@ from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.kernel import Role
 from glasswork.kernel.tactic import StageTactic, Tactic, encode
+from glasswork.support.timing import Ratio
 from glasswork.tuner.measure import bench as benches
 from glasswork.tuner.measure.bench import RejectedError
 from glasswork.tuner.measure.fixtures import make_fixture, nearby_fixture
-from glasswork.tuner.measure.noise import Ratio
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment, Judge, Outcome, search_kernel
 from glasswork.tuner.space.decisions import naive_tactic
@@ -133,7 +133,7 @@ def test_a_winner_has_to_win_again(bench, monkeypatch, ratios, wins):
     best = judge(first).seconds
     script = list(ratios)
     monkeypatch.setattr(bench, "admit", lambda *_: best)
-    monkeypatch.setattr(judge, "_against_anchor", lambda *_: Ratio(script.pop(0), 1))
+    monkeypatch.setattr(judge, "_against_anchor", lambda *_: Ratio([script.pop(0)]))
     assert (judge(second).seconds < judge(first).seconds) == wins
     assert (outcome.finalists[0], script) == (encode(second if wins else first), [])
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
-from glasswork.cli.flags import input_flag, json_flag
+from glasswork.cli.flags import FOUND, input_flag, json_flag, timeout_flag
+from glasswork.support.system.processes import termination_as_interrupt
 
 if TYPE_CHECKING:
     from glasswork.debug.traces.difference import Difference
@@ -52,7 +52,7 @@ def diff(
 
     old, new = gather([a]), gather([b])
     given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
-    with ending_tidily():
+    with termination_as_interrupt():
         run = Run(time, values, model, trust, timeout)
         found = diff_gathered(old, new, run, given, source=source, full=full)
     return _report(found, as_json=as_json)
@@ -75,7 +75,7 @@ def replay(
     """Compile recorded graphs again, and compare the results."""
     from glasswork.debug import replaying
 
-    with ending_tidily():
+    with termination_as_interrupt():
         found = replaying.replay(*traces, against=against, source=source, full=full, timeout=timeout)
     return _report(found, as_json=as_json)
 

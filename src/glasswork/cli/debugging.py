@@ -8,10 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from glasswork.cli.children import FOUND, ending_tidily, timeout_flag
-from glasswork.cli.flags import MODEL_HELP, TO_WRITE, json_flag, model_flags, take_options
+from glasswork.cli.flags import (
+    FOUND,
+    MODEL_HELP,
+    TO_WRITE,
+    json_flag,
+    model_flags,
+    take_options,
+    timeout_flag,
+)
 from glasswork.errors import OptionError
 from glasswork.support.console import warn
+from glasswork.support.system.processes import termination_as_interrupt
 from glasswork.support.wording import printable
 
 if TYPE_CHECKING:
@@ -87,7 +95,7 @@ def bisect(**flags: Any) -> int:
     subject = _subject(flags | {"tactics": flags["bad"] or flags["tactics"]})
     expected = flags["expect"] and read_expected(flags["expect"], subject.source.signature().outputs)
     criterion = _criterion(flags, slower_than=flags["slower_than"], expected=expected)
-    with ending_tidily():
+    with termination_as_interrupt():
         found = bisect_subject(subject, criterion, flags["good"], flags["keep"], flags["output"], _progress)
     report_bisection(found, flags["output"], as_json=flags["as_json"])
     return FOUND if found.culprits else 0
@@ -110,7 +118,7 @@ def reduce(**flags: Any) -> int:
 
     subject = _subject(flags)
     criterion = _criterion(flags)
-    with ending_tidily():
+    with termination_as_interrupt():
         found = reduce_subject(subject, criterion, flags["output"], _progress)
     command = None
     if found.model and found.inputs and criterion.compares:

@@ -10,8 +10,11 @@ from typing import Any, TypeVar
 import click
 
 from glasswork.engine.options import SPECS, Options, Spec, resolve
+from glasswork.support.workers import DEFAULT_TIMEOUT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+FOUND = 1  # the exit status of a command that found a difference or a fault
 
 MODEL_HELP = (
     "MODEL is an ONNX file, hf:OWNER/NAME[@REVISION][/FILE], or a file of Glasswork's IR text. "
@@ -36,6 +39,13 @@ TO_WRITE: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), 
 _TOLERANCE: dict[str, Any] = {"type": float, "callback": _tolerance, "metavar": "X"}
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
+timeout_flag = click.option(
+    "--timeout",
+    type=float,
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help=f"A compilation or a run that takes longer has failed. By default, {DEFAULT_TIMEOUT:g}.",
+)
 input_flag = click.option(
     "--input",
     "inputs",

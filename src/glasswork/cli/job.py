@@ -32,10 +32,12 @@ from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_runner, open_source
 from glasswork.support.comparison import Tolerance
+from glasswork.support.timing import race, repeat
 from glasswork.support.wording import count, duration, printable
 from glasswork.tuner.settings import Settings
 
 MISMATCH = 1
+_ROUNDS = 7  # of a race against another runtime
 
 
 class Job:
@@ -95,7 +97,8 @@ class Job:
             self._time(call, seconds, compilation)
             if self._peer:
                 self._compare("compare", self._peer.name, outputs, self._peer.run(feeds))
-                self._report.race(self._peer.name, timing.race(call, partial(self._peer.run, feeds)))
+                speed = race(call, partial(self._peer.run, feeds), [_ROUNDS], timing.BENCH_SECONDS / _ROUNDS)
+                self._report.race(self._peer.name, speed)
             if compilation and self._request.profile:
                 compilation.profile(self._report, feeds)
         if trace := self._request.options.trace:
@@ -161,7 +164,7 @@ class Job:
     def _time(self, call: Callable[[], object], first: float, compilation: Compilation | None) -> None:
         # A trace should hold some warm runs too.
         repeats = self._request.bench or (compilation and self._request.options.trace)
-        times = timing.repeat(call, timing.BENCH_SECONDS * self._request.bench) if repeats else [first]
+        times = repeat(call, timing.BENCH_SECONDS * self._request.bench) if repeats else [first]
         middle = median(times)
         self._report.data |= {"median_ms": middle * 1e3, "runs": len(times)}
         if repeats:

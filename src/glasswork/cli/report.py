@@ -13,11 +13,12 @@ from typing import Any
 import click
 import numpy as np
 
-from glasswork.cli.timing import KernelProfile, Race
+from glasswork.cli.timing import KernelProfile
 from glasswork.engine.step_log import billions_per_second, layers_text, result_text
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
 from glasswork.support.comparison import Comparison
+from glasswork.support.timing import Speed
 from glasswork.support.wording import duration, printable, shape_text
 
 _LABEL_WIDTH = 9
@@ -48,12 +49,12 @@ class Report:
         verdicts = (_verdict(c, printable(origin)) for c in results.values())
         self.say(label, *(f"{name}  {verdict}" for name, verdict in zip(names, verdicts, strict=True)))
 
-    def race(self, peer: str, race: Race) -> None:
+    def race(self, peer: str, race: Speed) -> None:
         """Follows the comparison of the outputs with the peer's."""
-        figures = {"ours_ms": race.ours * 1e3, "theirs_ms": race.theirs * 1e3, "speedup": race.speedup}
+        figures = {"ours_ms": race.a_ms, "theirs_ms": race.b_ms, "speedup": race.ratio}
         self.data["compare"] |= {"runtime": peer, **figures}
-        speed = click.style(f"{race.speedup:.2f}x its speed", bold=True)
-        times = f"{duration(race.ours)} against {duration(race.theirs)}"
+        speed = click.style(f"{race.ratio:.2f}x its speed", bold=True)
+        times = f"{duration(race.a_ms / 1e3)} against {duration(race.b_ms / 1e3)}"
         self.say("", f"{speed}: {times}, in {race.rounds} alternating rounds")
 
     def profile(self, kernels: Sequence[KernelProfile], sizes: Sizes) -> None:

@@ -1,11 +1,9 @@
-"""Times a model: alone, in turns with another runtime, or kernel by kernel. All times are in seconds."""
+"""Times a model kernel by kernel, for `--profile`. All times are in seconds."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
@@ -14,58 +12,9 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import Sizes
 from glasswork.program.program import KernelStep, Program, Step
+from glasswork.support.timing import repeat
 
-BENCH_SECONDS = 2.0
-_LEAST_RUNS = 5
-_MOST_RUNS = 2000  # A tiny model's median has long settled by then.
-_ROUNDS = 7
-_NAP_SECONDS, _MOST_NAPS = 0.02, 25  # A nap is longer than the tick by which other threads' time is counted.
-
-
-def timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def _settle() -> None:
-    """Waits until this process is idle. NumPy's and ONNX Runtime's threads spin on after a call."""
-    for _ in range(_MOST_NAPS):
-        start = time.process_time()
-        time.sleep(_NAP_SECONDS)
-        if time.process_time() - start < _NAP_SECONDS / 10:
-            return
-
-
-def repeat(
-    call: Callable[[], object], seconds: float = BENCH_SECONDS, least: int = _LEAST_RUNS
-) -> list[float]:
-    """The time of each of several calls, after one to warm up."""
-    _settle()
-    call()
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < least or (len(times) < _MOST_RUNS and time.perf_counter() < end):
-        times.append(timed(call))
-    return times
-
-
-@dataclass(frozen=True)
-class Race:
-    """Medians over the rounds. The machine's speed drifts, so the ratio is taken within each round."""
-
-    ours: float
-    theirs: float
-    speedup: float
-    rounds: int = _ROUNDS
-
-
-def race(ours: Callable[[], object], theirs: Callable[[], object]) -> Race:
-    def turn(call: Callable[[], object]) -> float:
-        return median(repeat(call, BENCH_SECONDS / _ROUNDS, least=1))
-
-    rounds = [(turn(ours), turn(theirs)) for _ in range(_ROUNDS)]
-    return Race(median(a for a, _ in rounds), median(b for _, b in rounds), median(b / a for a, b in rounds))
+BENCH_SECONDS = 2.0  # how long a model is timed for, as a whole or by kernel
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import json
 import os
-import signal
+import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -18,7 +18,9 @@ from click.core import ParameterSource
 from glasswork.cli.flags import TO_WRITE, model_flags
 from glasswork.errors import OptionError
 from glasswork.support.files import replacing
+from glasswork.support.system.processes import termination_as_interrupt
 from glasswork.support.wording import printable
+from glasswork.support.workers import Installation
 
 if TYPE_CHECKING:
     import socket
@@ -137,11 +139,10 @@ def _recording_path(flags: dict[str, Any], stack: ExitStack) -> Path:
 
 def _record(flags: dict[str, Any], path: Path) -> int:
     """The exit status of `run`, whose report goes to standard error."""
-    from glasswork.view.children import run_module
-
-    status = run_module(
-        "glasswork", ["run", f"--trace={path}", *_run_flags(), "--", flags["model"]], stdout=2
-    ).returncode
+    python = Installation.current()
+    command = python.command("-m", "glasswork", "run", f"--trace={path}", *_run_flags(), "--", flags["model"])
+    # It is no worker: it stays in the foreground, where it can draw on the terminal and hear Ctrl-C.
+    status = subprocess.run(command, env=python.environment(), stdout=2).returncode
     if status < 0:
         click.echo(f"Error: the process that compiled the model was ended by signal {-status}.", err=True)
     return status if status in (0, _MISMATCH) else _ERROR
@@ -152,8 +153,10 @@ def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]
     from glasswork.view.server import address, make_server, open_browser
 
     server, url = make_server(Follower(paths)), address(listener)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a model's trace is cleared away
-    with suppress(KeyboardInterrupt):  # Ctrl-C is how this command is meant to end.
+    with (
+        termination_as_interrupt(),
+        suppress(KeyboardInterrupt),
+    ):  # Ctrl-C is how this command ends.
         click.echo(json.dumps({"url": url}) if flags["as_json"] else f"The viewer is at {url} until Ctrl-C.")
         if not flags["no_browser"]:
             open_browser(url)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
-from glasswork.debug.children import DEFAULT_TIMEOUT
 from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.search import mixing
 from glasswork.debug.search.judging import Criterion
@@ -28,6 +27,7 @@ from glasswork.errors import InconclusiveError
 from glasswork.support.comparison import Tolerance
 from glasswork.support.console import warn
 from glasswork.support.wording import count
+from glasswork.support.workers import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from onnx import ModelProto

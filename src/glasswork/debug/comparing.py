@@ -11,14 +11,10 @@ from typing import NamedTuple
 
 import numpy.typing as npt
 
-from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
 from glasswork.debug.paths import AnyPath
-from glasswork.debug.sides.speed import Speed
 from glasswork.debug.traces.changes import compare, input_name
 from glasswork.debug.traces.difference import Difference, Outcome, Values
 from glasswork.debug.traces.gathering import Gathered, gather
-from glasswork.debug.versions import this_version
-from glasswork.debug.workers import ask
 from glasswork.engine.arrays import write_arrays
 from glasswork.engine.feeds import accept
 from glasswork.engine.options import resolve
@@ -28,6 +24,8 @@ from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array, DType
 from glasswork.loading import open_source
 from glasswork.program.source import Port
+from glasswork.support.timing import Speed
+from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout, run_module
 from glasswork.trace.model import Trace
 
 _WORKER = "glasswork.debug.sides.rerun"
@@ -110,16 +108,16 @@ def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[st
 
 def _run(request: Json) -> Outcome:
     """The worker names the sides that it is about to run, so a crash is laid at their door."""
-    answer = ask(this_version(), _WORKER, request, request["timeout"])
+    answers, death = run_module(_WORKER, request, request["timeout"])
     state: dict[str, Json] = {"errors": [None, None], "notes": [], "warnings": [], "at": [0, 1]}
-    for message in answer.messages:
+    for message in answers:
         state |= message
     if "refused" in state:
         raise InputError(state["refused"])
-    if answer.death:
+    if death:
         state["errors"] = [
-            x or (answer.death if k in state["at"] else None) for k, x in enumerate(state["errors"])
+            x or (str(death) if k in state["at"] else None) for k, x in enumerate(state["errors"])
         ]
-    speed = Speed(**state["speed"]) if "speed" in state else None
+    speed, steps_ms = (Speed(**state["speed"]), state["steps_ms"]) if "speed" in state else (None, ())
     values = Values(**state["values"]) if "values" in state else None
-    return Outcome(state["errors"], state["notes"], state["warnings"], speed, values)
+    return Outcome(state["errors"], state["notes"], state["warnings"], speed, values, steps_ms)

@@ -12,12 +12,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from glasswork.debug.children import error_text
-from glasswork.debug.workers import serve
 from glasswork.engine.recording.switch import compile_again, record
 from glasswork.errors import Error
 from glasswork.ir.choices import Json
 from glasswork.support.cache import Cache
+from glasswork.support.workers import error_text, serve
 from glasswork.trace.reader import read_trace
 
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 
 from glasswork.compiler.pipeline import schedule_graph
-from glasswork.debug.children import DEFAULT_TIMEOUT
 from glasswork.debug.paths import AnyPath, as_path
 from glasswork.debug.search.cutting import Cutter, Part, inputs_beside
 from glasswork.debug.search.judging import Criterion
@@ -36,6 +35,7 @@ from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model
 from glasswork.support.comparison import Tolerance
 from glasswork.support.wording import count
+from glasswork.support.workers import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -11,15 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
 from glasswork.debug.paths import AnyPath
 from glasswork.debug.traces.changes import compare_pair
 from glasswork.debug.traces.difference import Difference
 from glasswork.debug.traces.gathering import Gathered, gather, join
 from glasswork.debug.versions import Version, other_version, this_version
-from glasswork.debug.workers import ask
 from glasswork.engine.options import resolve
 from glasswork.errors import OptionError, TraceFileError
+from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout, run_module
 from glasswork.trace.model import Compilation, Crash, Trace
 from glasswork.trace.reader import read_trace
 
@@ -87,12 +86,14 @@ def _errors(
 ) -> Iterator[str | None]:
     """Has each job done. After one that takes the worker with it, another worker goes on."""
     while jobs:
-        answer = ask(version, _WORKER, {"cache": cache and str(cache), "jobs": jobs}, timeout)
-        first, *done = answer.messages or [{"refused": answer.death}]
+        request = {"cache": cache and str(cache), "jobs": jobs}
+        answers, death = run_module(_WORKER, request, timeout, version.installation)
+        ending = str(death or "the process ended early")
+        first, *done = answers or [{"refused": ending}]
         if "refused" in first:
             raise OptionError(f"{version.name} cannot replay these traces: {first['refused']}")
         errors = [message["error"] for message in done]
-        errors += [answer.death or "the process ended early"] * (len(errors) < len(jobs))
+        errors += [ending] * (len(errors) < len(jobs))
         yield from errors
         jobs = jobs[len(errors) :]
 

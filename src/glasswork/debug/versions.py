@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from glasswork.errors import OptionError
+from glasswork.support.workers import Installation
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Prints where the package is, and imports none of it.
@@ -24,23 +25,11 @@ _LOCATE_SECONDS = 60
 
 class Version(NamedTuple):
     name: str
-    python: str
-    search_path: str | None  # what stands first in PYTHONPATH; None to leave the variable out
-
-    def command(self, *arguments: str) -> list[str]:
-        return [self.python, "-P", *arguments]  # so that a folder named glasswork in this one is not taken
-
-    def environment(self) -> dict[str, str]:
-        """Without the user's options: those of the trace are the ones that count."""
-        variables = {name: text for name, text in os.environ.items() if not name.startswith("GLASSWORK_")}
-        inherited = variables.pop("PYTHONPATH", None)
-        if self.search_path:
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [self.search_path, inherited]))
-        return variables
+    installation: Installation
 
 
 def this_version() -> Version:
-    return Version("today's compiler", sys.executable, str(_PACKAGE.parent))
+    return Version("today's compiler", Installation.current())
 
 
 @contextmanager
@@ -56,7 +45,8 @@ def other_version(against: str) -> Iterator[Version]:
             package = tree / _PACKAGE.relative_to(root)
             _check_age(against, package)
             name = against if commit.startswith(against) else f"{against} ({commit[:7]})"
-            yield Version(name, sys.executable, str(package.parent))
+            inherited = filter(None, [os.environ.get("PYTHONPATH")])
+            yield Version(name, Installation(sys.executable, [str(package.parent), *inherited]))
     elif against.startswith(("python", "pypy")) and (program := shutil.which(against)):
         yield _installed(against, Path(program))
     else:
@@ -69,9 +59,9 @@ def other_version(against: str) -> Iterator[Version]:
 
 def _installed(against: str, python: Path) -> Version:
     # A link must stay one: it tells the environment.
-    version = Version(against, str(python.absolute()), None)
+    installation = Installation(str(python.absolute()))
     try:
-        done = _run(version.command("-c", _LOCATE), version.environment(), _LOCATE_SECONDS)
+        done = _run(installation.command("-c", _LOCATE), installation.environment(), _LOCATE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         reason = error.strerror if isinstance(error, OSError) else "it gives no answer"
         raise OptionError(f"--against {against}: expected a Python, but cannot run it: {reason}.") from None
@@ -81,7 +71,7 @@ def _installed(against: str, python: Path) -> Version:
     if not origin.strip():
         raise OptionError(f"--against {against}: Glasswork is not installed for this Python.")
     _check_age(against, Path(origin.strip()).parent)
-    return version
+    return Version(against, installation)
 
 
 def _check_age(against: str, package: Path) -> None:

@@ -2,21 +2,18 @@
 
 Each instruction of the IR is given its own line number as a debug location, which LLVM carries through to
 the assembly without changing the code. LLVM aborts the process on some input, and a trace may come from a
-stranger, so this module runs itself as a child to do it.
+stranger, so this module runs itself as a worker to do it.
 """
 
 from __future__ import annotations
 
-import json
 import re
-import subprocess
-import sys
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glasswork.errors import ModelError
 from glasswork.ir.target import Target
-from glasswork.view.children import run_module
+from glasswork.support.workers import ExitError, Worker, WorkerError, serve_calls
 
 _TIME_LIMIT = 60  # seconds; the largest kernels take one or two
 
@@ -40,14 +37,16 @@ class Assembly(NamedTuple):
 
 
 def assemble(source: str, target: Target) -> Assembly:
-    request = json.dumps({"source": source, "target": asdict(target)})
     try:
-        child = run_module(__name__, [], input=request, capture_output=True, timeout=_TIME_LIMIT)
-    except subprocess.TimeoutExpired:
-        raise ModelError(f"LLVM did not finish this kernel's source in {_TIME_LIMIT} seconds.") from None
-    if child.returncode:
-        raise ModelError(f"LLVM cannot compile this kernel's source: {child.stderr.strip()[-1000:]}")
-    return _read(child.stdout)
+        with Worker(__name__) as worker:
+            return _read(worker.call(source, asdict(target), timeout=_TIME_LIMIT))
+    except ExitError as death:
+        if death.timed_out:
+            raise ModelError(f"LLVM did not finish this kernel's source in {_TIME_LIMIT} seconds.") from None
+        reason = death.output or death.summary
+    except WorkerError as error:
+        reason = str(error)
+    raise ModelError(f"LLVM cannot compile this kernel's source: {reason[-1000:]}")
 
 
 def _located(source: str) -> str:
@@ -79,15 +78,11 @@ def _aligned(line: str) -> str:
     return f"  {mnemonic:<13} {operands}".rstrip() if line.startswith("\t") else line
 
 
-def _serve_parent() -> None:
-    from glasswork.devices.cpu.llvm import assembly
+def _compile(source: str, target: dict[str, Any]) -> str:
+    from glasswork.devices.cpu.llvm import assembly  # The server itself never loads LLVM.
 
-    request = json.load(sys.stdin)
-    try:
-        sys.stdout.write(assembly(_located(request["source"]), Target(**request["target"])))
-    except RuntimeError as error:
-        sys.exit(str(error))
+    return assembly(_located(source), Target(**target))
 
 
 if __name__ == "__main__":
-    _serve_parent()
+    serve_calls(_compile)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from glasswork.debug.children import DEFAULT_TIMEOUT, check_timeout
 from glasswork.debug.search.running import run_schedule
 from glasswork.debug.search.trials import Kind, Outcome
 from glasswork.debug.subject import Subject
@@ -16,6 +15,7 @@ from glasswork.ir.dtype import Array
 from glasswork.schedule.plan import Schedule
 from glasswork.support.comparison import Tolerance, compare
 from glasswork.support.wording import duration, listing
+from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout
 
 
 @dataclass(frozen=True)

@@ -2,41 +2,28 @@
 
 Either may crash or hang. That is a failure like any other, and leaves no process behind.
 
-Other workers are new processes. A test is a fork, so that it finds the compiler just as the failing process
-has it, with any rule that was added or patched there, and has the model and the reference's values at once.
-Only the calling thread lives on in a fork. So a test prints nothing, and takes no lock but Glasswork's own,
-which `fork` waits for. Nor does it touch a GPU: see `running.py`.
+A test is a fork, and not a new process, so that it finds the compiler just as the failing process has it,
+with any rule that was added or patched there, and has the model and the reference's values at once. A fork
+cannot use a GPU: see `running.py`.
 """
 
 from __future__ import annotations
 
-import faulthandler
-import gc
-import json
-import os
 import re
 import shlex
-import signal
-import subprocess
-import tempfile
-import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import IO, NamedTuple, NoReturn
+from typing import NamedTuple
 
-from glasswork.debug.children import OUT_OF_TIME, ChildError, death_text, end_after, error_text, last_words
 from glasswork.engine.options import Options
 from glasswork.errors import Error, InconclusiveError, TacticsError
 from glasswork.ir.choices import Json
 from glasswork.support.console import log
 from glasswork.support.wording import printable
+from glasswork.support.workers import ExitError, error_text, run_forked, run_shell
 
 CANNOT_TELL = 125  # as for `git bisect run`
-_TAIL_BYTES = 2048
-# Runs the command $0. Its process group is killed when standard input closes, as it does however we end.
-_TETHERED = 'exec 3<&0 </dev/null; ( (read line <&3; kill -KILL 0) & ); exec /bin/sh -c "$0" 3<&-'
 
 
 class Kind(StrEnum):
@@ -83,85 +70,38 @@ def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") 
         raise InconclusiveError(f"the test is flaky. {answers}{advice}")
 
 
-def outcome_of(error: Exception) -> Outcome:
-    return Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error))
-
-
 def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
-    """How the test ended, and all that it noted until then. A slip in a tactics file is raised."""
-    with tempfile.TemporaryFile("w+", encoding="ascii") as notes:
-        with warnings.catch_warnings():
-            # It warns of other threads. Glasswork's own locks and thread pool are made anew in a child.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            child = os.fork()
-        if child == 0:
-            _serve(test, timeout, notes)
-        try:
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        except BaseException:
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(child, signal.SIGKILL)
-                os.waitpid(child, 0)
-            raise
-        notes.seek(0)
-        noted = [json.loads(line) for line in notes if line.endswith("\n")]
-    if status == 0:
-        kind, reason = noted.pop()
-        if kind is None:
-            raise TacticsError(f"a tactics file is malformed: {reason}")
-        return Outcome(Kind(kind), reason), noted
-    return _death(status, timeout), noted
+    """Returns how the test ended, and all that it noted until then. A slip in a tactics file is raised."""
 
-
-def _serve(test: Callable[[Note], Outcome], timeout: float, notes: IO[str]) -> NoReturn:
-    try:
-        faulthandler.disable()
-        gc.freeze()  # The parent's garbage may hold a GPU's memory, which only the parent can free.
-        end_after(timeout)
-
-        def note(value: Json) -> None:
-            print(json.dumps(value), file=notes, flush=True)
-
+    def work(note: Note) -> None:
         try:
             note(test(note))
         except TacticsError as error:
             note([None, str(error)])
-        except ChildError as error:
-            kind, reason = _death(error.status, timeout)
-            note(Outcome(kind, reason + error.last_words))
         except Exception as error:
-            note(outcome_of(error))
-        os._exit(0)
-    finally:
-        os._exit(1)
+            note(Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error)))
+
+    notes, death = run_forked(work, timeout)
+    if death:
+        return _outcome_of(death), notes
+    kind, reason = notes.pop()
+    if kind is None:
+        raise TacticsError(f"a tactics file is malformed: {reason}")
+    return Outcome(Kind(kind), reason), notes
 
 
 def run_command(
     command: str, paths: Mapping[str, Path], timeout: float, variables: Mapping[str, str] | None = None
 ) -> Outcome:
     """Runs a shell command, with each `{name}` in it replaced by the path of that name."""
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHERED, substitute(command, paths)],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **(variables or {})},
-            process_group=0,
-        )
-        try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return _death(OUT_OF_TIME, timeout)
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-        if status in (0, CANNOT_TELL):
-            return Outcome(Kind.UNKNOWN if status else Kind.GOOD)
-        if status < 0:
-            return _death(status, timeout)
-        return Outcome(Kind.WRONG, f"exit status {status}{last_words(_tail(output))}")
+    failure = run_shell(substitute(command, paths), variables or {}, timeout)
+    if failure is None:
+        return Outcome(Kind.GOOD)
+    if failure.status == CANNOT_TELL:
+        return Outcome(Kind.UNKNOWN)
+    if failure.status < 0:
+        return _outcome_of(failure)
+    return Outcome(Kind.WRONG, failure.cause + failure.last_words)
 
 
 def substitute(command: str, paths: Mapping[str, Path]) -> str:
@@ -176,10 +116,5 @@ def substitute(command: str, paths: Mapping[str, Path]) -> str:
     return re.sub(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|{place.pattern}""", fill, command, flags=re.DOTALL)
 
 
-def _tail(output: IO[bytes]) -> str:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    return output.read().decode(errors="replace")
-
-
-def _death(status: int, timeout: float) -> Outcome:
-    return Outcome(Kind.HANG if status == OUT_OF_TIME else Kind.CRASH, death_text(status, timeout))
+def _outcome_of(death: ExitError) -> Outcome:
+    return Outcome(Kind.HANG if death.timed_out else Kind.CRASH, death.summary)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from glasswork.debug.children import error_text
+import numpy as np
+
 from glasswork.debug.names import owner_of
 from glasswork.debug.sides.parting import compare_values, keep_values
 from glasswork.debug.sides.rebuilding import (
@@ -18,10 +19,8 @@ from glasswork.debug.sides.rebuilding import (
     link_recorded,
     threads_of,
 )
-from glasswork.debug.sides.speed import race
 from glasswork.debug.sides.supplies import Supplies
 from glasswork.debug.traces.difference import SIDES, Values
-from glasswork.debug.workers import serve
 from glasswork.devices.gpus import gpu_for
 from glasswork.engine.arrays import read_arrays
 from glasswork.errors import InputError
@@ -33,7 +32,9 @@ from glasswork.passes.bands import BAND
 from glasswork.passes.merging import MERGE
 from glasswork.support.cache import Cache
 from glasswork.support.comparison import Tolerance
+from glasswork.support.timing import race
 from glasswork.support.wording import count
+from glasswork.support.workers import error_text, serve
 from glasswork.trace.model import Compilation, Trace
 from glasswork.trace.reader import read_trace
 
@@ -111,11 +112,15 @@ class _Pair:
         if self._request["values"] and not _misfit(a.feeds, b.feeds):
             yield {"values": asdict(self._values(a, b))}
         if self._request["time"]:
-            speed = race(calls[0], calls[1])
-            # The steps of another plan than the recorded one have other numbers.
-            yield {
-                "speed": asdict(speed if self._as_recorded else replace(speed, a_steps_ms=(), b_steps_ms=()))
-            }
+            yield self._race(*calls)
+
+    def _race(self, a: Callable[[], Array], b: Callable[[], Array]) -> Json:
+        """Each call runs a side, and returns its steps' nanoseconds."""
+        runs: tuple[list[Array], list[Array]] = [], []
+        speed = race(lambda: runs[0].append(a()), lambda: runs[1].append(b()))
+        steps_ms = [(np.median(steps, axis=0) / 1e6).tolist() for steps in runs]
+        # The steps of another plan than the recorded one have other numbers.
+        return {"speed": asdict(speed), "steps_ms": steps_ms if self._as_recorded else ()}
 
     def _values(self, a: Side, b: Side) -> Values:
         """If the values part where several layers were made one, the sides run again with those apart."""

@@ -12,11 +12,11 @@ from typing import TypeVar
 from click import style, unstyle
 
 from glasswork.debug.names import fold, fold_loosely, shortened
-from glasswork.debug.sides.speed import WITHIN_NOISE, Speed
 from glasswork.debug.traces.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
 from glasswork.debug.traces.difference import SIDES, Difference, Outcome, Values
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
+from glasswork.support.timing import WITHIN_NOISE, Speed
 from glasswork.support.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
 
@@ -80,7 +80,9 @@ class _Writer:
         if outcome:
             yield from ("", *_labelled("ran", map(_plain, outcome.notes)), *_failures("run", outcome.errors))
             yield from _labelled("warning", (style(_plain(x), fg="yellow") for x in outcome.warnings))
-            yield from _labelled("time", self._speed(pair, outcome.speed) if outcome.speed else ())
+            yield from _labelled(
+                "time", self._speed(pair, outcome.speed, outcome.steps_ms) if outcome.speed else ()
+            )
             yield from _labelled("values", _values(outcome.values) if outcome.values else ())
 
     def _choices(self, changes: Sequence[ChoiceChange]) -> list[tuple[str, ...]]:
@@ -146,7 +148,7 @@ class _Writer:
         )
         return differing_lines(a, b, exact=self._is_full)
 
-    def _speed(self, pair: Changes, speed: Speed) -> Iterator[str]:
+    def _speed(self, pair: Changes, speed: Speed, steps_ms: Sequence[Sequence[float]]) -> Iterator[str]:
         times = f"{duration(speed.a_ms / 1e3)} -> {duration(speed.b_ms / 1e3)}"
         spread = (
             f"B takes {speed.low:.2f} to {speed.high:.2f} of A's time, over {speed.rounds} rounds in turns"
@@ -157,8 +159,8 @@ class _Writer:
         factor, colour = (speed.ratio, "red") if speed.ratio > 1 else (1 / speed.ratio, "green")
         verdict = style(f"B is {factor:.2f}x {speed.verdict}", fg=colour, bold=True)
         yield f"{verdict}: {times}  {_dim(f'({spread})')}"
-        if speed.a_steps_ms and speed.b_steps_ms:
-            costs = sorted(((_cost(x, speed), x) for x in pair.kernels), key=lambda x: -abs(x[0]))
+        if steps_ms:
+            costs = sorted(((_cost(x, *steps_ms), x) for x in pair.kernels), key=lambda x: -abs(x[0]))
             yield from _aligned(
                 (f"{'-' if ms < 0 else '+'}{duration(abs(ms) / 1e3)}", _kind(x), self._layers(x.layers))
                 for ms, x in self._first(costs, _MOST_COSTS)
@@ -258,12 +260,9 @@ def _failures(verb: str, errors: Sequence[str | None]) -> Iterator[str]:
             yield from _labelled("failed", [f"{style(f'{side} did not {verb}', fg='red')}: {first}", *rest])
 
 
-def _cost(change: KernelChange, speed: Speed) -> float:
+def _cost(change: KernelChange, a_ms: Sequence[float], b_ms: Sequence[float]) -> float:
     """The milliseconds that the change adds."""
-    return sum(
-        sum(speed.b_steps_ms[k] for k in place.b) - sum(speed.a_steps_ms[k] for k in place.a)
-        for place in change.places
-    )
+    return sum(sum(b_ms[k] for k in place.b) - sum(a_ms[k] for k in place.a) for place in change.places)
 
 
 def _stages(kernel: Kernel) -> list[str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from glasswork.debug.sides.speed import Speed
 from glasswork.debug.traces.changes import Changes, Kind
 from glasswork.ir.choices import Json
+from glasswork.support.timing import Speed
 from glasswork.trace.model import Trace
 
 SIDES = "AB"
@@ -36,6 +36,7 @@ class Outcome:
     warnings: Sequence[str] = ()  # on why the results may not say what was asked
     speed: Speed | None = None
     values: Values | None = None
+    steps_ms: Sequence[Sequence[float]] = ()  # the time of each of A's steps and of B's, if they are known
 
     @property
     def differs(self) -> bool:

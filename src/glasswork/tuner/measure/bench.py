@@ -9,11 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import os
-import signal
-import subprocess
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -37,8 +33,9 @@ from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
 from glasswork.support.cache import Cache
 from glasswork.support.counter import note_compiled
+from glasswork.support.workers import ExitError, Worker, WorkerError
 from glasswork.tuner.measure.fixtures import Fixture
-from glasswork.tuner.measure.messages import Pack, Run, receive, send
+from glasswork.tuner.measure.messages import START, Pack, Run
 from glasswork.tuner.measure.overlap import overlapped
 from glasswork.tuner.progress import Progress
 
@@ -90,7 +87,7 @@ class Bench:
         self._setup = self._worker_arguments(cache)
         self._code: dict[bytes, bytes] = {}  # by a hash of its source. The cache is no place for so many.
         self._packers: dict[tuple[Kernel, str], Draft] = {}  # Most candidates pack as others did.
-        self._process: subprocess.Popen[bytes] | None = None
+        self._worker: Worker | None = None
         self._sent: dict[Fixture | Entrant, int] = {}
         self._numbers = count()
 
@@ -206,54 +203,34 @@ class Bench:
         )
 
     def _ask(self, method: str, seconds: float, *arguments: object) -> Any:
-        with self.progress.spending("timing"), self._connection(seconds) as process:
-            result, problem = _exchange(process, [method, seconds, *arguments])
-        if problem:
-            raise RejectedError(problem)
-        return result
+        with self.progress.spending("timing"):
+            worker = self._worker = self._worker or self._start()
+            try:
+                return worker.call(method, *arguments, timeout=seconds)
+            except ExitError as death:
+                hang = f"it hangs: it had not ended after {seconds:.1f} s"
+                reason = hang if death.timed_out else f"it crashes: {death.cause}{death.last_words}"
+                raise RejectedError(reason) from None
+            except (Error, WorkerError) as error:
+                raise RejectedError(str(error)) from None
+            finally:
+                if not worker.is_alive:
+                    self._stop()
 
-    @contextmanager
-    def _connection(self, seconds: float) -> Iterator[subprocess.Popen[bytes]]:
+    def _start(self) -> Worker:
+        worker = Worker(self._WORKER)
         try:
-            yield self._process or self._start()
-        except (EOFError, BrokenPipeError):
-            raise RejectedError(_cause_of_death(self._stop(wait=True), seconds)) from None
-        except BaseException:  # After Ctrl-C its next reply would be taken for that to another request.
-            self._stop()
-            raise
+            worker.call(START, *self._setup, timeout=_SETUP_SECONDS)
+        except (Error, WorkerError) as error:
+            worker.kill()
+            raise Error(f"the tuner's worker does not start: {error}") from None
+        return worker
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        # The worker must find this very package, and has no use for NumPy's spinning threads.
-        paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
-        environment: Mapping[str, str] = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
-        process = self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self._WORKER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            process_group=0,  # out of reach of the terminal's Ctrl-C
-        )
-        assert process.stdin is not None
-        try:
-            send(process.stdin, self._setup)
-            _exchange(process, ["forget", _SETUP_SECONDS, []])
-        except (EOFError, BrokenPipeError):
-            raise Error(
-                f"the tuner's worker does not start: its status is {self._stop(wait=True)}."
-            ) from None
-        return process
-
-    def _stop(self, *, wait: bool = False) -> int:
-        """The worker's exit status."""
-        process, self._process = self._process, None
+    def _stop(self) -> None:
+        worker, self._worker = self._worker, None
         self._sent.clear()
-        if process is None:
-            return 0
-        if not wait:
-            process.kill()
-        with suppress(BrokenPipeError), process:
-            pass
-        return process.wait()
+        if worker:
+            worker.kill()
 
 
 @contextmanager
@@ -262,15 +239,3 @@ def _rejecting() -> Iterator[None]:
         yield
     except Exception as error:
         raise RejectedError(f"it does not compile: {type(error).__name__}: {error}") from error
-
-
-def _exchange(process: subprocess.Popen[bytes], request: Sequence[object]) -> Any:
-    assert process.stdin is not None and process.stdout is not None
-    send(process.stdin, request)
-    return receive(process.stdout)
-
-
-def _cause_of_death(status: int, seconds: float) -> str:
-    if status == -signal.SIGALRM:
-        return f"it hangs: it had not ended after {seconds:.1f} s"
-    return f"it crashes: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}"

@@ -17,9 +17,8 @@ from glasswork.devices.gpus import find_gpu
 from glasswork.execute.gpu.arrays import transfer_now
 from glasswork.execute.gpu.code import launches_of
 from glasswork.ir.dtype import Array, DType
-from glasswork.tuner.measure.guards import POISON, fill
-from glasswork.tuner.measure.messages import Contents, Pack, Run
-from glasswork.tuner.measure.serving import Expected, WrongError, serve
+from glasswork.tuner.measure.guards import POISON, Expected, WrongError, fill
+from glasswork.tuner.measure.messages import Contents, Pack, Run, serve_methods
 
 _LEAST_GUARD = 4096  # bytes
 
@@ -136,4 +135,4 @@ def _seconds(timings: Sequence[Timing]) -> float:
 
 
 if __name__ == "__main__":
-    serve(GpuWorker)
+    serve_methods(GpuWorker)

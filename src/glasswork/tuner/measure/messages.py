@@ -1,16 +1,13 @@
-"""What the tuner and its worker say to each other: frames of JSON, in which bytes stand for themselves."""
+"""What the tuner sends to its worker, and the worker's main program."""
 
 from __future__ import annotations
 
-import json
-import struct
-from collections.abc import Sequence
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
-from glasswork.ir.choices import Json
+from glasswork.support.workers import serve_calls
 
-_LENGTH = struct.Struct("<Q")
-_BYTES = "bytes"
+START = "start"
 
 
 class Contents(NamedTuple):
@@ -43,26 +40,15 @@ class Pack(NamedTuple):
     image: Sequence[int] | None = None  # the width and height of the image that it then becomes
 
 
-def send(pipe: IO[bytes], message: Json) -> None:
-    blobs: list[bytes] = []
+def serve_methods(make_worker: Callable[..., object]) -> NoReturn:
+    """The first argument of each call names a method of the worker, or is `START`, which makes the worker."""
+    worker = None
 
-    def set_aside(blob: bytes) -> Json:
-        blobs.append(blob)
-        return {_BYTES: len(blob)}
+    def dispatch(method: str, *arguments: object) -> object:
+        nonlocal worker
+        if method != START:
+            return getattr(worker, method)(*arguments)
+        worker = make_worker(*arguments)
+        return None
 
-    head = json.dumps(message, default=set_aside).encode()
-    for part in (_LENGTH.pack(len(head)), head, *blobs):
-        pipe.write(part)
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> Any:
-    """Raises EOFError if the other end has gone."""
-
-    def read(length: int) -> bytes:
-        if len(data := pipe.read(length)) < length:
-            raise EOFError
-        return data
-
-    (length,) = _LENGTH.unpack(read(_LENGTH.size))
-    return json.loads(read(length), object_hook=lambda x: read(x[_BYTES]) if x.keys() == {_BYTES} else x)
+    serve_calls(dispatch)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from glasswork.ir.dtype import Array
+from glasswork.support.timing import Ratio, take_turns
 from glasswork.tuner.measure.builds import WHOLE, Build
-from glasswork.tuner.measure.noise import Ratio, ratio
 
 FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
 _HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1
@@ -18,32 +19,17 @@ _FITS_IN_CACHE_SECONDS = 0.02
 
 
 class Race:
-    """Builds that ran in turns, so that a drift in the machine's speed touched all alike.
-
-    The order never changes. A build that sometimes followed itself would be faster on those rounds.
-    """
+    """The times of builds that ran in turns, for about `seconds` in all."""
 
     def __init__(self, builds: Sequence[Build], seconds: float) -> None:
         distinct = list({build.identity: build for build in reversed(builds)}.values())
         self._first = builds[0]
         self._rounds: dict[str, list[Mapping[str, float]]] = {build.identity: [] for build in distinct}
-        fastest = min(build.run().seconds[WHOLE] for build in distinct)
+        self._fastest = min(build.run().seconds[WHOLE] for build in distinct)
         end = time.monotonic() + seconds
-        for number in range(_MOST_ROUNDS):
-            if number >= FEWEST_ROUNDS and time.monotonic() > end:
+        for number, _ in enumerate(take_turns([partial(self._turn, x) for x in distinct], rotate=False), 1):
+            if number >= _MOST_ROUNDS or (number >= FEWEST_ROUNDS and time.monotonic() > end):
                 break
-            for build in distinct:
-                rounds = self._rounds[build.identity]
-                if (
-                    number >= 2
-                    and min(x[WHOLE] for x in rounds[:2]) > _HOPELESS * fastest + _LONG_WAIT_SECONDS
-                ):
-                    rounds.append(rounds[-2])  # Another run would take the others' time, and tell nothing.
-                    continue
-                if fastest < _FITS_IN_CACHE_SECONDS and len(distinct) > 1:
-                    build.run()
-                rounds.append(build.run().seconds)
-                fastest = min(fastest, rounds[-1][WHOLE])
 
     def seconds(self, build: Build, key: str = WHOLE) -> float:
         """The first build's median, scaled by the ratio to it. Two medians would each have their own luck."""
@@ -54,8 +40,8 @@ class Race:
         return float(np.median(theirs) * np.median(ours / theirs))
 
     def ratio(self, challenger: Build, holder: Build, keys: Collection[str] = (WHOLE,)) -> Ratio:
-        """Of the time that each spends in those of the kernels that it has."""
-        return ratio(self._times(challenger, keys), self._times(holder, keys))
+        """Compares the time that each spends in those of these kernels that it has."""
+        return Ratio.of(self._times(challenger, keys), self._times(holder, keys))
 
     def beats(self, challenger: Build, holder: Build) -> bool:
         """Whether it is faster as a whole, and clearly so there or in the kernels that differ.
@@ -71,6 +57,16 @@ class Race:
             and whole.median < 1
             and min(whole.at_most, self.ratio(challenger, holder, differing).at_most) < 1
         )
+
+    def _turn(self, build: Build) -> None:
+        rounds, too_slow = self._rounds[build.identity], _HOPELESS * self._fastest + _LONG_WAIT_SECONDS
+        if len(rounds) >= 2 and min(times[WHOLE] for times in rounds[:2]) > too_slow:
+            rounds.append(rounds[-2])  # Another run would take the others' time, and tell nothing.
+            return
+        if self._fastest < _FITS_IN_CACHE_SECONDS and len(self._rounds) > 1:
+            build.run()
+        rounds.append(build.run().seconds)
+        self._fastest = min(self._fastest, rounds[-1][WHOLE])
 
     def _times(self, build: Build, keys: Collection[str]) -> Array:
         rounds = self._rounds[build.identity]

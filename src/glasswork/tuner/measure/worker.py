@@ -1,7 +1,6 @@
 """The process in which candidates run, so that one that crashes or hangs takes only this with it.
 
-It answers requests on its standard streams until they close. It gets object code, and compiles nothing. An
-alarm ends it when a request takes too long, whether or not the tuner is still there to notice.
+It gets object code, and compiles nothing.
 
 A *fixture* is a kernel's buffers and trusted result. An *entrant* is a candidate that has given that result.
 """
@@ -21,9 +20,8 @@ from glasswork.devices.cpu.llvm import load
 from glasswork.execute.arena import aligned
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import ALIGNMENT, address, allocate
-from glasswork.tuner.measure.guards import POISON, Guarded, fill
-from glasswork.tuner.measure.messages import Contents, Pack, Run
-from glasswork.tuner.measure.serving import Expected, WrongError, serve
+from glasswork.tuner.measure.guards import POISON, Expected, Guarded, WrongError, fill
+from glasswork.tuner.measure.messages import Contents, Pack, Run, serve_methods
 
 _LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
 # A sample of tasks ends with the first of these, and says nothing unless that is the time.
@@ -88,7 +86,7 @@ class _Entrant:
         return Launch(self._function, self.run.tasks, [(0, word) for word in addresses + self.run.symbols])
 
 
-class Worker:
+class CpuWorker:
     """Each public method is a request."""
 
     def __init__(self, driver: bytes, threads: int, footprint: int) -> None:
@@ -185,4 +183,4 @@ class Worker:
 
 
 if __name__ == "__main__":
-    serve(Worker)
+    serve_methods(CpuWorker)

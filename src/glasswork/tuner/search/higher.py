@@ -22,10 +22,10 @@ from glasswork.passes.bands import BAND
 from glasswork.passes.merging import MERGE
 from glasswork.schedule.grouping import GROUP
 from glasswork.schedule.scheduler import TACTIC
+from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
 from glasswork.tuner.measure.builds import Build, Site
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
-from glasswork.tuner.measure.noise import ratio
 from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.search.kernels import rounds_for
@@ -149,7 +149,7 @@ class Greedy:
         times = self._bench.race(list(counts), rounds_for(round_seconds), round_seconds / len(counts))
         came, went = (times @ x.clip(min=0) + 1e-9 for x in (weights, -weights))
         self._bench.progress.measured(float(np.median(came)))
-        is_ahead = ratio(came, went).at_most < 1 - _LEAST_GAIN
+        is_ahead = Ratio.of(came, went).at_most < 1 - _LEAST_GAIN
         return is_ahead and self._confirm(candidate, self.build)
 
     def _compile(self, sites: Sequence[Site]) -> None:

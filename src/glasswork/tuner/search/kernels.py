@@ -19,9 +19,9 @@ from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import Tactic, decode, encode
 from glasswork.program.domain import Sizes
 from glasswork.schedule.plan import Origin
+from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
-from glasswork.tuner.measure.noise import Ratio, ratio
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.search.experience import Experience, by_promise, experience_of
 from glasswork.tuner.search.searches import SEARCHES, explore
@@ -217,7 +217,7 @@ class Judge:
 
     def _against_anchor(self, entrants: Sequence[Entrant], rounds: int) -> Ratio:
         times = self._bench.race([*entrants, *self._anchor], rounds, self._anchor_seconds)
-        return ratio(*(half.sum(1) for half in np.split(times, 2, axis=1)))
+        return Ratio.of(*(half.sum(1) for half in np.split(times, 2, axis=1)))
 
 
 def rounds_for(seconds: float) -> int:

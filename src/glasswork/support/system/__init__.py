@@ -1,0 +1,1 @@
+"""All the calls to the operating system that are not portable Python."""
