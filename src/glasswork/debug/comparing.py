@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy.typing as npt
 
 from glasswork.debug.paths import AnyPath
+from glasswork.debug.sides.results import Rerun, Values
 from glasswork.debug.traces.changes import compare, input_name
-from glasswork.debug.traces.difference import Difference, Outcome, Values
+from glasswork.debug.traces.difference import Difference
 from glasswork.debug.traces.gathering import Gathered, gather
 from glasswork.engine.arrays import write_arrays
 from glasswork.engine.feeds import accept
@@ -106,7 +107,7 @@ def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[st
     return {name: accept(inputs, name, value) for name, value in given.items()}
 
 
-def _run(request: Json) -> Outcome:
+def _run(request: Json) -> Rerun:
     """The worker names the sides that it is about to run, so a crash is laid at their door."""
     answers, death = run_module(_WORKER, request, request["timeout"])
     state: dict[str, Json] = {"errors": [None, None], "notes": [], "warnings": [], "at": [0, 1]}
@@ -120,4 +121,4 @@ def _run(request: Json) -> Outcome:
         ]
     speed, steps_ms = (Speed(**state["speed"]), state["steps_ms"]) if "speed" in state else (None, ())
     values = Values(**state["values"]) if "values" in state else None
-    return Outcome(state["errors"], state["notes"], state["warnings"], speed, values, steps_ms)
+    return Rerun(state["errors"], state["notes"], state["warnings"], speed, values, steps_ms)

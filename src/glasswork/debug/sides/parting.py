@@ -15,7 +15,7 @@ import numpy as np
 
 from glasswork.debug.names import owner_of
 from glasswork.debug.sides.rebuilding import Side
-from glasswork.debug.traces.difference import Values
+from glasswork.debug.sides.results import Values
 from glasswork.debug.values import Written, output_steps
 from glasswork.ir.dtype import Array
 from glasswork.program.program import Program

@@ -19,8 +19,8 @@ from glasswork.debug.sides.rebuilding import (
     link_recorded,
     threads_of,
 )
+from glasswork.debug.sides.results import SIDES, Values
 from glasswork.debug.sides.supplies import Supplies
-from glasswork.debug.traces.difference import SIDES, Values
 from glasswork.devices.gpus import gpu_for
 from glasswork.engine.arrays import read_arrays
 from glasswork.errors import InputError

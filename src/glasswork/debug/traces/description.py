@@ -7,18 +7,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from click import style, unstyle
 
 from glasswork.debug.names import fold, fold_loosely, shortened
+from glasswork.debug.sides.results import SIDES, Rerun, Values
 from glasswork.debug.traces.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
-from glasswork.debug.traces.difference import SIDES, Difference, Outcome, Values
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
 from glasswork.support.timing import WITHIN_NOISE, Speed
 from glasswork.support.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
+
+if TYPE_CHECKING:
+    from glasswork.debug.traces.difference import Difference
 
 T = TypeVar("T")
 
@@ -63,7 +66,7 @@ class _Writer:
         hint = [style("--full shows what was left out.", dim=True)] * self._left_out
         yield from ("", *_labelled("result", [_verdict(found), *hint]))
 
-    def _pair(self, pair: Changes, outcome: Outcome | None) -> Iterator[str]:
+    def _pair(self, pair: Changes, outcome: Rerun | None) -> Iterator[str]:
         if pair.a is not None and pair.b is not None:
             yield from _labelled("settings", self._rows([_fact(x) for x in pair.settings]))
         yield from _failures("compile", pair.errors)

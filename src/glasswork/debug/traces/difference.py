@@ -5,42 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
+from click import unstyle
+
+from glasswork.debug.sides.results import Rerun
 from glasswork.debug.traces.changes import Changes, Kind
+from glasswork.debug.traces.description import describe
 from glasswork.ir.choices import Json
-from glasswork.support.timing import Speed
 from glasswork.trace.model import Trace
-
-SIDES = "AB"
-
-
-@dataclass(frozen=True)
-class Values:
-    """How the values of two runs compare. A problem is a sentence, and A's values count as right."""
-
-    compared: int  # values that both sides store, the outputs among them
-    not_finite: Sequence[str]  # the outputs that hold an infinity or a NaN on both sides
-    first_inexact: str | None  # the first layer whose bits differ
-    largest_error: float  # over the outputs, as a relative L2 norm
-    wrong_outputs: Mapping[str, str]  # each with its problem
-    layer: str | None  # where the values first part: on the way to a wrong output, if there is one
-    problem: str | None
-    between: Sequence[str] = ()  # the layers that B computes from the last values that agree to that place
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of running the two sides of a pair."""
-
-    errors: Sequence[str | None] = (None, None)  # why a side did not run
-    notes: Sequence[str] = ()  # on what ran, and on what data
-    warnings: Sequence[str] = ()  # on why the results may not say what was asked
-    speed: Speed | None = None
-    values: Values | None = None
-    steps_ms: Sequence[Sequence[float]] = ()  # the time of each of A's steps and of B's, if they are known
-
-    @property
-    def differs(self) -> bool:
-        return self.errors[0] != self.errors[1] or bool(self.values and self.values.wrong_outputs)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +21,7 @@ class Difference:
     a: Trace
     b: Trace
     pairs: Sequence[Changes]
-    outcomes: Mapping[int, Outcome] = field(default_factory=dict)  # by the number of the pair
+    outcomes: Mapping[int, Rerun] = field(default_factory=dict)  # by the number of the pair
     shows_source: bool = False
     is_full: bool = False
 
@@ -92,10 +63,6 @@ class Difference:
         }
 
     def __str__(self) -> str:
-        from click import unstyle
-
-        from glasswork.debug.traces.description import describe
-
         return unstyle("\n".join(describe(self)))
 
     def __repr__(self) -> str:
@@ -103,8 +70,8 @@ class Difference:
         return f"<Difference from {self.a.name} to {self.b.name}: {counts}>"
 
 
-def _pair_json(pair: Changes, outcome: Outcome | None) -> dict[str, Json]:
-    ran = outcome or Outcome()
+def _pair_json(pair: Changes, outcome: Rerun | None) -> dict[str, Json]:
+    ran = outcome or Rerun()
     errors = {"a": pair.errors[0] or ran.errors[0], "b": pair.errors[1] or ran.errors[1]}
     data: dict[str, Json] = {
         "name": pair.name,
