@@ -88,6 +88,35 @@ def test_an_operator_that_is_lacking_runs_in_pytorch_with_one_warning(pieces):
     assert len(pieces) == 3
 
 
+def test_several_results_of_an_operator_that_is_lacking_are_read_by_one_piece():
+    def function(x):
+        (q, r), (sign, size), (top, places) = torch.linalg.qr(x), torch.linalg.slogdet(x), x.kthvalue(2)
+        return q @ r.exp(), sign * size, top + places, (x @ x.T).logdet()
+
+    x = torch.randn(4, 4)
+    with pytest.warns(gw.GlassworkWarning, match="so it runs in PyTorch"):
+        assert_same(compiled(function)(x), function(x), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Glasswork lacks")
+def test_top_k_sampling_picks_the_tokens_of_eager_mode():
+    def function(logits):
+        top, tokens = (logits / 0.7).topk(5)
+        return tokens.gather(1, torch.multinomial(top.softmax(-1), 1)), top + tokens
+
+    x, results = torch.randn(6, 40), []
+    for call in (compiled(function), function):
+        torch.manual_seed(1)
+        results.append(call(x))
+    assert_same(*results)
+
+
+def test_results_can_grow():
+    y = compiled(lambda x: x + 1)(torch.arange(3.0))
+    y.resize_(5000)[3:] = 7
+    assert y[:5].tolist() == [1, 2, 3, 7, 7]
+
+
 def test_types_that_are_lacking_and_sizes_from_data_run_in_pytorch():
     def function(x):
         picked = x[x > 0]
@@ -137,6 +166,30 @@ def test_a_checkpoint_draws_the_same_numbers_again_and_cuts_nothing(pieces):
         results.append([y, *torch.autograd.grad(y.sum(), x), torch.rand(3)])
     assert_same(*results)
     assert len(pieces) == 2
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {},
+        {"activation_memory_budget": 0.0},
+        {"activation_memory_budget": 0.1},
+        {"aggressive_recomputation": True},
+    ],
+    ids=str,
+)
+def test_each_draw_has_one_value_of_its_own_however_memory_is_saved(setting):
+    def function(x):
+        y = F.dropout(x.sin(), 0.4).square() * torch.randn_like(x)
+        return (y * torch.randn_like(x)).cos() * torch.empty_like(x).uniform_()
+
+    x, results = torch.randn(7, 9, requires_grad=True), []
+    for call in (compiled(function), function):
+        torch.manual_seed(1)
+        with torch._functorch.config.patch(setting):
+            y = call(x)
+        results.append([y, *torch.autograd.grad(y.sum(), x), torch.rand(3)])
+    assert_same(*results)
 
 
 def test_a_new_size_compiles_nothing():

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -7,7 +8,7 @@ import pytest
 import glasswork as gw
 from glasswork.execute.launcher import Launcher
 from glasswork.tensor.lazy.compiled import watching
-from glasswork.torch import weights
+from glasswork.torch import storages, weights
 from tests.support.pytorch import assert_same, compiled, torch
 
 pytestmark = pytest.mark.slow
@@ -48,6 +49,8 @@ WRITES = {
     "one element through .data": lambda model: model[0].weight.data[3, 5].add_(1),
     "through NumPy": lambda model: model[2].weight.numpy().fill(0.25),
     "through DLPack": lambda model: np.from_dlpack(model[0].bias).fill(1),
+    "through a raw pointer": lambda model: ctypes.memset(model[0].bias.data_ptr(), 0, 64),
+    "through the storage": lambda model: model[2].bias.untyped_storage().fill_(0),
     "assigning .data": lambda model: setattr(model[0].weight, "data", torch.randn(16, 8)),
     "another parameter": lambda model: setattr(model[2], "bias", nn.Parameter(torch.randn(4), False)),
     "load_state_dict": lambda model: model.load_state_dict(network().state_dict()),
@@ -142,9 +145,108 @@ def test_memory_that_an_array_shares_is_read_on_every_call():
     model[0].weight.data = torch.from_numpy(borrowed)
     model[1].weight.share_memory_()
     fast = compiled(model)
-    with pytest.warns(gw.GlassworkWarning, match=r"0\.weight, 1\.weight and 2\.weight is shared"):
+    with pytest.warns(gw.GlassworkWarning, match=r"0\.weight, 1\.weight and 2\.weight may be shared"):
         fast(x)
     borrowed[1], lent[2] = 3, 4
+    assert_same(fast(x), model(x))
+
+
+EXPORTS = {
+    "the weight": np.from_dlpack,
+    "its .data": lambda weight: np.from_dlpack(weight.data),
+    "a row": lambda weight: np.from_dlpack(weight[1]),
+    "a row for NumPy": lambda weight: weight[1].numpy(),
+    "a capsule": lambda weight: torch.from_dlpack(torch.to_dlpack(weight)),
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
+def test_an_export_from_before_the_first_call_is_followed_for_as_long_as_it_lives(export, launches):
+    model, x = network(), torch.randn(3, 8)
+    array, fast = export(model[0].weight), compiled(model)
+    with pytest.warns(gw.GlassworkWarning, match=r"memory of 0\.weight may be shared"):
+        fast(x)
+    array *= 3
+    assert_same(fast(x), model(x))
+    del array
+    fast(x)
+    assert storages.is_flagged(model[0].weight)
+
+
+@pytest.mark.parametrize(
+    "export", [lambda x: torch.from_dlpack(torch.to_dlpack(x)), lambda x: x.data.numpy()]
+)
+def test_an_export_of_a_trainable_weight_is_followed(export):
+    model, x = network().requires_grad_(), torch.randn(3, 8)
+    array, fast, _graph = export(model[0].weight), compiled(model), model(x)
+    with torch.no_grad(), pytest.warns(gw.GlassworkWarning, match="may be shared"):
+        fast(x)
+        array *= 3
+        assert_same(fast(x), model(x))
+
+
+def test_an_export_of_a_frozen_weight_is_followed_in_training():
+    model, x = network(), torch.randn(3, 8, requires_grad=True)
+    array, fast = np.from_dlpack(model[0].weight), compiled(model)
+    with pytest.warns(gw.GlassworkWarning, match=r"memory of 0\.weight may be shared"):
+        fast(x)
+    array *= 3
+    assert_same(fast(x), model(x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_aliases_and_graphs_within_pytorch_leave_weights_packed(mode):
+    model, x = network().requires_grad_(), torch.randn(3, 8, requires_grad=True)
+    state, row, graph = model.state_dict(), model[1].running_mean[1:], model(x)
+    fast = compiled(model)
+    with mode():
+        assert_same(fast(x), graph)
+        assert all(map(storages.is_flagged, model.parameters()))
+        state["0.weight"].neg_(), row.add_(1)
+        assert_same(fast(x), model(x))
+
+
+def test_weights_can_be_resized_in_place():
+    model, x = network(), torch.randn(3, 8)
+    fast = compiled(model)
+    fast(x)
+    model[2].weight.resize_(6, 16).normal_()
+    torch.arange(6.0, out=model[2].bias.resize_(0))
+    assert_same(fast(x), model(x))
+    storage = model[0].weight.untyped_storage()
+    storage.resize_(0), storage.resize_(16 * 8 * 4)  # as libraries do that offload weights
+    model[0].weight.normal_()
+    assert_same(fast(x), model(x))
+
+
+def test_a_lazy_clone_and_its_weight_part_at_a_write():
+    model, x = network(), torch.randn(3, 8)
+    clone, want, fast = torch._lazy_clone(model[0].weight), model[0].weight.clone(), compiled(model)
+    fast(x)
+    model[0].weight.neg_()
+    assert_same([fast(x), clone], [model(x), want])
+
+
+def test_a_weight_stays_one_with_the_memmap_that_it_lies_in(tmp_path):
+    model, x = network(), torch.randn(3, 8)
+    np.save(tmp_path / "weight.npy", np.ones((16, 8), np.float32))
+    array = np.load(tmp_path / "weight.npy", mmap_mode="c")
+    model[0].weight.data = torch.from_numpy(array)
+    fast = compiled(model)
+    with pytest.warns(gw.GlassworkWarning, match="may be shared"):
+        fast(x)
+    array[2] = 5
+    assert model[0].weight[2, 0] == 5
+    assert_same(fast(x), model(x))
+
+
+def test_storages_of_an_unknown_layout_are_left_alone(monkeypatch):
+    monkeypatch.setattr(storages, "_is_layout_known", lambda: False)
+    model, x = network(), torch.randn(3, 8)
+    fast = compiled(model)
+    with pytest.warns(gw.GlassworkWarning):
+        fast(x)
+    model[0].weight.data.neg_()
     assert_same(fast(x), model(x))
 
 

@@ -19,7 +19,7 @@ def _check_release() -> None:
     if found < _RELEASE:
         raise UnsupportedError(f"{mismatch}. Upgrade PyTorch to use it as a back end.")
     if found > _RELEASE:
-        warn(f"{mismatch}. It may fail, or miss a write to a weight.")
+        warn(f"{mismatch}. It may fail, or be slower.")
 
 
 _check_release()

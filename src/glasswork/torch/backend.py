@@ -13,16 +13,18 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 from torch._guards import TracingContext
+from torch.utils.checkpoint import CheckpointPolicy
 
 from glasswork.engine.options import resolve
 from glasswork.errors import OptionError
 from glasswork.torch.decompositions import decompositions
 from glasswork.torch.lowering import fake_of
 from glasswork.torch.names import name_layers, path_of
-from glasswork.torch.partition import partition
+from glasswork.torch.partition import is_draw, partition
 from glasswork.torch.piece import Subject
 from glasswork.torch.sizes import symbols_in
 from glasswork.torch.tensors import is_dense
@@ -44,9 +46,32 @@ def compile_module(
         inference_compiler=partial(compiler.forward, is_training=False),
         fw_compiler=partial(compiler.forward, is_training=True),
         bw_compiler=compiler.backward,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_split_joint,
         decompositions=decompositions(),
     )(module, examples)
+
+
+def _split_joint(joint: fx.GraphModule, *args: Any, **keywords: Any) -> Any:
+    """Returns the forward and backward graphs, in which each random draw has one value.
+
+    PyTorch's partitioner knows only some of the random operators. It merges two equal calls of any other,
+    and to save memory it may repeat any draw in the backward graph. It restores the generator only for a
+    draw that is marked as part of a checkpoint, so those that it repeats are marked and it is run again.
+    """
+    with config.patch(cse=config.cse and not _draws(joint)):
+        while True:
+            forward, backward = min_cut_rematerialization_partition(joint, *args, **keywords)
+            repeated = _draws(forward).keys() & _draws(backward).keys()
+            if not (
+                unmarked := [x for k, x in _draws(joint).items() if k in repeated and not must_recompute(x)]
+            ):
+                return forward, backward
+            for node in unmarked:
+                node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+
+
+def _draws(module: fx.GraphModule) -> dict[str, fx.Node]:
+    return {node.name: node for node in module.graph.nodes if is_draw(node)}
 
 
 class _Compiler:
@@ -80,7 +105,8 @@ class _Compiler:
         )
         paths = {node: self._paths[k] for node, k in origins.items() if k in self._paths}
         layers = name_layers(module.graph, paths, is_backward=False)
-        return self._compile(module, Subject(self._name, layers, frozenset(steady), self._keywords))
+        subject = Subject(self._name, layers, frozenset(steady), self._keywords, is_training)
+        return self._compile(module, subject)
 
     def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         layers = name_layers(module.graph, {}, is_backward=True)

@@ -18,6 +18,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import Node, constant
+from glasswork.torch.names import input_name
 from glasswork.torch.operators import OPERATORS
 from glasswork.torch.operators.registry import Context
 from glasswork.torch.sizes import Sizes
@@ -50,7 +51,7 @@ def lower(
     values: dict[fx.Node, Any] = {}
     provenance, parameters = Provenance(), []
     for node in inputs:
-        parameter, values[node] = _parameter(node, layers[node], node in weights, sizes)
+        parameter, values[node] = _parameter(node, input_name(node, layers), node in weights, sizes)
         provenance.add(values[node], [layers[node]])
         if node not in weights:
             parameters.append(parameter)

@@ -45,6 +45,11 @@ def name_layers(graph: fx.Graph, parameters: Mapping[fx.Node, str], is_backward:
     return layers
 
 
+def input_name(node: fx.Node, layers: Mapping[fx.Node, str]) -> str:
+    """Returns the name under which a piece reads the node. Each result of an operator needs its own."""
+    return f"{layers[node]}:{node.name}" if node.target is getitem else layers[node]
+
+
 def site_of(node: fx.Node) -> tuple[str, int] | None:
     """The file and line that made it."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

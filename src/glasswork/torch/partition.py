@@ -102,7 +102,7 @@ class _Survey:
             return self.sides[node.args[0]]
         if node.op != "call_function" or _is_number(node) or _packet(node) in _CHECKS:
             return _Side.PYTORCH
-        if _is_random(node) and _is_lacking(node):
+        if is_draw(node):
             return _Side.PYTORCH  # so that a seed gives what it gives in eager mode
         try:
             self._try(node)
@@ -219,9 +219,13 @@ def _is_lacking(node: fx.Node) -> bool:
     return node.target not in OPERATORS
 
 
-def _is_random(node: fx.Node) -> bool:
-    """Under `checkpoint`, the operator is an argument of one that saves or restores the generator."""
-    return any(torch.Tag.nondeterministic_seeded in getattr(x, "tags", ()) for x in (node.target, *node.args))
+def is_draw(node: fx.Node) -> bool:
+    """Returns whether PyTorch draws random numbers for the node.
+
+    Under `checkpoint`, the operator is an argument of one that saves or restores the generator.
+    """
+    tags = (getattr(x, "tags", ()) for x in (node.target, *node.args))
+    return _is_lacking(node) and any(torch.Tag.nondeterministic_seeded in x for x in tags)
 
 
 def _fake_of_redrawn(node: fx.Node) -> Any:

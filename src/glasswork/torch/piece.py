@@ -19,7 +19,7 @@ from glasswork.program.journal import Origin
 from glasswork.support.lock import compiling
 from glasswork.tensor.lazy.plans import Run, runnable
 from glasswork.torch.lowering import fake_of, lower, scalar_dtype
-from glasswork.torch.names import site_of
+from glasswork.torch.names import input_name, site_of
 from glasswork.torch.sizes import Sizes
 from glasswork.torch.tensors import dtype_of, inverse, memory_order, to_array, to_tensor
 from glasswork.torch.weights import Candidates
@@ -33,6 +33,7 @@ class Subject:
     layers: Mapping[fx.Node, str]
     steady: frozenset[fx.Node]  # the placeholders that can be expected to hold the same in the next call
     keywords: Mapping[str, Any]  # the options that `torch.compile` was given
+    is_training: bool = False  # whether it is the `forward` of an autograd function
 
 
 class _Plan(NamedTuple):
@@ -55,7 +56,8 @@ class Piece:
         self._subject, self._nodes, self._symbols, self._outputs = subject, nodes, symbols, outputs
         steady = [x for x in inputs if x in subject.steady]
         self.inputs = [*steady, *(x for x in inputs if x not in subject.steady)]
-        self._candidates, self._steady_count = Candidates([subject.layers[x] for x in steady]), len(steady)
+        self._candidates = Candidates([subject.layers[x] for x in steady], subject.is_training)
+        self._steady_count = len(steady)
         self._results = [
             (x.name, inverse(memory_order(fake_of(x))), dtype_of(fake_of(x).dtype)) for x in outputs
         ]
@@ -104,7 +106,9 @@ class Piece:
 
         origin = Origin(self._subject.name, sizes=sizes.assume.hints, site_of=find_site)
         run = runnable(graph, options, origin, StepLog(options.verbose) if options.verbose else None)
-        inputs = [(k, layers[x], _converter(x)) for k, x in enumerate(self.inputs) if k not in weights]
+        inputs = [
+            (k, input_name(x, layers), _converter(x)) for k, x in enumerate(self.inputs) if k not in weights
+        ]
         return _Plan(run, sizes.assume.guards, inputs)
 
 

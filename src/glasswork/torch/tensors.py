@@ -17,6 +17,7 @@ from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import product
 from glasswork.torch.sizes import typical
+from glasswork.torch.storages import is_flagged, make_resizable
 
 Order: TypeAlias = "tuple[int, ...]"  # a tensor's axes, from the longest stride to the shortest
 
@@ -61,7 +62,7 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def to_array(tensor: torch.Tensor, order: Order) -> Array:
     tensor = tensor.detach().resolve_neg()
-    if torch._C._is_cow_tensor(tensor) and tensor.permute(order).is_contiguous():
+    if is_flagged(tensor) and tensor.permute(order).is_contiguous():
         return read_in_place(tensor, order)  # It is another graph's weight, as a frozen layer's is backward.
     if tensor.dtype is torch.bfloat16:  # which NumPy's DLPack lacks
         array = np.from_dlpack(tensor.view(torch.int16)).view(DType.bf16.numpy)
@@ -80,5 +81,8 @@ def read_in_place(tensor: torch.Tensor, order: Order) -> Array:
 def to_tensor(array: Array, axes: Order, dtype: DType) -> torch.Tensor:
     """`axes` is the inverse of the order that the tensor is to have."""
     if dtype is DType.bf16:
-        return torch.from_dlpack(array.view(np.int16).transpose(axes)).view(torch.bfloat16)
-    return torch.from_dlpack(array.transpose(axes))
+        tensor = torch.from_dlpack(array.view(np.int16).transpose(axes)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_dlpack(array.transpose(axes))
+    make_resizable(tensor)
+    return tensor

@@ -2,16 +2,13 @@
 
 A tensor's version counter would not do. It misses writes through `.data` and `.numpy()`, fused optimisers and
 batch norm's statistics, and inference tensors have none. But all of those ask the storage for a pointer to
-write through, and a copy-on-write storage stops being so when it is asked. So each weight's storage is made
-copy-on-write with nobody to share it with: that costs no copy, and leaves a flag which the next write clears.
+write through, which clears a flag that is set here (storages.py).
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -22,12 +19,13 @@ from glasswork.ir.dtype import Array
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.support.wording import listing
+from glasswork.torch.sharing import Census, holders
+from glasswork.torch.storages import is_flagged, set_flag
 from glasswork.torch.tensors import memory_order, read_in_place
 
 # A weight that has changed before this many calls in a row is not worth packing ahead of them.
 _PATIENCE = 3
 
-_is_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor
 _address: Callable[[torch.Tensor], int] = torch.Tensor.const_data_ptr  # `data_ptr` counts as a write.
 
 
@@ -68,14 +66,15 @@ class _Found(NamedTuple):
     weights: weakref.ref[Weights]
     watches: Mapping[int, weakref.ref[_Watch]]  # by position among the candidates
     positions: frozenset[int]
+    unwatched: Mapping[int, tuple[int, int]]  # the holders of each, which is tried again when they are fewer
     as_of: int  # `_Watch.count`. While that stands, no flag has been cleared and then set again.
 
 
 class Candidates:
     """The inputs of a piece that are parameters or buffers. Each module that calls it brings its own."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], is_training: bool) -> None:
+        self._names, self._is_training = names, is_training
         self._found: dict[tuple[int, ...], _Found] = {}  # by the tensors' addresses
         self._restless: set[int] = set()
         self._changes_in_a_row = 0
@@ -88,7 +87,8 @@ class Candidates:
             found is not None
             and found.as_of == _Watch.count
             and (weights := found.weights()) is not None
-            and all(map(_is_unwritten, map(tensors.__getitem__, found.positions)))
+            and all(map(is_flagged, map(tensors.__getitem__, found.positions)))
+            and all(holders(tensors[k]) >= before for k, before in found.unwatched.items())
         ):
             self._changes_in_a_row = 0
             return weights, found.positions
@@ -96,17 +96,18 @@ class Candidates:
             return self._find_anew(tensors)
 
     def _find_anew(self, tensors: Sequence[torch.Tensor]) -> tuple[Weights, frozenset[int]]:
-        mappings = cache(_private_mappings)
-        seen = {k: _watch(tensor, mappings) for k, tensor in enumerate(tensors) if k not in self._restless}
+        census = Census(self._is_training)
+        seen = {k: _watch(tensor, census) for k, tensor in enumerate(tensors) if k not in self._restless}
         self._note_changes()
         watches = {k: watch for k, watch in seen.items() if watch and k not in self._restless}
-        self._warn_of([self._names[k] for k, watch in seen.items() if watch is None])
+        unwatched = {k: holders(tensors[k]) for k, watch in seen.items() if watch is None}
+        self._warn_of([self._names[k] for k in unwatched])
         key = frozenset((self._names[k], watch.number, _view(tensors[k])) for k, watch in watches.items())
         if (weights := _sets.get(key)) is None:
             lifelines = [weakref.ref(watch, lambda _: _sets.pop(key, None)) for watch in watches.values()]
             weights = _sets[key] = Weights({self._names[k]: tensors[k] for k in watches}, lifelines)
         alive = {k: weakref.ref(watch) for k, watch in watches.items()}
-        found = _Found(weakref.ref(weights), alive, frozenset(watches), _Watch.count)
+        found = _Found(weakref.ref(weights), alive, frozenset(watches), unwatched, _Watch.count)
         # An input may be at another address in every call, so only the latest are kept for these weights.
         others = {where: x for where, x in self._found.items() if x.weights() not in (None, weights)}
         self._found = others | {tuple(map(_address, tensors)): found}
@@ -122,28 +123,23 @@ class Candidates:
         if unwatched and not self._has_warned:
             self._has_warned = True
             warn(
-                f"the memory of {listing(unwatched, most=3)} is shared with an array, a file or a process, "
+                f"the memory of {listing(unwatched, most=3)} may be shared with an array or a process, "
                 "which could write to it unseen. Such a weight is packed on every call, which is slower. "
                 "`weight.data = weight.data.clone()` gives it memory of its own."
             )
 
 
-def _watch(tensor: torch.Tensor, mappings: Callable[[], Sequence[range]]) -> _Watch | None:
+def _watch(tensor: torch.Tensor, census: Census) -> _Watch | None:
     """The same one for as long as nothing is written. None if a write could go unseen."""
     storage = tensor.untyped_storage()
-    if storage in _watches and _is_unwritten(tensor):
+    if storage in _watches and is_flagged(tensor):
         return _watches[storage]
     _watches.pop(storage, None)
-    # Memory is not resizable if PyTorch did not allocate it, or has ever lent it to NumPy.
-    if not storage.resizable() and _has_other_holders(tensor):
+    if not census.make_private(tensor):
         return None
-    if not _set_flag(tensor):
-        address = _address(tensor)
-        if not any(address in each for each in mappings()):
-            return None
-        storage._swap_data_ptr_(storage.clone())  # A checkpoint's pages, which nobody else can reach.
-        if not _set_flag(tensor):
-            return None
+    set_flag(tensor)
+    if not is_flagged(tensor):
+        return None
     watch = _watches[storage] = _Watch()
     return watch
 
@@ -151,25 +147,3 @@ def _watch(tensor: torch.Tensor, mappings: Callable[[], Sequence[range]]) -> _Wa
 def _view(tensor: torch.Tensor) -> Hashable:
     """Which of its storage's bytes it is, and how they are read."""
     return _address(tensor), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _has_other_holders(tensor: torch.Tensor) -> bool:
-    """Of its storage, beside itself, the storage's Python object and the tensor that it is a view of."""
-    return bool(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 2 + tensor._is_view())
-
-
-def _set_flag(tensor: torch.Tensor) -> bool:
-    with suppress(RuntimeError):  # PyTorch refuses memory that it did not allocate.
-        torch._lazy_clone(tensor.detach())
-    return _is_unwritten(tensor)
-
-
-def _private_mappings() -> list[range]:
-    """The addresses of files that are mapped for this process alone, as checkpoints are when loaded."""
-    with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
-        return [
-            range(*(int(text, 16) for text in addresses.split("-")))
-            for addresses, access, _, _, inode, *_ in map(str.split, mappings)
-            if access == "rw-p" and inode != "0"
-        ]
-    return []
