@@ -1,4 +1,6 @@
-"""Weights are prepared once, shared by a model's plans, and their source's pages are given back."""
+"""Weights are prepared once, shared by a model's plans, and read from their source one at a time."""
+
+import weakref
 
 import numpy as np
 
@@ -23,21 +25,18 @@ from tests.support.compiled import (
 
 
 class Model:
-    """A source that notes what is read and released. Its weights lie at odd addresses, as a file's may."""
+    """A source that notes what is read and still held. Its weights lie at odd addresses, as a file's may."""
 
     def __init__(self, graph):
         self.graph, self.parameters = graph, parameters_for(graph)
         self.files = {name: b"?" + data for name, data in weight_data(graph, self.parameters).items()}
         self.data = {name: Span(name, 1, len(data) - 1) for name, data in self.files.items()}
-        self.store, self.reads, self.held = WeightStore(self), [], set()
+        self.store, self.reads, self.held = WeightStore(self), [], weakref.WeakValueDictionary()
 
     def read(self, span):
         self.reads.append(span.file)
-        self.held.add(span.file)
-        return np.frombuffer(self.files[span.file], np.uint8, span.size, span.offset)
-
-    def release(self, span):
-        self.held.discard(span.file)
+        array = self.held[span.file] = np.frombuffer(self.files[span.file], np.uint8, span.size, span.offset)
+        return array
 
     def provide(self, program):
         return self.store.provide(program, Linked(program, {}), self.data, 1)
@@ -80,7 +79,7 @@ def test_plans_that_pack_differently_each_get_their_own():
     assert model.check(dense(8), packing(8)).keys().isdisjoint(model.check(dense(8), packing(4)))
 
 
-def test_all_pages_are_given_back_and_steps_on_the_way_are_not_kept():
+def test_weights_as_they_were_read_and_steps_on_the_way_are_not_kept():
     weights = ops.exp(learned("w", 96, 192)) + ops.contract(
         learned("a", 96, 2), learned("b", 2, 192), "mk,kn->mn"
     )
@@ -89,10 +88,10 @@ def test_all_pages_are_given_back_and_steps_on_the_way_are_not_kept():
     arrays = model.check(model.graph, packing(8))
     assert sum(array.size for array in arrays.values()) == 4 * (96 + 8) * 192
     assert sorted(model.reads) == ["a", "b", "bias", "w"]
-    assert model.held == set()
+    assert not model.held
 
 
-def test_a_large_table_is_read_where_it_lies():
+def test_a_large_table_is_kept_as_its_source_gives_it():
     rows = ops.gather(learned("table", 1 << 16, 32), [given("ids", 5, dtype=DType.i64)], 0)
     model = Model(graph_of(y=rows))
     (array,) = model.check(model.graph).values()

@@ -101,11 +101,10 @@ def test_weights_stored_as_a_list_of_floats_are_a_span_too():
     assert_close(graph.run(FEEDS), WANT)
 
 
-def test_an_array_is_read_only_and_outlives_release(tmp_path):
+def test_an_array_is_read_only_and_outlives_its_source(tmp_path):
     path = save(dense(), tmp_path)
     source, span = open_model(path), imported(path, FEEDS).data["w0"]
     array = source.read(span)
-    source.release(span)
     del source
     assert (array.dtype, array.flags.writeable, array.tobytes()) == (np.uint8, False, WEIGHTS.tobytes())
 
@@ -116,7 +115,7 @@ def test_a_cached_plan_needs_no_slow_import(tmp_path):
         from glasswork.onnx.source import open_model
         from glasswork.program.source import Span
         source, span = open_model(sys.argv[1]), Span("weights.bin", 0, 16)
-        source.name, source.key, source.read(span), source.release(span)
+        source.name, source.key, source.read(span)
         print(*{"onnx", "ml_dtypes", "huggingface_hub", "google.protobuf"} & set(sys.modules), end="none")
     """
     path = save(dense(), tmp_path, "weights.bin")
@@ -210,24 +209,3 @@ def test_random_damage_gives_a_graph_or_an_error_that_names_the_model():
             assert str(error).startswith("<model in memory>: ")
             refused += 1
     assert refused > 1000
-
-
-def test_weights_are_not_read_from_a_file_that_was_overwritten(tmp_path):
-    path = save(dense(), tmp_path)
-    source = open_model(path)
-    _, data = source.build({"x0": (2, 40)}, Assumptions())
-    (span,) = [x for x in data.values() if isinstance(x, Span)]
-    save(dense(WEIGHTS * 2), tmp_path / "new").replace(tmp_path / "other.onnx")
-    assert source.read(span).tobytes() == WEIGHTS.tobytes()
-    path.write_bytes((tmp_path / "other.onnx").read_bytes())
-    os.utime(path, ns=(0, 0))  # The clock may be too coarse to tell the two writes apart.
-    with pytest.raises(ModelError, match="overwritten after the model was loaded"):
-        source.read(span)
-
-
-def test_a_model_outlives_the_renaming_of_another_over_its_file(tmp_path):
-    path = save(dense(), tmp_path)
-    source = open_model(path)
-    save(dense(WEIGHTS * 2), tmp_path / "new").replace(path)
-    _, data = source.build({"x0": (2, 40)}, Assumptions())
-    assert [source.read(x).tobytes() for x in data.values() if isinstance(x, Span)] == [WEIGHTS.tobytes()]

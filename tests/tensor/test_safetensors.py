@@ -1,7 +1,7 @@
 import json
-import sys
-from pathlib import Path
+import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -29,7 +29,7 @@ def test_files_pass_both_ways_with_the_formats_own_library(tmp_path):
     assert safetensors.safe_open(tmp_path / "ours", "numpy").metadata() == {"by": "test"}
 
 
-def test_a_mapped_file_can_be_replaced_and_is_never_written_to(tmp_path):
+def test_a_loaded_file_can_be_replaced_and_is_never_written_to(tmp_path):
     path = tmp_path / "model.safetensors"
     gw.save_safetensors(path, {"layers": [{"w": gw.arange(4, dtype=gw.bfloat16)}]})
     old = gw.load_safetensors(tmp_path)["layers.0.w"]
@@ -75,17 +75,67 @@ def test_shards_in_a_folder_and_in_the_hubs_cache(tmp_path, monkeypatch):
             gw.load_safetensors(folder)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_pages_are_read_late_and_given_back_after_packing(tmp_path):
-    def resident_kib():
-        after = Path("/proc/self/smaps").read_text().partition(str(path))[2]
-        return int(after.partition("Rss:")[2].split()[0])
+def test_a_weight_is_read_late_and_not_kept_after_packing(tmp_path):
+    def product(w):
+        function = gw.jit(lambda x: x @ w)
+        assert function(gw.ones((16, 4096))).numpy().min() == 4096
+        return function
 
     gw.save_safetensors(path := tmp_path / "w", {"w": np.ones((4096, 2048), gw.bfloat16)})
-    w = gw.load_safetensors(path)["w"]
-    assert resident_kib() < 4096
-    assert gw.jit(lambda x: x @ w)(gw.ones((16, 4096))).numpy().min() == 4096
-    assert resident_kib() < 4096
+    product(gw.load_safetensors(path)["w"])  # Imports and compiles, outside the measurement.
+    tracemalloc.start()  # It sees what is read. Packed weights come straight from the system.
+    try:
+        w = gw.load_safetensors(path)["w"]
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+        _function = product(w)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 4 << 20 and peak > 16 << 20
+
+
+def test_tensors_that_were_used_survive_an_overwrite_and_the_others_are_refused(tmp_path):
+    table = np.arange(1 << 21, dtype=np.float32).reshape(-1, 32)
+    arrays = {"table": table, "eager": table[:9], "seen": table[:8], "unused": table[:7]}
+    safetensors.numpy.save_file(arrays, path := tmp_path / "w")
+    loaded = gw.load_safetensors(path)
+    look_up = gw.jit(lambda ids: loaded["table"][ids])
+    ids, seen = gw.asarray([5, 60000]), loaded["seen"].numpy()
+    gw.realize(look_up(ids), loaded["eager"] + 1)
+    path.write_bytes(b"")
+    same(look_up(ids), table[[5, 60000]])
+    same(loaded["eager"] * 2, table[:9] * 2)
+    same(loaded["seen"], seen)
+    assert np.array_equal(seen, table[:8])
+    with pytest.raises(gw.Error, match="w: the file was overwritten after it was loaded"):
+        (loaded["unused"] + 1).numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("F8_E4M3", ml_dtypes.float8_e4m3fn),
+        ("F8_E5M2", ml_dtypes.float8_e5m2),
+        ("F8_E8M0", ml_dtypes.float8_e8m0fnu),
+    ],
+)
+def test_every_float8_value_is_loaded_exactly(tmp_path, name, dtype):
+    codes = np.arange(256, dtype=np.uint8)
+    header = {"w": {"dtype": name, "shape": [16, 16], "data_offsets": [0, 256]}}
+    (tmp_path / "w").write_bytes(raw_file(header, codes.tobytes()))
+    w = gw.load_safetensors(tmp_path / "w")["w"]
+    assert w.dtype == gw.bfloat16
+    want = codes.view(dtype).astype(np.float32).reshape(16, 16)
+    np.testing.assert_array_equal(w.numpy().astype(np.float32), want)
+
+
+def test_a_tensor_of_a_type_that_is_lacking_is_left_out_with_a_warning(tmp_path):
+    header = {"z": {"dtype": "C64", "shape": [1], "data_offsets": [0, 8]}}
+    header["w"] = {"dtype": "U8", "shape": [2], "data_offsets": [8, 10]}
+    (tmp_path / "w").write_bytes(raw_file(header, bytes(range(10))))
+    with pytest.warns(gw.GlassworkWarning, match="left out 1 tensor .* such as 'z'"):
+        loaded = gw.load_safetensors(tmp_path / "w")
+    assert {name: x.tolist() for name, x in loaded.items()} == {"w": [8, 9]}
 
 
 def entry(**changes):
@@ -102,7 +152,7 @@ def entry(**changes):
         (entry().replace(b":", b";"), "not JSON"),
         (entry(shape=[3]), "takes 12 bytes"),
         (entry(shape=[-2]), "expected a dtype, a shape"),
-        (entry(dtype="F8_E4M3"), "no element type for F8_E4M3"),
+        (entry(dtype="F8_E4M3"), "takes 2 bytes"),
         (entry(dtype="BOOL", shape=[8]), "neither 0 nor 1"),
     ],
     ids=range(9),

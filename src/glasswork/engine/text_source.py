@@ -86,9 +86,6 @@ class TextSource:
             array = (array * max(1, prod(shape)) ** -0.25).astype(array.dtype, copy=False)
         return np.frombuffer(array.tobytes(), np.uint8)
 
-    def release(self, span: Span) -> None:
-        """There are no pages: `read` makes the bytes anew."""
-
     @cached_property
     def _graph(self) -> Graph:
         try:

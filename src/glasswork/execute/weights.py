@@ -1,7 +1,7 @@
 """A model's weights as its kernels read them: packed, folded, or as they are. All its plans share them.
 
-They are prepared one at a time, and the model's own pages are given back after each, so that memory never
-holds two copies of the whole. Each device has a shelf of its own, and packs with its own kernels.
+They are read and prepared one at a time, so that memory never holds two copies of the whole. Nothing that
+is kept depends on a file. Each device has a shelf of its own, and packs with its own kernels.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from glasswork.execute.gpu.arrays import GpuArray
     from glasswork.execute.gpu.weights import GpuShelf
 
-# A weight that kernels read as it is, and that is this large, is mostly an embedding table. It stays mapped,
-# so that only the rows in use take memory.
-_SMALLEST_MAPPED = 4 << 20
+# A weight that kernels read as it is, and that is this large, is mostly an embedding table. It is not
+# copied next to the others, so that all who hold it share one copy.
+_SMALLEST_SHARED = 4 << 20
 
 T = TypeVar("T")
 Weight: TypeAlias = "Span | bytes | Array | GpuArray"  # An array must be contiguous.
@@ -40,8 +40,6 @@ class Files(Protocol):
     """The part of a `Source` that weights are read through."""
 
     def read(self, span: Span) -> Array: ...
-
-    def release(self, span: Span) -> None: ...
 
 
 class WeightStore:
@@ -80,9 +78,9 @@ class Shelf(ABC, Generic[T]):
         self._source = source
         self._buffers: dict[Slot, T] = {}
 
-    @abstractmethod
     def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, T]:
-        """Buffers to keep: for each of the model's own weights, filled, and for any that are prepared."""
+        """Buffers for those of the slots that should lie together. The model's own weights are filled in."""
+        return {}
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> T: ...
@@ -116,18 +114,19 @@ class Shelf(ABC, Generic[T]):
             if isinstance(recipe, bytes):
                 self._fill(buffers[slot], self._read(recipe))
                 continue
-            needs = {
-                x: buffers[x] if x in buffers else self._borrow(data[x.name]) for x in _weights_of(recipe)
-            }
-            buffers[slot] = prepare(recipe, needs, buffers[slot])
+            needs = _weights_of(recipe)
+            buffers |= {x: self._borrow(data[x.name]) for x in needs if x in missing and x not in buffers}
+            buffers[slot] = prepare(recipe, self._gather(needs, buffers, data), buffers[slot])
             for need in needs:
                 readers[need] -= 1
-                if need.home is Home.WEIGHT:
-                    self._release(data[need.name])
-                elif not readers[need] and need not in missing:
+                if need.home is Home.PREPARED and not readers[need] and need not in missing:
                     del buffers[need]
-        self._buffers |= {slot: buffers[slot] for slot in missing}
+        # Tables are read last, so that they do not lie in memory beside a weight that is being packed.
+        self._buffers |= self._gather(missing, buffers, data)
         return {slot: self._buffers[slot] for slot in wanted}
+
+    def _gather(self, slots: Iterable[Slot], buffers: Mapping[Slot, T], data: Data) -> dict[Slot, T]:
+        return {x: buffers[x] if x in buffers else self._borrow(data[x.name]) for x in slots}
 
     def _work_list(self, program: Program, goals: Iterable[Slot]) -> tuple[list[Slot], Counter[Slot]]:
         """The buffers to prepare, in order, and how many of them read each buffer."""
@@ -148,20 +147,14 @@ class Shelf(ABC, Generic[T]):
             return np.frombuffer(data, np.uint8)
         return (data if isinstance(data, np.ndarray) else data.to_host()).reshape(-1).view(np.uint8)
 
-    def _release(self, data: Weight) -> None:
-        if isinstance(data, Span) and self._source is not None:
-            self._source.release(data)
-
 
 class _HostShelf(Shelf[Array]):
     def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, Array]:
-        mapped = [slot for slot in slots if slot.home is Home.WEIGHT and size_of(slot) >= _SMALLEST_MAPPED]
-        fresh = _carve([slot for slot in slots if slot not in mapped])
+        fresh = _carve([x for x in slots if x.home is not Home.WEIGHT or size_of(x) < _SMALLEST_SHARED])
         for slot in fresh:
             if slot.home is Home.WEIGHT:
                 self._fill(fresh[slot], self._read(data[slot.name]))
-                self._release(data[slot.name])
-        return fresh | {slot: self._read(data[slot.name]) for slot in mapped}
+        return fresh
 
     def _allocate(self, nbytes: int) -> Array:
         return allocate(nbytes)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from glasswork.ir.node import Node
 
 HOST = "cpu"
-FILE = "file"  # as the source of a copy: the host, where the value is mapped from a file
+FILE = "file"  # as the source of a copy: the host, where the value is read from a file
 OWN = ""  # the device that a plan is run on, which its `device` option names
 GPU_KINDS = ("opencl", "cuda")  # Each is a folder in `devices`.
 

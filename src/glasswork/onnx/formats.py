@@ -1,9 +1,9 @@
 """Tells by its first bytes what a file is that was taken for an ONNX model, so that the error can say."""
 
-import mmap
 import re
 
 from glasswork.errors import ModelError
+from glasswork.support.reading import HeldFile
 
 _EXPORT = "Export the model to ONNX"
 # No ONNX model begins like any of these.
@@ -23,7 +23,7 @@ _HEAD_BYTES = 64
 _IR_VERSION_TAG = b"\x08"  # the first byte that every exporter writes
 
 
-def refuse_other_formats(contents: bytes | mmap.mmap) -> None:
+def refuse_other_formats(contents: bytes | HeldFile) -> None:
     if not (head := contents[:_HEAD_BYTES]):
         raise ModelError("the file is empty")
     if head.startswith(_IR_VERSION_TAG) and b"\0" not in head[:8]:  # which spares compiling the patterns

@@ -1,6 +1,6 @@
 """Opens an ONNX model as a `Source`.
 
-Opening maps the file and hashes its skeleton, in milliseconds. The onnx package is imported only by
+Opening holds its files open and hashes its skeleton, in milliseconds. The onnx package is imported only by
 `signature`, `build` and `segment`, which a cached plan does not call.
 """
 
@@ -18,12 +18,12 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Shape
-from glasswork.onnx import hub, wire
-from glasswork.onnx.files import Files, beside, map_file, nowhere
-from glasswork.onnx.formats import refuse_other_formats
+from glasswork.onnx.files import Files
 from glasswork.onnx.messages import about
 from glasswork.program.segments import Entry
 from glasswork.program.source import Segment, Signature, Source, Span
+from glasswork.support import hub
+from glasswork.support.reading import HeldFile, beside
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from glasswork.onnx.model import Model
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
+
+_USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
 def open_model(model: ModelLike) -> Source:
@@ -42,13 +44,13 @@ def open_model(model: ModelLike) -> Source:
 
 def _files(model: ModelLike, name: str) -> Files:
     if isinstance(model, str) and model.startswith(hub.PREFIX):
-        path, locate = hub.find(model)
-        return Files(map_file(path, "the file"), locate)
+        path, locate = hub.find(model, _USUAL_FILES)
+        return Files(HeldFile(path, "the file"), locate)
     if isinstance(model, str | os.PathLike):
-        return Files(map_file(Path(name), "the file"), beside(Path(name)))
+        return Files(HeldFile(Path(name), "the file"), beside(Path(name)))
     if isinstance(model, bytes | bytearray | memoryview):
-        return Files(bytes(model), nowhere)
-    return Files(_serialise(model), nowhere)
+        return Files(bytes(model))
+    return Files(_serialise(model))
 
 
 def _serialise(model: object) -> bytes:
@@ -70,12 +72,7 @@ def _serialise(model: object) -> bytes:
 class OnnxSource:
     def __init__(self, name: str, files: Files) -> None:
         self.name, self._files = name, files
-        refuse_other_formats(files.model)
-        try:
-            self._skeleton = wire.skeleton(memoryview(files.model), files.read)
-        except wire.WireError as error:
-            raise ModelError(f"it is not an ONNX model, or it is damaged or cut short ({error})") from None
-        self.key = hashlib.sha256(self._skeleton).hexdigest()
+        self.key = hashlib.sha256(self._files.skeleton).hexdigest()
 
     def signature(self) -> Signature:
         return self.model.signature
@@ -100,16 +97,13 @@ class OnnxSource:
         with about(self.name):
             return self._files.read(span)
 
-    def release(self, span: Span) -> None:
-        self._files.release(span)
-
     @cached_property
     def model(self) -> Model:
         from glasswork.onnx.model import parse
 
         with about(self.name):
-            model = parse(self._skeleton)
+            model = parse(self._files.skeleton)
             for tensor in model.tensors.values():
                 if isinstance(tensor.data, Span):
-                    self._files.read(tensor.data)  # only maps it, and so finds a missing or short file
+                    self._files.check(tensor.data)
             return model

@@ -4,7 +4,7 @@ The result is the skeleton: a valid model in which each large tensor points at i
 does. Small tensors that were external are brought in, since shapes may depend on their values. So a graph
 depends on the skeleton alone, and the skeleton's hash can key a cache.
 
-Only the messages on the way to a tensor are opened, and no weight's pages are touched.
+Only the messages on the way to a tensor are opened, and no weight is read.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from glasswork.errors import ModelError
-from glasswork.ir.dtype import Array, DType
+from glasswork.ir.dtype import DType
 from glasswork.program.source import Span
+from glasswork.support.reading import HeldFile
 
 DTYPES = {
     1: DType.f32,
@@ -36,7 +37,7 @@ DTYPES = {
 SMALL = 64
 # The key, among a tensor's external data, for an offset into the model's own file.
 EMBEDDED = "glasswork.offset"
-# Less than a page is not worth mapping.
+# Less than a page is not worth a read of its own.
 _LARGE_BYTES = 4096
 # Graphs within graphs. Protobuf itself reads no more than 32, and real models have a few.
 _MOST_NESTED = 24
@@ -45,7 +46,7 @@ _MOST_NESTED = 24
 _CHILDREN = {
     "model": {7: "graph", 25: "function"},
     "graph": {1: "node", 5: "tensor"},
-    "function": {7: "node"},
+    "function": {7: "node", 11: "attribute"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
@@ -65,12 +66,16 @@ class _Field(NamedTuple):
     end: int
 
 
-class WireError(Exception):
+class _WireError(Exception):
     """The bytes are not a protobuf message."""
 
 
-def skeleton(data: memoryview, read: Callable[[Span], Array]) -> bytes:
-    return _Cutter(data, read).message("model", 0, len(data))
+def skeleton(data: bytes | HeldFile, open_external: Callable[[str], HeldFile]) -> bytes:
+    """Calls `open_external` with the name of every file that holds a tensor."""
+    try:
+        return _Cutter(data, open_external).message("model", 0, len(data))
+    except _WireError as error:
+        raise ModelError(f"it is not an ONNX model, or it is damaged or cut short ({error})") from None
 
 
 def check_nesting(depth: int) -> None:
@@ -91,15 +96,15 @@ def external_span(entries: Mapping[str, str], size: int) -> Span:
 
 
 class _Cutter:
-    def __init__(self, data: memoryview, read: Callable[[Span], Array]) -> None:
-        self.data, self.read = data, read
+    def __init__(self, data: bytes | HeldFile, open_external: Callable[[str], HeldFile]) -> None:
+        self.data, self.open_external = data, open_external
 
     def message(self, kind: str, start: int, end: int, depth: int = 0) -> bytes:
         """`depth` counts the subgraphs around it."""
         check_nesting(depth)
         if kind == "tensor":
             return self.tensor(start, end)
-        parts: list[bytes | memoryview] = []
+        parts: list[bytes] = []
         children, copied = _CHILDREN[kind], start
         for field in self.fields(start, end):
             if field.kind == _BYTES and field.number in children and self.worth_opening(field):
@@ -110,7 +115,7 @@ class _Cutter:
         return b"".join([*parts, self.data[copied:end]])
 
     def worth_opening(self, field: _Field) -> bool:
-        return field.end - field.payload >= _LARGE_BYTES or _LOCATION_KEY in bytes(self.payload(field))
+        return field.end - field.payload >= _LARGE_BYTES or _LOCATION_KEY in self.payload(field)
 
     def tensor(self, start: int, end: int) -> bytes:
         fields = list(self.fields(start, end))
@@ -118,14 +123,17 @@ class _Cutter:
         dtype = DTYPES.get(numbers.get(_DATA_TYPE, 0))
         if numbers.get(_DATA_LOCATION):
             count = math.prod(n for f in fields if f.number == _DIMS for n in self.varints(f))
-            if dtype is not None and count <= SMALL:
-                return self.bring_in(fields, count * dtype.itemsize)
+            entries = self.external_entries(fields)
+            if location := entries.get("location"):
+                file = self.open_external(location)
+                if dtype is not None and count <= SMALL:
+                    return self.bring_in(fields, file, external_span(entries, count * dtype.itemsize))
         else:
             holders = (_RAW_DATA, _PACKED_DATA.get(dtype) if dtype else None)
             data = [f for f in fields if f.number in holders and f.kind == _BYTES]
             if len(data) == 1 and data[0].end - data[0].payload >= _LARGE_BYTES:
                 return self.cut_out(fields, data[0])
-        return bytes(self.data[start:end])
+        return self.data[start:end]
 
     def cut_out(self, fields: list[_Field], data: _Field) -> bytes:
         entries = {EMBEDDED: data.payload, "length": data.end - data.payload}
@@ -136,19 +144,22 @@ class _Cutter:
         kept = self.without(fields, data.number, _EXTERNAL_DATA, _DATA_LOCATION)
         return kept + pointer + _varint(_DATA_LOCATION << 3) + _varint(1)
 
-    def bring_in(self, fields: list[_Field], size: int) -> bytes:
+    def external_entries(self, fields: list[_Field]) -> dict[str, str]:
         entries = {}
         for entry in fields:
             if entry.number == _EXTERNAL_DATA:
                 texts = {f.number: self.text(f) for f in self.fields(entry.payload, entry.end)}
                 entries[texts.get(1, "")] = texts.get(2, "")
-        data = self.read(external_span(entries, size)).tobytes()
+        return entries
+
+    def bring_in(self, fields: list[_Field], file: HeldFile, span: Span) -> bytes:
+        data = file.read(span.offset, span.size).tobytes()
         return self.without(fields, _EXTERNAL_DATA, _DATA_LOCATION) + _bytes_field(_RAW_DATA, data)
 
     def without(self, fields: list[_Field], *numbers: int) -> bytes:
         return b"".join(self.data[f.start : f.end] for f in fields if f.number not in numbers)
 
-    def payload(self, field: _Field) -> memoryview:
+    def payload(self, field: _Field) -> bytes:
         return self.data[field.payload : field.end]
 
     def text(self, field: _Field) -> str:
@@ -166,11 +177,11 @@ class _Cutter:
             elif kind in _FIXED_SIZES:
                 after = payload + _FIXED_SIZES[kind]
             else:
-                raise WireError(f"byte {start} starts no field")
+                raise _WireError(f"byte {start} starts no field")
             if tag < 8:
-                raise WireError(f"byte {start} starts no field")
+                raise _WireError(f"byte {start} starts no field")
             if after > end:
-                raise WireError(f"the field at byte {start} runs {after - end} bytes past the end")
+                raise _WireError(f"the field at byte {start} runs {after - end} bytes past the end")
             yield _Field(tag >> 3, kind, start, payload, after)
             start = after
 
@@ -188,7 +199,7 @@ class _Cutter:
             value |= (byte & 0x7F) << 7 * k
             if byte < 0x80:
                 return value, place + k + 1
-        raise WireError(f"the number at byte {place} has no end")
+        raise _WireError(f"the number at byte {place} has no end")
 
 
 def _varint(value: int) -> bytes:

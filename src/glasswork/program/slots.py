@@ -23,7 +23,7 @@ class Home(StrEnum):
 class Route(StrEnum):
     """The way that a copy takes. One between GPUs that is not direct is a download and an upload."""
 
-    FILE = auto()  # from a mapped file, into mapped device memory
+    FILE = auto()  # from a file, into mapped device memory
     UPLOAD = auto()
     DOWNLOAD = auto()
     PEER = auto()  # from GPU to GPU

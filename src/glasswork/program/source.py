@@ -75,7 +75,7 @@ def signature_of(entry: Entry) -> Signature:
 
 
 class Source(Protocol):
-    """`name`, `key`, `read` and `release` are all that a cached plan needs, so they import nothing slow."""
+    """`name`, `key` and `read` are all that a cached plan needs, so they import nothing slow."""
 
     @property
     def name(self) -> str:
@@ -97,7 +97,4 @@ class Source(Protocol):
         """The first segment or a later one, for inputs of these shapes."""
 
     def read(self, span: Span) -> Array:
-        """The bytes as a read-only uint8 array, mapped and not copied. They need not be aligned."""
-
-    def release(self, span: Span) -> None:
-        """Gives the span's pages back to the system. An array from `read` stays valid."""
+        """The bytes as they were at load, in a read-only uint8 array. They need not be aligned."""

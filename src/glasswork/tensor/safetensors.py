@@ -1,4 +1,4 @@
-"""Safetensors files. Loading maps them, so a tensor's bytes are read only when a plan needs them.
+"""Safetensors files. Loading holds them open, and a tensor's bytes are read only when they are needed.
 
 The header is checked here, since the format's own reader copies each tensor and does not say where it lies.
 """
@@ -10,7 +10,6 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +17,32 @@ import numpy as np
 
 from glasswork.errors import DTypeError, Error, InputError, MissingFileError, ModelError
 from glasswork.ir.devices import FILE
-from glasswork.ir.dtype import DType
+from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
-from glasswork.onnx import hub
-from glasswork.onnx.files import Files, beside, map_file, nowhere, stays_inside
 from glasswork.program.source import Span
+from glasswork.support import hub
+from glasswork.support.console import warn
 from glasswork.support.files import replacing
+from glasswork.support.reading import HeldFile, beside, stays_inside
+from glasswork.support.wording import count
 from glasswork.tensor.creation import realize
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.dtypes import to_numpy
 from glasswork.tensor.lazy.host import as_device
+from glasswork.tensor.lazy.stored import FileArray
 from glasswork.tensor.lazy.values import Origin, Value
 from glasswork.tensor.ops.building import adopt, as_tensor, dtype_of
 from glasswork.tensor.tensor import Tensor, computed
 
 _DTYPES = {dtype.name.upper(): dtype for dtype in DType}
+# By their names in the ml_dtypes package. They are loaded as bfloat16, which holds all their values exactly.
+_FLOAT8 = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 _USUAL_FILES = ("model.safetensors", "model.safetensors.index.json")
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
@@ -52,9 +62,15 @@ def load_safetensors(path: str | os.PathLike[str], *, device: str | None = None)
     with _naming(name):
         file, locate = hub.find(name, _USUAL_FILES) if name.startswith(hub.PREFIX) else _find(Path(name))
         values = _read_shards(file, locate) if file.suffix.lower() == ".json" else _read_file(file)
-    for value in values.values():
+    if lacking := [key for key, value in values.items() if value is None]:
+        warn(
+            f"{name}: left out {count(len(lacking), 'tensor')} with an element type that Glasswork lacks, "
+            f"such as {lacking[0]!r}"
+        )
+    loaded = {key: value for key, value in values.items() if value is not None}
+    for value in loaded.values():
         value.device = device
-    return {key: adopt(value) for key, value in values.items()}
+    return {key: adopt(value) for key, value in loaded.items()}
 
 
 def save_safetensors(
@@ -62,7 +78,7 @@ def save_safetensors(
 ) -> None:
     """Writes a dict of tensors. Nested containers get names such as `blocks.0.weight`.
 
-    The file appears whole or not at all, and tensors that are mapped from an older one keep their values.
+    The file appears whole or not at all, and tensors that were loaded from an older one keep their values.
     """
     if not isinstance(path, str | os.PathLike) or tree.children(tensors) is None:
         raise DTypeError("save_safetensors takes a path, and then a dict of tensors")
@@ -119,8 +135,9 @@ def _find(path: Path) -> tuple[Path, Callable[[str], Path]]:
     return path, beside(path)
 
 
-def _read_shards(index: Path, locate: Callable[[str], Path]) -> dict[str, Value]:
-    homes = _parse(map_file(index, "the index")[:], "the index").get("weight_map")
+def _read_shards(index: Path, locate: Callable[[str], Path]) -> dict[str, Value | None]:
+    file = HeldFile(index, "the index")
+    homes = _parse(file.read(0, len(file)).tobytes(), "the index").get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
         raise ModelError('expected an index with a "weight_map" from tensors to files')
     shards = {}
@@ -135,27 +152,34 @@ def _read_shards(index: Path, locate: Callable[[str], Path]) -> dict[str, Value]
     return {name: shards[home][name] for name, home in homes.items()}
 
 
-def _read_file(path: Path) -> dict[str, Value]:
-    contents = map_file(path, "the file")
-    length = int.from_bytes(contents[:_LENGTH_BYTES], "little")
-    start = _LENGTH_BYTES + length
-    if length > _LONGEST_HEADER or contents[_LENGTH_BYTES : _LENGTH_BYTES + 1] != b"{":
-        raise ModelError("expected a safetensors file, but this does not start like one")
-    if start > len(contents):
-        raise ModelError(
-            f"the file is cut short: it has {len(contents)} bytes, but its header ends at {start}"
-        )
-    header = _parse(contents[_LENGTH_BYTES:start], "its header")
-    header.pop(_METADATA, None)
-    files, values, spans = Files(contents, nowhere), {}, []
+def _read_file(path: Path) -> dict[str, Value | None]:
+    """The file's tensors by name, with None for each whose element type Glasswork lacks."""
+    file = HeldFile(path, "the file")
+    with file.unchanged():
+        header, start = _read_header(file)
+    values, spans = {}, []
     for name, entry in header.items():
         with _naming(f"tensor {name!r}"):
-            type, span = _entry(entry, start)
-            values[name] = Value(type, _view(files, span, type))
-            values[name].origin = Origin(FILE, f"{name} in {path.name}", partial(files.release, span))
+            dtype, shape, span = _entry(entry, start)
+            file.check_reaches(span.offset + span.size)
+            is_known = dtype in _DTYPES or dtype in _FLOAT8
+            values[name] = _value(file, name, dtype, shape, span) if is_known else None
             spans.append(span)
-    _check_tiling(spans, start, len(contents))
+    _check_tiling(spans, start, len(file))
     return values
+
+
+def _read_header(file: HeldFile) -> tuple[dict[str, Any], int]:
+    """The tensors' entries, and the offset at which their bytes start."""
+    length = int.from_bytes(file[:_LENGTH_BYTES], "little")
+    start = _LENGTH_BYTES + length
+    if length > _LONGEST_HEADER or file[_LENGTH_BYTES : _LENGTH_BYTES + 1] != b"{":
+        raise ModelError("expected a safetensors file, but this does not start like one")
+    if start > len(file):
+        raise ModelError(f"the file is cut short: it has {len(file)} bytes, but its header ends at {start}")
+    header = _parse(file[_LENGTH_BYTES:start], "its header")
+    header.pop(_METADATA, None)
+    return header, start
 
 
 def _check_tiling(spans: list[Span], start: int, end: int) -> None:
@@ -180,25 +204,39 @@ def _parse(text: bytes, subject: str) -> dict[str, Any]:
     return found
 
 
-def _entry(entry: Any, start: int) -> tuple[Type, Span]:
+def _entry(entry: Any, start: int) -> tuple[str, tuple[int, ...], Span]:
     match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [first, end]} if all(
-            type(n) is int and n >= 0 for n in (*shape, first, end)
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [first, end]} if (
+            all(type(n) is int and n >= 0 for n in (*shape, first, end)) and first <= end
         ):
-            if dtype not in _DTYPES:
-                raise DTypeError(f"Glasswork has no element type for {dtype}")
-            found = Type(_DTYPES[dtype], tuple(shape))
-            if math.prod(shape) * found.dtype.itemsize != end - first:
-                raise ModelError(f"{found} takes {found.nbytes} bytes, but the header gives it {end - first}")
-            return found, Span("", start + first, end - first)
+            return dtype, tuple(shape), Span("", start + first, end - first)
     raise ModelError("expected a dtype, a shape and two data_offsets in the header")
 
 
-def _view(files: Files, span: Span, type: Any) -> Any:
-    raw = files.read(span)
-    if type.dtype is DType.bool and raw.size and raw.max() > 1:  # Kernels rely on a bool's being 0 or 1.
-        raise ModelError("it holds bools that are neither 0 nor 1")
+def _value(file: HeldFile, name: str, dtype: str, shape: tuple[int, ...], span: Span) -> Value:
+    held = DType.bf16 if dtype in _FLOAT8 else _DTYPES[dtype]
+    stored = _float8(dtype) if dtype in _FLOAT8 else to_numpy(held)
+    if (size := math.prod(shape) * stored.itemsize) != span.size:
+        raise ModelError(f"{dtype} of shape {shape} takes {size} bytes, but the header gives it {span.size}")
     try:
-        return raw.view(to_numpy(type.dtype)).reshape(type.shape)
+        np.broadcast_to(np.zeros((), stored), shape)
     except ValueError as error:
-        raise ModelError(f"no array can have the shape {type.shape}: {error}") from None
+        raise ModelError(f"no array can have the shape {shape}: {error}") from None
+    # Kernels rely on a bool's being 0 or 1.
+    if held is DType.bool and size and file.read(span.offset, size).max() > 1:
+        raise ModelError("it holds bools that are neither 0 nor 1")
+
+    def read() -> Array:
+        with _naming(str(file.path)):
+            return file.read(span.offset, size).view(stored).reshape(shape).astype(to_numpy(held), copy=False)
+
+    value = Value(Type(held, shape), FileArray(math.prod(shape) * held.itemsize, read))
+    value.origin = Origin(FILE, f"{name} in {file.path.name}")
+    return value
+
+
+def _float8(dtype: str) -> np.dtype[Any]:
+    import ml_dtypes  # slow to import, and few files need it
+
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _FLOAT8[dtype]))
+    return found

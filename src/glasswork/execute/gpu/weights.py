@@ -1,14 +1,12 @@
-"""A model's weights on a GPU. Each goes from its file straight into mapped memory, once."""
+"""A model's weights on a GPU. Each is read from its file and written into mapped memory, once."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from glasswork.execute.gpu.arrays import GpuArray, write_mapped
-from glasswork.execute.weights import Data, Files, Shelf, Weight
+from glasswork.execute.weights import Files, Shelf, Weight
 from glasswork.ir.dtype import Array
-from glasswork.program.slots import Home, Slot
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu, Memory
@@ -22,9 +20,6 @@ class GpuShelf(Shelf[Any]):
         self._gpu = gpu
         self._lenders: list[GpuArray] = []
 
-    def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, Memory]:
-        return {slot: self._borrow(data[slot.name]) for slot in slots if slot.home is Home.WEIGHT}
-
     def _allocate(self, nbytes: int) -> Memory:
         return self._gpu.allocate(nbytes)
 
@@ -37,5 +32,4 @@ class GpuShelf(Shelf[Any]):
             return weight.memory
         contents = self._read(weight)
         self._fill(memory := self._allocate(contents.size), contents)
-        self._release(weight)
         return memory

@@ -8,11 +8,12 @@ import numpy as np
 
 from glasswork.engine.options import SPECS
 from glasswork.errors import DeviceError, DTypeError, Error, InputError, OptionError
+from glasswork.execute.gpu.arrays import on_host
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
 from glasswork.support.memory import allocate
 from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
-from glasswork.tensor.lazy.residence import host_array
+from glasswork.tensor.lazy.residence import in_memory
 from glasswork.tensor.lazy.values import Origin, Value
 
 COPIED = Origin("copy", "from the host")
@@ -63,7 +64,7 @@ def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool |
 
 def lend(value: Value) -> Array:
     """A read-only view of a computed value. No plan writes there afterwards."""
-    array = host_array(value)
+    array = on_host(in_memory(value))
     value.is_owned &= array is not value.array
     view = array.view()
     view.flags.writeable = False

@@ -111,10 +111,6 @@ class Plan:
         self.log_source(value)
         array = self._read(value)
         value.origin = None
-        if (
-            isinstance(array, np.ndarray) and not array.flags.aligned
-        ):  # A file may hold a tensor at any offset.
-            array = value.array = array.copy()
         return array
 
 

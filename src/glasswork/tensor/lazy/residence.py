@@ -9,16 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from glasswork.devices.gpus import find_gpu
 from glasswork.execute.gpu.arrays import AnyArray, on_gpu, on_host
 from glasswork.ir import ops
-from glasswork.ir.devices import HOST, find_homes, gpu_name, source_of
+from glasswork.ir.devices import FILE, HOST, find_homes, gpu_name, source_of
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import PARAMETERS, Op
+from glasswork.tensor.lazy.stored import FileArray
 from glasswork.tensor.lazy.tape import Tape
 from glasswork.tensor.lazy.values import REFERENCE, Value
 
@@ -70,9 +69,17 @@ def with_missing_copies(roots: Iterable[Node]) -> dict[Node, Node]:
 
 
 def host_array(value: Value) -> Array:
-    """The elements of a computed value. From a GPU, they are a copy."""
+    """The elements of a computed value. From a GPU or a file, they are a copy."""
     assert value.array is not None
-    return value.array if isinstance(value.array, np.ndarray) else on_host(value.array)
+    return value.array.read() if isinstance(value.array, FileArray) else on_host(value.array)
+
+
+def in_memory(value: Value) -> AnyArray:
+    """The array of a computed value. One that lay in a file is read, and stays in memory."""
+    assert value.array is not None
+    if isinstance(value.array, FileArray):
+        value.array = value.array.read()
+    return value.array
 
 
 def read_on_host(value: Value) -> Array:
@@ -85,11 +92,9 @@ def read_on_host(value: Value) -> Array:
 
 def read_for_gpus(value: Value, default: str | None) -> AnyArray:
     """For a plan with steps on GPUs. `default` is the one that reads a value without a device."""
-    assert value.array is not None
-    origin, name = value.origin, gpu_name(value.device or default or HOST)
-    is_wanted = origin is None or origin.release is not None or value.device is not None
+    array, origin = in_memory(value), value.origin
+    name = gpu_name(value.device or default or HOST)
+    is_wanted = origin is None or origin.step == FILE or value.device is not None
     if name and is_wanted and value.type.shape and not value.may_change:
-        value.array = on_gpu(find_gpu(name), value.array)
-        if origin and origin.release:
-            origin.release()
-    return value.array
+        array = value.array = on_gpu(find_gpu(name), array)
+    return array

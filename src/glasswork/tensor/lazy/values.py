@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from glasswork.execute.gpu.arrays import AnyArray
     from glasswork.tensor.custom import Custom
     from glasswork.tensor.jit.tracer import Tracer
+    from glasswork.tensor.lazy.stored import FileArray
 
 Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
 
@@ -69,7 +70,6 @@ class Origin(NamedTuple):
 
     step: str  # as the log calls it
     detail: str
-    release: Callable[[], None] | None = None  # gives mapped pages back to the system
 
 
 class Value:
@@ -86,12 +86,16 @@ class Value:
     places = 0  # of a literal that says where a slice starts: see `place_symbol`
 
     def __init__(
-        self, type: Type, array: AnyArray | None = None, device: str | None = None, is_owned: bool = False
+        self,
+        type: Type,
+        array: AnyArray | FileArray | None = None,
+        device: str | None = None,
+        is_owned: bool = False,
     ) -> None:
         """With no `device`, the options choose one. An owned array is writable, and nothing else has it."""
         self.type, self.array, self.device, self.is_owned = type, array, device, is_owned
 
-    def settle(self, array: AnyArray, is_owned: bool) -> None:
+    def settle(self, array: AnyArray | FileArray, is_owned: bool) -> None:
         self.array, self.is_owned, self.depth = array, is_owned, 0
         if self.operation is not None and self.operation.is_pinned:
             assert self.operation.pins is not None

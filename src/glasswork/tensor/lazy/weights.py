@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from glasswork.devices.gpu import Gpu
+from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.execute.weights import Weight, WeightStore
 from glasswork.ir.dtype import Array
 from glasswork.program.source import Span
@@ -54,7 +55,7 @@ class Weights:
     def data(self, name: str) -> Weight:
         array = self._values[name].array
         assert array is not None
-        return Span(name, 0, array.nbytes) if isinstance(array, np.ndarray) else array
+        return array if isinstance(array, GpuArray) else Span(name, 0, array.nbytes)
 
     def store(self, gpu: Gpu | None) -> WeightStore:
         return self._stores.setdefault(gpu, WeightStore(self.source, gpu))
@@ -66,8 +67,3 @@ class _Source:
 
     def read(self, span: Span) -> Array:
         return host_array(self._values[span.file]).reshape(-1).view(np.uint8)
-
-    def release(self, span: Span) -> None:
-        origin = self._values[span.file].origin
-        if origin and origin.release:
-            origin.release()

@@ -13,17 +13,16 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from glasswork.errors import MissingFileError, ModelError
-from glasswork.onnx.files import stays_inside
+from glasswork.support.reading import stays_inside
 
 PREFIX = "hf:"
 _NAME = re.compile(
     r"hf:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/]+))?(/(?P<file>.+)?)?", re.ASCII
 )
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
-def find(name: str, usual: Sequence[str] = _USUAL_FILES) -> tuple[Path, Callable[[str], Path]]:
+def find(name: str, usual: Sequence[str]) -> tuple[Path, Callable[[str], Path]]:
     """The model's path, and a function that finds its other files in the same commit.
 
     A name with no file means the first of the `usual` ones that is there.

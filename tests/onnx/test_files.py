@@ -1,0 +1,137 @@
+"""A loaded model keeps its results or raises an error, whatever happens to its files."""
+
+import gc
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import glasswork as gw
+from glasswork.errors import ModelError
+from glasswork.support import reading
+from glasswork.support.reading import HeldFile
+from tests.support.onnx_models import ModelBuilder, normal
+
+IDS = np.array([3, 40000, 17])
+TABLE, MATRIX = normal(1 << 16, 32), normal(32, 48)
+WANT = TABLE[IDS] @ MATRIX
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify and /proc")
+
+
+def save(folder, scale=1, is_external=False):
+    """Returns the model's path, and that of the file that holds its weights."""
+    builder = ModelBuilder()
+    rows = builder.node("Gather", TABLE * scale, builder.input(IDS, ["n"]))
+    model = builder.model(builder.node("MatMul", rows, MATRIX * scale))
+    folder.mkdir()
+    onnx.save(model, folder / "m.onnx", save_as_external_data=is_external, location="m.data")
+    return folder / "m.onnx", folder / ("m.data" if is_external else "m.onnx")
+
+
+def check(model):
+    (got,) = model.run({"x0": IDS}).values()
+    np.testing.assert_allclose(got, WANT, rtol=1e-4, atol=1e-4)
+
+
+def overwrite_unseen(path, other):
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.write(other.read_bytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+
+
+def overwrite_unseen_and_delete(path, other):
+    overwrite_unseen(path, other)
+    path.unlink()
+
+
+def write_through_a_mapping(path, other):
+    before = path.stat()
+    np.memmap(path, np.uint8, "r+")[:] = np.fromfile(other, np.uint8)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+WRITES = {
+    "overwrite": lambda path, other: path.write_bytes(other.read_bytes()),
+    "truncate": lambda path, other: os.truncate(path, 100),
+    "same mtime": overwrite_unseen,
+    "mapping": write_through_a_mapping,
+    **({"same mtime, deleted": overwrite_unseen_and_delete} if sys.platform == "linux" else {}),
+}
+HARMLESS = {
+    "replace": lambda path, other: other.replace(path),
+    "rename": lambda path, other: path.rename(path.with_name("moved")),
+    "delete": lambda path, other: path.unlink(),
+    "link": lambda path, other: os.link(path, path.with_name("twin")),
+    "chmod": lambda path, other: path.chmod(0o400),
+}
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+@pytest.mark.parametrize("change", [*WRITES, *HARMLESS])
+def test_a_change_to_the_weights_file(tmp_path, change, is_external):
+    path, weights = save(tmp_path / "old", 1, is_external)
+    used = gw.load(path)
+    check(used)
+    waiting = gw.load(path)  # It finds its plan in the cache, and has read no weight yet.
+    (WRITES | HARMLESS)[change](weights, save(tmp_path / "new", 2, is_external)[1])
+    check(used)
+    if change in HARMLESS:
+        check(waiting)
+    else:
+        with pytest.raises(ModelError, match=r"m.onnx: .* was overwritten after it was loaded"):
+            check(waiting)
+
+
+def test_a_write_in_the_middle_of_a_read_is_noticed(tmp_path, monkeypatch):
+    (path := tmp_path / "w").write_bytes(b"a" * 8192)
+    file, preadv = HeldFile(path, "the file"), os.preadv
+
+    def interrupted(descriptor, buffers, offset):
+        count = preadv(descriptor, [buffers[0][:4096]], offset)
+        path.write_bytes(b"b" * 8192)
+        return count
+
+    monkeypatch.setattr(os, "preadv", interrupted)
+    with pytest.raises(ModelError, match="overwritten"):
+        file.read(0, 8192)
+
+
+def test_timestamps_alone_tell_a_write_from_a_deletion(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "watch_writes", lambda descriptor: None)
+    for name in "abc":
+        (tmp_path / name).write_text(name)
+    written, deleted = HeldFile(tmp_path / "a", "a"), HeldFile(tmp_path / "b", "b")
+    overwrite_unseen(tmp_path / "a", tmp_path / "c")
+    (tmp_path / "b").unlink()
+    assert deleted.read(0, 1).tobytes() == b"b"
+    with pytest.raises(ModelError, match="overwritten"):
+        written.read(0, 1)
+
+
+def test_a_temporary_file_may_be_closed_after_the_load(tmp_path):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        file.write(save(tmp_path / "old")[0].read_bytes())
+        file.flush()
+        model = gw.load(file.name)
+    check(model)
+
+
+@linux_only
+def test_a_file_closes_with_its_last_reference_and_leaves_anothers_watch(tmp_path):
+    (path := tmp_path / "w").write_bytes(b"abcd")
+    gc.collect()
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    first, second = HeldFile(path, "first"), HeldFile(path, "second")
+    del first
+    path.unlink()
+    array = second.read(1, 2)
+    assert np.shares_memory(array[1:], second.read(1, 2))
+    del second
+    assert (len(list(Path("/proc/self/fd").iterdir())), array.tobytes()) == (before, b"bc")
