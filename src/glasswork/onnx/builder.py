@@ -7,10 +7,10 @@ run can say how to go on, it stops.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph import movement
@@ -29,7 +29,15 @@ from glasswork.onnx.schemas import function_body
 from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, Pile, Script, Stack
 from glasswork.onnx.scripting import Scribe
 from glasswork.onnx.tensors import Tensor
-from glasswork.onnx.values import TAKE_ANY_VALUE, Value, nodes_of, tensors_in
+from glasswork.onnx.unrounded import (
+    ROUNDING,
+    is_unrounded,
+    rounded,
+    standing_for,
+    unrounded,
+    without_rounding,
+)
+from glasswork.onnx.values import TAKE_ANY_VALUE, Value, each_tensor, nodes_of, tensors_in
 from glasswork.onnx.writer import truth
 from glasswork.program.source import Span
 
@@ -112,7 +120,7 @@ class Builder:
                 return instruction.target
             case Pile():
                 for name, item in zip(instruction.piles, tensors_in(inputs), strict=True):
-                    self.piles[name].append(item)
+                    self.piles[name].append(rounded(item))
             case Stack() if instruction.writes and instruction.head <= start < place:
                 return Stop(place, stacked=instruction.writes)
             case Stack():
@@ -130,16 +138,28 @@ class Builder:
         if apply.function is None:
             self._apply_definition(apply.call, inputs, context.layer)
         else:
-            context = replace(context, seeds=tensors_in(inputs[: apply.seeds]))
-            made = apply.function(context, *inputs[apply.seeds :], **apply.attributes)
-            for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
-                if name:
-                    value = self.folder.simplest(x) if isinstance(x, Node) and x.size == 1 else x
-                    self.define(name, value, context.layer)
+            self._apply_function(apply, apply.function, inputs, context)
         if self.static.issuperset(filter(None, apply.reads)):
             self.static.update(apply.writes)
         else:
             self.static.difference_update(apply.writes)
+
+    def _apply_function(
+        self, apply: Apply, function: Callable[..., Any], inputs: Sequence[Value], context: Context
+    ) -> None:
+        context = replace(context, seeds=tensors_in(inputs[: apply.seeds]))
+        made = function(context, *inputs[apply.seeds :], **apply.attributes)
+        operands, rounds = {node for x in inputs for node in nodes_of(x)}, apply.call.name in ROUNDING
+        for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
+            if name:
+                value = x if rounds else each_tensor(partial(without_rounding, operands=operands), x)
+                self.define(name, self._folded(value), context.layer)
+
+    def _folded(self, x: Value) -> Value:
+        if not isinstance(x, Node) or x.size != 1:
+            return x
+        simplest = self.folder.simplest(unrounded(x))
+        return standing_for(simplest, x.dtype) if is_unrounded(x) else simplest
 
     def _apply_definition(self, call: Call, inputs: Sequence[Value], layer: str) -> None:
         """All the nodes of a standard operator's body belong to the one layer."""

@@ -10,6 +10,7 @@ import numpy as np
 from glasswork.errors import InputError, ModelError, UnsupportedError
 from glasswork.graph.reductions import number
 from glasswork.ir import ops
+from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
@@ -17,7 +18,8 @@ from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.builder import Builder, Stop
 from glasswork.onnx.model import Model
-from glasswork.onnx.values import Series, Value, nodes_of
+from glasswork.onnx.unrounded import is_unrounded, rounded, standing_for, unrounded
+from glasswork.onnx.values import Series, Value, each_tensor, nodes_of
 from glasswork.onnx.wire import SMALL
 from glasswork.program.segments import Entry, Handover, Parts, Told
 from glasswork.program.source import SEED, Port, Segment, Span
@@ -45,7 +47,7 @@ def whole(
     if not every_value:
         return graph, weights
     builder = importer.builder
-    tensors = {name: x for name, x in builder.values.items() if isinstance(x, Node)}
+    tensors = {name: rounded(x) for name, x in builder.values.items() if isinstance(x, Node)}
     data = {node.attrs["name"]: place for node, place in builder.data.items()}
     return builder.provenance.graph(graph.inputs, tensors), data
 
@@ -90,10 +92,13 @@ class _Importer:
         }
         self._arrays |= {name: _known(told, shapes[name]) for name, told in entry.told.items()}
         self._told = {self._arrays[name] for name in entry.told}
+        nodes = self._arrays | {
+            name: standing_for(self._arrays[name], DType(dtype)) for name, dtype in entry.unrounded.items()
+        }
         for name, parts in entry.values.items():
             if isinstance(parts, str) and parts not in self._arrays:
                 continue  # the pile of a loop that made no trip
-            self.builder.define(name, _value(parts, self._arrays.__getitem__), name)
+            self.builder.define(name, _value(parts, nodes.__getitem__), name)
 
     def _handover(self, stop: Stop) -> Handover:
         builder = self.builder
@@ -104,6 +109,8 @@ class _Importer:
             for name in sorted(live)
             if name in stop.told or name not in builder.static
         }
+        declared = {name: x.dtype.value for name, x in nodes.items() if is_unrounded(x)}
+        nodes = {name: unrounded(x) for name, x in nodes.items()}
         told = [
             parts
             for name, parts in values.items()
@@ -113,7 +120,7 @@ class _Importer:
         feeds = {name: self._array_of(node, name) for name, node in nodes.items()}
         piled = {name: [self._array_of(x, name) for x in items] for name, items in builder.piles.items()}
         values |= {name: name for name in stop.stacked}
-        return Handover(stop.place, values, feeds, told, piled, stop.stacked)
+        return Handover(stop.place, values, feeds, told, piled, stop.stacked, declared)
 
     def _is_known(self, node: Node) -> bool:
         """A shape that this segment knows is told to the next, which might else have to stop and ask."""
@@ -188,4 +195,4 @@ def _output(port: Port, value: Value) -> Value:
             raise ModelError(
                 f"its output {port.name!r} is declared {port.dtype.value}, but is {node.dtype.value}"
             )
-    return value
+    return each_tensor(rounded, value)

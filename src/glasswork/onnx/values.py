@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -25,6 +25,12 @@ TAKE_ANY_VALUE: set[object] = set()
 
 def nodes_of(value: Value) -> Sequence[Node]:
     return value.items if isinstance(value, Series) else [] if value is None else [value]
+
+
+def each_tensor(change: Callable[[Node], Node], value: Value) -> Value:
+    if isinstance(value, Series):
+        return Series(list(map(change, value.items)))
+    return None if value is None else change(value)
 
 
 def tensors_in(values: Iterable[Value]) -> list[Node]:

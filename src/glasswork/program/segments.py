@@ -38,6 +38,8 @@ class Handover:
     # A pile holds one array from each trip of a loop. When the loop ends it is handed on, as one array.
     piled: Mapping[str, Sequence[str]] = field(default_factory=dict)
     stacked: Sequence[str] = ()
+    # The float32 arrays that stand for 16-bit values, each with the name of that type.
+    unrounded: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def text(self) -> str:
@@ -65,10 +67,11 @@ class Entry:
     values: Mapping[str, Parts]
     arrays: Mapping[str, tuple[DType, int]]  # the types and ranks of those that are not told
     told: Mapping[str, Told]
+    unrounded: Mapping[str, str]
 
     @cached_property
     def key(self) -> str:
-        return repr((self.place, json.dumps(self.values), self.arrays, self.told))
+        return repr((self.place, json.dumps(self.values), self.arrays, self.told, self.unrounded))
 
 
 def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str, tuple[int, ...]]]:
@@ -80,7 +83,7 @@ def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str
             told[name], sizes[name] = _tell(array)
         else:
             arrays[name], sizes[name] = (DType.of(array.dtype), len(array.shape)), array.shape
-    return Entry(handover.place, handover.values, arrays, told), sizes
+    return Entry(handover.place, handover.values, arrays, told, handover.unrounded), sizes
 
 
 def _tell(array: Array) -> tuple[Told, tuple[int, ...]]:

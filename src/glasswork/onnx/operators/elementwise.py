@@ -16,6 +16,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, Operand, constant, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, operator
+from glasswork.onnx.unrounded import unrounded
 
 _PRIMITIVES = {
     "Abs": Op.ABS,
@@ -132,9 +133,10 @@ def is_inf(c: Context, x: Node, *, detect_negative: int, detect_positive: int) -
 
 @operator("Cast", round_mode=get_args(Rounding))
 def cast(c: Context, x: Node, *, to: DType | Format, saturate: int = 1, round_mode: Rounding = "up") -> Node:
+    """As in ONNX Runtime, a cast to the type that a value has already does not round it."""
     if isinstance(to, DType):
-        return ops.cast(x, to)
-    return to.encode(x, saturate=bool(saturate), rounding=round_mode)
+        return x if to is x.dtype else ops.cast(unrounded(x), to)
+    return to.encode(unrounded(x), saturate=bool(saturate), rounding=round_mode)
 
 
 @operator("CastLike", attributes_of=cast, round_mode=get_args(Rounding))

@@ -11,7 +11,6 @@ from glasswork.graph.elementary import logaddexp
 from glasswork.graph.movement import axis_of, narrow, replaced, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.ir import ops
-from glasswork.ir.dtype import DType
 from glasswork.ir.index import product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
@@ -77,22 +76,7 @@ def log_cum_sum_exp(c: Context, x: Node, *, axis: int) -> Node:
 
 @operator("Softmax")
 def softmax(c: Context, x: Node, *, axis: int) -> Node:
-    axes = _softmax_axes(c, x, axis)
-    return _softmax_in_float16(x, axes) if x.dtype is DType.f16 else reductions.softmax(x, axes)
-
-
-def _softmax_in_float16(x: Node, axes: Sequence[int]) -> Node:
-    """The standard defines it with the powers and their sum rounded, and its tests tell the difference."""
-    shifted = widen(x) - reductions.restore(ops.reduce(widen(x), Op.MAX, axes), axes, x.shape)
-    powers = _to_11_bits(ops.exp(shifted))
-    total = _to_11_bits(ops.reduce(powers, Op.ADD, axes))
-    return ops.cast(powers * reductions.restore(1 / total, axes, x.shape), x.dtype)
-
-
-def _to_11_bits(x: Node) -> Node:
-    """float16's precision without its range, in which a long row would lose its small powers or overflow."""
-    rounded = widen(ops.cast(x, DType.f16))
-    return ops.select((x >= 2.0**-14) & (x <= 2.0**15), rounded, x)
+    return reductions.softmax(x, _softmax_axes(c, x, axis))
 
 
 @operator("Hardmax")
