@@ -56,6 +56,16 @@ CASES = [
         3,
         {"num_heads": 2, "unidirectional": 1},
     ),
+    *(
+        (
+            "MultiHeadAttention",
+            [normal(2, queries, 8), X, -X, *past],
+            3,
+            {"num_heads": 2, "unidirectional": 1},
+        )
+        for queries in (1, 3, 7)
+        for past in ([], [None, None, None, normal(2, 2, 3, 4), -normal(2, 2, 3, 4)])
+    ),
 ]
 
 

@@ -186,7 +186,8 @@ class Planner:
         # A plan is right on any number of cores, and a container seldom has as many as its builder.
         machine = repr(replace(self.target, cores=0))
         segment = self._entry.key if self._entry else ""
-        family = make_key(self.source.key, segment, json.dumps(choices, sort_keys=True), machine)
+        model = self.source.key, self.source.libraries
+        family = make_key(*model, segment, json.dumps(choices, sort_keys=True), machine)
         self._answers, self._stored = answers, PlanCache(self._cache, family)
 
     def _first_load(self) -> Signature:

@@ -44,7 +44,7 @@ def _encoding(data: bytes) -> str:
 class TextSource:
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
-        self.key = hashlib.sha256(data).hexdigest()
+        self.key, self.libraries = hashlib.sha256(data).hexdigest(), ""
         self._data = data
 
     def signature(self) -> Signature:

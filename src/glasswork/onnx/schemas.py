@@ -12,7 +12,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, TypeProto, __version__, defs, helper, numpy_helper
 
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.node import Node
@@ -29,6 +29,7 @@ _NEWEST_IN_OTHER_DOMAINS = 1
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _CONSTANT_TYPES = {"float": np.float32, "floats": np.float32, "int": np.int64, "ints": np.int64}
+_PACKAGE = f"onnx {__version__}"  # An old one lacks operators and attributes that a file may rightly use.
 _UNDEFINED = "the standard does not define it for these attributes and inputs"
 
 
@@ -118,7 +119,7 @@ def _schema(call: Call) -> defs.OpSchema:
     if call.opset > newest or not (call.domain or call.opset >= OLDEST_OPSET or _is_unrevised(call)):
         raise UnsupportedError(f"opset {call.opset} (the range is {OLDEST_OPSET} to {newest})")
     if not defs.has(call.op, call.opset, call.domain):
-        raise ModelError(f"opset {call.opset} has no such operator")
+        raise ModelError(f"opset {call.opset} has no such operator in {_PACKAGE}")
     schema = defs.get_schema(call.op, call.opset, call.domain)
     if schema.since_version > (_NEWEST_IN_OTHER_DOMAINS if call.domain else NEWEST_OPSET):
         raise UnsupportedError(f"{call.name} as revised in opset {schema.since_version}")
@@ -152,7 +153,8 @@ def _check_form(call: Call, schema: defs.OpSchema) -> None:
     declared: dict[str, Any] = schema.attributes
     for name, attribute in call.attributes.items():
         if name not in declared:
-            raise ModelError(f"it has the attribute {name!r}, which opset {call.opset} does not give it")
+            unknown = f"which opset {call.opset} does not give it in {_PACKAGE}"
+            raise ModelError(f"it has the attribute {name!r}, {unknown}")
         if attribute.type != int(declared[name].type):
             found = AttributeProto.AttributeType.Name(attribute.type)
             raise ModelError(

@@ -9,7 +9,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -69,10 +70,22 @@ def _serialise(model: object) -> bytes:
         ) from None
 
 
+@cache
+def _installed_onnx() -> str:
+    """Returns the onnx package's version as its folder of metadata spells it.
+
+    Importing that package, or even `importlib.metadata`, would slow every start from the cache.
+    """
+    spec = find_spec("onnx")
+    folders = Path(spec.origin).parents[1].glob("onnx-*-info") if spec and spec.origin else ()
+    return " ".join(sorted(folder.name for folder in folders))
+
+
 class OnnxSource:
     def __init__(self, name: str, files: Files) -> None:
         self.name, self._files = name, files
         self.key = hashlib.sha256(self._files.skeleton).hexdigest()
+        self.libraries = _installed_onnx()  # Schemas and some operators' definitions come from it.
 
     def signature(self) -> Signature:
         return self.model.signature

@@ -75,7 +75,7 @@ def signature_of(entry: Entry) -> Signature:
 
 
 class Source(Protocol):
-    """`name`, `key` and `read` are all that a cached plan needs, so they import nothing slow."""
+    """A cached plan needs only `name`, `key`, `libraries` and `read`, so they import nothing slow."""
 
     @property
     def name(self) -> str:
@@ -84,6 +84,10 @@ class Source(Protocol):
     @property
     def key(self) -> str:
         """A hash of everything that `signature` and `build` depend on. The weights' values need not be."""
+
+    @property
+    def libraries(self) -> str:
+        """The versions of the other packages that its graphs depend on. The cache's keys cover them."""
 
     def signature(self) -> Signature:
         """Also raises for whatever is wrong or unsupported at every shape."""

@@ -11,18 +11,14 @@ from glasswork.onnx.operators.registry import OPERATORS
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-# Operators that are built from the standard's own definition of them in simpler ones.
+# Operators that are built from the standard's own definition of them in simpler ones. That comes
+# from the installed onnx package, so none belongs here whose meaning differs between its allowed versions.
 BY_FUNCTION_BODY = frozenset(
     {
-        "Attention",
-        "BlackmanWindow",
         "CausalConvWithState",
         "CenterCropPad",
-        "DynamicQuantizeLinear",
         "GeGLU",
         "GroupedMatMul",
-        "HammingWindow",
-        "HannWindow",
         "LinearAttention",
         "MeanVarianceNormalization",
         "NegativeLogLikelihoodLoss",

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from glasswork.errors import ModelError, ShapeError, UnsupportedError
+from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph import activations, indexing, movement, norms, products
+from glasswork.graph.attention import AttentionScores, appended, attention_scores, join_heads, split_heads
 from glasswork.graph.broadcasting import broadcast_to, describe, operand_for, positions
 from glasswork.graph.movement import move_axis, unsqueeze
 from glasswork.graph.precision import widen
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
+from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.neural import gemm
@@ -177,11 +179,12 @@ def attention(
 ) -> list[Node]:
     joined = _plus(c, products.matmul(x, weights, c.assume), bias)
     parts = movement.split(joined, joined.rank - 1, qkv_hidden_sizes or [joined.shape[-1] // 3] * 3, c.assume)
-    q, k, v = (_by_head(c, part, num_heads) for part in parts)
+    q, k, v = (split_heads(part, num_heads, c.assume) for part in parts)
+    fresh = k.shape[2]
     if past is not None:
-        k, v = (_after(c, indexing.take(past, ops.index(n), 0), new) for n, new in enumerate((k, v)))
+        k, v = (appended(indexing.take(past, ops.index(n), 0), new, c.assume) for n, new in enumerate((k, v)))
     scores = _scores(c, q, k, scale, added, mask, mask_filter_value)
-    y = _mix(c, scores, v, is_causal=bool(unidirectional))
+    y = _mix(_causal(scores, fresh) if unidirectional else scores, v)
     if c.outputs == 1:
         return [y]
     return [y, movement.concat([unsqueeze(k, [0]), unsqueeze(v, [0])], 0, c.assume)]
@@ -210,36 +213,24 @@ def multi_head_attention(
     widths = [q.shape[-1], q.shape[-1], v.shape[-1] * (num_heads if v.rank == 4 else 1)]
     biases = [None] * 3 if bias is None else movement.split(bias, 0, widths, c.assume)
     q, k, v = (
-        x if x.rank == 4 else _by_head(c, _plus(c, x, own), num_heads)
+        x if x.rank == 4 else split_heads(_plus(c, x, own), num_heads, c.assume)
         for x, own in zip((q, k, v), biases, strict=True)
     )
-    k, v = _after(c, past_keys, k), _after(c, past_values, v)
+    fresh = k.shape[2]
+    k, v = appended(past_keys, k, c.assume), appended(past_values, v, c.assume)
     scores = _scores(c, q, k, scale, added, mask, mask_filter_value)
-    return [_mix(c, scores, v, is_causal=bool(unidirectional)), k, v]
-
-
-def _by_head(c: Context, x: Node, heads: int) -> Node:
-    """As (batch, heads, length, width)."""
-    expect_count(x.shape, 3, "input's shape")
-    return ops.permute(
-        movement.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads], c.assume), [0, 2, 1, 3]
-    )
-
-
-def _after(c: Context, past: Node | None, new: Node) -> Node:
-    return new if past is None else movement.concat([past, new], 2, c.assume)
+    return [_mix(_causal(scores, fresh) if unidirectional else scores, v), k, v]
 
 
 def _scores(
     c: Context, q: Node, k: Node, scale: float, added: Node | None, mask: Node | None, masked: float
-) -> Node:
-    scores = products.einsum("bhqd,bhkd->bhqk", [widen(q), widen(k)], c.assume)
-    scores *= scale or 1 / math.sqrt(c.assume.fix(q.shape[3]))
-    if added is not None:
-        scores = _plus(c, scores, widen(added))
+) -> AttentionScores:
+    scale = scale or 1 / math.sqrt(c.assume.fix(q.shape[3]))
+    scores = attention_scores(widen(q), widen(k), scale, c.assume).masked(added)
     if mask is None:
         return scores
-    return _plus(c, scores, ops.select(_is_seen(c, mask, scores), constant(0, scores.dtype), masked))
+    zero = constant(0, scores.grouped.dtype)
+    return scores.masked(ops.select(_is_seen(c, mask, scores.by_head), zero, masked))
 
 
 def _is_seen(c: Context, mask: Node, scores: Node) -> Node:
@@ -256,14 +247,15 @@ def _is_seen(c: Context, mask: Node, scores: Node) -> Node:
     return (place < end) & (place >= starts[0]) if starts else place < end
 
 
-def _mix(c: Context, scores: Node, v: Node, *, is_causal: bool) -> Node:
-    batch, heads, queries, keys = scores.shape
-    if is_causal:
-        if not c.assume.at_most(queries, keys):
-            raise ShapeError("causal attention needs at least as many keys as queries")
-        lead = positions(scores.shape, 3) - positions(scores.shape, 2)
-        scores = ops.select(lead <= ops.index(keys - queries), scores, -math.inf)
-    mixed = products.einsum("bhqk,bhkd->bhqd", [softmax(scores, [3]), widen(v)], c.assume)
-    return ops.cast(
-        ops.reshape(ops.permute(mixed, [0, 2, 1, 3]), [batch, queries, heads * v.shape[3]]), v.dtype
-    )
+def _causal(scores: AttentionScores, fresh: Dim) -> AttentionScores:
+    """As in ONNX Runtime, the first query follows the past keys, and the last one sees all the keys."""
+    queries, keys = scores.grouped.shape[-2:]
+    first = ops.index(keys - fresh)
+    if fresh != queries:
+        is_last = ops.equal(positions((queries, 1), 0), ops.index(queries - 1))
+        first = ops.select(is_last, ops.index(keys), first)
+    return scores.banded(first, None, 0)
+
+
+def _mix(scores: AttentionScores, v: Node) -> Node:
+    return ops.cast(join_heads(scores.normalised(softmax).mix(widen(v))), v.dtype)

@@ -15,11 +15,12 @@ from glasswork.graph.quantisation import from_codes, integer_matmul, to_codes
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import ceil_div
-from glasswork.ir.node import Node, constant
+from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, expect_shape, operator
 from glasswork.onnx.operators.windows import AUTO_PADS, conv
 from glasswork.onnx.tensors import dtype_of
+from glasswork.onnx.unrounded import unrounded
 
 _NO_ZERO = constant(0, DType.i32)
 
@@ -41,7 +42,7 @@ def quantize(
     """`format` is no attribute: it is the narrow type of `zero`, which has been decoded, or of the result."""
     spread = partial(_spread, c, x, axis=axis, block=block_size)
     dtype = dtype_of(precision) if precision else scale.dtype if scale.dtype.is_float else DType.f32
-    steps = ops.cast(x, dtype) / spread(ops.cast(scale, dtype))
+    steps = ops.cast(unrounded(x), dtype) / spread(ops.cast(unrounded(scale), dtype))
     if format is None:
         zero = constant(0, dtype_of(output_dtype) if output_dtype else DType.u8) if zero is None else zero
         if not zero.dtype.is_integer:
@@ -52,6 +53,16 @@ def quantize(
     elif zero is not None:
         steps = widen(steps) + spread(ops.cast(zero, dtype.accumulator))
     return format.encode(steps, saturate=bool(saturate), rounding="nearest")
+
+
+@operator("DynamicQuantizeLinear", outputs=3)
+def quantize_dynamically(c: Context, x: Node) -> list[Node]:
+    """The codes span the values of `x`, and zero. If all are zero, the scale is 1."""
+    low = ops.minimum(ops.reduce(x, Op.MIN, range(x.rank)), 0)
+    span = ops.maximum(ops.reduce(x, Op.MAX, range(x.rank)), 0) - low
+    scale = ops.select(ops.equal(span, 0), 1, span / DType.u8.highest)
+    zero = ops.cast(make(Op.ROUND, -low / scale), DType.u8)
+    return [quantize(c, x, scale, zero), scale, zero]
 
 
 @operator("DequantizeLinear")
@@ -66,7 +77,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Node:
     spread = partial(_spread, c, x, axis=axis, block=block_size)
-    zero, factor = spread(_or_none(zero)), spread(widen(scale))
+    zero, factor = spread(_or_none(zero)), spread(widen(unrounded(scale)))
     steps = x - ops.cast(zero, x.dtype) if x.dtype.is_float else from_codes(x, zero, c.assume)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     return ops.cast(ops.cast(steps, factor.dtype) * factor, dtype)

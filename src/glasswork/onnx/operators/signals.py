@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.graph import fourier
 from glasswork.graph.broadcasting import along, coerce, positions
 from glasswork.graph.fourier import Complex
 from glasswork.graph.movement import axis_of, filled, move_axis, narrow, pad, unsqueeze, unstack
-from glasswork.graph.reductions import restore
+from glasswork.graph.reductions import number, restore
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, make
@@ -77,6 +80,38 @@ def mel_weights(
     place = ops.cast(positions(shape, 0), DType.f64)
     slope = ops.select(place < peak, (place - left) / (peak - left), (right - place) / (right - peak))
     return ops.cast(ops.select(ops.equal(place, peak), 1, ops.maximum(slope, 0)), dtype_of(output_datatype))
+
+
+@operator("HannWindow")
+def hann_window(c: Context, size: Node, *, periodic: int, output_datatype: int) -> Node:
+    return _cosine_window(c, size, [0.5, -0.5], periodic, output_datatype)
+
+
+@operator("HammingWindow")
+def hamming_window(
+    c: Context,
+    size: Node,
+    *,
+    periodic: int,
+    output_datatype: int,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+) -> Node:
+    """The defaults are the constants of the opsets that have no such attributes."""
+    return _cosine_window(c, size, [alpha, -beta], periodic, output_datatype)
+
+
+@operator("BlackmanWindow")
+def blackman_window(c: Context, size: Node, *, periodic: int, output_datatype: int) -> Node:
+    return _cosine_window(c, size, [0.42, -0.5, 0.08], periodic, output_datatype)
+
+
+def _cosine_window(c: Context, size: Node, factors: Sequence[float], periodic: int, dtype: int) -> Node:
+    """Returns the sum of the harmonics, each times its factor. The standard computes it in float32."""
+    (count,) = c.sizes(c.scalar(size, "size"), "size")
+    angle = ops.cast(ops.iota(count), DType.f32) * (math.tau / number(count - (not periodic), DType.f32))
+    terms = [factor * make(Op.COS, angle * k) for k, factor in enumerate(factors) if k]
+    return ops.cast(sum(terms[1:], factors[0] + terms[0]), dtype_of(dtype))
 
 
 def _number(c: Context, x: Node, role: str) -> int:

@@ -9,13 +9,13 @@ from typing import Any, Literal, TypeAlias
 
 from glasswork.errors import InputError, ShapeError
 from glasswork.graph import activations, convolution, norms, pooling, reductions
+from glasswork.graph.attention import attend
 from glasswork.graph.broadcasting import describe
 from glasswork.graph.windows import Sweep
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.tensor.lazy.dtypes import floating
 from glasswork.tensor.lazy.numbers import as_int
-from glasswork.tensor.ops.attention import attend
 from glasswork.tensor.ops.building import (
     Axes,
     apply,

@@ -8,6 +8,7 @@ from typing import Any
 
 from glasswork.errors import UnsupportedError
 from glasswork.graph import norms, products
+from glasswork.graph.attention import attend, attention_scores
 from glasswork.graph.broadcasting import broadcast_to, operand_for, positions
 from glasswork.graph.movement import replaced
 from glasswork.graph.precision import widen
@@ -16,7 +17,6 @@ from glasswork.ir import ops
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.tensor.ops.attention import attend, attention_scores
 from glasswork.torch.operators.registry import Context, Value, operator, tensor
 
 
@@ -158,7 +158,7 @@ class _Attention:
         )
 
     def log_sums(self, q: Node, k: Node) -> Node:
-        scores = attention_scores(widen(q), widen(k), self._scale, self._mask, self._assume)
+        scores = attention_scores(widen(q), widen(k), self._scale, self._assume).masked(self._mask).grouped
         return self._blanked(ops.reshape(log_sum_exp(scores, [scores.rank - 1]), q.shape[:-1]), 0)
 
     def _blanked(self, y: Node, further_axes: int) -> Node:
