@@ -182,7 +182,7 @@ def test_weights_in_a_subgraph_stay_in_the_file():
     model = parsed(BRANCHES.replace("turned = Transpose(w)", ""))
     branch = next(a.g for a in model.graph.node[-2].attribute if a.name == "then_branch")
     branch.initializer.append(helper.make_tensor("turned", TensorProto.FLOAT, (40, 500), normal(40, 500)))
-    assert len(open_model(model)._skeleton) < 2000
+    assert len(open_model(model)._files.skeleton) < 2000
     check(model, {"x": normal(3, 40) + 1})
 
 

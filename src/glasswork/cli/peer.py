@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from glasswork.engine.text_source import TextSource
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.dtype import Array
-from glasswork.onnx import hub
+from glasswork.onnx.source import USUAL_FILES
 from glasswork.program.source import Source
+from glasswork.support import hub
 
 _LOG_ONLY_FATAL = 4  # Its errors reach us as exceptions, and would otherwise be printed twice.
 
@@ -29,7 +30,7 @@ class OnnxRuntime:
         onnxruntime.disable_telemetry_events()
         self.name = f"ONNX Runtime {onnxruntime.__version__}"
         self._model = source.name
-        path = hub.find(source.name)[0] if source.name.startswith(hub.PREFIX) else source.name
+        path = hub.find(source.name, USUAL_FILES)[0] if source.name.startswith(hub.PREFIX) else source.name
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _LOG_ONLY_FATAL

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
-_USUAL_FILES = ("model.onnx", "onnx/model.onnx")
+USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
 def open_model(model: ModelLike) -> Source:
@@ -45,7 +45,7 @@ def open_model(model: ModelLike) -> Source:
 
 def _files(model: ModelLike, name: str) -> Files:
     if isinstance(model, str) and model.startswith(hub.PREFIX):
-        path, locate = hub.find(model, _USUAL_FILES)
+        path, locate = hub.find(model, USUAL_FILES)
         return Files(HeldFile(path, "the file"), locate)
     if isinstance(model, str | os.PathLike):
         return Files(HeldFile(Path(name), "the file"), beside(Path(name)))
