@@ -20,7 +20,7 @@ from glasswork.devices.cuda.discovery import cuda_target
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.tactic import encode
 from glasswork.schedule.plan import Step
 from tools.model_graphs import GRAPHS, stored_graph

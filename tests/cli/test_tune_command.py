@@ -42,7 +42,7 @@ def test_a_random_start_is_never_the_end(glasswork):
 
 def test_the_plan_that_is_tuned_is_the_one_that_later_runs_get(glasswork, monkeypatch):
     """And not a stored plan for a range, which would serve the shape too."""
-    monkeypatch.setattr("glasswork.kernel.sample._default", lambda kernel, _: naive_tactic(kernel))
+    monkeypatch.setattr("glasswork.kernel.backends._default", lambda kernel, _: naive_tactic(kernel))
     saved(dense(), "dense.onnx")
     assert glasswork("compile dense.onnx --shape 1..256x128").status == 0
     result = glasswork("tune dense.onnx --shape 64x128 --trials 6 -o tuned.json --json")

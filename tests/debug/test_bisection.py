@@ -18,7 +18,7 @@ from glasswork.errors import InconclusiveError, InputError, OptionError, Tactics
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import Mul, Scalar
 from glasswork.ir.rewrite import rule
-from glasswork.kernel import sample
+from glasswork.kernel import backends
 from glasswork.passes import algorithms, rules
 from tests.support.faults import (
     fuses,
@@ -158,13 +158,13 @@ def test_a_rule_that_breaks_the_compilation_is_found(monkeypatch):
 
 @pytest.mark.slow
 def test_a_default_tactic_that_cannot_be_worked_out_is_found(monkeypatch):
-    default = sample._default
+    default = backends._default
 
     def failing(kernel, target):
         extents = {axis.extent for stage in kernel.stages for axis in (*kernel.shared, *stage.reduced)}
         return 1 / 0 if {40, 56} <= extents else default(kernel, target)
 
-    monkeypatch.setattr(sample, "_default", failing)
+    monkeypatch.setattr(backends, "_default", failing)
     assert sites(bisect().choices) == [("fc2", "tactic")]
 
 

@@ -14,7 +14,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, stride, symbol
 from glasswork.ir.op import Op
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from tests.support.compiled import given, graph_of, learned, schedule_for
 
 pytestmark = pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4", "armv8-a"])

@@ -5,7 +5,9 @@ import pytest
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import symbol
-from glasswork.kernel.cpu.lower import lower
+from glasswork.ir.op import Op
+from glasswork.kernel.backends import lower
+from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.loops import Abreast, each_statement
 from tests.support.compiled import assert_close, compile_for, given, graph_of, parameters_for, schedule_for
 from tests.support.guarded import run_guarded
@@ -34,3 +36,28 @@ def test_a_deferred_polynomial_takes_several_rows_at_once_and_still_covers_every
     for n in range(27):
         parameters = parameters_for(graph, {"n": n})
         assert_close(run_guarded(program, parameters, {"n": n}), graph, parameters, {"n": n})
+
+
+def transposing_pool():
+    """Its tiles are one row high, and its results are stored in squares of 8 rows."""
+    x = ops.window(given("x", symbol("n", 3), 16, 8), [0], [3], [1], [1])
+    graph = graph_of(y=ops.permute(ops.reduce(x, Op.ADD, [3]), [2, 0, 1]))
+    how = {"vector": "i1", "lanes": 8, "defer": True}
+    return graph, Choices({"y/reduce": {"tactic": {"block": {"i0": 128, "i1": "all"}, "stages": [how]}}})
+
+
+def test_even_blocks_are_filled_by_the_squares_of_a_deferred_store():
+    graph, choices = transposing_pool()
+    program = compile_for(graph, choices=choices)
+    assert choices.stale() == []
+    for n in (3, 10, 11, 21, 75, 133):
+        parameters = parameters_for(graph, {"n": n})
+        assert_close(run_guarded(program, parameters, {"n": n}), graph, parameters, {"n": n})
+
+
+def test_lowering_refuses_loops_that_leave_elements_unwritten(monkeypatch):
+    monkeypatch.setattr("glasswork.kernel.cpu.lower.block_step", lambda *_: 1)
+    monkeypatch.setattr(Cut, "is_in_whole_tiles", lambda *_: True)
+    graph, choices = transposing_pool()
+    with pytest.raises(RuntimeError, match="the loops over i0 do not cover it"):
+        compile_for(graph, choices=choices)

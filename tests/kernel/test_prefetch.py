@@ -11,7 +11,7 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.loops import Loop, Prefetch
 from tests.support.compiled import compile_for, given, graph_of, learned, run_program, schedule_for
 

@@ -17,7 +17,7 @@ from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu, gpu_target
 from glasswork.kernel import loops as lp
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.kernel import Role
 from glasswork.program.slots import Home
 from glasswork.reference.elementwise import apply

@@ -25,7 +25,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, total
 from glasswork.ir.target import Target
 from glasswork.ir.verify import verify
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.estimates import flops, traffic
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import encode

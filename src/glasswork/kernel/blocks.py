@@ -32,7 +32,7 @@ def work(kernel: Kernel) -> int:
 def fill(kernel: Kernel, axes: Sequence[Var], stages: Sequence[StageTactic], wanted: int) -> dict[str, Size]:
     """A block of about `wanted` points in whole tiles, taking the axes in turn, and cut into even parts."""
     block: dict[str, Size] = {}
-    steps = [_step(kernel, axis, stages) for axis in axes]
+    steps = [block_step(kernel, axis, stages) for axis in axes]
     for k, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         size = even_part(axis, min(max(wanted // prod(steps[k + 1 :]), 1), MAX_SIZE // 2), step)
         is_whole = bounds(axis.extent)[1] <= size
@@ -74,8 +74,8 @@ def round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
-def _step(kernel: Kernel, axis: Var, stages: Sequence[StageTactic]) -> int:
-    """The least block that every stage's tiles fill, and the squares in which a result is transposed."""
+def block_step(kernel: Kernel, axis: Var, stages: Sequence[StageTactic]) -> int:
+    """Returns the least block that every stage's tiles fill, and the squares of a transposition too."""
     widths = [how.width(axis.name) for how in stages]
     for stage, how in zip(kernel.stages, stages, strict=True):
         kept = (*kernel.shared, *stage.axes)

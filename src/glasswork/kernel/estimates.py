@@ -21,6 +21,7 @@ _FUNCTION_COST = 16
 _POLYNOMIALS = frozenset({Op.EXP, Op.EXPM1, Op.TANH, Op.ERF})
 _ABREAST = 6  # On 16 registers some values then spill, which costs less than waiting for each step.
 _LONGEST_ABREAST = 48  # instructions; copies of more would be slow to compile
+CACHE_LINE = 64  # bytes
 FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core
 # Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.

@@ -8,13 +8,12 @@ of their own. Other operands are packed by each task, into its scratch memory.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride, variables
 from glasswork.ir.node import Node
-from glasswork.ir.target import Gpu
 from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, is_packed_at_load, load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
@@ -83,8 +82,13 @@ def with_operand(stage: Stage, number: int, operand: Node) -> Stage:
     return replace(stage, reduction=replace(stage.reduction, operands=operands))
 
 
-def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tuple[Kernel, list[PackedWeight]]:
-    """The kernel as it reads packed weights, and the kernels that make them."""
+def with_packed_weights(
+    kernel: Kernel, tactic: Tactic, adapt: Callable[[PackedWeight, bool], PackedWeight]
+) -> tuple[Kernel, list[PackedWeight]]:
+    """Returns the kernel as it reads packed weights, and the kernels that make them.
+
+    `adapt` suits each of those to the device, given whether the tactic asks for an image.
+    """
     buffers, stages, weights = list(kernel.buffers), [], list[PackedWeight]()
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
         for number in how.pack:
@@ -93,7 +97,7 @@ def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tupl
                 name = f"p{len(weights)}"
                 packed = packing(name, operand, (*kernel.shared, *stage.axes), stage.reduced, how, {})
                 weight = PackedWeight(name, operand.attrs["buffer"], packed.size, *_standalone(packed))
-                weights.append(_for_gpu(weight, gpu, as_image=number in how.image) if gpu else weight)
+                weights.append(adapt(weight, number in how.image))
                 buffers.append(Buffer(name, operand.dtype, Role.PACKED, packed.panel, weights[-1].image))
                 stage = with_operand(stage, number, packed.load)
         stages.append(stage)
@@ -108,12 +112,6 @@ def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
     stage = Stage("packed", copy.index, load("source", copy.value.attrs["index"], dtype), copy.axes[1:])
     block = {axis.name: packed.how.width(axis.name) for axis in copy.axes[:1]}
     return Kernel(buffers, copy.axes[:1], (stage,)), Tactic((packed.how,), block)
-
-
-def _for_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
-    from glasswork.kernel.gpu.weights import packed_on_gpu  # It builds on this module.
-
-    return packed_on_gpu(weight, gpu, as_image=as_image)
 
 
 def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTactic:

@@ -18,7 +18,7 @@ from glasswork.errors import TacticsError
 from glasswork.ir.choices import Json, StaleChoiceError
 from glasswork.ir.index import Var
 from glasswork.ir.target import Gpu
-from glasswork.kernel.gpu.footprint import spelled_out, staged_sizes, workspace_bytes
+from glasswork.kernel.footprint import spelled_out, staged_sizes, workspace_bytes
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load
 
 Size: TypeAlias = "int | Literal['all']"
@@ -107,6 +107,11 @@ def can_stream(kernel: Kernel, stage: Stage) -> bool:
     return stage.reduction is None and kernel.buffer(stage.buffer).role is Role.OUTPUT
 
 
+def packable(stage: Stage) -> list[int]:
+    """Returns the operands that a tactic may pack."""
+    return [k for k, operand in enumerate(stage.operands) if stage.is_contraction and is_plain_load(operand)]
+
+
 def cuttable(kernel: Kernel) -> tuple[Var, ...]:
     """The reduced axes that a GPU may cut into blocks too. A second launch then combines their results."""
     (stage, *others) = kernel.stages
@@ -123,8 +128,7 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
     for axis, size in how.split.items():
         _require(size % how.width(axis) == 0, f"tiles of {how.width(axis)} do not fill a chunk of {axis}")
     for operand in how.pack:
-        packable = operand < len(stage.operands) and is_plain_load(stage.operands[operand])
-        _require(packable and stage.is_contraction, f"there is no operand {operand} to pack")
+        _require(operand in packable(stage), f"there is no operand {operand} to pack")
     _require(not how.defer or stage.reduction is not None, "only a reduction has an epilogue to defer")
     if stage.is_ordered:
         reorders = how.split or how.defer or how.vector in reduced or how.tile.keys() & reduced[:-1]

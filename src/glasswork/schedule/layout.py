@@ -16,8 +16,7 @@ from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
 from glasswork.ir.index import Dim, Shape, bounds, flatten, row_major, variables
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.kernel.cpu.prefetch import CACHE_LINE
-from glasswork.kernel.estimates import COLLIDING_BYTES, typical, typical_points, typical_stride
+from glasswork.kernel.estimates import CACHE_LINE, COLLIDING_BYTES, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import is_plain_load
 from glasswork.schedule.drafts import Draft
 

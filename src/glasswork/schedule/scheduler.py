@@ -16,8 +16,8 @@ from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
-from glasswork.kernel.packing import PackedWeight, pack_weights
-from glasswork.kernel.sample import tactic_space
+from glasswork.kernel.backends import pack_weights, tactic_space
+from glasswork.kernel.packing import PackedWeight
 from glasswork.program.program import CustomStep
 from glasswork.program.slots import Check, Home, Slot, Stored
 from glasswork.schedule.assembly import assemble

@@ -7,7 +7,7 @@ import pytest
 
 from glasswork.ir import ops
 from glasswork.ir.op import Op
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.loops import Barrier, Exchange, Memory, each_statement
 from glasswork.kernel.tactic import encode
 from tests.support.compiled import given

@@ -12,8 +12,8 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
+from glasswork.kernel.backends import lower
 from glasswork.kernel.blocks import LONGEST_DOT
-from glasswork.kernel.cpu.lower import lower
 from glasswork.kernel.gpu.weights import image_shape
 from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops

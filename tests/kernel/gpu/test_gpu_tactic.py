@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from glasswork.errors import TacticsError
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower
 from glasswork.kernel.loops_text import format_loops
 from glasswork.kernel.tactic import decode, encode
 from tests.support.compiled import graph_of, schedule_for

@@ -20,8 +20,9 @@ from glasswork.kernel.estimates import (
     typical,
     typical_points,
 )
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
+from glasswork.kernel.space import StageSpace
 from glasswork.kernel.tactic import StageTactic
 
 # Cycles
@@ -38,29 +39,13 @@ class Candidate(NamedTuple):
     how: StageTactic
 
 
-class Costs:
-    """Of the parts of one stage."""
+class Costs(StageSpace):
+    """Counts the cycles of the parts of one stage."""
 
     def __init__(self, kernel: Kernel, stage: Stage, target: Target, wide: int | None = None) -> None:
         """`wide` is the number of vectors in a tile, if that is settled."""
-        self.kernel, self.stage, self.target, self.wide = kernel, stage, target, wide
-        self.kept = (*kernel.shared, *stage.axes)
-        self.outputs, self.depth = typical_points(self.kept), typical_points(stage.reduced)
-
-    def lanes(self, axis: Var) -> int:
-        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
-        width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
-        return min(self.target.vector_bytes // width, 1 << (typical(axis.extent) - 1).bit_length())
-
-    def axes(self, operand: Node) -> set[Var]:
-        is_temporary = operand.op is Op.LOAD and self.is_temporary(operand.attrs["buffer"])
-        return {*axes_of(operand), *(self.kernel.shared if is_temporary else ())}
-
-    def weights(self) -> list[Node]:
-        return [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
-
-    def is_temporary(self, buffer: str) -> bool:
-        return self.kernel.buffer(buffer).role is Role.TEMPORARY
+        super().__init__(kernel, stage, target)
+        self.wide = wide
 
     def is_strided(self, node: Node, vector: Var | None) -> bool:
         if vector is None or node.op is not Op.LOAD:

@@ -1,7 +1,7 @@
-"""Kernel + Tactic -> Loops.
+"""Kernel + Tactic -> Loops for a CPU.
 
-Cuts the shared axes into tasks, gives the temporaries their place in scratch memory, and rewrites whatever a
-tactic asks for beyond tiles as more stages, which the one emitter then handles like any other:
+Whatever a tactic asks for beyond tiles is rewritten as more stages, which the one emitter then handles like
+any other:
 
     pack      a copy before the contraction
     defer     the reduction into a temporary, then the epilogue
@@ -10,9 +10,9 @@ tactic asks for beyond tiles as more stages, which the one emitter then handles 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from math import lcm, prod
+from math import gcd, prod
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -22,17 +22,13 @@ from glasswork.ir.index import (
     ceil_div,
     flatten,
     product,
-    proves_at_most,
     row_major,
     substitute,
-    unflatten,
 )
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
-from glasswork.ir.target import Gpu
-from glasswork.kernel.cpu.borders import with_borders
+from glasswork.kernel.blocks import block_step
 from glasswork.kernel.cpu.prefetch import (
-    CACHE_LINE,
     Lookahead,
     Places,
     next_lines,
@@ -40,37 +36,22 @@ from glasswork.kernel.cpu.prefetch import (
     next_squares,
     result_lines,
 )
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import Values
+from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.emit.emitter import Nest, emit
+from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
 from glasswork.kernel.estimates import copies_abreast
-from glasswork.kernel.kernel import Axis, Kernel, Reduction, Role, Stage, is_plain_load, load, overwritten
-from glasswork.kernel.loops import Loops, Temporary
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, is_plain_load, load
+from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
 
-def lower(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> Loops:
-    """The tactic must be legal for the kernel, on that GPU or else on a CPU."""
-    if gpu is None:
-        return with_borders(Lowering(kernel, tactic).run(), kernel)
-    from glasswork.kernel.gpu.lower import lower_for_gpu  # It builds on this module.
-
-    return with_borders(lower_for_gpu(kernel, tactic, gpu), kernel)
-
-
-class Lowering:
+class CpuLowering(Lowering):
     def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
-        self.kernel, self.tactic = kernel, tactic
-        self.builder = Builder()
+        super().__init__(kernel, tactic)
         self.streamed = {x.buffer for x, how in zip(kernel.stages, tactic.stages, strict=True) if how.stream}
-        self.temporaries: dict[str, Temporary] = {}
-        self.scratch: Dim = CACHE_LINE  # the first line holds a failure's detail
-        # By name, for the axes that are cut into parts: the extent, and the most that a part holds.
-        self.whole: dict[str, Dim] = {}
-        self.capacity: dict[str, Dim] = {}
-        # Where each temporary's element lies for the task's current point: base + scale * index.
-        self.places: dict[str, tuple[Dim, Dim]] = {}
 
     def run(self) -> Loops:
         axes = self._in_task_order(self.kernel.shared)
@@ -96,79 +77,19 @@ class Lowering:
         body = tuple(self.builder.statements)
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, body, tuple(starts))
 
-    def _in_task_order(self, axes: Iterable[Var]) -> list[Var]:
-        rank = {name: k for k, name in enumerate(self.tactic.order)}
-        return sorted(axes, key=lambda axis: rank.get(axis.name, -1))
-
-    def _parts(self, axes: Sequence[Var], sizes: Sequence[Size], task: Dim) -> dict[Var, tuple[Var, Dim]]:
-        """One task's part of each axis."""
-        parts, counts = {}, list(map(count_parts, axes, sizes))
-        for axis, size, count, number in zip(axes, sizes, counts, unflatten(task, counts), strict=True):
-            number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
-            parts[axis] = self._block(axis, size, number)
-        return parts
-
     def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """A symbolic extent is shared out evenly, since a few rows left over would read all the weights."""
-        step, count = lcm(*(how.width(axis.name) for how in self.tactic.stages)), count_parts(axis, size)
-        if isinstance(count, int) or size == "all" or size == step:
+        count = count_parts(axis, size)
+        if isinstance(count, int) or size == "all":
             return self._part(axis, size, number)
-        self.whole[axis.name], self.capacity[axis.name] = axis.extent, size
+        step = gcd(size, block_step(self.kernel, axis, self.tactic.stages))
+        if size == step:
+            return self._part(axis, size, number)
         let, name = self.builder.let, axis.name
         tiles = let(f"{name}.tiles", [ceil_div(ceil_div(axis.extent, step), count)], 1, size // step)
         start = step * let(f"{name}.first", [tiles * number], 0, ceil_div(axis.extent, step) - 1)
-        local = Axis(name, let(f"{name}.length", [step * tiles, axis.extent - start], 1, size))
-        return local, start + local.expr
-
-    def _part(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
-        """An axis over one part of `axis`, under the same name, and what `axis` is in terms of it."""
-        self.whole[axis.name] = self.capacity[axis.name] = axis.extent
-        if size == "all" or count_parts(axis, size) == 1:
-            return axis, axis.expr
-        self.capacity[axis.name] = size
-        length: Dim = size
-        if axis.extent % size != 0:
-            left = axis.extent - size * number
-            length = self.builder.let(f"{axis.name}.length", [size, left], 1, size)
-        local = Axis(axis.name, length)
-        return local, size * number + local.expr
-
-    def _allocate(self, name: str, dtype: DType, size: Dim) -> str:
-        self.temporaries[name] = Temporary(dtype, self.scratch)
-        self.scratch += ceil_div(size * dtype.itemsize, CACHE_LINE) * CACHE_LINE
-        return name
-
-    def _reuse(self, name: str, spent: str) -> None:
-        self.temporaries[name] = self.temporaries[spent]
-
-    def _extents(self, axes: Iterable[Var]) -> list[Dim]:
-        return [self.capacity.get(axis.name, axis.extent) for axis in axes]
-
-    def _place(self, stage: Stage, how: StageTactic, shared: Sequence[Var]) -> Stage:
-        """Widens the temporaries from one point to the whole block, with a shared vector axis innermost."""
-        buffer = self.kernel.buffer(stage.buffer)
-        if buffer.role is Role.TEMPORARY and buffer.name not in self.places:  # A pad has several stages.
-            outer = [axis for axis in shared if axis.name != how.vector]
-            inner = [axis for axis in shared if axis.name == how.vector]
-            row = buffer.size if inner else _whole_lines(buffer.size, buffer.dtype)
-            shape = [*self._extents(outer), row, *self._extents(inner)]
-            base = flatten([*(a.expr for a in outer), 0, *(a.expr for a in inner)], row_major(shape))
-            self.places[buffer.name] = base, product(self._extents(inner))
-            if (spent := overwritten(self.kernel, buffer)) and self.places[spent] == self.places[buffer.name]:
-                self._reuse(buffer.name, spent)
-            else:
-                self._allocate(buffer.name, buffer.dtype, product(shape))
-        return replace(stage, index=self._index(buffer.name, stage.index)).transformed(self._place_load)
-
-    def _index(self, buffer: str, index: Dim) -> Dim:
-        base, scale = self.places.get(buffer, (0, 1))
-        return base + scale * index
-
-    def _place_load(self, node: Node) -> Node:
-        if node.op is not Op.LOAD:
-            return node
-        buffer = node.attrs["buffer"]
-        return load(buffer, self._index(buffer, node.attrs["index"]), node.dtype, *node.inputs)
+        length = let(f"{name}.length", [step * tiles, axis.extent - start], 1, size)
+        return self._record(axis, Cut(axis.extent, count, number, start, length), size)
 
     def _stage(self, stage: Stage, how: StageTactic, ahead: Places) -> None:
         reduction = stage.reduction
@@ -220,7 +141,7 @@ class Lowering:
             local, at = self._part(axis, split[axis.name], number)
             reduced = [local if old == axis else old for old in stage.reduced]
             self._chunks(stage.substituted({axis: at}).over(stage.axes, reduced), how, others)
-            del self.whole[axis.name], self.capacity[axis.name]
+            del self.cuts[axis.name], self.capacity[axis.name]
             return ()
 
         self.builder.loop(f"{axis.name}.chunk", count_parts(axis, split[axis.name]), (), chunk)
@@ -238,7 +159,7 @@ class Lowering:
         self._emit(stage, how, ahead, claims)
 
     def _lookahead(self, stage: Stage, how: StageTactic) -> Iterator[tuple[str, Dim]]:
-        lookahead = Lookahead(stage, how, self.capacity, self.whole)
+        lookahead = Lookahead(stage, how, self.capacity, {x: cut.extent for x, cut in self.cuts.items()})
         loads = {
             k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)
         }
@@ -253,19 +174,8 @@ class Lowering:
                 yield from lookahead.next_run(stage.operands[number])
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
-        whole = {name: n for name, n in self.whole.items() if self.capacity[name] % how.width(name) == 0}
         ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.
-        emit(Nest(stage, how, whole, ahead, claims), self.builder)
-
-
-def count_parts(axis: Var, size: Size) -> Dim:
-    return 1 if size == "all" or proves_at_most(axis.extent, size) else ceil_div(axis.extent, size)
-
-
-def _whole_lines(size: Dim, dtype: DType) -> Dim:
-    """A row's length, rounded up so that no vector straddles two cache lines."""
-    line = CACHE_LINE // dtype.itemsize
-    return size if proves_at_most(size, line) else ceil_div(size, line) * line
+        emit(Nest(stage, how, self.cuts, ahead, claims), self.builder)
 
 
 def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:

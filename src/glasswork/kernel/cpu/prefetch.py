@@ -29,13 +29,12 @@ from glasswork.ir.index import (
     variables,
 )
 from glasswork.ir.node import Node
-from glasswork.kernel.estimates import typical
+from glasswork.kernel.estimates import CACHE_LINE, typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load, load
 from glasswork.kernel.tactic import StageTactic
 
 Places: TypeAlias = "Sequence[tuple[str, Dim]]"  # buffers and indices
 
-CACHE_LINE = 64
 _PAGE = 4096
 # More than this in one step would crowd out the step's own loads.
 _MOST_LINES = 12

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
-from glasswork.kernel.cpu.prefetch import CACHE_LINE
 from glasswork.kernel.estimates import (
+    CACHE_LINE,
     COLLIDING_BYTES,
     TYPICAL_EXTENT,
     arithmetic,
@@ -22,6 +22,8 @@ from glasswork.kernel.estimates import (
 )
 from glasswork.kernel.kernel import axes_of, indices_in, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import FLATTEST_SQUARE
+from glasswork.kernel.space import MOST_ROWS, MOST_VECTORS
+from glasswork.kernel.tactic import packable
 
 # What a load costs a tile, in cycles, even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
@@ -138,13 +140,11 @@ class ProductCosts(Costs):
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
         """Those that fit the registers, beside the operand that is held and the one that streams past."""
-        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # It loads scalars in pairs.
         is_alone = sum(stage.is_contraction for stage in self.kernel.stages) == 1
-        for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, 8) + 1):
-            for high in range(1, min(rows, 16) + 1):
+        for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, MOST_VECTORS) + 1):
+            for high in range(1, min(rows, MOST_ROWS) + 1):
                 held = min(_count_values(wide, high, use) for use in uses)
-                fits = wide * high + min(held, wide, high) + spare <= self.target.registers
-                if fits and (is_alone or high in _SHARED_ROWS):
+                if self.fits_registers(wide, high, held) and (is_alone or high in _SHARED_ROWS):
                     yield wide, high
 
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
@@ -173,9 +173,8 @@ class ProductCosts(Costs):
     def _packing(self, vector: Var, lanes: int, axes: Sequence[set[Var]]) -> tuple[tuple[int, ...], float]:
         """The operands to pack, and what that costs in each run."""
         pack, cycles = [], 0.0
-        for number, (operand, used) in enumerate(zip(self.stage.operands, axes, strict=True)):
-            if not is_plain_load(operand) or (self.wide and self.is_temporary(operand.attrs["buffer"])):
-                continue
+        for number in self.packable() if self.wide else packable(self.stage):
+            operand, used = self.stage.operands[number], axes[number]
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
             is_window = _overlaps(operand.attrs["index"])
             if is_packed_at_load(self.kernel, self.stage, operand) and not is_window:

@@ -12,8 +12,8 @@ from dataclasses import replace
 from glasswork.ir.index import Var, grain, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import fill
-from glasswork.kernel.cpu.prefetch import CACHE_LINE
 from glasswork.kernel.estimates import (
+    CACHE_LINE,
     arithmetic,
     copies_abreast,
     least_points,

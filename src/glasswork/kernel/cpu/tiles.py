@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
-from glasswork.ir.index import Var, stride, variables
-from glasswork.ir.op import Op
+from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
-from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
 from glasswork.kernel.cpu.product_tiles import ProductCosts
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
-from glasswork.kernel.kernel import Kernel, Stage
+from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import StageTactic
 
 _FOLD_LANES = 12  # cycles
@@ -35,13 +32,6 @@ def choose_tiles(kernel: Kernel, target: Target) -> list[StageTactic]:
     ]
     plans.append([_Model(kernel, stage, target).best_of_own() for stage in kernel.stages])
     return [candidate.how for candidate in min(plans, key=lambda plan: sum(c.cycles for c in plan))]
-
-
-def picking_tile(stage: Stage, kept: Sequence[Var]) -> dict[str, int]:
-    """A tile in which each copy knows its option, and shares the work that the options have in common."""
-    picks = [node for node in stage.nodes if node.op is Op.PICK and not stage.is_ordered]
-    tile = {x.name: len(pick.inputs) for pick in picks for x in kept if variables(pick.attrs["index"]) == {x}}
-    return tile if math.prod(tile.values()) <= LARGEST_MIX**2 else {}
 
 
 class _Model(Costs):
@@ -73,7 +63,7 @@ class _Model(Costs):
         strided = [x for x in stage.loads if self.is_strided(x, vector) and not stage.reduction]
         square = next(filter(None, (self.square(x, lanes, self.kept) for x in strided)), None)
         cycles = self._plain_cycles(vector, lanes, square)
-        picking = picking_tile(stage, self.kept)
+        picking = self.picking
         if vector is None:
             return Candidate(cycles, StageTactic(tile=picking))
         if vector.name in picking:  # Every lane then computes every option.

@@ -19,6 +19,7 @@ Values: TypeAlias = "Sequence[Node]"
 class Builder:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
+        self.bindings: dict[Var, tuple[Dim, ...]] = {}  # what `let` has bound, in order
         self._numbers = count()
 
     def add(self, statement: Statement) -> None:
@@ -36,6 +37,7 @@ class Builder:
         if all(isinstance(dim, int) for dim in least_of):
             return min(int(bounds(dim)[0]) for dim in least_of)
         var = Var(self.name(stem), first, last)
+        self.bindings[var] = tuple(least_of)
         self.add(Let(var, tuple(least_of)))
         return var.expr
 

@@ -27,6 +27,7 @@ from glasswork.ir.index import Dim, Var, bounds, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.coverage import Cut, TileRun, check_coverage
 from glasswork.kernel.emit.values import Evaluator, Point, shuffle
 from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
@@ -41,7 +42,7 @@ class Nest:
 
     stage: Stage
     how: StageTactic
-    whole: Mapping[str, Dim]  # for axes cut into parts that whole tiles fill, the extent before the cut
+    cuts: Mapping[str, Cut]  # by name, for the axes of which it has only a part
     # Buffers and indices to prefetch: in each step of the reduction, or in each tile if there is none.
     prefetches: Sequence[tuple[str, Dim]] = ()
     claims: Sequence[tuple[str, Dim]] = ()  # likewise, for each row of a tile before its reduction starts
@@ -56,27 +57,13 @@ class Piece(NamedTuple):
     active: Dim | None = None  # how much of the axis is left, where only the run can tell
 
 
-class Run(NamedTuple):
-    """A loop over equal pieces of an axis."""
-
-    trips: Dim
-    start: Dim
-    size: int
-    advance: int = 0  # none if it runs at most once
-    active: Dim | None = None
-
-    def piece(self, axis: Var, step: Dim) -> Piece:
-        moved = self.advance * step
-        return Piece(
-            axis, self.start + moved, self.size, None if self.active is None else self.active - moved
-        )
-
-
 Tile: TypeAlias = "tuple[Piece, ...]"
 
 
 def emit(nest: Nest, builder: Builder) -> None:
-    Emitter(nest, builder).run()
+    emitter = Emitter(nest, builder)
+    emitter.check_coverage()
+    emitter.run()
 
 
 class Emitter:
@@ -94,9 +81,20 @@ class Emitter:
         axes.sort(key=lambda axis: not self._is_one_cut_tile(axis))
         self._each_tile(axes, self._tile, (), ())
 
+    def check_coverage(self) -> None:
+        """Raises RuntimeError unless the loops reach every point of the stage once."""
+        for axis in (*self.stage.axes, *self.stage.reduced):
+            cut = self.nest.cuts.get(axis.name) or Cut(axis.extent, 1, 0, 0, axis.extent)
+            check_coverage(axis, cut, list(self._runs(axis)), self.builder.bindings)
+
     def _is_one_cut_tile(self, axis: Var) -> bool:
         low, high = bounds(axis.extent)
-        return axis.name in self.nest.whole and low < high <= self.how.width(axis.name)
+        return self._uncut_extent(axis) is not None and low < high <= self.how.width(axis.name)
+
+    def _uncut_extent(self, axis: Var) -> Dim | None:
+        """Returns the extent before the cut, if only the last part can leave a remainder."""
+        cut = self.nest.cuts.get(axis.name)
+        return cut.extent if cut and cut.is_in_whole_tiles(self.how.width(axis.name)) else None
 
     def _each_tile(
         self, axes: Sequence[Var], body: Callable[[Tile, Values], Values], tile: Tile, values: Values
@@ -104,29 +102,33 @@ class Emitter:
         if not axes:
             return body(tile, values)
 
-        def inner(run: Run, step: Dim, values: Values) -> Values:
-            return self._each_tile(axes[1:], body, (*tile, run.piece(axes[0], step)), values)
+        def inner(run: TileRun, step: Dim, values: Values) -> Values:
+            moved = run.advance * step
+            piece = Piece(
+                axes[0], run.start + moved, run.size, None if run.active is None else run.active - moved
+            )
+            return self._each_tile(axes[1:], body, (*tile, piece), values)
 
         for run in self._runs(axes[0]):
             values = self.builder.loop(axes[0].name, run.trips, values, partial(inner, run))
         return values
 
-    def _runs(self, axis: Var) -> Iterator[Run]:
+    def _runs(self, axis: Var) -> Iterator[TileRun]:
         """The loops that cover an axis, one after another."""
         width, lanes, extent = self.how.width(axis.name), self.how.lanes, axis.extent
-        yield Run(extent // width, 0, width, width)
+        yield TileRun(extent // width, 0, width, width)
         done, left = extent // width * width, extent % width
-        rest = self.nest.whole.get(axis.name, extent) % width
+        rest = (extent if (uncut := self._uncut_extent(axis)) is None else uncut) % width
         if isinstance(rest, int):
             if rest:
-                yield Run(left // rest, done, rest)
+                yield TileRun(left // rest, done, rest)
         elif axis.name == self.how.vector:
-            yield Run(ceil_div(left, lanes), done, lanes, lanes, left)
+            yield TileRun(ceil_div(left, lanes), done, lanes, lanes, left)
         elif axis in self.stage.reduced:
-            yield Run(left, done, 1, 1)
+            yield TileRun(left, done, 1, 1)
         else:  # A tile for each binary digit of what is left, since a tile of one row is slow.
             for size in (1 << k for k in reversed(range((width - 1).bit_length()))):
-                yield Run(left // size % 2, done + left // (2 * size) * (2 * size), size)
+                yield TileRun(left // size % 2, done + left // (2 * size) * (2 * size), size)
 
     def _copies(self, piece: Piece) -> list[Point]:
         axis, start, size, active = piece

@@ -26,9 +26,10 @@ from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, stride, unfl
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.target import Gpu
 from glasswork.kernel.emit.builder import Builder, Values
-from glasswork.kernel.emit.emitter import Emitter, Nest, Piece, Run, Tile
+from glasswork.kernel.emit.coverage import TileRun
+from glasswork.kernel.emit.emitter import Emitter, Nest, Piece, Tile
 from glasswork.kernel.emit.values import Evaluator, Point
-from glasswork.kernel.gpu.footprint import chunk_size
+from glasswork.kernel.footprint import chunk_size
 from glasswork.kernel.gpu.group import Team
 from glasswork.kernel.gpu.staging import Staged, local
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
@@ -108,16 +109,16 @@ class _GroupEmitter(Emitter):
         step = self.how.lanes if axis.name == self.how.vector else self.how.tile.get(axis.name, 1)
         return self.team.digits[axis] * step
 
-    def _runs(self, axis: Var) -> Iterator[Run]:
+    def _runs(self, axis: Var) -> Iterator[TileRun]:
         width = self.how.width(axis.name)
         trips = self.trips.get(axis, ceil_div(axis.extent, width))
         trips = 1 if bounds(trips) == (1, 1) else trips  # A block of one tile, which an end may cut short.
         if self.is_segmented and axis in self.stage.reduced:  # Each thread has one unbroken segment.
             copies = self.how.tile.get(axis.name, 1)
-            yield Run(trips, self._offset(axis) * trips, copies, copies)
+            yield TileRun(trips, self._offset(axis) * trips, copies, copies)
         else:
             start = self.corner[axis] if axis in self.trips else 0
-            yield Run(trips, start + self._offset(axis), width, width)
+            yield TileRun(trips, start + self._offset(axis), width, width)
 
     def _copies(self, piece: Piece) -> list[Point]:
         axis, start, how = piece.axis, piece.start, self.how

@@ -21,15 +21,15 @@ from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.ir.target import Gpu
 from glasswork.ir.types import Type
-from glasswork.kernel.cpu.lower import Lowering, count_parts
+from glasswork.kernel.emit.lowering import Lowering, count_parts
+from glasswork.kernel.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
 from glasswork.kernel.gpu.emit import accumulator, emit_for_group
-from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
 from glasswork.kernel.gpu.group import Group, Team
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Stage, load, points
 from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
+from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
 
 _PARTIAL = "partial."
 
@@ -118,9 +118,6 @@ class _GroupLowering(Lowering):
             self.shared_bytes,
         )
 
-    def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
-        return self._part(axis, size, number)  # A group has as many threads, however short its block.
-
     def _emit_stages(self) -> None:
         axes = self._in_task_order(self.axes)
         sizes = [self.tactic.block.get(axis.name, 1) for axis in axes]
@@ -140,7 +137,7 @@ class _GroupLowering(Lowering):
             self._for_group(stage.over((*shared, *stage.axes), reduced), how)
 
     def _for_group(self, stage: Stage, how: StageTactic) -> None:
-        grains = {name: gcd(grain(extent), grain(self.capacity[name])) for name, extent in self.whole.items()}
+        grains = {name: gcd(grain(cut.extent), grain(self.capacity[name])) for name, cut in self.cuts.items()}
         team = Team(self.group, stage, how, grains)
         if stage.is_sort:
             emit_group_sort(stage, how, team, lambda *what: (name := self._allocate(*what), self.bases[name]))

@@ -18,7 +18,7 @@ from glasswork.kernel.estimates import (
     typical,
     typical_stride,
 )
-from glasswork.kernel.gpu.footprint import ALIGNMENT, chunk_size, workspace_bytes
+from glasswork.kernel.footprint import ALIGNMENT, chunk_size, workspace_bytes
 from glasswork.kernel.gpu.streams import group_size, power_at_most, spread, weights_of
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, overwritten
 from glasswork.kernel.tactic import Size, StageTactic, cuttable

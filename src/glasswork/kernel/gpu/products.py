@@ -19,7 +19,7 @@ from glasswork.kernel.estimates import (
     typical_points,
     typical_stride,
 )
-from glasswork.kernel.gpu.footprint import ALIGNMENT
+from glasswork.kernel.footprint import ALIGNMENT
 from glasswork.kernel.gpu.product_model import ProductModel, Sides
 from glasswork.kernel.gpu.streams import spread, whole_tiles
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load

@@ -17,7 +17,7 @@ from glasswork.ir.node import Node
 from glasswork.kernel.emit.builder import Values
 from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.estimates import typical_stride
-from glasswork.kernel.gpu.footprint import ALIGNMENT, aligned, box, staged_sizes
+from glasswork.kernel.footprint import ALIGNMENT, aligned, box, staged_sizes
 from glasswork.kernel.gpu.group import Team
 from glasswork.kernel.kernel import Axis, Stage, load
 from glasswork.kernel.loops import Lanes, Store

@@ -14,10 +14,10 @@ from math import lcm, prod
 from glasswork.ir.index import Dim, Var, bounds, grain, variables
 from glasswork.ir.target import Gpu
 from glasswork.kernel.blocks import accurate_split, round_up
-from glasswork.kernel.cpu.tiles import picking_tile
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
-from glasswork.kernel.gpu.footprint import ALIGNMENT, reducing_threads, workspace_bytes
+from glasswork.kernel.footprint import ALIGNMENT, reducing_threads, workspace_bytes
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.space import picking_tile
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic, cuttable
 
 GROUP_SIZE = 256  # enough to hide a barrier's wait, and few enough for several groups on a unit

@@ -25,10 +25,10 @@ from glasswork.errors import Error
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.ir.target import Target
-from glasswork.kernel.cpu.lower import lower
+from glasswork.kernel.backends import lower, pack_weights
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.loops import Loops
-from glasswork.kernel.packing import PackedWeight, pack_weights
+from glasswork.kernel.packing import PackedWeight
 from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
 from glasswork.support.cache import Cache

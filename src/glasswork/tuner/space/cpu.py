@@ -1,4 +1,4 @@
-"""The values that each decision may take in one stage of a kernel: a short list that suits the target.
+"""The steps by which the tuner walks one stage's space on a CPU.
 
 A decision's method takes the stage's tactic, and yields labelled edits of it, which need not be legal.
 """
@@ -11,38 +11,31 @@ from math import prod
 from typing import TypeAlias
 
 from glasswork.ir.index import Var, evaluate, stride
-from glasswork.ir.node import Node
-from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import is_worth_streaming
-from glasswork.kernel.cpu.tiles import picking_tile
 from glasswork.kernel.estimates import arithmetic
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
+from glasswork.kernel.space import MOST_ROWS, MOST_VECTORS, StageSpace
 from glasswork.kernel.tactic import StageTactic
 from glasswork.program.domain import Sizes
 
 Edits: TypeAlias = "Iterator[tuple[str, StageTactic]]"
 
 _MOST_INSTRUCTIONS = 200  # in a tile's body. More would not fit the core's buffers, and compile slowly.
-_WIDTHS = (1, 2, 3, 4, 6, 8)
-_MOST_ROWS = 16
+_WIDTHS = (1, 2, 3, 4, 6, MOST_VECTORS)
 _MOST_TAPS = 7  # A reduced axis this short may be unrolled whole.
 _CHUNKS = (128, 256, 512, 1024)  # steps of a contraction, between which its tile goes to memory
 
 
-class StageSpace:
+class StageEdits(StageSpace):
     def __init__(self, kernel: Kernel, stage: Stage, target: Target, sizes: Sizes) -> None:
-        self.kernel, self.stage, self.target = kernel, stage, target
-        self.kept = (*kernel.shared, *stage.axes)
-        self.extents = {axis.name: evaluate(axis.extent, sizes) for axis in (*self.kept, *stage.reduced)}
-        self.picking = picking_tile(stage, self.kept)
+        super().__init__(kernel, stage, target, lambda extent: evaluate(extent, sizes))
         # Instructions for one copy in the innermost loop
         self.cost = 1 if stage.is_contraction else 2 + arithmetic(stage.operands or [stage.value])
-        self.depth = prod(self.extents[axis.name] for axis in stage.reduced)
         finish = 2 + arithmetic([stage.value]) if stage.reduction else 0
-        self.work = prod(self.extents[axis.name] for axis in self.kept) * (self.depth * self.cost + finish)
+        self.work = self.outputs * (self.depth * self.cost + finish)
 
     def is_tied(self, vector: str | None) -> bool:
         """Temporaries lie along a shared vector axis, so no stage takes it up or changes its width alone."""
@@ -61,11 +54,6 @@ class StageSpace:
         indices = [self.stage.index, *(x.attrs["index"] for x in roots if is_plain_load(x))]
         indices += [x.attrs["index"] for x in self.stage.loads if not self.stage.is_contraction]
         return self.extents[axis.name] > 1 and any(stride(index, axis) == 1 for index in indices)
-
-    def lanes(self, axis: Var) -> int:
-        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
-        width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
-        return min(self.target.vector_bytes // width, 1 << (self.extents[axis.name] - 1).bit_length())
 
     def vectorised(self, how: StageTactic, axis: Var, lanes: int) -> StageTactic:
         """The old vector axis and the new trade their places in the tile."""
@@ -86,10 +74,9 @@ class StageSpace:
         return replace(how, vector=axis.name if lanes > 1 else None, lanes=lanes, tile=tile, pack=pack)
 
     def packs(self, how: StageTactic) -> Edits:
-        for k, operand in enumerate(self.stage.operands if self.stage.is_contraction else ()):
-            if is_plain_load(operand) and not self._is_temporary(operand):
-                pack = tuple(sorted({*how.pack} ^ {k}))
-                yield str(list(pack)), replace(how, pack=pack)
+        for k in self.packable():
+            pack = tuple(sorted({*how.pack} ^ {k}))
+            yield str(list(pack)), replace(how, pack=pack)
 
     def widths(self, how: StageTactic) -> list[int]:
         """Of a tile, in vectors. One that picks fills the registers as it is."""
@@ -129,7 +116,7 @@ class StageSpace:
     def _makes_rows(self, axis: Var) -> bool:
         """Not a batch of products that stages share: such a tile reuses nothing, and enlarges every task."""
         is_batch = self.stage.is_contraction and all(
-            axis in axes_of(x) or self._is_temporary(x) for x in self.stage.operands
+            axis in axes_of(x) or self.is_temporary(x) for x in self.stage.operands
         )
         return self.extents[axis.name] > 1 and not (is_batch and self.is_tied(axis.name))
 
@@ -139,11 +126,8 @@ class StageSpace:
         if not self.stage.is_contraction:
             is_square = wide == 1 and self._transposes(how) and how.lanes <= min(LARGEST_SQUARE, extent)
             return [how.lanes] * is_square + [high for high in (2, 4) if wide * high <= 8 and high <= extent]
-        spare = 1 + (not self.target.has_fma)
         heights = [
-            high
-            for high in range(1, min(extent, _MOST_ROWS) + 1)
-            if wide * high + min(wide, high) + spare <= self.target.registers
+            high for high in range(1, min(extent, MOST_ROWS) + 1) if self.fits_registers(wide, high, high)
         ]
         return sorted(heights, key=lambda high: (-(-extent // high), high))
 
@@ -182,9 +166,6 @@ class StageSpace:
 
     def _is_weight(self, operand: int) -> bool:
         return is_packed_at_load(self.kernel, self.stage, self.stage.operands[operand])
-
-    def _is_temporary(self, node: Node) -> bool:
-        return node.op is Op.LOAD and self.kernel.buffer(node.attrs["buffer"]).role is Role.TEMPORARY
 
     def _transposes(self, how: StageTactic) -> bool:
         vector = how.vector_among(self.kept)

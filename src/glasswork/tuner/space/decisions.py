@@ -17,19 +17,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import lcm
 from typing import TypeAlias
 
 from glasswork.ir.choices import StaleChoiceError
 from glasswork.ir.index import Var, evaluate
 from glasswork.ir.target import Target
-from glasswork.kernel.blocks import accurate_split
+from glasswork.kernel.blocks import accurate_split, block_step, round_up
 from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
 from glasswork.program.domain import Sizes
 from glasswork.tuner.search.tree import Decision
-from glasswork.tuner.space.cpu import Edits, StageSpace
-from glasswork.tuner.space.gpu import FEEDING, SHAPING, GpuStageSpace
+from glasswork.tuner.space.cpu import Edits, StageEdits
+from glasswork.tuner.space.gpu import FEEDING, SHAPING, GpuStageEdits
 
 _Options: TypeAlias = "Iterator[tuple[str, Tactic]]"
 
@@ -58,13 +57,13 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
             yield whole(kind, partial(options, k), f"stage {k} " if len(kernel.stages) > 1 else "")
 
     if target.gpu:
-        stages = [GpuStageSpace(kernel, stage, target, sizes) for stage in kernel.stages]
+        stages = [GpuStageEdits(kernel, stage, target, sizes) for stage in kernel.stages]
 
-        def in_stage(edits: Callable[[GpuStageSpace, StageTactic], Edits], k: int, old: Tactic) -> _Options:
+        def in_stage(edits: Callable[[GpuStageEdits, StageTactic], Edits], k: int, old: Tactic) -> _Options:
             return ((label, _with_stage(old, k, how)) for label, how in edits(stages[k], old.stages[k]))
 
         def per_stage(
-            edits: Mapping[str, Callable[[GpuStageSpace, StageTactic], Edits]],
+            edits: Mapping[str, Callable[[GpuStageEdits, StageTactic], Edits]],
         ) -> list[Decision[Tactic]]:
             return [x for name, edit in edits.items() for x in each(name, partial(in_stage, edit))]
 
@@ -78,20 +77,20 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
     return [
         *joint("vectors", space.vectors),
         *joint("light stages", space.untiled),
-        *each("vector", partial(space.in_stage, StageSpace.vectors)),
-        *each("pack", partial(space.in_stage, StageSpace.packs)),
+        *each("vector", partial(space.in_stage, StageEdits.vectors)),
+        *each("pack", partial(space.in_stage, StageEdits.packs)),
         *joint("width", space.widths),
-        *each("tile", partial(space.in_stage, StageSpace.tiles)),
+        *each("tile", partial(space.in_stage, StageEdits.tiles)),
         *(whole(f"block {axis.name}", partial(space.blocks, axis)) for axis in kernel.shared),
         whole("task order", space.task_orders),
         *each("order", space.orders),
-        *each("unroll", partial(space.in_stage, StageSpace.unrollings)),
-        *each("split", partial(space.in_stage, StageSpace.splits)),
-        *each("prefetch", partial(space.in_stage, StageSpace.prefetches)),
+        *each("unroll", partial(space.in_stage, StageEdits.unrollings)),
+        *each("split", partial(space.in_stage, StageEdits.splits)),
+        *each("prefetch", partial(space.in_stage, StageEdits.prefetches)),
         *joint("prefetch rows", space.row_prefetches),
-        *each("claim", partial(space.in_stage, StageSpace.claims)),
-        *each("stream", partial(space.in_stage, StageSpace.streams)),
-        *each("defer", partial(space.in_stage, StageSpace.deferrals)),
+        *each("claim", partial(space.in_stage, StageEdits.claims)),
+        *each("stream", partial(space.in_stage, StageEdits.streams)),
+        *each("defer", partial(space.in_stage, StageEdits.deferrals)),
     ]
 
 
@@ -100,19 +99,19 @@ class _KernelSpace:
 
     def __init__(self, kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> None:
         self.kernel, self.threads, self.sizes = kernel, threads, sizes
-        self.stages = [StageSpace(kernel, stage, target, sizes) for stage in kernel.stages]
+        self.stages = [StageEdits(kernel, stage, target, sizes) for stage in kernel.stages]
         works = [stage.work for stage in self.stages]
         least = min(_LEAST_SHARE * sum(works), max(works))
         self.heavy = sorted((k for k, work in enumerate(works) if work >= least), key=lambda k: -works[k])
 
-    def in_stage(self, edits: Callable[[StageSpace, StageTactic], Edits], k: int, tactic: Tactic) -> _Options:
+    def in_stage(self, edits: Callable[[StageEdits, StageTactic], Edits], k: int, tactic: Tactic) -> _Options:
         for label, how in edits(self.stages[k], tactic.stages[k]):
             yield label, _with_stage(tactic, k, how)
 
     def vectors(self, tactic: Tactic) -> _Options:
         """All stages use the innermost shared axis, or each one of its own."""
 
-        def along(space: StageSpace, how: StageTactic, shared: Var | None) -> StageTactic:
+        def along(space: StageEdits, how: StageTactic, shared: Var | None) -> StageTactic:
             own = filter(space.is_dense, reversed((*space.stage.reduced, *space.stage.axes)))
             axis = shared or next(own, None)
             return space.vectorised(how, axis, space.lanes(axis)) if axis else StageTactic()
@@ -146,7 +145,7 @@ class _KernelSpace:
 
     def blocks(self, axis: Var, tactic: Tactic) -> _Options:
         """A tile or two, an even share for each thread once or several times over, or half or twice now."""
-        step, now = _step(tactic, axis.name), tactic.block.get(axis.name, 1)
+        step, now = block_step(self.kernel, axis, tactic.stages), tactic.block.get(axis.name, 1)
         tiles = -(-evaluate(axis.extent, self.sizes) // step)
         shares = {-(-tiles // parts) for parts in (1, self.threads, 2 * self.threads, 4 * self.threads)}
         near = () if now == "all" else (now // step // 2, now // step * 2)
@@ -157,7 +156,7 @@ class _KernelSpace:
 
     def few_tiles(self, axis: Var, tactic: Tactic) -> _Options:
         """A group of threads seldom gains from more."""
-        step = _step(tactic, axis.name)
+        step = block_step(self.kernel, axis, tactic.stages)
         for size in (step * count for count in (1, 2, 4)):
             if size < evaluate(axis.extent, self.sizes) + step:
                 yield str(size), replace(tactic, block={**tactic.block, axis.name: size})
@@ -205,29 +204,21 @@ def _fitted(kernel: Kernel, old: Tactic, new: Tactic) -> Tactic:
     """Makes blocks and chunks whole numbers of tiles again. A block that was one tile stays one tile."""
     new = replace(new, stages=tuple(map(_fitted_stage, kernel.stages, new.stages)))
     block: dict[str, Size] = {}
-    for name in (axis.name for axis in kernel.shared):
-        size, step = new.block.get(name, 1), _step(new, name)
+    for axis in kernel.shared:
+        size, step = new.block.get(axis.name, 1), block_step(kernel, axis, new.stages)
         if size != "all":
-            size = step if size == _step(old, name) else _round_up(size, step)
+            size = step if size == block_step(kernel, axis, old.stages) else round_up(size, step)
         if size != 1:
-            block[name] = size
-    for name in (axis.name for axis in cuttable(kernel) if axis.name in new.block):
-        size = new.block[name]
-        block[name] = size if size == "all" else _round_up(size, _step(new, name))
+            block[axis.name] = size
+    for axis in (axis for axis in cuttable(kernel) if axis.name in new.block):
+        size = new.block[axis.name]
+        block[axis.name] = size if size == "all" else round_up(size, block_step(kernel, axis, new.stages))
     return replace(new, block=block)
 
 
 def _fitted_stage(stage: Stage, how: StageTactic) -> StageTactic:
-    split = {name: _round_up(size, how.width(name)) for name, size in how.split.items()}
+    split = {name: round_up(size, how.width(name)) for name, size in how.split.items()}
     # Speed is never bought with the accuracy of a long sum.
     for name, size in ({} if how.share else accurate_split(stage, how)).items():
         split[name] = min(size, split.get(name, size))
     return replace(how, tile={name: size for name, size in how.tile.items() if size > 1}, split=split)
-
-
-def _step(tactic: Tactic, axis: str) -> int:
-    return lcm(*(how.width(axis) for how in tactic.stages))
-
-
-def _round_up(size: int, step: int) -> int:
-    return -(-size // step) * step

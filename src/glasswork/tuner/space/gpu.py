@@ -13,12 +13,12 @@ from itertools import permutations
 from math import prod
 
 from glasswork.kernel.blocks import LONGEST_DOT
-from glasswork.kernel.gpu.footprint import ALIGNMENT, chunk_size
+from glasswork.kernel.footprint import ALIGNMENT, chunk_size
 from glasswork.kernel.gpu.products import ranked_tactics
 from glasswork.kernel.gpu.streams import weights_of
 from glasswork.kernel.kernel import is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
-from glasswork.tuner.space.cpu import Edits, StageSpace
+from glasswork.tuner.space.cpu import Edits, StageEdits
 
 _SHAPES = 8
 _LARGEST_GROUP = 1024
@@ -26,7 +26,7 @@ _CUTS = (2, 4, 8, 16, 64, 256)
 _CHUNK = 16  # steps, for a contraction that starts to share its operands
 
 
-class GpuStageSpace(StageSpace):
+class GpuStageEdits(StageEdits):
     @cached_property
     def _shapes(self) -> dict[str, StageTactic]:
         found: dict[str, StageTactic] = {}
@@ -126,10 +126,10 @@ def _label(counts: Mapping[str, int]) -> str:
 
 # How the work lies on the threads, and how the operands reach them
 SHAPING = {
-    "shape": GpuStageSpace.shapes,
-    "threads": GpuStageSpace.threads,
-    "tile": GpuStageSpace.tiles,
-    "vector": GpuStageSpace.vectors,
-    "chunk": GpuStageSpace.chunks,
+    "shape": GpuStageEdits.shapes,
+    "threads": GpuStageEdits.threads,
+    "tile": GpuStageEdits.tiles,
+    "vector": GpuStageEdits.vectors,
+    "chunk": GpuStageEdits.chunks,
 }
-FEEDING = {"share": GpuStageSpace.sharings, "prefetch": GpuStageSpace.prefetches, "pack": GpuStageSpace.packs}
+FEEDING = {"share": GpuStageEdits.sharings, "prefetch": GpuStageEdits.prefetches, "pack": GpuStageEdits.packs}

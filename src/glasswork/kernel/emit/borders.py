@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from glasswork.ir.index import Dim, Var, ceil_div, product, stride, substitute, unflatten
-from glasswork.kernel.cpu.prefetch import CACHE_LINE
 from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.emit.emitter import Nest, emit
-from glasswork.kernel.estimates import typical
+from glasswork.kernel.estimates import CACHE_LINE, typical
 from glasswork.kernel.kernel import Axis, Kernel, Stage, points
 from glasswork.kernel.loops import Access, Loops, Store
 from glasswork.kernel.tactic import StageTactic
@@ -48,14 +48,17 @@ def _fill_by_runs(border: Stage, task: Var, builder: Builder) -> None:
 
     def piece(step: Dim, _: Values) -> Values:
         number = builder.let("piece", [first + step], 0, pieces - 1)
-        at = {x: k * sizes[x] for x, k in zip(border.axes, unflatten(number, counts), strict=True)}
-        stage, how, whole = border.over((), ()), StageTactic(), {}
+        digits = zip(border.axes, unflatten(number, counts), strict=True)
+        places = {x: builder.let("place", [k], 0, x.extent) if x in runs[:1] else k for x, k in digits}
+        at = {x: k * sizes[x] for x, k in places.items()}
+        stage, how, cuts = border.over((), ()), StageTactic(), {}
         for run in runs[:1]:
             left = builder.let("length", [_LONGEST_PIECE, run.extent - at[run]], 1, _LONGEST_PIECE)
+            cuts[run.name] = Cut(run.extent, ceil_div(run.extent, _LONGEST_PIECE), places[run], at[run], left)
             part = Axis(run.name, left)
             at[run] += part.expr
-            stage, how, whole = border.over([part], ()), StageTactic(run.name, line), {run.name: run.extent}
-        emit(Nest(stage.substituted(at), how, whole), builder)
+            stage, how = border.over([part], ()), StageTactic(run.name, line)
+        emit(Nest(stage.substituted(at), how, cuts), builder)
         return ()
 
     builder.loop("step", builder.let("pieces", [end - first], 0, pieces), (), piece)

@@ -1,44 +1,25 @@
-"""The space of a kernel's tactics, as the gate sees it, and random legal points in it."""
+"""Random legal tactics on a CPU. They test the compiler, so they go far beyond what could be fast."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import lcm, prod
 from random import Random
 
-from glasswork.ir.choices import Space
 from glasswork.ir.index import Var
-from glasswork.ir.target import Target
-from glasswork.kernel.default import default_tactic
 from glasswork.kernel.estimates import arithmetic, typical
-from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, decode, encode
+from glasswork.kernel.kernel import Kernel, Stage
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packable
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
 _BUDGET = 400
-
-_default = lru_cache(maxsize=256)(default_tactic)
-
-
-def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
-    def sample(random: Random) -> Tactic:
-        if target.gpu is None:
-            return random_tactic(kernel, random)
-        from glasswork.kernel.gpu.sample import random_gpu_tactic  # A CPU's compile is spared the import.
-
-        return random_gpu_tactic(kernel, target.gpu, random)
-
-    return Space(
-        lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, target.gpu), encode
-    )
 
 
 def random_tactic(kernel: Kernel, random: Random) -> Tactic:
     stages = tuple(_random_stage(kernel, stage, random) for stage in kernel.stages)
     block: dict[str, Size] = {}
     for axis in kernel.shared:
-        step = lcm(*(how.width(axis.name) for how in stages))
+        step = lcm(*(how.width(axis.name) for how in stages))  # the least that is legal, and not `block_step`
         block[axis.name] = "all" if random.random() < 0.3 else step * random.choice((1, 1, 2, 3, 8))
     return Tactic(stages, block, _shuffled(kernel.shared, random))
 
@@ -58,16 +39,13 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
         for axis in stage.reduced
         if in_any_order and random.random() < 0.25
     }
-    packable = [
-        k for k, operand in enumerate(stage.operands) if stage.is_contraction and is_plain_load(operand)
-    ]
     return StageTactic(
         vector,
         lanes,
         how.tile,
         order=_shuffled(kept, random),
         split=split,
-        pack=tuple(k for k in packable if random.random() < 0.5),
+        pack=tuple(k for k in packable(stage) if random.random() < 0.5),
         prefetch=random.random() < 0.5,
         defer=in_any_order and random.random() < 0.3,
         claim=in_any_order and random.random() < 0.5,

@@ -1,9 +1,8 @@
-"""The default tactic, from the kernel and the description of the target alone.
+"""The default tactic on a CPU, from the kernel and the description of the target alone.
 
 `tiles` settles what goes on in the registers, `panels` the blocks of a large contraction, and `streams`
 those of a large permutation. This module settles the rest: blocks that fit the caches and give every core
 several tasks, and the order of the loops.
-For a GPU, `gpu/products.py` and `gpu/streams.py` settle everything.
 """
 
 from __future__ import annotations
@@ -20,7 +19,6 @@ from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.cpu.tiles import choose_tiles
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical, typical_points
-from glasswork.kernel.gpu.footprint import spelled_out
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
@@ -29,13 +27,7 @@ _SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunk
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
-def default_tactic(kernel: Kernel, target: Target) -> Tactic:
-    if target.gpu:
-        from glasswork.kernel.gpu.products import product_tactic  # A CPU's compile is spared the imports.
-        from glasswork.kernel.gpu.streams import streaming_tactic
-
-        kernel = spelled_out(kernel)
-        return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
+def default_cpu_tactic(kernel: Kernel, target: Target) -> Tactic:
     tactic = _for_cpu(kernel, target)
     return replace(tactic, stages=tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages)))
 

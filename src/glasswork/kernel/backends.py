@@ -1,0 +1,60 @@
+"""The one place that chooses between the CPU's and the GPU's way with a kernel."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from random import Random
+
+from glasswork.ir.choices import Space
+from glasswork.ir.target import Gpu, Target
+from glasswork.kernel.cpu.default import default_cpu_tactic
+from glasswork.kernel.cpu.lower import CpuLowering
+from glasswork.kernel.cpu.sample import random_tactic
+from glasswork.kernel.emit.borders import with_borders
+from glasswork.kernel.footprint import spelled_out
+from glasswork.kernel.gpu.lower import lower_for_gpu
+from glasswork.kernel.gpu.products import product_tactic
+from glasswork.kernel.gpu.sample import random_gpu_tactic
+from glasswork.kernel.gpu.streams import streaming_tactic
+from glasswork.kernel.gpu.weights import packed_on_gpu
+from glasswork.kernel.kernel import Kernel
+from glasswork.kernel.loops import Loops
+from glasswork.kernel.packing import PackedWeight, with_packed_weights
+from glasswork.kernel.tactic import Tactic, decode, encode
+
+
+def default_tactic(kernel: Kernel, target: Target) -> Tactic:
+    """Returns the tactic that the target's description alone suggests."""
+    if target.gpu is None:
+        return default_cpu_tactic(kernel, target)
+    kernel = spelled_out(kernel)
+    return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
+
+
+_default = lru_cache(maxsize=256)(default_tactic)
+
+
+def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
+    """Returns the kernel's tactics as the gate sees them."""
+    gpu = target.gpu
+
+    def sample(random: Random) -> Tactic:
+        return random_gpu_tactic(kernel, gpu, random) if gpu else random_tactic(kernel, random)
+
+    return Space(lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, gpu), encode)
+
+
+def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tuple[Kernel, list[PackedWeight]]:
+    """Returns the kernel as it reads packed weights, and the kernels that make them."""
+
+    def adapt(weight: PackedWeight, as_image: bool) -> PackedWeight:
+        return packed_on_gpu(weight, gpu, as_image=as_image) if gpu else weight
+
+    return with_packed_weights(kernel, tactic, adapt)
+
+
+def lower(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> Loops:
+    """Returns the kernel's loops. The tactic must be legal for it, on that GPU or else on a CPU."""
+    return with_borders(
+        lower_for_gpu(kernel, tactic, gpu) if gpu else CpuLowering(kernel, tactic).run(), kernel
+    )

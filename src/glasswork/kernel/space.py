@@ -1,0 +1,66 @@
+"""The tactics that suit one stage on a target: its vector axes and lanes, its tiles, and what it may pack.
+
+The default tactic ranks these by a model of a core, and the tuner walks them by measuring. `tactic.check`
+says what is legal, which is far more, and only random tactics go there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+
+from glasswork.ir.index import Dim, Var, variables
+from glasswork.ir.node import Node
+from glasswork.ir.op import Op
+from glasswork.ir.target import Target
+from glasswork.ir.types import LARGEST_MIX
+from glasswork.kernel.estimates import typical
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load
+from glasswork.kernel.tactic import packable
+
+MOST_VECTORS, MOST_ROWS = 8, 16  # across a contraction's tile, and down it
+
+
+class StageSpace:
+    def __init__(
+        self, kernel: Kernel, stage: Stage, target: Target, size_of: Callable[[Dim], int] = typical
+    ) -> None:
+        """`size_of` gives the number that an extent is taken to be."""
+        self.kernel, self.stage, self.target = kernel, stage, target
+        self.kept = (*kernel.shared, *stage.axes)
+        self.extents = {axis.name: size_of(axis.extent) for axis in (*self.kept, *stage.reduced)}
+        self.outputs = prod(self.extents[axis.name] for axis in self.kept)
+        self.depth = prod(self.extents[axis.name] for axis in stage.reduced)
+        self.picking = picking_tile(stage, self.kept)
+
+    def lanes(self, axis: Var) -> int:
+        """Returns how many of the stage's widest values fill a register, or fewer for a short axis."""
+        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
+        width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
+        return min(self.target.vector_bytes // width, 1 << (self.extents[axis.name] - 1).bit_length())
+
+    def fits_registers(self, wide: int, high: int, held: int) -> bool:
+        """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
+        spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
+        return wide * high + min(held, wide, high) + spare <= self.target.registers
+
+    def packable(self) -> Iterator[int]:
+        """Yields the operands that packing could speed up. A temporary already lies as it is read."""
+        return (k for k in packable(self.stage) if not self.is_temporary(self.stage.operands[k]))
+
+    def axes(self, operand: Node) -> set[Var]:
+        """Returns the axes along which an operand varies, which for a temporary include the shared ones."""
+        return {*axes_of(operand), *(self.kernel.shared if self.is_temporary(operand) else ())}
+
+    def weights(self) -> list[Node]:
+        return [x for x in self.stage.operands if is_packed_at_load(self.kernel, self.stage, x)]
+
+    def is_temporary(self, node: Node) -> bool:
+        return node.op is Op.LOAD and self.kernel.buffer(node.attrs["buffer"]).role is Role.TEMPORARY
+
+
+def picking_tile(stage: Stage, kept: Sequence[Var]) -> dict[str, int]:
+    """Returns a tile in which each copy knows its option, and shares what the options have in common."""
+    picks = [node for node in stage.nodes if node.op is Op.PICK and not stage.is_ordered]
+    tile = {x.name: len(p.inputs) for p in picks for x in kept if variables(p.attrs["index"]) == {x}}
+    return tile if prod(tile.values()) <= LARGEST_MIX**2 else {}
