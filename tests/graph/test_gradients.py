@@ -219,8 +219,12 @@ def mixes(t):
     return ops.mix(x, 1, [t.rng.choices([0, 1, -1, 0.5], k=3) for _ in range(t.rng.randint(1, 4))])
 
 
+def fallbacks(t):
+    return ops.fallback(t.input([2, 3]), constant(t.rng.random() < 0.5), t.input([2, 3]))
+
+
 BUILDS = [views, slices, pads, concats, updates, windows, contracted_windows, convolutions, pools]
-BUILDS += [gathers, scatters, reductions_and_scans, contractions, softmaxes, mixes]
+BUILDS += [gathers, scatters, reductions_and_scans, contractions, softmaxes, mixes, fallbacks]
 
 
 def test_each_primitive_that_can_pass_a_gradient_has_a_rule():
@@ -248,7 +252,9 @@ def test_compiled_gradients_match_the_reference(build, seeds):
             np.testing.assert_allclose(got, want, 1e-9, 1e-9)
 
 
-@pytest.mark.parametrize("op", [op for op in RULES if not signature(op).attrs and op is not Op.SELECT])
+@pytest.mark.parametrize(
+    "op", [op for op in RULES if not signature(op).attrs and op not in (Op.SELECT, Op.FALLBACK)]
+)
 def test_elementwise_primitives(op):
     for seed in range(8):
         t = Trial(seed)

@@ -12,6 +12,7 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
+from glasswork.passes.algorithms import choose_algorithms
 from glasswork.passes.winograd import TILES, matrices
 from glasswork.reference import interpret
 from tests.support.compiled import (
@@ -23,8 +24,9 @@ from tests.support.compiled import (
     graph_of,
     learned,
     parameters_for,
-    run_graph,
+    run_program,
     schedule_for,
+    target_of,
 )
 from tests.support.guarded import run_guarded, run_guarded_at
 
@@ -92,13 +94,36 @@ def test_one_plan_serves_every_size_of_image(tile):
 
 
 @pytest.mark.parametrize("tile", TILES)
-def test_a_nan_stays_and_spreads_no_further_than_its_tiles(tile):
-    graph = layer((1, 4, 16, 16), 4, [SAME, SAME])
+@pytest.mark.parametrize("form", ["square", "ragged", "line", "volume", "one axis longer", "groups"])
+def test_an_outlier_changes_only_the_outputs_whose_windows_hold_it(form, tile):
+    graph = layer(*FORMS[form])
+    program, parameters = compile_for(graph, choices=forcing(tile)), parameters_for(graph)
+    for scale, outlier in [
+        (1, np.nan),
+        (1, np.inf),
+        (1, 1e20),
+        (1, -3.4e38),
+        (1, -9999),
+        (1e-9, 1),
+        (0, 1e9),
+    ]:
+        x = (scale * parameters["x"]).astype(np.float32)
+        x[(0, 1, *(n // 2 for n in x.shape[2:]))] = outlier
+        spoilt = parameters | {"x": x, "b": parameters["b"] * np.float32(scale)}
+        got, want = run_program(program, graph, spoilt)["y"], interpret(graph, spoilt)["y"]
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * scale, err_msg=str(outlier))
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 100])
+def test_ordinary_inputs_are_not_convolved_twice(scale):
+    graph = layer((1, 16, 14, 13), 16, [SAME, SAME])
     parameters = parameters_for(graph)
-    parameters["x"][0, 1, 5, 5] = np.nan
-    lost = np.isnan(run_graph(graph, parameters, choices=forcing(tile))["y"])
-    assert lost[np.isnan(interpret(graph, parameters)["y"])].all()
-    assert lost.sum() == lost[:, :, 3:9, 3:9].sum()
+    parameters["x"] = np.maximum(parameters["x"], 0) * np.float32(scale)
+    rewritten = choose_algorithms(graph, target_of("native"), forcing(4))
+    (fallback,) = (node for node in rewritten.nodes if node.op is Op.FALLBACK)
+    assert not interpret(graph_of(failed=fallback.inputs[1]), parameters)["failed"]
+    *_, last = schedule_for(graph, choices=forcing(4)).plan.steps
+    assert last.kernel.condition is not None and last.kernel.stages[0].is_contraction
 
 
 @pytest.mark.parametrize("target", LEVELS)

@@ -204,6 +204,13 @@ def _mix(b):
     return x
 
 
+def _fallback(b):
+    x = b.pick()
+    other = b.pick()
+    flags = ops.reduce(ops.cast(other, DType.bool), b.rng.choice([Op.MIN, Op.MAX]), range(other.rank))
+    return ops.fallback(x, flags, ops.flip(x, b.axes(x)))
+
+
 def _contract(b):
     x = b.pick()
     left = string.ascii_lowercase[: x.rank]
@@ -384,6 +391,6 @@ MOVES = (
     *[_unary, _binary, _binary] * 5,
     *[_reshape, _permute, _slice, _reduce, _contract, _cast] * 2,
     *[_fma, _select, _bitcast, _position, _expand, _flip, _window, _pad, _concat, _gather, _scan],
-    *[_scatter, _scatter, _update, _argsort, _mark, _mix, _mix, _mix],
+    *[_scatter, _scatter, _update, _argsort, _mark, _mix, _mix, _mix, _fallback],
     *[_dense, _softmax, _layer_norm],
 )

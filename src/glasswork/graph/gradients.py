@@ -47,6 +47,7 @@ RULES: dict[Op, Rule] = {
     Op.REDUCE: reductions.reduce,
     Op.SCAN: reductions.scan,
     Op.MIX: lambda node, g, k: ops.mix(g, node.attrs["axis"], list(zip(*node.attrs["rows"], strict=True))),
+    Op.FALLBACK: lambda node, g, k: ops.select(node.inputs[1], *((g, 0) if k else (0, g))),
     Op.CONTRACT: reductions.contract,
 }
 # These can give floats, and pass no gradient on.

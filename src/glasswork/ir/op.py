@@ -74,6 +74,9 @@ class Op(StrEnum):
     # x; axis, rows, name: each element along the axis becomes the sum of all of them, weighted by a row of a
     # small matrix. One with a weight of 0 is not read, even if it is NaN. `name` is its role in its layer.
     MIX = auto()
+    # fast, failed, exact: `exact` if the scalar `failed` is true, and else `fast`. It is expected to be
+    # false, and then no time is spent on `exact`.
+    FALLBACK = auto()
 
     CUSTOM = auto()  # any inputs; name, type: a Python function, which is found by its name when it is run
     # x; source, device: the same elements, on `device`. `x` is computed on `source`, or is mapped from a file

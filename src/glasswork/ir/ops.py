@@ -158,6 +158,10 @@ def mix(x: Node, axis: int, rows: Sequence[Sequence[SupportsFloat]], name: str =
     )
 
 
+def fallback(fast: Node, failed: Node, exact: Node) -> Node:
+    return make(Op.FALLBACK, fast, failed, exact)
+
+
 def custom(name: str, inputs: Sequence[Node], type: Type) -> Node:
     return make(Op.CUSTOM, *inputs, name=name, type=type)
 

@@ -289,6 +289,13 @@ def _mix(x: Type, *, axis: int, rows: tuple[tuple[float, ...], ...], name: str) 
     return Type(x.dtype, (*x.shape[:axis], len(rows), *x.shape[axis + 1 :]))
 
 
+def _fallback(fast: Type, failed: Type, exact: Type) -> Type:
+    _need(
+        fast == exact and failed == Type(DType.bool), f"cannot fall back from {fast} to {exact} on {failed}"
+    )
+    return fast
+
+
 def _contract(a: Type, b: Type, *, spec: str) -> Type:
     _check_kind(a, Op.ADD)
     left, right, result = split_spec(spec)
@@ -331,6 +338,7 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.CONTRACT: _contract,
     Op.SCAN: _scan,
     Op.MIX: _mix,
+    Op.FALLBACK: _fallback,
     Op.CUSTOM: lambda *inputs, name, type: _named(name=name, type=type),
     Op.COPY: _copy,
     Op.MARK: lambda x, *, name: x,

@@ -88,6 +88,8 @@ def copies_abreast(stage: Stage) -> int:
 
 def traffic(kernel: Kernel, sizes: Sequence[Dim]) -> Dim:
     """The bytes that it touches, given each parameter's size: the part that its indices reach, once."""
+    if kernel.condition is not None:
+        return 0
     reached: dict[str, set[tuple[Dim, Dim]]] = defaultdict(set)
     for stage in kernel.stages:
         axes = {*kernel.shared, *stage.axes, *stage.reduced}
@@ -109,6 +111,8 @@ def flops(kernel: Kernel) -> Dim:
     def count(roots: Iterable[Node]) -> int:
         return round(sum(share for node, share in shares(roots).items() if node.op in ELEMENTWISE))
 
+    if kernel.condition is not None:
+        return 0
     return points(kernel.shared) * total(
         points(stage.axes)
         * (count([stage.value]) + points(stage.reduced) * (len(stage.operands) + count(stage.operands)))

@@ -152,6 +152,7 @@ class Kernel:
     stages: tuple[Stage, ...]
     # Parts of the output that no stage writes, and a constant fills. They stand outside the shared axes.
     borders: tuple[Stage, ...] = ()
+    condition: Node | None = None  # a load of a flag that is seldom set. Unless it is, the tasks do nothing.
 
     @property
     def parameters(self) -> list[Buffer]:

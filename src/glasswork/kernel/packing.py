@@ -102,6 +102,7 @@ def with_packed_weights(
                 stage = with_operand(stage, number, packed.load)
         stages.append(stage)
     used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
+    used |= set() if kernel.condition is None else {kernel.condition.attrs["buffer"]}
     return replace(kernel, buffers=tuple(b for b in buffers if b.name in used), stages=tuple(stages)), weights
 
 

@@ -17,7 +17,10 @@ def format_kernel(kernel: Kernel) -> str:
     ]
     lines += [line for border in kernel.borders for line in _stage(border)]
     body = [line for stage in kernel.stages for line in _stage(stage)]
-    return "\n".join([*lines, *_under(kernel.shared, body)])
+    body = _under(kernel.shared, body)
+    if kernel.condition is not None:
+        body = [f"if {kernel.condition.attrs['buffer']}[0]:", *_indented(body)]
+    return "\n".join([*lines, *body])
 
 
 def _stage(stage: Stage) -> list[str]:

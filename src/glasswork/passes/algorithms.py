@@ -31,17 +31,24 @@ x, w = wildcards("x w")
 
 def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
+    fallbacks: set[Node] = set()  # the direct convolutions that stand behind those by Winograd
 
     @rule(Contract(x, w), required=True)
     def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
-        if w not in static or node in static or not slides(node) or not _mixes_channels(node):
+        if w not in static or node in static or node in fallbacks:
+            return None
+        if not slides(node) or not _mixes_channels(node):
             return None
         # On a GPU the transforms would go through global memory, which costs about what they save.
         options = [DIRECT] if target.gpu else _NAMES
         default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
         space = one_of(_NAMES, default, _NAMES)
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
-        return None if chosen == DIRECT else winograd(node, _TILES[chosen])
+        if chosen == DIRECT:
+            return None
+        guarded = winograd(node, _TILES[chosen])
+        fallbacks.add(guarded.inputs[2])
+        return guarded
 
     return rewrite(graph, [convolve_by_winograd], choices)
 

@@ -6,7 +6,8 @@ A tile of outputs along an axis is a product of two polynomials, and so is known
 `tile + 2` points. The mixes evaluate and interpolate, and the contraction between them does `tile + 2`
 multiplications where the direct algorithm does `3 * tile`. Over two axes the saving is squared.
 
-Rounding errors grow with the tile, and a value that is not finite spreads over its tile.
+Each output's rounding error is relative to the whole tile's inputs, and a NaN spreads over the tile. So a
+layer in which some tile outweighs one of its own windows by far is computed again, by the direct algorithm.
 """
 
 from __future__ import annotations
@@ -31,6 +32,10 @@ _MOST_AXES = 2  # Along a third, a tile would no longer fit the registers.
 # By tile; infinity is one more. For 4, these give half the error of the usual 1 and 2, at the same cost.
 _POINTS = {2: ("0", "1", "-1"), 3: ("0", "1", "-1", "1/2"), 4: ("0", "5/8", "-5/8", "3/2", "-3/2")}
 TILES = tuple(_POINTS)
+# A tile's sum of squares may be this many times a window's. That window's error is then still under 1e-4.
+_MOST_CONTRAST = 2.0**14
+# A window of zeros has no scale of its own, and counts as having this sum of squares.
+_BLANK_ENERGY = 2.0**12
 
 Matrix: TypeAlias = "list[list[Fraction]]"
 
@@ -65,12 +70,16 @@ def winograd(contraction: Node, tile: int) -> Node:
     taps = "".join(slide.tap for slide in along)
     to_points, filter_to_points, to_outputs = matrices(tile)
     # With the points outermost, each is a plain matrix product.
-    x, left = _to_front(_tiles(x, along, tile), left, taps)
+    tiles = _tiles(x, along, tile)
+    failed = _has_outlier(tiles, [k for k, letter in enumerate(left) if letter not in result + taps], along)
+    # With other letters it is another node than the one that is being replaced.
+    direct = ops.contract(_over_same_input(x, tiles), weights, contraction.attrs["spec"].swapcase())
+    x, left = _to_front(tiles, left, taps)
     weights, right = _to_front(weights, right, taps)
     x = _mixed(x, taps, to_points, "winograd_in")
     weights = _mixed(weights, taps, filter_to_points, "winograd_filter")
     y = _mixed(ops.contract(x, weights, f"{left},{right}->{taps}{result}"), taps, to_outputs, "winograd_out")
-    return _joined(y, result, along, contraction.shape)
+    return ops.fallback(_joined(y, result, along, contraction.shape), failed, direct)
 
 
 @cache
@@ -112,6 +121,31 @@ def _tiles(window: Node, along: Sequence[Slide], tile: int) -> Node:
         widths[axis] = before, after + ceil_div(places, tile) * tile - places
         sizes[slide.number], strides[slide.number] = tile + TAPS - 1, tile
     return ops.window(ops.pad(x, widths), axes, sizes, strides, window.attrs["dilations"])
+
+
+def _over_same_input(window: Node, tiles: Node) -> Node:
+    """Returns the window over the tiles' padded input, so that no second copy of that is made."""
+    (x,), (padded,) = window.inputs, tiles.inputs
+    return window.with_inputs([ops.slice_(padded, [0] * x.rank, x.shape)])
+
+
+def _has_outlier(tiles: Node, summed: Sequence[int], along: Sequence[Slide]) -> Node:
+    """Returns whether some tile is not finite, or far outweighs one of its windows.
+
+    `summed` are the axes of `tiles` that the convolution sums over, apart from the slides' taps.
+    """
+    (x,) = tiles.inputs
+    channels = [axis for axis in summed if axis < x.rank and axis not in tiles.attrs["axes"]]
+    by_place = [1 if axis in channels else n for axis, n in enumerate(x.shape)]
+    energy = tiles.with_inputs([ops.reshape(ops.reduce(x * x, Op.ADD, channels), by_place)])
+    taps = [x.rank + slide.number for slide in along]
+    others = [axis for axis in summed if axis >= x.rank]
+    windows = ops.window(energy, taps, [TAPS] * len(taps), [1] * len(taps), [1] * len(taps))
+    windows = ops.reduce(windows, Op.ADD, [*others, *range(energy.rank, windows.rank)])
+    windows = ops.select(ops.equal(windows, 0), _BLANK_ENERGY, windows)
+    least = ops.reduce(windows, Op.MIN, range(x.rank, windows.rank))
+    is_even = ops.reduce(energy, Op.ADD, range(x.rank, energy.rank)) / _MOST_CONTRAST < least
+    return ops.reduce(~is_even, Op.MAX, range(is_even.rank))
 
 
 def _to_front(x: Node, letters: str, first: str) -> tuple[Node, str]:

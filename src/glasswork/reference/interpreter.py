@@ -177,6 +177,7 @@ _PRIMITIVES: dict[Op, Callable[..., Any]] = {
     Op.CONTRACT: lambda a, b, spec: np.einsum(spec, widen(a), widen(b), optimize=a.dtype.kind not in "iu"),
     Op.SCAN: _scan,
     Op.MIX: _mix,
+    Op.FALLBACK: lambda fast, failed, exact: exact if failed else fast,
     Op.COPY: lambda x, source, device: x,
     Op.MARK: lambda x, name: x,
     Op.STOP_GRADIENT: lambda x: x,

@@ -48,7 +48,10 @@ class _Assembler:
     def run(self) -> Assembled:
         stages = tuple(self._stage(draft, axes) for draft, axes in self.group.shared.items())
         borders = tuple(map(self._border, self.last.borders))
-        kernel = _canonical(Kernel((self.output, *self.buffers.values()), self.shared, stages, borders))
+        condition = None if self.last.condition is None else self._place(self.last.condition, self.last)
+        kernel = _canonical(
+            Kernel((self.output, *self.buffers.values()), self.shared, stages, borders, condition)
+        )
         reads = {b.name: value for value, b in self.buffers.items() if b.role is not Role.TEMPORARY}
         return Assembled(kernel, reads, self.checks)
 

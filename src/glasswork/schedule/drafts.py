@@ -49,6 +49,9 @@ class Draft:
     gathers: tuple[Node, ...]  # and scatters, by the codes of its checks, from 1
     destination: Node | None = None  # of a scatter: a load of the element that it stores to
     borders: tuple[Draft, ...] = ()  # of the pads that its target lies in, which its kernel fills too
+    condition: Node | None = (
+        None  # a load of a flag. If that is set, it overwrites what the draft before stored
+    )
 
     @property
     def shape(self) -> Shape:
@@ -90,7 +93,7 @@ class Draft:
     @cached_property
     def reads(self) -> list[Read]:
         roots = [*(self.reduction.operands if self.reduction else ()), self.value]
-        nodes = walk(roots if self.destination is None else [*roots, self.destination])
+        nodes = walk([*roots, *(x for x in (self.destination, self.condition) if x is not None)])
         loads = [node for node in nodes if node.op is Op.LOAD and node is not self.destination]
         return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
 
@@ -100,7 +103,12 @@ def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
     if node.size == 0 or node.op is Op.CUSTOM:
         return []
     parts = _parts(node) if node.op in ASSEMBLED else [(node, (0,) * node.rank, node.shape)]
-    drafts = [_Writer(node, in_memory).draft(*part) for part in parts if 0 not in part[2]]
+    drafts = []
+    for part in (part for part in parts if 0 not in part[2]):
+        drafts.append((writer := _Writer(node, in_memory)).draft(*part))
+        if writer.fallback is not None:
+            exact = _Writer(node, in_memory, writer.fallback).draft(*part)
+            drafts.append(replace(exact, condition=_load(writer.fallback.inputs[1], ())))
     if node.op is Op.SCATTER and node.inputs[1].size != 0:
         drafts.append(_Writer(node, in_memory).scatter())
     return drafts
@@ -168,8 +176,10 @@ _Element = tuple[Node, Shape]
 
 
 class _Writer:
-    def __init__(self, target: Node, in_memory: Container[Node]) -> None:
-        self.target, self.in_memory = target, in_memory
+    def __init__(self, target: Node, in_memory: Container[Node], failed: Node | None = None) -> None:
+        """It takes the fast side of a fallback, unless that is the one which has `failed`."""
+        self.target, self.in_memory, self.failed = target, in_memory, failed
+        self.fallback: Node | None = None
         self.reduction: Reduction | None = None
         self.anchor: Node | None = None
         self.anchor_offset: Dim | None = None
@@ -232,6 +242,9 @@ class _Writer:
         """The elements that one element of a node is made from."""
         if node.op in VIEWS:
             return [(node.inputs[0], source_index(node, index))]
+        if node.op is Op.FALLBACK:
+            self.fallback = node
+            return [(node.inputs[2 if node is self.failed else 0], index)]
         if node.op is Op.GATHER:
             start, rank = node.attrs["axis"], node.inputs[1].rank
             return [(x, index[start : start + rank]) for x in node.inputs[1:]]
@@ -258,7 +271,7 @@ class _Writer:
         return index
 
     def _combine(self, node: Node, index: Shape, operands: list[Node]) -> Node:
-        if node.op in VIEWS:
+        if node.op in VIEWS or node.op is Op.FALLBACK:
             return operands[0]
         if node.op in ELEMENTWISE:
             return node.with_inputs(operands)

@@ -57,14 +57,19 @@ def _with_borders(drafts: Sequence[Draft], hosts: Mapping[Node, Host]) -> list[D
         waiting[border.target].append(border)
     carriers = {}
     for draft in drafts:
-        if not _is_border(draft) and all(bounds(extent)[0] >= 1 for extent in draft.shape):
+        if (
+            not _is_border(draft)
+            and draft.condition is None
+            and all(bounds(extent)[0] >= 1 for extent in draft.shape)
+        ):
             borders = tuple(x for node in _outward(draft.target, hosts) for x in waiting.pop(node, ()))
             carriers[draft] = replace(draft, borders=borders) if borders else draft
     return [carriers.get(x, x) for x in drafts if not _is_border(x) or x.target in waiting]
 
 
 def _is_border(draft: Draft) -> bool:
-    return draft.target.op is Op.PAD and draft.value.op is Op.CONSTANT and not draft.reduction
+    is_constant = draft.value.op is Op.CONSTANT and not draft.reduction and draft.condition is None
+    return draft.target.op is Op.PAD and is_constant
 
 
 def _outward(node: Node, hosts: Mapping[Node, Host]) -> Iterator[Node]:
@@ -77,6 +82,8 @@ def _outward(node: Node, hosts: Mapping[Node, Host]) -> Iterator[Node]:
 def _copied(draft: Draft) -> tuple[Node, Host] | None:
     """The value that a part is a whole copy of, in any order of axes."""
     if draft.target.op not in (Op.PAD, Op.CONCAT) or draft.reduction or not is_plain_load(draft.value):
+        return None
+    if any(node.op is Op.FALLBACK for node in draft.members):
         return None
     ((guest, at),) = draft.reads
     moving = [index for index in at if index != 0]

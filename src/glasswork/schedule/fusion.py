@@ -31,7 +31,8 @@ _SHORTEST_RUN = 8  # elements that are worth a vector
 # These are stored in parts, so that no load needs a test.
 ASSEMBLED = frozenset({Op.PAD, Op.CONCAT, Op.UPDATE, Op.SCATTER})
 ORDERED = frozenset({Op.SCAN, Op.ARGSORT})
-_REDUCING = frozenset({Op.REDUCE, Op.CONTRACT})
+# A stage has room for one of these. What a fallback leaves to a second stage is mostly a contraction.
+_REDUCING = frozenset({Op.REDUCE, Op.CONTRACT, Op.FALLBACK})
 
 
 class _Use(NamedTuple):
@@ -42,6 +43,7 @@ class _Use(NamedTuple):
     is_whole: bool = True  # each element is read once, and outside any reduction
     is_repeated: bool = False
     needs_memory: bool = False  # as the operand of a contraction does
+    is_rare: bool = False  # as the exact side of a fallback is
 
 
 @dataclass
@@ -130,7 +132,9 @@ class _Fuser:
             return node in self.cheap and self.choices.switch(self.names[node], RECOMPUTE)
         if node.op in _REDUCING and (not use.is_whole or use.stage in self.reducing):
             return False
-        return self.choices.switch(self.names[node], INLINE)
+        if node.op is Op.FALLBACK and use.is_rare:
+            return False
+        return use.is_rare or self.choices.switch(self.names[node], INLINE)
 
     def _pass_on(self, node: Node, uses: set[_Use]) -> None:
         if node.op is Op.CUSTOM:
@@ -138,6 +142,8 @@ class _Fuser:
             return
         if node.op is Op.GATHER:
             self.pinned.add(node.inputs[0])
+        if node.op is Op.FALLBACK:
+            self.pinned.add(node.inputs[1])
         for use in uses:
             self.sizes[use.stage] += _MIX_SIZE if node.op is Op.MIX else node.op not in VIEWS
             if node.op in _REDUCING:
@@ -150,6 +156,9 @@ class _Fuser:
         if node.op in ELEMENTWISE:
             for x in node.inputs:
                 yield x, use if x.size == node.size else use._replace(path=-1, is_repeated=True)
+        elif node.op is Op.FALLBACK:
+            yield node.inputs[0], use
+            yield node.inputs[2], _Use((use.stage, node), use.path, is_rare=True)
         elif node.op is Op.SCATTER:
             base, updates, *indices = node.inputs
             yield base, _Use((node, 0))

@@ -95,6 +95,8 @@ class _Grouper:
 
     def grow(self, draft: Draft) -> Group:
         """The group that ends in a draft: it takes in each producer that only the group reads."""
+        if draft.condition is not None:
+            return Group({draft: draft.axes})
         last = with_whole_runs(draft, self.producer)
         shared = {last: last.axes}
         pending = [read.value for read in reversed(last.reads)]

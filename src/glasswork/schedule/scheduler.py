@@ -125,11 +125,12 @@ class _Scheduler:
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
         name = self.anchors.claim(self.graph.names[anchor])
         question = Question(name, TACTIC, tactic_space(kernel, self.target), partial(hash_kernel, kernel))
-        tactic = self.choices.choose(*question)
+        is_tunable = kernel.condition is None  # A kernel that seldom runs has no time to save.
+        tactic = self.choices.choose(*question) if is_tunable else question.space.default()
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
-        origin = Origin(question, kernel, nbytes)
+        origin = Origin(question, kernel, nbytes) if is_tunable else None
         kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         return Step(

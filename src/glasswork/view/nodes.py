@@ -27,7 +27,7 @@ _KINDS = {
         "parameter": {Op.INPUT, Op.WEIGHT, Op.CONSTANT, Op.INDEX, Op.IOTA},
         "contraction": {Op.CONTRACT, Op.MIX},
         "reduction": {Op.REDUCE, Op.SCAN, Op.ARGSORT},
-        "elementwise": ELEMENTWISE | MARKS,
+        "elementwise": ELEMENTWISE | MARKS | {Op.FALLBACK},
         "view": VIEWS,
         "custom": {Op.CUSTOM},
     }.items()

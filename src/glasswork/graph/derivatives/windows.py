@@ -16,6 +16,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from glasswork.graph.movement import move_axis, narrow, pad_axis, replaced, spread
+from glasswork.graph.transposed import Stride, transposed
 from glasswork.ir import ops
 from glasswork.ir.index import Dim, ceil_div, proves_at_most
 from glasswork.ir.node import Node
@@ -81,20 +82,15 @@ def _convolved(g: Node, axes: Sequence[_Axis]) -> Node | None:
     spare = [letter for letter in string.ascii_letters if letter not in left + right]
     if not places.isdisjoint(right) or not taps.isdisjoint(left) or len(spare) < len(axes):
         return None
-    written = list(result[: g.rank - len(axes)])
-    widths: list[tuple[Dim, Dim]] = [(0, 0)] * signal.rank
-    sweeps = []
-    for axis, phase in zip(axes, spare, strict=False):
-        at, tap, dilation = left.index(result[axis.place]), right.index(result[axis.tap]), axis.dilation
-        if axis.stride > 1:
-            weights, dilation = _in_phases(weights, tap, axis), 1
-            right = right[: tap + 1] + phase + right[tap + 1 :]
-            written[axis.place] += phase
-        weights, rows = ops.flip(weights, [tap]), weights.shape[tap]
-        widths[at] = ((rows - 1) * dilation,) * 2
-        sweeps.append((at, rows, 1, dilation))
-    spec = f"{left}{result[len(written) :]},{right}->{''.join(written)}"
-    y = ops.contract(ops.window(ops.pad(signal, widths), *zip(*sweeps, strict=True)), weights, spec)
+    if not all(axis.stride == 1 or isinstance(g.shape[axis.tap], int) for axis in axes):
+        return None
+    strides = [
+        Stride(result[a.place], result[a.tap], c * (a.stride > 1), a.stride, a.dilation)
+        for a, c in zip(axes, spare, strict=False)
+    ]
+    phases = {each.place: each.phase for each in strides}
+    written = [letter + phases.get(letter, "") for letter in result[: g.rank - len(axes)]]
+    y = transposed(signal, weights, f"{left},{right}->{''.join(written)}", strides)
     extents = iter(y.shape)
     return ops.reshape(y, [next(extents) * (next(extents) if each[1:] else 1) for each in written])
 

@@ -74,8 +74,7 @@ class CpuLowering(Lowering):
             ahead = [(buffer, substitute(index, whole)) for buffer, index in rows]
             self._stage(replace(stage, axes=(*shared, *stage.axes)), how, ahead)
         parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
-        body = tuple(self.builder.statements)
-        return Loops(parameters, symbols, self.temporaries, self.scratch, task, body, tuple(starts))
+        return Loops(parameters, symbols, self.temporaries, self.scratch, task, *self._body(starts))
 
     def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """A symbolic extent is shared out evenly, since a few rows left over would read all the weights."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import (
     Dim,
@@ -22,7 +23,7 @@ from glasswork.kernel.emit.builder import Builder
 from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.estimates import CACHE_LINE
 from glasswork.kernel.kernel import Axis, Kernel, Role, Stage, load, overwritten
-from glasswork.kernel.loops import Temporary
+from glasswork.kernel.loops import Access, Let, Load, Loop, Statement, Temporary
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
 
 
@@ -37,6 +38,16 @@ class Lowering:
         self.capacity: dict[str, Dim] = {}
         # Where each temporary's element lies for the task's current point: base + scale * index.
         self.places: dict[str, tuple[Dim, Dim]] = {}
+
+    def _body(self, starts: Sequence[int]) -> tuple[tuple[Statement, ...], tuple[int, ...]]:
+        """Returns the statements, under the kernel's condition if it has one, and where each stage starts."""
+        body, condition = tuple(self.builder.statements), self.kernel.condition
+        if condition is None:
+            return body, tuple(starts)
+        flag, trips = self.builder.value("flag", condition.type), Var(self.builder.name("trips"), 0, 1)
+        read = Load(flag, Access(condition.attrs["buffer"], condition.attrs["index"]))
+        once = Loop(Var(self.builder.name("once"), 0, 0), trips.expr, body)
+        return (read, Let(trips, (ops.cast(flag, DType.i64),)), once), (0,)
 
     def _in_task_order(self, axes: Iterable[Var]) -> list[Var]:
         rank = {name: k for k, name in enumerate(self.tactic.order)}

@@ -106,14 +106,15 @@ class _GroupLowering(Lowering):
 
     def run(self) -> Loops:
         self._emit_stages()
+        body, starts = self._body(self.starts)
         return Loops(
             tuple(self.kernel.parameters),
             tuple(self.kernel.symbols),
             self.temporaries,
             self.scratch,
             self.task,
-            tuple(map(_closed, self.builder.statements)),
-            tuple(self.starts),
+            tuple(map(_closed, body)),
+            starts,
             self.group.thread,
             self.shared_bytes,
         )
