@@ -74,8 +74,8 @@ def main(prompt, model, most, temperature):
         print(text.step(generator.tokenizer, token) or "", end="", flush=True)
         times.append(time.perf_counter())
     print()
-    if len(times) > 2:  # The first two wait for the compiler.
-        print(f"{(len(times) - 2) / (times[-1] - times[1]):.1f} tokens/s", file=sys.stderr)
+    if len(times) > 3:  # The first three wait for the tracer and the compiler.
+        print(f"{(len(times) - 3) / (times[-1] - times[2]):.1f} tokens/s", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ _Moments: TypeAlias = dict[str, Tensor]
 
 
 class Optimizer(ABC):
+    # `jit` makes these inputs from its first trace on, so not even their first change compiles again.
+    __glasswork_varying__ = ("learning_rate", "steps")
+
     def __init__(self, parameters: Any, learning_rate: float, moments: tuple[str, ...]) -> None:
         """Each parameter gets a tensor of zeros under each of the names in `moments`."""
         check_below(learning_rate=learning_rate)
@@ -42,8 +45,6 @@ class Optimizer(ABC):
         """Takes a gradient for each parameter, in the form that `gw.grad` gives."""
         found = {name: gw.asarray(x) for name, x in tree.named_leaves(gradients)}
         check_fit("the gradients", found, self._parameters)
-        # Rebinding the rate shows `jit` that it varies, so not even its first change compiles again.
-        self.learning_rate *= 1.0
         self.steps += 1
         # As tensors they are one input each, where a number would be one for each parameter.
         numbers = self._factors()

@@ -5,6 +5,8 @@ import collections
 import contextvars
 import gc
 import operator
+import os
+import queue
 import random
 import sys
 import threading
@@ -82,7 +84,48 @@ def shared_memory():
     return lambda: gw.max(gw.ones((4, 8)) @ tensor) / 8, host.fill
 
 
+def library(source):
+    """A module that seems to be installed."""
+    module = sys.modules["captured_library"] = types.ModuleType("captured_library")
+    module.__file__ = "/lib/site-packages/captured_library.py"
+    exec(source, vars(module))
+    return module
+
+
+def global_of_a_library():
+    module = library("def get(): return _inner()\ndef _inner(): return _settings['size']\n_settings = {}")
+    return module.get, partial(operator.setitem, module._settings, "size")
+
+
+def environment():
+    return lambda: float(os.getenv("CAPTURED_SIZE")), lambda size: os.environ.update(CAPTURED_SIZE=str(size))
+
+
+def read_by_a_constructor():
+    class Made:
+        def __init__(self):
+            self.size = SIZE  # noqa: F821
+
+    return lambda: Made().size, partial(operator.setitem, globals(), "SIZE")
+
+
+def order_of_a_dict():
+    table = collections.OrderedDict.fromkeys((2.0, 3.0, 4.0))
+    return lambda: list(table)[-1], table.move_to_end
+
+
+def inside_a_queue():
+    items = queue.Queue()
+    items.put(0)
+    return lambda: items.qsize(), lambda _: items.put(0)
+
+
 CASES = {
+    "deep in a long list": lambda: through(lambda box: [0] * 5000 + [[box]], lambda x: x[-1][0].size),
+    "array of objects": lambda: through(lambda box: np.array([box]), lambda x: x[0].size),
+    "member of a set": lambda: through(lambda box: {box}, lambda x: max(each.size for each in x)),
+    "memory view": lambda: item(memoryview(np.ones(1))),
+    "attribute of a library": lambda: attribute(library("")),
     "mapping proxy": lambda: item({}, shown=types.MappingProxyType),
     "chain map": lambda: item({}, shown=collections.ChainMap),
     "user dict": lambda: item(collections.UserDict()),
@@ -100,7 +143,8 @@ CASES |= {
     case.__name__: case
     for case in (
         *(context_variable, bound_method, overridden_in_subclass, looked_up_global),
-        *(imported_inside, custom_gradient, shared_memory),
+        *(imported_inside, custom_gradient, shared_memory, global_of_a_library, environment),
+        *(read_by_a_constructor, order_of_a_dict, inside_a_queue),
     )
 }
 
@@ -108,14 +152,13 @@ CASES |= {
 @pytest.mark.parametrize("case", CASES)
 def test_a_change_is_seen_and_no_change_is_no_trace(case):
     read, change = CASES[case]()
-    traces = []
-    jitted = gw.jit(lambda x: traces.append(None) or x * read())
+    jitted = gw.jit(lambda x: x * read())
     for size in (2.0, 3.0, 4.0):
         change(size)
-        assert jitted(gw.ones(())).item() == size
-    before = len(traces)
+        assert [jitted(gw.ones(())).item() for _ in range(4)] == [size] * 4
+    before = jitted._traced
     assert jitted(gw.ones(())).item() == 4
-    assert len(traces) == before
+    assert jitted._traced == before
 
 
 @pytest.mark.parametrize(
@@ -136,7 +179,7 @@ def test_draws_in_python_are_not_frozen(source):
     assert [jitted(np.ones(())).item() for _ in range(4)] == want
 
 
-def test_a_list_that_is_also_read_is_no_log():
+def test_a_list_grows_with_each_call():
     box = Box()
     box.seen, seen, logs = [], [], {"calls": []}
     by_variable = gw.jit(lambda x: seen.append(None) or x * len(seen))
@@ -144,7 +187,7 @@ def test_a_list_that_is_also_read_is_no_log():
     logging = gw.jit(lambda x: logs["calls"].append(None) or x)
     for count in (1, 2, 3):
         assert [f(gw.ones(())).item() for f in (by_variable, by_attribute, logging)] == [count, count, 1]
-    assert len(logs["calls"]) == 1
+    assert len(logs["calls"]) == 3
 
 
 def test_a_huge_array_is_warned_of_unless_it_is_read_only():

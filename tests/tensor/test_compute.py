@@ -80,7 +80,7 @@ def test_the_manuals_examples_run(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/tensors.md").read_text()
     (tmp_path / "examples.py").write_text("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
     names = runpy.run_path(str(tmp_path / "examples.py"))
-    assert names["attend"]._traced == 2
+    assert names["attend"]._traced == 3
     assert float(gw.grad(names["cube_root"])(8.0)) == pytest.approx(1 / 12)
 
 

@@ -20,28 +20,17 @@ def scaled(x):
     return x * SCALE
 
 
-def counted(function, **options):
-    """The jitted function, and a list that gets an item for each trace."""
-    traces = []
-
-    def noting(*args, **kwargs):
-        traces.append(None)
-        return function(*args, **kwargs)
-
-    return gw.jit(noting, **options), traces
-
-
 def test_nested_arguments_and_results(device):
     def f(data, *, how):
         total = data["xs"][0] + data["pair"].second
         return {"total": total if how == "add" else -total, "rest": Pair([data["xs"][1]], None), "how": how}
 
-    jitted, traces = counted(f)
+    jitted = gw.jit(f)
     for k, how in enumerate(["add", "add", "negate", "add"]):
         result = jitted({"xs": [gw.full(2, k), np.array([k])], "pair": Pair(None, gw.arange(2))}, how=how)
         assert result["total"].tolist() == ([k, k + 1] if how == "add" else [-k, -k - 1])
         assert (result["rest"].first[0].tolist(), result["how"]) == ([k], how)
-    assert len(traces) == 2
+    assert jitted._traced == 3  # "add" is traced, checked, and then trusted
 
 
 def test_sizes_that_vary_become_symbols(device):
@@ -49,12 +38,12 @@ def test_sizes_that_vary_become_symbols(device):
         rows = xp.reshape(x, (x.shape[0] * 2, -1))[1:]
         return xp.sum(rows, axis=0) / x.shape[0], x + y[:, None], xp.zeros_like(x)[::2]
 
-    jitted, traces = counted(lambda x, y: f(gw, x, y))
+    jitted = gw.jit(lambda x, y: f(gw, x, y))
     rng = np.random.default_rng(0)
     for n in [3, 5, *range(2, 40)]:
         x, y = sample(rng, (n, 4)), sample(rng, n)
         same(jitted(x, y), f(np, x, y))
-    assert len(traces) == 2
+    assert jitted._traced == 3
     same(jitted(x, y[:1]), f(np, x, y[:1]))
     with pytest.raises(gw.Error, match=r"\(39, 4\) and \(5, 1\)"):
         jitted(x, y[:5])
@@ -103,12 +92,12 @@ NUMBERS = {
 @pytest.mark.parametrize("name", NUMBERS)
 def test_a_number_is_never_frozen(name, sweep):
     function, most_traces = NUMBERS[name]
-    jitted, traces = counted(function)
+    jitted = gw.jit(function)
     x = gw.asarray([1.0, 2.0, 3.0])
     for numbers in ([0, 1, 2, 7, 3, 0, 9, 8, 1], [0.0, -0.0, 1.5, 2.5, 4.0, 0.0, 7.5]):
         for n in numbers:
             same(jitted(x, n), function(x, n).numpy())
-    assert len(traces) <= most_traces
+    assert jitted._traced <= 2 * most_traces  # each may be checked by another
 
 
 def test_integers_index_and_slice_as_in_python(sweep):
@@ -136,13 +125,13 @@ def test_numbers_are_watched_wherever_they_come_from(device, monkeypatch):
         value: float = 0.0
 
     settings, slotted, closed = Settings(), Slotted(), 0
-    jitted, traces = counted(lambda x, given: scaled(x) + settings.total + given.value + closed)
+    jitted = gw.jit(lambda x, given: scaled(x) + settings.total + given.value + closed)
     for k in range(8):
         monkeypatch.setitem(globals(), "SCALE", k / 2)
         Settings.shared, settings.table["k"][0], slotted.value, closed = k, 10 * k, 100.0 * k, 1000 * k
         settings.losses.append(k)
         assert float(jitted(gw.ones(()), slotted)) == 1111.5 * k
-    assert len(traces) == 2
+    assert jitted._traced == 3
     assert (type(SCALE), type(closed), type(slotted.value)) == (float, int, float)
 
 
@@ -170,7 +159,7 @@ def test_captured_tensors_are_weights_until_they_change(device):
     rng = np.random.default_rng(2)
     array, x = sample(rng, (16, 16)), sample(rng, (4, 16))
     model = types.SimpleNamespace(w=gw.asarray(array))
-    jitted, traces = counted(lambda x: x @ model.w)
+    jitted = gw.jit(lambda x: x @ model.w)
     same(jitted(x), x @ array)
     assert model.w.held in jitted._workshop.weights
     for k in range(4):
@@ -179,7 +168,7 @@ def test_captured_tensors_are_weights_until_they_change(device):
         else:
             model.w[0] = array[0] = k
         same(jitted(x), x @ array)
-    assert len(traces) == 2
+    assert jitted._traced == 3
 
 
 def test_state_in_tensors_and_in_attributes(device):
@@ -200,7 +189,7 @@ def test_state_in_tensors_and_in_attributes(device):
             mean, previous = average.add(gw.full(2, float(k)))
             assert (mean.tolist(), previous.tolist()) == ([(k + 1) / 2] * 2, [k - 1] * 2)
             assert (average.count, average.peak.tolist()) == (k, [k, k])
-    assert Average.add._traced <= 4
+    assert Average.add._traced <= 5
 
 
 def test_state_in_containers_that_are_replaced(sweep):
@@ -221,10 +210,10 @@ def test_state_in_containers_that_are_replaced(sweep):
         34,
         9,
     )
-    assert advance._traced == 1
+    assert advance._traced == 3
 
 
-def test_a_variable_that_only_counts_counts_traces(sweep):
+def test_a_counter_counts_calls_whether_or_not_it_is_used(sweep):
     runs = used = 0
 
     @gw.jit
@@ -233,8 +222,8 @@ def test_a_variable_that_only_counts_counts_traces(sweep):
         runs, used = runs + 1, used + 1
         return x * used
 
-    assert [int(f(gw.asarray(2))) for _ in range(4)] == [2, 4, 6, 8]
-    assert (runs, used) == (1, 4)
+    assert [int(f(gw.asarray(2))) for _ in range(6)] == [2, 4, 6, 8, 10, 12]
+    assert (runs, used, f._traced) == (6, 6, 3)
 
 
 def test_one_tensor_in_two_places(sweep):

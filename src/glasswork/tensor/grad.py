@@ -21,7 +21,16 @@ from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import record
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.tape import Memo, Tape
-from glasswork.tensor.lazy.values import Pins, Recipe, Value, next_serial, pinning, placeholder, shared_recipe
+from glasswork.tensor.lazy.values import (
+    Pins,
+    Recipe,
+    Value,
+    next_serial,
+    pinning,
+    placeholder,
+    shared_recipe,
+    tracing,
+)
 from glasswork.tensor.ops.building import apply, as_value, assume
 from glasswork.tensor.tensor import Tensor, TensorLike, read
 
@@ -162,7 +171,9 @@ def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -
         if rules.by_name:  # They are Python functions, which may do something else each time.
             recipe, inputs = build(fixed := tape.literals()), tape.free_leaves(fixed)
         else:
-            recipe, inputs = _recipes.find(tape.key(roots), tape, build)
+            # Two traces of a function must be alike, so in those no literal turns into an input.
+            literals = tuple(tape.literals().values()) if tracing.get() else None
+            recipe, inputs = _recipes.find((tape.key(roots), literals), tape, build)
     inputs = [*inputs, *rules.captured]
     devices = [*dict.fromkeys(x.device for x in inputs if x.device)]
     if not recipe.has_copies and len(devices) < 2:

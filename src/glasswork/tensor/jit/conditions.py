@@ -42,6 +42,13 @@ class Conditions:
         # An assignment to one position is seen through another if the two hold one tensor.
         distinct = {*tracer.stand_ins} if has_state else set()
         self._pick_distinct, self._distinct = _picker(list(distinct)), len(distinct)
+        self._form = list(tracer.fixed), self._integers, self._aliases
+        self._types = {k: x.type for k, x in tracer.stand_ins.items()}
+
+    def is_like(self, other: Conditions) -> bool:
+        """Whether the two traces got the same stand-ins. Only then must a function do the same in both."""
+        common = self._types.keys() & other._types.keys()
+        return self._form == other._form and all(self._types[k] == other._types[k] for k in common)
 
     def match(self, leaves: Sequence[Any]) -> Match | None:
         for position, type, device in self._exact:

@@ -1,8 +1,11 @@
-"""`jit`: runs a function once on stand-ins, and from then on runs the plan that came of it.
+"""`jit`: runs a function on stand-ins, and from then on runs the plan that came of it.
 
 A call is taken apart into its structure and its leaves. The structure selects a family of traces, and the
 first whose conditions the leaves meet is run. If there is none, whatever has varied is made variable, and the
 function is traced again.
+
+A trace is trusted only once a second call has given the same one. A function that gives another, or that is
+seen to read the world outside, is traced on every call, which is slow and right.
 """
 
 from __future__ import annotations
@@ -10,21 +13,21 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial, update_wrapper
 from operator import is_
-from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast, overload
+from types import CodeType, MethodType
+from typing import Any, NamedTuple, TypeVar, overload
 
 from glasswork.engine.options import Options, in_context, resolve
-from glasswork.errors import DTypeError, Error
+from glasswork.errors import DTypeError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.tensor.jit.arguments import Arguments, is_array, map_arguments
 from glasswork.tensor.jit.captures import Captures
-from glasswork.tensor.jit.effects import Call, run_traced
+from glasswork.tensor.jit.conditions import Match
+from glasswork.tensor.jit.effects import Call, NeedsConstants, run_traced
 from glasswork.tensor.jit.trace import Trace, Workshop
 from glasswork.tensor.jit.tracer import History, Tracer
 from glasswork.tensor.lazy.values import pinning, tracing
 from glasswork.tensor.ops.building import as_tensor
-from glasswork.tensor.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,7 +58,32 @@ class _Family:
 
     def __init__(self) -> None:
         self.history = History()
-        self.traces: list[Trace] = []
+        self.trusted: list[Trace] = []
+        self.unchecked: list[Trace] = []
+        self.impurity: str | None = None
+
+    def find(self, leaves: list[Any]) -> tuple[Trace, list[Any], Match] | None:
+        for trace in self.trusted:
+            given = leaves + trace.hidden
+            if (match := trace.conditions.match(given)) is not None:
+                return trace, given, match
+        return None
+
+    def add(self, trace: Trace, leaves: list[Any]) -> None:
+        """Compares the trace of a call with any earlier one that claims to serve that call."""
+        earlier = [
+            other
+            for other in self.unchecked
+            if other.conditions.is_like(trace.conditions) and other.conditions.match(leaves + other.hidden)
+        ]
+        if any(other.summary != trace.summary for other in earlier):
+            self.impurity = "two calls with the same arguments and state did different things"
+        self.unchecked = [other for other in self.unchecked[1 - _KEPT :] if other not in earlier]
+        if earlier and not (self.impurity or trace.impurity):
+            trace.summary = None  # It holds the graph, which is no longer needed.
+            self.trusted = [*self.trusted[1 - _KEPT :], trace]
+        elif trace.is_reusable:
+            self.unchecked.append(trace)
 
 
 class _Surroundings(NamedTuple):
@@ -74,7 +102,7 @@ class Jitted:
         self._function, self._keywords = function, options
         self._latest: _Surroundings | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
-        self._limits: dict[int, tuple[int, object]] = {}
+        self._ran: dict[CodeType, str] = {}
         self._workshop = Workshop(function)
         self._traced = 0
 
@@ -91,17 +119,18 @@ class Jitted:
         arguments = Arguments(args, kwargs)
         around, captured = self._surroundings(arguments.objects)
         family = around.families.get(tuple(arguments.tokens))
-        if family is not None:
-            leaves = arguments.leaves + captured + family.history.hidden
-            for trace in family.traces:
-                if (match := trace.conditions.match(leaves)) is not None:
-                    return trace.run(leaves, match, around.captures, arguments.borrowed)
-        with compiling:
-            around, _ = self._surroundings(arguments.objects)
-            call = Call(self._function, args, kwargs, arguments, around.captures, self._limits)
-            trace, leaves = self._trace(call, around)
-        match = trace.conditions.match(leaves)
-        assert match is not None, "a trace serves the call that it was made for"
+        found = None if family is None else family.find(arguments.leaves + captured)
+        if found is None:
+            with compiling:
+                around, captured = self._surroundings(arguments.objects)
+                family, leaves = (
+                    _entry(around.families, tuple(arguments.tokens), _Family),
+                    arguments.leaves + captured,
+                )
+                call = Call(self._function, args, kwargs, arguments, around.captures, self._ran)
+                # Another thread may have been first.
+                found = family.find(leaves) or self._trace(call, family, leaves, around.options)
+        trace, leaves, match = found
         return trace.run(leaves, match, around.captures, arguments.borrowed)
 
     def _surroundings(self, objects: list[object]) -> tuple[_Surroundings, list[Any]]:
@@ -115,60 +144,65 @@ class Jitted:
         ):
             return around, captured
         with compiling:  # While another thread traces, stand-ins may be in the place of captured numbers.
-            options, captures = resolve(self._keywords), Captures(self._function, objects, self._limits)
+            options, captures = resolve(self._keywords), Captures(self._function, objects, self._ran)
             families = _entry(self._families, (options, captures.key), dict)
             around = self._latest = _Surroundings(context, objects, captures, options, families)
             return around, captures.leaves()
 
-    def _trace(self, call: Call, around: _Surroundings) -> tuple[Trace, list[Any]]:
-        family = _entry(around.families, tuple(call.arguments.tokens), _Family)
-        history = family.history
-        leaves = call.arguments.leaves + call.captures.leaves() + history.hidden
-        for trace in family.traces:  # Another thread may have been first.
-            if trace.conditions.match(leaves) is not None:
-                return trace, leaves
+    def _trace(
+        self, call: Call, family: _Family, leaves: list[Any], options: Options
+    ) -> tuple[Trace, list[Any], Match]:
         self._forget_changed_weights(family, leaves)
-        self._count_trace()
+        known = len(self._ran)
         try:
-            trace = self._attempt(call, leaves, history, around.options)
-        except TypeError as error:
-            if isinstance(error, Error) or not history.has_stand_ins:
-                raise
-            # Some code takes nothing but a true int or float. With no history, all are constants.
-            history = history.blank()
-            trace = self._attempt(call, leaves, history, around.options)
-        if trace.is_reusable:
-            family.traces = [*family.traces[1 - _KEPT :], trace]
-        return trace, leaves
+            trace = self._attempt(call, leaves, family.history, options, family.impurity)
+        except NeedsConstants:
+            trace = None  # Outside this block, a second error is not chained to the first.
+        trace = trace or self._attempt(call, leaves, family.history.blank(), options, family.impurity)
+        if len(self._ran) > known:  # The next call looks at the globals of the code that has newly run.
+            self._latest = None
+        family.add(trace, leaves)
+        self._count_trace(trace.impurity or family.impurity)
+        match = trace.conditions.match(leaves + trace.hidden)
+        assert match is not None, "a trace serves the call that it was made for"
+        return trace, leaves + trace.hidden, match
 
-    def _attempt(self, call: Call, leaves: list[Any], history: History, options: Options) -> Trace:
-        while True:
-            tracer = Tracer(leaves, history, options)
-            try:
-                if outcome := run_traced(call, tracer, history):
-                    is_placed = self._keywords.get("device") is not None
-                    return Trace(call, tracer, outcome, history, self._workshop, is_placed)
-            finally:
-                tracer.close()
+    def _attempt(
+        self, call: Call, leaves: list[Any], history: History, options: Options, impurity: str | None
+    ) -> Trace:
+        tracer = Tracer(list(leaves), history, options)
+        try:
+            outcome = run_traced(call, tracer, history)
+            outcome = outcome._replace(impurity=outcome.impurity or impurity)
+            is_placed = self._keywords.get("device") is not None
+            return Trace(call, tracer, outcome, history, self._workshop, is_placed)
+        finally:
+            tracer.close()
 
     def _forget_changed_weights(self, family: _Family, leaves: list[Any]) -> None:
         """Such a tensor is an input from now on. All traces go, and with them its packed copies."""
-        weights = [pair for trace in family.traces for pair in trace.conditions.weights.items()]
-        if changed := {k for k, value in weights if cast(Tensor, leaves[k]).held is not value}:
+        changed: set[int] = set()
+        for trace in (*family.trusted, *family.unchecked):
+            given = leaves + trace.hidden
+            changed |= {k for k, value in trace.conditions.weights.items() if given[k].held is not value}
+        if changed:
             family.history.varying |= changed
             self._workshop = Workshop(self._function)
             for families in self._families.values():
                 for each in families.values():
-                    each.traces = []
+                    each.trusted, each.unchecked = [], []
 
-    def _count_trace(self) -> None:
+    def _count_trace(self, impurity: str | None) -> None:
         self._traced += 1
         if self._traced == _MANY_TRACES:
-            warn(
-                f"{getattr(self, '__qualname__', 'a function')} has been traced {_MANY_TRACES} times. "
-                "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
+            advice = (
+                f"Each call is traced, because {impurity}. Do that outside, and pass the result in."
+                if impurity
+                else "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
                 "string, a container or an array that the function can reach keeps changing."
             )
+            name = getattr(self, "__qualname__", "a function")
+            warn(f"{name} has been traced {_MANY_TRACES} times. {advice}")
 
 
 def _entry(table: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:

@@ -1,42 +1,95 @@
-"""The places where Python keeps what a jitted function can reach, and a fast way to read many of them."""
+"""The places where Python keeps what a jitted function can reach, and fast ways to see them change."""
 
 from __future__ import annotations
 
+import array
+import hashlib
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
-from operator import call, setitem
+from operator import call, is_, setitem
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from glasswork.ir.dtype import Array
+from glasswork.support.console import warn
+from glasswork.tensor.lazy.host import is_frozen
 
 MISSING = object()
 
+# In bytes. Up to the first size, a copy is the fastest way to compare. The second takes a millisecond.
+_SMALL, _LARGE = 1 << 14, 16 << 20
+
 
 class Slot(NamedTuple):
-    """Where something is kept."""
-
     get: Callable[[], Any]
-    set: Callable[[Any], None] | None
-    is_attribute: bool = False
+    set: Callable[[Any], None] | None = None
     entry: tuple[dict[Any, Any], Hashable] | None = None  # the dict and the key, if it is in one
+    varies: bool = False  # Its owner says that the number here changes from call to call.
 
 
 def dict_slot(table: dict[Any, Any], key: Hashable) -> Slot:
-    return Slot(partial(dict.get, table, key, MISSING), partial(setitem, table, key), entry=(table, key))
+    return Slot(partial(dict.get, table, key, MISSING), partial(setitem, table, key), (table, key))
 
 
-def in_reading_order(slots: Sequence[Slot]) -> list[Slot]:
-    return sorted(slots, key=lambda slot: slot.entry is None)
+def attribute_slot(owner: object, name: str, store: Callable[..., None] = setattr) -> Slot:
+    return Slot(partial(getattr, owner, name, MISSING), partial(store, owner, name))
 
 
-def reader(slots: Sequence[Slot]) -> Callable[[], list[Any]]:
-    """Reads slots that are in reading order.
+def reader(slots: list[Slot]) -> Callable[[], list[Any]]:
+    """Sorts the slots, and returns a function that reads them all.
 
     A model has thousands, nearly all in dicts, and its weights push them out of the cache between calls.
     Flat lists touch far less memory than a `get` for each.
     """
-    tables = [slot.entry[0] for slot in slots if slot.entry]
+    slots.sort(key=lambda slot: slot.entry is None)
+    tables: Sequence[Any] = [slot.entry[0] for slot in slots if slot.entry]
     keys = [slot.entry[1] for slot in slots if slot.entry]
     others, missing = [slot.get for slot in slots if not slot.entry], repeat(MISSING)
-    if not slots:
-        return list
-    return lambda: [*map(dict.get, tables, keys, missing), *map(call, others)]
+    return (lambda: [*map(dict.get, tables, keys, missing), *map(call, others)]) if slots else list
+
+
+def elements_of(x: Any) -> Array | None:
+    """Returns the elements of an array of numbers on the host, and None for anything else."""
+    if isinstance(x, np.ndarray | array.array | bytearray | memoryview):
+        return None if np.asarray(x).dtype.hasobject else np.asarray(x)
+    if hasattr(type(x), "__dlpack__"):
+        with suppress(BufferError, RuntimeError, TypeError, ValueError):
+            return np.from_dlpack(x.detach() if hasattr(x, "detach") else x)  # PyTorch's parameters need it.
+    return None
+
+
+def watch_elements(x: Any, now: Array) -> tuple[Hashable, Callable[[], object]]:
+    """Returns a token for an array's elements, and a function whose result changes when they do."""
+    if now is x and now.nbytes <= _SMALL:
+        return (now.dtype, now.shape, now.tobytes()), now.tobytes
+    if now is x and is_frozen(now):
+        return Identities([x]), bool
+    if now.nbytes >= _LARGE:
+        warn(
+            f"a jitted function can reach an array of shape {now.shape}, which each call must check for "
+            "changes. To save that time, make it a tensor, an argument, or read-only."
+        )
+    before = now.tobytes()
+
+    def is_same() -> bool:
+        found: Any = np.ascontiguousarray(elements_of(x)).reshape(-1).view(np.uint8)
+        return len(found) == len(before) and before.startswith(found)  # a `memcmp`, which `==` is not
+
+    return (now.dtype, now.shape, hashlib.sha256(before).digest()), is_same
+
+
+class Identities:
+    """Is equal to another that has the very same items. It keeps them alive, so their ids stay theirs."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = [*items, *items.values()] if isinstance(items, dict) else list(items)
+
+    def __eq__(self, other: Any) -> bool:
+        is_like = isinstance(other, Identities) and len(other.items) == len(self.items)
+        return is_like and all(map(is_, self.items, other.items))
+
+    def __hash__(self) -> int:
+        return len(self.items)

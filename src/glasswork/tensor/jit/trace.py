@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from glasswork.errors import TraceError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.tensor.jit.captures import STATIC, Captures
+from glasswork.tensor.jit.captures import STATIC, Captures, static_token
 from glasswork.tensor.jit.conditions import Conditions, Match
 from glasswork.tensor.jit.effects import Call, Outcome
 from glasswork.tensor.jit.tracer import History, Tracer
@@ -19,7 +20,7 @@ from glasswork.tensor.lazy.compute import compute, on_device
 from glasswork.tensor.lazy.host import copied
 from glasswork.tensor.lazy.numbers import is_varying, plain
 from glasswork.tensor.lazy.plans import Plan, updated_in_place
-from glasswork.tensor.lazy.residence import find_spread
+from glasswork.tensor.lazy.residence import find_spread, host_array
 from glasswork.tensor.lazy.tape import Memo, Tape
 from glasswork.tensor.lazy.values import Origin, Value, common_device, rehearsing
 from glasswork.tensor.lazy.weights import Weights
@@ -52,18 +53,22 @@ class Trace:
     ) -> None:
         """Unless the options have placed it, the plan runs on the device of its results."""
         start = len(call.arguments.leaves)
-        self.is_reusable = outcome.strays is None
+        end = start + len(call.captures.slots)
+        self.is_reusable, self.impurity = outcome.strays is None, outcome.impurity
+        self.hidden = tracer.leaves[end:]  # These tensors follow each call's own leaves.
+        self._handed_out: list[object] = []  # the form of all that the function returned or rebound
         self._roots: dict[Value, int] = {}
         self._result = self._maker(outcome.result, call.captures, tracer)
         self._assigned = [(position, self._root(value)) for position, value in tracer.assigned.items()]
-        self._is_exclusive = any(position >= start + len(call.captures.slots) for position in tracer.assigned)
-        self._rebound = self._rebindings(call, tracer, outcome)
+        self._is_exclusive = any(position >= end for position in tracer.assigned)
+        self._rebound = [(k, self._maker(x, call.captures, tracer)) for k, x in outcome.rebound.items()]
         self._strays = [(tensor, self._root(tensor.held)) for tensor in outcome.strays or ()]
         roots = list(self._roots)
         self._roots.clear()
         tape = Tape(roots, lambda value: False)
         fixed = {k for k in tracer.stand_ins if k >= start and k not in history.varying} - {*tracer.assigned}
-        fixed = {k for k in fixed if not tracer.leaves[k].held.may_change}
+        # An impure function may meet other hidden tensors in each call, and weights are kept for good.
+        fixed = {k for k in fixed if not tracer.leaves[k].held.may_change and (k < end or not self.impurity)}
         weights = {
             k: tracer.leaves[k].held
             for k, x in tracer.stand_ins.items()
@@ -76,6 +81,7 @@ class Trace:
         self._options = on_device(tracer.options, own)
         free = self._compile(tape, roots, tracer, workshop)
         positions = {x: k for k, x in tracer.stand_ins.items()}
+        self.summary: object = self._summarise(tape, roots, tracer, positions)
         self._arguments = [weights.get(positions.get(x, -1), x) for x in free]
         self._fed = [
             (n, positions[x]) for n, x in enumerate(free) if x in positions and positions[x] not in weights
@@ -124,7 +130,8 @@ class Trace:
         for tensor, number in self._strays:
             hold(tensor, results[number])
         for slot, make in self._rebound:
-            captures.slot(slot).set(make(results, numbers, captures))  # type: ignore[misc]
+            if put := captures.slot(slot).set:
+                put(make(results, numbers, captures))
         return self._result(results, numbers, captures)
 
     def _compute(self, values: list[Value]) -> None:
@@ -161,40 +168,38 @@ class Trace:
     def _root(self, value: Value) -> int:
         return self._roots.setdefault(value, len(self._roots))
 
-    def _rebindings(self, call: Call, tracer: Tracer, outcome: Outcome) -> list[tuple[int, _Maker]]:
-        """A variable that only counts the function's runs is left alone, and so counts its traces."""
-        start = len(call.arguments.leaves)
-        for slot, value in outcome.rebound.items():
-            if is_varying(value):
-                tracer.numbers.used |= value.leaves - {start + slot}
-        return [
-            (slot, self._counted(slot, start, value, call, tracer))
-            for slot, value in outcome.rebound.items()
-            if call.captures.slot(slot).set
+    def _summarise(
+        self, tape: Tape, roots: list[Value], tracer: Tracer, positions: dict[Value, int]
+    ) -> object:
+        """Returns something that is equal for two traces if they do the same."""
+        leaves = [(x.type, positions.get(x), tracer.scalars.get(x), _digest(x)) for x in tape.leaves]
+        # A custom function that is defined inside the traced one has a new name each time.
+        steps = [
+            (step.layer if step.recipe.customs else step.recipe.outputs, *map(tape.address, step.inputs))
+            for step in tape.operations
         ]
-
-    def _counted(self, slot: int, start: int, value: Any, call: Call, tracer: Tracer) -> _Maker:
-        is_counter = (
-            is_varying(value) and value.leaves == {start + slot} and not value.leaves & tracer.numbers.used
-        )
-        if not is_counter or call.captures.slot(slot).is_attribute:
-            return self._maker(value, call.captures, tracer)
-        once = [plain(value)]
-        return lambda _, __, captures: once.pop() if once else captures.slot(slot).get()
+        results = [(tape.address(x), x.device) for x in roots]
+        state = self._assigned, [slot for slot, _ in self._rebound], list(map(id, self.hidden))
+        return leaves, steps, results, state, self._handed_out, list(map(repr, tracer.numbers.constants))
 
     def _maker(self, x: Any, captures: Captures, tracer: Tracer) -> _Maker:
-        """How each call gets its own version of something that the function made."""
+        """Returns how each call gets its own version of something that the function made."""
+        note = self._handed_out.append
         if isinstance(x, Tensor):
-            root = self._root(tracer.read(x))
+            note(root := self._root(tracer.read(x)))
             return lambda results, _, __: Tensor(results[root])
         if is_varying(x):
-            x.use()
-            step = tracer.numbers.step_of(x)
+            note(step := tracer.numbers.step_of(x))
             return lambda _, numbers, __: numbers[step]
-        if isinstance(x, (*STATIC, np.ndarray)):
-            return lambda *_: x.copy() if isinstance(x, np.ndarray) else plain(x)
+        if isinstance(x, STATIC):
+            note(static_token(x))
+            return lambda *_: plain(x)
+        if isinstance(x, np.ndarray):
+            note((x.shape, x.tobytes()))
+            return lambda *_: x.copy()
         known = next((number for number, other in enumerate(captures.objects) if other is x), None)
         if known is not None:
+            note(known)
             return lambda _, __, captures: captures.objects[known]
         items = tree.children(x)
         if items is None:
@@ -202,9 +207,15 @@ class Trace:
                 "a jitted function returns tensors, numbers, strings and containers of them, "
                 f"but this one returned a {type(x).__name__}"
             )
+        note((type(x), list(items)))
         makers = {key: self._maker(item, captures, tracer) for key, item in items.items()}
         model = type(x)() if type(x) in (list, tuple, dict) else x
         return lambda *given: tree.rebuilt(model, {key: make(*given) for key, make in makers.items()})
+
+
+def _digest(leaf: Value) -> bytes | None:
+    """Stands for the elements of a constant. A stand-in has none."""
+    return None if leaf.array is None else hashlib.sha256(host_array(leaf).tobytes()).digest()
 
 
 def _copy(value: Value, origin: Origin | None) -> Value:

@@ -28,9 +28,6 @@ class History:
 
     def __init__(self) -> None:
         self.varying: set[int] = set()  # numbers, and captured tensors
-        self.hidden: list[
-            Tensor
-        ] = []  # read by the function, but found by no walk; their positions come last
         self._numbers: dict[int, Any] = {}
         self._shapes: dict[tuple[int, DType, int], list[Dim | None]] = {}
 
@@ -42,7 +39,7 @@ class History:
     def blank(self) -> History:
         """One in which no number or size has varied."""
         fresh = History()
-        fresh.hidden, fresh.varying = self.hidden, self.varying - self._numbers.keys()
+        fresh.varying = self.varying - self._numbers.keys()
         return fresh
 
     def number_varies(self, position: int, number: Any) -> bool:
@@ -59,7 +56,7 @@ class History:
 
 class Tracer:
     def __init__(self, leaves: list[Any], history: History, options: Options) -> None:
-        """Hidden tensors are appended to `leaves` as they are met."""
+        """Hidden tensors, which the function reads but no walk has found, are appended to `leaves`."""
         self.leaves, self.options, self.numbers = leaves, options, Numbers()
         self.stand_ins: dict[int, Value] = {}  # by position, of the tensors that were read
         self.assigned: dict[int, Value] = {}
@@ -98,11 +95,10 @@ class Tracer:
         name = f"number{position}"
         self.integers.append((name, position, number < 0))
         self.numbers.assume.hints[name] = symbol_for(number, number < 0)
-        return self.numbers.of_dim(-symbol(name) if number < 0 else symbol(name) - 1, frozenset({position}))
+        return self.numbers.of_dim(-symbol(name) if number < 0 else symbol(name) - 1)
 
     def scalar(self, number: Any, dtype: DType) -> Value:
         """A varying number, as an input of the plan."""
-        number.use()
         value = Value(Type(dtype))
         value.tracer = self
         scalar_array(number.value, dtype)  # An integer that does not fit is refused here, at the user's line.
@@ -120,7 +116,6 @@ class Tracer:
         position: int = self.positions.setdefault(id(tensor), len(self.leaves))
         if position == len(self.leaves):
             self.leaves.append(tensor)
-            self._history.hidden.append(tensor)
         if position not in self.stand_ins:
             value = tensor.held
             shape = self._shape(value.type.shape, self._history.axes_vary(position, value.type))

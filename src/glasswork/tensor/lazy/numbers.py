@@ -45,14 +45,14 @@ class Numbers:
     def __init__(self) -> None:
         self.assume = Assumptions()
         self.steps: list[Step] = []
-        self.used: set[int] = set()  # the leaves on which more than other numbers depends
+        self.constants: list[Any] = []  # what the steps compute with, besides the numbers that vary
         self.is_open = True
 
-    def of_dim(self, dim: Dim, leaves: frozenset[int] = frozenset()) -> Any:
-        return dim if isinstance(dim, int) else Number(self, self.assume.hint(dim), leaves, dim=dim)
+    def of_dim(self, dim: Dim) -> Any:
+        return dim if isinstance(dim, int) else Number(self, self.assume.hint(dim), dim=dim)
 
     def of_leaf(self, position: int, value: Any) -> Number:
-        return Number(self, value, frozenset({position}), step=self.add(lambda leaves, *_: leaves[position]))
+        return Number(self, value, step=self.add(lambda leaves, *_: leaves[position]))
 
     def add(self, step: Step) -> int:
         self.steps.append(step)
@@ -62,9 +62,11 @@ class Numbers:
         """The step whose result is the number."""
         if not is_varying(number):
             value = plain(number)
+            self.constants.append(value)
             return self.add(lambda *_: value)
         if number.step is None:
             dim = number.dim
+            self.constants.append(dim)
             number.step = self.add(lambda _, sizes, __: evaluate(dim, sizes))
         return int(number.step)
 
@@ -101,28 +103,17 @@ def _forcing(function: Callable[..., Any]) -> Callable[..., Any]:
 class Number:
     """After its trace it is just the number that it was then."""
 
-    def __init__(
-        self,
-        owner: Numbers,
-        value: Any,
-        leaves: frozenset[int],
-        dim: Dim | None = None,
-        step: int | None = None,
-    ) -> None:
-        self.owner, self.value, self.leaves, self.dim, self.step = owner, value, leaves, dim, step
+    def __init__(self, owner: Numbers, value: Any, dim: Dim | None = None, step: int | None = None) -> None:
+        self.owner, self.value, self.dim, self.step = owner, value, dim, step
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(n, int)` takes the same branch as it does for the number itself."""
         return type(self.value)
 
-    def use(self) -> None:
-        self.owner.used |= self.leaves
-
     def force(self) -> Any:
         """The number itself. The trace then serves only calls in which it is the same."""
         if self.owner.is_open:
-            self.use()
             if self.dim is not None:
                 self.owner.assume.fix(self.dim)
             else:
@@ -196,7 +187,6 @@ def as_int(number: Any, role: str) -> int:
 def as_dim(number: Any, role: str = "a size") -> Dim:
     """An integer as the IR knows it, which is as a symbol wherever that is possible."""
     if is_varying(number) and number.dim is not None:
-        number.use()
         return number.dim  # type: ignore[no-any-return]
     return as_int(number, role)
 
@@ -205,7 +195,7 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Any:
     varying = [x for x in operands if is_varying(x)]
     if not varying:
         return function(*map(plain, operands))
-    owner, leaves = varying[0].owner, frozenset().union(*(x.leaves for x in varying))
+    owner = varying[0].owner
     try:
         value = function(*map(plain, operands))
     except ArithmeticError:  # If the function catches it, what follows holds only for these operands.
@@ -216,16 +206,15 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Any:
         return operands[0] // operands[1], operands[0] % operands[1]
     dims: list[Any] = [x.dim if is_varying(x) else _whole(plain(x)) for x in operands]
     if function in _COMPARISONS:
-        owner.used |= leaves
         if None not in dims:
             return _COMPARISONS[function](owner.assume, *dims)
         owner.require(owner.call(function, *operands), lambda found: bool(found == value))
         return value
     if None not in dims and (function in _ON_DIMS or (function in _DIVISIONS and proves_at_most(1, dims[1]))):
-        return owner.of_dim(function(*dims), leaves)
+        return owner.of_dim(function(*dims))
     step = owner.call(function, *operands)
     owner.require(step, lambda found: type(found) is type(value))  # 2 ** n is a float if n is negative
-    result = Number(owner, value, leaves, step=step)
+    result = Number(owner, value, step=step)
     return result if isinstance(value, _PLAIN) else result.force()
 
 

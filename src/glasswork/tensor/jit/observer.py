@@ -1,0 +1,80 @@
+"""Sees what a function really does while it is traced, through Python's hook for profilers.
+
+It notes the code that runs, whose globals are watched from then on, and any call that reads the world outside
+the process. Comparing two traces would miss those: a clock read in whole seconds gives the same value twice.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType, FrameType, ModuleType
+from typing import Any, Self
+
+# The functions and methods, written in C, whose results depend on more than their arguments.
+_OUTSIDE_MODULES = {"time", "posix", "select", "mmap", "_socket", "_queue", "_random", "sqlite3"}
+_OUTSIDE_NAMES = {
+    *("open", "read", "readline", "readlines", "readinto", "fromfile", "input", "now", "utcnow", "today"),
+    *("start_new_thread", "start_joinable_thread", "rand", "randn", "randint", "randperm"),
+}
+_PURE_NAMES = {"fspath", "_path_normpath", "_path_splitroot_ex"}  # `os.path.join` and its like call these.
+_OUTPUT_NAMES = {"print", "write"}
+# These read clocks and files for their own purposes, and hand nothing of that to their caller.
+_SELF_CONTAINED = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
+
+
+class Observer:
+    def __init__(self) -> None:
+        self.ran: dict[CodeType, str] = {}  # The code of users and libraries, with the name of its module.
+        self.outside: str | None = None  # The name of a function that read the world outside.
+        self.has_printed = False
+
+    def __enter__(self) -> Self:
+        self._previous: Any = sys.getprofile()
+        sys.setprofile(self._notice)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if hasattr(self._previous, "enable"):  # Up to Python 3.11 cProfile has the hook, and is no function.
+            self._previous.enable()
+        else:
+            sys.setprofile(self._previous)
+
+    def _notice(self, frame: FrameType, event: str, function: Any) -> None:
+        if "return" in event or (module := frame.f_globals.get("__name__") or "").startswith("glasswork."):
+            return
+        if event == "c_call":
+            self.has_printed |= function.__name__ in _OUTPUT_NAMES
+            if reads_outside(function) and _is_for_the_user(frame):
+                self.outside = function.__qualname__
+        elif frame.f_code is _READ_ENVIRONMENT and _is_for_the_user(frame):
+            self.ran[os.getenv.__code__] = "os"  # This code names the global `environ`.
+        elif not is_standard(module) and frame.f_code not in self.ran and _is_for_the_user(frame):
+            self.ran[frame.f_code] = module
+
+
+def reads_outside(builtin: Any) -> bool:
+    """Whether a function written in C reads a clock, a file, a queue or a source of random numbers."""
+    owner, name = builtin.__self__, builtin.__name__
+    homes = [owner.__name__] if isinstance(owner, ModuleType) else [x.__module__ for x in type(owner).__mro__]
+    return name in _OUTSIDE_NAMES or (name not in _PURE_NAMES and not _OUTSIDE_MODULES.isdisjoint(homes))
+
+
+def package_of(module: str | None) -> str:
+    return str(module).partition(".")[0]
+
+
+def is_standard(module: str) -> bool:
+    """Whether a module is Python's or NumPy's. Their code is taken to depend on its arguments alone."""
+    return package_of(module) in sys.stdlib_module_names or package_of(module) == "numpy"
+
+
+def _is_for_the_user(frame: FrameType | None) -> bool:
+    """Whether the traced function asked for this work, and not Glasswork, a logger or an import."""
+    callers = []
+    while frame is not None and frame.f_globals.get("__name__") != "glasswork.tensor.jit.effects":
+        callers.append(package_of(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    nearest = next((package for package in callers if not is_standard(package)), None)
+    return nearest != "glasswork" and _SELF_CONTAINED.isdisjoint(callers)
