@@ -128,7 +128,7 @@ def two_gradients(x):
 def test_a_function_that_repeats_itself_is_soon_trusted(function):
     jitted = gw.jit(function)
     assert results(jitted, 6) == results(function, 1) * 6
-    assert jitted._traced <= 3
+    assert jitted._traced <= 4
 
 
 def test_no_call_runs_the_function_twice(capsys):
@@ -157,6 +157,6 @@ def test_code_that_refuses_a_stand_in_gets_constants_unless_an_effect_would_repe
 
 def test_a_profiler_goes_on_after_a_trace():
     with cProfile.Profile() as profile:
-        gw.jit(gw.sin)(1.0)
+        results(gw.jit(gw.sin), 2)
         counter_in_a_dict()
     assert any(entry.code is counter_in_a_dict.__code__ for entry in profile.getstats())

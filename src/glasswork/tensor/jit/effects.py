@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import is_
 from types import CodeType
 from typing import Any, NamedTuple
@@ -52,7 +52,8 @@ class NeedsConstants(Exception):
 def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
     captures, start = call.captures, len(call.arguments.leaves)
     slots, originals = captures.slots, tracer.leaves[start:]
-    history.varying |= {start + k for k, slot in enumerate(slots) if slot.varies}
+    if history.is_new:
+        history.varying |= {start + k for k, slot in enumerate(slots) if slot.varies}
     given = [x if isinstance(x, Tensor) else tracer.number(k) for k, x in enumerate(tracer.leaves)]
     observer, states = Observer(), _random_states(captures)
 
@@ -61,9 +62,12 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
             return "it draws from NumPy's random numbers, where gw.random would need no trace"
         return f"it calls {observer.outside}" if observer.outside else captures.stream
 
+    # Observing makes a trace two or three times as slow. The first can do without, as it is never trusted.
+    observing = nullcontext() if history.is_new and not history.has_stand_ins else observer
+    history.is_new = False
     _put(slots, given[start:])
     try:
-        result = _call(call, given[:start], tracer, observer)
+        result = _call(call, given[:start], tracer, observing)
         after = Captures(call.function, call.arguments.objects, call.ran)
     except BaseException as error:
         _put(slots, originals)
@@ -87,12 +91,12 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
     return Outcome(result, rebound, None, impurity())
 
 
-def _call(call: Call, leaves: Sequence[Any], tracer: Tracer, observer: Observer) -> Any:
+def _call(call: Call, leaves: Sequence[Any], tracer: Tracer, observing: AbstractContextManager[Any]) -> Any:
     args, kwargs = replace_leaves((call.args, call.kwargs), leaves)
     before = Arguments(args, kwargs)
     token = tracing.set(tracer)
     try:
-        with observer:
+        with observing:
             result = call.function(*args, **kwargs)
     finally:
         tracing.reset(token)

@@ -28,6 +28,7 @@ class History:
 
     def __init__(self) -> None:
         self.varying: set[int] = set()  # numbers, and captured tensors
+        self.is_new = True  # No call has been traced yet.
         self._numbers: dict[int, Any] = {}
         self._shapes: dict[tuple[int, DType, int], list[Dim | None]] = {}
 
@@ -39,7 +40,7 @@ class History:
     def blank(self) -> History:
         """One in which no number or size has varied."""
         fresh = History()
-        fresh.varying = self.varying - self._numbers.keys()
+        fresh.is_new, fresh.varying = False, self.varying - self._numbers.keys()
         return fresh
 
     def number_varies(self, position: int, number: Any) -> bool:
