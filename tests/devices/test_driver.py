@@ -1,8 +1,10 @@
+import json
 import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from ctypes.util import find_library
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from glasswork.devices.cpu.llvm import assembly, compile_object, load
 from glasswork.devices.cpu.targets import find_target
 from glasswork.support.memory import address, allocate
 from tests.support.forks import in_forked_child
+from tests.support.tiny_models import python
+from tests.support.tools import missing
 
 STRIDE = 64
 THREADS = [1, 2, 3, 4 * os.cpu_count() + 1]
@@ -245,6 +249,32 @@ def test_each_thread_gets_a_span_in_each_step_that_it_worked_in():
 def test_spans_that_cannot_hold_the_result_are_refused():
     with pytest.raises(ValueError, match="1 x 2 x 2"):
         run([launch("nap", 2, 0)], 2, spans=np.zeros((1, 1, 2), np.int64))
+
+
+PINNED_BY_OPENMP = """
+import ctypes, json, os, sys
+os.sched_setaffinity(0, json.loads(sys.argv[1]))  # as taskset does
+import glasswork as gw, numpy
+from glasswork.support.host import usable_cores
+
+cores, others = usable_cores(), set(os.listdir("/proc/self/task"))
+ctypes.CDLL("libgomp.so.1")
+pinned = os.sched_getaffinity(0)
+with gw.options(threads=2):
+    gw.tanh(gw.asarray(numpy.ones(1 << 20, "float32"))).tolist()
+workers = {tuple(sorted(os.sched_getaffinity(int(x)))) for x in set(os.listdir("/proc/self/task")) - others}
+print(json.dumps([len(pinned), os.sched_getaffinity(0) == pinned, usable_cores() == cores, list(workers)]))
+"""
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_workers_have_all_allowed_cpus_when_openmp_pins_the_caller(count, monkeypatch):
+    if not find_library("gomp"):
+        missing("needs libgomp, from the system package libgomp1")
+    cpus = sorted(os.sched_getaffinity(0))[-count:]
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    done = python("-c", PINNED_BY_OPENMP, json.dumps(cpus))
+    assert json.loads(done.stdout or "0") == [1, True, True, [cpus]], done.stderr
 
 
 def test_too_few_slots_are_refused():

@@ -16,6 +16,7 @@ from glasswork.ir.target import Target
 from glasswork.program.journal import SILENT, Journal
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import note_compiled
+from glasswork.support.host import unpinned
 
 
 class Backend:
@@ -39,8 +40,9 @@ class Backend:
         self._threads = [threading.Thread(target=self._serve, name=name) for name in names]
 
     def __enter__(self) -> Backend:
-        for thread in self._threads:
-            thread.start()
+        with unpinned():
+            for thread in self._threads:
+                thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:

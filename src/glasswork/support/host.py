@@ -3,12 +3,15 @@
 Nothing here fails. Where a file is missing or says something unexpected, there is no limit or no answer.
 """
 
+import ctypes
 import os
 import string
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path("/")  # of /proc and /sys
+_OPENMP_BINDS_BY = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 def usable_cores() -> int:
@@ -40,10 +43,54 @@ def memory_bytes() -> int:
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def _allowed_cpus() -> set[int]:
+@contextmanager
+def unpinned() -> Iterator[None]:
+    """Lets the threads and processes that are started in the block use all of the process's CPUs.
+
+    They inherit the affinity of the thread that starts them, which OpenMP may have pinned to one core.
+    """
+    own, allowed = _own_cpus(), _allowed_cpus()
+    if own == allowed:
+        yield
+        return
+    os.sched_setaffinity(0, allowed)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
+
+
+def _own_cpus() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
+
+
+def _allowed_cpus() -> set[int]:
+    """Returns the thread's affinity, or all of OpenMP's places if that is one of them.
+
+    With `OMP_PROC_BIND`, importing PyTorch pins the importing thread to the first place. OpenMP makes its
+    places from the affinity that it found, so together they still keep to `taskset` and to a cpuset.
+    """
+    own = _own_cpus()
+    return own.union(*(place for places in _openmp_places() if own in places for place in places))
+
+
+def _openmp_places() -> Iterator[list[set[int]]]:
+    """Yields the places of each OpenMP runtime that is loaded, if the environment asks for binding."""
+    if not any(name in os.environ for name in _OPENMP_BINDS_BY):
+        return
+    from threadpoolctl import ThreadpoolController  # Few processes need it, and every start would pay.
+
+    for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
+        if hasattr(library := runtime.dynlib, "omp_get_num_places"):  # OpenMP 4.5
+            yield [_place(library, number) for number in range(library.omp_get_num_places())]
+
+
+def _place(library: ctypes.CDLL, number: int) -> set[int]:
+    cpus = (ctypes.c_int * library.omp_get_place_num_procs(number))()
+    library.omp_get_place_proc_ids(number, cpus)
+    return set(cpus)
 
 
 def _cpu_quotas() -> Iterator[int]:

@@ -14,6 +14,7 @@ import numpy as np
 from glasswork.devices.cpu.llvm import compile_object, load
 from glasswork.ir.dtype import Array
 from glasswork.ir.target import Target
+from glasswork.support.host import unpinned
 
 Loop = Callable[[Array, Array, int], None]  # (sums, data, steps)
 
@@ -49,7 +50,7 @@ def _best_time(
     loop: Loop, sums_shape: tuple[int, int], shares: Sequence[Array], steps: int, trials: int
 ) -> float:
     times = []
-    with ThreadPoolExecutor(len(shares)) as pool:
+    with unpinned(), ThreadPoolExecutor(len(shares)) as pool:
         for _ in range(trials):
             began = time.perf_counter()
             list(pool.map(lambda share: loop(np.ones(sums_shape, np.float32), share, steps), shares))

@@ -100,6 +100,12 @@ exit:
   ret i32 %result
 }
 
+; How many participants the pool has threads for. Any thread may ask.
+define i64 @count_seats() nounwind {
+  %seated = load atomic i64, ptr @seated monotonic, align 8
+  ret i64 %seated
+}
+
 ; Empties the pool in the child of a fork, which has none of the parent's threads.
 define void @forget_workers() nounwind {
   %seated = load i64, ptr @seated
@@ -642,7 +648,7 @@ add:
   br i1 %added, label %count, label %exit
 count:
   %seated.next = add i64 %seated, 1
-  store i64 %seated.next, ptr @seated
+  store atomic i64 %seated.next, ptr @seated monotonic, align 8
   br label %loop
 exit:
   %participants = call i64 @llvm.smin.i64(i64 %seated, i64 %wanted)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from glasswork.devices.cpu.llvm import Library
 from glasswork.ir.dtype import Array
+from glasswork.support.host import unpinned
 from glasswork.support.memory import address
 
 MAX_THREADS = 512  # seats in the pool; a call that asks for more gets this many
@@ -85,8 +86,9 @@ class Driver:
     """The native driver and its pool, whose threads are made when a call first needs them."""
 
     def __init__(self, object_code: bytes) -> None:
-        code = Library(object_code, "run", "forget_workers")
+        code = Library(object_code, "run", "count_seats", "forget_workers")
         self._run_slice = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(code.address)
+        self._count_seats = ctypes.PYFUNCTYPE(ctypes.c_int64)(code.find("count_seats"))
         # The hook also keeps the code mapped for good, which the pool's threads need.
         os.register_at_fork(after_in_child=lambda: ctypes.PYFUNCTYPE(None)(code.find("forget_workers"))())
 
@@ -118,9 +120,16 @@ class Driver:
         call.extend((0, 0) if spans is None else _spans_fields(spans, table.steps, threads))
         call.fromlist(list(slots))
         call.frombytes(table.room_for_args)
-        while self._run_slice(call.buffer_info()[0]):
-            pass  # Python runs its signal handlers here, while no worker holds a task.
+        if threads > 1 and threads > self._count_seats():
+            with unpinned():  # The pool grows in this call.
+                self._finish(call.buffer_info()[0])
+        else:
+            self._finish(call.buffer_info()[0])
         return Failure(call[_STEPS_STARTED] - 1, call[_CODE], call[_DETAIL]) if call[_CODE] else None
+
+    def _finish(self, call: int) -> None:
+        while self._run_slice(call):
+            pass  # Python runs its signal handlers here, while no worker holds a task.
 
 
 def _spans_fields(spans: Array, steps: int, threads: int) -> tuple[int, int]:

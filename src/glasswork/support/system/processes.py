@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
+from glasswork.support.host import unpinned
+
 OUT_OF_TIME = -signal.SIGALRM  # the exit status of a process that reached its time limit
 
 
@@ -41,7 +43,8 @@ class ProcessGroup:
 
     def start(self, command: Sequence[str], **how: Any) -> subprocess.Popen[bytes]:
         """Starts a program in the group. The keywords are those of `subprocess.Popen`."""
-        self._members.append(subprocess.Popen(command, process_group=self._leader.pid, **how))
+        with unpinned():
+            self._members.append(subprocess.Popen(command, process_group=self._leader.pid, **how))
         return self._members[-1]
 
     def fork(self, work: Callable[[], object]) -> int:
