@@ -148,20 +148,31 @@ def test_the_child_of_a_fork_gets_the_same_bits_and_can_compile(tmp_path):
 
 def test_a_fork_waits_for_a_first_compilation_in_another_thread(tmp_path):
     script = """
-import os, sys, threading
+import os, signal, sys, threading
 import glasswork as gw
 
 model = gw.load(sys.argv[1], cache=sys.argv[2])
 feeds = {"ids": [[1, 2, 3]], "mask": [[1, 1, 0]]}
-thread = threading.Thread(target=model.run, args=[feeds])
-thread.start()
-while thread.is_alive() and not hasattr(sys.modules.get("glasswork.compiler.pipeline"), "compile_graph"):
-    pass
+inside, forking = threading.Event(), threading.Event()
+
+def pause_in_the_compiler(event, args):
+    if event == "import" and args[0] == "glasswork.compiler.pipeline":
+        inside.set()
+        forking.wait()
+
+sys.addaudithook(pause_in_the_compiler)
+threading.Thread(target=model.run, args=[feeds], daemon=True).start()
+assert inside.wait(60), "the first call did not import the compiler"
+os.register_at_fork(before=forking.set)  # The latest hook runs first.
 if os.fork() == 0:
-    os._exit(model.run(feeds)["tokens"].shape[1])
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    signal.alarm(60)
+    inherited = gw.compile_count()
+    print(inherited > 0 and model.run(feeds)["tokens"].shape[1], gw.compile_count() - inherited, flush=True)
+    os._exit(0)
+os.wait()
 """
-    assert python("-c", script, saved(encoder(), tmp_path / "m.onnx"), tmp_path).returncode == 3
+    done = python("-c", script, saved(encoder(), tmp_path / "m.onnx"), tmp_path)
+    assert done.stdout.split() == ["3", "0"], done.stderr
 
 
 def test_a_thread_that_outlives_the_main_one_can_load_and_run(tmp_path):

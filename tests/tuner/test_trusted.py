@@ -1,33 +1,43 @@
 """The trusted result and the tactics of the space agree with each other, on every kind of kernel."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
+from glasswork.ir.dtype import DType
 from glasswork.schedule.plan import Step
-from glasswork.tuner.measure.fixtures import UntestableError, make_fixture
+from glasswork.tuner.measure.bench import RejectedError
+from glasswork.tuner.measure.fixtures import make_fixture
 from glasswork.tuner.space.decisions import decisions, naive_tactic
 from tests.support.compiled import schedule_for
 from tests.support.random_graphs import random_case
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))]
-)
-def test_right_code_is_admitted(bench, seed):
+def check(bench, seed):
+    """Returns how many of a random graph's kernels were compared."""
     case, random = random_case(seed), Random(seed)
-    for step in schedule_for(case.graph).plan.steps:
-        if not isinstance(step, Step):
-            continue
+    steps = [step for step in schedule_for(case.graph).plan.steps if isinstance(step, Step)]
+    for step in steps:
         _, kernel, nbytes = step.origin
-        try:
-            fixture = make_fixture(kernel, nbytes, case.sizes)
-        except UntestableError:
-            continue
+        fixture = make_fixture(kernel, nbytes, case.sizes)
         drawn = naive_tactic(kernel)
         for decision in decisions(kernel, find_target("native"), 2, case.sizes):
             drawn = random.choice([drawn, *decision.options(drawn).values()])
         for tactic in (step.tactic, drawn):
-            assert bench.admit(*bench.compile(tactic, [fixture])) >= 0
+            bench.admit(*bench.compile(tactic, [fixture]))  # This raises if the two disagree.
+        if fixture.want:
+            flips = 1 if kernel.buffer(fixture.output).dtype is DType.bool else 0x41
+            other = replace(fixture, want=bytes(byte ^ flips for byte in fixture.want))
+            with pytest.raises(RejectedError, match="its result is wrong"):
+                bench.admit(*bench.compile(step.tactic, [other]))
     bench.keep_only([])
+    return len(steps)
+
+
+@pytest.mark.parametrize(
+    "first", [0, 4, 8, *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200, 4))]
+)
+def test_right_code_is_admitted_and_would_not_be_against_another_result(bench, first):
+    assert sum(check(bench, seed) for seed in range(first, first + 4)) > 0
