@@ -41,8 +41,8 @@ def gpu(private_cache):
 @pytest.fixture(scope="session")
 def other_gpu(gpu):
     """A second of the same kind. Only PoCL is sure to have one."""
-    from tests.support.gpus import KIND, family, require_gpus
+    from tests.support.gpus import KIND, require_gpus, working_gpus
 
-    if KIND != "opencl" and len(family(KIND).describe()) < 2:
+    if KIND != "opencl" and len(working_gpus(KIND)[0]) < 2:
         pytest.skip(f"needs two {KIND} devices")
     return require_gpus(2)[1]

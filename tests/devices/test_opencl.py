@@ -1,3 +1,5 @@
+import json
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,7 +12,7 @@ from glasswork.devices.gpus import find_gpu
 from glasswork.errors import DeviceError, OutOfMemoryError
 from glasswork.execute.gpu.arrays import transfer_now
 from tests.support.gpus import require_gpus
-from tests.support.tiny_models import python
+from tests.support.tiny_models import onnx_model, python, saved
 
 LOAD = """
 import glasswork as gw
@@ -51,6 +53,20 @@ def test_a_driver_without_devices_is_named(device, monkeypatch):
     monkeypatch.setattr(platforms, "_usable", lambda _: [])
     with pytest.raises(DeviceError, match=r"no OpenCL driver has a device.* The drivers are \w"):
         platforms.find_devices.__wrapped__()
+
+
+def test_a_driver_that_cannot_compile_is_blamed_with_the_remedy(device, tmp_path, monkeypatch):
+    if "Portable Computing Language" not in device.target.features:
+        pytest.skip("only PoCL can be made to fail")
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-Dkernel=nonsense -D__kernel=nonsense")
+    model = saved(onnx_model("g (float[3] x) => (float[3] y) { y = Tanh(x) }"), tmp_path / "m.onnx")
+    listed = json.loads(python("-m", "glasswork", "devices", "--json").stdout)["devices"]
+    (entry,) = (x for x in listed if x["name"] == device.name)
+    run = python("-m", "glasswork", "run", model, "--device", device.name, "--cache", tmp_path / "cache")
+    assert not entry["available"]
+    assert run.returncode == 2
+    for message in (entry["description"], run.stderr.removeprefix("Error: ")):
+        assert re.match(r"the OpenCL driver .* is at fault.*'nonsense'.*pocl-opencl-icd", message)
 
 
 def test_memory_is_counted_until_its_last_part_has_gone(device):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import click
 
 from glasswork.cli.flags import json_flag
-from glasswork.errors import UnsupportedError
+from glasswork.errors import DeviceError, UnsupportedError
 from glasswork.support.wording import count, printable
 
 
@@ -58,5 +58,10 @@ def _gpus() -> Iterator[_Entry]:
         (found, problem), note = survey(kind), family(kind).CAVEAT or None
         if problem:
             yield _Entry(kind, False, problem, None, note)
-        for name, (model, memory_bytes, driver) in found.items():
-            yield _Entry(name, True, f"{model} ({driver})", memory_bytes, note)
+        for number, (name, (model, memory_bytes, driver)) in enumerate(found.items()):
+            try:
+                family(kind).check_compiler(number)
+            except DeviceError as error:
+                yield _Entry(name, False, str(error), None, note)
+            else:
+                yield _Entry(name, True, f"{model} ({driver})", memory_bytes, note)

@@ -200,6 +200,9 @@ class Family(Protocol):
     def describe(self) -> list[Description]:
         """The devices, by number. If there is none, a `DeviceError` says why, and what to install."""
 
+    def check_compiler(self, number: int) -> None:
+        """Raises a `DeviceError`, with the remedy, if nothing can be compiled for that device."""
+
     def open_gpu(self, number: int) -> Gpu:
         """One of those described. It is called once for each."""
 

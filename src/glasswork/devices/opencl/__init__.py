@@ -24,6 +24,12 @@ def describe() -> list[Description]:
     return list(map(description, find_devices()))
 
 
+def check_compiler(number: int) -> None:
+    from glasswork.devices.opencl import platforms, programs
+
+    programs.check_compiler(platforms.find_devices()[number])
+
+
 def open_gpu(number: int) -> Gpu:
     from glasswork.devices.opencl.device import Device
 

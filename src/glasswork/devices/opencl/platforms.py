@@ -26,7 +26,7 @@ def find_devices() -> list[cl.Device]:
     if not platforms:
         raise DeviceError(
             "no OpenCL driver is installed. Install your GPU's, "
-            "or one that runs on the CPU: pip install 'pyopencl[pocl]'"
+            "or one that runs on the CPU: apt install pocl-opencl-icd, or pip install 'pyopencl[pocl]'"
         )
     devices = [device for platform in platforms for device in _usable(platform)]
     if not devices:

@@ -11,10 +11,16 @@ from glasswork.devices.opencl.platforms import context_of, description, find_dev
 from glasswork.errors import DeviceError
 from glasswork.ir.target import Target
 
+_POCL = "Portable Computing Language"
+_FOR_POCL = (
+    "The PoCL that pip installs fails on CPUs that are newer than it is. Install the system's "
+    "(apt install pocl-opencl-icd), and remove pip's (pip uninstall pocl-binary-distribution)"
+)
 # PoCL keeps its machine code in a cache of its own. Asked for a binary, it compiles each kernel once more,
 # for groups of any size, and then never runs that. So there the source stands in for the binary.
-_CACHES_FOR_ITSELF = ("Portable Computing Language",)
+_CACHES_FOR_ITSELF = (_POCL,)
 _SOURCE = b"// source\n"
+_TRIVIAL = "kernel void trivial(global int *x) { *x = 1; }"
 _PROGRAMS_KEPT = 64  # until they are loaded, which mostly follows at once
 
 
@@ -31,6 +37,20 @@ def compile_for(source: str, target: Target) -> bytes:
         return bytes(max(binaries, key=len))
 
 
+def check_compiler(device: cl.Device) -> None:
+    """Raises a `DeviceError` if the driver cannot compile any kernel at all."""
+    try:
+        _build(device, _TRIVIAL)
+    except cl.Error as error:
+        model, _, driver = description(device)
+        reasons = [line.strip() for line in str(error).splitlines() if "error:" in line] or [str(error)]
+        remedy = _FOR_POCL if device.platform.name == _POCL else "Update or reinstall the driver"
+        raise DeviceError(
+            f"the OpenCL driver {driver} is at fault: it cannot compile even a trivial kernel for {model} "
+            f"({reasons[0]}). {remedy}."
+        ) from None
+
+
 def load_program(device: cl.Device, binary: bytes) -> cl.Program:
     if binary.startswith(_SOURCE):
         return _from_source(device, binary.removeprefix(_SOURCE).decode())
@@ -41,11 +61,16 @@ def load_program(device: cl.Device, binary: bytes) -> cl.Program:
 
 @lru_cache(_PROGRAMS_KEPT)
 def _from_source(device: cl.Device, source: str) -> cl.Program:
-    program = cl.Program(context_of(device), source)
     try:
-        program.build(_options(device), [device], cache_dir=False)  # type: ignore[arg-type]
+        return _build(device, source)
     except cl.RuntimeError as error:
+        check_compiler(device)
         raise RuntimeError(f"{device.name} cannot compile a kernel: {error}") from None
+
+
+def _build(device: cl.Device, source: str) -> cl.Program:
+    program = cl.Program(context_of(device), source)
+    program.build(_options(device), [device], cache_dir=False)  # type: ignore[arg-type]
     return program
 
 
