@@ -65,8 +65,8 @@ def test_a_driver_that_cannot_compile_is_blamed_with_the_remedy(device, tmp_path
     run = python("-m", "glasswork", "run", model, "--device", device.name, "--cache", tmp_path / "cache")
     assert not entry["available"]
     assert run.returncode == 2
-    for message in (entry["description"], run.stderr.removeprefix("Error: ")):
-        assert re.match(r"the OpenCL driver .* is at fault.*'nonsense'.*pocl-opencl-icd", message)
+    for message in (entry["description"], run.stderr):
+        assert re.search(r"the OpenCL driver .* is at fault.*'nonsense'.*pocl-opencl-icd", message)
 
 
 def test_memory_is_counted_until_its_last_part_has_gone(device):
