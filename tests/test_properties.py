@@ -1,21 +1,37 @@
-"""Random graphs, under default and under random choices, against the reference.
+"""Random graphs and chains of layers, under default and under random choices, against the reference.
 
-A failing test's id holds its seed: `random_case(seed)` is the graph, and `direct_choices(seed=seed)` its
-choices.
+A failing test's id holds its seed: `random_case(seed)` or `random_chain(seed)` is the graph, and the same
+seed draws its choices. `python -m tools.soak` runs these tests on fresh seeds.
 """
 
 import json
 import random
 from contextlib import contextmanager
 
+import numpy as np
+
+from glasswork.ir.choices import Choices
+from glasswork.ir.index import evaluate
 from glasswork.ir.text import format_graph
 from glasswork.kernel import tactic
 from glasswork.program.program import Program
+from glasswork.reference import interpret
 from glasswork.schedule import scheduler
-from tests.support.compiled import LEVELS, RUNNABLE, assert_same_bits, compile_for, run_program, schedule_for
-from tests.support.guarded import run_guarded
+from tests.support.compiled import (
+    LEVELS,
+    RUNNABLE,
+    assert_same_bits,
+    compile_for,
+    parameters_for,
+    run_program,
+    schedule_for,
+)
+from tests.support.guarded import run_guarded, run_guarded_at
+from tests.support.random_chains import random_chain
 from tests.support.random_graphs import assert_matches, direct_choices, random_case
 from tests.support.seeds import seeds
+
+MOST_SCRATCH = 32 << 20  # bytes
 
 
 def target_of(seed):
@@ -54,6 +70,36 @@ def test_default_choices_give_the_reference(seed):
 @seeds(10_000, 60, 720)
 def test_random_choices_give_the_reference(seed):
     assert_right(random_case(seed), target_of(seed), direct_choices(seed=seed))
+
+
+def scratch_bytes(program, sizes):
+    return max((evaluate(step.scratch, sizes) for step in program.steps), default=0)
+
+
+def assert_right_at_every_size(chain, target, choices):
+    """The guarded run poisons the outputs and all that lies in the arena, and the real run must equal it."""
+    with showing(chain, target, choices):
+        program = compile_for(chain.graph, target, choices)
+        smallest, *others = chain.sizes
+        # A random tactic may hold hundreds of long rows in one task, which takes gigabytes.
+        others = [x for x in others if choices.seed is None or scratch_bytes(program, x) <= MOST_SCRATCH]
+        calls = [(parameters_for(chain.graph, sizes), sizes) for sizes in (smallest, *others)]
+        for (parameters, sizes), guarded in zip(calls, run_guarded_at(program, calls), strict=True):
+            for name, want in interpret(chain.graph, parameters, sizes).items():
+                # Each of several layers may be off by 2e-5, and a small result comes from terms near 1.
+                margin, place = 1e-4 * np.abs(want).max(initial=1), f"output {name!r} at {sizes}"
+                np.testing.assert_allclose(guarded[name], want, 0, margin, err_msg=place, strict=True)
+            assert_same_bits(run_program(program, chain.graph, parameters, sizes), guarded)
+
+
+@seeds(100_000, 90, 1000)
+def test_chains_give_the_reference_under_default_choices(seed):
+    assert_right_at_every_size(random_chain(seed), target_of(seed), Choices())
+
+
+@seeds(110_000, 30, 500)
+def test_chains_give_the_reference_under_random_choices(seed):
+    assert_right_at_every_size(random_chain(seed), target_of(seed), Choices(seed=seed))
 
 
 def assert_right_on(gpu, case, choices):

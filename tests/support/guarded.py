@@ -57,7 +57,7 @@ class Job:
     """A program at given sizes, as one list of calls over numbered buffers. Weights are prepared first."""
 
     def __init__(self, program, parameters, sizes=None):
-        self.program, self._parameters, self._sizes = program, parameters, sizes or {}
+        self.program, self._parameters, self.sizes = program, parameters, sizes or {}
         self.buffers, self.calls, self._numbers = [], [], {}
         for key, recipe in program.prepared.items():
             if not isinstance(recipe, bytes):
@@ -76,13 +76,13 @@ class Job:
         }
 
     def _number(self, dim):
-        return evaluate(dim, self._sizes)
+        return evaluate(dim, self.sizes)
 
     def _add(self, routine, prepares):
         for step in routine.steps:
             buffers = [self._buffer(*slot, prepares) for slot in step.slots]
             tasks, scratch = self._number(step.tasks), self._number(step.scratch)
-            symbols = [self._sizes[name] for name in step.symbols]
+            symbols = [self.sizes[name] for name in step.symbols]
             self.calls.append(Call(step.layers[0], step.kernel, tasks, scratch, buffers, symbols))
 
     def _buffer(self, home, name, nbytes, prepares):
@@ -119,7 +119,8 @@ def _compared(job, high, low):
     first, second = high.outputs(), low.outputs()
     for name, a, b in zip(job.outputs, first, second, strict=True):
         if a != b:
-            raise GuardError(f"output {name!r} depends on unwritten memory, or on the order of the tasks")
+            fault = "depends on unwritten memory, or on the order of the tasks"
+            raise GuardError(f"output {name!r} {fault}, at the sizes {job.sizes}")
     return job.results(first)
 
 
