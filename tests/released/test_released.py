@@ -124,9 +124,9 @@ def test_a_trace_is_compared_with_a_new_one(tmp_path):
 
 
 def test_a_trace_is_replayed_under_its_tuned_choices():
-    """The code of a kernel may improve, but the kernels and their tactics stay."""
+    """A later version may improve the code or add a kernel, but it loses no kernel and no tactic."""
     found = replay(TRACE)
-    assert (changed_choices(found), found.added, found.removed) == (set(), 0, 0)
+    assert (changed_choices(found), found.removed) == (set(), 0)
 
 
 def test_every_public_name_resolves():

@@ -1,6 +1,7 @@
 """The subject of a choice above the kernel: a hash of the nodes round its layer, before any fusion.
 
 It holds their operations, attributes and types, and no names. So the equal layers of a model share a subject.
+A fallback counts as its fast side. The rest of it seldom runs, and so has no bearing on the choices near it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from functools import cache
 
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
+from glasswork.ir.op import Op
 
 # Far enough to see past a reshape and a transpose to the next real operation.
 _RADIUS = 3
@@ -25,17 +27,19 @@ def neighbourhoods(graph: Graph) -> Callable[[str], str]:
 
 
 def _hashes(graph: Graph) -> dict[str, str]:
+    inputs = {node: list(map(_fast_side, node.inputs)) for node in graph.nodes}
+    outputs = set(map(_fast_side, graph.outputs.values()))
     readers: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for x in node.inputs:
-            readers[x].append(node)
-    outputs = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if node in outputs or readers[node]:
+            for x in inputs[node]:
+                readers[x].append(node)
     hashes = {node: _hash(_describe(node), str(node in outputs)) for node in graph.nodes}
     for _ in range(_RADIUS):
         hashes = {
             node: _hash(
                 hashes[node],
-                *(hashes[x] for x in node.inputs),
+                *(hashes[x] for x in inputs[node]),
                 "read by",
                 # A shared constant would tell of all its other readers, however far away.
                 *sorted({hashes[x] for x in readers[node] if node.inputs}),
@@ -43,6 +47,10 @@ def _hashes(graph: Graph) -> dict[str, str]:
             for node in graph.nodes
         }
     return {name: hashes[node] for node, name in graph.names.items()}
+
+
+def _fast_side(node: Node) -> Node:
+    return node.inputs[0] if node.op is Op.FALLBACK else node
 
 
 def _describe(node: Node) -> str:
