@@ -7,28 +7,49 @@ BIN := $(VENV)/bin
 PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 AGAINST ?= HEAD
 GPU ?= cuda
+LOWEST := build/lowest
+# Between them, these use each dependency for what Glasswork needs of it.
+LOWEST_TESTS := $(addprefix tests/, \
+	cli/test_commands.py cli/test_devices.py devices/cuda/test_compiler.py devices/test_driver.py \
+	devices/test_opencl.py execute/test_results.py onnx/test_hub.py onnx/test_microsoft.py onnx/test_model.py \
+	onnx/test_narrow.py onnx/test_source.py support/test_console.py tensor/test_exchange.py \
+	tensor/test_safetensors.py tuner/test_cluster.py view/test_documents.py view/test_drawing.py \
+	view/test_server.py)
 
-.PHONY: help demo test test-all test-gpu cubins lint replay bench bench-gpu clean bytecode
+.PHONY: help demo test test-torch test-minilm test-lowest test-all test-gpu
+.PHONY: cubins lint replay bench bench-gpu clean bytecode
 # Two installs at once would corrupt the environment.
 .NOTPARALLEL:
 
 help:
-	@echo "make demo      compile MiniLM, check its result and time it"
-	@echo "make test      the fast tests"
-	@echo "make test-all  the slow tests too, which need PyTorch and download six models"
-	@echo "make test-gpu  the tests of a GPU on cuda, or on GPU=opencl, and then make bench-gpu"
-	@echo "make cubins    compile the six models for an H100, which needs no GPU, and check for spills"
-	@echo "make lint      style, types and the layers of imports"
-	@echo "make replay    compare the kernels of small graphs with HEAD's, or with those of AGAINST=REVISION"
-	@echo "make bench     the benchmark; pass it arguments as ARGS='resnet50 --threads 1'"
-	@echo "make bench-gpu matmul, softmax and the six models on the GPU, beside PyTorch"
-	@echo "make clean     remove .venv, the exported models and the tools' caches"
+	@echo "make demo        compile MiniLM, check its result and time it"
+	@echo "make test        the fast tests"
+	@echo "make test-torch  the tests that need PyTorch, which it installs"
+	@echo "make test-minilm one real model, which it downloads, against ONNX Runtime"
+	@echo "make test-lowest some tests with the lowest versions that pyproject.toml allows"
+	@echo "make test-all    the slow tests too, which need PyTorch and download six models"
+	@echo "make test-gpu    the tests of a GPU on cuda, or on GPU=opencl, and then make bench-gpu"
+	@echo "make cubins      compile the six models for an H100, which needs no GPU, and check for spills"
+	@echo "make lint        style, types and the layers of imports"
+	@echo "make replay      compare the kernels of small graphs with HEAD's, or with those of AGAINST=REVISION"
+	@echo "make bench       the benchmark; pass it arguments as ARGS='resnet50 --threads 1'"
+	@echo "make bench-gpu   matmul, softmax and the six models on the GPU, beside PyTorch"
+	@echo "make clean       remove .venv, the exported models and the tools' caches"
 
 demo: $(VENV)/run.stamp
 	$(BIN)/glasswork run hf:Xenova/all-MiniLM-L6-v2 --shape input_ids=1x128 --check --bench
 
 test: bytecode
 	$(BIN)/pytest $(PARALLEL)
+
+test-torch: bytecode $(VENV)/torch.stamp
+	$(BIN)/pytest $(PARALLEL) -m "" tests/torch tests/nn/test_against_pytorch.py tests/tensor/test_degenerate_rows.py
+
+test-minilm: bytecode
+	$(BIN)/pytest -m "" tests/test_real_models.py -k "not matches_pytorch"
+
+test-lowest: bytecode $(LOWEST)/stamp
+	$(LOWEST)/bin/pytest $(PARALLEL) $(LOWEST_TESTS)
 
 test-all: bytecode $(VENV)/bench.stamp
 	$(BIN)/pytest $(PARALLEL) -m ""
@@ -79,6 +100,16 @@ $(VENV)/run.stamp: pyproject.toml | $(BIN)/pip
 
 $(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(VENV)/torch.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[test-torch]'
+	@touch $@
+
+$(LOWEST)/stamp: pyproject.toml | $(VENV)/dev.stamp
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode --resolution lowest-direct \
+		--editable '.[cluster,cuda,opencl,test]'
 	@touch $@
 
 # OpenVINO reports each import to its maker unless its telemetry package is absent.

@@ -15,7 +15,7 @@ def pytest_ignore_collect(config):
 def pytest_collect_file():
     """`make test-gpu` collects them, and may not have PyTorch."""
     if not find_spec("torch"):
-        missing("needs PyTorch, from the extra `bench`")
+        missing("needs PyTorch, from the extra `test-torch`")
 
 
 @pytest.fixture(autouse=True)
