@@ -60,7 +60,7 @@ def is_temporary(target: object) -> bool:
     # Anything but a statement, such as a call of the method by name, counts its references otherwise.
     if frame is None or frame.f_code.co_code[frame.f_lasti] not in _STORES:
         return False
-    return not (_BORROWS_LOCALS and any(x is target for x in frame.f_locals.values()))
+    return not (_BORROWS_LOCALS and id(target) in map(id, frame.f_locals.values()))
 
 
 class _Probe:
