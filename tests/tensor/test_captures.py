@@ -3,6 +3,7 @@
 import array
 import collections
 import contextvars
+import functools
 import gc
 import operator
 import os
@@ -120,7 +121,35 @@ def inside_a_queue():
     return lambda: items.qsize(), lambda _: items.put(0)
 
 
+def added_later(holder):
+    return lambda: getattr(holder, "size", 2.0), lambda size: size > 2 and setattr(holder, "size", size)
+
+
+def global_added_later():
+    scope = {"__name__": "script"}
+    exec("def read():\n    try: return size\n    except NameError: return 2.0", scope)
+    return scope["read"], lambda size: size > 2 and scope.update(size=size)
+
+
+def cached_result():
+    settings = functools.cache(dict)
+    return lambda: settings()["size"], lambda size: settings().update(size=size)
+
+
+def replaced_attributes():
+    box = Box()
+    return lambda: box.size, lambda size: setattr(box, "__dict__", {"size": size})
+
+
+def mask_of_an_array():
+    masked = np.ma.array([2.0, 3.0, 4.0])
+    return lambda: float(masked.min()), lambda size: setattr(masked, "mask", masked.data < size)
+
+
 CASES = {
+    "added to a function": lambda: added_later(lambda: None),
+    "added to a module": lambda: added_later(types.ModuleType("settings")),
+    "format string": lambda: through(lambda box: box, lambda x: float("{0.size}".format(x))),  # noqa: UP030, UP032
     "deep in a long list": lambda: through(lambda box: [0] * 5000 + [[box]], lambda x: x[-1][0].size),
     "array of objects": lambda: through(lambda box: np.array([box]), lambda x: x[0].size),
     "member of a set": lambda: through(lambda box: {box}, lambda x: max(each.size for each in x)),
@@ -144,7 +173,8 @@ CASES |= {
     for case in (
         *(context_variable, bound_method, overridden_in_subclass, looked_up_global),
         *(imported_inside, custom_gradient, shared_memory, global_of_a_library, environment),
-        *(read_by_a_constructor, order_of_a_dict, inside_a_queue),
+        *(read_by_a_constructor, order_of_a_dict, inside_a_queue, global_added_later, cached_result),
+        *(replaced_attributes, mask_of_an_array),
     )
 }
 
@@ -155,7 +185,7 @@ def test_a_change_is_seen_and_no_change_is_no_trace(case):
     jitted = gw.jit(lambda x: x * read())
     for size in (2.0, 3.0, 4.0):
         change(size)
-        assert [jitted(gw.ones(())).item() for _ in range(4)] == [size] * 4
+        assert [jitted(gw.ones(())).item() for _ in range(5)] == [size] * 5
     before = jitted._traced
     assert jitted(gw.ones(())).item() == 4
     assert jitted._traced == before

@@ -60,6 +60,7 @@ _MOST_SLOTS = 4096  # The items of a larger container are compared all at once, 
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
 _MACHINERY = ("glasswork.tensor.", "glasswork.random", "logging")  # Their state is no concern of a trace's.
 _SELDOM_RUN = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__")
+_CACHED: Any = type(lru_cache(abs))
 _COLLECTIONS = (UserDict, UserList, ChainMap, Queue)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 # How to get at what these hold, which is not among their attributes.
@@ -166,8 +167,12 @@ class Captures:
             token, probe = watch_elements(x, elements)
             self._tokens.append(token)
             self._probes.append(probe)
+            if isinstance(x, np.ndarray) and type(x) is not np.ndarray:  # It may have a mask, for one.
+                self._attributes(x, owner)
         elif isinstance(x, np.ndarray):
             self._all_items(lambda: x.flat)
+        elif isinstance(x, _CACHED) and self._is_users(getattr(x.__wrapped__, "__globals__", {})):
+            self._all_items(partial(gc.get_referents, x))  # These are the function and its stored results.
         elif not self._attributes(x, owner) and not contents:
             self._tokens.append(Identities([x]))
 
@@ -205,6 +210,7 @@ class Captures:
             return
         for name in [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]:
             self._watch(owner, name, Slot(partial(getattr, function, name)))
+        self._probes.append(vars(function).__len__)
         for name in list(vars(function)):
             self._watch_if_named(owner, name, dict_slot(vars(function), name), False)
         if self._is_users(function.__globals__):
@@ -215,12 +221,14 @@ class Captures:
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
         names, variables, imports = _names_in(code)
-        self._mention(names if self._is_users(scope) else (x for x in names if x not in _REFLECTION))
+        is_users = bool(scope) and self._is_users(scope)
+        self._mention(names if is_users else (x for x in names if x not in _REFLECTION))
         relative = (f"{scope.get('__package__')}.{name}".rstrip(".") for name in imports)
         wanted = [(scope, name) for name in (names if "globals" in variables else variables)]
         wanted += [(sys.modules, name) for name in (*imports, *map(package_of, imports), *relative)]
         for table, name in wanted:
-            if name in table and (id(table), name) not in self._globals:
+            # The user may yet define a name that is missing.
+            if (is_users or name in table) and (id(table), name) not in self._globals:
                 self._globals.add((id(table), name))
                 self._watch(table.get("__name__"), name, dict_slot(table, name))
 
@@ -229,6 +237,7 @@ class Captures:
         if isinstance(x, ModuleType):
             is_users = self._is_users(vars(x))
             if package_of(x.__name__) not in ("glasswork", "numpy", "sys", "builtins"):
+                self._probes.append(vars(x).__len__)
                 for name, member in list(vars(x).items()):
                     is_data = is_users and not callable(member) and not name.startswith("__")
                     self._watch_if_named(owner, name, dict_slot(vars(x), name), is_data)
@@ -269,7 +278,7 @@ class Captures:
             is_wrapper = "__wrapped__" in slots
             slots = {k: slots[k] for k in slots if is_wrapper and (k == "__wrapped__" or k[0] != "_")}
         else:
-            self._probes += [held.__len__] if isinstance(held, dict) else []
+            self._probes += [lambda: x.__dict__ is held and len(held)] if isinstance(held, dict) else []
             for base in [base for base in kind.__mro__ if "__slots__" in vars(base)]:
                 names = [k for k, member in vars(base).items() if isinstance(member, MemberDescriptorType)]
                 slots |= {name: attribute_slot(x, name, object.__setattr__) for name in names}
@@ -299,8 +308,9 @@ def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
     for each in codes:
         codes += [x for x in each.co_consts if isinstance(x, CodeType)]
     steps = [step for each in codes for step in dis.get_instructions(each)]
+    names = [x for each in codes for x in (*each.co_names, *each.co_consts) if isinstance(x, str)]
     return (
-        [x for each in codes for x in (*each.co_names, *each.co_consts) if isinstance(x, str)],
+        names + [field for x in names if "{" in x for field in re.findall(r"\.(\w+)", x)],  # "{0.rate}"
         [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))],
         [step.argval for step in steps if step.opname == "IMPORT_NAME"],
     )

@@ -104,7 +104,7 @@ class Jitted:
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
         self._ran: dict[CodeType, str] = {}
         self._workshop = Workshop(function)
-        self._traced = 0
+        self._traced = self._checks = 0  # A check is a trace that has confirmed another.
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -162,7 +162,11 @@ class Jitted:
         if len(self._ran) > known:  # The next call looks at the globals of the code that has newly run.
             self._latest = None
         family.add(trace, leaves)
-        self._count_trace(trace.impurity or family.impurity)
+        self._traced += 1
+        if trace in family.trusted:
+            self._checks += 1
+        elif self._traced - self._checks == _MANY_TRACES:
+            self._warn_of_traces(trace.impurity or family.impurity)
         match = trace.conditions.match(leaves + trace.hidden)
         assert match is not None, "a trace serves the call that it was made for"
         return trace, leaves + trace.hidden, match
@@ -192,17 +196,14 @@ class Jitted:
                 for each in families.values():
                     each.trusted, each.unchecked = [], []
 
-    def _count_trace(self, impurity: str | None) -> None:
-        self._traced += 1
-        if self._traced == _MANY_TRACES:
-            advice = (
-                f"Each call is traced, because {impurity}. Do that outside, and pass the result in."
-                if impurity
-                else "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
-                "string, a container or an array that the function can reach keeps changing."
-            )
-            name = getattr(self, "__qualname__", "a function")
-            warn(f"{name} has been traced {_MANY_TRACES} times. {advice}")
+    def _warn_of_traces(self, impurity: str | None) -> None:
+        advice = (
+            f"Each call is traced, because {impurity}. Do that outside, and pass the result in."
+            if impurity
+            else "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
+            "string, a container or an array that the function can reach keeps changing."
+        )
+        warn(f"{getattr(self, '__qualname__', 'a function')} has been traced {_MANY_TRACES} times. {advice}")
 
 
 def _entry(table: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:

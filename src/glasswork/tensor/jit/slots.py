@@ -64,9 +64,9 @@ def elements_of(x: Any) -> Array | None:
 def watch_elements(x: Any, now: Array) -> tuple[Hashable, Callable[[], object]]:
     """Returns a token for an array's elements, and a function whose result changes when they do."""
     if now is x and now.nbytes <= _SMALL:
-        return (now.dtype, now.shape, now.tobytes()), now.tobytes
-    if now is x and is_frozen(now):
-        return Identities([x]), bool
+        return (now.dtype, now.shape, now.tobytes()), lambda: (now.shape, now.tobytes())
+    if isinstance(x, np.ndarray) and is_frozen(x):
+        return Identities([x]), partial(is_frozen, x)
     if now.nbytes >= _LARGE:
         warn(
             f"a jitted function can reach an array of shape {now.shape}, which each call must check for "
