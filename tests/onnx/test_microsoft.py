@@ -86,7 +86,8 @@ def test_it_agrees_with_onnxruntime(case, device):
 
 
 def test_every_operator_has_a_case():
-    assert {f"com.microsoft.{case[0]}" for case in CASES} == {x for x in OPERATORS if "microsoft" in x}
+    own = {name for name, x in OPERATORS.items() if x.build.__module__.endswith(".microsoft")}
+    assert {f"com.microsoft.{case[0]}" for case in CASES} == own
 
 
 def test_layer_normalization_may_stand_in_an_older_opset():

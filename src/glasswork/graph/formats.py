@@ -14,6 +14,7 @@ from glasswork.graph.movement import narrow
 from glasswork.graph.reductions import restore
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
+from glasswork.ir.index import Shape, product
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 
@@ -136,9 +137,9 @@ FORMATS: dict[str, Format] = {
 }
 
 
-def unpack(packed: Node, bits: int, shape: tuple[int, ...]) -> Node:
+def unpack(packed: Node, bits: int, shape: Shape) -> Node:
     """One code in each byte, from a vector of bytes that hold several, the first in the lowest bits."""
     grid = (packed.size, 8 // bits)
     shifts = restore(ops.cast(ops.iota(8 // bits) * bits, DType.u8), [0], grid)
     codes = restore(packed, [1], grid) >> shifts & (1 << bits) - 1
-    return ops.reshape(narrow(ops.reshape(codes, [codes.size]), 0, 0, math.prod(shape)), shape)
+    return ops.reshape(narrow(ops.reshape(codes, [codes.size]), 0, 0, product(shape)), shape)

@@ -16,7 +16,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import ceil_div
-from glasswork.ir.node import Node, make
+from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 
 # Two signed bytes multiply to at most 2^14, and float32 holds every integer up to 2^24.
@@ -32,6 +32,20 @@ def to_codes(steps: Node, zero: Node, assume: Assumptions) -> Node:
 def from_codes(codes: Node, zero: Node, assume: Assumptions) -> Node:
     """How many steps each code lies from `zero`, as int32."""
     return ops.cast(codes, DType.i32) - operand_for(ops.cast(zero, DType.i32), codes.shape, assume)
+
+
+def round_to_int8_blocks(x: Node, block: int, assume: Assumptions) -> Node:
+    """Returns `x` quantised to int8 and dequantised, with a scale for each `block` elements of its last axis.
+
+    A block of zeros divides 0 by 0, and the code of NaN is 0. A NaN or an infinity makes its block's scale
+    one too, and so the whole block NaN.
+    """
+    blocks = ops.reshape(x, (*x.shape[:-1], x.shape[-1] // block, block))
+    largest = ops.reduce(abs(blocks), Op.MAX, [x.rank])
+    scale = ops.expand(unsqueeze(largest / DType.i8.highest, [x.rank]), blocks.shape)
+    zero = constant(0, DType.i8)
+    codes = to_codes(blocks / scale, zero, assume)
+    return ops.reshape(ops.cast(from_codes(codes, zero, assume), x.dtype) * scale, x.shape)
 
 
 def integer_matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, assume: Assumptions) -> Node:

@@ -1,0 +1,110 @@
+"""Weights with a scale for each block, against NumPy and ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import glasswork as gw
+from glasswork.errors import ShapeError
+from tests.support.onnx_models import assert_close, normal, one_node, run_onnxruntime
+
+DEVICES = ["reference", "cpu"]
+
+
+def packed(codes, bits):
+    """Several codes to a byte along the last axis, which is filled up with zeros."""
+    each = 8 // bits
+    codes = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % each)])
+    return sum(codes[..., k::each] << k * bits for k in range(each)).astype(np.uint8)
+
+
+def product(
+    x, *, bits=4, zeros=None, is_flat=False, has_groups=False, has_bias=False, block=16, **attributes
+):
+    """Returns a model of one MatMulNBits, its feeds, and a function that multiplies as it should."""
+    rng, columns, depth = np.random.default_rng(bits), 6, x.shape[-1]
+    blocks = -(-depth // block)
+    codes = rng.integers(0, 1 << bits, (columns, blocks, block), np.uint8)
+    scales = (rng.uniform(-1, 1, (columns, blocks)) / (1 << bits)).astype(x.dtype)
+    middle, given = np.full(scales.shape, 1 << bits - 1), None
+    if zeros == "packed":
+        middle = rng.integers(0, 1 << bits, scales.shape, np.uint8)
+        given = packed(middle, bits)
+    elif zeros == "float":
+        middle = given = rng.uniform(0, 1 << bits, scales.shape).astype(x.dtype)
+    groups = np.arange(depth, dtype=np.int32) // block
+    groups = rng.permutation(groups) if has_groups else groups
+    bias = normal(columns, dtype=x.dtype) * has_bias
+    real = (codes.reshape(columns, -1)[:, :depth].astype(np.float64) - middle[:, groups]) * scales[:, groups]
+    per_block = [v.ravel() if is_flat and v is not None else v for v in (scales, given)]
+    operands = [packed(codes, bits), *per_block, groups if has_groups else None, bias if has_bias else None]
+    attributes |= {"K": depth, "N": columns, "bits": bits, "block_size": block, "domain": "com.microsoft"}
+    model, feeds = one_node("MatMulNBits", x, *operands, dtype=x.dtype, **attributes)
+    return model, feeds, lambda rows: (rows @ real.T + bias).astype(x.dtype)
+
+
+def run(model, feeds, device="reference"):
+    return list(gw.load(model, device=device).run(feeds).values())
+
+
+@pytest.mark.parametrize(
+    ("depth", "form"),
+    [
+        *((48, {"bits": bits, "zeros": zeros}) for bits in (2, 4, 8) for zeros in (None, "packed")),
+        (48, {"zeros": "float"}),
+        (48, {"zeros": "packed", "is_flat": True, "has_bias": True}),
+        (41, {"zeros": "packed"}),
+        (7, {}),
+        (64, {"has_groups": True}),
+        (64, {"has_groups": True, "zeros": "float"}),
+        (64, {"accuracy_level": 1, "block": 32}),
+    ],
+    ids=str,
+)
+def test_a_product_agrees_with_numpy_and_onnxruntime(depth, form):
+    x = normal(2, 3, depth)
+    model, feeds, multiply = product(x, **form)
+    assert_close(run(model, feeds), [multiply(x)])
+    assert_close(run(model, feeds), run_onnxruntime(model, feeds))
+
+
+def test_groups_choose_packed_zero_points_as_they_choose_scales():
+    x = normal(2, 64)
+    model, feeds, multiply = product(x, has_groups=True, zeros="packed")
+    assert_close(run(model, feeds), [multiply(x)])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_product_of_float16_rounds_once(device):
+    x = normal(3, 41, dtype=np.float16)
+    model, feeds, multiply = product(x, zeros="packed", has_bias=True)
+    assert_close(run(model, feeds, device), [multiply(x)], rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_accuracy_level_4_rounds_each_block_of_activations_to_int8(device):
+    x = normal(3, 64)
+    x[1, :32] *= 100
+    model, feeds, multiply = product(x, accuracy_level=4, block=32)
+    blocks = x.reshape(3, 2, 32)
+    scale = abs(blocks).max(-1, keepdims=True) / np.float32(127)
+    got = run(model, feeds, device)
+    assert_close(got, [multiply((np.rint(blocks / scale) * scale).reshape(x.shape))], atol=1e-4)
+    assert_close(got, run_onnxruntime(model, feeds), atol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_int8_activations_keep_zeros_and_show_what_is_not_finite(device):
+    x = normal(4, 40)
+    x[0], x[1, 3], x[2, 39], x[3, :16] = 0, np.nan, -np.inf, 0
+    model, feeds, multiply = product(x, accuracy_level=4)
+    (y,) = run(model, feeds, device)
+    assert (y[0] == 0).all()
+    assert np.isnan(y[1:3]).all()
+    assert_close([y[3]], [multiply(x[3])], atol=0.03)
+
+
+def test_weights_that_do_not_fit_the_attributes_are_refused():
+    model, feeds, _ = product(normal(2, 32))
+    next(a for a in model.graph.node[0].attribute if a.name == "N").i = 5
+    with pytest.raises(ShapeError, match=r"expected 5 rows of 16 for its weights, but found .*\(6, 2, 8\)"):
+        run(model, feeds)
