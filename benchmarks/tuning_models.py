@@ -21,10 +21,11 @@ from glasswork.support.cache import Cache
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.measure.builds import Build, Builder
 from glasswork.tuner.measure.races import Race
+from glasswork.tuner.plans import cases_of
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment
 from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
-from glasswork.tuning import calls_for, cases_for
+from glasswork.tuning import watch_model
 
 CHECK_SECONDS, CHECK_ROUNDS = 4, 25  # at least, or a gain of a few hundredths would not show
 CACHED_SECONDS = 0.05  # A slower model does not fit in the caches.
@@ -66,8 +67,7 @@ def search_alone(model: Model, seconds: float) -> dict[str, float]:
     """From a random tactic in every kernel. No search starts from the default, which is only timed after."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"cache": folder, "tuned": False}
-        runner = gw.load(model.onnx_file, **options)._runner
-        cases = cases_for(runner, calls_for(runner, model.feeds()))
+        cases = list(cases_of(watch_model(gw.load(model.onnx_file, **options), model.feeds())).values())
         machine = find_target("native"), default_threads(), Cache(Path(folder))
         default = Build(Builder(cases, *machine, {}, resolve(options)), {})
         spaces = {key: site.origin.question.space for key, site in default.kernels.items()}

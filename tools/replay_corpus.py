@@ -18,7 +18,7 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.options import resolve
 from glasswork.engine.recording.switch import compile_again, open_journal
 from glasswork.ir.choices import Choices
-from glasswork.program.journal import Origin
+from glasswork.program.observing import Origin
 from glasswork.support.cache import Cache
 from glasswork.trace.model import Subject
 from glasswork.trace.reader import read_trace

@@ -1,27 +1,20 @@
-"""`load`: picks the front end for a model and the runner for a device, and joins the two."""
+"""`load`: picks the front end for a model and the planner for a device, and joins the two."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from glasswork.engine.model import Model
+from glasswork.engine.model import AnyPlanner, Model
 from glasswork.engine.options import Options, resolve
-from glasswork.engine.runner import Runner
 from glasswork.engine.text_source import HEAD_BYTES, TextSource, is_ir_text
 from glasswork.errors import OptionError
 from glasswork.program.source import Source
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from glasswork.engine.planner import Weights
-    from glasswork.ir.choices import Answers, Layers
-    from glasswork.ir.graph import Graph
-    from glasswork.program.domain import Sizes
 
 
 def load(
@@ -38,11 +31,11 @@ def load(
     settings = resolve(options)
     if not isinstance(shapes, Mapping | None):
         raise OptionError(f'`shapes` should be a dict such as {{"input_ids": "1x128"}}, but is {shapes!r}.')
-    runner = make_runner(open_source(model), settings)
+    planner = make_planner(open_source(model), settings)
     # Under `strict` there is no later time to compile, and a model with fixed shapes has none to declare.
-    if shapes is not None or (settings.strict and not runner.inputs.unsettled({})):
-        runner.prepare(runner.inputs.declare(shapes or {}))
-    return Model(runner)
+    if shapes is not None or (settings.strict and not planner.inputs.unsettled({})):
+        planner.prepare(planner.inputs.declare(shapes or {}))
+    return Model(planner)
 
 
 def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
@@ -56,21 +49,18 @@ def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
     return open_model(model)
 
 
-def make_runner(source: Source, options: Options, seed: int | None = None) -> Runner:
+def make_planner(source: Source, options: Options, seed: int | None = None) -> AnyPlanner:
     if options.device == "reference":
-        from glasswork.engine.interpreted import ReferenceRunner
+        from glasswork.engine.interpreted import ReferencePlanner
 
-        return ReferenceRunner(source)
-    from glasswork.engine.native import NativeRunner
+        return ReferencePlanner(source)
+    from glasswork.engine.engine import Engine
+    from glasswork.engine.planner import Planner
 
-    return NativeRunner(source, options, seed, partial(_tune, source, options) if options.tune else None)
+    return Planner(source, Engine(options, seed, _tune))
 
 
-def _tune(
-    source: Source, options: Options, graph: Graph, weights: Weights, sizes: Sizes, forced: Layers
-) -> Answers:
-    """Imports the tuner only when there is something to compile."""
-    from glasswork.tuner.measure.builds import Case
-    from glasswork.tuner.on_compile import seeded_call, tune_on_compile
+def _tune(*request: Any) -> Any:
+    from glasswork.tuner.on_compile import tune_on_compile  # A warm start does without the tuner.
 
-    return tune_on_compile(Case(graph, [seeded_call(graph, sizes)], weights, source), forced, options)
+    return tune_on_compile(*request)

@@ -12,11 +12,12 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.compiler import pipeline
+from glasswork.engine.engine import Plan
 from glasswork.engine.options import Options
 from glasswork.engine.recording import runs as trace_runs
 from glasswork.engine.recording.switch import compile_again, record_search
 from glasswork.errors import OptionError
-from glasswork.loading import make_runner, open_source
+from glasswork.loading import make_planner, open_source
 from glasswork.program.domain import point
 from glasswork.support.cache import Cache
 from glasswork.trace.reader import read_trace
@@ -251,11 +252,11 @@ def test_ceilings_are_measured_again_after_a_while_and_the_best_are_kept(tmp_pat
 
 def test_a_plan_that_is_asked_for_twice_is_recorded_once(path, tmp_path):
     with gw.record(path):
-        runner = make_runner(open_source(encoder()), Options(cache=tmp_path))
-        box = point(runner.inputs.sizes({name: x.shape for name, x in FEEDS.items()}))
-        runner.prepare(box)
-        runner.follow({}, {})  # as after a tuning that found nothing
-        runner.prepare(box)
+        planner = make_planner(open_source(encoder()), Options(cache=tmp_path))
+        box = point(planner.inputs.sizes({name: x.shape for name, x in FEEDS.items()}))
+        planner.prepare(box)
+        Plan.follow(planner.plans, {}, {})  # as after a tuning that found nothing
+        planner.prepare(box)
     assert len(read_trace(path).compilations) == 1
 
 

@@ -46,7 +46,7 @@ def check(model, rows, start):
 
 
 def plans(model):
-    return sum(len(planner.plans) for planner in model._runner._planners())
+    return len(model.planner.engine.loaded)
 
 
 @pytest.fixture

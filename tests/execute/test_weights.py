@@ -44,8 +44,8 @@ class Model:
     def check(self, graph, choices=None, sizes=None):
         program = compile_for(graph, choices=choices)
         parameters = parameters_for(graph, sizes) | {name: self.parameters[name] for name in self.data}
-        got = Executable(program, self.data, self.store, 1).run(parameters, sizes or {})
-        assert_close(got, graph, parameters, sizes)
+        executable = Executable(program, self.data, self.store, 1)
+        assert_close(executable.run(parameters, sizes or {}), graph, parameters, sizes)
         return self.provide(program)
 
 
@@ -69,8 +69,8 @@ def test_plans_for_other_shapes_share_packed_weights():
 
 def test_default_plans_for_a_fixed_and_for_any_height_share_them_too():
     model = Model(dense(128))
-    model.check(dense(128))
-    model.check(dense(symbol("n", 1)), sizes={"n": 5})
+    held = model.check(dense(128))
+    assert model.check(dense(symbol("n", 1)), sizes={"n": 5}).keys() == held.keys()
     assert model.reads == ["w"]
 
 

@@ -4,7 +4,7 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.options import Options
 from glasswork.engine.recording.switch import compile_again, open_journal
 from glasswork.ir.choices import Choices
-from glasswork.program.journal import Origin
+from glasswork.program.observing import Origin
 from glasswork.support.cache import Cache
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case

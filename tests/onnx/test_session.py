@@ -32,7 +32,7 @@ def test_it_answers_as_onnxruntime_does():
         assert got == want
     assert_close(ours.run(["n", "y"], FEEDS), theirs.run(["n", "y"], FEEDS))
     assert_close(ours.run(None, FEEDS)[2], theirs.run(None, FEEDS)[2])
-    assert (ours.get_providers(), ours._model._runner.threads) == (theirs.get_providers(), 1)
+    assert (ours.get_providers(), ours._model.planner.engine.place.threads) == (theirs.get_providers(), 1)
 
 
 def test_a_provider_that_is_not_there_is_passed_over_with_a_warning():

@@ -110,3 +110,37 @@ def test_replacing_keeps_a_link_and_the_files_mode(tmp_path):
         file.write(b"new")
     assert link.is_symlink()
     assert (real.read_text(), stat.S_IMODE(real.stat().st_mode)) == ("new", 0o600)
+
+
+def fill(folder, count):
+    """Writes entries of one block each, as if one had been used every second."""
+    for number in range(count):
+        Cache(folder).put(f"kind{number}", "k", b"1")
+        os.utime(folder / f"compiled/kind{number}/k", (number, number))
+
+
+def test_trimming_removes_the_entries_that_have_gone_unused_for_longest(tmp_path):
+    fill(tmp_path, 6)
+    (tmp_path / "tuning.sqlite").write_bytes(bytes(100_000))
+    Cache(tmp_path).get("kind0", "k")
+    Cache(tmp_path).trim(4 * 4096)
+    assert sorted(os.listdir(tmp_path / "compiled")) == ["kind0", "kind4", "kind5"]
+    assert (tmp_path / "tuning.sqlite").stat().st_size == 100_000
+
+
+def test_trimming_spares_what_is_in_use_whatever_the_limit(tmp_path):
+    fill(tmp_path, 3)
+    cache = Cache(tmp_path)
+    cache.get("kind1", "k")
+    cache.put("new", "k", bytes(10_000))
+    cache.trim(1)
+    assert sorted(os.listdir(tmp_path / "compiled")) == ["kind1", "new"]
+
+
+def test_the_entries_are_walked_only_when_enough_has_been_written(tmp_path, monkeypatch):
+    walks, walk = [], os.walk
+    monkeypatch.setattr(os, "walk", lambda root: walks.append(root) or walk(root))
+    for number in range(10):
+        Cache(tmp_path).put("code", str(number), b"1")
+        Cache(tmp_path).trim(64 * 4096)
+    assert len(walks) == 2

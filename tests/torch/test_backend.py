@@ -13,6 +13,7 @@ from glasswork.torch.piece import Piece
 from glasswork.torch.tensors import inverse, memory_order, to_array, to_tensor
 from glasswork.trace.reader import read_trace
 from tests.support.pytorch import assert_same, compiled, torch
+from tests.support.tiny_models import python
 
 pytestmark = pytest.mark.slow
 
@@ -286,3 +287,26 @@ def test_other_releases_of_pytorch_are_named(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.14.0a0+git1")
     with pytest.warns(gw.GlassworkWarning, match=r"this is 2\.14"):
         importlib.reload(glasswork.torch)
+
+
+SECOND_PROCESS = """
+import sys, torch
+
+torch.manual_seed(int(sys.argv[1]))
+model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 4))
+fast = torch.compile(model, backend="glasswork")
+for rows in (3, 5):
+    x = torch.randn(rows, 8)
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), model(x))
+fast(x).sum().backward()
+print("glasswork.schedule.scheduler" in sys.modules)
+"""
+
+
+@pytest.mark.slow
+def test_a_second_process_schedules_nothing(tmp_path):
+    runs = [
+        python("-c", SECOND_PROCESS, seed, env={"GLASSWORK_CACHE": tmp_path}, check=True) for seed in "01"
+    ]
+    assert [run.stdout for run in runs] == ["True\n", "False\n"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.engine.engine import watching
 from glasswork.execute.launcher import Launcher
-from glasswork.tensor.lazy.compiled import watching
 from glasswork.torch import storages, weights
 from tests.support.pytorch import assert_same, compiled, torch
 
@@ -135,8 +135,8 @@ def test_the_tuner_is_given_weights_that_outlast_the_call():
     with watching() as watched:
         compiled(model)(torch.randn(3, 8))
     model[0].bias.zero_()  # A module that replaces a buffer in each call frees the memory instead.
-    ((plan, calls),) = watched.items()
-    assert plan.case(calls).weights["0.bias"].tolist() == bias
+    (visit,) = watched.values()
+    assert visit.weights["0.bias"].tolist() == bias
 
 
 def test_memory_that_an_array_shares_is_read_on_every_call():

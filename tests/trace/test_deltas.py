@@ -15,7 +15,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.node import constant
 from glasswork.ir.text import format_graph
 from glasswork.passes.rules import simplify
-from glasswork.program.journal import Origin
+from glasswork.program.observing import Origin
 from glasswork.reference import interpret
 from glasswork.trace.graphs import MERGE
 from glasswork.trace.reader import read_trace

@@ -55,8 +55,8 @@ def plant_choice(monkeypatch):
 def chosen(name, **options):
     model = gw.load(dense(), threads=1, **options)
     assert_dense(model)
-    (plan,) = model._runner.planner.plans
-    return plan.choices["y"][name]
+    (plan,) = model.planner.plans
+    return plan.compiled.choices["y"][name]
 
 
 def test_every_named_alternative_is_tried(plant_choice):
@@ -107,8 +107,11 @@ def test_winograds_kernels_pass_the_checks_at_any_size(monkeypatch, value):
     source = onnx_model("g (float[n, 8, 9, 9] x) => (float[n, 8, 7, 7] y) { y = Conv(x, w) }", w=w)
     tuning = gw.tune(gw.load(source, shapes={"x": "1..4x8x9x9"}), {"x": x}, trials=1)
     later = gw.load(source, shapes={"x": "1..4x8x9x9"})
-    (plan,) = later._runner.planner.plans
-    assert (tuning.rejected, [x["algorithm"] for x in plan.choices.values() if "algorithm" in x]) == (
+    (plan,) = later.planner.plans
+    assert (
+        tuning.rejected,
+        [x["algorithm"] for x in plan.compiled.choices.values() if "algorithm" in x],
+    ) == (
         0,
         [value],
     )

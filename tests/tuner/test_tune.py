@@ -37,8 +37,8 @@ def short_races(monkeypatch):
 def tactics_in(model):
     return [
         made["tactic"]
-        for plan in model._runner.planner.plans
-        for made in plan.choices.values()
+        for plan in model.planner.plans
+        for made in plan.compiled.choices.values()
         if "tactic" in made
     ]
 
@@ -212,9 +212,9 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
     later = gw.load(onnx_model(graph), shapes={}, threads=1)
-    (plan,) = later._runner.planner.plans
-    assert plan.choices == tuning._tactics.layers
-    assert plan.choices["p"] == plan.choices["q"]
+    (plan,) = later.planner.plans
+    assert plan.compiled.choices == tuning._tactics.layers
+    assert plan.compiled.choices["p"] == plan.compiled.choices["q"]
     assert tuning.tuned_ms < tuning.default_ms
 
 

@@ -13,7 +13,7 @@ from glasswork.cli.workload import read_workload
 from glasswork.engine.model import Model
 from glasswork.engine.options import resolve
 from glasswork.ir.text import format_graph
-from glasswork.loading import make_runner, open_source
+from glasswork.loading import make_planner, open_source
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import chrome_trace
 from glasswork.view.documents import Documents
@@ -47,9 +47,9 @@ class Format:
 
     def use(self, path: Path) -> None:
         """As `glasswork run` does."""
-        runner = make_runner(open_source(path), resolve({"device": self.device}))
-        workload = read_workload(runner.inputs, (), ())
-        Model(runner).run(workload.feeds(runner.tables(workload.sizes)))
+        planner = make_planner(open_source(path), resolve({"device": self.device}))
+        workload = read_workload(planner.inputs, (), ())
+        Model(planner).run(workload.feeds(planner.tables(workload.sizes)))
 
 
 class Onnx(Format):

@@ -14,7 +14,7 @@ from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.engine.arrays import accept_expected, read_arrays
 from glasswork.engine.options import Options
-from glasswork.engine.plan_cache import CompiledPlan
+from glasswork.engine.planner import SegmentPlan
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
@@ -54,7 +54,7 @@ def diagnose(
     report: Report,
     request: Request,
     source: Source,
-    plan: CompiledPlan,
+    plan: SegmentPlan,
     sizes: Sizes,
     feeds: Mapping[str, Array],
     failed: Collection[str],
@@ -68,7 +68,7 @@ def diagnose(
 
     subject = Subject(source, request.options, plan.domain.box, sizes, feeds, request.seed)
     tolerance = Tolerance(request.rtol, request.atol)
-    blame = find_blame(subject, plan.program, plan.choices, tolerance)
+    blame = find_blame(subject, plan.program, plan.compiled.choices, tolerance)
     report.data["first_wrong"] = blame and asdict(blame)
     report.say("layer", *(_blame_lines(blame) if blame else ["every step agrees with the reference device"]))
     if "check" in failed or (failed and blame and blame.cause is not Cause.MODEL):

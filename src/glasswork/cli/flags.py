@@ -61,7 +61,8 @@ def _option_flag(name: str, spec: Spec) -> Callable[[Command], Command]:
             return click.option(f"--{name}/--no-{name}", default=None, help=spec.help)
         case "count":
             return click.option(f"-{name[0]}", f"--{name}", count=True, help=spec.help)
-    return click.option(f"--{name}", metavar=spec.metavar, multiple=spec.flag == "list", help=spec.help)
+    flag = f"--{name.replace('_', '-')}"
+    return click.option(flag, metavar=spec.metavar, multiple=spec.flag == "list", help=spec.help)
 
 
 def model_flags(command: Command) -> Command:

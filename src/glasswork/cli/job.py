@@ -25,12 +25,11 @@ from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.arrays import write_arrays
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.model import Model
-from glasswork.engine.native import NativeRunner
-from glasswork.engine.plan_cache import CompiledPlan
+from glasswork.engine.planner import Planner, SegmentPlan
 from glasswork.engine.step_log import billions_per_second
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
-from glasswork.loading import make_runner, open_source
+from glasswork.loading import make_planner, open_source
 from glasswork.support.comparison import Tolerance
 from glasswork.support.timing import race, repeat
 from glasswork.support.wording import count, duration, printable
@@ -48,16 +47,16 @@ class Job:
         self._tolerance = Tolerance(request.rtol, request.atol)
         self._source = open_source(request.model)
         start = time.perf_counter()
-        self._runner = make_runner(self._source, request.options, request.seed)
+        self._planner = make_planner(self._source, request.options, request.seed)
         self._load_seconds = time.perf_counter() - start
-        self._workload = read_workload(self._runner.inputs, request.inputs, request.shapes)
+        self._workload = read_workload(self._planner.inputs, request.inputs, request.shapes)
         if request.runs:
             self._check_outputs()
         self._expected = (
-            read_expected(request.expect, self._runner.signature.outputs) if request.expect else {}
+            read_expected(request.expect, self._planner.signature.outputs) if request.expect else {}
         )
-        if request.runs and isinstance(self._runner, NativeRunner):
-            self._runner.check_runnable()
+        if request.runs and isinstance(self._planner, Planner):
+            self._planner.engine.place.check_runnable(self._source.name)
         threads = request.options.threads or default_threads()
         self._peer = OnnxRuntime(self._source, threads) if request.compare else None
 
@@ -75,7 +74,7 @@ class Job:
 
     def _check_outputs(self) -> None:
         """What is printed, saved and compared is one array for each name."""
-        for port in self._runner.signature.outputs:
+        for port in self._planner.signature.outputs:
             if port.is_sequence or port.is_optional:
                 kind = "a sequence" if port.is_sequence else "optional"
                 raise UnsupportedError(
@@ -88,12 +87,12 @@ class Job:
             self._tune(self._request.tuning)
         compilation = self._compile()
         if self._request.runs:
-            feeds = self._workload.feeds(self._runner.tables(self._workload.sizes))
+            feeds = self._workload.feeds(self._planner.tables(self._workload.sizes))
             outputs, seconds = self._run(feeds)
             if compilation:
                 compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
             self._check(feeds, outputs, compilation.plan if compilation else None)
-            call = partial(Model(self._runner).run, feeds, seed=FIXED_SEED)
+            call = partial(Model(self._planner).run, feeds, seed=FIXED_SEED)
             self._time(call, seconds, compilation)
             if self._peer:
                 self._compare("compare", self._peer.name, outputs, self._peer.run(feeds))
@@ -109,9 +108,9 @@ class Job:
     def _tune(self, settings: Settings) -> None:
         from glasswork.cli.tuning import report_tuning, tune_workload
 
-        assert isinstance(self._runner, NativeRunner)
+        assert isinstance(self._planner, Planner)
         request = self._request
-        tuning = tune_workload(self._runner, self._workload, settings, request.trees)
+        tuning = tune_workload(self._planner, self._workload, settings, request.trees)
         report_tuning(tuning, self._report, request.output, request.trees)
         if tuning.interrupted:
             self._report.finish()
@@ -119,11 +118,11 @@ class Job:
 
     def _compile(self) -> Compilation | None:
         start = time.perf_counter() - self._load_seconds
-        if isinstance(self._runner, NativeRunner):
-            compilation = Compilation(self._runner, self._workload, self._request)
+        if isinstance(self._planner, Planner):
+            compilation = Compilation(self._planner, self._workload, self._request)
             compilation.conclude(self._report, time.perf_counter() - start)
             return compilation
-        self._runner.prepare(self._workload.box)
+        self._planner.prepare(self._workload.box)
         self._report.data |= {"kernels": 0, "compile_s": time.perf_counter() - start}
         self._report.say("model", f"{printable(self._source.name)} on the reference device")
         return None
@@ -132,7 +131,7 @@ class Job:
         origins = {name: "given" if name in self._workload.given else "seeded" for name in feeds}
         self._report.arrays("inputs", feeds, origins)
         start = time.perf_counter()
-        outputs = Model(self._runner).run(feeds, seed=FIXED_SEED)
+        outputs = Model(self._planner).run(feeds, seed=FIXED_SEED)
         seconds = time.perf_counter() - start
         self._report.arrays("outputs", outputs, {name: summary(array) for name, array in outputs.items()})
         if (path := self._request.output) and not self._request.tuning:
@@ -141,12 +140,12 @@ class Job:
         return outputs, seconds
 
     def _check(
-        self, feeds: Mapping[str, Array], outputs: Mapping[str, Array], plan: CompiledPlan | None
+        self, feeds: Mapping[str, Array], outputs: Mapping[str, Array], plan: SegmentPlan | None
     ) -> None:
         if plan:
-            self._tolerance = self._tolerance.under(plan.choices)
+            self._tolerance = self._tolerance.under(plan.compiled.choices)
         if self._request.check:
-            reference = Model(make_runner(self._source, replace(self._request.options, device="reference")))
+            reference = Model(make_planner(self._source, replace(self._request.options, device="reference")))
             self._compare("check", "the reference device", outputs, reference.run(feeds, seed=FIXED_SEED))
         if self._expected:
             self._compare("expect", str(self._request.expect), outputs, self._expected)

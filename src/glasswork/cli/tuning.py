@@ -9,32 +9,28 @@ import click
 
 from glasswork.cli.report import Report
 from glasswork.cli.workload import Workload
-from glasswork.engine.draws import given_seed
-from glasswork.engine.native import NativeRunner
-from glasswork.program.domain import Sizes, is_point, middle
+from glasswork.engine.model import Model
+from glasswork.engine.planner import Planner
+from glasswork.program.domain import is_point
 from glasswork.support.wording import count, duration, printable
-from glasswork.tuner.measure.builds import Call
+from glasswork.tuner.plans import tune_plans
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning, tree_format
 from glasswork.tuner.settings import Settings
-from glasswork.tuning import tune_runner
+from glasswork.tuning import watch_model
 
 
-def tune_workload(runner: NativeRunner, workload: Workload, settings: Settings, trees: Path | None) -> Tuning:
-    """At the shapes of the inputs that were given, else in the middle of each plan's range."""
+def tune_workload(planner: Planner, workload: Workload, settings: Settings, trees: Path | None) -> Tuning:
+    """Tunes at the shapes of the inputs that were given, else in the middle of each plan's range."""
     if trees:
         tree_format(trees)
-    runner.check_runnable()
+    planner.engine.place.check_runnable(planner.inputs.model)
     progress = Progress(logs=True)
-    calls: list[Call | Sizes] = []
     # Also for one shape. A stored plan for a range would serve it now, but later runs prefer its own.
-    plans = runner.planner.cover(workload.box)
-    if workload.given or is_point(workload.box):
-        feeds = workload.feeds(runner.tables(workload.sizes)) | given_seed(runner.signature)
-        calls.append(Call(feeds, workload.sizes))
-    else:
-        calls += [middle(plan.domain, sizes) for plan, sizes in plans.items()]
-    return tune_runner(runner, calls, settings, progress)
+    planner.cover(workload.box)
+    is_settled = workload.given or is_point(workload.box)
+    feeds = workload.feeds(planner.tables(workload.sizes)) if is_settled else None
+    return tune_plans(watch_model(Model(planner), feeds), settings, progress)
 
 
 def report_tuning(tuning: Tuning, report: Report, tactics: Path | None, trees: Path | None) -> None:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from queue import SimpleQueue
 
+from glasswork.compiler.journal import SILENT, Journal
 from glasswork.compiler.toolchains import toolchain_for
 from glasswork.ir.target import Target
-from glasswork.program.journal import SILENT, Journal
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import note_compiled
 from glasswork.support.host import unpinned

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from glasswork.compiler.backend import Backend
+from glasswork.compiler.journal import SILENT, Journal
 from glasswork.compiler.neighbourhoods import neighbourhoods
 from glasswork.compiler.toolchains import print_source
 from glasswork.devices.cpu.driver import driver_source
@@ -31,7 +32,6 @@ from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
 from glasswork.passes.table import PASSES
-from glasswork.program.journal import SILENT, Journal
 from glasswork.program.program import KernelStep, Listing, Program, Routine
 from glasswork.schedule import plan as planned
 from glasswork.schedule.across import PEER, schedule_across

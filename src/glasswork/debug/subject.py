@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from glasswork.compiler.pipeline import check_disabled
-from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.engine import Engine
 from glasswork.engine.feeds import accept_all
-from glasswork.engine.interpreted import view_weights
+from glasswork.engine.interpreted import interpret_graph
 from glasswork.engine.options import Options, resolve
-from glasswork.engine.places import Place, find_place
+from glasswork.engine.places import Place
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.engine.shapes import Inputs
-from glasswork.engine.tactics import read_tactics
 from glasswork.errors import MissingFileError, OptionError, ShapeError, UnsupportedError
-from glasswork.ir.choices import Choices
 from glasswork.ir.devices import named_devices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -26,7 +24,6 @@ from glasswork.ir.node import Node
 from glasswork.loading import open_source
 from glasswork.program.domain import Box, Domain, Sizes, dims, point, split_zeros
 from glasswork.program.source import Source
-from glasswork.reference import interpret
 from glasswork.support.lock import compiling
 
 
@@ -48,10 +45,9 @@ class Subject:
             raise OptionError(f"this is about compiled kernels, and the {options.device} device has none.")
         check_disabled(options.disable)
         self.source, self.options, self.sizes, self.seed = source, options, sizes, seed
-        self.place = place or find_place(options)
+        self.engine = Engine(options, seed, place=place)
+        self.place, self.gate = self.engine.place, self.engine.gate  # A gate answers as it would for `run`.
         self.target, self.threads = self.place.target, self.place.threads
-        self.forced = read_tactics(options.tactics).layers if options.tactics else {}
-        self._tuned = open_database(options, self.target, self.threads).read(ANSWERS)
         part = next(part for part in split_zeros(box) if Domain(part).contains(sizes))
         with compiling:
             shapes = Inputs(source.name, source.signature().inputs).shapes(dims(part))
@@ -64,7 +60,7 @@ class Subject:
 
     @staticmethod
     def of_call(model: Any, feeds: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Subject:
-        """From the arguments of a public function."""
+        """Makes one from the arguments of a public function."""
         settings, source = resolve(options), open_source(model)
         inputs = Inputs(source.name, source.signature().inputs)
         given = accept_all(inputs, feeds) if feeds is not None else {}
@@ -73,15 +69,11 @@ class Subject:
             raise ShapeError(f"{source.name}: the shape of input {open_ended[0]!r} is open. Pass `feeds`.")
         return Subject(source, settings, point(sizes), sizes, given)
 
-    def gate(self) -> Choices:
-        """A fresh one, which answers as it would for `run`."""
-        return self.options.gate(self.forced, self.seed, self._tuned)
-
     def check_runnable(self) -> None:
         self.place.check_runnable(self.source.name)
 
     def check_output(self, path: Path) -> None:
-        """Said before a long search, and not after."""
+        """Refuses a path that cannot be written, before a long search and not after it."""
         if not path.parent.is_dir():
             raise MissingFileError(f"{path}: there is no folder to write it in.")
         if path.is_dir() or os.path.realpath(path) == os.path.realpath(self.source.name):
@@ -89,9 +81,8 @@ class Subject:
             raise OptionError(f"{path}: expected a file to write, but this is {found}.")
 
     def outputs_of(self, graph: Graph) -> dict[str, Array]:
-        """On the reference device, for any graph over the model's inputs and weights."""
-        parameters = {**view_weights(self.source, graph, self.weights), **self.feeds}
-        return interpret(graph, parameters, self.sizes)
+        """Runs any graph over the model's inputs and weights on the reference device."""
+        return interpret_graph(graph, self.source, self.weights, self.feeds, self.sizes)
 
     def values_of(self, nodes: Iterable[Node]) -> dict[Node, Array]:
         wanted = {str(number): node for number, node in enumerate(dict.fromkeys(nodes))}

@@ -1,86 +1,81 @@
-"""Runs a model on the reference device.
+"""Runs graphs on the reference device.
 
-It interprets the graph just as the front end builds it for the sizes at hand: no symbols, no rules and
-no cache, so that it shares as little as it can with what it is to check.
+It interprets a graph just as the front end builds it. For a model that is for the sizes at hand: no symbols,
+no rules and no cache, so that it shares as little as it can with what it is to check.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
-from typing import NamedTuple
+from functools import lru_cache, partial
+from types import MappingProxyType
 
-import numpy as np
-
-from glasswork.engine.relay import Relay
-from glasswork.engine.runner import Call
+from glasswork.engine.relay import Bound
 from glasswork.engine.seeded import Tables, find_tables
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import OutOfMemoryError
+from glasswork.execute.steps import Functions
+from glasswork.execute.weights import Data, Files, weight_bytes
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.op import Op
 from glasswork.program.domain import Box, Sizes, is_point, largest
-from glasswork.program.segments import Entry, Handover
-from glasswork.program.source import Source, Span, signature_of
+from glasswork.program.segments import Entry
+from glasswork.program.source import Segment, Source, signature_of
 from glasswork.reference import interpret
 from glasswork.support.lock import compiling
 
-
-class _Bound(NamedTuple):
-    graph: Graph
-    weights: Mapping[str, Array]
-    handover: Handover | None
-
-    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        try:
-            return interpret(self.graph, {**self.weights, **arrays})
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+_GRAPHS_KEPT = 16  # To build one again costs little beside interpreting it.
 
 
-class ReferenceRunner:
+class ReferencePlanner:
     def __init__(self, source: Source) -> None:
         self._source = source
         with compiling:
             self.signature = source.signature()
         self.inputs = Inputs(source.name, self.signature.inputs)
-        # Only the latest graph is kept: building one costs little beside interpreting it.
-        self._latest: tuple[Sizes, _Bound] | None = None
-        self.relay = Relay(source.name, self._segment)
+        self._weights: dict[str, Array] = {}  # Each is read once, for all shapes.
+        self._segment = lru_cache(_GRAPHS_KEPT)(partial(_import, source, self.inputs))
 
     def prepare(self, box: Box) -> None:
         if is_point(box):
-            self._build(largest(box))
+            self.tables(largest(box))
 
-    def bind(self, sizes: Sizes) -> Call:
-        return partial(self._run, sizes)
+    def bind(self, entry: Entry | None, sizes: Sizes) -> Bound:
+        segment, weights = partial(self._segment, entry, *sizes.items()), self._weights
+        graph, data, handover = segment()
+        unread = {x.attrs["name"] for x in graph.nodes if x.op is Op.WEIGHT} - weights.keys()
+        weights |= {name: weight_bytes(data[name], self._source) for name in unread}
+        return Bound(lambda arrays: interpret_graph(segment().graph, None, weights, arrays), handover)
 
     def tables(self, sizes: Sizes) -> Tables:
-        return find_tables(self._build(sizes).graph)
-
-    def _run(self, sizes: Sizes, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        return self.relay.run(self._build(sizes), arrays)
-
-    def _build(self, sizes: Sizes) -> _Bound:
-        latest = self._latest
-        if latest is None or latest[0] != sizes:
-            latest = self._latest = (sizes, self._segment(None, sizes))
-        return latest[1]
-
-    def _segment(self, entry: Entry | None, sizes: Sizes) -> _Bound:
-        inputs = Inputs(self._source.name, signature_of(entry).inputs) if entry else self.inputs
-        with compiling:
-            graph, data, handover = self._source.segment(entry, inputs.shapes(sizes), Assumptions())
-            return _Bound(graph, view_weights(self._source, graph, data), handover)
+        return find_tables(self._segment(None, *sizes.items()).graph)
 
 
-def view_weights(source: Source, graph: Graph, data: Mapping[str, Span | bytes]) -> dict[str, Array]:
-    weights = {}
-    for node in graph.nodes:
-        if node.op is Op.WEIGHT:
-            place = data[node.attrs["name"]]
-            raw = source.read(place) if isinstance(place, Span) else np.frombuffer(place, np.uint8)
-            weights[node.attrs["name"]] = raw.view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
-    return weights
+def _import(source: Source, first: Inputs, entry: Entry | None, *sizes: tuple[str, int]) -> Segment:
+    inputs = Inputs(source.name, signature_of(entry).inputs) if entry else first
+    with compiling:
+        return source.segment(entry, inputs.shapes(dict(sizes)), Assumptions())
+
+
+def interpret_graph(
+    graph: Graph,
+    source: Files | None,
+    data: Data,
+    inputs: Mapping[str, Array],
+    sizes: Sizes | None = None,
+    functions: Functions = MappingProxyType({}),
+) -> dict[str, Array]:
+    try:
+        return interpret(graph, {**view_weights(source, graph, data), **inputs}, sizes, functions)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
+
+
+def view_weights(source: Files | None, graph: Graph, data: Data) -> dict[str, Array]:
+    nodes = {node.attrs["name"]: node for node in graph.nodes if node.op is Op.WEIGHT}
+    return {
+        name: weight_bytes(data[name], source).view(node.dtype.numpy).reshape(node.shape)  # type: ignore[arg-type]
+        for name, node in nodes.items()
+    }

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,12 +13,34 @@ import numpy.typing as npt
 from glasswork.engine.containers import unpack
 from glasswork.engine.draws import fresh_seed, given_seed
 from glasswork.engine.feeds import accept_all
-from glasswork.engine.runner import Call, Runner
+from glasswork.engine.relay import Bound, Relay
+from glasswork.engine.seeded import Tables
+from glasswork.engine.shapes import Inputs
 from glasswork.errors import BoundsError, OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
-from glasswork.program.source import Port
+from glasswork.program.domain import Box, Sizes
+from glasswork.program.segments import Entry
+from glasswork.program.source import Port, Signature
+from glasswork.support.memo import remember
 
 _SHAPES_REMEMBERED = 4096  # Bounds a server's memory. A forgotten shape finds its plan again in microseconds.
+
+_Call: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
+
+
+class AnyPlanner(Protocol):
+    """Gives the functions that run a model's segments on one device, which may be the reference."""
+
+    signature: Signature
+    inputs: Inputs
+
+    def prepare(self, box: Box) -> None:
+        """Does now all the work that `bind` could need for the first segment, at sizes in the box."""
+
+    def bind(self, entry: Entry | None, sizes: Sizes) -> Bound: ...
+
+    def tables(self, sizes: Sizes) -> Tables:
+        """Returns what the inputs are indices into."""
 
 
 class PortInfo(NamedTuple):
@@ -33,14 +54,15 @@ class PortInfo(NamedTuple):
 class Model:
     """What `glasswork.load` returns. Any number of threads may call it, and so may the child of a fork."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.inputs = tuple(map(_port_info, runner.signature.inputs))
-        self.outputs = tuple(map(_port_info, runner.signature.outputs))
-        self._runner = runner
-        self._takes_containers = any(x.is_sequence or x.is_optional for x in runner.signature.inputs)
-        self._ready = [(port.name, port.dtype.numpy) for port in runner.signature.inputs]
-        self._narrow = {x.name: x.numpy for x in runner.signature.outputs if x.format}
-        self._calls: dict[tuple[tuple[int, ...], ...], Call] = {}
+    def __init__(self, planner: AnyPlanner) -> None:
+        self.inputs = tuple(map(_port_info, planner.signature.inputs))
+        self.outputs = tuple(map(_port_info, planner.signature.outputs))
+        self.planner = planner  # for Glasswork's own tools
+        self._relay = Relay(planner.inputs.model, planner.bind)
+        self._takes_containers = any(x.is_sequence or x.is_optional for x in planner.signature.inputs)
+        self._ready = [(port.name, port.dtype.numpy) for port in planner.signature.inputs]
+        self._narrow = {x.name: x.numpy for x in planner.signature.outputs if x.format}
+        self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
         self._call_numbers = count()  # Taking the next is atomic.
 
     def run(self, inputs: Mapping[str, npt.ArrayLike], *, seed: int | None = None) -> dict[str, Array]:
@@ -53,39 +75,31 @@ class Model:
         arrays: Any = inputs
         shapes = self._shapes_if_ready(inputs)
         if shapes is None and self._takes_containers:
-            handover, arrays = unpack(self._runner.inputs, inputs, drawn_from)
-            call: Call = partial(self._runner.relay.run, self._runner.relay.find(handover, arrays))
+            handover, arrays = unpack(self.planner.inputs, inputs, drawn_from)
+            call: _Call = partial(self._relay.run, self._relay.find(handover, arrays))
         else:
             if shapes is None:
-                arrays = accept_all(self._runner.inputs, inputs)
+                arrays = accept_all(self.planner.inputs, inputs)
                 shapes = tuple(array.shape for array in arrays.values())
             call = self._calls.get(shapes) or self._bind(shapes)
         try:
             outputs = call(arrays | drawn_from if drawn_from else arrays)
         except (BoundsError, OutOfMemoryError, ShapeError) as error:
             # A later segment is compiled in the middle of a call, and the compiler names the model itself.
-            prefix = f"{self._runner.inputs.model}: "
+            prefix = f"{self.planner.inputs.model}: "
             raise type(error)(prefix + str(error).removeprefix(prefix)) from None
         for name, dtype in self._narrow.items():
             outputs[name] = outputs[name].view(dtype)
         return outputs
 
-    @contextmanager
-    def _replanning(self) -> Iterator[Runner]:
-        """The runner, for a block that replaces its plans."""
-        try:
-            yield self._runner
-        finally:
-            self._calls.clear()
-
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in side) for side in (self.inputs, self.outputs))
-        return f"<glasswork.Model {self._runner.inputs.model}: ({inputs}) -> ({outputs})>"
+        return f"<glasswork.Model {self.planner.inputs.model}: ({inputs}) -> ({outputs})>"
 
     def _seed(self, seed: int | None) -> dict[str, Array]:
         if seed is not None:
-            return given_seed(self._runner.signature, seed)
-        return fresh_seed(next(self._call_numbers)) if self._runner.signature.draws else {}
+            return given_seed(self.planner.signature, seed)
+        return fresh_seed(next(self._call_numbers)) if self.planner.signature.draws else {}
 
     def _shapes_if_ready(self, inputs: object) -> tuple[tuple[int, ...], ...] | None:
         """The arrays' shapes, unless `accept_all` would have something to convert or to refuse."""
@@ -102,13 +116,11 @@ class Model:
             shapes.append(array.shape)
         return tuple(shapes)
 
-    def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> Call:
-        inputs = self._runner.inputs
-        call = self._runner.bind(inputs.sizes(dict(zip(inputs.ports, shapes, strict=True))))
-        if len(self._calls) >= _SHAPES_REMEMBERED:
-            self._calls.clear()
-        self._calls[shapes] = call
-        return call
+    def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
+        inputs = self.planner.inputs
+        first = self.planner.bind(None, inputs.sizes(dict(zip(inputs.ports, shapes, strict=True))))
+        call = partial(self._relay.run, first) if first.handover else first.run
+        return remember(self._calls, shapes, call, _SHAPES_REMEMBERED)
 
 
 def _port_info(port: Port) -> PortInfo:

@@ -17,7 +17,7 @@ from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Answers, Choices, Layers
+from glasswork.ir.choices import Answers, Choices, Forms, Layers
 from glasswork.ir.devices import GPU_KINDS, gpu_name
 from glasswork.support.wording import listing, suggestion
 
@@ -120,6 +120,9 @@ class Options:
     tune: Annotated[float, Spec(_seconds, "SECONDS", "Time to tune each plan that is compiled.")] = 0.0
     tuned: Annotated[bool, Spec(_truth, "", "Use the tuning database (the default).", flag="switch")] = True
     cache: Annotated[Path | None, Spec(_path, "FOLDER", "The folder for compiled code and tuning.")] = None
+    cache_limit: Annotated[
+        int, Spec(_at_least(1), "MIB", "The most compiled code to keep in that folder. By default, 2048.")
+    ] = 2048
     trace: Annotated[
         Path | None, Spec(_path, "FILE", "Record a trace in this file, or in a new one in this folder.")
     ] = None
@@ -133,10 +136,14 @@ class Options:
         return {"weights": self.weights}
 
     def gate(
-        self, forced: Layers | None = None, seed: int | None = None, tuned: Answers | None = None
+        self,
+        forced: Layers | None = None,
+        seed: int | None = None,
+        tuned: Answers | None = None,
+        held: Forms = frozenset(),
     ) -> Choices:
-        """For one compilation under these options."""
-        return Choices(forced, self.disable, seed, tuned, self.defaults)
+        """Returns the gate for one compilation under these options."""
+        return Choices(forced, self.disable, seed, tuned, self.defaults, held)
 
     def cache_folder(self) -> Path | None:
         """None where no folder was named and the user has no home: one is not made for them."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,90 +14,72 @@ from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
 from glasswork.program.segments import Entry, Handover, Parts, enter
 from glasswork.program.source import signature_of
+from glasswork.support.memo import remember
 
 _SEGMENTS_REMEMBERED = 4096  # Bounds a server's memory. A forgotten one finds its plan again.
 
 
-class Bound(Protocol):
+class Bound(NamedTuple):
     """A segment at one set of sizes."""
 
-    @property
-    def handover(self) -> Handover | None:
-        """None if its outputs are the model's."""
-
-    def run(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        """A GPU may keep its results, and takes them back as they are."""
+    # It returns fresh arrays. A GPU may keep those that are handed over, and takes them back as they are.
+    run: Callable[[Mapping[str, Any]], dict[str, Any]]
+    handover: Handover | None  # None if its outputs are the model's
 
 
-B = TypeVar("B", bound=Bound)
-
-
-class Relay(Generic[B]):
+class Relay:
     """Any number of threads may use one at once."""
 
-    def __init__(self, model: str, bind: Callable[[Entry, Sizes], B]) -> None:
+    def __init__(self, model: str, bind: Callable[[Entry, Sizes], Bound]) -> None:
         self._model, self._bind = model, bind
         self._inputs: dict[str, Inputs] = {}
-        self._bound: dict[tuple[object, ...], B] = {}
+        self._bound: dict[tuple[object, ...], Bound] = {}
 
-    def run(
-        self,
-        segment: B,
-        feeds: Mapping[str, Any],
-        watch: Callable[[B, Mapping[str, Any]], None] | None = None,
-    ) -> dict[str, Any]:
-        """The model's outputs, from this segment on. `watch` sees each segment and what it is given."""
-        piles: defaultdict[str, list[Array]] = defaultdict(list)
+    def run(self, segment: Bound, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the model's outputs, from this segment on."""
+        scans: defaultdict[str, list[Array]] = defaultdict(list)
         while True:
-            if watch:
-                watch(segment, feeds)
             arrays, handover = segment.run(feeds), segment.handover
             if handover is None:
                 return {name: on_host(array) for name, array in arrays.items()}
-            feeds = _hand_over(handover, {**feeds, **arrays}, piles)
+            feeds = _hand_over(handover, {**feeds, **arrays}, scans)
             if handover.place is None:
                 return {name: _assemble(parts, feeds) for name, parts in handover.values.items()}
             segment = self.find(handover, feeds)
 
-    def find(self, handover: Handover, feeds: Mapping[str, Any]) -> B:
-        """The segment that takes these arrays."""
+    def find(self, handover: Handover, feeds: Mapping[str, Any]) -> Bound:
+        """Returns the segment that takes these arrays."""
         shapes = [array.shape for array in feeds.values()]
         key = (handover.text, *shapes, *[feeds[name].tobytes() for name in handover.told])
         if (segment := self._bound.get(key)) is None:
             entry, sizes = enter(handover, feeds)
-            if entry.key not in self._inputs:
-                self._inputs[entry.key] = Inputs(self._model, signature_of(entry).inputs)
-            segment = self._bind(entry, self._inputs[entry.key].sizes(sizes))
-            if len(self._bound) >= _SEGMENTS_REMEMBERED:
-                self._bound.clear()
-            self._bound[key] = segment
+            if (inputs := self._inputs.get(entry.key)) is None:
+                inputs = Inputs(self._model, signature_of(entry).inputs)
+                remember(self._inputs, entry.key, inputs, _SEGMENTS_REMEMBERED)
+            segment = remember(self._bound, key, self._bind(entry, inputs.sizes(sizes)), _SEGMENTS_REMEMBERED)
         return segment
-
-    def forget(self) -> None:
-        """For when the plans have been replaced."""
-        self._bound.clear()
 
 
 def _hand_over(
-    handover: Handover, arrays: Mapping[str, Any], piles: defaultdict[str, list[Array]]
+    handover: Handover, arrays: Mapping[str, Any], scans: defaultdict[str, list[Array]]
 ) -> dict[str, Any]:
     feeds = {name: arrays[source] for name, source in handover.feeds.items()}
     for name in handover.told:
         feeds[name] = on_host(feeds[name])
     for name, sources in handover.piled.items():
-        piles[name] += [on_host(arrays[source]) for source in sources]
+        scans[name] += [on_host(arrays[source]) for source in sources]
     for name in handover.stacked:
-        if pile := piles.pop(name, None):
-            feeds[name] = _stack(name, pile)
+        if items := scans.pop(name, None):
+            feeds[name] = _stack(name, items)
     return feeds
 
 
-def _stack(name: str, pile: Sequence[Array]) -> Array:
-    for array in pile:
-        if array.shape != pile[0].shape:
-            shapes = f"{pile[0].shape} on one trip of its loop and {array.shape} on another"
+def _stack(name: str, items: Sequence[Array]) -> Array:
+    for array in items:
+        if array.shape != items[0].shape:
+            shapes = f"{items[0].shape} on one trip of its loop and {array.shape} on another"
             raise ShapeError(f"the value {name!r} has the shape {shapes}, so it cannot be stacked.")
-    return np.array(pile)
+    return np.array(items)
 
 
 def _assemble(parts: Parts, arrays: Mapping[str, Any]) -> Array | list[Array] | None:

@@ -5,7 +5,7 @@ This module knows the envelope. What a choice's value means is for the stage tha
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +13,13 @@ from glasswork.errors import MissingFileError, TacticsError
 from glasswork.ir.choices import Json, Layers
 from glasswork.ir.target import Target
 from glasswork.support.files import replacing
+from glasswork.support.wording import count
 from glasswork.version import __version__
 
 FORMAT = "glasswork-tactics"
 VERSION = 1
 
+_STALE_LINES_SHOWN = 5
 _TARGET_FIELDS = ("name", "cpu", "vector_bytes", "registers", "l1_bytes", "l2_bytes", "cores")
 _JSON_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
@@ -32,6 +34,25 @@ class Tactics:
 
 def describe_target(target: Target) -> dict[str, Json]:
     return {name: getattr(target, name) for name in _TARGET_FIELDS}
+
+
+def describe_misfit(
+    tactics: Tactics, stale: Sequence[str], name: str, model: str | None, target: Target, is_strict: bool
+) -> str:
+    """Says how a file fails to fit the graph `name`, of the model with that hash. It is empty if it fits."""
+    made_for = tactics.target.get("name", target.name)
+    sentences = []
+    if stale:
+        outcome = "`strict` makes that an error" if is_strict else "the defaults are used instead"
+        sentences.append(f"{count(len(stale), 'choice')} cannot be followed for {name}, and {outcome}.")
+    if (stale or made_for != target.name) and tactics.model not in (None, model):
+        sentences.append("The file was made for another model.")
+    if made_for != target.name:
+        sentences.append(f"The file was made for {made_for}, and may be slow on {target.name}.")
+    lines = list(stale[:_STALE_LINES_SHOWN])
+    if len(lines) < len(stale):
+        lines.append(f"and {len(stale) - len(lines)} more")
+    return "\n  ".join([" ".join(sentences), *lines])
 
 
 def read_tactics(path: Path) -> Tactics:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from glasswork.engine.recording.switch import Witness
 from glasswork.execute.launcher import Launcher, Linked
 from glasswork.execute.results import fresh_array
 from glasswork.execute.steps import Functions
 from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.dtype import Array
-from glasswork.program.journal import SILENT, Timesheet
+from glasswork.program.observing import Timesheet
 from glasswork.program.program import Program
 from glasswork.program.slots import Home, Slot
 
@@ -21,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Executable:
+    """It runs on the store's device. Its code and its prepared weights are freed with it."""
+
     def __init__(
         self,
         program: Program,
@@ -28,43 +28,33 @@ class Executable:
         store: WeightStore,
         threads: int,
         functions: Functions | None = None,
-        witness: Witness | None = None,
         *,
         is_resident: bool = False,
     ) -> None:
-        """It runs on the store's device. Without a `witness`, no trace sees it.
+        """If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too."""
+        self.program = program
+        self._on_device: _CpuExecutable | GpuExecutable
+        if store.gpu is None and not program.names_devices:
+            self._on_device = _CpuExecutable(program, data, store, threads, functions or {})
+        else:
+            from glasswork.execute.gpu.executable import GpuExecutable
 
-        If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too.
-        """
-        self._witness, self._threads = witness, threads
-        self._engine: _CpuEngine | GpuExecutable
-        with ((witness and witness.journal()) or SILENT).phase("prepare weights"):
-            if store.gpu is None and not program.names_devices:
-                self._engine = _CpuEngine(program, data, store, threads, functions or {})
-            else:
-                from glasswork.execute.gpu import executable
-
-                self._engine = executable.GpuExecutable(
-                    program, data, store, threads, functions or {}, is_resident
-                )
+            self._on_device = GpuExecutable(program, data, store, threads, functions or {}, is_resident)
 
     def run(
-        self, inputs: Mapping[str, Any], sizes: Mapping[str, int], times: Array | None = None
+        self,
+        inputs: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        times: Array | None = None,
+        sheet: Timesheet | None = None,
     ) -> dict[str, Array]:
         """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
-        if self._witness and (journal := self._witness.journal()):
-            return journal.runs.run(partial(self._engine.run, inputs, sizes, times), sizes, self._threads)
-        return self._engine.run(inputs, sizes, times)
+        return self._on_device.run(inputs, sizes, times, sheet)
 
 
-class _CpuEngine:
+class _CpuExecutable:
     def __init__(
-        self,
-        program: Program,
-        data: Data,
-        store: WeightStore,
-        threads: int,
-        functions: Functions,
+        self, program: Program, data: Data, store: WeightStore, threads: int, functions: Functions
     ) -> None:
         code, main = Linked(program, functions), program.main
         inputs = main.slots(Home.INPUT)

@@ -1,15 +1,17 @@
 """A model's weights as its kernels read them: packed, folded, or as they are. All its plans share them.
 
 They are read and prepared one at a time, so that memory never holds two copies of the whole. Nothing that
-is kept depends on a file. Each device has a shelf of its own, and packs with its own kernels.
+is kept depends on a file. Each device holds its own, and packs with its own kernels. A buffer is
+freed with the last executable that reads it.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,7 +27,6 @@ from glasswork.support.memory import allocate
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu
     from glasswork.execute.gpu.arrays import GpuArray
-    from glasswork.execute.gpu.weights import GpuShelf
 
 # A weight that kernels read as it is, and that is this large, is mostly an embedding table. It is not
 # copied next to the others, so that all who hold it share one copy.
@@ -43,13 +44,13 @@ class Files(Protocol):
 
 
 class WeightStore:
-    """Not for several threads at once."""
+    """Holds the prepared weights of any number of plans. Only one thread may use it at a time."""
 
     def __init__(self, source: Files | None, gpu: Gpu | None = None) -> None:
         """`source` is needed only if some weights are spans. The store's plans run on `gpu`, or the CPU."""
-        self.gpu, self._source = gpu, source
-        self._host = _HostShelf(source)
-        self._shelves: dict[Gpu, GpuShelf] = {}
+        self.gpu, self.source = gpu, source
+        self.on_gpus: dict[Gpu, DeviceWeights[Any]] = {}
+        self._host = _HostWeights(source)
 
     def provide(
         self, program: Program, code: Linked, data: Data, threads: int, routine: Routine | None = None
@@ -63,20 +64,13 @@ class WeightStore:
 
         return self._host.provide(program, routine or program.main, data, prepare)
 
-    def shelf(self, gpu: Gpu) -> GpuShelf:
-        from glasswork.execute.gpu.weights import GpuShelf
 
-        if gpu not in self._shelves:
-            self._shelves[gpu] = GpuShelf(self._source, gpu)
-        return self._shelves[gpu]
-
-
-class Shelf(ABC, Generic[T]):
+class DeviceWeights(ABC, Generic[T]):
     """The weights on one device, where a buffer is a `T`."""
 
     def __init__(self, source: Files | None) -> None:
         self._source = source
-        self._buffers: dict[Slot, T] = {}
+        self._buffers: WeakValueDictionary[Slot, T] = WeakValueDictionary()
 
     def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, T]:
         """Buffers for those of the slots that should lie together. The model's own weights are filled in."""
@@ -103,57 +97,39 @@ class Shelf(ABC, Generic[T]):
 
         Prepared buffers that are only steps on the way are freed after use.
         """
-        wanted = _weights_of(routine)
-        missing = dict.fromkeys(slot for slot in wanted if slot not in self._buffers)
-        order, readers = self._work_list(program, missing)
-        buffers = self._buffers | self._make_room(list(missing), data)
+        wanted, buffers = dict.fromkeys(_weights_of(routine)), dict(self._buffers.items())
+        missing = dict.fromkeys(slot for slot in wanted if slot not in buffers)
+        order, readers = _work_list(program, missing, buffers)
+        buffers |= self._make_room(list(missing), data)
         for slot in order:
             recipe = program.prepared[slot.name]
             if slot not in buffers:
                 buffers[slot] = self._allocate(size_of(slot))
             if isinstance(recipe, bytes):
-                self._fill(buffers[slot], self._read(recipe))
+                self._fill(buffers[slot], weight_bytes(recipe, None))
                 continue
             needs = _weights_of(recipe)
             buffers |= {x: self._borrow(data[x.name]) for x in needs if x in missing and x not in buffers}
             buffers[slot] = prepare(recipe, self._gather(needs, buffers, data), buffers[slot])
             for need in needs:
                 readers[need] -= 1
-                if need.home is Home.PREPARED and not readers[need] and need not in missing:
+                if need.home is Home.PREPARED and not readers[need] and need not in wanted:
                     del buffers[need]
         # Tables are read last, so that they do not lie in memory beside a weight that is being packed.
-        self._buffers |= self._gather(missing, buffers, data)
-        return {slot: self._buffers[slot] for slot in wanted}
+        provided = self._gather(wanted, buffers, data)
+        self._buffers.update(provided)
+        return provided
 
     def _gather(self, slots: Iterable[Slot], buffers: Mapping[Slot, T], data: Data) -> dict[Slot, T]:
         return {x: buffers[x] if x in buffers else self._borrow(data[x.name]) for x in slots}
 
-    def _work_list(self, program: Program, goals: Iterable[Slot]) -> tuple[list[Slot], Counter[Slot]]:
-        """The buffers to prepare, in order, and how many of them read each buffer."""
-        needed = {slot.name: slot for slot in goals if slot.home is Home.PREPARED}
-        readers: Counter[Slot] = Counter()
-        for key, recipe in reversed(list(program.prepared.items())):
-            if key in needed and not isinstance(recipe, bytes):
-                readers.update(_weights_of(recipe))
-                needed |= {x.name: x for x in recipe.slots(Home.PREPARED) if x not in self._buffers}
-        return [needed[key] for key in program.prepared if key in needed], readers
 
-    def _read(self, data: Weight) -> Array:
-        """Its bytes, on the host."""
-        if isinstance(data, Span):
-            assert self._source is not None
-            return self._source.read(data)
-        if isinstance(data, bytes):
-            return np.frombuffer(data, np.uint8)
-        return (data if isinstance(data, np.ndarray) else data.to_host()).reshape(-1).view(np.uint8)
-
-
-class _HostShelf(Shelf[Array]):
+class _HostWeights(DeviceWeights[Array]):
     def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, Array]:
         fresh = _carve([x for x in slots if x.home is not Home.WEIGHT or size_of(x) < _SMALLEST_SHARED])
         for slot in fresh:
             if slot.home is Home.WEIGHT:
-                self._fill(fresh[slot], self._read(data[slot.name]))
+                self._fill(fresh[slot], weight_bytes(data[slot.name], self._source))
         return fresh
 
     def _allocate(self, nbytes: int) -> Array:
@@ -163,7 +139,30 @@ class _HostShelf(Shelf[Array]):
         buffer[:] = contents
 
     def _borrow(self, weight: Weight) -> Array:
-        return self._read(weight)
+        return weight_bytes(weight, self._source)
+
+
+def weight_bytes(weight: Weight, source: Files | None) -> Array:
+    """Returns a weight's bytes on the host."""
+    if isinstance(weight, Span):
+        assert source is not None
+        return source.read(weight)
+    if isinstance(weight, bytes):
+        return np.frombuffer(weight, np.uint8)
+    return (weight if isinstance(weight, np.ndarray) else weight.to_host()).reshape(-1).view(np.uint8)
+
+
+def _work_list(
+    program: Program, goals: Iterable[Slot], held: Container[Slot]
+) -> tuple[list[Slot], Counter[Slot]]:
+    """Returns the buffers to prepare, in order, and how many of them read each buffer."""
+    needed = {slot.name: slot for slot in goals if slot.home is Home.PREPARED}
+    readers: Counter[Slot] = Counter()
+    for key, recipe in reversed(list(program.prepared.items())):
+        if key in needed and not isinstance(recipe, bytes):
+            readers.update(_weights_of(recipe))
+            needed |= {x.name: x for x in recipe.slots(Home.PREPARED) if x not in held}
+    return [needed[key] for key in program.prepared if key in needed], readers
 
 
 def size_of(slot: Slot) -> int:

@@ -7,6 +7,9 @@ keeps the reason.
 
 Tuned answers know no layers. They go by a choice's *subject*, a hash of what it is about, so that they serve
 every layer of every model that is alike there.
+
+Some choices settle the *form* in which a weight is kept, such as the width of its panels. If other plans
+hold that weight already, the default is the best value that reads it as it is held.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ T = TypeVar("T")
 Json: TypeAlias = Any
 Layers: TypeAlias = Mapping[str, Mapping[str, Json]]  # layer -> choice -> value
 Answers: TypeAlias = Mapping[str, Json]  # by the `key` of a question
+Forms: TypeAlias = frozenset[tuple[str, str]]  # pairs of a weight and a form of it
 
 
 class StaleChoiceError(Exception):
@@ -38,6 +42,8 @@ class Space(Generic[T]):
     sample: Callable[[random.Random], T]
     decode: Callable[[Json], T]  # raises TacticsError if malformed, and StaleChoiceError if it does not fit
     encode: Callable[[T], Json]
+    forms: Callable[[T], Forms] = lambda value: frozenset()  # of the weights that a value reads
+    suiting: Callable[[Forms], T] | None = None  # gives the best value that keeps to these, if any does
 
 
 class Question(NamedTuple):
@@ -63,23 +69,25 @@ class Choices:
         seed: int | None = None,
         tuned: Answers | None = None,
         defaults: Mapping[str, Json] | None = None,
+        held: Forms = frozenset(),
     ) -> None:
         self.forced, self.disabled, self.seed = forced or {}, frozenset(disabled), seed
-        self.defaults = defaults or {}
+        self.defaults, self.held = defaults or {}, held
+        self.forms: set[tuple[str, str]] = set()  # that the choices so far need
         self.made: dict[str, dict[str, Json]] = {}
-        # By layer and name, for all but defaults: forced, option, random, tuned or disabled.
+        # By layer and name, for all but defaults: forced, option, random, tuned, shared or disabled.
         self.origins: dict[tuple[str, str], str] = {}
         self.answers_used: dict[str, Json] = {}
         self.questions: list[Question] = []  # all but those of rules, and those that were disabled
         self._tuned = tuned or {}
         self._tuned_names = {key.partition(":")[0] for key in self._tuned}
         self._subject_of: Callable[[str], str] = str
-        self._asked: set[tuple[str, str]] = set()
+        self.asked: set[tuple[str, str]] = set()
         self._stale: dict[tuple[str, str], str] = {}
 
     def again(self) -> Choices:
         """A fresh gate that gives the same answers."""
-        return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults)
+        return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults, self.held)
 
     def survey(self, subject_of: Callable[[str], str]) -> None:
         """Gives, by layer, the subject of the choices that follow and bring none of their own."""
@@ -88,15 +96,16 @@ class Choices:
     def choose(self, layer: str, name: str, space: Space[T], subject: Callable[[], str] | None = None) -> T:
         question = Question(layer, name, space, subject or partial(self._subject_of, layer))
         self.questions.append(question)
-        value = self._resolve(layer, name, space, question)
+        value = self.resolve(layer, name, space, question)
         self.made.setdefault(layer, {})[name] = space.encode(value)
+        self.forms |= space.forms(value)
         return value
 
     def unless_disabled(self, switch: str, layer: str, name: str, space: Space[T], off: T) -> T:
         """A choice that is `off` everywhere if `switch` is among the disabled names."""
         if switch not in self.disabled:
             return self.choose(layer, name, space)
-        self._asked.add((layer, name))
+        self.asked.add((layer, name))
         self.made.setdefault(layer, {})[name] = space.encode(off)
         return self._from("disabled", layer, name, off)
 
@@ -108,7 +117,7 @@ class Choices:
 
     def rule(self, layer: str, name: str) -> bool:
         """Whether a rewrite rule may change a layer. There are many, so only a refusal is recorded."""
-        allowed = self._resolve(layer, name, _RULE)
+        allowed = self.resolve(layer, name, _RULE)
         if name in self.disabled:
             allowed = self._from("disabled", layer, name, False)
         if not allowed:
@@ -122,11 +131,12 @@ class Choices:
             for layer, values in self.forced.items()
             if layers is None or layer in layers
             for name in values
-            if (layer, name) in self._stale or (layer, name) not in self._asked
+            if (layer, name) in self._stale or (layer, name) not in self.asked
         ]
 
-    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
-        self._asked.add((layer, name))
+    def resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+        """Returns a choice's value without recording it as made. A subclass may take it from elsewhere."""
+        self.asked.add((layer, name))
         if name in self.forced.get(layer, ()):
             try:
                 return self._from("forced", layer, name, space.decode(self.forced[layer][name]))
@@ -147,11 +157,21 @@ class Choices:
                 value = space.decode(self._tuned[key])
                 self.answers_used[key] = self._tuned[key]
                 return self._from("tuned", layer, name, value)
-        return space.default()
+        value = space.default()
+        if question and space.suiting and self.held and not agrees(space.forms(value), self.held):
+            value = self._from("shared", layer, name, space.suiting(self.held))
+            self.answers_used[question.key] = space.encode(value)  # A replay knows of no other plans.
+        return value
 
     def _from(self, origin: str, layer: str, name: str, value: T) -> T:
         self.origins[layer, name] = origin
         return value
+
+
+def agrees(forms: Forms, held: Forms) -> bool:
+    """Says whether the `forms` need no second copy of any weight that is held."""
+    new = {weight for weight, _ in forms - held}
+    return not new or new.isdisjoint(weight for weight, _ in held)
 
 
 def one_of(names: Sequence[str], default: str, drawn: Sequence[str]) -> Space[str]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import keyword
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TypeAlias
 
 Dim: TypeAlias = "int | Expr"
@@ -60,6 +60,10 @@ class Var(Atom):
         )
         self.name, self.first, self.last = name, first, last
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A hash of text differs between processes, so unpickling calls the constructor."""
+        return Var, (self.name, self.first, self.last)
+
     @property
     def extent(self) -> Dim:
         """How many values an axis takes."""
@@ -82,6 +86,9 @@ class Division(Atom):
         sign = "%" if is_remainder else "//"
         super().__init__(f"({_operand(top)} {sign} {_operand(bottom)})", (top, bottom), low, high)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return partial(Division, is_remainder=self.is_remainder), (self.top, self.bottom)
+
 
 class Expr:
     """A sum of integer multiples of monomials. Immutable, and never a constant."""
@@ -89,6 +96,9 @@ class Expr:
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Expr, (self.terms,)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Expr) and self.terms == other.terms)

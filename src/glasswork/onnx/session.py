@@ -60,14 +60,14 @@ class InferenceSession:
         for name in output_names or ():
             if name not in outputs:
                 known = f"Its outputs are {listing(map(repr, outputs))}.{suggestion(str(name), outputs)}"
-                raise InputError(f"{self._model._runner.inputs.model}: there is no output {name!r}. {known}")
+                raise InputError(f"{self._model.planner.inputs.model}: there is no output {name!r}. {known}")
         return [outputs[name] for name in output_names or outputs]
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._model.inputs, self._model._runner.signature.inputs))
+        return list(map(_node_arg, self._model.inputs, self._model.planner.signature.inputs))
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._model.outputs, self._model._runner.signature.outputs))
+        return list(map(_node_arg, self._model.outputs, self._model.planner.signature.outputs))
 
     def get_providers(self) -> list[str]:
         return list(self._providers)

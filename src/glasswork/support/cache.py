@@ -2,17 +2,28 @@
 
 `get` returns exactly what `put` was given, or nothing. Neither fails: a cache that is damaged, full,
 read-only or missing costs time and nothing else. Any number of processes may share one.
+
+An entry's time of modification says when it was last used, and `trim` removes the oldest. To find them takes
+a walk over all entries, so a tally of what has been written since says when the next walk is due.
 """
 
 import hashlib
 import os
+import pickle
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from glasswork.support.files import replacing
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_TALLY = ".written"  # It holds one byte for each block, since processes can append to a file without a lock.
+_BLOCK = 4096  # A file takes whole blocks of the disk.
+_WALKS_PER_LIMIT = 16  # A walk frees this part of the limit, and the next comes when as much is written.
+_MOST_SPARED = 10_000  # This is more than any model has, and bounds what a server keeps from being trimmed.
 
 
 class Cache:
@@ -21,14 +32,18 @@ class Cache:
     def __init__(self, folder: Path | None) -> None:
         # All of this subfolder can be deleted. What lies beside it may be the user's data.
         self._root = None if folder is None else folder.absolute() / "compiled"
+        self._used = deque[str](maxlen=_MOST_SPARED)
 
     def get(self, kind: str, key: str) -> bytes | None:
         if self._root is None:
             return None
         try:
-            entry = (self._root / kind / key).read_bytes()
+            entry = (path := self._root / kind / key).read_bytes()
         except OSError:
             return None
+        self._used.append(str(path))
+        with suppress(OSError):
+            os.utime(path)
         data = entry[_CHECKSUM_BYTES:]
         return data if entry[:_CHECKSUM_BYTES] == _checksum(kind, key, data) else None
 
@@ -39,6 +54,30 @@ class Cache:
                 with replacing(self._root / kind / key) as file:
                     file.write(_checksum(kind, key, data))
                     file.write(data)
+                self._used.append(str(self._root / kind / key))
+                with open(self._root / _TALLY, "ab") as tally:
+                    tally.write(bytes(_blocks(_CHECKSUM_BYTES + len(data))))
+
+    def load(self, kind: str, key: str) -> Any:
+        """Returns what was stored, or None. A pickle needs no more trust than the machine code beside it."""
+        return None if (data := self.get(kind, key)) is None else pickle.loads(data)
+
+    def store(self, kind: str, key: str, value: object) -> None:
+        self.put(kind, key, pickle.dumps(value))
+
+    def trim(self, limit: int) -> None:
+        """Keeps the entries to about `limit` bytes. Those that this object has read or written stay."""
+        slack = limit // _WALKS_PER_LIMIT
+        with suppress(OSError):
+            if self._root is None or (self._root / _TALLY).stat().st_size * _BLOCK <= slack:
+                return
+            (self._root / _TALLY).unlink()
+            entries, spared = sorted(_entries(self._root)), set(self._used.copy())
+            excess = sum(size for _, size, _ in entries) - (limit - slack)
+            for _, size, path in entries:
+                if excess > 0 and path not in spared:
+                    excess -= size
+                    _remove(Path(path), self._root)
 
     def keys(self, kind: str) -> list[str]:
         """Sorted. It may list damaged entries, which `get` then does not find."""
@@ -46,6 +85,27 @@ class Cache:
             with suppress(OSError):
                 return sorted(name for name in os.listdir(self._root / kind) if not name.startswith("."))
         return []
+
+
+def _blocks(nbytes: int) -> int:
+    return -(-nbytes // _BLOCK)
+
+
+def _entries(root: Path) -> Iterator[tuple[int, int, str]]:
+    """Yields each file's time of last use, its size on the disk and its path. It follows no link."""
+    for folder, _, names in os.walk(root):
+        for name in names:
+            with suppress(OSError):  # Another process may be trimming too.
+                status = os.lstat(path := os.path.join(folder, name))
+                yield status.st_mtime_ns, _blocks(status.st_size) * _BLOCK, path
+
+
+def _remove(path: Path, root: Path) -> None:
+    """Removes the file, and the folders under `root` that this leaves empty."""
+    with suppress(OSError):
+        path.unlink()
+        while (path := path.parent) != root:
+            path.rmdir()
 
 
 def make_key(*parts: str) -> str:

@@ -13,9 +13,8 @@ from torch import fx
 
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.options import Options, in_context, resolve
-from glasswork.engine.step_log import StepLog
 from glasswork.ir.guards import Guard
-from glasswork.program.journal import Origin
+from glasswork.program.observing import Origin
 from glasswork.support.lock import compiling
 from glasswork.tensor.lazy.plans import Run, runnable
 from glasswork.torch.lowering import fake_of, lower, scalar_dtype
@@ -105,7 +104,7 @@ class Piece:
             return sites.get(layer) or sites.get(layer.rpartition("/")[0])
 
         origin = Origin(self._subject.name, sizes=sizes.assume.hints, site_of=find_site)
-        run = runnable(graph, options, origin, StepLog(options.verbose) if options.verbose else None)
+        run = runnable(graph, options, origin)
         inputs = [
             (k, input_name(x, layers), _converter(x)) for k, x in enumerate(self.inputs) if k not in weights
         ]

@@ -13,9 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from glasswork.devices.gpu import Gpu
-from glasswork.execute.weights import WeightStore
-from glasswork.ir.dtype import Array
+from glasswork.engine.weights import WeightSet
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.support.wording import listing
@@ -44,22 +42,13 @@ _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.Weak
 _sets: dict[frozenset[Hashable], Weights] = {}
 
 
-class Weights:
+class Weights(WeightSet):
     """Some tensors' contents. It holds no tensor, so it may be read only during a call that passes them."""
 
     def __init__(self, tensors: Mapping[str, torch.Tensor], lifelines: Sequence[weakref.ref[_Watch]]) -> None:
-        self._arrays = {name: read_in_place(tensor, memory_order(tensor)) for name, tensor in tensors.items()}
+        super().__init__()
+        self.data |= {name: read_in_place(tensor, memory_order(tensor)) for name, tensor in tensors.items()}
         self._lifelines = lifelines
-        self._stores: dict[Gpu | None, WeightStore] = {}
-
-    def array(self, name: str) -> Array:
-        return self._arrays[name].copy()
-
-    def data(self, name: str) -> Array:
-        return self._arrays[name]
-
-    def store(self, gpu: Gpu | None) -> WeightStore:
-        return self._stores.setdefault(gpu, WeightStore(None, gpu))
 
 
 class _Found(NamedTuple):

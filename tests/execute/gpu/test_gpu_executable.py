@@ -95,7 +95,7 @@ def test_a_new_process_finds_the_plan_in_the_cache(model, gpu, file):
 
 
 def test_a_batchs_binary_is_stored_once(model):
-    (plan,) = model._runner.planner.plans
+    (plan,) = model.planner.plans
     data = json.loads(json.dumps(plan.program.to_json()))
     assert len(data["kernels"]) == 1 < len(plan.program.kernels)
     copy = Program.from_json(data)

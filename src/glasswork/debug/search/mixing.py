@@ -60,9 +60,9 @@ def from_file(title: str, layers: Layers) -> GoodSide:
 class _Plain(Choices):
     """Values lie in row-major order, and kernels are bare loops, with no vectors, tiles or packing."""
 
-    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+    def resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
         if name not in (TACTIC, LAYOUT):
-            return super()._resolve(layer, name, space, question)
+            return super().resolve(layer, name, space, question)
         # Any value tells how many stages or axes there are. The default one may be what crashes.
         some = space.encode(space.sample(random.Random(0)))
         return space.decode(sorted(some) if name == LAYOUT else {"stages": [{} for _ in some["stages"]]})
@@ -104,13 +104,13 @@ class Mixer(Choices):
         self._good, self._bad = good, bad
         self._mixture, self._layers, self._note = mixture, layers, note
 
-    def _resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
-        self._asked.add((layer, name))
-        good, owner = self._good._resolve(layer, name, space, question), owner_of(layer, self._layers)
+    def resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
+        self.asked.add((layer, name))
+        good, owner = self._good.resolve(layer, name, space, question), owner_of(layer, self._layers)
         if name in self.disabled or not self._mixture.takes(owner, Site(layer, name)):
             return good
         try:
-            bad = self._bad._resolve(layer, name, space, question)
+            bad = self._bad.resolve(layer, name, space, question)
         except Exception:  # Working out a default tactic may be the very thing that fails.
             self._note(Departure(owner, layer, name, space.encode(good), None))
             raise
@@ -121,5 +121,5 @@ class Mixer(Choices):
     def stale(self, layers: Container[str] | None = None) -> list[str]:
         """Of the side that the mixture starts from."""
         side = self._bad if self._mixture.is_inverted else self._good
-        side._asked |= self._asked  # It never hears of the choices that are disabled.
+        side.asked |= self.asked  # It never hears of the choices that are disabled.
         return side.stale(layers)

@@ -47,7 +47,7 @@ def run_schedule(subject: Subject, scheduled: Schedule, *, is_timed: bool) -> Re
         with Worker(__name__) as worker:  # It dies with this fork, and so shares its time limit.
             outputs, seconds = worker.call(_request(subject, scheduled, is_timed), timeout=None)
         return Result(_unpacked(outputs), seconds)
-    program = compile_schedule(scheduled, subject.target, Cache(subject.options.cache_folder()))
+    program = compile_schedule(scheduled, subject.target, subject.engine.cache)
     executable = Executable(program, subject.weights, WeightStore(subject.source), subject.threads)
     return _run(executable, subject.feeds, subject.sizes, is_timed)
 

@@ -30,6 +30,13 @@ class Memory:
         return self.buffer.get_sub_region(self.offset, self.nbytes) if is_part else self.buffer
 
 
+class Image:
+    """Unlike PyOpenCL's own, it can be referred to weakly, as a store of weights does."""
+
+    def __init__(self, image: cl.Image) -> None:
+        self.argument = image
+
+
 class Allocator:
     """A driver would promise more than the device has, and fail or swap when a kernel runs."""
 

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Command, Launch, Rebinding, Transfer, Zero
 from glasswork.devices.opencl.failures import Reporting
-from glasswork.devices.opencl.memory import Memory
+from glasswork.devices.opencl.memory import Image, Memory
 
 _INT64 = struct.Struct("q").pack
 _ZERO = np.zeros(1, np.uint8)
@@ -156,11 +156,9 @@ class Queue:
 def _with_arguments(kernel: cl.Kernel, launch: Launch) -> cl.Kernel:
     argument: Any
     for number, argument in enumerate(launch.arguments):
-        if isinstance(argument, Memory):
-            argument = argument.argument
-        elif not isinstance(argument, cl.Image):
-            argument = _INT64(argument)
-        kernel.set_arg(number, argument)
+        kernel.set_arg(
+            number, argument.argument if isinstance(argument, Memory | Image) else _INT64(argument)
+        )
     return kernel
 
 

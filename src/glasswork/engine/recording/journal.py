@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from glasswork.compiler.journal import Block, Journal
 from glasswork.compiler.toolchains import toolchain_for
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.database import open_database
@@ -29,7 +30,7 @@ from glasswork.kernel.loops import Loops
 from glasswork.kernel.loops_text import format_loops
 from glasswork.kernel.tactic import encode
 from glasswork.kernel.text import format_kernel
-from glasswork.program.journal import Block, Journal, Origin
+from glasswork.program.observing import Origin
 from glasswork.program.program import Program
 from glasswork.schedule.plan import Schedule, Step
 from glasswork.trace import records

@@ -16,7 +16,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -31,9 +31,6 @@ from glasswork.trace import file
 from glasswork.trace.model import Search
 from glasswork.trace.records import Header, Note, from_json, to_line
 from glasswork.version import __version__
-
-if TYPE_CHECKING:
-    from glasswork.engine.recording.journal import TraceJournal
 
 _recorders: WeakSet[Recorder] = WeakSet()
 
@@ -100,7 +97,7 @@ class Recorder:
     def _reset(self) -> None:
         self.epoch = time.monotonic()
         self.numbers = count()  # of compilations
-        self.journals: WeakKeyDictionary[Program, TraceJournal] = WeakKeyDictionary()
+        self.journals: WeakKeyDictionary[Program, Any] = WeakKeyDictionary()  # the journal of each
         self.is_stopped = False
         self._lock: threading.RLock = threading.RLock()
         self._seen: set[Hashable] = set()

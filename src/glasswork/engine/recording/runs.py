@@ -19,7 +19,7 @@ from glasswork.engine.options import Options
 from glasswork.engine.recording.plans import PlanSketch
 from glasswork.engine.recording.recorder import Recorder
 from glasswork.ir.devices import HOST
-from glasswork.program.journal import Timesheet
+from glasswork.program.observing import Timesheet
 from glasswork.support.cache import Cache, make_key
 from glasswork.trace import records
 from glasswork.trace.model import Ceilings, Span, Transfer

@@ -16,17 +16,18 @@ from typing import TYPE_CHECKING
 from glasswork.engine.options import SPECS, Options
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Choices, Json
-from glasswork.program.journal import SILENT, Journal, Origin
+from glasswork.program.observing import Origin
 from glasswork.program.program import Program
 from glasswork.support.cache import Cache
 from glasswork.support.lock import compiling
 
 if TYPE_CHECKING:
+    from glasswork.compiler.journal import Journal
     from glasswork.engine.recording.journal import TraceJournal
     from glasswork.engine.recording.recorder import Recorder
     from glasswork.trace.model import Compilation
 
-_blocks: list[Recorder] = []  # those of the open `record` blocks in all threads, the latest last
+open_blocks: list[Recorder] = []  # those of the open `record` blocks in all threads, the latest last
 _own_block: ContextVar[Recorder | None] = ContextVar("glasswork.record", default=None)
 _by_option: dict[Path, Recorder] = {}  # by the path as it was given, and as an absolute one
 
@@ -45,7 +46,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         raise OptionError(f"record: {error}") from None
     assert isinstance(checked, Path)
     recorder = Recorder(checked)
-    _blocks.append(recorder)
+    open_blocks.append(recorder)
     token = _own_block.set(recorder)
     try:
         yield
@@ -54,12 +55,12 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         raise
     finally:
         _own_block.reset(token)
-        _blocks.remove(recorder)
+        open_blocks.remove(recorder)
         recorder.close()
 
 
 def find_recorder(options: Options) -> Recorder | None:
-    if _blocks and (blocks := _blocks.copy()):
+    if open_blocks and (blocks := open_blocks.copy()):
         return own if (own := _own_block.get()) in blocks else blocks[-1]
     if options.trace is None:
         return None
@@ -76,7 +77,9 @@ def _open(path: Path) -> Recorder:
 
 
 def open_journal(options: Options, origin: Origin) -> Journal:
-    """For a compilation that is about to begin."""
+    """Returns the journal for a compilation that is about to begin."""
+    from glasswork.compiler.journal import SILENT
+
     recorder = find_recorder(options)
     if recorder is None or recorder.is_stopped:
         return SILENT
@@ -85,30 +88,22 @@ def open_journal(options: Options, origin: Origin) -> Journal:
     return TraceJournal(recorder, options, origin)
 
 
-class Witness:
-    """Links a program's runs to whatever is recording at the time.
+def find_journal(options: Options, program: Program, recompile: Callable[[], Program]) -> TraceJournal | None:
+    """Returns the journal that holds the program in the current trace, or None if nothing is recording.
 
-    A program that came from the cache, or is older than the recording, is not in the trace. `compile_again`
+    A program that came from the cache, or is older than the recording, is not in the trace yet. `recompile`
     then takes it through the compiler under the same choices, with a journal open.
     """
-
-    def __init__(self, options: Options, program: Program, compile_again: Callable[[], Program]) -> None:
-        self._options, self._program, self._compile_again = options, program, compile_again
-
-    def journal(self) -> TraceJournal | None:
-        """The one that holds the program. None if nothing is recording."""
-        if not _blocks and self._options.trace is None:  # All that a call pays while recording is off.
-            return None
-        recorder = find_recorder(self._options)
-        if recorder is None or recorder.is_stopped:
-            return None
-        if self._program not in recorder.journals:
-            with compiling:
-                if self._program not in recorder.journals:
-                    twin = self._compile_again()
-                    if twin in recorder.journals:  # or else the block has just ended
-                        recorder.journals[self._program] = recorder.journals[twin]
-        return recorder.journals.get(self._program)
+    recorder = find_recorder(options)
+    if recorder is None or recorder.is_stopped:
+        return None
+    if program not in recorder.journals:
+        with compiling:
+            # The twin is not among the journals if the block has just ended.
+            if program not in recorder.journals and (twin := recompile()) in recorder.journals:
+                recorder.journals[program] = recorder.journals[twin]
+    journal: TraceJournal | None = recorder.journals.get(program)
+    return journal
 
 
 def record_search(options: Options, layer: str, nodes: Sequence[Mapping[str, Json]]) -> None:

@@ -18,6 +18,7 @@ from glasswork.execute.gpu.launcher import GpuLauncher, Run
 from glasswork.execute.gpu.leases import shared_pool
 from glasswork.execute.gpu.pinned import pinned_result
 from glasswork.execute.gpu.queues import Queues
+from glasswork.execute.gpu.weights import GpuWeights
 from glasswork.execute.launcher import Linked
 from glasswork.execute.results import fresh_array
 from glasswork.execute.steps import Functions
@@ -25,7 +26,7 @@ from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import evaluate
-from glasswork.program.journal import Crossing, Timesheet
+from glasswork.program.observing import Crossing, Timesheet
 from glasswork.program.program import CopyStep, Program, Routine, Step
 from glasswork.program.slots import Home, Route, Slot
 
@@ -182,7 +183,8 @@ class GpuExecutable:
     ) -> Mapping[Slot, Any]:
         if device != HOST:
             gpu = self._gpus[device]
-            return store.shelf(gpu).provide(program, routine, data, partial(self._prepare, gpu))
+            held = store.on_gpus.setdefault(gpu, GpuWeights(store.source, gpu))
+            return held.provide(program, routine, data, partial(self._prepare, gpu))
         if not routine.slots(Home.WEIGHT, Home.PREPARED):  # The program may have no code for the CPU.
             return {}
         return store.provide(program, Linked(program, {}), data, threads, routine)

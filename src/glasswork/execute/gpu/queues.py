@@ -19,7 +19,7 @@ from glasswork.execute.gpu.leases import Lease
 from glasswork.execute.gpu.pinned import SMALL_BYTES
 from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array
-from glasswork.program.journal import Crossing
+from glasswork.program.observing import Crossing
 from glasswork.program.slots import Home
 
 _LARGEST_STAGED = 256 << 20  # A lease keeps what it has pinned, so anything larger is left to the driver.

@@ -5,20 +5,20 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from glasswork.execute.gpu.arrays import GpuArray, write_mapped
-from glasswork.execute.weights import Files, Shelf, Weight
+from glasswork.execute.weights import DeviceWeights, Files, Weight, weight_bytes
 from glasswork.ir.dtype import Array
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu, Memory
 
 
-class GpuShelf(Shelf[Any]):
+class GpuWeights(DeviceWeights[Any]):
     """A buffer is `Memory`, or an `Image` once it has been prepared as one."""
 
     def __init__(self, source: Files | None, gpu: Gpu) -> None:
         super().__init__(source)
         self._gpu = gpu
-        self._lenders: list[GpuArray] = []
+        self._lenders: set[GpuArray] = set()
 
     def _allocate(self, nbytes: int) -> Memory:
         return self._gpu.allocate(nbytes)
@@ -28,8 +28,8 @@ class GpuShelf(Shelf[Any]):
 
     def _borrow(self, weight: Weight) -> Memory:
         if isinstance(weight, GpuArray) and weight.gpu is self._gpu:
-            self._lenders.append(weight)
+            self._lenders.add(weight)
             return weight.memory
-        contents = self._read(weight)
+        contents = weight_bytes(weight, self._source)
         self._fill(memory := self._allocate(contents.size), contents)
         return memory

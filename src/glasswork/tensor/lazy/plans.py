@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from glasswork.engine.engine import Engine, GraphPlan
+from glasswork.engine.interpreted import interpret_graph
 from glasswork.engine.options import Options
 from glasswork.engine.step_log import StepLog
-from glasswork.errors import OutOfMemoryError
+from glasswork.engine.weights import WeightSet
 from glasswork.execute.gpu.arrays import AnyArray
 from glasswork.ir import ops
 from glasswork.ir.devices import gpu_name
@@ -21,8 +23,7 @@ from glasswork.ir.index import Expr, variables
 from glasswork.ir.node import Node, variables_in
 from glasswork.ir.op import PARAMETERS, Op
 from glasswork.ir.types import Type
-from glasswork.program.journal import Origin
-from glasswork.reference import interpret
+from glasswork.program.observing import Origin
 from glasswork.tensor.lazy.layers import site_of
 from glasswork.tensor.lazy.residence import (
     Spread,
@@ -33,10 +34,11 @@ from glasswork.tensor.lazy.residence import (
 )
 from glasswork.tensor.lazy.tape import instantiate
 from glasswork.tensor.lazy.values import REFERENCE, Recipe, Value
+from glasswork.tuner.on_compile import tune_on_compile
 
 if TYPE_CHECKING:
     from glasswork.execute.steps import Functions
-    from glasswork.tensor.lazy.weights import Weights, WeightSet
+    from glasswork.tensor.lazy.weights import Weights
 
 Sizes: TypeAlias = Mapping[str, int]
 Run: TypeAlias = "Callable[[Mapping[str, Array], Sizes, WeightSet | None], dict[str, Array]]"
@@ -83,7 +85,7 @@ class Plan:
         if graph.outputs:
             names = frozenset(name for name, number in self._inputs if number in donated)
             origin = Origin(store.owner if store else "tensors", site_of=site_of)
-            self._run = runnable(graph, options, origin, self._log, names, functions)
+            self._run = runnable(graph, options, origin, names, functions, is_tunable=store is not None)
 
     def run(self, arguments: Sequence[Value], sizes: Sizes, device: str | None) -> list[Value]:
         """A value for each output. An output that is a parameter is that very argument."""
@@ -154,28 +156,20 @@ def _graph(
     return graph_of(results), results
 
 
-def weight_names(graph: Graph) -> list[str]:
-    return [node.attrs["name"] for node in graph.nodes if node.op is Op.WEIGHT]
-
-
-def weight_arrays(graph: Graph, weights: WeightSet) -> dict[str, Array]:
-    return {name: weights.array(name) for name in weight_names(graph)}
-
-
 def runnable(
     graph: Graph,
     options: Options,
     origin: Origin,
-    log: StepLog | None,
     donated: frozenset[str] = frozenset(),
     functions: Functions = MappingProxyType({}),
+    *,
+    is_tunable: bool = True,
 ) -> Run:
-    """The graph as a function, on the device that the options name."""
+    """Returns the graph as a function, on the device that the options name."""
     if options.device == REFERENCE:
-        return partial(_interpret, graph, functions, log)
-    from glasswork.tensor.lazy.compiled import Compiled
-
-    return Compiled(graph, options, origin, donated, functions, log).run
+        return partial(_interpret, graph, functions, StepLog(options.verbose) if options.verbose else None)
+    engine = Engine(options, tuner=tune_on_compile if is_tunable else None)
+    return GraphPlan(engine, graph, origin, donated, functions).run
 
 
 def _interpret(
@@ -184,14 +178,11 @@ def _interpret(
     log: StepLog | None,
     inputs: Mapping[str, Array],
     sizes: Sizes,
-    store: WeightSet | None,
+    weights: WeightSet | None,
 ) -> dict[str, Array]:
-    weights = weight_arrays(graph, store) if store else {}
-    try:
-        outputs = interpret(graph, {**weights, **inputs}, sizes, functions)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"the reference device ran out of memory. {error}") from None
-    for name, node in graph.outputs.items() if log else ():
-        assert log is not None
-        log.note("reference", Type(node.dtype, outputs[name].shape), graph.layer(node))
+    weights = weights or WeightSet()
+    outputs = interpret_graph(graph, weights.files, weights.data, inputs, sizes, functions)
+    if log:
+        for name, node in graph.outputs.items():
+            log.note("reference", Type(node.dtype, outputs[name].shape), graph.layer(node))
     return outputs

@@ -1,0 +1,34 @@
+"""What a front end and a run tell a trace, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from glasswork.ir.dtype import Array
+
+
+class Origin(NamedTuple):
+    """What a trace should know about a graph, and only its front end can tell."""
+
+    name: str
+    path: str | None = None
+    hash: str | None = None
+    sizes: Mapping[str, int] = {}  # at which to show a plan that has symbols
+    site_of: Callable[[str], tuple[str, int] | None] = lambda layer: None  # the file and line of a layer
+
+
+class Crossing(NamedTuple):
+    """An input's way from the caller to a GPU, or an output's way back."""
+
+    name: str
+    device: str
+    route: str
+    nbytes: int
+
+
+class Timesheet(NamedTuple):
+    """What a run fills in for a trace, in the nanoseconds of `time.monotonic_ns`."""
+
+    spans: Array  # as `Driver.run` fills them. A step on a GPU counts as the first thread's
+    crossings: list[tuple[Crossing, int, int]]

@@ -1,0 +1,53 @@
+"""The one way from an engine's plans to the tuner, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from glasswork.engine.engine import Plan, Visit
+from glasswork.engine.seeded import seeded_feeds
+from glasswork.ir.graph import Graph
+from glasswork.passes.rules import RULES
+from glasswork.tuner.measure.baseline import Start
+from glasswork.tuner.measure.builds import Call, Case
+from glasswork.tuner.progress import Progress
+from glasswork.tuner.results import Tuning
+from glasswork.tuner.session import tune_cases
+from glasswork.tuner.settings import Settings
+
+
+def tune_plans(calls: Sequence[Mapping[Plan, Visit]], settings: Settings, progress: Progress) -> Tuning:
+    """Tunes the plans that some calls visit, for the least sum of their times. They follow the result."""
+    cases = cases_of(calls)
+    first = next(iter(cases))
+    engine, forced = first.engine, first.engine.forced.layers
+    # A rule is switched off, or a weight narrowed, for the sake of the result. That is not ours to undo.
+    names = {*engine.options.defaults, *(rule.name for rule in RULES)}
+    kept = {layer: {name: x for name, x in made.items() if name in names} for layer, made in forced.items()}
+    start = Start(
+        forced, {layer: made for layer, made in kept.items() if made}, engine.seed, first.origin.hash
+    )
+    with first.naming_files():
+        tuning, answers = tune_cases(list(cases.values()), start, engine.options, settings, progress)
+    if answers is not None:
+        Plan.follow(cases, start.pinned, answers)
+    return tuning
+
+
+def cases_of(calls: Iterable[Mapping[Plan, Visit]]) -> dict[Plan, Case]:
+    visits: dict[Plan, list[Visit]] = {}
+    for call in calls:
+        for plan, visit in call.items():
+            visits.setdefault(plan, []).append(visit)
+    entries = [plan.entry and plan.entry.key for plan in visits]
+    return {
+        plan: case_of(plan, plan.graph(), own, entries.index(entry))
+        for (plan, own), entry in zip(visits.items(), entries, strict=True)
+    }
+
+
+def case_of(plan: Plan, graph: Graph, visits: Sequence[Visit], segment: int = 0) -> Case:
+    calls = [
+        Call(seeded_feeds(graph, x.sizes) if x.feeds is None else x.feeds, x.sizes, x.runs) for x in visits
+    ]
+    return Case(graph, calls, visits[0].weights, visits[0].files, plan.donated, plan.functions, segment)
