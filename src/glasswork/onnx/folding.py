@@ -21,7 +21,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.guards import Assumptions, Guard
 from glasswork.ir.index import Dim, Expr, Shape, product, variables
-from glasswork.ir.node import Node, constant, walk
+from glasswork.ir.node import Node, constant, variables_in, walk
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.reference import evaluate
 
@@ -73,6 +73,24 @@ class Folder:
         if node.size != 1:
             return node
         return ops.reshape(ops.cast(ops.index(known.array.item()), node.dtype), node.shape)
+
+    def uniform(self, root: Node) -> Node | None:
+        """Returns the scalar that every element of `root` is known to equal, however many there are."""
+        arrays: dict[Node, Array] = {}
+        for node in walk([root]):
+            if node.op in PARAMETERS and (revealed := self._known.get(node)):
+                arrays[node] = revealed.array
+            elif node.op in PARAMETERS or variables_in([node]):
+                return None
+            else:
+                try:
+                    arrays[node] = evaluate(node, [arrays[x] for x in node.inputs])
+                except BoundsError:
+                    return None
+        elements = np.ravel(arrays[root])
+        return (
+            constant(elements[:1].reshape(())) if elements.size and (elements == elements[0]).all() else None
+        )
 
     def _find(self, root: Node) -> _Known | None:
         for node in walk([root], known=self._known):

@@ -12,7 +12,7 @@ from onnx import TensorProto, ValueInfoProto, numpy_helper
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph.formats import FORMATS, Format
 from glasswork.ir.dtype import Array, DType
-from glasswork.onnx.wire import DTYPES, SMALL, external_span
+from glasswork.onnx.wire import DTYPES, REPEATED, SMALL, external_span
 from glasswork.program.source import Port, Span
 
 _NARROW = {
@@ -37,13 +37,18 @@ class Tensor:
     shape: tuple[int, ...]
     data: Span | bytes
     format: Format | None = None  # If it has one, the elements are its codes, or bytes that hold several.
+    repeated: bytes = b""  # The pattern that all but the last byte of a span repeat, and then that byte.
 
     @property
     def array(self) -> Array | None:
         """The value, if it is part of the skeleton. No graph may depend on any other."""
-        if isinstance(self.data, Span):
-            return None
-        return np.frombuffer(self.data, self.dtype.numpy).reshape(self.shape)
+        data = self.data
+        if isinstance(data, Span):
+            pattern, last = self.repeated[:-1], self.repeated[-1:]
+            if not pattern:
+                return None
+            data = (pattern * (data.size // len(pattern) + 1))[: data.size - 1] + last
+        return np.frombuffer(data, self.dtype.numpy).reshape(self.shape)
 
     @property
     def is_literal(self) -> bool:
@@ -73,13 +78,15 @@ def tensor_of(proto: TensorProto) -> Tensor:
         shape = (-(-math.prod(shape) * format.bits // 8),)
     size = math.prod(shape) * dtype.itemsize
     if proto.data_location == TensorProto.EXTERNAL:
-        return Tensor(
-            dtype, shape, external_span({e.key: e.value for e in proto.external_data}, size), format
-        )
-    with suppress(ValueError):
-        data = _codes(proto) if format else numpy_helper.to_array(proto).tobytes()
-        if len(data) == size:
-            return Tensor(dtype, shape, data, format)
+        entries = {e.key: e.value for e in proto.external_data}
+        span = external_span(entries, size)
+        with suppress(TypeError, ValueError):
+            return Tensor(dtype, shape, span, format, bytes.fromhex(entries.get(REPEATED, "")))
+    else:
+        with suppress(ValueError):
+            data = _codes(proto) if format else numpy_helper.to_array(proto).tobytes()
+            if len(data) == size:
+                return Tensor(dtype, shape, data, format)
     raise ModelError(f"a tensor's data does not fill its shape {tuple(proto.dims)}")
 
 

@@ -4,13 +4,17 @@ The result is the skeleton: a valid model in which each large tensor points at i
 does. Small tensors that were external are brought in, since shapes may depend on their values. So a graph
 depends on the skeleton alone, and the skeleton's hash can key a cache.
 
-Only the messages on the way to a tensor are opened, and no weight is read.
+Zero points that are all alike can be megabytes, and the graph is simpler if it knows them. So for integers
+that only repeat a short pattern, the skeleton holds that pattern too.
+
+Only the messages on the way to a tensor are opened. Of a weight, at most its first page is read.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from glasswork.errors import ModelError
@@ -37,8 +41,16 @@ DTYPES = {
 SMALL = 64
 # The key, among a tensor's external data, for an offset into the model's own file.
 EMBEDDED = "glasswork.offset"
+# The key for a tensor's bytes in hex: the pattern that all but the last repeat, and then the last.
+REPEATED = "glasswork.repeated"
 # Less than a page is not worth a read of its own.
 _LARGE_BYTES = 4096
+# Zero points that share bytes are padded at the end of each row. This many bytes is longer than any row.
+_LONGEST_PATTERN = 1024
+# How many bytes are compared with a pattern at once, which bounds the memory that this takes.
+_COMPARED_BYTES = 1 << 20
+# The bits of the element types that zero points have, by their numbers in onnx.proto.
+_CODE_BITS = {2: 8, 3: 8, 4: 16, 5: 16, 6: 32, 21: 4, 22: 4, 25: 2, 26: 2}
 # Graphs within graphs. Protobuf itself reads no more than 32, and real models have a few.
 _MOST_NESTED = 24
 
@@ -120,7 +132,8 @@ class _Cutter:
     def tensor(self, start: int, end: int) -> bytes:
         fields = list(self.fields(start, end))
         numbers = {f.number: self.varint(f.payload)[0] for f in fields if f.kind == _VARINT}
-        dtype = DTYPES.get(numbers.get(_DATA_TYPE, 0))
+        code = numbers.get(_DATA_TYPE, 0)
+        dtype, bits = DTYPES.get(code), _CODE_BITS.get(code)
         if numbers.get(_DATA_LOCATION):
             count = math.prod(n for f in fields if f.number == _DIMS for n in self.varints(f))
             entries = self.external_entries(fields)
@@ -128,19 +141,20 @@ class _Cutter:
                 file = self.open_external(location)
                 if dtype is not None and count <= SMALL:
                     return self.bring_in(fields, file, external_span(entries, count * dtype.itemsize))
+                if bits:
+                    with suppress(ModelError):  # The importer reports it, if the tensor is used.
+                        span = external_span(entries, -(-count * bits // 8))
+                        return self.data[start:end] + _repetition(file, span.offset, span.size)
         else:
             holders = (_RAW_DATA, _PACKED_DATA.get(dtype) if dtype else None)
             data = [f for f in fields if f.number in holders and f.kind == _BYTES]
             if len(data) == 1 and data[0].end - data[0].payload >= _LARGE_BYTES:
-                return self.cut_out(fields, data[0])
+                offset, size = data[0].payload, data[0].end - data[0].payload
+                return self.cut_out(fields, data[0]) + (_repetition(self.data, offset, size) if bits else b"")
         return self.data[start:end]
 
     def cut_out(self, fields: list[_Field], data: _Field) -> bytes:
-        entries = {EMBEDDED: data.payload, "length": data.end - data.payload}
-        pointer = b"".join(
-            _bytes_field(_EXTERNAL_DATA, _bytes_field(1, key.encode()) + _bytes_field(2, b"%d" % value))
-            for key, value in entries.items()
-        )
+        pointer = _entry(EMBEDDED, data.payload) + _entry("length", data.end - data.payload)
         kept = self.without(fields, data.number, _EXTERNAL_DATA, _DATA_LOCATION)
         return kept + pointer + _varint(_DATA_LOCATION << 3) + _varint(1)
 
@@ -200,6 +214,25 @@ class _Cutter:
             if byte < 0x80:
                 return value, place + k + 1
         raise _WireError(f"the number at byte {place} has no end")
+
+
+def _repetition(file: bytes | HeldFile, offset: int, size: int) -> bytes:
+    """Returns the REPEATED entry for these bytes of the file, or nothing if they repeat no pattern."""
+    last = offset + size - 1  # It may be half padding.
+    head = file[offset : min(offset + 2 * _LONGEST_PATTERN, last)]
+    period = head.find(head[: (len(head) + 1) // 2], 1)
+    if period < 0 or last >= len(file):
+        return b""
+    expected = head[:period] * (min(size, _COMPARED_BYTES) // period)
+    for start in range(offset, last, len(expected)):
+        if not expected.startswith(file[start : min(start + len(expected), last)]):
+            return b""
+    return _entry(REPEATED, (head[:period] + file[last : last + 1]).hex())
+
+
+def _entry(key: str, value: object) -> bytes:
+    """Returns one entry of a tensor's external data."""
+    return _bytes_field(_EXTERNAL_DATA, _bytes_field(1, key.encode()) + _bytes_field(2, str(value).encode()))
 
 
 def _varint(value: int) -> bytes:

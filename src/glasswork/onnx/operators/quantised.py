@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -47,9 +48,11 @@ def quantize(
         zero = constant(0, dtype_of(output_dtype) if output_dtype else DType.u8) if zero is None else zero
         if not zero.dtype.is_integer:
             raise DTypeError(f"cannot quantise to {zero.dtype.value}")
-        return to_codes(steps, spread(zero), c.assume)
+        return to_codes(steps, _zero(c, zero, spread), c.assume)
     if isinstance(format, SmallInteger):
-        steps = clip(to_codes(steps, spread(ops.cast(_or_none(zero), DType.i8)), c.assume), *format.range)
+        steps = clip(
+            to_codes(steps, _zero(c, ops.cast(_or_none(zero), DType.i8), spread), c.assume), *format.range
+        )
     elif zero is not None:
         steps = widen(steps) + spread(ops.cast(zero, dtype.accumulator))
     return format.encode(steps, saturate=bool(saturate), rounding="nearest")
@@ -77,7 +80,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Node:
     spread = partial(_spread, c, x, axis=axis, block=block_size)
-    zero, factor = spread(_or_none(zero)), spread(widen(unrounded(scale)))
+    zero, factor = _zero(c, zero, spread), spread(widen(unrounded(scale)))
     steps = x - ops.cast(zero, x.dtype) if x.dtype.is_float else from_codes(x, zero, c.assume)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     return ops.cast(ops.cast(steps, factor.dtype) * factor, dtype)
@@ -87,7 +90,8 @@ def dequantize(
 def matmul_integer(
     c: Context, a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
 ) -> Node:
-    return integer_matmul(a, _by_rows(c, _or_none(a_zero)), b, _by_columns(c, _or_none(b_zero)), c.assume)
+    a_zero, b_zero = _zero(c, a_zero, partial(_by_rows, c)), _zero(c, b_zero, partial(_by_columns, c))
+    return integer_matmul(a, a_zero, b, b_zero, c.assume)
 
 
 @operator("QLinearMatMul")
@@ -117,7 +121,7 @@ def conv_integer(
 ) -> Node:
     # In int32, since a convolution of floats may be done by Winograd's algorithm, which rounds.
     x = from_codes(x, c.scalar(_or_none(x_zero), "input's zero point"), c.assume)
-    weights = from_codes(weights, _spread(c, weights, _or_none(w_zero), axis=0), c.assume)
+    weights = from_codes(weights, _zero(c, w_zero, partial(_spread, c, weights, axis=0)), c.assume)
     return conv(c, x, weights, **geometry)
 
 
@@ -150,6 +154,16 @@ def _requantise(c: Context, sums: Node, a_scale: Node, b_scale: Node, y_scale: N
 
 def _or_none(zero: Node | None) -> Node:
     return _NO_ZERO if zero is None else zero
+
+
+def _zero(c: Context, zeros: Node | None, place: Callable[[Node], Node]) -> Node:
+    """Returns zero points as `place` checks and lays them out, or as one scalar if they are all alike.
+
+    Symmetric files store one for each channel or block, and the passes have to see that they are alike.
+    """
+    placed = place(_or_none(zeros))
+    same = c.folder.uniform(_or_none(zeros)) if placed.rank else None
+    return placed if same is None else same
 
 
 def _spread(c: Context, x: Node, values: Node, *, axis: int, block: int = 0) -> Node:
