@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -73,12 +72,11 @@ def test_a_graph_is_verified_first():
 
 def test_every_process_compiles_the_same_program(pytestconfig):
     script = """
-import json
 from glasswork.ir.choices import Choices
 from tests.support.compiled import compile_for
 from tests.support.random_graphs import random_case
 for seed in range(6):
-    print(json.dumps(compile_for(random_case(seed).graph, choices=Choices(seed=seed % 2 or None)).to_json()))
+    print(compile_for(random_case(seed).graph, choices=Choices(seed=seed % 2 or None)))
 """
 
     def programs(hash_seed):
@@ -86,7 +84,7 @@ for seed in range(6):
         text = subprocess.check_output(
             [sys.executable, "-c", script], env=environment, cwd=pytestconfig.rootpath
         )
-        return list(map(json.loads, text.splitlines()))
+        return text.splitlines()
 
     first, second = programs("1"), programs("2")
     assert [seed for seed in range(6) if first[seed] != second[seed]] == []

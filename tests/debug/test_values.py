@@ -8,7 +8,6 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import symbol
 from glasswork.passes.rules import simplify
-from glasswork.program.program import Program
 from glasswork.reference import interpret
 from tests.support.compiled import (
     assert_same_bits,
@@ -30,7 +29,7 @@ def test_each_stored_value_is_seen_whole_in_its_own_order_of_axes(seed):
     second = ops.contract(joined, learned("b", 1024, 4), "mk,kn->mn")
     graph, sizes, seen = graph_of({"first": first, "joined": joined}, y=second), {"n": 5}, {}
     parameters = parameters_for(graph, sizes)
-    program = Program.from_json(compile_for(graph, choices=Choices(seed=seed)).to_json())
+    program = compile_for(graph, choices=Choices(seed=seed))
 
     def see(written):
         assert written.name not in seen

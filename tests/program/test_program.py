@@ -1,4 +1,6 @@
 import json
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.node import constant
-from glasswork.program.program import Program
+from glasswork.trace.programs import program_from_json, program_to_json
 from tests.support.compiled import (
     assert_close,
     checked,
@@ -22,7 +24,9 @@ from tests.support.compiled import (
 
 
 def stored_and_read(program):
-    return Program.from_json(json.loads(json.dumps(program.to_json())))
+    """By way of a trace, which holds no code, and then of the cache."""
+    traced = program_from_json(json.loads(json.dumps(program_to_json(program))))
+    return pickle.loads(pickle.dumps(replace(traced, kernels=program.kernels, driver=program.driver)))
 
 
 def embedding(name):
@@ -57,13 +61,11 @@ def test_a_stored_program_still_names_the_layer_that_fails():
         run_program(stored_and_read(compile_for(graph)), graph, parameters, {"n": 1})
 
 
-def test_a_program_holds_no_weights_and_stores_no_listings():
+def test_a_program_holds_no_weights():
     program = compile_for(
         graph_of(y=ops.contract(given("x", 4, 2048), learned("w", 2048, 2048), "mk,kn->mn"))
     )
-    assert len(json.dumps(program.to_json())) < 2048 * 2048 // 16
-    assert program.listings
-    assert not stored_and_read(program).listings
+    assert len(pickle.dumps(program)) < 2048 * 2048 // 16
 
 
 def test_a_step_counts_its_work_and_its_traffic():

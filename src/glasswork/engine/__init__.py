@@ -1,1 +1,1 @@
-"""Options, plans by shape, the caches, the tuning database and the model. Internal."""
+"""Owns the plans of all front ends, with their options, caches and tuning database. Internal."""

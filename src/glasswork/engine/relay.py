@@ -50,7 +50,7 @@ class Relay:
     def find(self, handover: Handover, feeds: Mapping[str, Any]) -> Bound:
         """Returns the segment that takes these arrays."""
         shapes = [array.shape for array in feeds.values()]
-        key = (handover.text, *shapes, *[feeds[name].tobytes() for name in handover.told])
+        key = (handover.text, *shapes, *[feeds[name].tobytes() for name in handover.specialised])
         if (segment := self._bound.get(key)) is None:
             entry, sizes = enter(handover, feeds)
             if (inputs := self._inputs.get(entry.key)) is None:
@@ -64,9 +64,9 @@ def _hand_over(
     handover: Handover, arrays: Mapping[str, Any], scans: defaultdict[str, list[Array]]
 ) -> dict[str, Any]:
     feeds = {name: arrays[source] for name, source in handover.feeds.items()}
-    for name in handover.told:
+    for name in handover.specialised:
         feeds[name] = on_host(feeds[name])
-    for name, sources in handover.piled.items():
+    for name, sources in handover.scanned.items():
         scans[name] += [on_host(arrays[source]) for source in sources]
     for name in handover.stacked:
         if items := scans.pop(name, None):

@@ -26,15 +26,20 @@ from glasswork.support.memory import allocate
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu
-    from glasswork.execute.gpu.arrays import GpuArray
 
 # A weight that kernels read as it is, and that is this large, is mostly an embedding table. It is not
 # copied next to the others, so that all who hold it share one copy.
 _SMALLEST_SHARED = 4 << 20
 
 T = TypeVar("T")
-Weight: TypeAlias = "Span | bytes | Array | GpuArray"  # An array must be contiguous.
+Weight: TypeAlias = "Span | bytes | Array | OnDevice"  # An array must be contiguous.
 Data: TypeAlias = "Mapping[str, Weight]"
+
+
+class OnDevice(Protocol):
+    """An array in a GPU's memory."""
+
+    def to_host(self) -> Array: ...
 
 
 class Files(Protocol):

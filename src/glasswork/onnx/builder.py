@@ -26,7 +26,7 @@ from glasswork.onnx.messages import about
 from glasswork.onnx.model import Model
 from glasswork.onnx.operators.registry import Context
 from glasswork.onnx.schemas import function_body
-from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, Pile, Script, Stack
+from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, ScanOutput, Script, Stack
 from glasswork.onnx.scripting import Scribe
 from glasswork.onnx.tensors import Tensor
 from glasswork.onnx.unrounded import (
@@ -46,7 +46,7 @@ class Stop(NamedTuple):
     """Where a segment ends, and what the next one needs of it."""
 
     place: int
-    told: Collection[str] = ()  # values whose elements it has to know
+    specialised: Collection[str] = ()  # values whose elements it has to know
     hidden: Collection[str] = ()  # values that it must not know, so that it serves every trip of a loop
     stacked: Sequence[str] = ()
 
@@ -57,7 +57,7 @@ class Builder:
         self.values: dict[str, Value] = {}
         # The values that follow from weights alone. A later segment makes them again for itself.
         self.static: set[str] = set()
-        self.piles: defaultdict[str, list[Node]] = defaultdict(list)  # what this segment has put on each
+        self.scans: defaultdict[str, list[Node]] = defaultdict(list)  # this segment's items
         self.data: dict[Node, Span | bytes] = {}
         self.provenance = Provenance()
         self.folder = Folder(assume)
@@ -118,15 +118,15 @@ class Builder:
                 return place + 1 if goes_on else instruction.target
             case Jump():
                 return instruction.target
-            case Pile():
-                for name, item in zip(instruction.piles, tensors_in(inputs), strict=True):
-                    self.piles[name].append(rounded(item))
+            case ScanOutput():
+                for name, item in zip(instruction.scans, tensors_in(inputs), strict=True):
+                    self.scans[name].append(rounded(item))
             case Stack() if instruction.writes and instruction.head <= start < place:
                 return Stop(place, stacked=instruction.writes)
             case Stack():
                 for name, empty in zip(instruction.writes, instruction.empties, strict=True):
                     if start != place or name not in self.values:
-                        self.define(name, self._stacked(self.piles.pop(name, []), empty), layer)
+                        self.define(name, self._stacked(self.scans.pop(name, []), empty), layer)
         return place + 1
 
     def _context(self, instruction: Instruction, layer: str) -> Context:
@@ -206,7 +206,7 @@ class Builder:
         return ops.full((0, *empty.shape), constant(0, empty.dtype))
 
     def _operands_behind(self, unknown: UnknownValueError, instruction: Instruction) -> list[str]:
-        """The operands that the unknown value is made from. With those told, the instruction can be built."""
+        """The operands that the unknown value is made from. Once those are known, it can be built."""
         values = {name: self.read(name) for name in instruction.reads}
         operands = {n: x for n, x in values.items() if isinstance(x, Node) and not self.folder.knows(x)}
         inside = walk([unknown.node], known=set(operands.values()))

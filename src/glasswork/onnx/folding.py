@@ -30,7 +30,7 @@ _MOST_ELEMENTS = 4096
 
 
 class UnknownValueError(Exception):
-    """An operator needs a value that depends on data. The segment ends, and the next one is told it."""
+    """An operator needs a value that depends on data. The segment ends, and the next is built for it."""
 
     def __init__(self, node: Node, role: str) -> None:
         super().__init__(f"its {role} depends on data")

@@ -21,7 +21,7 @@ from glasswork.onnx.model import Model
 from glasswork.onnx.unrounded import is_unrounded, rounded, standing_for, unrounded
 from glasswork.onnx.values import Series, Value, each_tensor, nodes_of
 from glasswork.onnx.wire import SMALL
-from glasswork.program.segments import Entry, Handover, Parts, Told
+from glasswork.program.segments import Entry, Handover, Parts, SpecialisedArray
 from glasswork.program.source import SEED, Port, Segment, Span
 
 # For a segment that has nothing to compute, since a graph needs an output.
@@ -58,7 +58,7 @@ class _Importer:
     ) -> None:
         self.builder = builder = Builder(model, assume, entry.place if entry else 0)
         self._arrays: dict[str, Node] = {}  # all that the segment is given
-        self._told: set[Node] = set()
+        self._specialised: set[Node] = set()
         if entry is None:
             shapes = {**shapes, SEED.name: (2,)}
             for port in [*model.signature.inputs, *[SEED] * model.signature.draws]:
@@ -90,14 +90,14 @@ class _Importer:
         self._arrays = {
             name: ops.input_(name, dtype, shapes[name]) for name, (dtype, _) in entry.arrays.items()
         }
-        self._arrays |= {name: _known(told, shapes[name]) for name, told in entry.told.items()}
-        self._told = {self._arrays[name] for name in entry.told}
+        self._arrays |= {name: _known(x, shapes[name]) for name, x in entry.specialised.items()}
+        self._specialised = {self._arrays[name] for name in entry.specialised}
         nodes = self._arrays | {
             name: standing_for(self._arrays[name], DType(dtype)) for name, dtype in entry.unrounded.items()
         }
         for name, parts in entry.values.items():
             if isinstance(parts, str) and parts not in self._arrays:
-                continue  # the pile of a loop that made no trip
+                continue  # the scan output of a loop that made no trip
             self.builder.define(name, _value(parts, nodes.__getitem__), name)
 
     def _handover(self, stop: Stop) -> Handover:
@@ -107,25 +107,25 @@ class _Importer:
         values = {
             name: _parts(name, builder.values[name], names, nodes)
             for name in sorted(live)
-            if name in stop.told or name not in builder.static
+            if name in stop.specialised or name not in builder.static
         }
         declared = {name: x.dtype.value for name, x in nodes.items() if is_unrounded(x)}
         nodes = {name: unrounded(x) for name, x in nodes.items()}
-        told = [
+        specialised = [
             parts
             for name, parts in values.items()
             if isinstance(parts, str)
-            and (name in stop.told or (name not in stop.hidden and self._is_known(nodes[parts])))
+            and (name in stop.specialised or (name not in stop.hidden and self._is_known(nodes[parts])))
         ]
         feeds = {name: self._array_of(node, name) for name, node in nodes.items()}
-        piled = {name: [self._array_of(x, name) for x in items] for name, items in builder.piles.items()}
+        scanned = {name: [self._array_of(x, name) for x in items] for name, items in builder.scans.items()}
         values |= {name: name for name in stop.stacked}
-        return Handover(stop.place, values, feeds, told, piled, stop.stacked, declared)
+        return Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared)
 
     def _is_known(self, node: Node) -> bool:
-        """A shape that this segment knows is told to the next, which might else have to stop and ask."""
+        """A shape that this segment knows specialises the next, which might else have to stop and ask."""
         is_shape = node.dtype.is_integer and isinstance(node.size, int) and node.size <= SMALL
-        return node in self._told or (is_shape and self.builder.folder.knows(node))
+        return node in self._specialised or (is_shape and self.builder.folder.knows(node))
 
     def _array_of(self, node: Node, wanted: str) -> str:
         """What the segment was given is handed on as it is."""
@@ -153,19 +153,19 @@ def _with_equal_sizes_joined(shapes: Mapping[str, Shape], assume: Assumptions) -
     return {name: tuple(map(joined, shape)) for name, shape in shapes.items()}
 
 
-def _known(told: Told, sizes: Sequence[Dim]) -> Node:
-    rest, each = np.frombuffer(told.bits, told.dtype.numpy), iter(sizes)
+def _known(array: SpecialisedArray, sizes: Sequence[Dim]) -> Node:
+    rest, each = np.frombuffer(array.bits, array.dtype.numpy), iter(sizes)
     elements: list[Any] = [
-        sign * next(each) if sign else x for sign, x in zip(told.signs, rest.tolist(), strict=True)
+        sign * next(each) if sign else x for sign, x in zip(array.signs, rest.tolist(), strict=True)
     ]
     if all(isinstance(size, int) for size in sizes):
-        return constant(np.array(elements if sizes else rest, rest.dtype).reshape(told.shape))
+        return constant(np.array(elements if sizes else rest, rest.dtype).reshape(array.shape))
     scalars = [
-        number(x, told.dtype) if sign else constant(x, told.dtype)
-        for sign, x in zip(told.signs, elements, strict=True)
+        number(x, array.dtype) if sign else constant(x, array.dtype)
+        for sign, x in zip(array.signs, elements, strict=True)
     ]
-    joined = ops.concat([ops.reshape(x, (1,)) for x in scalars], 0) if told.shape else scalars[0]
-    return ops.reshape(joined, told.shape)
+    joined = ops.concat([ops.reshape(x, (1,)) for x in scalars], 0) if array.shape else scalars[0]
+    return ops.reshape(joined, array.shape)
 
 
 def _parts(name: str, value: Value, names: UniqueNames, nodes: dict[str, Node]) -> Parts:

@@ -61,18 +61,18 @@ class Head(Branch):
 
 
 @dataclass(frozen=True)
-class Pile(Instruction):
-    """Puts each value that it reads on a pile."""
+class ScanOutput(Instruction):
+    """Appends each value that it reads to a scan output of the loop."""
 
-    piles: Sequence[str]
+    scans: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Stack(Instruction):
-    """Ends a loop. Each of the piles that it writes becomes one tensor of that name."""
+    """Ends a loop. Each of the scan outputs that it writes becomes one tensor of that name."""
 
     head: int
-    empties: Sequence[Type | None]  # of each pile's items, as declared, for a loop that makes no trip
+    empties: Sequence[Type | None]  # of the items of each, as declared, for a loop that makes no trip
 
 
 @dataclass(frozen=True)

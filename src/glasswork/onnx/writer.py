@@ -26,7 +26,7 @@ from glasswork.ir.node import Node, constant
 from glasswork.ir.types import Type
 from glasswork.onnx.calls import Call
 from glasswork.onnx.operators.registry import Context, operator
-from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, Pile, Stack
+from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, ScanOutput, Stack
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,7 +48,7 @@ class Trip(NamedTuple):
     """What the body of a loop gives."""
 
     states: Sequence[str]
-    items: Sequence[str] = ()  # one for each of the loop's piles
+    items: Sequence[str] = ()  # one for each of the loop's scan outputs
     condition: str = ""  # whether to go on
 
 
@@ -99,15 +99,15 @@ class Writer:
         *,
         limit: str = "",
         condition: str = "",
-        piles: Sequence[Type | None] = (),
+        scans: Sequence[Type | None] = (),
         most_unrolled: float | None = None,
     ) -> list[str]:
         """The last states, and then the items of all the trips, stacked.
 
-        `body` takes the number of the trip and the states. `piles` has the type of each item, if it is known.
+        `body` takes the number of the trip and the states. `scans` has the type of each item, if it is known.
         The loop is unrolled if it is known to make at most `most_unrolled` trips; by default, if it is short.
         """
-        states, stacks = self._names("state", len(initial)), self._names("pile", len(piles))
+        states, stacks = self._names("state", len(initial)), self._names("scan", len(scans))
         (number,), (goes_on,) = self._names("trip", 1), self._names("goes_on", 1)
         carried = [number, goes_on, *states]
         self.assign(carried, [*self.steps(2, _advance, "", limit, condition), *initial])
@@ -115,13 +115,13 @@ class Writer:
         self.trips.append(number)
         trip = body(number, states)
         self.trips.pop()
-        self.instructions.append(Pile(self.call, trip.items, [], stacks))
+        self.instructions.append(ScanOutput(self.call, trip.items, [], stacks))
         self.assign(carried, [*self.steps(2, _advance, number, limit, trip.condition), *trip.states])
         self.instructions.append(Jump(self.call, [], [], head))
         end = len(self.instructions)
         most = _MOST_UNROLLED // (end - head) if most_unrolled is None else most_unrolled
         self.instructions[head] = Head(self.call, [goes_on, limit], [], end, carried, most)
-        self.instructions.append(Stack(self.call, [], stacks, head, piles))
+        self.instructions.append(Stack(self.call, [], stacks, head, scans))
         return [*states, *stacks]
 
     def _names(self, role: str, count: int) -> list[str]:

@@ -1,21 +1,17 @@
-"""A compiled plan: all that running needs but the weights, in a form that can be stored as JSON."""
+"""A compiled plan: all that running needs but the weights."""
 
 from __future__ import annotations
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from glasswork.ir.devices import OWN
-from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, symbol, total, variables
+from glasswork.ir.index import Dim, Var, total, variables
 from glasswork.ir.types import Type
 from glasswork.program.slots import Check, Home, Route, Slot, Stored
 
 ENTRY_STEM = "glasswork_"  # The name of each function in a GPU's binary begins with it.
-_CUSTOM, _COPY = "custom ", "copy "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +94,7 @@ class Routine(NamedTuple):
     image: tuple[int, int] | None = None  # the width and height, if its one output is kept as an image
 
     def slots(self, *homes: Home) -> list[Slot]:
-        """Those with these homes, in the order of first use."""
+        """Returns the slots with these homes, in the order of first use."""
         return list({slot: None for step in self.steps for slot in step.slots if slot.home in homes})
 
     def symbols(self) -> frozenset[Var]:
@@ -133,7 +129,7 @@ class Program:
         return any(step.device for step in self.main.steps)
 
     def renamed(self, keys: Mapping[str, str]) -> Program:
-        """With other keys for its kernels, and without its code."""
+        """Returns it with other keys for its kernels, and without its code."""
 
         def rename(routine: Routine) -> Routine:
             steps = (
@@ -143,29 +139,6 @@ class Program:
 
         prepared = {name: x if isinstance(x, bytes) else rename(x) for name, x in self.prepared.items()}
         return Program(rename(self.main), prepared, {}, b"")
-
-    def to_json(self) -> dict[str, Any]:
-        prepared = self.prepared.items()
-        firsts = {code: key for key, code in reversed(list(self.kernels.items()))}
-        return {
-            "symbols": sorted([var.name, var.first, var.last] for var in self.main.symbols()),
-            "main": _plain(self.main),
-            "prepared": {key: _text(x) if isinstance(x, bytes) else _plain(x) for key, x in prepared},
-            "kernels": {key: _text(code) for key, code in self.kernels.items() if firsts[code] == key},
-            "batched": {key: firsts[code] for key, code in self.kernels.items() if firsts[code] != key},
-            "driver": _text(self.driver),
-        }
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Program:
-        read = _Reader({name: symbol(name, first, last) for name, first, last in data["symbols"]}).routine
-        kernels = {key: b64decode(code) for key, code in data["kernels"].items()}
-        return Program(
-            read(data["main"]),
-            {key: b64decode(x) if isinstance(x, str) else read(x) for key, x in data["prepared"].items()},
-            kernels | {key: kernels[first] for key, first in data.get("batched", {}).items()},
-            b64decode(data["driver"]),
-        )
 
 
 def _dims(routine: Routine) -> Iterator[Dim]:
@@ -185,100 +158,3 @@ def _dims(routine: Routine) -> Iterator[Dim]:
                 step.stored.start,
                 step.stored.slot.nbytes,
             )
-
-
-def _text(data: bytes) -> str:
-    return b64encode(data).decode()
-
-
-def _plain(value: object) -> Any:
-    """Records become lists, and expressions their text."""
-    if isinstance(value, Step):
-        return _plain(_row(value))
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, DType):
-        return value.name
-    return value if isinstance(value, int | None) else str(value)
-
-
-def _row(step: Step) -> tuple[object, ...]:
-    shared = step.layers, step.type, step.flops, step.traffic
-    if isinstance(step, KernelStep):
-        launch = step.kernel, step.tasks, step.scratch, step.slots, step.symbols, step.checks
-        return *launch, *shared, (), step.stored, step.grids, step.device, OWN
-    if isinstance(step, CustomStep):
-        return (
-            _CUSTOM + step.function,
-            0,
-            0,
-            step.slots,
-            (),
-            (),
-            *shared,
-            step.arguments,
-            None,
-            (),
-            step.device,
-            OWN,
-        )
-    return _COPY + step.route, 0, 0, step.slots, (), (), *shared, (), None, (), step.device, step.source
-
-
-class _Reader:
-    def __init__(self, symbols: Mapping[str, Dim]) -> None:
-        self.symbols = symbols
-        self.dim = cache(self._dim)
-
-    def routine(self, data: Any) -> Routine:
-        return self._routine(*data)
-
-    # A trace from before there were GPUs lacks the fields that have defaults here.
-
-    def _routine(self, steps: Any, outputs: Any, aliases: Any, image: Any = None) -> Routine:
-        types = {name: self._type(*type) for name, type in outputs.items()}
-        return Routine(
-            tuple(self._step(x[:12], *x[12:]) for x in steps), types, aliases, image and tuple(image)
-        )
-
-    def _step(self, data: Any, grids: Any = (), device: str = OWN, source: str = OWN) -> Step:
-        kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments, stored = data
-        shared: dict[str, Any] = {"layers": tuple(layers), "type": self._type(*type), "device": device}
-        shared["slots"] = tuple(self._slot(*slot) for slot in slots)
-        if kernel.startswith(_COPY):
-            return CopyStep(**shared, route=Route(kernel.removeprefix(_COPY)), source=source)
-        if kernel.startswith(_CUSTOM):
-            types = tuple(self._type(*argument) for argument in arguments)
-            return CustomStep(**shared, function=kernel.removeprefix(_CUSTOM), arguments=types)
-        return KernelStep(
-            **shared,
-            kernel=kernel,
-            tasks=self.dim(tasks),
-            scratch=self.dim(scratch),
-            symbols=tuple(symbols),
-            checks=tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
-            flops=self.dim(flops),
-            traffic=self.dim(traffic),
-            stored=stored and self._stored(*stored),
-            grids=tuple([(self.dim(groups), threads) for groups, threads in grids]),
-        )
-
-    def _slot(self, home: str, name: str, nbytes: int | str) -> Slot:
-        return Slot(Home(home), name, self.dim(nbytes))
-
-    def _stored(self, name: str, slot: Any, type: Any, strides: list[int | str], start: int | str) -> Stored:
-        return Stored(
-            name, self._slot(*slot), self._type(*type), tuple(map(self.dim, strides)), self.dim(start)
-        )
-
-    def _type(self, dtype: str, shape: list[int | str]) -> Type:
-        return Type(DType[dtype], tuple(map(self.dim, shape)))
-
-    def _dim(self, data: int | str) -> Dim:
-        if isinstance(data, int):
-            return data
-        from glasswork.ir.parse import parse_dim  # A plan for one shape starts sooner without it.
-
-        return parse_dim(data, self.symbols)

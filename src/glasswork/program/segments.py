@@ -1,12 +1,12 @@
 """A model whose shapes or control flow depend on data runs as several graphs, called segments.
 
 A segment ends where the front end needs a value that only a run can give: a size, a branch's condition,
-whether a loop goes on. Its `Handover` says which arrays the next segment gets, and which of those that one
-is *told*: it is built knowing their elements.
+whether a loop goes on. Its `Handover` says which arrays the next segment gets, and on which of those it is
+*specialised*: it is built knowing their elements.
 
-    segment 1: n = count(mask)    told: n = 17    segment 2: y = the first n of ...
+    segment 1: n = count(mask)    specialised on n = 17    segment 2: y = the first n of ...
 
-A told number is a size like any other, so it becomes a symbol once it varies, under the usual guards.
+Such a number is a size like any other, so it becomes a symbol once it varies, under the usual guards.
 Each segment is planned, cached, traced and run as a whole model is. Most models are one segment.
 """
 
@@ -34,9 +34,9 @@ class Handover:
     place: int | None  # where the front end resumes; None if `values` are the model's outputs
     values: Mapping[str, Parts]  # in terms of the names in `feeds`
     feeds: Mapping[str, str]  # for each array that is handed on, its name so far
-    told: Sequence[str] = ()
-    # A pile holds one array from each trip of a loop. When the loop ends it is handed on, as one array.
-    piled: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    specialised: Sequence[str] = ()
+    # A scan output gets one array from each trip of a loop. When the loop ends it is handed on, stacked.
+    scanned: Mapping[str, Sequence[str]] = field(default_factory=dict)
     stacked: Sequence[str] = ()
     # The float32 arrays that stand for 16-bit values, each with the name of that type.
     unrounded: Mapping[str, str] = field(default_factory=dict)
@@ -45,12 +45,8 @@ class Handover:
     def text(self) -> str:
         return json.dumps(asdict(self))
 
-    @staticmethod
-    def parse(text: str) -> Handover:
-        return Handover(**json.loads(text))
 
-
-class Told(NamedTuple):
+class SpecialisedArray(NamedTuple):
     """An array whose elements a segment knows: each is its sign times a size, or else lies in `bits`."""
 
     dtype: DType
@@ -65,28 +61,28 @@ class Entry:
 
     place: int
     values: Mapping[str, Parts]
-    arrays: Mapping[str, tuple[DType, int]]  # the types and ranks of those that are not told
-    told: Mapping[str, Told]
+    arrays: Mapping[str, tuple[DType, int]]  # the types and ranks of the others
+    specialised: Mapping[str, SpecialisedArray]
     unrounded: Mapping[str, str]
 
     @cached_property
     def key(self) -> str:
-        return repr((self.place, json.dumps(self.values), self.arrays, self.told, self.unrounded))
+        return repr((self.place, json.dumps(self.values), self.arrays, self.specialised, self.unrounded))
 
 
 def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str, tuple[int, ...]]]:
-    """The next segment, and each array's sizes: its shape, or if it is told, those among its elements."""
+    """Returns the next segment, and each array's sizes: its shape, or for a specialised one its elements."""
     assert handover.place is not None
-    arrays, told, sizes = {}, {}, {}
+    arrays, specialised, sizes = {}, {}, {}
     for name, array in feeds.items():
-        if name in handover.told:
-            told[name], sizes[name] = _tell(array)
+        if name in handover.specialised:
+            specialised[name], sizes[name] = _specialise(array)
         else:
             arrays[name], sizes[name] = (DType.of(array.dtype), len(array.shape)), array.shape
-    return Entry(handover.place, handover.values, arrays, told, handover.unrounded), sizes
+    return Entry(handover.place, handover.values, arrays, specialised, handover.unrounded), sizes
 
 
-def _tell(array: Array) -> tuple[Told, tuple[int, ...]]:
+def _specialise(array: Array) -> tuple[SpecialisedArray, tuple[int, ...]]:
     dtype, elements, rest = DType.of(array.dtype), array.ravel().tolist(), array.flatten()
     if dtype.is_integer:
         signs = [(-1 if x < 0 else 1) * (abs(x) < _LARGEST_SIZE) for x in elements]
@@ -96,4 +92,4 @@ def _tell(array: Array) -> tuple[Told, tuple[int, ...]]:
         signs = [0] * len(elements)
     rest[[k for k, sign in enumerate(signs) if sign]] = 0
     sizes = tuple(int(abs(x)) for x, sign in zip(elements, signs, strict=True) if sign)
-    return Told(dtype, array.shape, tuple(signs), rest.tobytes()), sizes
+    return SpecialisedArray(dtype, array.shape, tuple(signs), rest.tobytes()), sizes

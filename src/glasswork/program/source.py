@@ -65,8 +65,8 @@ class Segment(NamedTuple):
 
 
 def signature_of(entry: Entry) -> Signature:
-    """A later segment's inputs. Each axis is free, and the sizes in a told array stand as its axes."""
-    sizes = {name: (told.dtype, sum(map(abs, told.signs))) for name, told in entry.told.items()}
+    """Returns a later segment's inputs. Each axis is free, and a specialised array's sizes are its axes."""
+    sizes = {name: (x.dtype, sum(map(abs, x.signs))) for name, x in entry.specialised.items()}
     ports = (
         Port(name, dtype, tuple(f"{name}_{axis}" for axis in range(rank)))
         for name, (dtype, rank) in {**entry.arrays, **sizes}.items()

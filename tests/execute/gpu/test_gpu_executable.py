@@ -1,6 +1,7 @@
 """Models on a GPU. Most share one plan, since each takes PoCL seconds to compile."""
 
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,6 @@ from glasswork.devices.gpus import find_gpu
 from glasswork.errors import BoundsError, OutOfMemoryError
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
-from glasswork.program.program import Program
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import timeline
 from tests.support.compiled import checked, given, graph_of, learned, schedule_for
@@ -96,9 +96,8 @@ def test_a_new_process_finds_the_plan_in_the_cache(model, gpu, file):
 
 def test_a_batchs_binary_is_stored_once(model):
     (plan,) = model.planner.plans
-    data = json.loads(json.dumps(plan.program.to_json()))
-    assert len(data["kernels"]) == 1 < len(plan.program.kernels)
-    copy = Program.from_json(data)
+    copy = pickle.loads(pickle.dumps(plan.program))
+    assert len(set(map(id, copy.kernels.values()))) == 1 < len(plan.program.kernels)
     assert (copy.main, copy.prepared, copy.kernels) == (
         plan.program.main,
         plan.program.prepared,

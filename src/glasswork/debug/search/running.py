@@ -6,8 +6,8 @@ only writes the kernels' sources, with the compiler as it found it, and a new pr
 
 from __future__ import annotations
 
-import json
 import os
+import pickle
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,6 @@ from glasswork.execute.weights import WeightStore
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array, DType
 from glasswork.program.domain import Sizes
-from glasswork.program.program import Program
 from glasswork.program.source import Span
 from glasswork.schedule.plan import Schedule
 from glasswork.support.cache import Cache
@@ -71,7 +70,7 @@ def _request(subject: Subject, scheduled: Schedule, is_timed: bool) -> Json:
     return {
         "device": subject.options.device,
         "cache": folder and os.fspath(folder),
-        "program": json.dumps(program.to_json()),
+        "program": pickle.dumps(program),
         "weights": [(k, read(x).tobytes() if isinstance(x, Span) else x) for k, x in subject.weights.items()],
         "feeds": _packed(subject.feeds),
         "sizes": list(subject.sizes.items()),
@@ -80,7 +79,7 @@ def _request(subject: Subject, scheduled: Schedule, is_timed: bool) -> Json:
 
 
 def _answer(request: Json) -> tuple[Json, float]:
-    gpu, program = find_gpu(request["device"]), Program.from_json(json.loads(request["program"]))
+    gpu, program = find_gpu(request["device"]), pickle.loads(request["program"])
     with Backend(gpu.target, Cache(request["cache"] and Path(request["cache"]))) as backend:
         for source in program.kernels.values():
             backend.submit(source.decode(), is_kernel=True)

@@ -35,6 +35,7 @@ from glasswork.program.program import Program, kernel_steps
 from glasswork.program.slots import Home
 from glasswork.support.cache import Cache
 from glasswork.trace.model import Compilation, Trace
+from glasswork.trace.programs import program_from_json
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: C
     try:
         left_out = [name for name, recipe in compilation.program["prepared"].items() if recipe is None]
         prepared = compilation.program["prepared"] | dict.fromkeys(left_out, "")
-        program = Program.from_json(compilation.program | {"prepared": prepared})
+        program = program_from_json(compilation.program | {"prepared": prepared})
         routines = program.routines
         sources = {
             step.kernel: trace.kernels[step.kernel].source for x in routines for step in kernel_steps(x.steps)

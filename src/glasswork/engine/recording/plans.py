@@ -17,6 +17,7 @@ from glasswork.program.slots import Home, Slot
 from glasswork.schedule import plan as planned
 from glasswork.trace.deltas import MOST_ELEMENTS
 from glasswork.trace.model import Buffer, Plan, Step
+from glasswork.trace.programs import program_to_json
 
 _KINDS = {KernelStep: "kernel", CustomStep: "custom", CopyStep: "copy"}
 
@@ -120,8 +121,8 @@ def _written(step: planned.AnyStep) -> list[bool]:
 
 
 def portable_program(program: Program, keys: Mapping[str, str]) -> Json:
-    """`Program.to_json` without object code or large literals. `keys` renames the kernels."""
-    data, prepared = program.renamed(keys).to_json(), program.prepared
+    """Returns the program as JSON, without large literals. `keys` renames the kernels."""
+    data, prepared = program_to_json(program.renamed(keys)), program.prepared
     # Bytes do not tell how wide their elements are, so this errs on the side of leaving out.
     large = [name for name, x in prepared.items() if isinstance(x, bytes) and len(x) > 4 * MOST_ELEMENTS]
     data["prepared"] |= dict.fromkeys(large)

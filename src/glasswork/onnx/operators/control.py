@@ -36,8 +36,8 @@ def loop(w: Writer, limit: str = "", condition: str = "", *initial: str, body: G
         goes_on, *results = w.graph(body, [*w.steps(2, _begin, number, ranks=ranks), *states])
         return Trip(results[: len(states)], results[len(states) :], goes_on)
 
-    piles = list(map(_declared, body.output[1 + len(initial) :]))
-    return w.loop(trip, initial, limit=limit, condition=condition, piles=piles)
+    scans = list(map(_declared, body.output[1 + len(initial) :]))
+    return w.loop(trip, initial, limit=limit, condition=condition, scans=scans)
 
 
 def _begin(c: Context, number: Node, *, ranks: Sequence[int]) -> list[Node]:
@@ -62,7 +62,7 @@ def scan(
         raise ModelError(f"it cannot scan {num_scan_inputs} of its {len(inputs)} input(s)")
     initial, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     _expect_outputs(body, max(len(initial), len(w.call.outputs)))
-    piles = list(map(_declared, body.output[len(initial) :]))
+    scans = list(map(_declared, body.output[len(initial) :]))
     axes, backwards = (_each(x, len(scanned)) for x in (scan_input_axes, scan_input_directions))
 
     def trip(number: str, states: Sequence[str]) -> Trip:
@@ -70,8 +70,8 @@ def scan(
         results = w.graph(body, [*states, *items])
         return Trip(results[: len(states)], results[len(states) :])
 
-    results = w.loop(trip, initial, limit=w.step(_length, *scanned, axes=axes), piles=piles)
-    ways = (_each(x, len(piles)) for x in (scan_output_axes, scan_output_directions))
+    results = w.loop(trip, initial, limit=w.step(_length, *scanned, axes=axes), scans=scans)
+    ways = (_each(x, len(scans)) for x in (scan_output_axes, scan_output_directions))
     for k, (axis, is_backward) in enumerate(zip(*ways, strict=True), len(initial)):
         if axis or is_backward:
             results[k] = w.step(_arrange, results[k], axis=axis, is_backward=is_backward)

@@ -150,8 +150,8 @@ def non_max_suppression(
         best, left, any_left = w.steps(3, _suppress, edges, scores, overlap, *states)
         return Trip([left], [best], any_left)
 
-    limit, piles = most or w.step(_none), [Type(DType.i64, (0, 0))]
-    _, stacked = w.loop(trip, [left], limit=limit, condition=any_left, piles=piles, most_unrolled=0)
+    limit, scans = most or w.step(_none), [Type(DType.i64, (0, 0))]
+    _, stacked = w.loop(trip, [left], limit=limit, condition=any_left, scans=scans, most_unrolled=0)
     picks, is_found = w.steps(2, _by_class, stacked)
     return w.step(_selected, picks, _true_places(w, is_found))
 

@@ -158,7 +158,7 @@ def _direction(w: Writer, inputs: Sequence[str], way: _Direction) -> list[str]:
         )
         return Trip(states, [ys])
 
-    *states, ys = w.loop(trip, initial, limit=trips, piles=[Type(DType.f32)], most_unrolled=1)
+    *states, ys = w.loop(trip, initial, limit=trips, scans=[Type(DType.f32)], most_unrolled=1)
     return w.steps(1 + count, _results, ys, length, lengths, weights, *states, way=way)
 
 

@@ -43,7 +43,7 @@ class Context:
     seeds: Sequence[Node] = ()  # for a random operator: the call's seed, and the trip of each loop around it
 
     def value(self, node: Node, role: str) -> Array:
-        """If it depends on data, the operator is built again in a segment that is told its operands."""
+        """If it depends on data, the operator is built again in a segment that knows its operands."""
         array = self.folder.value(node)
         if array is None:
             raise UnknownValueError(node, role)
