@@ -41,7 +41,9 @@ def imported_by(path):
 
 def test_all_that_the_source_imports_is_declared():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    provided = {path.parts[0] for line in required for path in files(re.match(r"[\w-]+", line)[0])}
+    provided = {
+        path.parts[0].removesuffix(".py") for line in required for path in files(re.match(r"[\w-]+", line)[0])
+    }
     undeclared = {
         (name, str(path.relative_to(PACKAGE)))
         for path in PACKAGE.rglob("*.py")
