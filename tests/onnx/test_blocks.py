@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import glasswork as gw
 from glasswork.errors import ShapeError
-from tests.support.onnx_models import assert_close, normal, one_node, run_onnxruntime
+from glasswork.ir.op import Op
+from tests.support.onnx_models import ModelBuilder, assert_close, imported, normal, one_node, run_onnxruntime
 
 DEVICES = ["reference", "cpu"]
 
@@ -68,6 +70,7 @@ def test_a_product_agrees_with_numpy_and_onnxruntime(depth, form):
 
 
 def test_groups_choose_packed_zero_points_as_they_choose_scales():
+    """ONNX Runtime 1.32 leaves such zero points out, against its own definition."""
     x = normal(2, 64)
     model, feeds, multiply = product(x, has_groups=True, zeros="packed")
     assert_close(run(model, feeds), [multiply(x)])
@@ -106,5 +109,55 @@ def test_int8_activations_keep_zeros_and_show_what_is_not_finite(device):
 def test_weights_that_do_not_fit_the_attributes_are_refused():
     model, feeds, _ = product(normal(2, 32))
     next(a for a in model.graph.node[0].attribute if a.name == "N").i = 5
-    with pytest.raises(ShapeError, match=r"expected 5 rows of 16 for its weights, but found .*\(6, 2, 8\)"):
+    with pytest.raises(ShapeError, match=r"its weights to fill the shape \(5, 16\), but found \(6, 2, 8\)"):
         run(model, feeds)
+
+
+def lookup(indices, shape, kind=None, *, has_zeros=False, bits=4, gather_axis=0, quantize_axis=1):
+    """Returns a model of one GatherBlockQuantized and its feeds. `kind` is a narrow element type."""
+    rng, builder = np.random.default_rng(shape), ModelBuilder(21)
+    blocks = [-(-n // 16) if axis == quantize_axis % len(shape) else n for axis, n in enumerate(shape)]
+
+    def stored(name, shape):
+        codes = rng.integers(0, 1 << bits, shape, np.uint8)
+        if kind is None:
+            return packed(codes, bits)
+        data = packed(codes.ravel(), bits).tobytes()
+        builder.initialisers.append(helper.make_tensor(name, kind, shape, data, raw=True))
+        return name
+
+    operands = stored("table", shape), builder.input(indices), normal(*blocks)
+    attributes = {"bits": bits, "block_size": 16, "gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    zeros = stored("zeros", blocks) if has_zeros else None
+    y = builder.node("GatherBlockQuantized", *operands, zeros, domain="com.microsoft", **attributes)
+    return builder.model(y, dtype=np.float32), builder.feeds
+
+
+IDS = np.int64([[4, 0, -1], [2, 2, -5]])
+
+
+@pytest.mark.parametrize(
+    ("indices", "shape", "form"),
+    [
+        *((IDS, (5, 48), {"bits": bits, "has_zeros": flag}) for bits in (2, 4, 8) for flag in (False, True)),
+        (np.int32([1, 5, -6]), (5, 32), {}),
+        (np.array(3), (5, 32), {}),
+        (IDS, (5, 40), {"kind": TensorProto.INT4}),
+        (IDS, (5, 35), {"kind": TensorProto.UINT4, "has_zeros": True}),
+        (IDS * 6, (35, 4), {"kind": TensorProto.INT4, "has_zeros": True, "quantize_axis": 0}),
+        (IDS, (20, 5, 6), {"kind": TensorProto.UINT4, "gather_axis": 1, "quantize_axis": 0}),
+        (IDS * 6, (3, 40), {"kind": TensorProto.INT4, "gather_axis": -1, "quantize_axis": -1}),
+    ],
+    ids=lambda x: "" if isinstance(x, np.ndarray) else str(x),
+)
+def test_a_lookup_agrees_with_onnxruntime(indices, shape, form):
+    model, feeds = lookup(indices, shape, **form)
+    assert_close(run(model, feeds), run_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize("kind", [None, TensorProto.INT4])
+def test_a_lookup_decodes_only_the_rows_that_it_picks(kind):
+    model, feeds = lookup(IDS, (500, 64), kind)
+    assert_close(run(model, feeds, "cpu"), run_onnxruntime(model, feeds))
+    made = [x for x in imported(model, feeds).graph.nodes if x.op not in (Op.WEIGHT, Op.RESHAPE)]
+    assert max(x.size for x in made) == IDS.size * 64

@@ -149,7 +149,7 @@ class Builder:
     ) -> None:
         context = replace(context, seeds=tensors_in(inputs[: apply.seeds]))
         made = function(context, *inputs[apply.seeds :], **apply.attributes)
-        operands, rounds = {node for x in inputs for node in nodes_of(x)}, apply.call.name in ROUNDING
+        operands, rounds = {node for x in inputs for node in nodes_of(x)}, apply.call.op in ROUNDING
         for name, x in zip(apply.writes, [made] if isinstance(made, Value) else made, strict=False):
             if name:
                 value = x if rounds else each_tensor(partial(without_rounding, operands=operands), x)

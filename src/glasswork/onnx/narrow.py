@@ -69,15 +69,18 @@ class NarrowValues:
         given = [self._formats.get(name) for name in call.inputs]
         if call.name in _MOVERS:
             made, inputs = given[0], [self._codes(w, name) for name in call.inputs]
-        elif call.name in _READERS:
+        elif call.op == "GatherBlockQuantized" and given[0]:  # It decodes only the rows that it picks.
+            inputs = [call.inputs[0], *(self._numbers(w, name) for name in call.inputs[1:])]
+            attributes = {**attributes, "format": given[0], "shape": self._packed.get(call.inputs[0])}
+        elif call.op in _READERS:
             inputs = [self._numbers(w, name) for name in call.inputs]
         else:
             raise UnsupportedError(f"{call.name} with {next(filter(None, [*given, made])).name}")
         if call.name == "CastLike" and (made := given[1]):
             function, inputs, attributes = cast, inputs[:1], {**attributes, "to": made}
-        elif call.name == "QuantizeLinear" and (made := next(filter(None, [*given[2:], made]), None)):
+        elif call.op == "QuantizeLinear" and (made := next(filter(None, [*given[2:], made]), None)):
             attributes = {**attributes, "format": made}
-        elif call.name == "DequantizeLinear" and made:
+        elif call.op == "DequantizeLinear" and made:
             raise ModelError(f"it cannot dequantise to {made.name}")
         if made:
             self._formats[call.outputs[0]] = made

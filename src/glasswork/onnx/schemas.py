@@ -185,12 +185,12 @@ def _unlisted_attributes(call: Call) -> dict[str, Any]:
     """For an operator that the onnx package has no schema for. Its function's signature stands in for one."""
     _, *parameters = inspect.signature(OPERATORS[call.name].build).parameters.values()
     inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
-    if len(call.inputs) > len(inputs):
+    if len(call.inputs) > len(inputs) and not any(x.kind is x.VAR_POSITIONAL for x in parameters):
         raise UnsupportedError(f"{call.name} with more than {len(inputs)} input(s)")
-    for formal, name in zip_longest(inputs, call.inputs):
+    for formal, name in zip_longest(inputs, call.inputs[: len(inputs)]):
         if not name and "None" not in formal.annotation:
             raise ModelError(f"its input {formal.name!r} is missing")
-    for x in parameters:
+    for x in OPERATORS[call.name].parameters.values():
         if x.kind is x.KEYWORD_ONLY and x.default is x.empty and x.name not in call.attributes:
             raise ModelError(f"its attribute {x.name!r} is missing")
     return {name: _decode(name, attribute) for name, attribute in call.attributes.items()}

@@ -68,6 +68,11 @@ def quantize_dynamically(c: Context, x: Node) -> list[Node]:
     return [quantize(c, x, scale, zero), scale, zero]
 
 
+def round_to_uint8(c: Context, x: Node) -> Node:
+    """Returns `x` as DynamicQuantizeLinear and then DequantizeLinear leave it."""
+    return dequantize(c, *quantize_dynamically(c, x))
+
+
 @operator("DequantizeLinear")
 def dequantize(
     c: Context,

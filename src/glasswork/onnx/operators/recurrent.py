@@ -20,6 +20,7 @@ from glasswork.ir.index import Dim, ceil_div
 from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
+from glasswork.onnx.operators.quantised import dequantize, round_to_uint8
 from glasswork.onnx.operators.registry import Context, expect_count, expect_shape
 from glasswork.onnx.tensors import text
 from glasswork.onnx.writer import Trip, Writer, scripted
@@ -59,6 +60,7 @@ class _Cell(NamedTuple):
     gates: int
     states: int
     activations: Sequence[str]  # by default
+    is_quantised: bool = False  # whether each step reads the hidden state rounded to 8 bits
 
 
 @dataclass(frozen=True)
@@ -253,7 +255,9 @@ def _steps(
     states, ys = [coerce(state, [batch, hidden]) for state in given], []
     for k in range(c.assume.fix(steps)):
         counted = restore(coerce(_row(counts, k), [batch]), [1], (batch, hidden))
-        new = way.cell.step(way, coerce(_row(xs, k), [batch, way.cell.gates, hidden]), weights, *states)
+        x = coerce(_row(xs, k), [batch, way.cell.gates, hidden])
+        h = round_to_uint8(c, states[0]) if way.cell.is_quantised else states[0]
+        new = way.cell.step(way, x, weights, h, *states[1:])
         states = [ops.select(counted, *pair) for pair in zip(new, states, strict=True)]
         ys.append(unsqueeze(states[0], [0]))
     return [ops.concat(ys, 0), *states]
@@ -298,3 +302,27 @@ def gru(w: Writer, *inputs: str, linear_before_reset: int, **attributes: Any) ->
 def lstm(w: Writer, *inputs: str, input_forget: int, **attributes: Any) -> list[str]:
     step = partial(_lstm_step, is_coupled=input_forget)
     return _layer(w, inputs, _Cell(step, 4, 2, ["Sigmoid", "Tanh", "Tanh"]), **attributes)
+
+
+@scripted("com.microsoft.DynamicQuantizeLSTM", _layer, input_forget=(0, 1), direction=_FORMS["direction"])
+def quantised_lstm(
+    w: Writer, *inputs: str, direction: str = "forward", input_forget: int = 0, **attributes: Any
+) -> list[str]:
+    """After LSTM's eight inputs come a scale and a zero point for each of its two sets of weights."""
+    if len(inputs) != 12 or not all([*inputs[:3], *inputs[8:]]):
+        raise ModelError("it needs an input, and two sets of weights with their scales and zero points")
+    x = w.step(round_to_uint8, inputs[0])
+    weights = w.step(_real_weights, inputs[1], *inputs[8:10]), w.step(_real_weights, inputs[2], *inputs[10:])
+    step = partial(_lstm_step, is_coupled=input_forget)
+    cell = _Cell(step, 4, 2, ["Sigmoid", "Tanh", "Tanh"], is_quantised=True)
+    return _layer(w, [x, *weights, *inputs[3:8]], cell, direction=direction, **attributes)
+
+
+def _real_weights(c: Context, codes: Node, scale: Node, zero: Node) -> Node:
+    """The codes are transposed, and have a scale for each direction or for each column of each."""
+    expect_count(codes.shape, 3, "weights' shape")
+    if scale.rank < 2:
+        return ops.permute(dequantize(c, codes, scale, zero, axis=0), [0, 2, 1])
+    scale, zero = (unsqueeze(x, [1]) for x in (scale, zero))
+    real = dequantize(c, codes, scale, zero, axis=1, block_size=c.assume.fix(codes.shape[1]))
+    return ops.permute(real, [0, 2, 1])

@@ -78,7 +78,7 @@ class Context:
 @dataclass(frozen=True)
 class Operator:
     build: Builder
-    parameters: Collection[str]
+    parameters: Mapping[str, inspect.Parameter]
     outputs: int | None  # how many are implemented; None for any number
     values: Mapping[str, Collection[object]]
 
@@ -98,7 +98,10 @@ def operator(
     """
 
     def register(build: B) -> B:
-        taken = [x for f in (build, attributes_of or build) for x in inspect.signature(f).parameters]
+        taken = {
+            **inspect.signature(attributes_of or build).parameters,
+            **inspect.signature(build).parameters,
+        }
         OPERATORS[name] = Operator(build, taken, outputs, values)
         return build
 
