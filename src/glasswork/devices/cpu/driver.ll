@@ -53,7 +53,8 @@
   i64,        ; 0: its share
   [15 x i64],
   i64,        ; 2: 1 if it is asleep, or about to be
-  [15 x i64]  ; 3: the sem_t that it sleeps on
+  [8 x i64],  ; 3: a pthread_mutex_t, which is largest on macOS
+  [7 x i64]   ; 4: the pthread_cond_t that it sleeps on. A semaphore would do, but macOS has no sem_init.
 }
 
 @seats = internal global [${MAX_THREADS} x %Seat] zeroinitializer, align 128
@@ -542,7 +543,7 @@ none:
 
 ; Tells the first %wanted participants that there is news, and wakes those that sleep.
 ; This stores @news and then loads the flags, and @sleep does the reverse. All four are seq_cst, so at
-; least one side sees the other. Semaphores, unlike condition variables, never make the waker wait.
+; least one side sees the other.
 define internal void @announce(i64 %wanted) nounwind {
 entry:
   %old = load atomic i64, ptr @news monotonic, align 8
@@ -558,9 +559,14 @@ loop:
   %awake = icmp eq i64 %asleep, 0
   br i1 %awake, label %next, label %wake
 wake:
-  store atomic i64 0, ptr %asleep.at seq_cst, align 8  ; one post is enough, however slow it is to rise
-  %semaphore = getelementptr %Seat, ptr @seats, i64 %k, i32 3
-  call i32 @sem_post(ptr %semaphore)
+  store atomic i64 0, ptr %asleep.at seq_cst, align 8  ; one signal is enough, however slow it is to rise
+  ; Once the mutex has been free, the sleeper either waits or will see the cleared flag. It holds the
+  ; mutex only to look at that flag, and the signal comes afterwards, so neither side waits for long.
+  %mutex = getelementptr %Seat, ptr @seats, i64 %k, i32 3
+  %condition = getelementptr %Seat, ptr @seats, i64 %k, i32 4
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_signal(ptr %condition)
   br label %next
 next:
   %k.next = add i64 %k, 1
@@ -613,7 +619,7 @@ exit:
   ret i64 %news
 }
 
-; Sleeps unless the news has changed from %seen. It may wake early, for a signal or a late post.
+; Sleeps unless the news has changed from %seen. It may wake early, as after a late signal.
 define internal void @sleep(i64 %me, i64 %seen) nounwind {
 entry:
   %asleep.at = getelementptr %Seat, ptr @seats, i64 %me, i32 2
@@ -622,10 +628,19 @@ entry:
   %fresh = icmp ne i64 %news, %seen
   %wanted = call i1 @is_wanted(i64 %me, i64 %news)
   %stay_up = and i1 %fresh, %wanted
-  br i1 %stay_up, label %exit, label %block
+  br i1 %stay_up, label %exit, label %lock
+lock:
+  %mutex = getelementptr %Seat, ptr @seats, i64 %me, i32 3
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
+  %woken = icmp eq i64 %asleep, 0
+  br i1 %woken, label %unlock, label %block
 block:
-  %semaphore = getelementptr %Seat, ptr @seats, i64 %me, i32 3
-  call i32 @sem_wait(ptr %semaphore)
+  %condition = getelementptr %Seat, ptr @seats, i64 %me, i32 4
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %unlock
+unlock:
+  call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %exit
 exit:
   store atomic i64 0, ptr %asleep.at monotonic, align 8
@@ -661,8 +676,11 @@ entry:
   %thread = alloca i64
   %all_signals = alloca [16 x i64]
   %old_mask = alloca [16 x i64]
-  %semaphore = getelementptr %Seat, ptr @seats, i64 %k, i32 3
-  %init_error = call i32 @sem_init(ptr %semaphore, i32 0, i32 0)
+  %mutex = getelementptr %Seat, ptr @seats, i64 %k, i32 3
+  %condition = getelementptr %Seat, ptr @seats, i64 %k, i32 4
+  %mutex_error = call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  %condition_error = call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %init_error = or i32 %mutex_error, %condition_error
   %ready = icmp eq i32 %init_error, 0
   %is_worker = icmp ne i64 %k, 0
   %needs_thread = and i1 %ready, %is_worker
@@ -703,10 +721,13 @@ define internal i64 @divide_up(i64 %a, i64 %b) nounwind {
 declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @memset(ptr, i32, i64)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_sigmask(i32, ptr, ptr)
 declare i32 @sched_yield()
-declare i32 @sem_init(ptr, i32, i32)
-declare i32 @sem_post(ptr)
-declare i32 @sem_wait(ptr)
 declare i32 @sigfillset(ptr)
