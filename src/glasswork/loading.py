@@ -57,7 +57,7 @@ def make_planner(source: Source, options: Options, seed: int | None = None) -> A
     from glasswork.engine.engine import Engine
     from glasswork.engine.planner import Planner
 
-    return Planner(source, Engine(options, seed, _tune))
+    return Planner(source, Engine(options, seed), _tune)
 
 
 def _tune(*request: Any) -> Any:

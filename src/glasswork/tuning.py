@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from glasswork.engine.engine import Plan, Visit, watching
 from glasswork.engine.model import Model
+from glasswork.engine.plan import EnginePlan, Visit, watching
 from glasswork.engine.planner import Planner, visit_plans
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.errors import InputError, OptionError, UnsupportedError
@@ -44,7 +44,7 @@ def tune(
     return tuning
 
 
-def watch_model(model: Model, feeds: Any) -> list[dict[Plan, Visit]]:
+def watch_model(model: Model, feeds: Any) -> list[dict[EnginePlan, Visit]]:
     """Runs the model on each dict of feeds. With none, it seeds inputs in the middle of each plan's range."""
     planner, inputs = model.planner, model.planner.inputs
     if not isinstance(planner, Planner):
@@ -72,7 +72,7 @@ def _seeded(planner: Planner, sizes: Sizes) -> Mapping[str, Any]:
     return {name: feeds[name] for name in planner.inputs.ports}
 
 
-def _watch_function(function: Callable[..., Any], feeds: Any) -> list[dict[Plan, Visit]]:
+def _watch_function(function: Callable[..., Any], feeds: Any) -> list[dict[EnginePlan, Visit]]:
     """Rehearses the function once for each set of arguments."""
     from glasswork.tensor.jit.function import Jitted
     from glasswork.tensor.lazy.values import rehearsing

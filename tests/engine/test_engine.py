@@ -11,7 +11,7 @@ import pytest
 import glasswork as gw
 from glasswork.compiler import pipeline
 from glasswork.devices.cpu import llvm
-from glasswork.engine import engine
+from glasswork.engine import plan as plans
 from glasswork.execute import launcher
 from glasswork.ir.index import symbol
 from tests.support.tiny_models import onnx_model, python, saved
@@ -134,11 +134,11 @@ def test_plans_share_one_arena(no_collector):
 
 
 def test_the_least_used_plan_is_dropped_and_comes_back_from_the_cache(monkeypatch, compiled):
-    monkeypatch.setattr(engine, "_PLANS_LOADED", 3)
+    monkeypatch.setattr(plans, "_PLANS_LOADED", 3)
     model = gw.load(by_float_size())
 
     def loaded():
-        return sorted(plan.sizes["n"] for plan in model.planner.engine.loaded)
+        return sorted(plan.sizes["n"] for plan in plans._loaded if plan.engine is model.planner.engine)
 
     run_by_size(model, [1, 4, 9, 1, 16])
     assert loaded() == [1, 9, 16]
@@ -156,3 +156,16 @@ def test_the_cache_keeps_to_its_limit_but_spares_the_model_at_hand_and_the_datab
     assert (cache / "tuning.sqlite").exists()
     run_by_size(gw.load(by_float_size(), strict=True), [1, 4])
     assert len(compiled) == 2
+
+
+def test_a_dropped_model_frees_its_weights_and_code_on_a_gpu(gpu, no_collector):
+    model = gw.load(two_layers(normal(64, 64)), device=gpu)
+    for _ in range(2):
+        model.run({"x": normal(16, 64)})
+    (weights,) = model.planner.weights.store(model.planner.engine.place.gpu).on_gpus.values()
+    (executable,) = model.planner.plans[0]._executables.values()
+    functions = [x for each in executable._on_device._code.kernels[gpu].values() for x in each]
+    held = list(map(weakref.ref, [*weights._buffers.values(), *functions]))
+    assert len(held) > len(functions) > 0
+    del model, weights, executable, functions
+    assert [x() for x in held if x() is not None] == []

@@ -12,8 +12,8 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.compiler import pipeline
-from glasswork.engine.engine import Plan
 from glasswork.engine.options import Options
+from glasswork.engine.plan import EnginePlan
 from glasswork.engine.recording import runs as trace_runs
 from glasswork.engine.recording.switch import compile_again, record_search
 from glasswork.errors import OptionError
@@ -255,7 +255,7 @@ def test_a_plan_that_is_asked_for_twice_is_recorded_once(path, tmp_path):
         planner = make_planner(open_source(encoder()), Options(cache=tmp_path))
         box = point(planner.inputs.sizes({name: x.shape for name, x in FEEDS.items()}))
         planner.prepare(box)
-        Plan.follow(planner.plans, {}, {})  # as after a tuning that found nothing
+        EnginePlan.follow(planner.plans, {}, {})  # as after a tuning that found nothing
         planner.prepare(box)
     assert len(read_trace(path).compilations) == 1
 

@@ -46,7 +46,7 @@ def check(model, rows, start):
 
 
 def plans(model):
-    return len(model.planner.engine.loaded)
+    return sum(map(len, model.planner._plans.values()))
 
 
 @pytest.fixture

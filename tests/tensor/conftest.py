@@ -20,13 +20,13 @@ def device(request):
 @pytest.fixture
 def plans(monkeypatch):
     """Gets an item for each plan that is made. Unlike `compile_count`, it is blind to the cache on disk."""
-    from glasswork.tensor.lazy.plans import Plan
+    from glasswork.tensor.lazy.plans import RecipePlan
 
-    made, make = [], Plan.__init__
+    made, make = [], RecipePlan.__init__
 
     def noting(self, *args, **keywords):
         made.append(None)
         make(self, *args, **keywords)
 
-    monkeypatch.setattr(Plan, "__init__", noting)
+    monkeypatch.setattr(RecipePlan, "__init__", noting)
     return made

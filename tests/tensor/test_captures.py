@@ -251,7 +251,7 @@ def test_packed_weights_go_with_their_function():
     weight = gw.realize(gw.ones((64, 64)) + 1)
     jitted = gw.jit(lambda x: x @ weight)
     jitted(gw.ones((4, 64)))
-    store = weakref.ref(jitted._workshop.weights.store)
+    store = weakref.ref(jitted._jit_cache.weights.store)
     gc.disable()
     try:
         del jitted

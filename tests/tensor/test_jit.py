@@ -161,7 +161,7 @@ def test_captured_tensors_are_weights_until_they_change(device):
     model = types.SimpleNamespace(w=gw.asarray(array))
     jitted = gw.jit(lambda x: x @ model.w)
     same(jitted(x), x @ array)
-    assert model.w.held in jitted._workshop.weights
+    assert model.w.held in jitted._jit_cache.weights
     for k in range(4):
         if k % 2:
             model.w = gw.asarray(array := array + 1)

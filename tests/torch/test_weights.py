@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
-from glasswork.engine.engine import watching
+from glasswork.engine.plan import watching
 from glasswork.execute.launcher import Launcher
 from glasswork.torch import storages, weights
 from tests.support.pytorch import assert_same, compiled, torch

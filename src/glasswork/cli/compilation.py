@@ -9,7 +9,7 @@ from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.cli.workload import Workload
 from glasswork.engine.draws import given_seed
-from glasswork.engine.engine import Plan, Visit
+from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.engine.planner import Planner, SegmentPlan, visit_plans
 from glasswork.engine.tactics import write_tactics
 from glasswork.ir.dtype import Array
@@ -37,7 +37,7 @@ class Compilation:
             self._plan.link(planner.weights)
         else:
             self._plan, sizes = next(iter(plans.items()))
-        self._visits: dict[Plan, Visit] = {self._plan: Visit(None, sizes, {}, None)}
+        self._visits: dict[EnginePlan, Visit] = {self._plan: Visit(None, sizes, {}, None)}
         if self._plan.handover and planner.engine.place.can_run:
             self._visits = visit_plans(planner, workload.feeds(planner.tables(workload.sizes)))
         self._plans = {*plans, *self._visits}

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.engine.draws import FIXED_SEED
-from glasswork.engine.engine import Engine, Plan, Visit, is_watched, watching
+from glasswork.engine.engine import Engine, GraphKey
 from glasswork.engine.graph_index import GraphIndex, GuardedGraph
 from glasswork.engine.model import Model
+from glasswork.engine.plan import EnginePlan, Tuner, Visit, is_watched, watching
 from glasswork.engine.recording.switch import find_recorder, open_journal
 from glasswork.engine.relay import Bound
 from glasswork.engine.seeded import Tables, find_tables
@@ -25,7 +26,6 @@ from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.engine.weights import WeightSet
 from glasswork.errors import ShapeError, StrictError
 from glasswork.ir.choices import Forms
-from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim
 from glasswork.program.domain import (
@@ -48,9 +48,6 @@ from glasswork.support.cache import make_key
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 
-if TYPE_CHECKING:
-    from glasswork.compiler.journal import Journal
-
 _ENTRIES_REMEMBERED = 1024  # A number that a segment is specialised on may be new in every call.
 
 
@@ -67,36 +64,35 @@ class _Importer:
         return self.source.segment(self.entry, self.inputs.shapes(sizes), assume)
 
 
-class SegmentPlan(Plan):
-    """The plan for a segment of a model, over a domain of sizes. It does not keep its graph."""
+class SegmentPlan(EnginePlan):
+    """The plan for a segment of a model, over a domain of sizes."""
 
-    def __init__(
-        self, engine: Engine, importer: _Importer, guarded: GuardedGraph, origin: Origin, weights: WeightSet
-    ) -> None:
-        self._importer, self.sizes = importer, origin.sizes  # which it serves
+    def __init__(self, planner: Planner, importer: _Importer, guarded: GuardedGraph, sizes: Sizes) -> None:
+        self.entry, self.sizes, self._index = importer.entry, sizes, importer.index  # It serves these sizes.
         self.domain, self.tables, self.handover = guarded.domain, guarded.tables, guarded.handover
-        goes_on, entry = guarded.handover is not None, importer.entry
-        is_part = goes_on or entry is not None
+        goes_on = guarded.handover is not None
         super().__init__(
-            engine, guarded.hash, origin, weights, entry=entry, is_resident=goes_on, is_part=is_part
+            planner.engine,
+            GraphKey(guarded.hash, is_part=goes_on or self.entry is not None),
+            lambda: importer.segment(dims(guarded.domain.box), Assumptions(sizes)).graph,
+            planner.origin._replace(sizes=sizes),
+            planner.weights,
+            planner.tuner,
+            is_resident=goes_on,
         )
-        weights.data |= guarded.weights
-
-    def graph(self, journal: Journal | None = None) -> Graph:
-        with compiling, journal.phase("import") if journal else nullcontext():
-            return self._importer.segment(dims(self.domain.box), Assumptions(self.sizes)).graph
+        self.weights.data |= guarded.weights
 
     def is_stored(self) -> bool:
-        return self.program.names_devices or (super().is_stored() and self._importer.index.holds(self.domain))
+        return self.program.names_devices or (super().is_stored() and self._index.holds(self.domain))
 
 
 class Planner:
     """Holds the plans of all of a model's segments, over one set of weights."""
 
-    def __init__(self, source: Source, engine: Engine) -> None:
-        self.source, self.engine, self.weights = source, engine, WeightSet(source)
+    def __init__(self, source: Source, engine: Engine, tuner: Tuner) -> None:
+        self.source, self.engine, self.tuner, self.weights = source, engine, tuner, WeightSet(source)
         path = os.path.abspath(source.name) if os.path.isfile(source.name) else None
-        self._origin = Origin(source.name, path, source.key)
+        self.origin = Origin(source.name, path, source.key)
         find_recorder(engine.options)  # A trace that cannot be written is said before any work is done.
         self.signature = self._signature()
         self._first = _Importer(engine, source, None, self.signature)
@@ -106,7 +102,7 @@ class Planner:
 
     @property
     def plans(self) -> list[SegmentPlan]:
-        """Those of the first segment."""
+        """Returns those of the first segment."""
         return self._plans.get(None, [])
 
     def prepare(self, box: Box) -> None:
@@ -173,7 +169,7 @@ class Planner:
             )
         return plans
 
-    def tactics(self, plans: Iterable[Plan]) -> Tactics:
+    def tactics(self, plans: Iterable[EnginePlan]) -> Tactics:
         """Returns the choices of the plans that serve one call."""
         layers = {layer: made for plan in plans for layer, made in plan.compiled.choices.items()}
         return Tactics(layers, self.source.key, describe_target(self.engine.place.target))
@@ -201,9 +197,7 @@ class Planner:
         self, importer: _Importer, sizes: Sizes, held: Forms, box: Box | None = None
     ) -> SegmentPlan | None:
         for guarded in importer.index.find(sizes, box):
-            plan = SegmentPlan(
-                self.engine, importer, guarded, self._origin._replace(sizes=sizes), self.weights
-            )
+            plan = SegmentPlan(self, importer, guarded, sizes)
             if plan.find(held, any_variant=box is None):
                 return self._add(plan)
         return None
@@ -211,28 +205,23 @@ class Planner:
     def _import(self, importer: _Importer, box: Box, assume: Assumptions) -> SegmentPlan:
         from glasswork.ir.text import hash_graph
 
-        origin, weights = self._origin._replace(sizes=assume.hints), self.weights
-        journal = open_journal(self.engine.options, origin)
+        journal = open_journal(self.engine.options, self.origin._replace(sizes=assume.hints))
         with journal.phase("import"):
             graph, data, handover = importer.segment(dims(box), assume)
         domain = Domain(box, tuple(assume.guards))
         guarded = GuardedGraph(hash_graph(graph), domain, data, find_tables(graph), handover)
         importer.index.put(guarded)
-        plan = SegmentPlan(self.engine, importer, guarded, origin, weights)
-        if not plan.find(weights.forms):  # Another model may have the same graph.
-            plan.compile(
-                graph, journal, weights.forms, Visit(None, middle(domain, assume.hints), data, self.source)
-            )
+        plan, held = SegmentPlan(self, importer, guarded, assume.hints), self.weights.forms
+        if not plan.find(held):  # Another model may have the same graph.
+            plan.compile(graph, journal, held, Visit(None, middle(domain, assume.hints), data, self.source))
             release_compiler()
         return self._add(plan)
 
     def _add(self, plan: SegmentPlan) -> SegmentPlan:
         key = plan.entry.key if plan.entry else None
-        plans = [*(x for x in self._plans.get(key, ()) if x in self.engine.loaded), plan]
+        plans = [*(x for x in self._plans.get(key, ()) if x.is_loaded), plan]
         if key not in self._plans and len(self._plans) >= _ENTRIES_REMEMBERED:
-            self._plans = {
-                k: each for k, each in self._plans.items() if any(x in self.engine.loaded for x in each)
-            }
+            self._plans = {k: each for k, each in self._plans.items() if any(x.is_loaded for x in each)}
         self._plans[key] = plans
         return plan
 
@@ -263,7 +252,7 @@ class Planner:
         return f"{self.source.name}: no plan serves {wanted}, and {reason}. {advice}."
 
 
-def visit_plans(planner: Planner, feeds: Mapping[str, Any]) -> dict[Plan, Visit]:
+def visit_plans(planner: Planner, feeds: Mapping[str, Any]) -> dict[EnginePlan, Visit]:
     """Runs the model once, and returns the plans that served it. Only a run finds the later segments."""
     with watching() as visits:
         Model(planner).run(feeds, seed=FIXED_SEED)

@@ -10,6 +10,7 @@ import numpy as np
 
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import ShapeError
+from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
 from glasswork.program.segments import Entry, Handover, Parts, enter
@@ -86,7 +87,3 @@ def _assemble(parts: Parts, arrays: Mapping[str, Any]) -> Array | list[Array] | 
     if isinstance(parts, str):
         return on_host(arrays[parts])
     return None if parts is None else [on_host(arrays[name]) for name in parts]
-
-
-def on_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.to_host()

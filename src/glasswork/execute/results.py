@@ -40,6 +40,11 @@ class Loan:
         return np.ndarray(shape, dtype, np.asarray(self))
 
 
+def on_host(array: Any) -> Array:
+    """Returns the array itself, or a fresh copy of one that is on a GPU."""
+    return array if isinstance(array, np.ndarray) else array.to_host()
+
+
 def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
     """Its contents are unspecified."""
     nbytes = prod(shape) * dtype.itemsize

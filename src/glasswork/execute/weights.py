@@ -17,6 +17,7 @@ import numpy as np
 
 from glasswork.execute.arena import aligned
 from glasswork.execute.launcher import Launcher, Linked
+from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.program import Program, Routine
@@ -154,7 +155,7 @@ def weight_bytes(weight: Weight, source: Files | None) -> Array:
         return source.read(weight)
     if isinstance(weight, bytes):
         return np.frombuffer(weight, np.uint8)
-    return (weight if isinstance(weight, np.ndarray) else weight.to_host()).reshape(-1).view(np.uint8)
+    return on_host(weight).reshape(-1).view(np.uint8)
 
 
 def _work_list(

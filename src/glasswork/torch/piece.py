@@ -13,6 +13,7 @@ from torch import fx
 
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.options import Options, in_context, resolve
+from glasswork.execute.results import on_host
 from glasswork.ir.guards import Guard
 from glasswork.program.observing import Origin
 from glasswork.support.lock import compiling
@@ -68,7 +69,7 @@ class Piece:
         weights, positions = self._candidates.find(args[: self._steady_count])
         plan = self._plan(self._options(), positions, sizes)
         arrays = plan.run({name: convert(args[k]) for k, name, convert in plan.inputs}, sizes, weights)
-        return [to_tensor(_on_host(arrays[name]), axes, dtype) for name, axes, dtype in self._results]
+        return [to_tensor(on_host(arrays[name]), axes, dtype) for name, axes, dtype in self._results]
 
     def _options(self) -> Options:
         context, threads, latest = in_context(), torch.get_num_threads(), self._latest
@@ -115,7 +116,3 @@ def _converter(node: fx.Node) -> Any:
     if isinstance(fake := fake_of(node), torch.Tensor):
         return partial(to_array, order=memory_order(fake))
     return partial(np.array, dtype=scalar_dtype(node).numpy)
-
-
-def _on_host(array: Any) -> Any:
-    return array if isinstance(array, np.ndarray) else array.to_host()

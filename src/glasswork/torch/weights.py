@@ -39,10 +39,10 @@ class _Watch:
 
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
 # All graphs that read the same weights share their packed forms. An entry goes with any of its watches.
-_sets: dict[frozenset[Hashable], Weights] = {}
+_sets: dict[frozenset[Hashable], TorchWeights] = {}
 
 
-class Weights(WeightSet):
+class TorchWeights(WeightSet):
     """Some tensors' contents. It holds no tensor, so it may be read only during a call that passes them."""
 
     def __init__(self, tensors: Mapping[str, torch.Tensor], lifelines: Sequence[weakref.ref[_Watch]]) -> None:
@@ -52,7 +52,7 @@ class Weights(WeightSet):
 
 
 class _Found(NamedTuple):
-    weights: weakref.ref[Weights]
+    weights: weakref.ref[TorchWeights]
     watches: Mapping[int, weakref.ref[_Watch]]  # by position among the candidates
     positions: frozenset[int]
     unwatched: Mapping[int, tuple[int, int]]  # the holders of each, which is tried again when they are fewer
@@ -69,7 +69,7 @@ class Candidates:
         self._changes_in_a_row = 0
         self._has_warned = False
 
-    def find(self, tensors: Sequence[torch.Tensor]) -> tuple[Weights, frozenset[int]]:
+    def find(self, tensors: Sequence[torch.Tensor]) -> tuple[TorchWeights, frozenset[int]]:
         """Those that serve as weights in this call, and their positions. The others are to be inputs."""
         found = self._found.get(tuple(map(_address, tensors)))
         if (
@@ -84,7 +84,7 @@ class Candidates:
         with compiling:
             return self._find_anew(tensors)
 
-    def _find_anew(self, tensors: Sequence[torch.Tensor]) -> tuple[Weights, frozenset[int]]:
+    def _find_anew(self, tensors: Sequence[torch.Tensor]) -> tuple[TorchWeights, frozenset[int]]:
         census = Census(self._is_training)
         seen = {k: _watch(tensor, census) for k, tensor in enumerate(tensors) if k not in self._restless}
         self._note_changes()
@@ -94,7 +94,7 @@ class Candidates:
         key = frozenset((self._names[k], watch.number, _view(tensors[k])) for k, watch in watches.items())
         if (weights := _sets.get(key)) is None:
             lifelines = [weakref.ref(watch, lambda _: _sets.pop(key, None)) for watch in watches.values()]
-            weights = _sets[key] = Weights({self._names[k]: tensors[k] for k in watches}, lifelines)
+            weights = _sets[key] = TorchWeights({self._names[k]: tensors[k] for k in watches}, lifelines)
         alive = {k: weakref.ref(watch) for k, watch in watches.items()}
         found = _Found(weakref.ref(weights), alive, frozenset(watches), unwatched, _Watch.count)
         # An input may be at another address in every call, so only the latest are kept for these weights.

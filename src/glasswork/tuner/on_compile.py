@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from glasswork.engine.database import ANSWERS, open_database
-from glasswork.engine.engine import Plan, Visit
+from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.errors import BoundsError, OptionError
 from glasswork.ir.choices import Answers
 from glasswork.ir.graph import Graph
@@ -12,7 +12,7 @@ from glasswork.support.console import warn
 _EFFORTS = "efforts"  # the seconds that each graph has had, so that it does not get them in every process
 
 
-def tune_on_compile(plan: Plan, graph: Graph, sample: Visit) -> Answers:
+def tune_on_compile(plan: EnginePlan, graph: Graph, sample: Visit) -> Answers:
     """Returns the answers to compile with. The forced choices stay as they are."""
     from glasswork.tuner.measure.baseline import Start
     from glasswork.tuner.plans import case_of
@@ -26,7 +26,7 @@ def tune_on_compile(plan: Plan, graph: Graph, sample: Visit) -> Answers:
             f"option 'tune': code for the target {place.target.name} cannot be timed on this machine."
         )
     database = open_database(options, place.target, place.threads)
-    key = f"{plan.graph_hash} {options.weights}"
+    key = f"{plan.key.hash} {options.weights}"
     had = database.read(_EFFORTS).get(key)
     budget = options.tune - (had if isinstance(had, float) else 0)
     if budget <= 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from glasswork.engine.engine import Plan, Visit
+from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.ir.graph import Graph
 from glasswork.passes.rules import RULES
@@ -16,7 +16,7 @@ from glasswork.tuner.session import tune_cases
 from glasswork.tuner.settings import Settings
 
 
-def tune_plans(calls: Sequence[Mapping[Plan, Visit]], settings: Settings, progress: Progress) -> Tuning:
+def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, progress: Progress) -> Tuning:
     """Tunes the plans that some calls visit, for the least sum of their times. They follow the result."""
     cases = cases_of(calls)
     first = next(iter(cases))
@@ -30,12 +30,12 @@ def tune_plans(calls: Sequence[Mapping[Plan, Visit]], settings: Settings, progre
     with first.naming_files():
         tuning, answers = tune_cases(list(cases.values()), start, engine.options, settings, progress)
     if answers is not None:
-        Plan.follow(cases, start.pinned, answers)
+        EnginePlan.follow(cases, start.pinned, answers)
     return tuning
 
 
-def cases_of(calls: Iterable[Mapping[Plan, Visit]]) -> dict[Plan, Case]:
-    visits: dict[Plan, list[Visit]] = {}
+def cases_of(calls: Iterable[Mapping[EnginePlan, Visit]]) -> dict[EnginePlan, Case]:
+    visits: dict[EnginePlan, list[Visit]] = {}
     for call in calls:
         for plan, visit in call.items():
             visits.setdefault(plan, []).append(visit)
@@ -46,8 +46,10 @@ def cases_of(calls: Iterable[Mapping[Plan, Visit]]) -> dict[Plan, Case]:
     }
 
 
-def case_of(plan: Plan, graph: Graph, visits: Sequence[Visit], segment: int = 0) -> Case:
+def case_of(plan: EnginePlan, graph: Graph, visits: Sequence[Visit], segment: int = 0) -> Case:
     calls = [
         Call(seeded_feeds(graph, x.sizes) if x.feeds is None else x.feeds, x.sizes, x.runs) for x in visits
     ]
-    return Case(graph, calls, visits[0].weights, visits[0].files, plan.donated, plan.functions, segment)
+    return Case(
+        graph, calls, visits[0].weights, visits[0].files, frozenset(plan.key.donated), plan.functions, segment
+    )

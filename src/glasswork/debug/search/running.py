@@ -6,25 +6,19 @@ only writes the kernels' sources, with the compiler as it found it, and a new pr
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from glasswork.compiler.backend import Backend
 from glasswork.compiler.pipeline import compile_schedule
 from glasswork.devices.gpus import find_gpu
 from glasswork.execute.executable import Executable
-from glasswork.execute.weights import WeightStore
-from glasswork.ir.choices import Json
-from glasswork.ir.dtype import Array, DType
+from glasswork.execute.weights import WeightStore, weight_bytes
+from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
-from glasswork.program.source import Span
 from glasswork.schedule.plan import Schedule
 from glasswork.support.cache import Cache
 from glasswork.support.timing import repeat
@@ -42,13 +36,15 @@ class Result(NamedTuple):
 
 
 def run_schedule(subject: Subject, scheduled: Schedule, *, is_timed: bool) -> Result:
-    if subject.place.gpu:
-        with Worker(__name__) as worker:  # It dies with this fork, and so shares its time limit.
-            outputs, seconds = worker.call(_request(subject, scheduled, is_timed), timeout=None)
-        return Result(_unpacked(outputs), seconds)
-    program = compile_schedule(scheduled, subject.target, subject.engine.cache)
-    executable = Executable(program, subject.weights, WeightStore(subject.source), subject.threads)
-    return _run(executable, subject.feeds, subject.sizes, is_timed)
+    if subject.place.gpu is None:
+        program = compile_schedule(scheduled, subject.target, subject.engine.cache)
+        executable = Executable(program, subject.weights, WeightStore(subject.source), subject.threads)
+        return _run(executable, subject.feeds, subject.sizes, is_timed)
+    program = compile_schedule(scheduled, subject.target, Cache(None), backend=_Sources)
+    weights = {name: weight_bytes(x, subject.source) for name, x in subject.weights.items()}
+    request = subject.options, program, weights, subject.feeds, subject.sizes, is_timed
+    with Worker(__name__) as worker:  # It dies with this fork, and so shares its time limit.
+        return Result(*pickle.loads(worker.call(pickle.dumps(request), timeout=None)))
 
 
 def _run(executable: Executable, feeds: Mapping[str, Array], sizes: Sizes, is_timed: bool) -> Result:
@@ -64,37 +60,14 @@ class _Sources(Backend):
         return source.encode()
 
 
-def _request(subject: Subject, scheduled: Schedule, is_timed: bool) -> Json:
-    program = compile_schedule(scheduled, subject.target, Cache(None), backend=_Sources)
-    read, folder = subject.source.read, subject.options.cache_folder()
-    return {
-        "device": subject.options.device,
-        "cache": folder and os.fspath(folder),
-        "program": pickle.dumps(program),
-        "weights": [(k, read(x).tobytes() if isinstance(x, Span) else x) for k, x in subject.weights.items()],
-        "feeds": _packed(subject.feeds),
-        "sizes": list(subject.sizes.items()),
-        "is_timed": is_timed,
-    }
-
-
-def _answer(request: Json) -> tuple[Json, float]:
-    gpu, program = find_gpu(request["device"]), pickle.loads(request["program"])
-    with Backend(gpu.target, Cache(request["cache"] and Path(request["cache"]))) as backend:
+def _answer(request: bytes) -> bytes:
+    options, program, weights, *call = pickle.loads(request)
+    gpu = find_gpu(options.device)
+    with Backend(gpu.target, Cache(options.cache_folder())) as backend:
         for source in program.kernels.values():
             backend.submit(source.decode(), is_kernel=True)
         program = replace(program, kernels=backend.finish(lambda: None))
-    executable = Executable(program, dict(request["weights"]), WeightStore(None, gpu), threads=1)
-    result = _run(executable, _unpacked(request["feeds"]), dict(request["sizes"]), request["is_timed"])
-    return _packed(result.outputs), result.seconds
-
-
-def _packed(arrays: Mapping[str, Array]) -> Json:
-    return [(name, DType.of(x.dtype).name, x.shape, x.tobytes()) for name, x in arrays.items()]
-
-
-def _unpacked(data: Json) -> dict[str, Array]:
-    return {name: np.frombuffer(raw, DType[dtype].numpy).reshape(shape) for name, dtype, shape, raw in data}
+    return pickle.dumps(tuple(_run(Executable(program, weights, WeightStore(None, gpu), threads=1), *call)))
 
 
 if __name__ == "__main__":

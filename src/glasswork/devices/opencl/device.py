@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Launch
 from glasswork.devices.opencl.failures import Reporting
-from glasswork.devices.opencl.memory import Allocator, Image, Memory
+from glasswork.devices.opencl.memory import Allocator, Memory, OpenClImage
 from glasswork.devices.opencl.platforms import context_of, find_devices, target_of
 from glasswork.devices.opencl.programs import load_program
 from glasswork.devices.opencl.queues import Clock, Function, Queue, Recording
@@ -60,13 +60,13 @@ class Device:
             finally:
                 array.base.release(self.copies.raw).wait()
 
-    def image(self, memory: Any, dtype: DType, width: int, height: int) -> Image:
+    def image(self, memory: Any, dtype: DType, width: int, height: int) -> OpenClImage:
         with self._reporting:
             pixel, shape = cl.ImageFormat(cl.channel_order.RGBA, _CHANNELS[dtype]), (width, height)
             image = cl.create_image(self._context, cl.mem_flags.READ_ONLY, pixel, shape)
             place = {"offset": memory.offset, "origin": (0, 0), "region": shape}
             cl.enqueue_copy(self.compute.raw, image, memory.buffer, **place).wait()
-            return Image(image)
+            return OpenClImage(image)
 
     def record(self, launches: Sequence[Launch]) -> Recording:
         with self._reporting:

@@ -30,7 +30,7 @@ class Memory:
         return self.buffer.get_sub_region(self.offset, self.nbytes) if is_part else self.buffer
 
 
-class Image:
+class OpenClImage:
     """Unlike PyOpenCL's own, it can be referred to weakly, as a store of weights does."""
 
     def __init__(self, image: cl.Image) -> None:

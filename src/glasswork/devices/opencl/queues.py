@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Command, Launch, Rebinding, Transfer, Zero
 from glasswork.devices.opencl.failures import Reporting
-from glasswork.devices.opencl.memory import Image, Memory
+from glasswork.devices.opencl.memory import Memory, OpenClImage
 
 _INT64 = struct.Struct("q").pack
 _ZERO = np.zeros(1, np.uint8)
@@ -157,7 +157,7 @@ def _with_arguments(kernel: cl.Kernel, launch: Launch) -> cl.Kernel:
     argument: Any
     for number, argument in enumerate(launch.arguments):
         kernel.set_arg(
-            number, argument.argument if isinstance(argument, Memory | Image) else _INT64(argument)
+            number, argument.argument if isinstance(argument, Memory | OpenClImage) else _INT64(argument)
         )
     return kernel
 

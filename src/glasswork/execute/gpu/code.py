@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from glasswork.devices.gpu import Function, Gpu, Image, Launch, Memory
 from glasswork.program.program import Program, entry, kernel_steps
 
-_BINARIES_KEPT = 512  # so that plans which share kernels, as those of tensors do, load them once
+# Plans that share kernels, as those of tensors do, load them once. Code is unloaded with its last plan.
+_functions: WeakValueDictionary[tuple[Gpu, bytes, str], Function] = WeakValueDictionary()
 
 
-class Code:
+class GpuCode:
     """All of a program's kernels on the GPUs that run them, those that prepare weights too."""
 
     def __init__(self, program: Program, gpus: Mapping[str, Gpu], own: str) -> None:
@@ -52,6 +53,9 @@ def launches_of(
     ]
 
 
-@lru_cache(_BINARIES_KEPT)
-def _load(gpu: Gpu, binary: bytes, names: tuple[str, ...]) -> list[Function]:
-    return gpu.load(binary, names)
+def _load(gpu: Gpu, binary: bytes, names: Sequence[str]) -> list[Function]:
+    known = [x for name in names if (x := _functions.get((gpu, binary, name))) is not None]
+    if len(known) < len(names):
+        known = gpu.load(binary, names)
+        _functions.update({(gpu, binary, name): x for name, x in zip(names, known, strict=True)})
+    return known

@@ -12,9 +12,9 @@ from glasswork.devices.gpus import check_process, find_gpu
 from glasswork.errors import ShapeError
 from glasswork.execute.arena import rounded_up
 from glasswork.execute.gpu.arrays import AnyArray, GpuArray, bytes_of, first_bytes, on_gpu, on_host
-from glasswork.execute.gpu.code import Code
+from glasswork.execute.gpu.code import GpuCode
 from glasswork.execute.gpu.groups import DeviceSlot, device_slots
-from glasswork.execute.gpu.launcher import GpuLauncher, Run
+from glasswork.execute.gpu.launcher import GpuLauncher, GpuRun
 from glasswork.execute.gpu.leases import shared_pool
 from glasswork.execute.gpu.pinned import pinned_result
 from glasswork.execute.gpu.queues import Queues
@@ -57,7 +57,7 @@ class GpuExecutable:
         for step in steps:
             if isinstance(step, CopyStep) and step.route is Route.PEER:
                 self._gpus[step.device].is_peer(self._gpus[step.source])  # which makes them ready
-        self._code = Code(program, self._gpus, self._own)
+        self._code = GpuCode(program, self._gpus, self._own)
         weights: dict[DeviceSlot, Any] = {}
         for name in names:
             own = Routine(tuple(step for step in steps if step.device == name), {}, {})
@@ -116,13 +116,13 @@ class GpuExecutable:
         sizes: Mapping[str, int],
         times: Array | None = None,
         sheet: Timesheet | None = None,
-    ) -> Iterator[Run]:
+    ) -> Iterator[GpuRun]:
         """When the block ends, however it does, no GPU is at work for it any more."""
         for name in gpus:
             check_process(name)
         lease = self._pool.take()
         queues = Queues(gpus, lease, is_timed=times is not None or sheet is not None)
-        run = Run(
+        run = GpuRun(
             sizes, lease, launcher.layout.places(lease, sizes), {}, queues, times, sheet and sheet.spans
         )
         try:
@@ -135,7 +135,7 @@ class GpuExecutable:
         if queues.is_timed:
             _write_times(queues, times, sheet)
 
-    def _take(self, where: DeviceSlot, array: AnyArray, run: Run) -> None:
+    def _take(self, where: DeviceSlot, array: AnyArray, run: GpuRun) -> None:
         device, slot = where
         if array.nbytes != (nbytes := evaluate(slot.nbytes, run.sizes)):
             raise ShapeError(f"input {slot.name!r} should hold {nbytes:,} bytes, but holds {array.nbytes:,}.")
@@ -150,7 +150,7 @@ class GpuExecutable:
             crossing = Crossing(slot.name, device, Route.UPLOAD, nbytes)
             run.queues.copy(((HOST, slot), where), bytes_of(on_host(array)), memory, crossing)
 
-    def _result(self, name: str, inputs: Mapping[str, AnyArray], run: Run) -> AnyArray:
+    def _result(self, name: str, inputs: Mapping[str, AnyArray], run: GpuRun) -> AnyArray:
         """The array of an output that steps write to directly."""
         where, (shape, dtype) = self._outputs[name], self._type(name, run)
         if where is None:
@@ -165,7 +165,7 @@ class GpuExecutable:
         run.given[where] = resident.memory
         return resident
 
-    def _fetch(self, where: DeviceSlot, name: str, run: Run) -> Array:
+    def _fetch(self, where: DeviceSlot, name: str, run: GpuRun) -> Array:
         device, end = where[0], (HOST, where[1])
         array = _host_array(end, self._gpus[device], *self._type(name, run), run)
         memory = first_bytes(self._launcher.buffer(where, run), array.nbytes)
@@ -174,7 +174,7 @@ class GpuExecutable:
         )
         return array
 
-    def _type(self, name: str, run: Run) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def _type(self, name: str, run: GpuRun) -> tuple[tuple[int, ...], np.dtype[Any]]:
         dtype, dims = self._main.outputs[name]
         return tuple([evaluate(n, run.sizes) for n in dims]), dtype.numpy
 
@@ -211,7 +211,7 @@ def _placed(steps: Sequence[Step], own: str) -> list[Step]:
 
 
 def _host_array(
-    where: DeviceSlot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: Run
+    where: DeviceSlot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: GpuRun
 ) -> Array:
     """For a result, which a GPU may be the one to send."""
     if sender is None or (array := pinned_result(sender, shape, dtype)) is None:

@@ -14,7 +14,7 @@ from glasswork.program.slots import Slot
 DeviceSlot: TypeAlias = tuple[str, Slot]  # a device's name, and a buffer there. An input may be on several.
 
 
-class Kind(Enum):
+class GroupKind(Enum):
     COPY = auto()
     HOST = auto()  # kernels and custom steps, for the CPU's own launcher
     CUSTOM = auto()  # a Python function of values that are on a GPU
@@ -22,7 +22,7 @@ class Kind(Enum):
 
 
 class StepGroup(NamedTuple):
-    kind: Kind
+    kind: GroupKind
     device: str
     numbers: range  # of its steps
     slots: Collection[DeviceSlot]  # all that they touch, in order
@@ -43,23 +43,23 @@ def group_steps(steps: Sequence[Step]) -> list[StepGroup]:
     return groups
 
 
-def _keys(steps: Sequence[Step]) -> Iterator[tuple[Kind, str, int]]:
+def _keys(steps: Sequence[Step]) -> Iterator[tuple[GroupKind, str, int]]:
     """Yields keys that are equal within a group. A GPU starts another where it first waits for a copy."""
     arriving: set[DeviceSlot] = set()
     cuts = 0
     for step in steps:
         kind, slots = _kind(step), device_slots(step)
-        must_wait = kind is not Kind.HOST and not arriving.isdisjoint(slots)
-        cuts += must_wait or kind in (Kind.COPY, Kind.CUSTOM)
+        must_wait = kind is not GroupKind.HOST and not arriving.isdisjoint(slots)
+        cuts += must_wait or kind in (GroupKind.COPY, GroupKind.CUSTOM)
         arriving.difference_update(slots)
-        if kind is Kind.COPY:
+        if kind is GroupKind.COPY:
             arriving.add(slots[1])
         yield kind, step.device, cuts
 
 
-def _kind(step: Step) -> Kind:
+def _kind(step: Step) -> GroupKind:
     if isinstance(step, CopyStep):
-        return Kind.COPY
+        return GroupKind.COPY
     if step.device == HOST:
-        return Kind.HOST
-    return Kind.CUSTOM if isinstance(step, CustomStep) else Kind.KERNELS
+        return GroupKind.HOST
+    return GroupKind.CUSTOM if isinstance(step, CustomStep) else GroupKind.KERNELS

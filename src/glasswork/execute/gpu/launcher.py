@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glasswork.errors import BoundsError
 from glasswork.execute.gpu.arrays import first_bytes, transfer_now
-from glasswork.execute.gpu.code import Code, launches_of
-from glasswork.execute.gpu.groups import DeviceSlot, Kind, StepGroup, device_slots, group_steps
-from glasswork.execute.gpu.layout import Layout, Places
+from glasswork.execute.gpu.code import GpuCode, launches_of
+from glasswork.execute.gpu.groups import DeviceSlot, GroupKind, StepGroup, device_slots, group_steps
+from glasswork.execute.gpu.layout import GpuLayout, Places
 from glasswork.execute.gpu.leases import Lease
 from glasswork.execute.gpu.queues import Queues
-from glasswork.execute.gpu.scripts import Script
+from glasswork.execute.gpu.scripts import LaunchScript
 from glasswork.execute.launcher import Launcher, Linked
 from glasswork.execute.steps import Functions, bounds_error, call_custom
 from glasswork.ir.devices import HOST
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _NOT_GIVEN = (Home.ARENA, Home.WEIGHT, Home.PREPARED)  # to the CPU's launcher
 
 
-class Run(NamedTuple):
+class GpuRun(NamedTuple):
     """All that belongs to one call."""
 
     sizes: Mapping[str, int]
@@ -52,7 +52,7 @@ class GpuLauncher:
     def __init__(
         self,
         steps: Sequence[Step],
-        code: Code,
+        code: GpuCode,
         gpus: Mapping[str, Gpu],
         weights: Mapping[DeviceSlot, Any],
         *,
@@ -61,53 +61,55 @@ class GpuLauncher:
         threads: int,
     ) -> None:
         self._steps, self._gpus, self._weights, self._functions = steps, gpus, weights, functions
-        self.layout = Layout(steps, gpus, is_resident=is_resident)
+        self.layout = GpuLayout(steps, gpus, is_resident=is_resident)
         self._groups = group_steps(steps)
         self._checked = {step.device for step in kernel_steps(steps) if step.checks} - {HOST}
         self._code = code
         self._on_host = {
             group.numbers: self._host_launcher(group, Linked(code.program, functions), threads)
             for group in self._groups
-            if group.kind is Kind.HOST
+            if group.kind is GroupKind.HOST
         }
 
-    def start(self, run: Run) -> None:
+    def start(self, run: GpuRun) -> None:
         """Queues or runs every step."""
-        scripts: dict[range, Script] = run.lease.memo(self, tuple(run.sizes.items()), dict)
-        actions: dict[Kind, Callable[[StepGroup, Run], None]] = {
-            Kind.COPY: self._copy,
-            Kind.HOST: self._run_on_host,
-            Kind.CUSTOM: self._call,
-            Kind.KERNELS: partial(self._launch, scripts),
+        scripts: dict[range, LaunchScript] = run.lease.memo(self, tuple(run.sizes.items()), dict)
+        actions: dict[GroupKind, Callable[[StepGroup, GpuRun], None]] = {
+            GroupKind.COPY: self._copy,
+            GroupKind.HOST: self._run_on_host,
+            GroupKind.CUSTOM: self._call,
+            GroupKind.KERNELS: partial(self._launch, scripts),
         }
         for group in self._groups:
-            if group.kind is not Kind.COPY:
+            if group.kind is not GroupKind.COPY:
                 run.queues.need(group.device, group.slots)
             actions[group.kind](group, run)
 
-    def finish(self, run: Run) -> None:
+    def finish(self, run: GpuRun) -> None:
         """Waits for all that has been queued."""
         if failure := run.queues.finish({x: run.places.failures[x] for x in self._checked}):
             raise bounds_error(self._steps[failure.step], failure.code, failure.detail, run.sizes)
 
-    def buffer(self, where: DeviceSlot, run: Run) -> Any:
+    def buffer(self, where: DeviceSlot, run: GpuRun) -> Any:
         """It may be larger than its slot."""
         if where in run.given:
             return run.given[where]
         return self._weights[where] if where in self._weights else run.places.buffers[where]
 
-    def _launch(self, scripts: dict[range, Script], group: StepGroup, run: Run) -> None:
+    def _launch(self, scripts: dict[range, LaunchScript], group: StepGroup, run: GpuRun) -> None:
         gpu, script = self._gpus[group.device], scripts.get(group.numbers)
         if script is None:
-            script = scripts[group.numbers] = Script(gpu, [self._launches(k, run) for k in group.numbers])
+            script = scripts[group.numbers] = LaunchScript(
+                gpu, [self._launches(k, run) for k in group.numbers]
+            )
         elif not run.queues.is_timed:  # A replay has no time for each step.
             script.replay(run.given)
             return
         for number, launches in zip(group.numbers, script.launches(run.given), strict=True):
             run.queues.put(gpu.compute, launches, number)
 
-    def _launches(self, number: int, run: Run) -> list[Launch]:
-        """As a `Script` takes them."""
+    def _launches(self, number: int, run: GpuRun) -> list[Launch]:
+        """As a `LaunchScript` takes them."""
         step, sizes = self._steps[number], run.sizes
         assert isinstance(step, KernelStep)
         arguments: list[Any] = [
@@ -118,7 +120,7 @@ class GpuLauncher:
         grids = [(evaluate(groups, sizes), threads) for groups, threads in step.grids]
         return launches_of(self._code.kernels[step.device][step.kernel], grids, arguments)
 
-    def _copy(self, group: StepGroup, run: Run) -> None:
+    def _copy(self, group: StepGroup, run: GpuRun) -> None:
         (number,), (source, destination) = group.numbers, group.slots
         step = self._steps[number]
         assert isinstance(step, CopyStep)
@@ -126,7 +128,7 @@ class GpuLauncher:
         copy = run.queues.copy_mapped if step.route is Route.FILE else run.queues.copy
         copy((source, destination), next(ends), next(ends), number)
 
-    def _call(self, group: StepGroup, run: Run) -> None:
+    def _call(self, group: StepGroup, run: GpuRun) -> None:
         self.finish(run)  # The function must not see what a failed step has left.
         (number,), gpu, start = group.numbers, self._gpus[group.device], time.monotonic_ns()
         step = self._steps[number]
@@ -148,7 +150,7 @@ class GpuLauncher:
         weights = {where[1]: self._weights[where] for where in group.slots if where in self._weights}
         return Launcher(routine, code, given, weights, threads)
 
-    def _run_on_host(self, group: StepGroup, run: Run) -> None:
+    def _run_on_host(self, group: StepGroup, run: GpuRun) -> None:
         if self._checked and any(isinstance(self._steps[number], CustomStep) for number in group.numbers):
             self.finish(run)
         run.queues.start()

@@ -34,7 +34,7 @@ class Places(NamedTuple):
     failures: Mapping[str, Memory]
 
 
-class Layout:
+class GpuLayout:
     def __init__(self, steps: Sequence[Step], gpus: Mapping[str, Gpu], *, is_resident: bool) -> None:
         self._steps, self._gpus = steps, gpus
         slots = dict.fromkeys(where for step in steps for where in device_slots(step))

@@ -25,7 +25,7 @@ from glasswork.program.slots import Home
 _LARGEST_STAGED = 256 << 20  # A lease keeps what it has pinned, so anything larger is left to the driver.
 
 
-class Failure(NamedTuple):
+class _Failure(NamedTuple):
     step: int
     code: int
     detail: int
@@ -118,7 +118,7 @@ class Queues:
         """Sets the GPUs going, before the host turns to work of its own."""
         self._kept += [gpu.compute.mark() for gpu in self._gpus.values()]
 
-    def finish(self, failures: Mapping[str, Memory]) -> Failure | None:
+    def finish(self, failures: Mapping[str, Memory]) -> _Failure | None:
         """Waits for everything so far, and gives the earliest step that the devices' records name."""
         records = []
         for device, memory in failures.items():
@@ -132,7 +132,7 @@ class Queues:
             event.wait()
         self._arrivals, self._ends = {}, {}
         reports = (struct.unpack("iiq", record.data) for record in records)
-        return min((Failure(step - 1, code, detail) for step, code, detail in reports if step), default=None)
+        return min((_Failure(step - 1, code, detail) for step, code, detail in reports if step), default=None)
 
     def abandon(self) -> None:
         """After an error. No command may outlive the memory that it uses."""

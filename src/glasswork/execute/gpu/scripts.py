@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from glasswork.execute.gpu.groups import DeviceSlot
 
 
-class Script:
+class LaunchScript:
     """It keeps none of the caller's buffers alive: in a launch's arguments, their slots stand for them."""
 
     def __init__(self, gpu: Gpu, steps: Sequence[Sequence[Launch]]) -> None:

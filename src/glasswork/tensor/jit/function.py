@@ -24,7 +24,7 @@ from glasswork.tensor.jit.arguments import Arguments, is_array, map_arguments
 from glasswork.tensor.jit.captures import Captures
 from glasswork.tensor.jit.conditions import Match
 from glasswork.tensor.jit.effects import Call, NeedsConstants, run_traced
-from glasswork.tensor.jit.trace import Trace, Workshop
+from glasswork.tensor.jit.trace import JitCache, Trace
 from glasswork.tensor.jit.tracer import History, Tracer
 from glasswork.tensor.lazy.values import pinning, tracing
 from glasswork.tensor.ops.building import as_tensor
@@ -103,7 +103,7 @@ class Jitted:
         self._latest: _Surroundings | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
         self._ran: dict[CodeType, str] = {}
-        self._workshop = Workshop(function)
+        self._jit_cache = JitCache(function)
         self._traced = self._checks = 0  # A check is a trace that has confirmed another.
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -179,7 +179,7 @@ class Jitted:
             outcome = run_traced(call, tracer, history)
             outcome = outcome._replace(impurity=outcome.impurity or impurity)
             is_placed = self._keywords.get("device") is not None
-            return Trace(call, tracer, outcome, history, self._workshop, is_placed)
+            return Trace(call, tracer, outcome, history, self._jit_cache, is_placed)
         finally:
             tracer.close()
 
@@ -191,7 +191,7 @@ class Jitted:
             changed |= {k for k, value in trace.conditions.weights.items() if given[k].held is not value}
         if changed:
             family.history.varying |= changed
-            self._workshop = Workshop(self._function)
+            self._jit_cache = JitCache(self._function)
             for families in self._families.values():
                 for each in families.values():
                     each.trusted, each.unchecked = [], []

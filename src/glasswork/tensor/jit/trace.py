@@ -19,11 +19,11 @@ from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import compute, on_device
 from glasswork.tensor.lazy.host import copied
 from glasswork.tensor.lazy.numbers import is_varying, plain
-from glasswork.tensor.lazy.plans import Plan, updated_in_place
+from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread, host_array
 from glasswork.tensor.lazy.tape import Memo, Tape
 from glasswork.tensor.lazy.values import Origin, Value, common_device, rehearsing
-from glasswork.tensor.lazy.weights import Weights
+from glasswork.tensor.lazy.weights import JitWeights
 from glasswork.tensor.tensor import Tensor, escaped, hold
 
 # From the plan's results, those of the steps on numbers, and the call's captures.
@@ -33,12 +33,12 @@ _PLANS_KEPT = 64
 _UNSHARED = Origin("copy", "of a tensor that is assigned to while something else sees it")
 
 
-class Workshop:
+class JitCache:
     """What the traces of one function share."""
 
     def __init__(self, function: object) -> None:
-        self.weights = Weights(str(getattr(function, "__qualname__", type(function).__qualname__)))
-        self.plans: Memo[tuple[Plan, list[int]]] = Memo(_PLANS_KEPT)
+        self.weights = JitWeights(str(getattr(function, "__qualname__", type(function).__qualname__)))
+        self.plans: Memo[tuple[RecipePlan, list[int]]] = Memo(_PLANS_KEPT)
 
 
 class Trace:
@@ -48,7 +48,7 @@ class Trace:
         tracer: Tracer,
         outcome: Outcome,
         history: History,
-        workshop: Workshop,
+        jit_cache: JitCache,
         is_placed: bool,
     ) -> None:
         """Unless the options have placed it, the plan runs on the device of its results."""
@@ -79,7 +79,7 @@ class Trace:
         self._device = None if spread else common_device(roots)
         own = spread.default if spread else None if is_placed else self._device
         self._options = on_device(tracer.options, own)
-        free = self._compile(tape, roots, tracer, workshop)
+        free = self._compile(tape, roots, tracer, jit_cache)
         positions = {x: k for k, x in tracer.stand_ins.items()}
         self.summary: object = self._summarise(tape, roots, tracer, positions)
         self._arguments = [weights.get(positions.get(x, -1), x) for x in free]
@@ -139,28 +139,28 @@ class Trace:
             raise escaped()
         compute(values, self._options)
 
-    def _compile(self, tape: Tape, roots: list[Value], tracer: Tracer, workshop: Workshop) -> list[Value]:
+    def _compile(self, tape: Tape, roots: list[Value], tracer: Tracer, jit_cache: JitCache) -> list[Value]:
         """Finds the plan, and returns the leaves of the tape that are its arguments."""
         weights = {tracer.stand_ins[k]: value for k, value in self.conditions.weights.items()}
         self._compute(list(weights.values()))
-        names = {x: workshop.weights.name(value) for x, value in weights.items()}
+        names = {x: jit_cache.weights.name(value) for x, value in weights.items()}
         states = {
             tracer.stand_ins[k]: x for k, x in tracer.assigned.items() if tracer.stand_ins[k] not in roots
         }
 
-        def build(fixed: Collection[int]) -> tuple[Plan, list[int]]:
+        def build(fixed: Collection[int]) -> tuple[RecipePlan, list[int]]:
             recipe, free = tape.join(roots, fixed), tape.free_leaves(fixed)
             outputs = dict(zip(roots, recipe.outputs, strict=True))
             bases = {updated_in_place(recipe, outputs[new]) for new in states.values()}
             donated = [number for number, x in enumerate(free) if number in bases and x in states]
             named = {number: names[x] for number, x in enumerate(free) if x in names}
-            plan = Plan(recipe, self._options, donated, named, workshop.weights, self._spread)
+            plan = RecipePlan(recipe, self._options, donated, named, jit_cache.weights, self._spread)
             for value in weights.values():
                 plan.log_source(value)
             return plan, donated
 
         roles = tuple((names.get(x), x in states) for x in tape.leaves)
-        (self._plan, self._donated), free = workshop.plans.find(
+        (self._plan, self._donated), free = jit_cache.plans.find(
             (tape.key(roots), roles, self._options, *[x.device for x in roots]), tape, build
         )
         return free

@@ -15,7 +15,7 @@ from glasswork.errors import TraceError
 from glasswork.ir.index import evaluate
 from glasswork.ir.op import VIEWS, Op
 from glasswork.support.lock import compiling
-from glasswork.tensor.lazy.plans import Plan, updated_in_place
+from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread
 from glasswork.tensor.lazy.tape import Memo, Tape
 from glasswork.tensor.lazy.values import Operation, Recipe, Value, common_device, tracing
@@ -31,7 +31,7 @@ _PLANS_KEPT = 256
 _CAN_FAIL = frozenset({Op.GATHER, Op.SCATTER, Op.CUSTOM})
 _FREE = VIEWS | {Op.INPUT, Op.CONSTANT, Op.IOTA}
 
-_plans: Memo[Plan] = Memo(_PLANS_KEPT)
+_plans: Memo[RecipePlan] = Memo(_PLANS_KEPT)
 _cuts: set[Hashable] = set()
 
 
@@ -87,14 +87,14 @@ def _compute(roots: list[Value], options: Options, default: str) -> None:
     devices = default, *[x.device for x in roots]
     key = tape.key(roots), options, frozenset(tape.leaves[x] for x in private), devices
 
-    def build(fixed: Iterable[int]) -> Plan:
+    def build(fixed: Iterable[int]) -> RecipePlan:
         fixed = set(fixed)
         recipe, free = tape.join(roots, fixed), tape.free_leaves(fixed)
         # After a failure the operations are still there to be run again, so their inputs must be too.
         can_fail = any(node.op in _CAN_FAIL for node in recipe.nodes)
         bases = (updated_in_place(recipe, node) for node in recipe.outputs if not can_fail)
         donated = {k for k in bases if k is not None and free[k] in private}
-        return Plan(recipe, options, donated, spread=find_spread(tape, roots, default))
+        return RecipePlan(recipe, options, donated, spread=find_spread(tape, roots, default))
 
     plan, arguments = _plans.find(key, tape, build)
     results = plan.run(arguments, {}, None)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from glasswork.engine.engine import Engine, GraphPlan
+from glasswork.engine.engine import Engine, GraphKey
 from glasswork.engine.interpreted import interpret_graph
 from glasswork.engine.options import Options
+from glasswork.engine.plan import EnginePlan
 from glasswork.engine.step_log import StepLog
 from glasswork.engine.weights import WeightSet
 from glasswork.execute.gpu.arrays import AnyArray
@@ -22,7 +23,9 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import Expr, variables
 from glasswork.ir.node import Node, variables_in
 from glasswork.ir.op import PARAMETERS, Op
+from glasswork.ir.text import hash_graph
 from glasswork.ir.types import Type
+from glasswork.program.domain import Sizes
 from glasswork.program.observing import Origin
 from glasswork.tensor.lazy.layers import site_of
 from glasswork.tensor.lazy.residence import (
@@ -38,13 +41,12 @@ from glasswork.tuner.on_compile import tune_on_compile
 
 if TYPE_CHECKING:
     from glasswork.execute.steps import Functions
-    from glasswork.tensor.lazy.weights import Weights
+    from glasswork.tensor.lazy.weights import JitWeights
 
-Sizes: TypeAlias = Mapping[str, int]
 Run: TypeAlias = "Callable[[Mapping[str, Array], Sizes, WeightSet | None], dict[str, Array]]"
 
 
-class Plan:
+class RecipePlan:
     """`weights` names the parameters that are the same in every run. `donated` ones may be overwritten."""
 
     def __init__(
@@ -53,7 +55,7 @@ class Plan:
         options: Options,
         donated: Collection[int] = (),
         weights: Mapping[int, str] | None = None,
-        store: Weights | None = None,
+        store: JitWeights | None = None,
         spread: Spread | None = None,
     ) -> None:
         weights = weights or {}
@@ -88,7 +90,7 @@ class Plan:
             self._run = runnable(graph, options, origin, names, functions, is_tunable=store is not None)
 
     def run(self, arguments: Sequence[Value], sizes: Sizes, device: str | None) -> list[Value]:
-        """A value for each output. An output that is a parameter is that very argument."""
+        """Returns a value for each output. An output that is a parameter is that very argument."""
         inputs: dict[str, Any] = {}
         for name, number in self._inputs:
             value = arguments[number]
@@ -117,7 +119,7 @@ class Plan:
 
 
 def updated_in_place(recipe: Recipe, output: Node) -> int | None:
-    """The number of the parameter of which `output` is a changed version, if it is one."""
+    """Returns the number of the parameter of which `output` is a changed version, if it is one."""
     base = output
     while base.op in (Op.UPDATE, Op.SCATTER):
         base = base.inputs[0]
@@ -135,7 +137,7 @@ def _as_weight(parameter: Any, name: str) -> Node:
 def _graph(
     recipe: Recipe, parameters: Sequence[Node | Expr], spread: Spread | None
 ) -> tuple[Graph, list[Node]]:
-    """And a node for each of the recipe's outputs. Those that are parameters are no outputs of the graph."""
+    """Returns the graph, and a node for each of the recipe's outputs. A parameter is none of the graph's."""
     made = instantiate(recipe, parameters)
     if spread:
         moved = with_missing_copies(made.values())
@@ -165,11 +167,13 @@ def runnable(
     *,
     is_tunable: bool = True,
 ) -> Run:
-    """Returns the graph as a function, on the device that the options name."""
+    """Returns the graph as a function, on the device that the options name. Results stay there."""
     if options.device == REFERENCE:
         return partial(_interpret, graph, functions, StepLog(options.verbose) if options.verbose else None)
-    engine = Engine(options, tuner=tune_on_compile if is_tunable else None)
-    return GraphPlan(engine, graph, origin, donated, functions).run
+    key, tuner = GraphKey(hash_graph(graph), tuple(sorted(donated))), tune_on_compile if is_tunable else None
+    return EnginePlan(
+        Engine(options), key, graph, origin, WeightSet(), tuner, functions, is_resident=True
+    ).run
 
 
 def _interpret(

@@ -15,7 +15,7 @@ from glasswork.tensor.lazy.residence import host_array
 from glasswork.tensor.lazy.values import Value
 
 
-class Weights(WeightSet):
+class JitWeights(WeightSet):
     """A value keeps its name for as long as this lives, so a name always means the same bytes."""
 
     def __init__(self, owner: str) -> None:
