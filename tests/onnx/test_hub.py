@@ -27,13 +27,16 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = unquote(urlsplit(self.path).path), self.server.files
         self.server.requests.append(path)
+        self.server.downloads += self.command == "GET"
+        if self.server.refusal:
+            return self.answer(self.server.refusal[0], code=self.server.refusal[1])
         if "/own/net/" not in path:
             return self.answer(404, code="RepoNotFound")
         if path.startswith("/api/"):
             listing = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in files]
             return self.answer(200, json.dumps(listing).encode())
         revision, _, file = path.removeprefix("/own/net/resolve/").partition("/")
-        if revision not in ("main", "v2", COMMIT):
+        if revision not in ("main", "v2", self.server.commit):
             return self.answer(404, code="RevisionNotFound")
         return self.answer(200, files[file]) if file in files else self.answer(404, code=self.server.no_entry)
 
@@ -43,9 +46,11 @@ class Hub(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", self.server.commit)
         if code:
             self.send_header("X-Error-Code", code)
+        if code == "GatedRepo":
+            self.send_header("X-Error-Message", "Your request is awaiting a review.")
         self.end_headers()
         self.wfile.write(body if self.command == "GET" else b"")
 
@@ -60,12 +65,14 @@ def hub(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
     server.files = {f"onnx/{file.name}": file.read_bytes() for file in tmp_path.iterdir()}
     server.requests, server.no_entry = [], "EntryNotFound"
+    server.commit, server.downloads, server.refusal = COMMIT, 0, None
     endpoint = f"http://127.0.0.1:{server.server_port}"
     api = huggingface_hub.HfApi(endpoint=endpoint, token=False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", api.hf_hub_download)
     monkeypatch.setattr(huggingface_hub, "list_repo_files", api.list_repo_files)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01]).start()
     yield server
@@ -79,7 +86,62 @@ def test_a_model_and_its_data_are_downloaded_once(hub, name):
     assert f"/own/net/resolve/{COMMIT}/onnx/model.data" in hub.requests
     hub.requests.clear()
     assert_close(run_reference(name, {"x0": X}), [X @ WEIGHTS])
+    assert (hub.downloads, len(hub.requests)) == (2, 0 if COMMIT in name else 1)
+
+
+def publish(hub, **files):
+    """Moves the branch to a new commit, in which each of the files is a model that scales by its number."""
+    hub.commit = hashlib.sha1(hub.commit.encode()).hexdigest()
+    hub.files = {
+        {"top": "model.onnx", "nested": "onnx/model.onnx"}[name]: one_node("MatMul", X, WEIGHTS * k)[
+            0
+        ].SerializeToString()
+        for name, k in files.items()
+    }
+
+
+def assert_scales(name, k):
+    assert_close(run_reference(name, {"x0": X}), [X @ WEIGHTS * k])
+
+
+def test_a_branch_is_followed_as_it_moves_and_a_commit_is_not(hub):
+    assert_scales(f"hf:own/net@{COMMIT}", 1)
+    for files, k in [
+        ({"nested": 2}, 2),
+        ({"nested": 3}, 3),
+        ({"top": 4, "nested": 3}, 4),
+        ({"nested": 5}, 5),
+    ]:
+        publish(hub, **files)
+        assert_scales("hf:own/net", k)
+    assert_scales(f"hf:own/net@{COMMIT}", 1)
+
+
+def test_a_name_means_the_same_file_whatever_is_cached(hub, monkeypatch):
+    publish(hub, top=2, nested=3)
+    assert_scales("hf:own/net/onnx/model.onnx", 3)
+    with monkeypatch.context() as offline:
+        offline.setenv("HF_HUB_OFFLINE", "1")
+        with pytest.raises(MissingFileError, match=r"whether model.onnx exists.* Add /onnx/model.onnx"):
+            open_model("hf:own/net")
+    assert_scales("hf:own/net", 2)
+
+
+def test_the_cached_copy_serves_when_the_hub_is_down_and_in_offline_mode(hub, monkeypatch):
+    assert_scales("hf:own/net", 1)
+    publish(hub, top=2)
+    hub.refusal = 503, None
+    assert_scales("hf:own/net", 1)
+    hub.refusal, hub.requests = None, []
+    monkeypatch.setenv("HF_HUB_OFFLINE", "yes")
+    assert_scales("hf:own/net", 1)
     assert hub.requests == []
+
+
+def test_the_reason_for_a_gated_repository_is_passed_on(hub):
+    hub.refusal = 403, "GatedRepo"
+    with pytest.raises(MissingFileError, match=r"is gated.* Your request is awaiting a review"):
+        open_model("hf:own/net")
 
 
 def test_a_mirror_need_not_say_why_a_file_is_missing(hub):

@@ -62,7 +62,10 @@ def test_shards_in_a_folder_and_in_the_hubs_cache(tmp_path, monkeypatch):
         gw.save_safetensors(folder / f"{name}.safetensors", {name: gw.asarray(ord(name))})
     index = folder / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {"b": "b.safetensors", "a": "a.safetensors"}}))
+    (lacking := repository / ".no_exist" / folder.name).mkdir(parents=True)
+    (lacking / "model.safetensors").touch()
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     for name in (folder, index, f"hf:owner/name@{'a' * 40}"):
         assert {key: int(x) for key, x in gw.load_safetensors(name).items()} == {"a": 97, "b": 98}
     for home, message in [

@@ -1,6 +1,7 @@
-"""Finds "hf:OWNER/NAME[@REVISION][/FILE]" in the Hugging Face hub's local cache, or else downloads it there.
+"""Finds "hf:OWNER/NAME[@REVISION][/FILE]" with the Hugging Face hub's client, which downloads and caches it.
 
-huggingface_hub is slow to import, so the cache is looked into directly, by its documented layout.
+The client is slow to import. So where it would not ask the hub, which is for a commit and in offline mode,
+its cache is looked into directly, by the documented layout.
 """
 
 from __future__ import annotations
@@ -19,13 +20,14 @@ PREFIX = "hf:"
 _NAME = re.compile(
     r"hf:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>[^/]+))?(/(?P<file>.+)?)?", re.ASCII
 )
+_TRUE = ("1", "ON", "YES", "TRUE")  # as the client reads its variables
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def find(name: str, usual: Sequence[str]) -> tuple[Path, Callable[[str], Path]]:
     """The model's path, and a function that finds its other files in the same commit.
 
-    A name with no file means the first of the `usual` ones that is there.
+    A name with no file means the first of the `usual` ones that the repository has, whatever is cached.
     """
     match = _NAME.fullmatch(name)
     revision = unquote(match["revision"] or "main") if match else ""
@@ -38,7 +40,7 @@ def find(name: str, usual: Sequence[str]) -> tuple[Path, Callable[[str], Path]]:
         offer = _offer(repository, revision, PurePosixPath(usual[0]).suffix)
         raise MissingFileError(f"the hub has no {wanted} in this repository. {offer}")
     file, path = found
-    commit = path.parents[len(file.parts) - 1].name
+    commit = _commit_of(file, path)
 
     def locate(data: str) -> Path:
         found = _fetch(repository, commit, [str(file.parent / data)])
@@ -56,20 +58,46 @@ def _cache_folder() -> Path:
     return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
 
 
+def _is_offline() -> bool:
+    return (os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE", "")).upper() in _TRUE
+
+
+def _commit_of(file: PurePosixPath, path: Path) -> str:
+    return path.parents[len(file.parts) - 1].name
+
+
 def _fetch(repository: str, revision: str, files: list[str]) -> tuple[PurePosixPath, Path] | None:
-    """The first of `files` that is in the cache, or else the first that is on the hub, and its path."""
-    for get in (_cached, _download):
-        for file in files:
-            if path := get(repository, revision, file):
-                return PurePosixPath(file), path
+    """Returns the first of `files` that the repository has, and its path in the cache."""
+    held = next((file for file in files if _cached(repository, revision, file)), None)
+    is_settled = _is_offline() or _COMMIT.fullmatch(revision) is not None
+    # Asking for a file that is cached finds where a branch is now, and still works if the hub is down.
+    if held and not is_settled and (path := _download(repository, revision, held)):
+        revision, is_settled = _commit_of(PurePosixPath(held), path), True
+    for file in files:
+        if is_settled and _cached(repository, revision, file, among=".no_exist"):
+            continue
+        try:
+            path = (is_settled and _cached(repository, revision, file)) or _download(
+                repository, revision, file
+            )
+        except MissingFileError as error:
+            if held is None or files.index(held) <= files.index(file):
+                raise
+            raise MissingFileError(
+                f"the cache has {held}, but the hub cannot be asked whether {file} exists, which would come "
+                f"first. Add /{held} to the name"
+            ) from error
+        if path:
+            return PurePosixPath(file), path
     return None
 
 
-def _cached(repository: str, revision: str, file: str) -> Path | None:
+def _cached(repository: str, revision: str, file: str, among: str = "snapshots") -> Path | None:
+    """Under ".no_exist" the client keeps an empty file for each that a commit was found to lack."""
     folder = _cache_folder() / f"models--{repository.replace('/', '--')}"
     try:
         commit = revision if _COMMIT.fullmatch(revision) else (folder / "refs" / revision).read_text().strip()
-        path = folder / "snapshots" / commit / file
+        path = folder / among / commit / file
         return path if path.is_file() else None
     except (OSError, UnicodeError):
         return None
@@ -81,7 +109,15 @@ def _download(repository: str, revision: str, file: str) -> Path | None:
 
     with _hub_errors(revision):
         try:
-            return Path(hf_hub_download(repository, file, revision=revision, cache_dir=_cache_folder()))
+            return Path(
+                hf_hub_download(
+                    repository,
+                    file,
+                    revision=revision,
+                    cache_dir=_cache_folder(),
+                    local_files_only=_is_offline(),
+                )
+            )
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
             raise
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
@@ -95,6 +131,8 @@ def _download(repository: str, revision: str, file: str) -> Path | None:
 def _offer(repository: str, revision: str, suffix: str) -> str:
     import huggingface_hub
 
+    if _is_offline():
+        return "That is what the cache says, and offline mode is on"
     try:
         with _hub_errors(revision):
             files = huggingface_hub.list_repo_files(repository, revision=revision)
@@ -113,9 +151,14 @@ def _hub_errors(revision: str) -> Iterator[None]:
         yield
     except errors.RevisionNotFoundError:
         raise MissingFileError(f"the repository has no revision {revision!r}") from None
+    except errors.GatedRepoError as error:
+        reason = f". The hub says: {error.server_message}" if error.server_message else ""
+        raise MissingFileError(
+            f"the repository is gated, so it needs `hf auth login` with an account that has access{reason}"
+        ) from None
     except errors.RepositoryNotFoundError:
         raise MissingFileError(
-            "the hub has no such repository, or it is private or gated and needs `hf auth login`"
+            "the hub has no such repository, or it is private and needs `hf auth login`"
         ) from None
     except Exception as error:  # the client lets through the errors of whichever HTTP library it is built on
         cause = error.__cause__ or error
