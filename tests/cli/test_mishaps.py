@@ -20,7 +20,6 @@ from tests.support.tiny_models import onnx_model, saved
 
 RUN = "run head.onnx --input x.npy --cache cache -o y.npz --save-tactics t.json"
 X = np.arange(5, dtype=np.float32)
-OLD = b"what was there before"
 
 
 def start(work):
@@ -62,18 +61,21 @@ def run_until_write(number, *, is_fatal):
 
 
 @pytest.mark.parametrize("is_fatal", [True, False], ids=["killed", "full"])
-def test_a_run_that_fails_in_any_write_leaves_each_file_old_or_new(glasswork, is_fatal):
+def test_a_run_that_fails_in_any_write_leaves_the_old_files(glasswork, is_fatal):
     np.save("x.npy", X)
     files = Path("y.npz"), Path("t.json")
     assert glasswork(RUN).status == 0
     tactics = files[1].read_bytes()
+    old = Path("in.npz").read_bytes(), b'{"format": "glasswork-tactics"}'
     for number in itertools.count():
         shutil.rmtree("cache")
-        for file in files:
-            file.write_bytes(OLD)
+        for file, contents in zip(files, old, strict=True):
+            file.write_bytes(contents)
         status = status_of(start(lambda number=number: run_until_write(number, is_fatal=is_fatal)))
-        assert files[0].read_bytes() == OLD or np.array_equal(np.load(files[0])["y"], -X)
-        assert files[1].read_bytes() in (OLD, tactics)
+        if status:
+            assert tuple(file.read_bytes() for file in files) == old
+        else:
+            assert np.array_equal(np.load(files[0])["y"], -X) and files[1].read_bytes() == tactics
         if status == 0:
             break
         assert status == (-signal.SIGXFSZ if is_fatal else 2)

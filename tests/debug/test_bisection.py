@@ -265,7 +265,7 @@ def test_one_culprit_among_berts_choices_takes_at_most_thirty_tests(monkeypatch)
 
 
 def test_the_fix_never_replaces_the_model(tmp_path):
-    with pytest.raises(OptionError, match="the model itself"):
+    with pytest.raises(OptionError, match="a file that is read"):
         gw.debug.bisect(model := saved(network(), tmp_path / "m.onnx"), FEEDS, output=model)
 
 

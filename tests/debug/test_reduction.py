@@ -111,7 +111,7 @@ def test_what_cannot_be_reduced_is_an_error(tmp_path, part):
         gw.debug.reduce(model, FEEDS, output=part, test="exit 125 # {model}")
     with pytest.raises(OptionError, match=r"should hold \{model\}"):
         gw.debug.reduce(model, FEEDS, output=part, test="false")
-    with pytest.raises(OptionError, match="the model itself"):
+    with pytest.raises(OptionError, match="a file that is read"):
         gw.debug.reduce(model, FEEDS, output=model)
     with pytest.raises(gw.Error, match="Pass `feeds`"):
         gw.debug.reduce(model, output=part)

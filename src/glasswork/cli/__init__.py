@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from glasswork.errors import Error
 from glasswork.support.console import log
+from glasswork.support.outputs import command
 from glasswork.support.wording import printable
 
 ERROR = 2
@@ -66,13 +67,13 @@ def _dispatch(arguments: Sequence[str]) -> int:
     from glasswork.cli.commands import glasswork
 
     try:
-        with glasswork.make_context("glasswork", list(arguments or ["--help"])) as context:
+        with command(), glasswork.make_context("glasswork", list(arguments or ["--help"])) as context:
             return int(glasswork.invoke(context))
     except click.exceptions.Exit as done:  # after --help or --version
         return done.exit_code
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "glasswork"
-        raise Error(f"{error.format_message()} See '{command} --help'.") from None
+        name = error.ctx.command_path if error.ctx else "glasswork"
+        raise Error(f"{error.format_message()} See '{name} --help'.") from None
 
 
 def _say(message: str) -> None:

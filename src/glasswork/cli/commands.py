@@ -10,9 +10,10 @@ import click
 from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.devices import devices
-from glasswork.cli.flags import MODEL_HELP, TO_WRITE, model_flags, take_options
+from glasswork.cli.flags import MODEL_HELP, declare_trace, model_flags, take_options, to_write
 from glasswork.cli.request import Request
 from glasswork.cli.view import view
+from glasswork.support.outputs import NPZ, TACTICS, TREES
 from glasswork.tuner.search.searches import SEARCHES
 from glasswork.tuner.settings import DEFAULT_BUDGET, Settings
 from glasswork.version import __version__
@@ -27,7 +28,7 @@ def glasswork() -> None:
 
 
 @glasswork.command("run", epilog=MODEL_HELP)
-@click.option("-o", "--output", **TO_WRITE, metavar="OUT.npz", help="Save the outputs.")
+@click.option("-o", "--output", **to_write(NPZ), metavar="OUT.npz", help="Save the outputs.")
 @click.option("--bench", is_flag=True, help="Time repeated runs.")
 @click.option("--profile", is_flag=True, help="Print the table of kernels by time.")
 @click.option(
@@ -57,8 +58,12 @@ def compile_(**flags: Any) -> int:
 @click.option("--search", type=click.Choice(list(SEARCHES)), default="mcts", help="How to search.")
 @click.option("--seed", "search_seed", type=int, default=0, metavar="N", help="The search's seed.")
 @click.option("--cluster", metavar="ADDRESS", help="A dask scheduler, whose workers search the kernels.")
-@click.option("-o", "--output", **TO_WRITE, metavar="FILE", help="Write the result as a tactics file.")
-@click.option("--trees", **TO_WRITE, metavar="FILE", help="Write the search trees as .dot, .svg or .json.")
+@click.option(
+    "-o", "--output", **to_write(TACTICS), metavar="FILE", help="Write the result as a tactics file."
+)
+@click.option(
+    "--trees", **to_write(TREES), metavar="FILE", help="Write the search trees as .dot, .svg or .json."
+)
 @model_flags
 def tune(**flags: Any) -> int:
     """Search for faster choices, and keep them for later runs."""
@@ -77,6 +82,7 @@ glasswork.add_command(devices)
 
 def _perform(flags: dict[str, Any], *, always_run: bool) -> int:
     options = take_options(flags)
+    declare_trace(options.trace)
     request = Request(options=options, always_run=always_run, **flags)
     from glasswork.cli.job import Job
     from glasswork.engine.recording.switch import record

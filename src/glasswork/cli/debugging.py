@@ -11,7 +11,6 @@ import click
 from glasswork.cli.flags import (
     FOUND,
     MODEL_HELP,
-    TO_WRITE,
     json_flag,
     model_flags,
     take_options,
@@ -79,7 +78,7 @@ def diff_tactics(folder: str, good: str | None, bad: str | None, as_json: bool, 
     metavar="FOLDER",
     help="Sort the tactics files that are tried into its good/ and bad/.",
 )
-@click.option("-o", "--output", **TO_WRITE, metavar="FILE", help="Write tactics that avoid the failure.")
+@click.option("-o", "--output", type=Path, metavar="FILE", help="Write tactics that avoid the failure.")
 @model_flags
 def bisect(**flags: Any) -> int:
     """Find the smallest set of choices that fails.
@@ -105,7 +104,7 @@ def bisect(**flags: Any) -> int:
 @click.command("reduce", epilog=MODEL_HELP)
 @click.option("--test", metavar="'CMD {model}'", help=f"{_TEST_HELP} {{inputs}} is the part's .npz file.")
 @timeout_flag
-@click.option("-o", "--output", **TO_WRITE, required=True, metavar="FILE", help="Where to save the part.")
+@click.option("-o", "--output", type=Path, required=True, metavar="FILE", help="Where to save the part.")
 @model_flags
 def reduce(**flags: Any) -> int:
     """Cut an ONNX model down to the smallest part that still fails.

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from glasswork.engine.options import SPECS, Options, Spec, resolve
+from glasswork.support.outputs import TACTICS, FileKind, declare_output
 from glasswork.support.workers import DEFAULT_TIMEOUT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -22,11 +23,22 @@ MODEL_HELP = (
 )
 
 
-def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    """Said before a long compilation, and not after."""
-    if path is not None and not path.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {str(path.parent)!r}.")
-    return path
+def to_write(kind: FileKind) -> dict[str, Any]:
+    """Returns the settings of a flag that names an output."""
+
+    def declare(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+        if path is not None:
+            declare_output(path, kind)
+        return path
+
+    return {"type": Path, "callback": declare}
+
+
+def declare_trace(path: Path | None) -> None:
+    from glasswork.trace.file import TRACE, is_folder
+
+    if path is not None and not is_folder(path):
+        declare_output(path, TRACE)
 
 
 def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
@@ -35,7 +47,6 @@ def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> fl
     return value
 
 
-TO_WRITE: dict[str, Any] = {"type": click.Path(dir_okay=False, path_type=Path), "callback": _writable}
 _TOLERANCE: dict[str, Any] = {"type": float, "callback": _tolerance, "metavar": "X"}
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
@@ -81,7 +92,12 @@ def model_flags(command: Command) -> Command:
         click.option("--expect", type=Path, metavar="OUT.npz", help="Compare the outputs with saved ones."),
         click.option("--rtol", **_TOLERANCE, help="Compare by NumPy's rule, with this relative tolerance."),
         click.option("--atol", **_TOLERANCE, help="Compare by NumPy's rule, with this absolute tolerance."),
-        click.option("--save-tactics", **TO_WRITE, help="Write every choice made to a tactics file."),
+        click.option(
+            "--save-tactics",
+            **to_write(TACTICS),
+            metavar="FILE",
+            help="Write every choice made to a tactics file.",
+        ),
         click.option(
             "--random-tactics", "seed", type=int, metavar="SEED", help="Choose legal tactics at random."
         ),

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from glasswork.cli.flags import TO_WRITE, model_flags
+from glasswork.cli.flags import declare_trace, model_flags, to_write
 from glasswork.errors import OptionError
-from glasswork.support.files import replacing
+from glasswork.support.outputs import PAGE, TIMELINE, declare_input, writing
 from glasswork.support.system.processes import termination_as_interrupt
 from glasswork.support.wording import printable
 from glasswork.support.workers import Installation
@@ -42,8 +42,10 @@ _PORTS = click.IntRange(0, 65535)
     help="The port on 127.0.0.1, or 0 for any. By default the variable PORT, or else a free one.",
 )
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-@click.option("--export", **TO_WRITE, metavar="F.html", help="Write the page as one file, and exit.")
-@click.option("--perfetto", **TO_WRITE, metavar="F.json", help="Write the timeline for Perfetto, and exit.")
+@click.option("--export", **to_write(PAGE), metavar="F.html", help="Write the page as one file, and exit.")
+@click.option(
+    "--perfetto", **to_write(TIMELINE), metavar="F.json", help="Write the timeline for Perfetto, and exit."
+)
 @model_flags
 @click.argument("second", metavar="[TRACE2]", required=False, type=Path)
 def view(**flags: Any) -> int:
@@ -91,11 +93,9 @@ def _check_files(flags: dict[str, Any]) -> None:
 
     if flags["perfetto"] and flags["second"]:
         raise OptionError("--perfetto writes the timeline of one trace, but two are given.")
-    taken = {Path(x).resolve(): "is to be shown" for x in (flags["model"], flags["second"]) if x}
-    for flag in filter(flags.get, ("trace", "export", "perfetto")):
-        if (path := Path(flags[flag]).resolve()) in taken:
-            raise OptionError(f"--{flag} {flags[flag]} would overwrite a file that {taken[path]}.")
-        taken[path] = f"--{flag} writes"
+    for shown in filter(None, (flags["model"], flags["second"])):
+        declare_input(Path(shown))
+    declare_trace(flags["trace"] and Path(flags["trace"]))
     if (folder := Path(flags["model"])).is_dir():
         latest = max(folder.glob(f"*{SUFFIX}"), default=None)
         advice = f" Name a file in it, such as {latest}." if latest else ""
@@ -171,7 +171,7 @@ def _write(paths: Sequence[Path], flags: dict[str, Any]) -> None:
 
     traces = [read_trace(path) for path in paths]
     if flags["perfetto"]:
-        with replacing(flags["perfetto"]) as file:
+        with writing(flags["perfetto"], TIMELINE) as file:
             file.write(encode(chrome_trace(traces[0])))
     if flags["export"]:
         export_page(Documents(traces), flags["export"])

@@ -26,6 +26,7 @@ from glasswork.engine.tactics import read_tactics
 from glasswork.errors import InconclusiveError
 from glasswork.support.comparison import Tolerance
 from glasswork.support.console import warn
+from glasswork.support.outputs import TACTICS, command, declare_output
 from glasswork.support.wording import count
 from glasswork.support.workers import DEFAULT_TIMEOUT
 
@@ -50,6 +51,7 @@ class Bisection:
     runs: int
 
 
+@command()
 def bisect(
     model: AnyPath | bytes | ModelProto,
     feeds: Mapping[str, npt.ArrayLike] | None = None,
@@ -87,7 +89,7 @@ def bisect_subject(
     progress: Progress,
 ) -> Bisection:
     if output is not None:
-        subject.check_output(output)
+        declare_output(output, TACTICS)
     if good is not None:
         sides = [mixing.from_file(str(good), read_tactics(good).layers)]
     elif criterion.slower_than is not None:

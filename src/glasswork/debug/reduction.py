@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.paths import AnyPath, as_path
-from glasswork.debug.search.cutting import Cutter, Part, inputs_beside
+from glasswork.debug.search.cutting import Cutter, Part, declare_part, inputs_beside
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
@@ -33,6 +33,7 @@ from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
 from glasswork.onnx.calls import Call
 from glasswork.onnx.source import OnnxSource, open_model
+from glasswork.support import outputs
 from glasswork.support.comparison import Tolerance
 from glasswork.support.wording import count
 from glasswork.support.workers import DEFAULT_TIMEOUT
@@ -55,6 +56,7 @@ class Reduction:
     runs: int
 
 
+@outputs.command()
 def reduce(
     model: AnyPath | bytes | ModelProto,
     feeds: Mapping[str, npt.ArrayLike] | None = None,
@@ -83,7 +85,7 @@ def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progres
         subject.check_runnable()
     elif "{model}" not in criterion.command:
         raise OptionError("--test should hold {model}, which stands for the path of each model to test.")
-    subject.check_output(output)
+    declare_part(output)
     return _Reducer(subject, Cutter(source, subject.feeds), criterion, progress).run(output)
 
 

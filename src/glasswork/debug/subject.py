@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from glasswork.compiler.pipeline import check_disabled
@@ -15,7 +13,7 @@ from glasswork.engine.options import Options, resolve
 from glasswork.engine.places import Place
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.engine.shapes import Inputs
-from glasswork.errors import MissingFileError, OptionError, ShapeError, UnsupportedError
+from glasswork.errors import OptionError, ShapeError, UnsupportedError
 from glasswork.ir.devices import named_devices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
@@ -71,14 +69,6 @@ class Subject:
 
     def check_runnable(self) -> None:
         self.place.check_runnable(self.source.name)
-
-    def check_output(self, path: Path) -> None:
-        """Refuses a path that cannot be written, before a long search and not after it."""
-        if not path.parent.is_dir():
-            raise MissingFileError(f"{path}: there is no folder to write it in.")
-        if path.is_dir() or os.path.realpath(path) == os.path.realpath(self.source.name):
-            found = "a folder" if path.is_dir() else "the model itself"
-            raise OptionError(f"{path}: expected a file to write, but this is {found}.")
 
     def outputs_of(self, graph: Graph) -> dict[str, Array]:
         """Runs any graph over the model's inputs and weights on the reference device."""

@@ -5,14 +5,15 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from glasswork.errors import InputError, MissingFileError
 from glasswork.ir.dtype import Array
 from glasswork.program.source import Port
-from glasswork.support.files import replacing
+from glasswork.support.outputs import NPZ, declare_input, writing
 from glasswork.support.wording import listing
 
 # All of these come out of `np.load` for one kind of damage or another.
@@ -21,6 +22,7 @@ _DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """An .npy file's array, or an .npz file's arrays by name. The contents tell which it is."""
+    declare_input(path)
     try:
         with path.open("rb") as file:
             if not file.peek(6).startswith((b"\x93NUMPY", b"PK")):
@@ -65,9 +67,14 @@ def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: 
     return arrays
 
 
+def _stream(file: BinaryIO) -> Any:
+    """Keeps `zipfile` from seeking, which a device such as /dev/null only pretends to do."""
+    return SimpleNamespace(write=file.write, flush=file.flush)
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Not `np.savez`, which takes some names, such as `file`, for its own arguments."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(path, NPZ) as file, zipfile.ZipFile(_stream(file), "w") as archive:
         for name, array in arrays.items():
             if array.dtype.str[1:] == "f1":  # float8_e5m2, under a name that NumPy writes and cannot read
                 array = array.view("V1")

@@ -12,7 +12,7 @@ from pathlib import Path
 from glasswork.errors import MissingFileError, TacticsError
 from glasswork.ir.choices import Json, Layers
 from glasswork.ir.target import Target
-from glasswork.support.files import replacing
+from glasswork.support.outputs import TACTICS, declare_input, writing
 from glasswork.support.wording import count
 from glasswork.version import __version__
 
@@ -56,6 +56,7 @@ def describe_misfit(
 
 
 def read_tactics(path: Path) -> Tactics:
+    declare_input(path)
     try:
         # From bytes, `json` finds the encoding: UTF-8, 16 or 32, with a byte-order mark or without.
         return _from_json(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
@@ -78,7 +79,7 @@ def write_tactics(path: Path, tactics: Tactics) -> None:
     head = {"format": FORMAT, "version": VERSION, "glasswork": __version__}
     head |= {"model": tactics.model, "target": dict(tactics.target)}
     members = {name: _inline(value) for name, value in head.items()} | {"layers": _block(layers, depth=1)}
-    with replacing(path) as file:
+    with writing(path, TACTICS) as file:
         file.write(f"{_block(members, depth=0)}\n".encode(errors="backslashreplace"))
 
 

@@ -2,38 +2,58 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 
+class Draft:
+    """A hidden file beside the one that it is to replace."""
+
+    def __init__(self, path: Path) -> None:
+        self._target = Path(os.path.realpath(path))
+        # Not `tempfile`, whose files only their owner can read: a cache is often filled for another user.
+        self.path = self._target.with_name(f".{os.urandom(8).hex()}.part")
+
+    def publish(self) -> None:
+        with suppress(OSError):
+            shutil.copymode(self._target, self.path)
+        with _naming(self._target):
+            self.path.replace(self._target)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
+
+def replacing(path: Path) -> AbstractContextManager[BinaryIO]:
+    """Opens a file that takes the place of `path` if the block succeeds, and leaves no trace if it fails."""
+    return drafting(path, Draft.publish)
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block succeeds, and leaves no trace if it fails."""
+def drafting(path: Path, finish: Callable[[Draft], None]) -> Iterator[BinaryIO]:
+    """Opens a draft of `path`, which goes to `finish` if the block succeeds, and is discarded if it fails."""
+    with _naming(path):
+        if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
+            with path.open("wb") as file:
+                yield file
+            return
+        draft = Draft(path)
+        try:
+            with draft.path.open("xb") as file:
+                yield file
+            finish(draft)
+        except BaseException:
+            draft.discard()
+            raise
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        with _open_draft(path) as file:
-            yield file
+        yield
     except OSError as error:
         error.filename, error.filename2 = str(path), None  # and not the draft, which nobody asked for
         raise
-
-
-@contextmanager
-def _open_draft(path: Path) -> Iterator[BinaryIO]:
-    if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
-        with path.open("wb") as file:
-            yield file
-        return
-    path = Path(os.path.realpath(path))
-    # Not `tempfile`, whose files only their owner can read: a cache is often filled for another user.
-    draft = path.with_name(f".{os.urandom(8).hex()}.part")
-    try:
-        with draft.open("xb") as file:
-            yield file
-        with suppress(OSError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -20,6 +20,7 @@ import numpy as np
 from glasswork.errors import Error, MissingFileError, ModelError
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import allocate
+from glasswork.support.outputs import declare_input
 from glasswork.support.watch import watch_writes
 
 _CLOCK_TICK = 0.01  # in seconds. Timestamps may come from a clock that moves only 100 times a second.
@@ -33,6 +34,7 @@ class HeldFile:
 
     def __init__(self, path: Path, role: str) -> None:
         self.path, self._role = path.absolute(), role
+        declare_input(path)
         with self._naming_errors():
             if not stat.S_ISREG(path.stat().st_mode):
                 raise ModelError(f"{role} is {'a folder' if path.is_dir() else 'not a regular file'}")

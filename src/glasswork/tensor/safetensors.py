@@ -22,7 +22,7 @@ from glasswork.ir.types import Type
 from glasswork.program.source import Span
 from glasswork.support import hub
 from glasswork.support.console import warn
-from glasswork.support.files import replacing
+from glasswork.support.outputs import SAFETENSORS, writing
 from glasswork.support.reading import HeldFile, beside, stays_inside
 from glasswork.support.wording import count
 from glasswork.tensor.creation import realize
@@ -94,7 +94,7 @@ def save_safetensors(
     # The widest go first, which aligns all of them: the format allows no gaps.
     order = sorted(named, key=lambda name: -dtype_of(named[name]).itemsize)
     try:
-        with replacing(Path(path)) as file:
+        with writing(Path(path), SAFETENSORS) as file:
             file.write(_header(named, order, metadata))
             for name in order:
                 file.write(computed(named[name]).reshape(-1).view(np.uint8).data)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from glasswork.errors import TraceFileError
 from glasswork.ir.choices import Json
+from glasswork.support.outputs import FileKind
 
 FORMAT = "glasswork-trace"
 VERSION = 1
@@ -35,9 +36,18 @@ def is_trace(path: str | os.PathLike[str]) -> bool:
     """Tells a trace from a model or any other file. One that has the suffix counts, however damaged."""
     if os.fspath(path).endswith(SUFFIX):
         return True
-    with suppress(OSError, ValueError, zlib.error), open(path, "rb") as file:
-        return FORMAT.encode() in zlib.decompressobj(_GZIP).decompress(file.read(_CHUNK), _OPENING)
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        return _is_start(file.read(_CHUNK))
     return False
+
+
+def _is_start(head: bytes) -> bool:
+    with suppress(zlib.error):
+        return FORMAT.encode() in zlib.decompressobj(_GZIP).decompress(head, _OPENING)
+    return False
+
+
+TRACE = FileKind("a trace", _is_start)
 
 
 def is_folder(path: Path) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from glasswork.engine.tactics import Tactics, write_tactics
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
-from glasswork.support.files import replacing
+from glasswork.support.outputs import TREES, writing
 from glasswork.support.wording import count, duration, listing, printable
 from glasswork.tuner.search.drawing import FORMATS, Trees
 
@@ -61,7 +61,7 @@ class Tuning:
     def save_trees(self, path: str | os.PathLike[str]) -> None:
         """Writes the search trees as DOT, SVG or JSON, by the path's suffix."""
         text = FORMATS[tree_format(Path(path))](self.trees)
-        with replacing(Path(path)) as file:
+        with writing(Path(path), TREES) as file:
             file.write(text.encode(errors="backslashreplace"))
 
     def __str__(self) -> str:

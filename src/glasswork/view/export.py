@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from glasswork.support.files import replacing
 from glasswork.support.host import usable_cores
+from glasswork.support.outputs import PAGE, writing
 from glasswork.view.assets import assets
 from glasswork.view.documents import Documents, encode
 
@@ -37,7 +37,7 @@ def export_page(documents: Documents, path: Path) -> None:
     parts = [f"<style>{style}</style>", *_packed(documents), f'<script type="module">{script}</script>']
     page = _STYLESHEET.sub("", page).replace("icon.svg", icon)
     page = page.replace("<title>", f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n<title>')
-    with replacing(path) as file:
+    with writing(path, PAGE) as file:
         file.write(page.replace(_SCRIPT, "\n".join(parts)).encode())
 
 

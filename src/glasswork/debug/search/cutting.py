@@ -25,8 +25,8 @@ from glasswork.onnx.importer import whole
 from glasswork.onnx.script import Apply
 from glasswork.onnx.source import OnnxSource
 from glasswork.reference import interpret
-from glasswork.support.files import replacing
 from glasswork.support.lock import compiling
+from glasswork.support.outputs import EXTERNAL_DATA, NPZ, ONNX, declare_output, writing
 from glasswork.version import __version__
 
 _MOST_INLINE_BYTES = 1_900_000_000  # A protobuf ends at 2 GiB.
@@ -44,9 +44,9 @@ class Part(NamedTuple):
         """With its inputs beside it, and its weights too if they do not fit in the file."""
         model = self._model()
         if sum(array.nbytes for array in self.constants.values()) > _MOST_INLINE_BYTES:
-            _move_weights(model, path.with_name(f"{path.name}.data"))
+            _move_weights(model, _data_beside(path))
         write_arrays(inputs_beside(path), self.inputs)
-        with replacing(path) as file:
+        with writing(path, ONNX) as file:
             file.write(model.SerializeToString())
 
     def _model(self) -> ModelProto:
@@ -63,6 +63,17 @@ class Part(NamedTuple):
         for name, array in self.constants.items():
             model.graph.initializer.append(numpy_helper.from_array(array, name))
         return model
+
+
+def declare_part(path: Path) -> None:
+    """Declares every file that `Part.save` may write."""
+    declare_output(path, ONNX)
+    declare_output(inputs_beside(path), NPZ)
+    declare_output(_data_beside(path), EXTERNAL_DATA)
+
+
+def _data_beside(model: Path) -> Path:
+    return model.with_name(f"{model.name}.data")
 
 
 def inputs_beside(model: Path) -> Path:
@@ -131,7 +142,7 @@ def _port(name: str, array: Array) -> ValueInfoProto:
 
 
 def _move_weights(model: ModelProto, path: Path) -> None:
-    with replacing(path) as file:
+    with writing(path, EXTERNAL_DATA) as file:
         for tensor in model.graph.initializer:
             if len(data := tensor.raw_data) >= _SMALLEST_EXTERNAL:
                 set_external_data(tensor, path.name, file.tell(), len(data))

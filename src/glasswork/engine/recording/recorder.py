@@ -2,6 +2,8 @@
 
 Once it is open, nothing here fails: a full disk, or a trace that has reached its limit, ends the recording
 with a warning, and the program goes on. The child of a `fork` writes a file of its own.
+
+An earlier trace stays until there is something to record, so a slip that stops a command does not cost it.
 """
 
 from __future__ import annotations
@@ -26,7 +28,8 @@ from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
 from glasswork.program.program import Program
 from glasswork.support.console import warn
-from glasswork.support.files import replacing
+from glasswork.support.files import Draft, drafting, replacing
+from glasswork.support.outputs import check_kind
 from glasswork.trace import file
 from glasswork.trace.model import Search
 from glasswork.trace.records import Header, Note, from_json, to_line
@@ -40,24 +43,34 @@ class Recorder:
         self._is_folder = file.is_folder(path)
         self._given = path.absolute()
         self._reset()
-        if path.is_file() and path.stat().st_size and not file.is_trace(path):
-            raise OptionError(f"{path}: this file is not a trace, and is not replaced. Name another.")
+        self._is_forked = False
+        # A bare descriptor has no buffer for a fork to copy, and may stay open until the process ends.
+        self._file: int | None = None
+        check_kind(path, file.TRACE)
         try:
-            # A bare descriptor has no buffer for a fork to copy, and may stay open until the process ends.
-            self._file: int | None = self._create(is_forked=False)
+            if path.is_file():
+                with drafting(path, Draft.discard):  # This only finds out whether it can be replaced.
+                    pass
+            else:
+                self._file = self._create()
         except OSError as error:
             raise OptionError(f"{path}: the trace cannot be written: {error.strerror}.") from None
         _recorders.add(self)
 
     def write(self, record: object) -> None:
-        line = to_line(record)
+        self._write(to_line(record))
+
+    def _write(self, line: str | None) -> None:
+        """With no line, it only makes sure that the file exists."""
         with self._lock:
             if self.is_stopped:
                 return
-            self._written += len(line)
             try:
                 if self._file is None:
-                    self._file = self._create(is_forked=True)
+                    self._file = self._create()
+                if line is None:
+                    return
+                self._written += len(line)
                 if self._written <= file.MOST_BYTES:
                     _append(self._file, line)
                     return
@@ -83,6 +96,13 @@ class Recorder:
             self._seen.add(thing)
         return is_first
 
+    def finish(self, error: Exception | None) -> None:
+        """Ends a `record` block, whose trace is empty if it did nothing and succeeded."""
+        if error is None and not self._is_forked:
+            self._write(None)
+        elif error is not None and self._file is not None:
+            self.note(f"The recording ended with {type(error).__name__}: {error}")
+
     def close(self) -> None:
         with self._lock:
             self.is_stopped = True
@@ -95,7 +115,7 @@ class Recorder:
                 os.close(descriptor)
 
     def _reset(self) -> None:
-        self.epoch = time.monotonic()
+        self.epoch, self._began = time.monotonic(), datetime.now(UTC)
         self.numbers = count()  # of compilations
         self.journals: WeakKeyDictionary[Program, Any] = WeakKeyDictionary()  # the journal of each
         self.is_stopped = False
@@ -103,13 +123,13 @@ class Recorder:
         self._seen: set[Hashable] = set()
         self._written = 0
 
-    def _create(self, *, is_forked: bool) -> int:
-        path, now = self._given, datetime.now(UTC)
+    def _create(self) -> int:
+        path, now = self._given, self._began
         if self._is_folder:
             path.mkdir(parents=True, exist_ok=True)
             # Containers that share a folder also share process ids.
             path /= f"{now:%Y%m%d-%H%M%S}-{os.getpid()}-{os.urandom(3).hex()}{file.SUFFIX}"
-        elif is_forked and path.is_file():
+        elif self._is_forked and path.is_file():
             path = path.with_stem(f"{path.stem}-{os.getpid()}")
         # A new file, held by its descriptor: of two processes that are given one name, the later one has it.
         with replacing(path) as draft:
@@ -120,7 +140,7 @@ class Recorder:
         is_stopped = self.is_stopped
         self._reset()  # Another thread may have held the lock.
         self._close_file()
-        self.is_stopped = is_stopped
+        self.is_stopped, self._is_forked = is_stopped, True
 
 
 def _append(descriptor: int, line: str) -> None:

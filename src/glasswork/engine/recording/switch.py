@@ -51,8 +51,10 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        recorder.note(f"The recording ended with {type(error).__name__}: {error}")
+        recorder.finish(error)
         raise
+    else:
+        recorder.finish(None)
     finally:
         _own_block.reset(token)
         open_blocks.remove(recorder)
