@@ -16,7 +16,7 @@ _LISTED = 5  # names in a message, out of what may be hundreds
 
 
 def restore(targets: Mapping[str, Tensor], source: Source) -> None:
-    """Each target takes the source's elements, and its float type: a mapped file is not read or copied."""
+    """Each target takes the source's elements, and its float type. Nothing is read from a file or copied."""
     if isinstance(source, Mapping):
         subject, found = "the weights", {name: gw.asarray(x, copy=None) for name, x in source.items()}
     else:

@@ -112,7 +112,7 @@ def first_bytes(buffer: Memory | Array, nbytes: int) -> Any:
 
 
 def write_mapped(gpu: Gpu, source: Array, memory: Memory) -> None:
-    """Takes bytes that may be a mapped file's straight into mapped device memory, with no buffer between."""
+    """Writes bytes straight into mapped device memory, with no buffer between."""
     _check_sizes(source, memory)
     for start in range(0, source.size, _LARGEST_MAPPING):
         piece = source[start : start + _LARGEST_MAPPING]
