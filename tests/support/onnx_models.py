@@ -71,6 +71,18 @@ def one_node(op, x, *operands, opset=20, outputs=1, dtype=None, **attributes):
     return builder.model(*([made] if outputs == 1 else made), dtype=dtype), builder.feeds
 
 
+def contrib_model(op, operands, outputs, attributes):
+    """A model of one of ONNX Runtime's own operators, all of whose operands are inputs, and its feeds."""
+    domain = "" if op == "SimplifiedLayerNormalization" else "com.microsoft"
+    builder = ModelBuilder()
+    names = [None if x is None else builder.input(np.array(x, order="C")) for x in operands]
+    made = builder.node(op, *names, outputs=outputs, domain=domain, **attributes)
+    model = builder.model(*([made] if outputs == 1 else made), dtype=np.float32)
+    if op == "EmbedLayerNormalization":
+        model.graph.output[1].type.tensor_type.elem_type = 6  # int32
+    return model, builder.feeds
+
+
 class Imported:
     """A model's graph for some input shapes, which may hold symbols."""
 

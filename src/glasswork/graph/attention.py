@@ -14,14 +14,15 @@ from dataclasses import dataclass, replace
 
 from glasswork.errors import DTypeError, ShapeError
 from glasswork.graph import movement
-from glasswork.graph.broadcasting import broadcast_to, describe, positions
+from glasswork.graph.broadcasting import broadcast_to, coerce, describe, positions, same_shape
+from glasswork.graph.precision import widened
 from glasswork.graph.products import einsum
-from glasswork.graph.reductions import masked_softmax, softmax
+from glasswork.graph.reductions import masked_softmax, restore, softmax
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Shape, proves_at_most
-from glasswork.ir.node import Node, Operand, make
+from glasswork.ir.index import Dim, Shape, proves_at_most
+from glasswork.ir.node import Node, Operand, constant, make
 from glasswork.ir.op import Op
 
 
@@ -72,14 +73,25 @@ class AttentionScores:
         """Turns each query's scores into weights. By default, one that sees no key gets zeros."""
         return replace(self, grouped=how(self.grouped, [self.grouped.rank - 1]))
 
+    def with_sinks(self, sinks: Node) -> AttentionScores:
+        """Like `normalised`, with one more score for each head that takes its share and has no value."""
+        scores, shape = self.grouped, self.grouped.shape
+        last = [len(shape) - 1]
+        sink = self._spread(movement.unsqueeze(sinks, [1, 2]), (*shape[:-1], 1))
+        sink = ops.reshape(sink, shape[:-1])
+        top = ops.maximum(ops.reduce(scores, Op.MAX, last), sink)
+        powers = ops.exp(scores - restore(top, last, shape))
+        total = ops.reduce(powers, Op.ADD, last) + ops.exp(sink - top)
+        return replace(self, grouped=powers * restore(1 / total, last, shape))
+
     def mix(self, v: Node) -> Node:
         """Returns the values weighted by these scores, as (..., heads, queries, width)."""
         equation = "...qk,...kd->...qd" if self.group == 1 else "...gqk,...kd->...gqd"
         mixed = einsum(equation, [self.grouped, v], self.assume)
         return ops.reshape(mixed, self._ungrouped(mixed.shape))
 
-    def _spread(self, x: Node) -> Node:
-        shape = self.grouped.shape
+    def _spread(self, x: Node, shape: Shape | None = None) -> Node:
+        shape = shape or self.grouped.shape
         return ops.reshape(broadcast_to(x, self._ungrouped(shape), self.assume), shape)
 
     def _ungrouped(self, shape: Shape) -> Shape:
@@ -125,6 +137,54 @@ def join_heads(x: Node) -> Node:
 def appended(past: Node | None, new: Node, assume: Assumptions) -> Node:
     """Returns a cache of keys or values with the new ones behind it."""
     return new if past is None else movement.concat([past, new], new.rank - 2, assume)
+
+
+def written_at(past: Node | None, new: Node, rows: Node, length: Dim, assume: Assumptions) -> Node:
+    """Returns a cache of at least `length` rows, with each sample's new ones at its own `rows`.
+
+    `new` is (batch, heads, count, width), and `rows` is (batch, count). Rows that nothing fills are zeros.
+    """
+    batch, heads, _, width = new.shape
+    if past is None or past.size == 0:  # A file may leave the width of an empty cache open.
+        past = ops.full((batch, heads, 0, width), constant(0, new.dtype))
+    if past.rank != 4 or not same_shape(past.shape, (batch, heads, past.shape[2], width), assume):
+        found = f"{describe(past.shape, assume)} does not fit new rows of shape {describe(new.shape, assume)}"
+        raise ShapeError(f"a cache of shape {found}")
+    held = past.shape[2]
+    longer = movement.pad_axis(
+        coerce(past, (batch, heads, held, width)), 2, 0, assume.maximum(length - held, 0)
+    )
+    if batch == 1:
+        return ops.scatter(longer, new, [ops.reshape(rows, rows.shape[1:])], 2, Op.UPDATE)
+    shape = new.shape[:3]
+    indices = [positions(shape, 0), positions(shape, 1), ops.expand(movement.unsqueeze(rows, [1]), shape)]
+    return ops.scatter(longer, new, indices, 0, Op.UPDATE)
+
+
+@widened
+def rotated(x: Node, cos: Node, sin: Node, assume: Assumptions, *, interleaved: bool = False) -> Node:
+    """Returns the rotary embedding of `x`, which turns pairs of features by angles that broadcast to them.
+
+    A pair is two neighbours if `interleaved`, and else the same place in two halves. Features beyond the
+    pairs stay as they are. Partners are found by a flip, so the whole is one elementwise expression.
+    """
+    *outer, width = x.shape
+    last, pairs = len(outer), cos.shape[-1]
+    if not assume.at_most(2 * pairs, width):
+        raise ShapeError(f"{describe(x.shape, assume)} has too few features for {assume.hint(pairs)} angles")
+    side = last + interleaved
+    shape = (*outer, pairs, 2) if interleaved else (*outer, 2, pairs)
+    cos, sin = (
+        ops.expand(
+            movement.unsqueeze(broadcast_to(ops.cast(y, x.dtype), (*outer, pairs), assume), [side]), shape
+        )
+        for y in (cos, sin)
+    )
+    paired = ops.reshape(movement.narrow(x, last, 0, 2 * pairs), shape)
+    turned = ops.flip(paired, [side]) * sin
+    y = paired * cos + ops.select(ops.equal(positions(shape, side), 0), -turned, turned)
+    rest = movement.narrow(x, last, 2 * pairs, width - 2 * pairs)
+    return movement.concat([ops.reshape(y, (*outer, 2 * pairs)), rest], last, assume)
 
 
 def group_size(q: Node, k: Node, v: Node, assume: Assumptions) -> int:

@@ -23,7 +23,11 @@ def statistics(x: Node, axes: Sequence[int], epsilon: float) -> tuple[Node, Node
     """The mean and the reciprocal of the standard deviation, in float32 at least."""
     x = widen(x)
     centre = mean(x, axes)
-    return centre, _reciprocal_rms(x - restore(centre, axes, x.shape), axes, epsilon)
+    return centre, reciprocal_rms(x - restore(centre, axes, x.shape), axes, epsilon)
+
+
+def reciprocal_rms(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    return 1 / ops.sqrt(mean(x * x, axes) + epsilon)
 
 
 @widened
@@ -36,7 +40,7 @@ def layer_norm(
 
 @widened
 def rms_norm(x: Node, scale: Node, axes: Sequence[int], epsilon: float, assume: Assumptions) -> Node:
-    y = x * restore(_reciprocal_rms(x, axes, epsilon), axes, x.shape)
+    y = x * restore(reciprocal_rms(x, axes, epsilon), axes, x.shape)
     return y * operand_for(ops.cast(scale, x.dtype), x.shape, assume)
 
 
@@ -78,10 +82,6 @@ def unit_norm(x: Node, axis: int, order: int) -> Node:
     """Scales each vector along `axis` to length 1. A vector of zeros stays so."""
     length = norm(x, [axis], order)
     return x / restore(ops.select(ops.equal(length, 0), 1, length), [axis], x.shape)
-
-
-def _reciprocal_rms(x: Node, axes: Sequence[int], epsilon: float) -> Node:
-    return 1 / ops.sqrt(mean(x * x, axes) + epsilon)
 
 
 def _standardise(x: Node, axes: Sequence[int], epsilon: float) -> Node:

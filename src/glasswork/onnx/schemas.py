@@ -37,7 +37,9 @@ def attributes_of(call: Call) -> dict[str, Any]:
     """The attributes as Python values, with the defaults of the call's opset filled in."""
     if call.name == "LayerNormalization":  # ONNX Runtime's optimiser puts it into older opsets too.
         call = replace(call, opset=max(call.opset or 0, 17))
-    if call.domain == "com.microsoft" and call.name in OPERATORS:
+    if call.name in OPERATORS and (
+        call.domain == "com.microsoft" or call.op == "SimplifiedLayerNormalization"
+    ):
         values = _unlisted_attributes(call)
     else:
         schema = _schema(call)

@@ -21,7 +21,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.operators import quantised, windows
-from glasswork.onnx.operators.microsoft import attention
+from glasswork.onnx.operators.fused_attention import attention
 from glasswork.onnx.operators.quantised import dequantize, matmul_integer, quantize
 from glasswork.onnx.operators.reductions import softmax
 from glasswork.onnx.operators.registry import Context, expect_count, operator
