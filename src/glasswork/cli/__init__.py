@@ -5,7 +5,6 @@ However a command ends, it ends with an exit status and at most one message, nev
 
 import io
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from glasswork.support.outputs import command
 from glasswork.support.wording import printable
 
 ERROR = 2
-_SIGNALLED = 128  # plus the signal's number, as shells have it
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as shells report an end by SIGINT and by SIGPIPE
 
 
 def main() -> NoReturn:
@@ -41,9 +40,9 @@ def execute(arguments: Sequence[str]) -> int:
             return _dispatch(arguments)
     except KeyboardInterrupt:
         _say("Interrupted.")
-        return _SIGNALLED + signal.SIGINT
+        return _INTERRUPTED
     except BrokenPipeError:  # The reader has seen enough.
-        return _SIGNALLED + signal.SIGPIPE
+        return _BROKEN_PIPE
     except (Error, Warning) as error:  # A warning is raised under `python -W error`.
         _say(f"Error: {error}")
     except OSError as error:

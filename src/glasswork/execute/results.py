@@ -17,7 +17,8 @@ import numpy as np
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
 from glasswork.ir.types import MOST_ELEMENTS
-from glasswork.support.memory import allocate, offer_back
+from glasswork.support.memory import allocate
+from glasswork.support.system.pages import offer_back
 
 # Below this, aligning a result costs more than its unaligned stores would.
 _SMALLEST_ALIGNED = 1 << 14

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of tensors: wording, the console, files, locks and the operating system."""
+"""Helpers for all the other folders: wording, the console, files, locks, workers, timing and the system."""

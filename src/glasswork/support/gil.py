@@ -1,10 +1,11 @@
 """Lets a compiler's thread keep a second core busy while this thread runs Python."""
 
 import math
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from glasswork.support.system.threads import on_fork
 
 # LLVM needs the GIL back between its dozen calls. At Python's usual 5 ms it would wait longer than it works.
 _SWITCH_SECONDS = 1e-4
@@ -36,4 +37,4 @@ def _restore() -> None:
             sys.setswitchinterval(usual + _HALF_A_TICK)
 
 
-os.register_at_fork(after_in_child=_restore)  # The thread that would do it is not in the child.
+on_fork(after_in_child=_restore)  # The thread that would do it is not in the child.

@@ -5,6 +5,7 @@ Nothing here fails. Where a file is missing or says something unexpected, there 
 
 import ctypes
 import os
+import platform
 import string
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,11 @@ def memory_bytes() -> int:
     ]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def machine_identity() -> str:
+    """Returns a text that all processes on this machine share, even in containers of other names."""
+    return _read(ROOT / "proc/sys/kernel/random/boot_id") or platform.node()
 
 
 @contextmanager

@@ -5,8 +5,9 @@ like the one on a module that is being imported.
 """
 
 import logging  # noqa: F401
-import os
 import threading
+
+from glasswork.support.system.threads import on_fork
 
 # It is held while a graph is built, compiled or linked. A call that has a plan takes it only to advance the
 # state of the random numbers.
@@ -16,4 +17,4 @@ using_llvm = threading.RLock()
 
 # Later hooks run first, so an outer lock is registered after an inner one. Those of `logging` are innermost.
 for _lock in (using_llvm, compiling):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

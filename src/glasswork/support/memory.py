@@ -1,9 +1,6 @@
 """Memory for kernels: aligned bytes in NumPy arrays, which free them when the last view dies."""
 
-import mmap
-import os
-from contextlib import suppress
-from ctypes import CDLL, c_size_t
+from ctypes import c_size_t
 from functools import cache
 
 import numpy as np
@@ -11,6 +8,7 @@ import numpy as np
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
 from glasswork.support import host
+from glasswork.support.system.pages import map_pages, prefer_huge_pages
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 HUGE_PAGE = 2 << 20
@@ -19,7 +17,6 @@ HUGE_PAGE = 2 << 20
 _DATA_POINTER_OFFSET = object.__basicsize__
 _word_at = c_size_t.from_address
 _memory_bytes = cache(host.memory_bytes)
-_libc = cache(lambda: CDLL(None))
 
 
 def allocate(nbytes: int, *, brief: bool = False) -> Array:
@@ -41,25 +38,6 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _DATA_POINTER_OFFSET).value
 
 
-def offer_back(block: Array) -> None:
-    """Lets the system take the pages of a large block, should it run short before they are next written."""
-    if hasattr(mmap, "MADV_FREE"):
-        _madvise(address(block), block.size, mmap.MADV_FREE)
-
-
-def release_code(library: str) -> None:
-    """Gives back the pages of a loaded library's code. They return from the file when it is next run."""
-    with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
-        for addresses, access, *_, path in map(str.split, mappings):
-            if access == "r-xp" and os.path.basename(path) == library:  # Only code is never written to.
-                start, end = (int(text, 16) for text in addresses.split("-"))
-                _madvise(start, end - start, mmap.MADV_DONTNEED)
-
-
-def _madvise(start: int, nbytes: int, advice: int) -> None:
-    _libc().madvise(c_size_t(start), c_size_t(nbytes), advice)
-
-
 def _from_heap(nbytes: int) -> Array:
     block = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = -address(block) % ALIGNMENT
@@ -68,11 +46,8 @@ def _from_heap(nbytes: int) -> Array:
 
 def _from_system(nbytes: int) -> Array:
     """Huge pages spare kernels most of their TLB misses. The padding is never touched, so costs nothing."""
-    mapping = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    block = np.frombuffer(mapping, np.uint8)
-    start = -address(block) % HUGE_PAGE
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # Linux can be built without them.
-            # Whole pages only: a huge page for the last few bytes would be resident in full.
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, nbytes - nbytes % HUGE_PAGE)
-    return block[start : start + nbytes]
+    block = map_pages(nbytes + HUGE_PAGE)
+    block = block[-address(block) % HUGE_PAGE :][:nbytes]
+    # Whole pages only: a huge page for the last few bytes would be resident in full.
+    prefer_huge_pages(block[: nbytes - nbytes % HUGE_PAGE])
+    return block

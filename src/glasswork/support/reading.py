@@ -21,7 +21,8 @@ from glasswork.errors import Error, MissingFileError, ModelError
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import allocate
 from glasswork.support.outputs import declare_input
-from glasswork.support.watch import watch_writes
+from glasswork.support.system.files import read_at
+from glasswork.support.system.watch import watch_writes
 
 _CLOCK_TICK = 0.01  # in seconds. Timestamps may come from a clock that moves only 100 times a second.
 
@@ -85,7 +86,7 @@ class HeldFile:
     def _fill(self, block: Array, offset: int) -> None:
         done = 0
         while done < block.size:
-            if not (count := os.preadv(self._file.fileno(), [block[done:].data], offset + done)):
+            if not (count := read_at(self._file.fileno(), block[done:].data, offset + done)):
                 raise ModelError(f"{self._role} ends at byte {offset + done}, which is before its size")
             done += count
 

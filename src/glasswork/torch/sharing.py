@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from glasswork.support.memory import address
+from glasswork.support.system.pages import privately_mapped_files
 from glasswork.torch.storages import owns_memory
 
 
@@ -93,13 +94,7 @@ class Census:
     @cached_property
     def _private_files(self) -> Sequence[range]:
         """The addresses of files that are mapped for this process alone, as checkpoints are when loaded."""
-        with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as mappings:
-            return [
-                range(*(int(text, 16) for text in addresses.split("-")))
-                for addresses, access, _, _, inode, *_ in map(str.split, mappings)
-                if access == "rw-p" and inode != "0"
-            ]
-        return []
+        return privately_mapped_files()
 
 
 def _graph_contents(results: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:

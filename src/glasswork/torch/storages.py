@@ -14,8 +14,7 @@ from functools import cache
 
 import torch
 
-# Any function will do that ignores its argument and has no effect.
-_DO_NOTHING = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
+from glasswork.support.system.libc import DO_NOTHING
 
 
 class _StorageImpl(ctypes.Structure):
@@ -38,14 +37,14 @@ class _StorageImpl(ctypes.Structure):
 
 def is_flagged(tensor: torch.Tensor) -> bool:
     """Returns whether nothing has asked to write to the tensor's storage since `set_flag`."""
-    return _is_layout_known() and _fields(tensor).hook == _DO_NOTHING
+    return _is_layout_known() and _fields(tensor).hook == DO_NOTHING
 
 
 def set_flag(tensor: torch.Tensor) -> None:
     if _is_layout_known():
         tensor.untyped_storage().data_ptr()  # This asks to write, so any other hook runs and is removed.
         fields = _fields(tensor)
-        fields.hook, fields.checks_writes = _DO_NOTHING, True
+        fields.hook, fields.checks_writes = DO_NOTHING, True
 
 
 def owns_memory(tensor: torch.Tensor) -> bool:

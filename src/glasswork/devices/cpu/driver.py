@@ -7,9 +7,6 @@ the caller's memory afterwards. The native half, and how the pool works, is in d
 """
 
 import ctypes
-import os
-import signal
-import time
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,6 +17,7 @@ from glasswork.devices.cpu.llvm import Library
 from glasswork.ir.dtype import Array
 from glasswork.support.host import unpinned
 from glasswork.support.memory import address
+from glasswork.support.system.threads import MONOTONIC_CLOCK, SIG_SETMASK, on_fork
 
 MAX_THREADS = 512  # seats in the pool; a call that asks for more gets this many
 
@@ -33,8 +31,8 @@ _CONSTANTS = {
     "YIELD_NS": 1_000_000,
     # A worker stays awake for this long after a call, in case another follows at once.
     "LINGER_NS": 50_000,
-    "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
-    "SIG_SETMASK": int(signal.SIG_SETMASK),
+    "CLOCK_MONOTONIC": MONOTONIC_CLOCK,
+    "SIG_SETMASK": SIG_SETMASK,
 }
 
 # Positions in driver.ll's %Call, whose fields 7 to 13 are its own and start at zero.
@@ -90,7 +88,7 @@ class Driver:
         self._run_slice = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(code.address)
         self._count_seats = ctypes.PYFUNCTYPE(ctypes.c_int64)(code.find("count_seats"))
         # The hook also keeps the code mapped for good, which the pool's threads need.
-        os.register_at_fork(after_in_child=lambda: ctypes.PYFUNCTYPE(None)(code.find("forget_workers"))())
+        on_fork(after_in_child=lambda: ctypes.PYFUNCTYPE(None)(code.find("forget_workers"))())
 
     def run(
         self,

@@ -14,7 +14,7 @@ from llvmlite import binding
 
 from glasswork.ir.target import Target
 from glasswork.support.lock import using_llvm
-from glasswork.support.memory import release_code
+from glasswork.support.system.pages import release_code
 
 LLVM_VERSION: str = ".".join(map(str, binding.llvm_version_info))
 

@@ -30,6 +30,7 @@ from glasswork.program.program import Program
 from glasswork.support.console import warn
 from glasswork.support.files import Draft, drafting, replacing
 from glasswork.support.outputs import check_kind
+from glasswork.support.system.threads import on_fork
 from glasswork.trace import file
 from glasswork.trace.model import Search
 from glasswork.trace.records import Header, Note, from_json, to_line
@@ -163,4 +164,4 @@ def _after_fork() -> None:
         recorder._leave_to_parent()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

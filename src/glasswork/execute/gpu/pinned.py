@@ -5,9 +5,6 @@ A result is the caller's own. Its block is lent again only when the last view of
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import os
 import threading
 import weakref
 from math import prod
@@ -19,21 +16,22 @@ from glasswork.errors import OutOfMemoryError
 from glasswork.execute.results import Loan
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import address
+from glasswork.support.system.pages import PAGE, replace_pages
+from glasswork.support.system.threads import on_fork
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu
 
 SMALL_BYTES = 256 << 10  # The host copies so many in about the time that it takes to queue a transfer.
 _MOST_BYTES = 512 << 20  # The system cannot page them out, and a caller may keep every result.
-_MAP_FIXED = 0x10  # on Linux and macOS alike
 
 
 class _Block:
     """Whole pages, which it shares with nothing else."""
 
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
-        padded = gpu.allocate_pinned(nbytes + mmap.PAGESIZE)
-        self.gpu, self.bytes = gpu, padded[-address(padded) % mmap.PAGESIZE :][:nbytes]
+        padded = gpu.allocate_pinned(nbytes + PAGE)
+        self.gpu, self.bytes = gpu, padded[-address(padded) % PAGE :][:nbytes]
         self._loan: weakref.ref[Loan] | None = None
 
     @property
@@ -100,14 +98,12 @@ def _total(blocks: list[_Block]) -> int:
 
 
 def _make_private(pages: Array) -> None:
-    start, length = ctypes.c_void_p(address(pages)), ctypes.c_size_t(pages.size)
-    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    remap = ctypes.CDLL(None, use_errno=True).mmap
-    remap.restype = ctypes.c_void_p
-    if remap(start, length, access, flags, -1, ctypes.c_long(0)) != start.value:
-        raise OSError(f"a forked process cannot keep a result from a GPU: {os.strerror(ctypes.get_errno())}.")
+    try:
+        replace_pages(pages)
+    except OSError as error:
+        raise OSError(f"a forked process cannot keep a result from a GPU: {error.strerror}.") from None
 
 
 _pool = _Pool()
-os.register_at_fork(before=_pool.before_fork, after_in_parent=_pool.after_fork, after_in_child=_pool.in_child)
+on_fork(before=_pool.before_fork, after_in_parent=_pool.after_fork, after_in_child=_pool.in_child)
 pinned_result = _pool.lend

@@ -1,13 +1,15 @@
-"""Process groups, forks, time limits and signals: what it takes to leave no process behind."""
+"""Process groups, forks, time limits, signals, and a lock between processes."""
 
 from __future__ import annotations
 
 import faulthandler
+import fcntl
 import gc
 import os
 import resource
 import signal
 import subprocess
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -109,3 +111,15 @@ def termination_as_interrupt() -> Iterator[None]:
             if signal.getsignal(number) == signal.SIG_DFL:  # and not ignored, as under `nohup`
                 stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
+
+
+@contextmanager
+def user_lock(name: str) -> Iterator[None]:
+    """Keeps out the user's other processes on this machine. The lock is released if its holder dies."""
+    path = os.path.join(tempfile.gettempdir(), f"{name}-{os.getuid()}.lock")
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

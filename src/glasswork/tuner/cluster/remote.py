@@ -5,15 +5,9 @@ An order holds no weights or inputs. The worker schedules the graph again, and s
 
 from __future__ import annotations
 
-import fcntl
 import json
-import os
-import socket
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from glasswork.compiler.pipeline import schedule_graph
@@ -25,6 +19,8 @@ from glasswork.ir.target import Target
 from glasswork.schedule.plan import Origin, Step
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import compile_count
+from glasswork.support.host import machine_identity
+from glasswork.support.system.processes import user_lock
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment, Outcome, search_kernel
@@ -66,11 +62,9 @@ class _Revocable(Allowance):
 
 
 def describe(target_name: str, threads: int) -> dict[str, Any]:
-    target, machine = find_target(target_name), socket.gethostname()
-    with suppress(OSError):  # Containers on one machine differ in name, and share this.
-        machine = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii")
+    target = find_target(target_name)
     return {
-        "machine": machine,
+        "machine": machine_identity(),
         "compiler": make_key(),
         "target": machine_key(target if can_run(target) else find_target("native"), threads),
         "cores": min(threads, default_threads()),
@@ -78,7 +72,7 @@ def describe(target_name: str, threads: int) -> dict[str, Any]:
 
 
 def serve(order: Order) -> Reply:
-    with _machine_lock():
+    with user_lock("glasswork-tuner"):  # Several tuners may share a cluster.
         progress, compiled = Progress(silent=True), compile_count()
         allowance = _Revocable(progress, order)
         origin = _origins(order.recipe, order.target)[order.assignment.key]
@@ -94,15 +88,3 @@ def _origins(recipe: str, target: Target) -> dict[str, Origin]:
         parse_graph(text, "the order"), target, Choices(forced, disabled, defaults=defaults), donated
     ).plan.steps
     return {x.origin.question.key: x.origin for x in reversed(steps) if isinstance(x, Step) and x.origin}
-
-
-@contextmanager
-def _machine_lock() -> Iterator[None]:
-    """Keeps apart the searches of several tuners that share a cluster. It is released if the holder dies."""
-    path = Path(tempfile.gettempdir(), f"glasswork-tuner-{os.getuid()}.lock")
-    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

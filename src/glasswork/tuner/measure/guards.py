@@ -1,9 +1,6 @@
 """How a faulty candidate is caught: by its result, and by memory in which a stray access shows."""
 
-import ctypes
-import mmap
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -11,14 +8,10 @@ from glasswork.errors import Error
 from glasswork.ir.dtype import Array, DType
 from glasswork.support.comparison import Tolerance, compare
 from glasswork.support.memory import ALIGNMENT, address
+from glasswork.support.system.pages import NO_ACCESS, PAGE, READ_ONLY, map_pages, prefer_huge_pages, protect
 
 # As a float of any width it is large and finite. NaN would hide in a maximum, or in a result that is NaN.
 POISON = 0x7B
-
-_PAGE = mmap.PAGESIZE
-_NO_ACCESS = 0
-_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
-_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class WrongError(Error):
@@ -49,21 +42,19 @@ class Guarded:
 
     def __init__(self, nbytes: int) -> None:
         aligned = -(-nbytes // ALIGNMENT) * ALIGNMENT
-        room = (aligned // _PAGE + 1) * _PAGE
-        mapping = mmap.mmap(-1, room + 2 * _PAGE, flags=mmap.MAP_PRIVATE)
-        with suppress(AttributeError, OSError):
-            mapping.madvise(mmap.MADV_HUGEPAGE)  # Faulting in small pages would take longer than a trial.
-        whole = np.frombuffer(mapping, np.uint8)
-        self._pages = whole[_PAGE:-_PAGE]
+        room = (aligned // PAGE + 1) * PAGE
+        whole = map_pages(room + 2 * PAGE)
+        prefer_huge_pages(whole)  # Faulting in small pages would take longer than a trial.
+        self._pages = whole[PAGE:-PAGE]
         self._pages[:] = POISON
         start = room - aligned
         self.bytes, self.address = self._pages[start : start + nbytes], address(self._pages) + start
         self._guards = self._pages[:start], self._pages[start + nbytes :]
-        _protect(whole[:_PAGE], _NO_ACCESS)
-        _protect(whole[-_PAGE:], _NO_ACCESS)
+        protect(whole[:PAGE], NO_ACCESS)
+        protect(whole[-PAGE:], NO_ACCESS)
 
     def freeze(self) -> None:
-        _protect(self._pages, mmap.PROT_READ)
+        protect(self._pages, READ_ONLY)
 
     def is_intact(self) -> bool:
         return all((guard == POISON).all() for guard in self._guards)
@@ -75,8 +66,3 @@ def fill(memory: Array, pattern: bytes) -> None:
         whole = memory.size // data.size * data.size
         memory[:whole].reshape(-1, data.size)[:] = data
         memory[whole:] = data[: memory.size - whole]
-
-
-def _protect(pages: Array, access: int) -> None:
-    if _mprotect(address(pages), pages.size, access):
-        raise OSError(ctypes.get_errno(), "memory cannot be protected")

@@ -9,13 +9,12 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from ctypes import CDLL
-from functools import cache
+
+from glasswork.support.system.libc import libc
 
 _IN_MODIFY, _IN_ONESHOT = 0x2, 0x80000000
 _EVENTS = _IN_MODIFY | _IN_ONESHOT
 
-_libc = cache(lambda: CDLL(None))
 # A user may have only 128 inotify instances, so all the files of a process share one for as long as needed.
 _instances: weakref.WeakValueDictionary[int, _Instance] = weakref.WeakValueDictionary()
 
@@ -36,7 +35,7 @@ def watch_writes(descriptor: int) -> WriteWatch | None:
     if sys.platform != "linux":
         return None
     if (instance := _instances.get(os.getpid())) is None:
-        if (inotify := _libc().inotify_init1(os.O_CLOEXEC)) < 0:
+        if (inotify := libc.inotify_init1(os.O_CLOEXEC)) < 0:
             return None
         instance = _instances[os.getpid()] = _Instance(inotify)
     return instance.watch(descriptor)
@@ -50,7 +49,7 @@ class _Instance:
 
     def watch(self, descriptor: int) -> WriteWatch | None:
         """Returns the file's watch, which is a new one if the last has fired."""
-        number = _libc().inotify_add_watch(self.inotify, b"/proc/self/fd/%d" % descriptor, _EVENTS)
+        number = libc.inotify_add_watch(self.inotify, b"/proc/self/fd/%d" % descriptor, _EVENTS)
         if number < 0:
             return None
         if (watch := self._watches.get(number)) is None:
@@ -60,4 +59,4 @@ class _Instance:
 
 def _remove(instance: _Instance, number: int) -> None:
     if instance.owner == os.getpid():  # A forked child must leave its parent's watches alone.
-        _libc().inotify_rm_watch(instance.inotify, number)
+        libc.inotify_rm_watch(instance.inotify, number)

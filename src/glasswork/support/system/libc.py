@@ -1,0 +1,8 @@
+"""The C library, for the calls that Python does not offer."""
+
+import ctypes
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+# The address of a C function that ignores its arguments and has no effect.
+DO_NOTHING = ctypes.cast(libc.getpid, ctypes.c_void_p).value
