@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from glasswork.devices.cpu.llvm import assembly
 from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.convolution import convolve
 from glasswork.graph.reductions import softmax
@@ -14,6 +13,7 @@ from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
+from tests.support.assembly import inner_loops, instructions, spills
 from tests.support.compiled import (
     RUNNABLE,
     assert_close,
@@ -110,26 +110,7 @@ def test_layers_of_a_real_size_give_the_reference(layer, target):
 
 
 _MULTIPLY_ADD = re.compile(r"\b(vfmadd\d+ps|fmla)\b")
-_VECTOR_ON_STACK = re.compile(r"\(%rsp\).*%[xyz]mm|%[xyz]mm.*\(%rsp\)|\b[qdsv]\d+\b.*\[(sp|x29, #-)")
 _EXPONENTIAL = re.compile(r"\b(vpslld|shl\tv|vscalef)")
-
-
-def inner_loops(text):
-    """The lines from a label to a branch back to it, where no other such pair lies between."""
-    lines, labels, last_end = text.splitlines(), {}, -1
-    for number, line in enumerate(lines):
-        if label := re.match(r"(\.LBB\w+):", line):
-            labels[label[1]] = number
-        elif (branch := re.search(r"(\.LBB\w+)$", line)) and branch[1] in labels:
-            if labels[branch[1]] > last_end:
-                yield lines[labels[branch[1]] : number + 1]
-            last_end = number
-
-
-def instructions(source, target):
-    """A function that sets up no frame uses x29 like any other register."""
-    text = assembly(source, find_target(target))
-    return text if re.search(r"\t(mov|add)\tx29, sp", text) else text.replace("x29", "xn")
 
 
 def contraction_loops(program, target):
@@ -137,10 +118,6 @@ def contraction_loops(program, target):
     sources = [program.listings[step.kernel].source for step in program.steps]
     loops = [loop for source in sources for loop in inner_loops(instructions(source, target))]
     return [x for x in loops if any(map(_MULTIPLY_ADD.search, x)) and not any(map(_EXPONENTIAL.search, x))]
-
-
-def spills(loops):
-    return [line for loop in loops for line in loop if _VECTOR_ON_STACK.search(line)]
 
 
 @pytest.mark.parametrize("target", WITH_FMA)

@@ -19,6 +19,7 @@ from glasswork.reference import interpret
 from glasswork.support.cache import Cache
 
 LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
+WITH_DOTS = ("x86-64-v3-vnni", "x86-64-v4-vnni", "x86-64-v4-bf16", "armv8-a-dotprod")
 RUNNABLE = ("native", *(name for name in LEVELS if can_run(find_target(name))))
 
 

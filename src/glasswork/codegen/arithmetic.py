@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from glasswork.codegen import maths
+from glasswork.codegen import dots, maths
 from glasswork.codegen.function import Function
 from glasswork.ir import ops
 from glasswork.ir.dtype import Array, DType
@@ -99,6 +99,8 @@ class Arithmetic:
             return self.function.index(node.attrs["value"])
         if node.op is Op.SHUFFLE:
             return self._shuffle(node)
+        if node.op is Op.DOT:
+            return self._dot(node)
         simpler = maths.expand(node, self.target)
         if simpler is node:
             simpler = _without_corners(node, self.target)
@@ -108,6 +110,12 @@ class Arithmetic:
         if node.op is Op.CAST:
             return self._cast(node, *operands)
         return self.function.assign(self._instruction(node, operands))
+
+    def _dot(self, node: Node) -> str:
+        if not dots.has_instruction(node, self.target):
+            return self.value(dots.spelled_out(node), lanes_of(node))
+        operands = (self.value(x, lanes_of(node)) for x in node.inputs)
+        return self.function.assign(dots.instruction(node, self.function, self.target, *operands))
 
     def _shuffle(self, node: Node) -> str:
         a, b = (f"{type_of(x)} {self.value(x)}" for x in node.inputs)

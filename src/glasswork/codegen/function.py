@@ -60,11 +60,14 @@ class Function:
         return None
 
     def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
-        """The text of a call, given each argument's type and value. LLVM works out the name's suffixes."""
+        """Returns the text of a call, given each argument's type and value.
+
+        LLVM works out the suffixes of an overloaded name. Those of x86 have one signature, and no suffix.
+        """
         types = ", ".join(type for type, _ in arguments)
-        suffix = "".join(filter(str.isalnum, result + types))
-        self.declarations[f"declare {result} @llvm.{intrinsic}.{suffix}({types})"] = None
-        return f"call {result} @llvm.{intrinsic}.{suffix}({', '.join(map(' '.join, arguments))})"
+        suffix = "" if intrinsic.startswith("x86.") else "." + "".join(filter(str.isalnum, result + types))
+        self.declarations[f"declare {result} @llvm.{intrinsic}{suffix}({types})"] = None
+        return f"call {result} @llvm.{intrinsic}{suffix}({', '.join(map(' '.join, arguments))})"
 
     def splat(self, value: str, type: str, lanes: int, depth: int = -1) -> str:
         if not value.startswith("%"):

@@ -152,7 +152,7 @@ class _Printer:
 
     def _load(self, load: Load) -> None:
         function, access, lanes = self.function, load.access, lanes_of(load.value)
-        element, pointer = self.buffers[access.buffer][1], self._pointer(access)
+        element, pointer = _stored_type(load.value.dtype), self._pointer(access)
         type = vector_of(element, lanes)
         if access.lanes is None or (access.lanes.active is None and pointer[0] == "ptr"):
             value = function.assign(f"load {type}, ptr {pointer[1]}, align 1")
@@ -223,8 +223,7 @@ class _Printer:
         if access.offset is not None:
             steps.append((type_of(access.offset), self.arithmetic.value(access.offset)))
         if lanes := access.lanes:
-            is_dense = stride(first, lanes.var) == 1
-            first = first - lanes.var.expr if is_dense else substitute(first, {lanes.var: 0})
+            is_dense, first = stride(first, lanes.var) == access.word, substitute(first, {lanes.var: 0})
             if not is_dense or (access.offset is not None and lanes_of(access.offset) > 1):
                 steps.append((vector_of("i64", lanes.width), function.index(access.index - first, lanes.var)))
         type, pointer = "ptr", function.address(base, element, first)

@@ -69,7 +69,9 @@ class Op(StrEnum):
 
     # Reductions. `kind` is add, mul, max or min. Half-precision types accumulate in float32.
     REDUCE = auto()  # x; kind, axes: the axes are dropped
-    CONTRACT = auto()  # a, b; spec: an einsum such as "mk,kn->mn", with no letter twice in one operand
+    # a, b; spec: an einsum such as "mk,kn->mn", with no letter twice in one operand. With a `dtype`, the
+    # operands are integers of any types, and are widened to that before they are multiplied.
+    CONTRACT = auto()
     SCAN = auto()  # x; kind, axis: inclusive
     # x; axis, rows, name: each element along the axis becomes the sum of all of them, weighted by a row of a
     # small matrix. One with a weight of 0 is not read, even if it is NaN. `name` is its role in its layer.
@@ -93,6 +95,9 @@ class Op(StrEnum):
     VALUE = auto()  # name, type: a value that a statement has bound, such as an accumulator
     PICK = auto()  # options...; index: the option with that number. The others need not be computed
     SHUFFLE = auto()  # a, b; picks: lanes of the two vectors laid end to end
+    # total, a, b; elements: `total` plus the products of two words' elements, which have the two types in
+    # `elements`, the first in the lowest bits
+    DOT = auto()
 
 
 FLOAT_FUNCTIONS = frozenset(
@@ -109,5 +114,5 @@ ELEMENTWISE = UNARY | BINARY | {Op.FMA, Op.SELECT, Op.CAST, Op.BITCAST}
 VIEWS = frozenset({Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.FLIP, Op.WINDOW})
 PARAMETERS = frozenset({Op.INPUT, Op.WEIGHT})
 MARKS = frozenset({Op.MARK, Op.STOP_GRADIENT})
-KERNEL_ONLY = frozenset({Op.LOAD, Op.CHECK, Op.VALUE, Op.PICK, Op.SHUFFLE})
+KERNEL_ONLY = frozenset({Op.LOAD, Op.CHECK, Op.VALUE, Op.PICK, Op.SHUFFLE, Op.DOT})
 REDUCTION_KINDS = frozenset({Op.ADD, Op.MUL, Op.MAX, Op.MIN})

@@ -144,8 +144,8 @@ def reduce(x: Node, kind: Op, axes: Sequence[int]) -> Node:
     return make(Op.REDUCE, x, kind=kind, axes=tuple(sorted(axes))) if axes else x
 
 
-def contract(a: Node, b: Node, spec: str) -> Node:
-    return make(Op.CONTRACT, a, b, spec=spec)
+def contract(a: Node, b: Node, spec: str, dtype: DType | None = None) -> Node:
+    return make(Op.CONTRACT, a, b, spec=spec, **({} if dtype is None else {"dtype": dtype}))
 
 
 def scan(x: Node, kind: Op, axis: int) -> Node:

@@ -121,7 +121,10 @@ class _Reader:
             attrs["bits"], arguments = parse_elements(elements, attrs["type"].dtype), []
         elif op is Op.CONSTANT:
             raise _expected("one value, or one flat list of values", call)
-        if not signature(op).accepts(len(arguments)) or set(attrs) != signature(op).attrs:
+        if (
+            not signature(op).accepts(len(arguments))
+            or set(attrs) | signature(op).optional != signature(op).attrs
+        ):
             raise _expected(f"{op} with {signature(op)}", call)
         return make(op, *map(self._node, arguments), **attrs)
 

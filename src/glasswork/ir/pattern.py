@@ -92,7 +92,7 @@ def matches(pattern: object, subject: Any, bound: Bindings) -> Iterator[Bindings
 
 
 def _match_node(pattern: Pattern, node: Node, bound: Bindings) -> Iterator[Bindings]:
-    pairs = [(part, node.attrs[key]) for key, part in pattern.attrs.items()]
+    pairs = [(part, node.attrs.get(key)) for key, part in pattern.attrs.items()]
     if pattern.name is not None:
         pairs.append((Wildcard(pattern.name), node))
     if pattern.operands is None:
@@ -134,6 +134,7 @@ Permute = partial(primitive, Op.PERMUTE)
 Pow = partial(primitive, Op.POW)
 Reduce = partial(primitive, Op.REDUCE)
 Reshape = partial(primitive, Op.RESHAPE)
+Round = partial(primitive, Op.ROUND)
 Select = partial(primitive, Op.SELECT)
 Slice = partial(primitive, Op.SLICE)
 Sub = partial(primitive, Op.SUB)

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from glasswork.ir.dtype import DType
+
+_FITS_INT16 = (DType.i8, DType.u8, DType.i16)
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -39,6 +43,26 @@ class Target:
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    def has(self, *features: str) -> bool:
+        """Tells whether the CPU has any of these features, by LLVM's names."""
+        return self.gpu is None and any(f"+{name}," in f"{self.features}," for name in features)
+
+    @property
+    def has_vnni(self) -> bool:
+        return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes <= 32)
+
+    def dot_size(self, a: DType, b: DType) -> int:
+        """Returns how many products of these types one instruction adds to each 32-bit lane."""
+        if self.gpu:
+            return 1
+        if a is b is DType.bf16:
+            return 2 if self.has("avx512bf16") else 1
+        if self.is_arm:
+            return 4 if a is b and a in (DType.i8, DType.u8) and self.has("dotprod") else 1
+        if self.has_vnni and {a, b} == {DType.u8, DType.i8}:
+            return 4
+        return 2 if a in _FITS_INT16 and b in _FITS_INT16 else 1
 
 
 def gpu_target(

@@ -50,13 +50,14 @@ class Signature(NamedTuple):
     operands: int
     takes_more: bool
     attrs: frozenset[str]
+    optional: frozenset[str] = frozenset()  # among `attrs`
 
     def accepts(self, count: int) -> bool:
         return count == self.operands or (self.takes_more and count > self.operands)
 
     def __str__(self) -> str:
         count = f"{self.operands}{' or more' * self.takes_more} operand(s)"
-        return f"{count} and {', '.join(sorted(self.attrs)) or 'no attributes'}"
+        return f"{count} and {', '.join(sorted(self.attrs - self.optional)) or 'no attributes'}"
 
 
 @cache
@@ -66,7 +67,12 @@ def signature(op: Op) -> Signature:
     if op in ELEMENTWISE:
         return Signature(1 if op in UNARY else 2 if op in BINARY else 3, False, frozenset())
     found = inspect.getfullargspec(_RULES[op])
-    return Signature(len(found.args), found.varargs is not None, frozenset(found.kwonlyargs))
+    return Signature(
+        len(found.args),
+        found.varargs is not None,
+        frozenset(found.kwonlyargs),
+        frozenset(found.kwonlydefaults or ()),
+    )
 
 
 def infer(op: Op, inputs: Sequence[Type], attrs: Mapping[str, Any]) -> Type:
@@ -296,7 +302,7 @@ def _fallback(fast: Type, failed: Type, exact: Type) -> Type:
     return fast
 
 
-def _contract(a: Type, b: Type, *, spec: str) -> Type:
+def _contract(a: Type, b: Type, *, spec: str, dtype: DType | None = None) -> Type:
     _check_kind(a, Op.ADD)
     left, right, result = split_spec(spec)
     message = f"cannot contract {a} with {b} as {spec!r}"
@@ -306,7 +312,11 @@ def _contract(a: Type, b: Type, *, spec: str) -> Type:
     extents = dict(zip(left, a.shape, strict=True))
     _need(all(extents.setdefault(letter, n) == n for letter, n in zip(right, b.shape, strict=True)), message)
     _need(set(result) <= set(extents), message)
-    return Type(_common_dtype(Op.CONTRACT, [a.dtype, b.dtype]), tuple(extents[letter] for letter in result))
+    if dtype is None:
+        dtype = _common_dtype(Op.CONTRACT, [a.dtype, b.dtype])
+    elif not all(x.is_integer and x.bits <= dtype.bits for x in (a.dtype, b.dtype, dtype)):
+        raise DTypeError(f"cannot sum the products of {a.dtype.value} and {b.dtype.value} in {dtype.value}")
+    return Type(dtype, tuple(extents[letter] for letter in result))
 
 
 def _copy(x: Type, *, source: str, device: str) -> Type:
@@ -347,5 +357,6 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.CHECK: lambda index, *, extent, code: index,
     Op.VALUE: lambda *, name, type: type,
     Op.PICK: lambda first, *rest, index: first,
+    Op.DOT: lambda total, a, b, *, elements: total,
     Op.SHUFFLE: lambda a, b, *, picks: Type(a.dtype, (len(picks),)),
 }

@@ -23,7 +23,9 @@ def work(kernel: Kernel) -> int:
     for stage in kernel.stages:
         axes = {*kernel.shared, *stage.axes, *stage.reduced}
         streams = any(axes <= axes_of(operand) for operand in stage.operands)
-        step = 0.25 if stage.is_contraction and not streams else 2 + arithmetic(stage.operands)
+        step = 2.0 + arithmetic(stage.operands)
+        if stage.is_contraction and not streams:
+            step = min(4, max(x.dtype.accumulator.itemsize for x in stage.operands)) / 16
         reducing = typical_points(stage.reduced) * step if stage.reduction else 0
         work += typical_points(stage.axes) * (reducing + 3 + arithmetic([stage.value]))
     return max(1, int(work))
@@ -55,13 +57,16 @@ def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
         return {}
     if not reduction.result.dtype.is_float:
         return {}
-    return split_within(stage, how, LONGEST_DOT if stage.is_contraction else _LONGEST_SUM)
+    exact = typical_points(stage.reduced[reduction.blocks :]) if reduction.term is not None else 1
+    return split_within(stage, how, LONGEST_DOT * exact if stage.is_contraction else _LONGEST_SUM)
 
 
 def split_within(stage: Stage, how: StageTactic, room: float) -> dict[str, int]:
     """Chunks of the reduced axes in which each accumulator takes at most about `room` steps."""
     split = {}
-    for axis in reversed(stage.reduced):
+    in_block = stage.reduced[stage.reduction.blocks :] if stage.reduction and stage.inner[2:] else ()
+    room = max(1, room / typical_points(in_block))
+    for axis in (axis for axis in reversed(stage.reduced) if axis not in in_block):
         chains = how.width(axis.name) if axis.name == how.vector else 1
         length = bounds(axis.extent)[1] / chains
         if length > room:

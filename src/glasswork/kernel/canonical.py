@@ -32,11 +32,14 @@ def canonical(kernel: Kernel) -> Kernel:
 def _simplify_own(stage: Stage, fresh: Iterator[str]) -> Stage:
     axes, (stage,) = _simplify(stage.axes, [stage], fresh)
     axes, (stage,) = _rename(axes, [stage], "j", [stage.index])
-    reduced = stage.reduced
+    count = stage.reduction.blocks if stage.reduction else 0
+    blocks, reduced = stage.reduced[:count], stage.reduced[count:]
     if not stage.is_ordered:
         reduced, (stage,) = _simplify(reduced, [stage], fresh)
-    reduced, (stage,) = _rename(reduced, [stage], "r", indices_in(walk(stage.operands)))  # none in a scatter
-    return stage.over(axes, reduced)
+    guides = indices_in(walk(stage.operands))  # A scatter has none.
+    reduced, (stage,) = _rename(reduced, [stage], "r", guides)
+    blocks, (stage,) = _rename(blocks, [stage], "r", guides, first=len(reduced))
+    return stage.over(axes, (*blocks, *reduced))
 
 
 def _simplify(
@@ -87,10 +90,10 @@ def _divisions(indices: Sequence[Dim]) -> Iterator[Division]:
 
 
 def _rename(
-    axes: Sequence[Var], stages: Sequence[Stage], letter: str, guides: Sequence[Dim]
+    axes: Sequence[Var], stages: Sequence[Stage], letter: str, guides: Sequence[Dim], first: int = 0
 ) -> tuple[tuple[Var, ...], tuple[Stage, ...]]:
     """Orders the axes as the guides lie in memory, and numbers them."""
     ordered = sorted(axes, key=lambda axis: [-typical_stride(index, axis) for index in guides])
-    named = tuple(Axis(f"{letter}{len(axes) - 1 - k}", axis.extent) for k, axis in enumerate(ordered))
+    named = tuple(Axis(f"{letter}{first + len(axes) - 1 - k}", axis.extent) for k, axis in enumerate(ordered))
     values = {old: new.expr for old, new in zip(ordered, named, strict=True)}
     return named, tuple(stage.substituted(values) if values else stage for stage in stages)

@@ -9,7 +9,7 @@ from math import prod
 from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
-from glasswork.kernel.kernel import Axis, Kernel, Stage, axes_of, points
+from glasswork.kernel.kernel import Axis, Kernel, Stage, axes_of, loads_in, points
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
 # whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
@@ -35,6 +35,11 @@ def typical(extent: Dim) -> int:
 
 def typical_points(axes: Iterable[Var]) -> int:
     return prod(typical(axis.extent) for axis in axes)
+
+
+def typical_bytes(operand: Node) -> int:
+    """Returns the size in memory of all that an operand reads."""
+    return sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in loads_in(operand))
 
 
 def least(extent: Dim) -> int:
@@ -111,10 +116,12 @@ def flops(kernel: Kernel) -> Dim:
     def count(roots: Iterable[Node]) -> int:
         return round(sum(share for node, share in shares(roots).items() if node.op in ELEMENTWISE))
 
+    def step(stage: Stage) -> int:  # Decoding weights is not counted.
+        return 2 if stage.is_contraction else len(stage.operands) + count(stage.operands)
+
     if kernel.condition is not None:
         return 0
     return points(kernel.shared) * total(
-        points(stage.axes)
-        * (count([stage.value]) + points(stage.reduced) * (len(stage.operands) + count(stage.operands)))
+        points(stage.axes) * (count([stage.value]) + points(stage.reduced) * step(stage))
         for stage in kernel.stages
     )

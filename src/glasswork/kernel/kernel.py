@@ -58,6 +58,10 @@ class Buffer:
 class Reduction:
     """Combines the product of the operands over the axes. With two operands it is a contraction.
 
+    A contraction widens its operands to its `accumulator`. One of them may decode weights from their codes.
+    With a `term` it is summed in blocks, which its first `blocks` axes count: the result is the sum of the
+    term over the blocks, and in the term `block_sum` stands for the sum over the other axes.
+
     An ordered one walks its axes in order, and the stage stores after every step. That is a scan, or with no
     operand a scatter, or with the kind ARGSORT a sort, whose k-th result is the place of the k-th least key.
     """
@@ -66,11 +70,29 @@ class Reduction:
     axes: tuple[Var, ...]
     operands: tuple[Node, ...]
     ordered: bool = False
+    dtype: DType | None = None  # of the products, if it is not the one in which the first operand is summed
+    term: Node | None = None
+    blocks: int = 0
+
+    @property
+    def accumulator(self) -> DType:
+        return self.dtype or self.operands[0].dtype.accumulator
+
+    @property
+    def block_sum(self) -> Node:
+        return make(Op.VALUE, name="block", type=Type(self.accumulator))
+
+    @property
+    def roots(self) -> list[Node]:
+        """Returns all that is evaluated inside the reduction's loops."""
+        return [*self.operands] if self.term is None else [*self.operands, self.term]
 
     @property
     def result(self) -> Node:
         """What stands for the reduced value in the stage's epilogue."""
-        dtype = DType.i64 if self.kind is Op.ARGSORT else self.operands[0].dtype.accumulator
+        dtype = DType.i64 if self.kind is Op.ARGSORT else self.accumulator
+        if self.term is not None:
+            dtype = self.term.dtype.accumulator
         if self.ordered and self.kind is Op.ADD and dtype.is_float:
             dtype = DType.f64  # A running sum cannot be blocked, so this is what keeps a long one exact.
         return make(Op.VALUE, name="reduced", type=Type(dtype))
@@ -96,6 +118,10 @@ class Stage:
         return self.reduction.operands if self.reduction else ()
 
     @property
+    def inner(self) -> list[Node]:
+        return self.reduction.roots if self.reduction else []
+
+    @property
     def is_contraction(self) -> bool:
         return len(self.operands) == 2
 
@@ -118,7 +144,7 @@ class Stage:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return walk([*self.operands, *self.epilogue])
+        return walk([*self.inner, *self.epilogue])
 
     @cached_property
     def loads(self) -> list[Node]:
@@ -130,8 +156,10 @@ class Stage:
         return [self.index, *indices_in(self.nodes)]
 
     def transformed(self, change: Callable[[Node], Node]) -> Stage:
-        new = transform([*self.operands, *self.epilogue], change)
-        reduction = self.reduction and replace(self.reduction, operands=tuple(new[x] for x in self.operands))
+        new, reduction = transform([*self.inner, *self.epilogue], change), self.reduction
+        if reduction:
+            term = None if reduction.term is None else new[reduction.term]
+            reduction = replace(reduction, operands=tuple(new[x] for x in self.operands), term=term)
         offset = None if self.offset is None else new[self.offset]
         return replace(self, value=new[self.value], reduction=reduction, offset=offset)
 
@@ -197,11 +225,26 @@ def is_plain_load(node: Node) -> bool:
     return node.op is Op.LOAD and not node.inputs
 
 
+def loads_in(*roots: Node) -> list[Node]:
+    return [node for node in walk(roots) if node.op is Op.LOAD]
+
+
+def codes_of(operand: Node) -> Node:
+    """Returns the load that an operand decodes. An operand that is a load, or has none, is its own codes."""
+    if operand.op is Op.LOAD:
+        return operand
+    return max(loads_in(operand), key=lambda x: (len(axes_of(x)), -x.dtype.bits), default=operand)
+
+
 def is_packed_at_load(kernel: Kernel, stage: Stage, operand: Node) -> bool:
-    if not is_plain_load(operand) or kernel.buffer(operand.attrs["buffer"]).role is not Role.WEIGHT:
-        return False
-    axes = {*kernel.shared, *stage.axes, *stage.reduced}
-    return all(var in axes and isinstance(var.extent, int) for var in variables(operand.attrs["index"]))
+    """Tells whether the operand is made of weights alone, at places that no symbol or data has a say in."""
+    axes, loads = {*kernel.shared, *stage.axes, *stage.reduced}, loads_in(operand)
+    return bool(loads) and all(
+        is_plain_load(x)
+        and kernel.buffer(x.attrs["buffer"]).role is Role.WEIGHT
+        and all(var in axes and isinstance(var.extent, int) for var in variables(x.attrs["index"]))
+        for x in loads
+    )
 
 
 def indices_in(nodes: Iterable[Node]) -> list[Dim]:

@@ -40,6 +40,7 @@ class Access:
     index: Dim
     lanes: Lanes | None = None
     offset: Node | None = None  # added to the index; it comes from data
+    word: int = 1  # neighbours that move as one unsigned integer, the first in its lowest bits
 
 
 class Carried(NamedTuple):

@@ -132,7 +132,7 @@ class _Printer:
 
     def _place(self, access: Access) -> str:
         offset = "" if access.offset is None else f" + {self._value(access.offset)}"
-        return f"{access.buffer}[{access.index}{offset}]"
+        return f"{access.buffer}[{access.index}{offset}{f', {access.word} as a word' * (access.word > 1)}]"
 
     def _value(self, root: Node) -> str:
         """Parts that are long, or are read twice, are first defined on lines of their own."""

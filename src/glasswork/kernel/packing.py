@@ -2,6 +2,7 @@
 
     w[768*k + n]      becomes      packed[K*48*(n // 48) + 48*k + n % 48]      for tiles 48 wide
 
+With a `dot`, the steps that a lane takes at once lie together, as one word.
 The part that one tile reads is a *panel*, and is contiguous. Weights are packed once, at load, by a kernel
 of their own. Other operands are packed by each task, into its scratch memory.
 """
@@ -12,9 +13,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride, variables
-from glasswork.ir.node import Node
-from glasswork.kernel.kernel import Buffer, Kernel, Role, Stage, is_packed_at_load, load
+from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride
+from glasswork.ir.node import Node, transform
+from glasswork.kernel.kernel import (
+    Buffer,
+    Kernel,
+    Role,
+    Stage,
+    axes_of,
+    codes_of,
+    is_packed_at_load,
+    load,
+    loads_in,
+)
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 # Squares larger than this would not fit the registers while they are transposed.
@@ -54,11 +65,13 @@ def packing(
     capacity: Mapping[str, Dim],
 ) -> Packing:
     """How to pack an operand into `buffer`. `capacity` bounds the axes whose extent differs by task."""
-    index = operand.attrs["index"]
-    kept, reduced = ([axis for axis in axes if axis in variables(index)] for axes in (kept, reduced))
+    index = codes_of(operand).attrs["index"]
+    kept, reduced = ([axis for axis in axes if axis in axes_of(operand)] for axes in (kept, reduced))
     axes = [*kept, *reduced]
-    width = {axis: how.width(axis.name) if axis in kept or axis.name == how.vector else 1 for axis in axes}
-    inner = sorted(axes, key=lambda axis: axis.name == how.vector)
+    width = {
+        x: how.width(x.name) if x in kept or x.name == how.vector else how.dot.get(x.name, 1) for x in axes
+    }
+    inner = sorted(axes, key=lambda axis: (axis.name in how.dot, axis.name == how.vector))
     shape = [ceil_div(capacity.get(axis.name, axis.extent), width[axis]) for axis in axes]
     shape += [width[axis] for axis in inner]
     digits = [axis.expr // width[axis] for axis in axes] + [axis.expr % width[axis] for axis in inner]
@@ -91,19 +104,41 @@ def with_packed_weights(
     """
     buffers, stages, weights = list(kernel.buffers), [], list[PackedWeight]()
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
-        for number in how.pack:
-            operand = stage.operands[number]
-            if is_packed_at_load(kernel, stage, operand):
+        for number in (k for k in how.pack if is_packed_at_load(kernel, stage, stage.operands[k])):
+            moved = {}
+            for x in _worth_packing(kernel, stage, stage.operands[number]):
                 name = f"p{len(weights)}"
-                packed = packing(name, operand, (*kernel.shared, *stage.axes), stage.reduced, how, {})
-                weight = PackedWeight(name, operand.attrs["buffer"], packed.size, *_standalone(packed))
+                packed = packing(name, x, (*kernel.shared, *stage.axes), stage.reduced, how, {})
+                weight = PackedWeight(name, x.attrs["buffer"], packed.size, *_standalone(packed))
                 weights.append(adapt(weight, number in how.image))
-                buffers.append(Buffer(name, operand.dtype, Role.PACKED, packed.panel, weights[-1].image))
-                stage = with_operand(stage, number, packed.load)
+                buffers.append(Buffer(name, x.dtype, Role.PACKED, packed.panel, weights[-1].image))
+                moved[x] = packed.load
+            stage = _with_loads(stage, number, moved)
         stages.append(stage)
     used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
     used |= set() if kernel.condition is None else {kernel.condition.attrs["buffer"]}
     return replace(kernel, buffers=tuple(b for b in buffers if b.name in used), stages=tuple(stages)), weights
+
+
+def _worth_packing(kernel: Kernel, stage: Stage, operand: Node) -> list[Node]:
+    """Returns the operand's codes, and the scales and zeros that change along the sum beside them.
+
+    One that an index repeats by dividing stays as it is, since its copy would hold every repeat.
+    """
+    codes, axes = codes_of(operand), axes_of(operand)
+    others = [x for x in loads_in(operand, *stage.inner[2:]) if is_packed_at_load(kernel, stage, x)]
+    is_even = [all(stride(x.attrs["index"], axis) is not None for axis in axes) for x in others]
+    beside = [x for x, even in zip(others, is_even, strict=True) if even and axes_of(x) <= axes]
+    return list(dict.fromkeys([codes, *(x for x in beside if not axes_of(x).isdisjoint(stage.reduced))]))
+
+
+def _with_loads(stage: Stage, number: int, moved: Mapping[Node, Node]) -> Stage:
+    """Returns the stage with other loads in one operand, and in the term of its blocks."""
+    assert stage.reduction is not None
+    operand, term = stage.operands[number], stage.reduction.term
+    new = transform([operand, *stage.inner[2:]], lambda x: moved.get(x, x))
+    reduction = replace(stage.reduction, term=None if term is None else new[term])
+    return with_operand(replace(stage, reduction=reduction), number, new[operand])
 
 
 def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
@@ -117,8 +152,14 @@ def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
 
 def _copy_tactic(source: Dim, axes: Sequence[Var], how: StageTactic) -> StageTactic:
     vector = how.vector_among(axes)
+    dot = {axis.name: how.dot[axis.name] for axis in axes if axis.name in how.dot}
     if vector is None:
-        return StageTactic()
+        return StageTactic(dot=dot)
+    if dot:
+        order = (vector.name,) if stride(source, vector) == 1 else ()
+        return StageTactic(
+            vector.name, how.lanes, {vector.name: how.tile.get(vector.name, 1)}, order, dot=dot
+        )
     if stride(source, vector) == 1:
         # A few rows go through all the panels at once, so that the source is read in long runs.
         tile = {axes[-1].name: _ROWS_AT_ONCE, vector.name: how.tile.get(vector.name, 1)}

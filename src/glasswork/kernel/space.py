@@ -16,7 +16,7 @@ from glasswork.ir.target import Target
 from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load
-from glasswork.kernel.tactic import packable
+from glasswork.kernel.tactic import dot_sizes, packable
 
 MOST_VECTORS, MOST_ROWS = 8, 16  # across a contraction's tile, and down it
 
@@ -35,14 +35,33 @@ class StageSpace:
 
     def lanes(self, axis: Var) -> int:
         """Returns how many of the stage's widest values fill a register, or fewer for a short axis."""
-        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands))
+        sums = [self.stage.reduction.result] if self.stage.is_contraction and self.stage.reduction else []
+        width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands, *sums))
         width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
         return min(self.target.vector_bytes // width, 1 << (self.extents[axis.name] - 1).bit_length())
+
+    @property
+    def multiplies_apart(self) -> bool:
+        """Tells whether it multiplies bytes with no instruction that adds the products to a sum too."""
+        has_bytes = any(x.dtype.bits == 8 for x in self.stage.operands)
+        return has_bytes and not (self.target.has_vnni or self.target.is_arm)
 
     def fits_registers(self, wide: int, high: int, held: int) -> bool:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
-        return wide * high + min(held, wide, high) + spare <= self.target.registers
+        spare += self.multiplies_apart and self.target.has_fma
+        spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
+        sums = 2 if self.stage.inner[2:] else 1  # A block's sum is held beside the total.
+        return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
+
+    def dot(self, vector: Var | None) -> dict[str, int]:
+        """Returns the steps that the target's dot product takes at once, if it has one for this stage."""
+        if vector not in self.kept or not dot_sizes(self.stage):
+            return {}
+        size, axis = self.target.dot_size(*(x.dtype for x in self.stage.operands)), self.stage.reduced[-1]
+        is_shared = all(axis in axes_of(x) for x in self.stage.operands) and self.extents[axis.name] >= size
+        is_elementwise = all(vector in self.axes(x) for x in self.stage.operands)  # as a depthwise filter is
+        return {axis.name: size} if size > 1 and is_shared and not is_elementwise else {}
 
     def packable(self) -> Iterator[int]:
         """Yields the operands that packing could speed up. A temporary already lies as it is read."""

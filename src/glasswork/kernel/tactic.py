@@ -19,7 +19,7 @@ from glasswork.ir.choices import Json, StaleChoiceError
 from glasswork.ir.index import Var
 from glasswork.ir.target import Gpu
 from glasswork.kernel.footprint import spelled_out, staged_sizes, workspace_bytes
-from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load, loads_in
 
 Size: TypeAlias = "int | Literal['all']"
 
@@ -43,6 +43,8 @@ class StageTactic:
     claim: bool = False  # each tile of a reduction first asks for the lines that it will store
     stream: bool = False  # stores an output past the caches
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
+    # Neighbouring steps of a reduced axis that each lane takes at once, as a dot-product instruction does.
+    dot: Mapping[str, int] = field(default_factory=dict)
     # Only on a GPU:
     threads: Mapping[str, int] = field(default_factory=dict)  # side by side along each axis, a tile for each
     share: tuple[int, ...] = ()  # operands that the group copies to shared memory, a chunk at a time
@@ -53,7 +55,8 @@ class StageTactic:
 
     def width(self, axis: str) -> int:
         """The elements that a tile covers along an axis, or on a GPU the tiles of all the threads."""
-        return self.tile.get(axis, 1) * (self.lanes if axis == self.vector else 1) * self.threads.get(axis, 1)
+        each = self.lanes if axis == self.vector else self.dot.get(axis, 1)
+        return self.tile.get(axis, 1) * each * self.threads.get(axis, 1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,16 @@ def can_stream(kernel: Kernel, stage: Stage) -> bool:
 
 def packable(stage: Stage) -> list[int]:
     """Returns the operands that a tactic may pack."""
-    return [k for k, operand in enumerate(stage.operands) if stage.is_contraction and is_plain_load(operand)]
+    loads = [loads_in(x) for x in stage.operands] if stage.is_contraction else []
+    return [k for k, each in enumerate(loads) if each and all(map(is_plain_load, each))]
+
+
+def dot_sizes(stage: Stage) -> list[int]:
+    """Returns the numbers of steps whose operands fit a word each, if the sums have 32 bits."""
+    if not stage.is_contraction or not stage.reduction or stage.reduction.accumulator.bits != 32:
+        return []
+    widest = max(x.dtype.bits for x in stage.operands)
+    return [size for size in (2, 4) if size * widest <= 32 and stage.reduced[stage.reduction.blocks :]]
 
 
 def cuttable(kernel: Kernel) -> tuple[Var, ...]:
@@ -129,6 +141,14 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
         _require(size % how.width(axis) == 0, f"tiles of {how.width(axis)} do not fill a chunk of {axis}")
     for operand in how.pack:
         _require(operand in packable(stage), f"there is no operand {operand} to pack")
+    for axis, size in how.dot.items():
+        _require(size in dot_sizes(stage), f"{size} of its operands do not fit a word")
+        _require(
+            axis == reduced[-1] and how.vector not in reduced, f"only {reduced[-1]} can be taken in words"
+        )
+    if stage.reduction and stage.reduction.term is not None:
+        _require(how.vector not in reduced, "a sum in blocks cannot lie across lanes")
+        _require_among(how.split, reduced[: stage.reduction.blocks], "axis of blocks")
     _require(not how.defer or stage.reduction is not None, "only a reduction has an epilogue to defer")
     if stage.is_ordered:
         reorders = how.split or how.defer or how.vector in reduced or how.tile.keys() & reduced[:-1]
@@ -142,7 +162,7 @@ def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, 
     _require(how.lanes <= MAX_GPU_LANES, f"a thread may have at most {MAX_GPU_LANES} lanes")
     elements = how.lanes * prod(how.tile.values())
     _require(elements <= MAX_UNROLLED, f"a thread's tile may hold at most {MAX_UNROLLED} elements")
-    _require(not how.defer, "a GPU defers no epilogue")
+    _require(not (how.defer or how.dot), "a GPU defers no epilogue, and has no dot products")
     _require(not (how.claim or how.stream), "a GPU claims no lines, and streams none")
     for operand in how.pack:
         _require(is_packed_at_load(kernel, stage, stage.operands[operand]), "a GPU packs only weights")
@@ -212,6 +232,7 @@ _STAGE_PARTS = {
     "claim": _FLAG,
     "stream": _FLAG,
     "defer": _FLAG,
+    "dot": _SIZES,
     "threads": (
         lambda v: isinstance(v, dict) and all(_is_size(n) and n.bit_count() == 1 for n in v.values()),
         "a power of two for each axis",

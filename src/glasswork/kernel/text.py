@@ -25,7 +25,14 @@ def format_kernel(kernel: Kernel) -> str:
 
 def _stage(stage: Stage) -> list[str]:
     lines = []
-    if reduction := stage.reduction:
+    if (reduction := stage.reduction) and reduction.term is not None:
+        steps, names = format_nodes(reduction.operands)
+        steps.append(f"block = add(block, {' * '.join(names[x] for x in reduction.operands)})")
+        finish, names = format_nodes([reduction.term])
+        finish.append(f"reduced = add(reduced, {names[reduction.term]})")
+        inside = [*_under(reduction.axes[reduction.blocks :], steps), *finish]
+        lines = _under(reduction.axes[: reduction.blocks], inside)
+    elif reduction:
         steps, names = format_nodes(reduction.operands)
         if term := " * ".join(names[operand] for operand in reduction.operands):
             steps.append(f"reduced = {reduction.kind}(reduced, {term})")

@@ -16,8 +16,10 @@ from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, least, typical
+from glasswork.passes.codes import quantised
 from glasswork.passes.winograd import TAPS, TILES, slides, winograd
-from glasswork.schedule.fusion import is_widening, static_nodes
+from glasswork.schedule.decoding import decoded_nodes
+from glasswork.schedule.fusion import static_nodes
 
 ALGORITHM, DIRECT, WINOGRAD = "algorithm", "direct", "winograd"
 
@@ -31,6 +33,7 @@ x, w = wildcards("x w")
 
 def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
+    decoded = decoded_nodes(graph.nodes, static)
     fallbacks: set[Node] = set()  # the direct convolutions that stand behind those by Winograd
 
     @rule(Contract(x, w), required=True)
@@ -40,8 +43,10 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
         if not slides(node) or not _mixes_channels(node):
             return None
         # On a GPU the transforms would go through global memory, which costs about what they save.
-        options = [DIRECT] if target.gpu else _NAMES
-        default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target))
+        # A filter of codes is faster as it is, since it may be multiplied as integers.
+        options = [DIRECT] if target.gpu or quantised(w) else _NAMES
+        narrowing = least(w.type.nbytes) / decoded[w] if w in decoded else 1
+        default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target, narrowing))
         space = one_of(_NAMES, default, _NAMES)
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         if chosen == DIRECT:
@@ -59,7 +64,8 @@ def _mixes_channels(node: Node) -> bool:
     return bool(right - left and right - result - {slide.tap for slide in slides(node)})
 
 
-def _cycles(node: Node, tile: int | None, target: Target) -> float:
+def _cycles(node: Node, tile: int | None, target: Target, narrowing: float) -> float:
+    """`narrowing` is how many times smaller the filter is in memory than as it is multiplied."""
     (x, w), along = node.inputs, slides(node)
     left, right, result = split_spec(node.attrs["spec"])
     extents = dict(zip(left + right, x.shape + w.shape, strict=True))
@@ -77,8 +83,8 @@ def _cycles(node: Node, tile: int | None, target: Target) -> float:
     nbytes = groups * points * inputs * outputs * node.dtype.itemsize
     # Multiplying and reading overlap, but not fully.
     if tile is None:
-        return hypot(multiplying, nbytes / (1 + is_widening(w)) / BYTES_PER_CYCLE)
-    if is_widening(w) and nbytes > target.l2_bytes:
+        return hypot(multiplying, nbytes / narrowing / BYTES_PER_CYCLE)
+    if narrowing > 1 and nbytes > target.l2_bytes:
         return float("inf")  # It would undo the saving in memory that 16-bit weights were chosen for.
     transforms = rows * (-(-inputs // lanes) - (-outputs // lanes)) * _TRANSFORM_CYCLES
     return hypot(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES

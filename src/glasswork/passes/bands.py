@@ -269,7 +269,8 @@ def _with_first_axis(node: Node, new: Mapping[Node, Node]) -> Node:
         )
     if node.op is Op.CONTRACT:
         letter = next(letter for letter in ascii_letters if letter not in attrs["spec"])
-        return ops.contract(x, node.inputs[1], letter + attrs["spec"].replace("->", f"->{letter}"))
+        spec = letter + attrs["spec"].replace("->", f"->{letter}")
+        return ops.contract(x, node.inputs[1], spec, attrs.get("dtype"))
     return node.with_inputs([new[y] if y in new else _by_channel(y, x.shape) for y in node.inputs])
 
 

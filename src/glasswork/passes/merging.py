@@ -10,20 +10,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from glasswork.graph.movement import narrow
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import Shape, total
+from glasswork.ir.index import Dim, Shape, total
 from glasswork.ir.node import Node, constant, walk
-from glasswork.ir.op import Op
+from glasswork.ir.op import ELEMENTWISE, Op
 from glasswork.ir.pattern import any_of
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
-from glasswork.schedule.fusion import is_widening, static_nodes
+from glasswork.passes.codes import quantised, value_range
+from glasswork.schedule.decoding import is_widening
+from glasswork.schedule.fusion import static_nodes
 
 MERGE = "merge"
 
@@ -38,6 +41,7 @@ class _Branch(NamedTuple):
     nodes: Sequence[Node]
     bias: Node | None  # with extent 1 along all but the last axis
     scale: Node | None  # a scalar
+    decoding: Sequence[Node] = ()  # the first nodes after a product of codes, which all work by column
 
     @property
     def product(self) -> Node:
@@ -77,7 +81,11 @@ def _alike_branches(graph: Graph) -> list[list[_Branch]]:
         branch = _branch(node, readers, static) if _is_dense(node, static) else None
         if branch and outputs.isdisjoint(branch.nodes[:-1]):  # or else its product would be done twice
             x, w = node.inputs
-            found[x, node.attrs["spec"], _stored(w).dtype].append(branch)
+            form = [
+                (step.op, step.dtype, step.inputs.index(before))
+                for before, step in pairwise([node, *branch.decoding])
+            ]
+            found[x, node.attrs["spec"], _storage(w), *form].append(branch)
     runs = (each[k : k + _MOST_MERGED] for each in found.values() for k in range(0, len(each), _MOST_MERGED))
     return [alike for alike in runs if len(alike) > 1]
 
@@ -87,11 +95,19 @@ def _is_dense(node: Node, static: Container[Node]) -> bool:
     if node.op is not Op.CONTRACT or node in static or node.inputs[1] not in static:
         return False
     left, right, result = split_spec(node.attrs["spec"])
-    return node.dtype.is_float and bool(result) and set(right) - set(left) == {result[-1]}
+    is_suitable = node.dtype.is_float or quantised(node.inputs[1]) is not None
+    return is_suitable and bool(result) and set(right) - set(left) == {result[-1]}
 
 
 def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container[Node]) -> _Branch | None:
     nodes, bias, scale = [product], None, None
+    while (
+        quantised(product.inputs[1])
+        and len(readers[nodes[-1]]) == 1
+        and _is_by_column(node := readers[nodes[-1]][0], nodes[-1])
+    ):
+        nodes.append(node)
+    decoding = nodes[1:]
     while len(readers[nodes[-1]]) == 1 and (node := readers[nodes[-1]][0]).op is not Op.CONTRACT:
         other = next((x for x in node.inputs if x is not nodes[-1]), node)
         is_by_column = other.op is Op.EXPAND and other.inputs[0].shape == _row(product)
@@ -103,7 +119,21 @@ def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container
             return None
         nodes.append(node)
     is_operand = readers[nodes[-1]] and all(node.op is Op.CONTRACT for node in readers[nodes[-1]])
-    return _Branch(nodes, bias, scale) if is_operand else None
+    return _Branch(nodes, bias, scale, decoding) if is_operand else None
+
+
+def _is_by_column(node: Node, before: Node) -> bool:
+    """Tells whether elementwise work on a product treats all its rows alike."""
+    others = [x for x in node.inputs if x is not before]
+    is_alike = all(not x.rank or (x.op is Op.EXPAND and x.inputs[0].shape == _row(before)) for x in others)
+    return node.op in ELEMENTWISE and len(others) == len(node.inputs) - 1 and is_alike
+
+
+def _storage(weights: Node) -> Hashable:
+    """Returns what weights must have in common to lie in one buffer, without any of them growing."""
+    if found := quantised(weights):
+        return found.codes.dtype, value_range(found.codes), found.scale is None
+    return _stored(weights).dtype
 
 
 def _row(product: Node) -> Shape:
@@ -117,7 +147,12 @@ def _stored(weights: Node) -> Node:
 def _given(product: Node, branches: Sequence[_Branch]) -> set[Node]:
     """What a merged product and its epilogue are made from."""
     parts = (x for each in branches for x in (_stored(each.product.inputs[1]), each.bias, each.scale))
-    return {product.inputs[0], *(x for x in parts if x is not None)}
+    operands = (x for each in branches for step in each.decoding for x in step.inputs)
+    return {
+        product.inputs[0],
+        *(x for x in parts if x is not None),
+        *walk(operands, known={x for each in branches for x in each.nodes}),
+    }
 
 
 def _source(branch: _Branch, last: Node) -> Node:
@@ -142,11 +177,41 @@ def _with_epilogue(y: Node, branches: Sequence[_Branch]) -> Node:
         rows = [x if x.rank else ops.full(_row(b.product), x) for x, b in zip(parts, branches, strict=True)]
         return ops.expand(ops.concat(rows, y.rank - 1), y.shape)
 
+    for k, step in enumerate(branches[0].decoding):
+        operands = zip(*(each.decoding[k].inputs for each in branches), strict=True)
+        y = step.with_inputs(
+            [
+                y if same[0] is branches[0].nodes[k] else _by_column(same, branches, y.shape)
+                for same in operands
+            ]
+        )
     if any(each.bias is not None for each in branches):
         y = y + joined([each.bias for each in branches], -0.0)
     if any(each.scale is not None for each in branches):
         y = y * joined([each.scale for each in branches], 1)
     return y
+
+
+def _by_column(values: Sequence[Node], branches: Sequence[_Branch], shape: Shape) -> Node:
+    """Returns an operand for the merged result, from that of each branch."""
+    row = _joined(
+        [x.inputs[0] if x.rank else x for x in values], [each.product.shape[-1] for each in branches]
+    )
+    return ops.expand(ops.reshape(row, (*[1] * (len(shape) - 1), shape[-1])), shape) if row.rank else row
+
+
+def _joined(values: Sequence[Node], lengths: Sequence[Dim]) -> Node:
+    """Joins vectors or scalars. One that scales them all is taken out, so the rest is joined at load."""
+    if len(set(values)) == 1 and not values[0].rank:
+        return values[0]
+    if all(x.op is Op.RESHAPE for x in values):
+        return _joined([x.inputs[0] for x in values], lengths)
+    if all(x.op is Op.MUL and x.rank for x in values):
+        a, b = (_joined(same, lengths) for same in zip(*(x.inputs for x in values), strict=True))
+        return a * b
+    return ops.concat(
+        [ops.reshape(x, [n]) if x.rank else ops.full([n], x) for x, n in zip(values, lengths, strict=True)], 0
+    )
 
 
 def _slice(y: Node, branches: Sequence[_Branch], number: int) -> Node:

@@ -3,10 +3,13 @@
     reshape(reshape(exp(expand(x)) * 1))   ->   reshape(expand(exp(x)))
 
 None drops a NaN, the sign of a zero, a rounding cast or a mask. So `x + 0`, `x * 0` and `x / 3` stay as
-they are on floats. Only `multiply_out_power` may change a result, and by less than two ulps.
+they are on floats. Only `multiply_out_power` may change a result, by less than two ulps, and
+`contract_summed_product`, which rounds each product and its addition together.
 """
 
 from __future__ import annotations
+
+from string import ascii_letters
 
 from glasswork.errors import BoundsError
 from glasswork.ir import ops
@@ -15,7 +18,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, constant, make, variables_in
-from glasswork.ir.op import ELEMENTWISE, KERNEL_ONLY, MARKS, VIEWS, Op
+from glasswork.ir.op import ELEMENTWISE, KERNEL_ONLY, MARKS, PARAMETERS, VIEWS, Op
 from glasswork.ir.pattern import (
     Add,
     And,
@@ -147,12 +150,31 @@ def sink_expand(node: Node) -> Node | None:
 
 
 @rule(Contract(x, y, spec=spec))
-def unexpand_contraction(x: Node, y: Node, spec: str) -> Node:
+def unexpand_contraction(x: Node, y: Node, spec: str, node: Node) -> Node:
     """An operand needs no axis along which it is repeated, if the other operand has that axis."""
     left, right, result = split_spec(spec)
     y, right = _without_repeats(y, right, left)
     x, left = _without_repeats(x, left, right)
-    return ops.contract(x, y, f"{left},{right}->{result}")
+    return ops.contract(x, y, f"{left},{right}->{result}", node.attrs.get("dtype"))
+
+
+@rule(Reduce(Mul(x, y), kind=Op.ADD, axes=axes))
+def contract_summed_product(x: Node, y: Node, axes: tuple[int, ...]) -> Node | None:
+    """A sum of products that uses an operand many times is a matrix product, and is packed like one."""
+    if x.shape != y.shape or x.dtype.is_half or x.rank > len(ascii_letters):
+        return None  # A product of 16-bit floats is rounded before it is added.
+    reused = [
+        z.op is Op.EXPAND and any(z.inputs[0].shape[k] != z.shape[k] for k in range(z.rank) if k not in axes)
+        for z in (x, y)
+    ]
+    if not any(reused) or not all(
+        is_reused or _is_given(z) for is_reused, z in zip(reused, (x, y), strict=True)
+    ):
+        return None
+    letters = ascii_letters[: x.rank]
+    return ops.contract(
+        x, y, f"{letters},{letters}->{''.join(c for k, c in enumerate(letters) if k not in axes)}"
+    )
 
 
 # Arithmetic
@@ -260,6 +282,7 @@ RULES = (
     uniform_to_scalar,
     sink_expand,
     unexpand_contraction,
+    contract_summed_product,
     multiply_out_power,
     multiply_by_one,
     divide_by_one,
@@ -279,6 +302,11 @@ RULES = (
 
 def _is_small(node: Node) -> bool:
     return isinstance(size := node.size, int) and size <= FOLD_LIMIT
+
+
+def _is_given(node: Node) -> bool:
+    """Tells whether a value is in memory anyway, so that a contraction does not force it to be stored."""
+    return node.op in PARAMETERS or (node.op in VIEWS and _is_given(node.inputs[0]))
 
 
 def _uniform_value(node: Node) -> Node | None:

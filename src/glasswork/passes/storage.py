@@ -18,7 +18,8 @@ from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least
-from glasswork.schedule.fusion import is_widening, static_nodes
+from glasswork.schedule.decoding import decoded_nodes
+from glasswork.schedule.fusion import static_nodes
 
 WEIGHTS = "weights"
 
@@ -30,7 +31,7 @@ a, b = wildcards("a b")
 
 def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
-    learned = _made_from_weights(graph) & static
+    learned = (_made_from_weights(graph) & static) - decoded_nodes(graph.nodes, static).keys()
 
     @rule(Contract(a, b), required=True)
     def narrow_weights(node: Node, name: str) -> Node | None:
@@ -53,8 +54,8 @@ def _made_from_weights(graph: Graph) -> set[Node]:
 
 
 def _would_shrink(operand: Node) -> bool:
-    """Not if it is narrow already, or if a copy would spell out what its views only repeat."""
+    """Tells whether a copy would be smaller. It is not if it spells out what views only repeat."""
     source = operand
     while source.op in VIEWS:
         source = source.inputs[0]
-    return not is_widening(source) and least(operand.size) <= least(source.size)
+    return least(operand.size) <= least(source.size)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from glasswork.ir.choices import Choices
 from glasswork.ir.graph import Graph
 from glasswork.ir.target import Target
+from glasswork.passes import integers
 from glasswork.passes.algorithms import WINOGRAD, choose_algorithms
 from glasswork.passes.bands import BAND, cut_into_bands
 from glasswork.passes.merging import MERGE, merge_products
@@ -46,5 +47,6 @@ PASSES = (
     GraphPass("storage", choose_storage),
     GraphPass("algorithms", choose_algorithms, [WINOGRAD]),
     GraphPass("merge", merge_products, [MERGE]),
+    GraphPass("integers", integers.compute_on_codes, integers.SWITCHES),
     GraphPass("bands", cut_into_bands, [BAND]),
 )

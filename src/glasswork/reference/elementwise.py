@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.op import Op
+from glasswork.ir.types import split_spec
 
 
 def apply(op: Op, dtype: DType, inputs: Sequence[Array]) -> Array:
@@ -25,6 +27,19 @@ def apply(op: Op, dtype: DType, inputs: Sequence[Array]) -> Array:
 def widen(x: Array) -> Array:
     """Floats as float64, which is wide enough that rounding a sum, product or root back is exact."""
     return x.astype(np.float64, copy=False) if DType.of(x.dtype).is_float else x
+
+
+def contract(spec: str, a: Array, b: Array) -> Array:
+    """Returns an einsum in 64 bits. Integers take the far quicker way of floats where that is exact."""
+    if a.dtype.kind not in "iu":
+        return np.asarray(np.einsum(spec, widen(a), widen(b), optimize=True))
+    a, b = a.astype(np.int64), b.astype(np.int64)
+    left, right, result = split_spec(spec)
+    extents = dict(zip(left + right, a.shape + b.shape, strict=True))
+    largest = (max(-int(x.min(initial=0)), int(x.max(initial=0))) for x in (a, b))
+    if prod(largest) * prod(n for letter, n in extents.items() if letter not in result) >= 1 << 53:
+        return np.asarray(np.einsum(spec, a, b))
+    return contract(spec, a.astype(np.float64), b.astype(np.float64)).astype(np.int64)
 
 
 def convert(x: Array, dtype: DType) -> Array:

@@ -16,7 +16,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
 from glasswork.ir.op import ELEMENTWISE, PARAMETERS, Op
 from glasswork.ir.ops import identity
-from glasswork.reference.elementwise import apply, convert, widen
+from glasswork.reference.elementwise import apply, contract, convert, widen
 
 Functions: TypeAlias = Mapping[str, Callable[..., Array]]
 
@@ -174,7 +174,7 @@ _PRIMITIVES: dict[Op, Callable[..., Any]] = {
     Op.UPDATE: _update,
     Op.ARGSORT: _argsort,
     Op.REDUCE: _reduce,
-    Op.CONTRACT: lambda a, b, spec: np.einsum(spec, widen(a), widen(b), optimize=a.dtype.kind not in "iu"),
+    Op.CONTRACT: lambda a, b, spec, dtype=None: contract(spec, a, b),
     Op.SCAN: _scan,
     Op.MIX: _mix,
     Op.FALLBACK: lambda fast, failed, exact: exact if failed else fast,

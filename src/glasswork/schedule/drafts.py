@@ -18,12 +18,13 @@ from glasswork.graph.movement import replaced
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Expr, Shape, Var, as_var, flatten, proves_within, row_major, substitute
-from glasswork.ir.node import Node, constant, make, walk
+from glasswork.ir.node import Node, constant, make, transform, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
 from glasswork.kernel.emit.sorting import sort_key
-from glasswork.kernel.kernel import Axis, Reduction, Stage, pick, points, substitute_in
-from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free, is_widening
+from glasswork.kernel.kernel import Axis, Reduction, Stage, loads_in, pick, points, substitute_in
+from glasswork.schedule.decoding import is_widening
+from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free
 from glasswork.schedule.views import source_index
 
 
@@ -71,7 +72,7 @@ class Draft:
     def factors(self) -> list[Read]:
         """What it multiplies, if it is a contraction."""
         operands = self.reduction.operands if self.reduction else ()
-        loads = [x for x in operands if len(operands) == 2 and x.op is Op.LOAD]
+        loads = loads_in(*operands) if len(operands) == 2 else []
         return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
 
     def split(self, axis: Var, inner: int) -> Draft:
@@ -92,7 +93,7 @@ class Draft:
 
     @cached_property
     def reads(self) -> list[Read]:
-        roots = [*(self.reduction.operands if self.reduction else ()), self.value]
+        roots = [*(self.reduction.roots if self.reduction else ()), self.value]
         nodes = walk([*roots, *(x for x in (self.destination, self.condition) if x is not None)])
         loads = [node for node in nodes if node.op is Op.LOAD and node is not self.destination]
         return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
@@ -305,8 +306,18 @@ class _Writer:
             # A contraction widens half-precision operands by itself, after they are packed.
             operands = [x.inputs[0] if is_widening(x) else x for x in operands]
             self.anchor_offset = flatten(index, row_major(node.shape))
+        elif self.reduction:
+            return self._sum_blocks(node, self.reduction, *operands)
         self.anchor = node
-        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands))
+        dtype = node.dtype.accumulator if node.op is Op.CONTRACT else None
+        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands), dtype=dtype)
+        return ops.cast(self.reduction.result, node.dtype)
+
+    def _sum_blocks(self, node: Node, contraction: Reduction, term: Node) -> Node:
+        """Makes one reduction of a sum and the contraction inside it, whose axes come after the sum's."""
+        blocks = sum(node.inputs[0].shape[axis] != 1 for axis in node.attrs["axes"])
+        term = transform([term], lambda x: contraction.block_sum if x is contraction.result else x)[term]
+        self.reduction = replace(contraction, term=term, blocks=blocks)
         return ops.cast(self.reduction.result, node.dtype)
 
     def _gather(self, node: Node, table: Node, index: Shape, places: list[Node]) -> Node:

@@ -19,8 +19,12 @@ from typing import NamedTuple
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
+from glasswork.ir.index import bounds
 from glasswork.ir.node import Node, variables_in, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
+from glasswork.ir.target import Target
+from glasswork.kernel.estimates import least
+from glasswork.schedule.decoding import decoded_nodes, is_widening
 
 INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
 
@@ -43,6 +47,8 @@ class _Use(NamedTuple):
     is_whole: bool = True  # each element is read once, and outside any reduction
     is_repeated: bool = False
     needs_memory: bool = False  # as the operand of a contraction does
+    is_decoding: bool = False  # it is read by the decoding of a contraction's operand
+    is_term: bool = False  # it is read directly by a sum, or by the elementwise work in one
     is_rare: bool = False  # as the exact side of a fallback is
 
 
@@ -57,25 +63,37 @@ def is_free(node: Node) -> bool:
     return node.op in (Op.IOTA, Op.INDEX) or (node.op is Op.CONSTANT and node.size == 1)
 
 
-def is_widening(node: Node) -> bool:
-    return node.op is Op.CAST and node.inputs[0].dtype.is_half and node.dtype is DType.f32
-
-
 def static_nodes(graph: Graph) -> set[Node]:
-    """Those that are known at load."""
-    static: set[Node] = set()
-    for node in graph.nodes:
-        is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and node.size != 0
-        if is_fixed and static.issuperset(node.inputs) and not variables_in([node]):
-            static.add(node)
-    return static
+    """Returns the nodes that are known at load."""
+    static = Static()
+    return {node for node in graph.nodes if node in static}
+
+
+class Static:
+    """Holds every node that is known at load, whichever graph it is in or will be in."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Node, bool] = {}
+
+    def __contains__(self, root: object) -> bool:
+        assert isinstance(root, Node)
+        for node in walk([root], known=self._answers):
+            is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and node.size != 0
+            has_inputs = all(self._answers[x] for x in node.inputs)
+            self._answers[node] = is_fixed and has_inputs and not variables_in([node])
+        return self._answers[root]
 
 
 def fuse(
-    graph: Graph, outputs: Sequence[Node], choices: Choices, ready: Collection[Node], static: Collection[Node]
+    graph: Graph,
+    outputs: Sequence[Node],
+    choices: Choices,
+    ready: Collection[Node],
+    static: Collection[Node],
+    target: Target,
 ) -> Fusion:
     """`ready` values are in memory already, and `static` ones can be put there at load."""
-    return _Fuser(graph, outputs, choices, ready, static).run()
+    return _Fuser(graph, outputs, choices, ready, static, target).run()
 
 
 class _Fuser:
@@ -86,18 +104,23 @@ class _Fuser:
         choices: Choices,
         ready: Collection[Node],
         static: Collection[Node],
+        target: Target,
     ) -> None:
+        self.sums_blocks = target.gpu is None
         self.names, self.choices, self.static = graph.names, choices, static
         self.nodes = walk(outputs, known=ready)
-        self.cheap = _cheap_nodes(self.nodes)
+        self.decoded = decoded_nodes(walk(outputs), static)
+        self.cheap = _cheap_nodes(self.nodes) | {x for x in self.nodes if _scales_weights(x, static)}
         self.uses: dict[Node, set[_Use]] = defaultdict(set)
         self.paths: dict[Hashable, int] = {}
         self.sizes: Counter[Hashable] = Counter()
         self.reducing: set[Hashable] = set()
+        self.requantised, self.requantising = _requantised(self.nodes), set[Hashable]()
+        self.blocked: set[Hashable] = set()  # the stages that sum a contraction in blocks
         self.pinned = set(outputs)  # needed whole, as are the tables of gathers and all of a custom step
 
     def run(self) -> Fusion:
-        fusion = Fusion()
+        fusion, rare = Fusion(), list[Node]()
         for node in reversed(self.nodes):
             uses = self.uses.pop(node, set())
             is_pinned = node in self.pinned
@@ -110,12 +133,13 @@ class _Fuser:
             elif not is_pinned and self._inlines(node, uses):
                 self._pass_on(node, uses)
             elif node in self.static:
-                fusion.prepared.append(node)
+                (rare if uses and all(use.is_rare for use in uses) else fusion.prepared).append(node)
             else:
                 fusion.stored.append(node)
                 self._pass_on(node, {_Use(node)})
         fusion.stored.reverse()
-        fusion.prepared.reverse()
+        # What only a fallback reads comes last, so that it has no say in how the other weights are made.
+        fusion.prepared = [*reversed(fusion.prepared), *reversed(rare)]
         return fusion
 
     def _inlines(self, node: Node, uses: set[_Use]) -> bool:
@@ -123,15 +147,25 @@ class _Fuser:
             return True
         if node.op in ASSEMBLED or node.op in ORDERED or node.op is Op.CUSTOM:
             return False
-        if node in self.static and is_widening(node):  # A half-precision weight stays so in memory.
+        is_operand = all(use.needs_memory and not use.is_repeated for use in uses)
+        if node in self.decoded and (is_operand or is_widening(node)):  # Narrow weights stay so in memory.
             return self.choices.switch(self.names[node], WIDEN)
+        if all(use.is_decoding for use in uses) and not any(x.op in PARAMETERS for x in walk([node])):
+            return node in self.cheap  # Such are the shifts that unpack codes.
         if any(use.needs_memory or self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
             return False
         use = next(iter(uses))
         if len(uses) > 1 or use.is_repeated or node in self.static:
             return node in self.cheap and self.choices.switch(self.names[node], RECOMPUTE)
+        if node.op is Op.CONTRACT and "dtype" in node.attrs and use.is_term and use.stage not in self.blocked:
+            self.blocked.add(use.stage)
+            return self.choices.switch(self.names[node], INLINE)
         if node.op in _REDUCING and (not use.is_whole or use.stage in self.reducing):
             return False
+        if node in self.requantised:  # If its contraction cannot follow, bytes are less to store than sums.
+            if not use.is_whole or use.stage in self.reducing or use.stage in self.requantising:
+                return False
+            self.requantising.add(use.stage)
         if node.op is Op.FALLBACK and use.is_rare:
             return False
         return use.is_rare or self.choices.switch(self.names[node], INLINE)
@@ -154,6 +188,7 @@ class _Fuser:
     def _reads(self, node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
         """How a node that is read as `use` reads its inputs."""
         if node.op in ELEMENTWISE:
+            use = use._replace(is_decoding=use.needs_memory)
             for x in node.inputs:
                 yield x, use if x.size == node.size else use._replace(path=-1, is_repeated=True)
         elif node.op is Op.FALLBACK:
@@ -179,6 +214,9 @@ class _Fuser:
                 is_whole=use.is_whole and node.op in (Op.RESHAPE, Op.PERMUTE) and not _shreds(node),
                 is_repeated=use.is_repeated or repeats,
                 needs_memory=use.needs_memory or node.op is Op.CONTRACT,
+                is_decoding=use.is_decoding,
+                is_rare=use.is_rare,
+                is_term=self.sums_blocks and node.op is Op.REDUCE and node.attrs["kind"] is Op.ADD,
             )
             yield from ((x, inner) for x in inputs)
 
@@ -196,15 +234,38 @@ def _shreds(view: Node) -> bool:
     return any(isinstance(run, int) and run < _SHORTEST_RUN for run in runs)
 
 
+def _scales_weights(node: Node, static: Collection[Node]) -> bool:
+    """Tells whether known values are multiplied by a scalar from data, such as a dynamic scale."""
+    is_known = [x in static for x in node.inputs if x.rank]
+    return node.op is Op.MUL and node not in static and is_known == [True]
+
+
+def _requantised(nodes: Sequence[Node]) -> set[Node]:
+    """Returns the casts that turn an integer contraction's result into bytes."""
+    results: set[Node] = set()
+    found = set()
+    for node in nodes:
+        follows = (node.op in ELEMENTWISE or node.op in VIEWS) and not results.isdisjoint(node.inputs)
+        if follows and node.op is Op.CAST and node.dtype in (DType.i8, DType.u8):
+            found.add(node)
+        elif follows or (node.op is Op.CONTRACT and "dtype" in node.attrs):
+            results.add(node)
+    return found
+
+
 def _cheap_nodes(nodes: Sequence[Node]) -> set[Node]:
-    """Those that a few plain operations make out of indices, constants and repeated smaller values."""
+    """Returns those that a few plain operations make of indices, constants and repeated smaller values."""
     costs: dict[Node, int] = {}
+    read: dict[Node, int] = {}  # the elements of the largest value that is repeated in it
     for node in nodes:
         is_plain = node.op in ELEMENTWISE and node.op not in FLOAT_FUNCTIONS and node.op is not Op.POW
+        read[node] = max((read.get(x, 0) if x in costs else least(x.size) for x in node.inputs), default=0)
         if is_free(node):
             costs[node] = 0
         elif node.op is Op.EXPAND:
             costs[node] = costs.get(node.inputs[0], 0)
+        elif node.op is Op.SLICE and 1 < read[node] >= bounds(node.size)[1]:
+            continue  # It takes the repeats out again.
         elif (is_plain or node.op in VIEWS) and all(x in costs for x in node.inputs):
             cost = is_plain + sum(costs[x] for x in node.inputs)
             if cost <= _LARGEST_RECOMPUTED:

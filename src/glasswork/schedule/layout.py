@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError
-from glasswork.ir.index import Dim, Shape, bounds, flatten, row_major, variables
+from glasswork.ir.index import Dim, Expr, Shape, bounds, flatten, row_major, variables
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.kernel.estimates import CACHE_LINE, COLLIDING_BYTES, typical, typical_points, typical_stride
@@ -60,9 +60,9 @@ def _collides(step: Dim, is_row: bool) -> bool:
 
 
 def choose_order(
-    parts: Sequence[Draft], layouts: Mapping[Node, Layout], name: str, choices: Choices
+    parts: Sequence[Draft], layouts: Mapping[Node, Layout], name: str, choices: Choices, last: int | None
 ) -> Order:
-    """The axes of the value that the drafts store, outermost first."""
+    """Returns the axes of the value that the drafts store, outermost first. Its readers want `last` last."""
     shape = parts[0].target.shape
     axes = tuple(range(len(shape)))
     if sum(extent != 1 for extent in shape) < 2:
@@ -70,12 +70,24 @@ def choose_order(
     boxes = [draft for draft in parts if draft.destination is None]
     main = max(boxes, key=lambda draft: (bool(draft.reads), typical_points(draft.axes)))
     space = Space(
-        default=lambda: _natural_order(main, layouts),
+        default=lambda: tuple(sorted(_natural_order(main, layouts), key=lambda axis: axis == last)),
         sample=lambda random: tuple(random.sample(axes, len(axes))),
         decode=lambda data: _decode(data, axes),
         encode=list,
     )
     return choices.choose(name, LAYOUT, space)
+
+
+def summed_axes(drafts: Iterable[Draft]) -> dict[Node, int]:
+    """Returns the axis along which dot products sum each value of codes, which they read in whole words."""
+    found: dict[Node, int] = {}
+    for draft in drafts:
+        if draft.reduction is not None and "dtype" in draft.anchor.attrs and draft.anchor.op is Op.CONTRACT:
+            for value, index in draft.factors:
+                for k, at in enumerate(index):
+                    if isinstance(at, Expr) and at.variables.issubset(draft.reduction.axes):
+                        found[value] = k
+    return found
 
 
 def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:

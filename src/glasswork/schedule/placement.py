@@ -13,7 +13,7 @@ from glasswork.program.slots import Home, Slot
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.embedding import Host
 from glasswork.schedule.grouping import Group
-from glasswork.schedule.layout import Layout, Order, choose_order, ordered_layout, plain_layout
+from glasswork.schedule.layout import Layout, Order, choose_order, ordered_layout, plain_layout, summed_axes
 
 
 class Placement:
@@ -57,6 +57,7 @@ class Placement:
 
     def place_results(self, drafts: Sequence[Draft], groups: Sequence[Group], choices: Choices) -> None:
         shared = {d.target: axes for g in groups for d, axes in g.shared.items() if d.target in g.temporaries}
+        last = summed_axes(drafts)
         whole: dict[Node, Layout] = {}  # of temporaries too, to guide the layouts that follow from them
         for node, same in groupby(drafts, key=lambda draft: draft.target):
             parts, name = list(same), self._names[node]
@@ -66,12 +67,12 @@ class Placement:
             if node in self.slots or node in self._origins:
                 self.place_plainly([node])
             elif node in shared:
-                order = choose_order(parts, whole, name, choices)
+                order = choose_order(parts, whole, name, choices, last.get(node))
                 whole[node] = ordered_layout(node, order, padded=True)
                 own = [k for k in order if all(parts[0].index[k] != axis.expr for axis in shared[node])]
                 self.layouts[node] = ordered_layout(node, own, padded=False)
             else:
-                self._place_in_arena(node, choose_order(parts, whole, name, choices))
+                self._place_in_arena(node, choose_order(parts, whole, name, choices, last.get(node)))
 
     def _place_in_arena(self, node: Node, order: Order) -> None:
         """The first guest to be placed settles the layout of its host, and so of all the other guests."""

@@ -63,7 +63,7 @@ class _Scheduler:
         }
 
     def plan(self, outputs: Mapping[str, Node], static: Collection[Node], donated: set[Node]) -> Plan:
-        fusion = fuse(self.graph, list(outputs.values()), self.choices, self.weights, static)
+        fusion = fuse(self.graph, list(outputs.values()), self.choices, self.weights, static, self.target)
         for node in fusion.prepared:
             self._prepare(node)
         position = {node: k for k, node in enumerate(fusion.stored)}

@@ -58,6 +58,8 @@ def expand(node: Node, target: Target) -> Node:
 def _expand_wide(node: Node, target: Target) -> Node:
     if node.op is Op.EXP and target.has_fma and _is_capped_at_zero(node.inputs[0]):
         return exponential.exp_up_to_one(*node.inputs)
+    if node.op is Op.CAST and (shorter := rounding.shortened(node)) is not None:
+        return shorter
     if node.op in _FUNCTIONS:
         return _FUNCTIONS[node.op](*node.inputs)
     if node.op in _ROUNDINGS and target.name == "x86-64":

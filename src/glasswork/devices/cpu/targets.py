@@ -27,13 +27,24 @@ _LEVELS = {
     "x86-64-v4": (_V4, 64, 32, 32, 1024),
     "armv8-a": ("+neon", 16, 32, 64, 1024),
 }
+# The levels with dot-product instructions. name: (the level that it builds on, what it adds)
+_EXTENDED = {
+    "x86-64-v3-vnni": ("x86-64-v3", "+avxvnni"),
+    "x86-64-v4-vnni": ("x86-64-v4", "+avx512vnni"),
+    "x86-64-v4-bf16": ("x86-64-v4", "+avx512vnni,+avx512bf16"),
+    "armv8-a-dotprod": ("armv8-a", "+dotprod"),
+}
 
 
 def find_target(name: str) -> Target:
     if name == "native":
         return _native()
+    if name in _EXTENDED:
+        base, added = _EXTENDED[name]
+        return replace(_level(base), name=name, features=f"{_LEVELS[base][0]},{added}")
     if name not in _LEVELS:
-        raise OptionError(f"there is no target {name!r}. The targets are native, {', '.join(_LEVELS)}.")
+        known = ", ".join([*_LEVELS, *_EXTENDED])
+        raise OptionError(f"there is no target {name!r}. The targets are native, {known}.")
     return _level(name)
 
 

@@ -18,7 +18,7 @@ from glasswork.kernel.estimates import (
     arithmetic,
     shares,
     typical,
-    typical_points,
+    typical_bytes,
 )
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
@@ -86,7 +86,7 @@ class Costs(StageSpace):
 
     def reading_cycles(self) -> float:
         """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
-        nbytes = sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in self.weights())
+        nbytes = sum(map(typical_bytes, self.weights()))
         return nbytes / BYTES_PER_CYCLE / self.depth
 
     def _strided_cycles(self, load: Node, vector: Var, lanes: int, square: Var | None) -> float:

@@ -18,7 +18,14 @@ from glasswork.kernel.cpu.panels import by_panels
 from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.cpu.tiles import choose_tiles
-from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical, typical_points
+from glasswork.kernel.estimates import (
+    arithmetic,
+    copies_abreast,
+    least_points,
+    typical,
+    typical_bytes,
+    typical_points,
+)
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
@@ -64,7 +71,7 @@ def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
 
 def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -> StageTactic:
     """Tiles that each take a little of every row of a large input, as in attention, share the rows in L1."""
-    if not stage.is_contraction or len(stage.reduced) != 1 or how.vector is None:
+    if len(stage.inner) != 2 or len(stage.reduced) != 1 or how.vector is None:
         return how
     (depth,) = stage.reduced
     for x in filter(is_plain_load, stage.operands):
@@ -85,7 +92,7 @@ def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Tar
 
     def has_large_weights(stage: Stage) -> bool:
         weights = [x for x in stage.operands if is_packed_at_load(kernel, stage, x)]
-        return sum(typical_points(axes_of(x)) * x.dtype.itemsize for x in weights) > target.l2_bytes // 8
+        return sum(map(typical_bytes, weights)) > target.l2_bytes // 8
 
     return [
         replace(how, prefetch=stage is longest or (stage.is_contraction and has_large_weights(stage)))

@@ -42,7 +42,7 @@ from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
 from glasswork.kernel.estimates import copies_abreast
-from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, is_plain_load, load
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, is_plain_load, load
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
@@ -149,7 +149,7 @@ class CpuLowering(Lowering):
         ahead = list(self._lookahead(stage, how)) if how.prefetch and stage.is_contraction else []
         for number in how.pack:
             operand = stage.operands[number]
-            if self.kernel.buffer(operand.attrs["buffer"]).role is not Role.PACKED:
+            if self.kernel.buffer(codes_of(operand).attrs["buffer"]).role is not Role.PACKED:
                 name = self.builder.name("packed")
                 packed = packing(name, operand, stage.axes, stage.reduced, how, self.capacity)
                 self._allocate(name, operand.dtype, packed.size)
@@ -159,18 +159,17 @@ class CpuLowering(Lowering):
 
     def _lookahead(self, stage: Stage, how: StageTactic) -> Iterator[tuple[str, Dim]]:
         lookahead = Lookahead(stage, how, self.capacity, {x: cut.extent for x, cut in self.cuts.items()})
-        loads = {
-            k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(stage.operands) if is_plain_load(x)
-        }
+        codes = [codes_of(x) for x in stage.operands]
+        loads = {k: self.kernel.buffer(x.attrs["buffer"]) for k, x in enumerate(codes) if is_plain_load(x)}
         has_weights = any(buffer.role is Role.PACKED for buffer in loads.values())
         for number, buffer in loads.items():
             if buffer.role is Role.PACKED:
-                yield from lookahead.next_panel(stage.operands[number], buffer.size)
+                yield from lookahead.next_panel(codes[number], buffer.size)
             elif buffer.role is not Role.TEMPORARY and not has_weights:
                 fetch = lookahead.next_source if number in how.pack else lookahead.next_tile
-                yield from fetch(stage.operands[number])
+                yield from fetch(codes[number])
             elif buffer.role is Role.INPUT and number not in how.pack:
-                yield from lookahead.next_run(stage.operands[number])
+                yield from lookahead.next_run(codes[number])
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.

@@ -21,7 +21,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, fill, round_up, split_within, work
 from glasswork.kernel.cpu.product_tiles import ROWS_PER_PANEL
 from glasswork.kernel.estimates import least_points, typical, typical_points, typical_stride
-from glasswork.kernel.kernel import Kernel, axes_of, is_packed_at_load
+from glasswork.kernel.kernel import Kernel, axes_of, codes_of, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _ROWS_PER_PACK = 192  # A task packs a panel of an input anew, and takes this many rows to repay that.
@@ -58,7 +58,7 @@ class _Product:
         self.batch = [axis for axis in axes if axis not in self.rows]
         self.height = typical_points(self.rows[:1]) * least_points(self.rows[1:])
         self.depth, self.columns = typical_points(self.stage.reduced), typical(vector.extent)
-        self.width, self.itemsize = how.width(vector.name), panelled.dtype.itemsize
+        self.width, self.itemsize = how.width(vector.name), codes_of(panelled).dtype.itemsize
         self.nbytes = self.depth * self.columns * typical_points(self.batch) * self.itemsize
         self.is_weight = is_packed_at_load(kernel, self.stage, panelled)
         self.is_repacked = not self.is_weight and self.stage.operands.index(panelled) in how.pack

@@ -65,7 +65,8 @@ class Lookahead:
         index, width = operand.attrs["index"], self.how.width
         own = [axis for axis in self.stage.axes if axis in variables(index)]
         steps = [axis for axis in self.loops if axis not in own]
-        in_use = prod(width(axis.name) for axis in own) * prod(self.lengths[a] for a in self.stage.reduced)
+        summed = variables(index).intersection(self.stage.reduced)
+        in_use = prod(width(axis.name) for axis in own) * prod(self.lengths[a] for a in summed)
         # After a chunk comes the same chunk of the task's next panel, if it has several.
         distance = panel if any(self.tiles[axis] > 1 for axis in own) else in_use
         if all(self.tiles[axis] == 1 for axis in self.stage.axes if axis not in own):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from glasswork.kernel.estimates import (
     typical_points,
     typical_stride,
 )
-from glasswork.kernel.kernel import axes_of, indices_in, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import axes_of, codes_of, indices_in, is_packed_at_load, is_plain_load, loads_in
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.space import MOST_ROWS, MOST_VECTORS
 from glasswork.kernel.tactic import packable
@@ -36,6 +36,7 @@ _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is 
 _ROWS_THAT_REPAY_PACKING = 32
 _COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a time
 _PER_GATHERED_ELEMENT = 1  # cycle
+_MOST_CODES = 4  # in a byte
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
 _LONG_OWN_AXIS = 32  # What its remainder costs is less than larger tasks would.
 _COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
@@ -56,19 +57,27 @@ class _Rated(NamedTuple):
 class ProductCosts(Costs):
     def best(self, vector: Var, lanes: int) -> Candidate:
         axes = [self.axes(operand) for operand in self.stage.operands]
-        pack, packing_cycles = self._packing(vector, lanes, axes)
+        dot = self.dot(vector)
+        self.depth = -(-self.depth // math.prod(dot.values()))  # From here on a step is one instruction.
+        pack, packing_cycles = self._packing(vector, lanes, axes, bool(dot))
         vectors = -(-typical(vector.extent) // lanes)
         lines = self.outputs // typical(vector.extent)
         tiles = self._rated_tiles(vector, vectors, lines, axes)
         step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
-        tile = {vector.name: wide} | ({rows.name: high} if rows else {}) | self._unrolling(wide * high, rows)
+        tile = (
+            {vector.name: wide}
+            | ({rows.name: high} if rows else {})
+            | self._unrolling(wide * high, rows, dot)
+        )
         tile = self._stencil(vector, axes) or tile
         is_long = arithmetic([self.stage.value]) > _LARGEST_EPILOGUE_IN_REGISTERS
         square = rows if not is_long and high <= lanes <= FLATTEST_SQUARE * high else None
         finish = self.store_cycles(vector, lanes, square) * vectors * lines
         if not any(vector in axes_of(x) for x in self.weights()):  # Only panels can be fetched ahead.
             finish += self.reading_cycles() * self.depth
-        how = replace(vector_tactic(vector, lanes, tile), pack=pack, defer=is_long or self.scatters(vector))
+        how = replace(
+            vector_tactic(vector, lanes, tile), pack=pack, defer=is_long or self.scatters(vector), dot=dot
+        )
         if any(self.stage.operands.index(x) not in pack for x in self._jumping(vector)):
             step *= _JUMPING
         return Candidate(step * self.depth + finish + packing_cycles, how)
@@ -156,30 +165,42 @@ class ProductCosts(Costs):
             return 1 + _UNEVEN_SHARES * _excess(rows, high, min(cores, rows // ROWS_PER_PANEL))
         return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
 
-    def _unrolling(self, fmas: int, rows: Var | None) -> dict[str, int]:
+    def _unrolling(self, fmas: int, rows: Var | None, dot: Mapping[str, int]) -> dict[str, int]:
         """None where the steps would share loads, or Arm would pair them: either holds more registers."""
         if not self.stage.reduced or (self.target.is_arm and 2 * fmas > self.target.registers):
             return {}
+        if (halves := self._halves()) or self.multiplies_apart:
+            return halves
         axis = self.stage.reduced[-1]
         for index in indices_in(self.stage.operands):
             step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
             overlap = rows and 0 < row < step * typical(axis.extent) and step < row * typical(rows.extent)
             if overlap and 0 in (row % step, step % row):
                 return {}
-        extent = typical(axis.extent)
+        extent = -(-typical(axis.extent) // dot.get(axis.name, 1))
         copies = min(4, max(1, _FMAS_PER_ITERATION // fmas))
         return {axis.name: extent if extent <= _FEW_TAPS else 1 << copies.bit_length() - 1}
 
-    def _packing(self, vector: Var, lanes: int, axes: Sequence[set[Var]]) -> tuple[tuple[int, ...], float]:
+    def _halves(self) -> dict[str, int]:
+        """Returns the axis along which codes share a byte, so that a tile loads it once for all of them."""
+        shared = (axes_of(x) - axes_of(codes_of(x)) for x in self.stage.operands if loads_in(x))
+        axes = [axis for axis in set().union(*shared) if axis in self.stage.reduced]
+        return {x.name: self.extents[x.name] for x in axes if self.extents[x.name] <= _MOST_CODES}
+
+    def _packing(
+        self, vector: Var, lanes: int, axes: Sequence[set[Var]], in_words: bool
+    ) -> tuple[tuple[int, ...], float]:
         """The operands to pack, and what that costs in each run."""
         pack, cycles = [], 0.0
         for number in self.packable() if self.wide else packable(self.stage):
             operand, used = self.stage.operands[number], axes[number]
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
-            is_window = _overlaps(operand.attrs["index"])
+            is_window = _overlaps(codes_of(operand).attrs["index"])
             if is_packed_at_load(self.kernel, self.stage, operand) and not is_window:
                 pack.append(number)
-            elif self.is_strided(operand, vector):
+            elif not is_plain_load(operand):
+                continue
+            elif self.is_strided(operand, vector) or (in_words and self._is_scattered(operand, vector)):
                 pack.append(number)
                 each = 1 + self.cycles([operand], vector, lanes, self.square(operand, lanes, own))
                 cycles += typical_points(own) / lanes * each * self._repeats(used)
@@ -189,6 +210,10 @@ class ProductCosts(Costs):
                 pack.append(number)
                 cycles += typical_points(own) * _PER_GATHERED_ELEMENT
         return tuple(pack), cycles
+
+    def _is_scattered(self, operand: Node, vector: Var) -> bool:
+        """Tells whether the elements of a word, or the words of a vector, do not lie side by side."""
+        return vector in self.axes(operand) or stride(operand.attrs["index"], self.stage.reduced[-1]) != 1
 
     def _repeats(self, used: set[Var]) -> int:
         """How many tasks pack the same part of an operand. Temporaries keep the tasks of a group short."""

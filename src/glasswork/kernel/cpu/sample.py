@@ -9,7 +9,7 @@ from random import Random
 from glasswork.ir.index import Var
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.kernel import Kernel, Stage
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packable
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, dot_sizes, packable
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
 _BUDGET = 400
@@ -28,16 +28,21 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
     if stage.is_sort:
         return StageTactic()
     kept = (*kernel.shared, *stage.axes)
-    candidates = kept if stage.is_ordered else (*kept, *stage.reduced)
+    in_block = stage.reduced[stage.reduction.blocks :] if stage.reduction and stage.inner[2:] else ()
+    candidates = kept if stage.is_ordered or stage.inner[2:] else (*kept, *stage.reduced)
     vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
     lanes = random.choice((2, 4, 8, 16)) if vector else 1
     tiled = (*kept, *(stage.reduced[-1:] if stage.is_ordered else stage.reduced))
-    how = StageTactic(vector, lanes, _random_tile(tiled, stage, lanes, random))
+    has_dot = (
+        dot_sizes(stage) and all(axis.name != vector for axis in stage.reduced) and random.random() < 0.8
+    )
+    dot = {stage.reduced[-1].name: random.choice(dot_sizes(stage))} if has_dot else {}
+    how = StageTactic(vector, lanes, _random_tile(tiled, stage, lanes, random), dot=dot)
     in_any_order = stage.reduction is not None and not stage.is_ordered
     split = {
         axis.name: how.width(axis.name) * max(1, typical(axis.extent) // 16) * random.randint(1, 4)
         for axis in stage.reduced
-        if in_any_order and random.random() < 0.25
+        if in_any_order and axis not in in_block and random.random() < 0.25
     }
     return StageTactic(
         vector,
@@ -50,6 +55,7 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
         defer=in_any_order and random.random() < 0.3,
         claim=in_any_order and random.random() < 0.5,
         stream=can_stream(kernel, stage) and random.random() < 0.3,
+        dot=dot,
     )
 
 

@@ -14,7 +14,7 @@ outside an axis: what whole tiles leave over runs as smaller tiles, or under a m
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import product, zip_longest
 from typing import NamedTuple, TypeAlias
@@ -24,11 +24,11 @@ import numpy as np
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, substitute
-from glasswork.ir.node import Node, constant, elementwise
+from glasswork.ir.node import Node, constant, elementwise, make
 from glasswork.ir.op import Op
 from glasswork.kernel.emit.builder import Builder, Values
 from glasswork.kernel.emit.coverage import Cut, TileRun, check_coverage
-from glasswork.kernel.emit.values import Evaluator, Point, shuffle
+from glasswork.kernel.emit.values import Evaluator, Point, shuffle, word_access
 from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
 from glasswork.kernel.loops import Abreast, Access, Compute, Lanes, Prefetch, Store
@@ -124,7 +124,7 @@ class Emitter:
                 yield TileRun(left // rest, done, rest)
         elif axis.name == self.how.vector:
             yield TileRun(ceil_div(left, lanes), done, lanes, lanes, left)
-        elif axis in self.stage.reduced:
+        elif axis in self.stage.reduced or axis.name in self.how.dot:
             yield TileRun(left, done, 1, 1)
         else:  # A tile for each binary digit of what is left, since a tile of one row is slow.
             for size in (1 << k for k in reversed(range((width - 1).bit_length()))):
@@ -133,6 +133,10 @@ class Emitter:
     def _copies(self, piece: Piece) -> list[Point]:
         axis, start, size, active = piece
         lanes = self.how.lanes
+        if (word := self.how.dot.get(axis.name, 1)) > 1:
+            whole = size // word * word
+            words = [Point({axis: start + k}, word=(axis, word)) for k in range(0, whole, word)]
+            return words + [Point({axis: start + k}) for k in range(whole, size)]
         if axis.name != self.how.vector:
             is_square = 1 < size <= lanes <= FLATTEST_SQUARE * size
             return [
@@ -184,6 +188,11 @@ class Emitter:
         for first in range(0, len(pairs), count):
             stores = []
             for point, result in pairs[first : first + count]:
+                if point.word:  # Only packing stores words, and it lays their elements side by side.
+                    access = word_access(stage.buffer, stage.index, point)
+                    assert access is not None
+                    stores.append(Store(evaluator.word(stage.value, point), access))
+                    continue
                 value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
                 stores.append(Store(value, point.access(stage.buffer, stage.index, *offset), self.how.stream))
             if len(stores) > 1:
@@ -200,13 +209,35 @@ class Emitter:
         return ()
 
     def _reduce(self, reduction: Reduction, points: Sequence[Point]) -> Values:
-        start = ops.identity(reduction.kind, self._accumulator(reduction))
-        if self.how.lanes > 1:
-            start = constant(np.full(self.how.lanes, start.array), start.dtype)
+        start = self._start(reduction.kind, self._accumulator(reduction))
+        if reduction.term is not None:
+            outer, block = reduction.axes[: reduction.blocks], partial(self._add_blocks, reduction, points)
+            return self._each_tile(outer, block, (), [start] * len(points))
         sums = self._steps(reduction, points, [start] * (len(points) * self.chains))
         if self.across_lanes:
             sums = [_fold(reduction.kind, sums[k :: len(points)]) for k in range(len(points))]
         return sums
+
+    def _start(self, kind: Op, dtype: DType) -> Node:
+        start = ops.identity(kind, dtype)
+        return constant(np.full(self.how.lanes, start.array), dtype) if self.how.lanes > 1 else start
+
+    def _add_blocks(
+        self, reduction: Reduction, points: Sequence[Point], tile: Tile, before: Values
+    ) -> Values:
+        """Sums each of a tile's blocks by itself, and adds the term that comes of that to the totals."""
+        assert reduction.term is not None
+        totals, inner = list(before), replace(reduction, axes=reduction.axes[reduction.blocks :])
+        for block in self._points(tile):
+            here = [point.joined(block) for point in points]
+            sums = self._steps(inner, here, [self._start(Op.ADD, reduction.accumulator)] * len(here))
+            evaluator = self._evaluator()
+            factors = reduction.term.inputs if reduction.term.op is Op.MUL else [reduction.term]
+            for k, point in enumerate(here):
+                values = (ops.cast(evaluator.value(x, point, sums[k]), totals[k].dtype) for x in factors)
+                totals[k] = _combine(Op.ADD, totals[k], *values)
+                self.builder.add(Compute(totals[k]))
+        return totals
 
     def _accumulator(self, reduction: Reduction) -> DType:
         return reduction.result.dtype
@@ -221,6 +252,14 @@ class Emitter:
     def _operands(self, evaluator: Evaluator, point: Point) -> Values:
         return [evaluator.value(x, point) for x in self.stage.operands]
 
+    def _step(self, reduction: Reduction, evaluator: Evaluator, point: Point, total: Node) -> Node:
+        if point.word:
+            words = (evaluator.word(x, point) for x in reduction.operands)
+            return make(Op.DOT, total, *words, elements=tuple(x.dtype for x in reduction.operands))
+        return _combine(
+            reduction.kind, total, *(ops.cast(x, total.dtype) for x in self._operands(evaluator, point))
+        )
+
     def _accumulate(
         self, reduction: Reduction, points: Sequence[Point], tile: Tile, before: Values
     ) -> Values:
@@ -233,8 +272,7 @@ class Emitter:
             here = [point.joined(step) for point in points]
             first = number % self.chains * len(points)
             for k, point in enumerate(here, first):
-                operands = [ops.cast(x, sums[k].dtype) for x in self._operands(evaluator, point)]
-                combined = _combine(reduction.kind, sums[k], *operands)
+                combined = self._step(reduction, evaluator, point, sums[k])
                 sums[k] = combined if mask is None else ops.select(mask, combined, sums[k])
                 self.builder.add(Compute(sums[k]))
             if reduction.ordered:

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, stride, substitute, variables
-from glasswork.ir.node import Node, make
+from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.kernel.emit.builder import Builder
+from glasswork.kernel.kernel import is_plain_load
 from glasswork.kernel.loops import Access, Fail, Lanes, Load, Spread
 
 
@@ -29,10 +32,17 @@ class Point(NamedTuple):
     squares: Mapping[Var, tuple[int, int]] = {}
     # On a GPU, indices that are all above zero unless this copy is past an end, and only repeats another.
     room: tuple[Dim, ...] = ()
+    word: tuple[Var, int] | None = None  # an axis, if the copy stands for so many neighbours along it
 
     def joined(self, other: Point) -> Point:
         at, squares = {**self.at, **other.at}, {**self.squares, **other.squares}
-        return Point(at, self.lanes or other.lanes, squares, self.room + other.room)
+        return Point(at, self.lanes or other.lanes, squares, self.room + other.room, self.word or other.word)
+
+    def neighbours(self) -> list[Point]:
+        """Returns the single points that a word stands for."""
+        assert self.word is not None
+        axis, size = self.word
+        return [self._replace(at={**self.at, axis: self.at[axis] + k}, word=None) for k in range(size)]
 
     def access(self, buffer: str, index: Dim, offset: Node | None = None) -> Access:
         index = substitute(index, self.at)
@@ -61,6 +71,27 @@ class Evaluator:
             elif stack.pop() not in done:
                 done[node] = self._combine(node, [done[x] for x in needed], point, reduced)
         return done[root]
+
+    def word(self, root: Node, point: Point) -> Node:
+        """Returns the values at a point's neighbours, side by side in one unsigned integer for each lane."""
+        points, bits = point.neighbours(), root.dtype.bits
+        dtype, element = DType[f"u{bits * len(points)}"], DType[f"u{bits}"]
+        if is_plain_load(root) and (access := word_access(root.attrs["buffer"], root.attrs["index"], point)):
+            return self._read(access, dtype)
+        if root.op is Op.BITCAST:
+            return self.word(root.inputs[0], point)
+        # Unpacking is a shift and a mask, and these work on a whole word as they do on each of its bytes.
+        if root.op in (Op.AND, Op.SHR) and root.dtype is element:
+            x, other = root.inputs
+            first, *others = (self.value(other, each) for each in points)
+            if all(value is first for value in others):
+                ones = dtype.highest // element.highest
+                if root.op is Op.AND:
+                    return self.word(x, point) & ops.cast(first, dtype) * ones
+                kept = ops.cast(constant(element.highest, element) >> first, dtype) * ones
+                return self.word(x, point) >> ops.cast(first, dtype) & kept
+        parts = (ops.cast(ops.bitcast(self.value(root, each), element), dtype) for each in points)
+        return reduce(or_, (part << bits * k if k else part for k, part in enumerate(parts)))
 
     def mask(self, point: Point) -> Node | None:
         """Which lanes are in use, unless all are."""
@@ -143,6 +174,13 @@ class Evaluator:
             picks = [min(2 * k, span - 1) for k in range(lanes.width)]
             picks = [k if k < lanes.width else k - gap + lanes.width for k in picks]
             self._loaded[access] = shuffle(row(start, span), row(start + gap, span), picks)
+
+
+def word_access(buffer: str, index: Dim, point: Point) -> Access | None:
+    """Returns the access to all of a point's neighbours, if they lie side by side."""
+    first, *others = (each.access(buffer, index) for each in point.neighbours())
+    is_dense = all(access.index - first.index == k for k, access in enumerate(others, 1))
+    return replace(first, word=1 + len(others)) if is_dense else None
 
 
 def _needed(node: Node, point: Point) -> Sequence[Node]:

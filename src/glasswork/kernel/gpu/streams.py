@@ -16,7 +16,7 @@ from glasswork.ir.target import Gpu
 from glasswork.kernel.blocks import accurate_split, round_up
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
 from glasswork.kernel.footprint import ALIGNMENT, reducing_threads, workspace_bytes
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, codes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.space import picking_tile
 from glasswork.kernel.tactic import MAX_SIZE, Size, StageTactic, Tactic, cuttable
 
@@ -127,7 +127,7 @@ class _Streams:
     def _accesses(self, stage: Stage) -> list[tuple[Dim, int]]:
         """Each index with the bytes that it reaches. Weights that can be packed lie any way that is asked."""
         axes = {*self.kernel.shared, *stage.axes, *stage.reduced}
-        packed = [stage.operands[k] for k in weights_of(self.kernel, stage)]
+        packed = [codes_of(stage.operands[k]) for k in weights_of(self.kernel, stage)]
         places = [(stage.index, stage.value.dtype)]
         places += [(x.attrs["index"], x.dtype) for x in stage.loads if x not in packed]
         sizes = [typical_points(axes & variables(index)) * dtype.itemsize for index, dtype in places]

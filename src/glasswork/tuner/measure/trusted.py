@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.ops import identity
 from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage
 from glasswork.program.domain import Sizes
-from glasswork.reference.elementwise import apply, convert, widen
+from glasswork.reference.elementwise import apply, contract, convert, widen
 
 _MOST_POINTS = 1 << 23  # in one array. A kernel with more is taken in slices of a shared axis.
 _UFUNCS: dict[Op, np.ufunc] = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MAX: np.maximum, Op.MIN: np.minimum}
@@ -94,8 +95,12 @@ class _StageRun:
         operands = [widen(x) for x in self._values(reduction.operands)]
         inner, ones = self.shape[self.kept :], (1,) * len(reduction.axes)
         x = np.broadcast_to(operands[0], operands[0].shape[: self.kept] + inner)
+        if reduction.term is not None:
+            sums = self._contract(x, operands[1], self.kept + reduction.blocks)
+            (terms,) = self._values([reduction.term], convert(sums, reduction.accumulator))
+            return np.asarray(widen(terms).sum(tuple(range(self.kept, len(self.shape))), keepdims=True))
         if len(operands) == 2:
-            return self._contract(x, operands[1])
+            return self._contract(x, operands[1], self.kept)
         outer = x.shape[: self.kept]
         rows = x.reshape(*outer, prod(inner))
         if reduction.kind is Op.ARGSORT:
@@ -106,10 +111,12 @@ class _StageRun:
         start = identity(reduction.kind, reduction.result.dtype).array[()]
         return np.reshape(ufunc.reduce(rows, -1, rows.dtype, initial=start), outer + ones)
 
-    def _contract(self, a: Array, b: Array) -> Array:
+    def _contract(self, a: Array, b: Array, count: int) -> Array:
+        """Sums over all but the first `count` axes."""
         a_axes, b_axes = ([k for k, n in enumerate(x.shape) if n != 1] for x in (a, b))
-        kept = [k for k in range(self.kept) if k in a_axes + b_axes]
-        total = np.einsum(a.squeeze(), a_axes, b.squeeze(), b_axes, kept, optimize=a.dtype.kind == "f")
+        kept = [k for k in range(count) if k in a_axes + b_axes]
+        left, right, result = ("".join(ascii_letters[k] for k in axes) for axes in (a_axes, b_axes, kept))
+        total = contract(f"{left},{right}->{result}", a.squeeze(), b.squeeze())
         return np.reshape(total, [n if k in kept else 1 for k, n in enumerate(self.shape)])
 
     def _values(self, roots: Sequence[Node], reduced: Array | None = None) -> list[Array]:

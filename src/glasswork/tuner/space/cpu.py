@@ -15,10 +15,10 @@ from glasswork.ir.target import Target
 from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import is_worth_streaming
 from glasswork.kernel.estimates import arithmetic
-from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Stage, axes_of, codes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE
 from glasswork.kernel.space import MOST_ROWS, MOST_VECTORS, StageSpace
-from glasswork.kernel.tactic import StageTactic
+from glasswork.kernel.tactic import StageTactic, packable
 from glasswork.program.domain import Sizes
 
 Edits: TypeAlias = "Iterator[tuple[str, StageTactic]]"
@@ -50,7 +50,7 @@ class StageEdits(StageSpace):
 
     def is_dense(self, axis: Var) -> bool:
         """Whether something lies side by side along the axis."""
-        roots = self.stage.operands or self.stage.loads
+        roots = [codes_of(x) for x in self.stage.operands] or self.stage.loads
         indices = [self.stage.index, *(x.attrs["index"] for x in roots if is_plain_load(x))]
         indices += [x.attrs["index"] for x in self.stage.loads if not self.stage.is_contraction]
         return self.extents[axis.name] > 1 and any(stride(index, axis) == 1 for index in indices)
@@ -64,14 +64,19 @@ class StageEdits(StageSpace):
         if any(x.name in traded for x in self.stage.reduced):  # Its copies would become accumulators too.
             tile = {}
         tile |= {name: size for name, size in self.picking.items() if name != axis.name}
+        dot = self.dot(axis)
         # A load of one element to a lane is never right in a contraction.
         pack = tuple(
             k
-            for k, x in enumerate(self.stage.operands)
-            if self.stage.is_contraction and is_plain_load(x) and axis in axes_of(x)
-            if stride(x.attrs["index"], axis) != 1 or (how.pack and axis in self.kept and self._is_weight(k))
+            for k in packable(self.stage)
+            if axis in axes_of(x := codes_of(self.stage.operands[k]))
+            if dot
+            or stride(x.attrs["index"], axis) != 1
+            or (how.pack and axis in self.kept and self._is_weight(k))
         )
-        return replace(how, vector=axis.name if lanes > 1 else None, lanes=lanes, tile=tile, pack=pack)
+        return replace(
+            how, vector=axis.name if lanes > 1 else None, lanes=lanes, tile=tile, pack=pack, dot=dot
+        )
 
     def packs(self, how: StageTactic) -> Edits:
         for k in self.packable():

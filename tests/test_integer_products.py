@@ -1,0 +1,132 @@
+"""Products of codes are exact on every target, under any tactic, and use the target's own instructions."""
+
+import re
+
+import numpy as np
+import pytest
+
+from glasswork.devices.cpu.targets import can_run, find_target
+from glasswork.graph.formats import unpack
+from glasswork.graph.movement import repeat
+from glasswork.graph.quantisation import round_to_int8_blocks
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.program.slots import Home
+from tests.support.assembly import inner_loops, instructions, spills
+from tests.support.compiled import (
+    LEVELS,
+    RUNNABLE,
+    WITH_DOTS,
+    compile_for,
+    given,
+    graph_of,
+    learned,
+    run_program,
+    schedule_for,
+)
+from tests.support.emulated import Emulator
+from tests.support.guarded import run_guarded
+from tests.support.quantised_graphs import random_product
+from tests.support.seeds import seeds
+
+TARGETS = [*RUNNABLE, *(name for name in WITH_DOTS if can_run(find_target(name)))]
+
+
+def choices_for(seed):
+    return Choices(seed=seed if seed // 3 % 2 else None)
+
+
+@seeds(200_000, 72, 900)
+def test_products_of_codes_equal_numpy(seed):
+    graph, parameters, sizes, want = random_product(seed)
+    program = compile_for(graph, TARGETS[seed // 6 % len(TARGETS)], choices_for(seed))
+    np.testing.assert_array_equal(run_guarded(program, parameters, sizes)["y"], want)
+
+
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    return Emulator(tmp_path_factory.mktemp("arm"))
+
+
+@seeds(210_000, 12, 180)
+def test_products_of_codes_equal_numpy_on_arm(emulator, seed):
+    graph, parameters, sizes, want = random_product(seed)
+    program = compile_for(graph, ["armv8-a", "armv8-a-dotprod"][seed // 6 % 2], choices_for(seed))
+    np.testing.assert_array_equal(emulator.run(program, parameters, sizes)["y"], want)
+
+
+@seeds(220_000, 3, 36)
+def test_products_of_codes_equal_numpy_on_a_gpu(gpu, seed):
+    graph, parameters, sizes, want = random_product(seed)
+    got = run_program(compile_for(graph, gpu, choices_for(seed)), graph, parameters, sizes, target=gpu)
+    np.testing.assert_array_equal(got["y"], want)
+
+
+def bytes_product():
+    a, b = given("x", 128, 384, dtype=DType.u8), learned("w", 384, 768, dtype=DType.i8)
+    return graph_of(y=ops.contract(ops.cast(a, DType.i32) - 3, ops.cast(b, DType.i32), "mk,kn->mn"))
+
+
+def four_bit_product(rows=128, quantises=True):
+    codes = unpack(learned("w", 768 * 192, dtype=DType.u8), 4, (768, 384))
+    scales = repeat(learned("scales", 768, 12), [1, 32], each=True)
+    x = round_to_int8_blocks(given("x", rows, 384), 32, Assumptions()) if quantises else given("x", rows, 384)
+    return graph_of(
+        y=ops.contract(x, ops.cast(ops.cast(codes, DType.i32) - 8, DType.f32) * scales, "mk,nk->mn")
+    )
+
+
+INSTRUCTIONS = {
+    **dict.fromkeys(["x86-64", "x86-64-v2"], r"pmaddwd.*%xmm"),
+    "x86-64-v3": r"vpmaddwd.*%ymm",
+    "x86-64-v4": r"vpmaddwd.*%zmm",
+    "armv8-a": r"smlal|\tmla\t",
+    "x86-64-v3-vnni": r"\{vex\}\s+vpdpbusd.*%ymm",
+    **dict.fromkeys(["x86-64-v4-vnni", "x86-64-v4-bf16"], r"vpdpbusd.*%zmm"),
+    "armv8-a-dotprod": r"sdot",
+}
+
+
+def loops_with(pattern, graph, target):
+    program = compile_for(graph, target)
+    loops = inner_loops(instructions(program.listings[program.steps[-1].kernel].source, target))
+    return [loop for loop in loops if any(re.search(pattern, line) for line in loop)]
+
+
+@pytest.mark.parametrize("target", [*LEVELS, *WITH_DOTS])
+@pytest.mark.parametrize("graph", [bytes_product(), four_bit_product()], ids=["8 bits", "4 bits"])
+def test_the_inner_loop_is_the_targets_dot_product_and_spills_nothing(graph, target):
+    loops = loops_with(INSTRUCTIONS[target], graph, target)
+    assert loops
+    assert spills(loops) == []
+    assert not any("pmaddubsw" in line for loop in loops for line in loop)
+
+
+def test_bfloat16_operands_are_multiplied_in_pairs():
+    x, w = given("x", 9, 65, dtype=DType.bf16), learned("w", 65, 40, dtype=DType.bf16)
+    graph, random = graph_of(y=ops.contract(x, w, "mk,kn->mn")), np.random.default_rng(0)
+    assert loops_with("vdpbf16ps", graph, "x86-64-v4-bf16")
+    parameters = {"x": random.integers(-2, 2, x.shape), "w": random.integers(-1, 2, w.shape)}
+    want = parameters["x"] @ parameters["w"]
+    parameters = {name: array.astype(DType.bf16.numpy) for name, array in parameters.items()}
+    for seed in (None, 1, 2, 3):
+        got = run_guarded(compile_for(graph, choices=Choices(seed=seed)), parameters)["y"]
+        np.testing.assert_array_equal(got.astype(np.int64), want)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4-vnni", "armv8-a-dotprod"])
+@pytest.mark.parametrize(
+    ("graph", "bits"),
+    [
+        (bytes_product(), 8.1),
+        (four_bit_product(), 5),
+        (four_bit_product(1), 5),
+        (four_bit_product(quantises=False), 5),
+    ],
+)
+def test_weights_stay_as_small_as_their_codes(graph, bits, target):
+    steps = schedule_for(graph, target).plan.steps
+    held = {slot for step in steps for slot in step.slots if slot.home in (Home.WEIGHT, Home.PREPARED)}
+    assert sum(slot.nbytes for slot in held) <= 1.05 * 384 * 768 * bits / 8
