@@ -7,7 +7,7 @@ from glasswork.devices.cpu.llvm import compile_object
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.dtype import DType
 from glasswork.ir.types import Type
-from glasswork.program.program import Program, Routine, Step
+from glasswork.program.program import KernelStep, Program, Routine
 from glasswork.program.slots import Home, Slot
 from tests.support.guarded import GuardError, run_guarded
 
@@ -23,7 +23,20 @@ def run(body):
         for k, home in enumerate(SLOTS)
     )
     lines = ["define i32 @kernel(ptr %args, ptr %scratch, i64 %task) {", *arguments, body, "ret i32 0", "}"]
-    step = Step("code", 2, SIZES["scratch"], tuple(SLOTS.values()), (), (), ("stray",), TYPE, 0, 0)
+    step = KernelStep(
+        slots=tuple(SLOTS.values()),
+        layers=("stray",),
+        type=TYPE,
+        kernel="code",
+        tasks=2,
+        scratch=SIZES["scratch"],
+        symbols=(),
+        checks=(),
+        flops=0,
+        traffic=0,
+        stored=None,
+        grids=(),
+    )
     code = compile_object("\n".join(lines), find_target("native"))
     program = Program(Routine((step,), {"output": TYPE}, {}), {}, {"code": code}, b"")
     return run_guarded(program, {"input": np.uint8([7]), "weight": np.uint8([9])})["output"]
