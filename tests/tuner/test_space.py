@@ -122,7 +122,8 @@ def test_winograds_transforms_get_their_tiles_from_a_naive_start():
     choices = Choices({"y": {"algorithm": "winograd4"}})
     steps = schedule_graph(graph_of(y=y), target := find_target("native"), choices).plan.steps
     checked = 0
-    for kernel in (step.origin.kernel for step in steps if step.origin):
+    for step in (step for step in steps if step.origin):
+        kernel = step.origin.kernel
         picks = [k for k, stage in enumerate(kernel.stages) if any(x.op is Op.PICK for x in stage.nodes)]
         points = [naive_tactic(kernel)]
         for decision in decisions(kernel, target, 2, {}):

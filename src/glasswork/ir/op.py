@@ -100,10 +100,19 @@ class Op(StrEnum):
     DOT = auto()
 
 
-FLOAT_FUNCTIONS = frozenset(
-    {Op.SQRT, Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.SIN, Op.COS, Op.ATAN, Op.TANH, Op.ERF}
-    | {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND}
-)
+ROUNDINGS = frozenset({Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND})
+FLOAT_FUNCTIONS = ROUNDINGS | {
+    Op.SQRT,
+    Op.EXP,
+    Op.EXPM1,
+    Op.LOG,
+    Op.LOG1P,
+    Op.SIN,
+    Op.COS,
+    Op.ATAN,
+    Op.TANH,
+    Op.ERF,
+}
 ARITHMETIC = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.REM, Op.POW})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE})
 COMMUTATIVE = frozenset({Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE})

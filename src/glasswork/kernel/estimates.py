@@ -8,7 +8,7 @@ from math import prod
 
 from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, variables
 from glasswork.ir.node import Node, walk
-from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, Op
+from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, ROUNDINGS, Op
 from glasswork.kernel.kernel import Axis, Kernel, Stage, axes_of, loads_in, points
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
@@ -17,6 +17,7 @@ TYPICAL_EXTENT = 128
 
 # A polynomial with its range reduction, in units of one addition.
 _FUNCTION_COST = 16
+_COSTLY = FLOAT_FUNCTIONS - ROUNDINGS | {Op.POW}
 # The functions that are one long chain of multiply-adds. The others have work to do while a step waits.
 _POLYNOMIALS = frozenset({Op.EXP, Op.EXPM1, Op.TANH, Op.ERF})
 _ABREAST = 6  # On 16 registers some values then spill, which costs less than waiting for each step.
@@ -77,7 +78,7 @@ def arithmetic(roots: Iterable[Node]) -> int:
     """About how many instructions the expressions take, loads aside."""
     return round(
         sum(
-            share * (_FUNCTION_COST if node.op in FLOAT_FUNCTIONS or node.op is Op.POW else 1)
+            share * (_FUNCTION_COST if node.op in _COSTLY else 1)
             for node, share in shares(roots).items()
             if node.op in ELEMENTWISE
         )

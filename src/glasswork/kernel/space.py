@@ -16,7 +16,7 @@ from glasswork.ir.target import Target
 from glasswork.ir.types import LARGEST_MIX
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load
-from glasswork.kernel.tactic import dot_sizes, packable
+from glasswork.kernel.tactic import packable, word_sizes
 
 MOST_VECTORS, MOST_ROWS = 8, 16  # across a contraction's tile, and down it
 
@@ -56,7 +56,11 @@ class StageSpace:
 
     def dot(self, vector: Var | None) -> dict[str, int]:
         """Returns the steps that the target's dot product takes at once, if it has one for this stage."""
-        if vector not in self.kept or not dot_sizes(self.stage):
+        if (
+            vector not in self.kept
+            or not self.stage.is_contraction
+            or not word_sizes(self.kernel, self.stage)
+        ):
             return {}
         size, axis = self.target.dot_size(*(x.dtype for x in self.stage.operands)), self.stage.reduced[-1]
         is_shared = all(axis in axes_of(x) for x in self.stage.operands) and self.extents[axis.name] >= size

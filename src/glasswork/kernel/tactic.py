@@ -16,7 +16,7 @@ from typing import Literal, TypeAlias
 
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Json, StaleChoiceError
-from glasswork.ir.index import Var
+from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Gpu
 from glasswork.kernel.footprint import spelled_out, staged_sizes, workspace_bytes
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load, loads_in
@@ -43,7 +43,7 @@ class StageTactic:
     claim: bool = False  # each tile of a reduction first asks for the lines that it will store
     stream: bool = False  # stores an output past the caches
     defer: bool = False  # runs the epilogue as a loop of its own, instead of on the tile's registers
-    # Neighbouring steps of a reduced axis that each lane takes at once, as a dot-product instruction does.
+    # Neighbours that each lane takes as one word: steps of a dot product, or narrow results to store.
     dot: Mapping[str, int] = field(default_factory=dict)
     # Only on a GPU:
     threads: Mapping[str, int] = field(default_factory=dict)  # side by side along each axis, a tile for each
@@ -94,7 +94,7 @@ def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
     cut = shared + [axis.name for axis in cuttable(kernel) if gpu]
     _require_among([*tactic.block, *tactic.order], cut, "shared axis")
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
-        _check_stage(how, stage, shared)
+        _check_stage(how, stage, kernel)
         _require(not how.stream or can_stream(kernel, stage), "only an elementwise output can be streamed")
         if gpu:
             _check_on_gpu(how, stage, kernel, tactic.threads, gpu)
@@ -116,12 +116,21 @@ def packable(stage: Stage) -> list[int]:
     return [k for k, each in enumerate(loads) if each and all(map(is_plain_load, each))]
 
 
-def dot_sizes(stage: Stage) -> list[int]:
-    """Returns the numbers of steps whose operands fit a word each, if the sums have 32 bits."""
-    if not stage.is_contraction or not stage.reduction or stage.reduction.accumulator.bits != 32:
-        return []
-    widest = max(x.dtype.bits for x in stage.operands)
-    return [size for size in (2, 4) if size * widest <= 32 and stage.reduced[stage.reduction.blocks :]]
+def word_sizes(kernel: Kernel, stage: Stage) -> dict[str, int]:
+    """Returns the axis along which a `dot` may take neighbours, and how many of them fit 32 bits.
+
+    That is a contraction's innermost sum, or the axis along which narrow results lie side by side.
+    """
+    if reduction := stage.reduction:
+        axes = (
+            stage.reduced[reduction.blocks :][-1:]
+            if stage.is_contraction and reduction.accumulator.bits == 32
+            else ()
+        )
+        return {axis.name: 32 // max(x.dtype.bits for x in stage.operands) for axis in axes}
+    is_output = kernel.buffer(stage.buffer).role is Role.OUTPUT and stage.value.dtype.is_integer
+    axes = tuple(x for x in (*kernel.shared, *stage.axes) if is_output and stride(stage.index, x) == 1)
+    return {axis.name: 32 // stage.value.dtype.bits for axis in axes[-1:]}
 
 
 def cuttable(kernel: Kernel) -> tuple[Var, ...]:
@@ -130,8 +139,8 @@ def cuttable(kernel: Kernel) -> tuple[Var, ...]:
     return () if others or stage.is_ordered or stage.axes else stage.reduced
 
 
-def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
-    kept = shared + [axis.name for axis in stage.axes]
+def _check_stage(how: StageTactic, stage: Stage, kernel: Kernel) -> None:
+    kept = [axis.name for axis in (*kernel.shared, *stage.axes)]
     reduced = [axis.name for axis in stage.reduced]
     _require_among([*how.tile, *how.threads, *([how.vector] if how.vector else [])], kept + reduced, "axis")
     _require_among(how.order, kept, "axis to order")
@@ -142,9 +151,10 @@ def _check_stage(how: StageTactic, stage: Stage, shared: list[str]) -> None:
     for operand in how.pack:
         _require(operand in packable(stage), f"there is no operand {operand} to pack")
     for axis, size in how.dot.items():
-        _require(size in dot_sizes(stage), f"{size} of its operands do not fit a word")
+        is_across = how.vector == axis or how.vector in reduced
         _require(
-            axis == reduced[-1] and how.vector not in reduced, f"only {reduced[-1]} can be taken in words"
+            word_sizes(kernel, stage).get(axis, 1) >= size in (2, 4) and not is_across,
+            f"{size} steps of {axis} make no word",
         )
     if stage.reduction and stage.reduction.term is not None:
         _require(how.vector not in reduced, "a sum in blocks cannot lie across lanes")

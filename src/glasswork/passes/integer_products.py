@@ -14,7 +14,8 @@ from math import gcd, prod
 from string import ascii_letters
 from typing import NamedTuple
 
-from glasswork.graph.movement import narrow, replaced
+from glasswork.graph.broadcasting import positions
+from glasswork.graph.movement import narrow, repeat, replaced
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, bounds, product
@@ -38,6 +39,7 @@ from glasswork.passes.codes import (
 
 _SHORTEST_BLOCK = 16  # With fewer terms, scaling each block costs more than integers save.
 _NIBBLE = 15
+_WORD = 4  # bytes
 
 
 class Factor(NamedTuple):
@@ -222,6 +224,12 @@ def _padded(x: Node, axis: int, extra: Dim, fill: Node) -> Node:
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     if x.op is Op.PAD and x.inputs[1] is fill:
         x, widths = x.inputs[0], list(x.attrs["widths"])
+    if (count := x.shape[axis]) in range(1, _WORD) and widths[axis] == (0, 0):
+        # The stage that makes these few codes fills their word too, and so stores it whole.
+        wrapped = narrow(repeat(x, replaced([1] * x.rank, axis, _WORD), each=False), axis, 0, count + extra)
+        return ops.pad(
+            ops.select(positions(wrapped.shape, axis) < ops.index(count), wrapped, fill), widths, fill
+        )
     return ops.pad(x, replaced(widths, axis, (widths[axis][0], widths[axis][1] + extra)), fill)
 
 

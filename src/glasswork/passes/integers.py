@@ -169,8 +169,8 @@ def _ranges(graph: Graph) -> Rule:
         ):
             return None
         signed = ops.mix(ops.reshape(x, (*x.shape, 1)), x.rank, [[1], [-1]], "signs")
-        both = ops.reduce(ops.reduce(signed, Op.MAX, [x.rank - 1]), Op.MAX, range(x.rank - 1))
-        extreme = ops.reshape(narrow(both, 0, int(kind is Op.MIN), 1), ())
+        by_row = narrow(ops.reduce(signed, Op.MAX, [x.rank - 1]), x.rank - 1, int(kind is Op.MIN), 1)
+        extreme = ops.reduce(by_row, Op.MAX, range(x.rank))
         return -extreme if kind is Op.MIN else extreme
 
     return range_by_rows

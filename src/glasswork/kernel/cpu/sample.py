@@ -9,7 +9,7 @@ from random import Random
 from glasswork.ir.index import Var
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.kernel import Kernel, Stage
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, dot_sizes, packable
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packable, word_sizes
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
 _BUDGET = 400
@@ -33,10 +33,12 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
     vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
     lanes = random.choice((2, 4, 8, 16)) if vector else 1
     tiled = (*kept, *(stage.reduced[-1:] if stage.is_ordered else stage.reduced))
-    has_dot = (
-        dot_sizes(stage) and all(axis.name != vector for axis in stage.reduced) and random.random() < 0.8
-    )
-    dot = {stage.reduced[-1].name: random.choice(dot_sizes(stage))} if has_dot else {}
+    words = {} if any(x.name == vector for x in stage.reduced) else word_sizes(kernel, stage)
+    dot = {
+        axis: random.choice((2, most))
+        for axis, most in words.items()
+        if most > 1 and axis != vector and random.random() < 0.8
+    }
     how = StageTactic(vector, lanes, _random_tile(tiled, stage, lanes, random), dot=dot)
     in_any_order = stage.reduction is not None and not stage.is_ordered
     split = {

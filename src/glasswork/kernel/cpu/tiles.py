@@ -11,7 +11,7 @@ from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, 
 from glasswork.kernel.cpu.product_tiles import ProductCosts
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
 from glasswork.kernel.kernel import Kernel
-from glasswork.kernel.tactic import StageTactic
+from glasswork.kernel.tactic import StageTactic, word_sizes
 
 _FOLD_LANES = 12  # cycles
 _INSTRUCTIONS_PER_ITERATION = 48  # enough to hide a loop's own; more only slows compiling
@@ -60,6 +60,9 @@ class _Model(Costs):
 
     def _plain(self, vector: Var | None, lanes: int) -> Candidate:
         stage = self.stage
+        if vector and (words := self._whole_words(vector)):
+            cycles = self.outputs / lanes * (1 + self.cycles([stage.value], vector, lanes, None))
+            return Candidate(cycles, replace(vector_tactic(vector, lanes, {}), dot=words))
         strided = [x for x in stage.loads if self.is_strided(x, vector) and not stage.reduction]
         square = next(filter(None, (self.square(x, lanes, self.kept) for x in strided)), None)
         cycles = self._plain_cycles(vector, lanes, square)
@@ -71,6 +74,16 @@ class _Model(Costs):
         tile = picking or ({square.name: lanes} if square else self._plain_tile(vector, lanes))
         is_transposed = self.transposed(vector, lanes) is not None
         return Candidate(cycles, replace(vector_tactic(vector, lanes, tile), defer=is_transposed))
+
+    def _whole_words(self, vector: Var) -> dict[str, int]:
+        """Returns the short axis whose results fill a word for each lane, as the channels of a pixel may."""
+        words = {} if self.stage.reduction else word_sizes(self.kernel, self.stage)
+        step = stride(self.stage.index, vector)
+        return {
+            axis: self.extents[axis]
+            for axis, most in words.items()
+            if step == self.extents[axis] in (2, most) and most > 1
+        }
 
     def _plain_tile(self, vector: Var, lanes: int) -> dict[str, int]:
         """Polynomials need several copies. What the vector axis lacks, one of the stage's own makes up."""

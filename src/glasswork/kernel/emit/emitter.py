@@ -188,7 +188,7 @@ class Emitter:
         for first in range(0, len(pairs), count):
             stores = []
             for point, result in pairs[first : first + count]:
-                if point.word:  # Only packing stores words, and it lays their elements side by side.
+                if point.word:
                     access = word_access(stage.buffer, stage.index, point)
                     assert access is not None
                     stores.append(Store(evaluator.word(stage.value, point), access))
