@@ -6,7 +6,7 @@ import pytest
 import glasswork as gw
 from glasswork.compiler import pipeline
 from glasswork.debug import diff
-from glasswork.debug.traces.changes import Kind
+from glasswork.debug.traces.changes import ChangeKind
 from glasswork.devices.cpu.targets import find_target
 from tests.support.faults import plant_in_code
 from tests.support.recorded import WIDTH, apart, blocks, recorded
@@ -108,7 +108,7 @@ def test_compilations_are_paired_by_likeness_and_not_by_place(tmp_path):
                 gw.jit(function)(np.ones(size, np.float32)).numpy()
     found = diff(tmp_path / "a.gwtrace", tmp_path / "b.gwtrace")
     pairs = [(pair.a, pair.b, [x.kind for x in pair.kernels]) for pair in found.pairs]
-    assert pairs == [(0, 2, []), (1, 1, [Kind.CHANGED]), (None, 0, [Kind.ADDED])]
+    assert pairs == [(0, 2, []), (1, 1, [ChangeKind.CHANGED]), (None, 0, [ChangeKind.ADDED])]
     assert "only in B" in str(found)
 
 

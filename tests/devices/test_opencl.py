@@ -114,12 +114,12 @@ def test_code_for_another_machines_gpu_is_not_compiled_here(device):
 
 
 def test_the_clock_follows_a_device_that_drifts(device):
-    from glasswork.devices.opencl.queues import Clock
+    from glasswork.devices.opencl.queues import ClClock
 
     def event(queued):
         return SimpleNamespace(profile=SimpleNamespace(queued=queued, start=queued + 20, end=queued + 50))
 
-    clock = Clock()
+    clock = ClClock()
     assert clock.span(event(100), 1100, 1100) == (1120, 1150)
     assert clock.span(event(200), 1150, 1250) == (1220, 1250)  # The lead is still possible, so it stays.
     assert clock.span(event(300), 1310, 1400) == (1330, 1360)

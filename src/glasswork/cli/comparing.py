@@ -47,13 +47,13 @@ def diff(
 ) -> int:
     """Compare two traces: their choices, kernels, times and values."""
     from glasswork.cli.workload import read_inputs
-    from glasswork.debug.comparing import Run, diff_gathered, recorded_inputs
+    from glasswork.debug.comparing import RunSettings, diff_gathered, recorded_inputs
     from glasswork.debug.traces.gathering import gather
 
     old, new = gather([a]), gather([b])
     given = read_inputs(recorded_inputs(old.trace, new.trace), inputs) if inputs else {}
     with termination_as_interrupt():
-        run = Run(time, values, model, trust, timeout)
+        run = RunSettings(time, values, model, trust, timeout)
         found = diff_gathered(old, new, run, given, source=source, full=full)
     return _report(found, as_json=as_json)
 

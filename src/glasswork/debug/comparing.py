@@ -51,11 +51,11 @@ def diff(
     They run what today's compiler makes of the recorded graph and choices. With `trust` they run the recorded
     code, which can do whatever any program can. A side that takes `timeout` seconds has failed.
     """
-    run = Run(time, values, model, trust, timeout)
+    run = RunSettings(time, values, model, trust, timeout)
     return diff_gathered(gather([a]), gather([b]), run, inputs or {}, source=source, full=full)
 
 
-class Run(NamedTuple):
+class RunSettings(NamedTuple):
     """Whether and how to run the two sides."""
 
     time: bool
@@ -66,7 +66,13 @@ class Run(NamedTuple):
 
 
 def diff_gathered(
-    a: Gathered, b: Gathered, run: Run, inputs: Mapping[str, npt.ArrayLike], *, source: bool, full: bool
+    a: Gathered,
+    b: Gathered,
+    run: RunSettings,
+    inputs: Mapping[str, npt.ArrayLike],
+    *,
+    source: bool,
+    full: bool,
 ) -> Difference:
     check_timeout(run.timeout)
     pairs = compare(a.trace, b.trace)

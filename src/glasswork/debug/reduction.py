@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.paths import AnyPath, as_path
-from glasswork.debug.search.cutting import Cutter, Part, declare_part, inputs_beside
+from glasswork.debug.search.cutting import Cutter, Submodel, declare_part, inputs_beside
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
@@ -136,7 +136,7 @@ class _Reducer:
         self._progress(f"test {self._runs}, {title}: {outcome.brief}")
         return outcome
 
-    def _try(self, path: Path, part: Part, _: Note) -> Outcome:
+    def _try(self, path: Path, part: Submodel, _: Note) -> Outcome:
         """In the child."""
         whole = self._subject
         subject = Subject(open_model(path), whole.options, {}, {}, part.inputs, whole.seed, whole.place)

@@ -41,7 +41,7 @@ class _UnrelatedError(Exception):
 
 
 @dataclass
-class Side:
+class RunSet:
     """What was found under one path."""
 
     choices: list[Layers] = field(default_factory=list)  # from tactics files
@@ -49,11 +49,11 @@ class Side:
     skipped: dict[Path, str] = field(default_factory=dict)  # with the reason
 
 
-def read_side(path: Path, role: str) -> Side:
+def read_side(path: Path, role: str) -> RunSet:
     """The runs in a file, or anywhere under a folder. There is at least one. `role` is good or bad."""
     if not path.exists():
         raise MissingFileError(f"{path}: there is no such file or folder, for the {role} runs.")
-    side = Side()
+    side = RunSet()
     for file in _files(path):
         try:
             _read(file, side)
@@ -71,7 +71,7 @@ def read_side(path: Path, role: str) -> Side:
     return side
 
 
-def used_by(sides: Sequence[Side]) -> list[list[Used]]:
+def used_by(sides: Sequence[RunSet]) -> list[list[Used]]:
     """For each side, the tactics of each run, with causes before the choices that follow from them.
 
     A tactics file lists a rule only where it is off. So where any file does, the others had it on.
@@ -110,7 +110,7 @@ def _warn_of_folder(error: OSError) -> None:
     warn(f"{error.filename}: it cannot be read, and is left out: {error.strerror}.")
 
 
-def _read(path: Path, side: Side) -> None:
+def _read(path: Path, side: RunSet) -> None:
     text = _text(path)
     try:
         data = json.loads(text)

@@ -16,7 +16,7 @@ from glasswork.view.steps import Steps
 _LANGUAGES = {"stages": "ir", "tactic": "ir", "loops": "ir"}
 
 
-class Comparison:
+class TraceComparison:
     def __init__(self, a: Trace, b: Trace) -> None:
         self._traces, self._pairs = (a, b), compare(a, b)
         self.kernel_changes = [change for pair in self._pairs for change in (*pair.kernels, *pair.at_load)]

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Compilation, Trace
-from glasswork.view.comparison import Comparison
+from glasswork.view.comparison import TraceComparison
 from glasswork.view.drawing import Card, Grouped
 from glasswork.view.kernels import kernel_assembly, kernel_levels, layer_details
 from glasswork.view.nodes import graph_cards
@@ -19,13 +19,13 @@ from glasswork.view.searches import search_list, search_tree
 from glasswork.view.steps import Steps
 from glasswork.view.tracks import tracks
 
-Entry: TypeAlias = "Folder | Callable[[], Json]"
+Entry: TypeAlias = "DocumentFolder | Callable[[], Json]"
 
 _GRAPHS_KEPT = 8  # Stepping on needs the graph that the last step ended with.
 
 
 @dataclass
-class Folder:
+class DocumentFolder:
     make: Callable[[], Mapping[str, Entry]]
 
     @cached_property
@@ -33,18 +33,18 @@ class Folder:
         return self.make()
 
 
-def contents(traces: Sequence[Trace]) -> Folder:
+def contents(traces: Sequence[Trace]) -> DocumentFolder:
     entries: dict[str, Entry] = {
         "index": lambda: {"traces": list(map(_summary, traces))},
-        "trace": _numbered([Folder(partial(_trace, trace)) for trace in traces]),
+        "trace": _numbered([DocumentFolder(partial(_trace, trace)) for trace in traces]),
     }
     if len(traces) == 2:
-        entries["comparison"] = Folder(partial(_comparison, *traces))
-    return Folder(lambda: entries)
+        entries["comparison"] = DocumentFolder(partial(_comparison, *traces))
+    return DocumentFolder(lambda: entries)
 
 
 def _comparison(a: Trace, b: Trace) -> dict[str, Entry]:
-    comparison = Comparison(a, b)
+    comparison = TraceComparison(a, b)
     changes = [partial(comparison.code, change) for change in comparison.kernel_changes]
     return {"summary": comparison.summary, "change": _numbered(changes)}
 
@@ -83,7 +83,7 @@ def _trace(trace: Trace) -> dict[str, Entry]:
     steps = [Steps(trace, compilation) for compilation in trace.compilations]
     pairs = zip(trace.compilations, steps, strict=True)
     return {
-        "compile": _numbered([Folder(partial(_compilation, trace, *pair)) for pair in pairs]),
+        "compile": _numbered([DocumentFolder(partial(_compilation, trace, *pair)) for pair in pairs]),
         "timeline": partial(tracks, trace, steps),
         "searches": partial(search_list, trace.searches),
         "search": _numbered([partial(search_tree, search) for search in trace.searches]),
@@ -99,8 +99,8 @@ def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[s
         "overview": partial(overview, trace, compilation, steps),
         "steps": steps.describe,
         "layers": partial(layer_details, compilation.lines, steps),
-        "plan": Folder(partial(_groups, steps.cards, "step")),
-        "graph": _numbered([Folder(partial(_groups, graph, "node")) for graph in graphs]),
+        "plan": DocumentFolder(partial(_groups, steps.cards, "step")),
+        "graph": _numbered([DocumentFolder(partial(_groups, graph, "node")) for graph in graphs]),
         "nodes": lambda: _node_list([graph() for graph in graphs]),
         "rewrites": partial(rewrite_list, compilation, steps),
         "rewrite": _numbered([partial(rewrite_step, rewrites, graph_after, k) for k in range(len(rewrites))]),
@@ -135,5 +135,5 @@ def _node_list(graphs: Sequence[Sequence[Card]]) -> Json:
     return {"nodes": [[*names, *place] for names, place in found.items()]}
 
 
-def _numbered(entries: Sequence[Entry]) -> Folder:
-    return Folder(lambda: {str(number): entry for number, entry in enumerate(entries)})
+def _numbered(entries: Sequence[Entry]) -> DocumentFolder:
+    return DocumentFolder(lambda: {str(number): entry for number, entry in enumerate(entries)})

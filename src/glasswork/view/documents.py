@@ -14,7 +14,7 @@ from typing import NamedTuple
 from glasswork.errors import Error
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
-from glasswork.view.contents import Entry, Folder, contents
+from glasswork.view.contents import DocumentFolder, Entry, contents
 
 _ANSWERS_KEPT = 256
 
@@ -33,8 +33,8 @@ class Documents:
         try:
             entry: Entry | None = self._root
             for name in path.split("/"):
-                entry = entry.entries.get(name) if isinstance(entry, Folder) else None
-            if entry is None or isinstance(entry, Folder):
+                entry = entry.entries.get(name) if isinstance(entry, DocumentFolder) else None
+            if entry is None or isinstance(entry, DocumentFolder):
                 return refusal(404, f"There is no document {path}.")
             return Answer(200, encode(entry()))
         except Error as error:
@@ -46,7 +46,7 @@ class Documents:
         pending: list[tuple[str, Entry]] = [("", self._root)]
         while pending:
             path, entry = pending.pop()
-            if not isinstance(entry, Folder):
+            if not isinstance(entry, DocumentFolder):
                 yield path.removeprefix("/")
                 continue
             with suppress(Exception):  # The page says which documents it lacks, and shows the others.

@@ -22,7 +22,7 @@ _GAP, _ROW_GAP, _LANE = 28, 30, 14
 _MOST_EDGES_PER_BOX = 3
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     corners: dict[int, Point]  # the top left of each box
     routes: dict[Edge, list[Point]]  # pairs of points: where the edge enters and leaves each row it passes
     width: int
@@ -36,7 +36,7 @@ class _Part(NamedTuple):
     edges: list[Edge]
 
 
-def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Layout:
+def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Geometry:
     links = list(dict.fromkeys(edges))
     trunks = _trunks(links)
     boxes = list(dict.fromkeys([*(end for link in links for end in link), *heights]))
@@ -63,7 +63,7 @@ def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Layout:
         left = right + 2 * _GAP
     for (source, target), trunk in trunks.items():
         routes[source, target] = [(x, y) for x, y in routes[trunk] if y < corners[target][1]]
-    return Layout(corners, routes, max(0, left - 2 * _GAP), bottom)
+    return Geometry(corners, routes, max(0, left - 2 * _GAP), bottom)
 
 
 def _trunks(links: Sequence[Edge]) -> dict[Edge, Edge]:

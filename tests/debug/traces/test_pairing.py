@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from glasswork.debug.traces.pairing import Group, differing_steps
+from glasswork.debug.traces.pairing import StepMatch, differing_steps
 from glasswork.trace.model import Step
 
 
@@ -33,8 +33,8 @@ def plan(*steps):
     ],
 )
 def test_steps_are_grouped_by_their_layers(a, b, groups):
-    assert set(differing_steps(plan(*a), plan(*b))) == {Group(tuple(x), tuple(y)) for x, y in groups}
-    assert set(differing_steps(plan(*b), plan(*a))) == {Group(tuple(y), tuple(x)) for x, y in groups}
+    assert set(differing_steps(plan(*a), plan(*b))) == {StepMatch(tuple(x), tuple(y)) for x, y in groups}
+    assert set(differing_steps(plan(*b), plan(*a))) == {StepMatch(tuple(y), tuple(x)) for x, y in groups}
 
 
 def test_no_step_is_lost_or_counted_twice():

@@ -34,7 +34,7 @@ _SMALLEST_EXTERNAL = 1 << 16
 _LEAST_IR_VERSION = 4  # Before it, initialisers had to be inputs too.
 
 
-class Part(NamedTuple):
+class Submodel(NamedTuple):
     calls: Sequence[Call]
     inputs: Mapping[str, Array]
     constants: Mapping[str, Array]
@@ -98,7 +98,7 @@ class Cutter:
         self._read = {name for call in self.calls for name in call.inputs}
         self._values = self._run()
 
-    def part(self, calls: Sequence[Call]) -> Part:
+    def part(self, calls: Sequence[Call]) -> Submodel:
         """Its outputs are the model's, and whatever only the rest of the model read."""
         made = dict.fromkeys(name for call in calls for name in call.outputs if name)
         read = dict.fromkeys(name for call in calls for name in call.inputs if name)
@@ -108,7 +108,7 @@ class Cutter:
             name for name in made if name in self._outputs or (name in self._read and name not in read)
         ]
         constants = {name: x for name, x in cut.items() if name not in inputs}
-        return Part(calls, inputs, constants, {name: self._values[name] for name in outputs})
+        return Submodel(calls, inputs, constants, {name: self._values[name] for name in outputs})
 
     def _run(self) -> dict[str, Array]:
         """The value on every edge. Weights stay views of the model's file."""

@@ -26,7 +26,7 @@ _EXACT = {WEIGHTS: "float32"}
 _OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
 
 
-class Site(NamedTuple):
+class ChoiceSite(NamedTuple):
     """Where a choice is made, as a tactics file has it: the layer's name may have a role after it."""
 
     layer: str
@@ -44,8 +44,8 @@ class Departure:
     bad: Json
 
     @property
-    def site(self) -> Site:
-        return Site(self.key, self.name)
+    def site(self) -> ChoiceSite:
+        return ChoiceSite(self.key, self.name)
 
 
 class GoodSide(NamedTuple):
@@ -78,14 +78,14 @@ class Mixture:
     """The choices to take from the bad side: these, or if it `is_inverted` all but these."""
 
     layers: frozenset[str] = frozenset()
-    sites: frozenset[Site] = frozenset()
+    sites: frozenset[ChoiceSite] = frozenset()
     is_inverted: bool = False
 
     @staticmethod
-    def all_but(sites: Collection[Site]) -> Mixture:
+    def all_but(sites: Collection[ChoiceSite]) -> Mixture:
         return Mixture(sites=frozenset(sites), is_inverted=True)
 
-    def takes(self, layer: str, site: Site) -> bool:
+    def takes(self, layer: str, site: ChoiceSite) -> bool:
         return (layer in self.layers or site in self.sites) != self.is_inverted
 
 
@@ -107,7 +107,7 @@ class Mixer(Choices):
     def resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
         self.asked.add((layer, name))
         good, owner = self._good.resolve(layer, name, space, question), owner_of(layer, self._layers)
-        if name in self.disabled or not self._mixture.takes(owner, Site(layer, name)):
+        if name in self.disabled or not self._mixture.takes(owner, ChoiceSite(layer, name)):
             return good
         try:
             bad = self._bad.resolve(layer, name, space, question)

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum, auto
 
 from glasswork.debug.traces.hunks import count_stages
-from glasswork.debug.traces.pairing import Group, differing_steps, pair_compilations
+from glasswork.debug.traces.pairing import StepMatch, differing_steps, pair_compilations
 from glasswork.ir.choices import Json
 from glasswork.ir.target import Target
 from glasswork.trace.graphs import MERGE, Node
@@ -23,7 +23,7 @@ _LATE_CHOICES = ("layout", "tactic")
 _OPTIONS_THAT_MATTER = ("device", "threads", "tactics", "weights")
 
 
-class Kind(StrEnum):
+class ChangeKind(StrEnum):
     CHANGED = auto()
     ADDED = auto()
     REMOVED = auto()
@@ -36,10 +36,10 @@ class Kind(StrEnum):
 class KernelChange:
     """One change, however many layers repeat it."""
 
-    kind: Kind
+    kind: ChangeKind
     a: tuple[str, ...]  # keys of `Trace.kernels`, or the names of steps that run none
     b: tuple[str, ...]
-    places: tuple[Group, ...]  # for each repeat, the numbers of its steps
+    places: tuple[StepMatch, ...]  # for each repeat, the numbers of its steps
     layers: tuple[str, ...]  # for each repeat, the layer that it is known by
 
 
@@ -129,7 +129,7 @@ def input_name(node: Node) -> str:
 
 
 def _kernel_changes(a: Sequence[Step], b: Sequence[Step]) -> tuple[KernelChange, ...]:
-    repeats: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[Group]] = defaultdict(list)
+    repeats: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[StepMatch]] = defaultdict(list)
     for group in differing_steps(a, b):
         repeats[tuple(a[i].kernel for i in group.a), tuple(b[j].kernel for j in group.b)].append(group)
     return tuple(
@@ -140,15 +140,15 @@ def _kernel_changes(a: Sequence[Step], b: Sequence[Step]) -> tuple[KernelChange,
     )
 
 
-def _kind(old: int, new: int) -> Kind:
+def _kind(old: int, new: int) -> ChangeKind:
     if not old or not new:
-        return Kind.REMOVED if old else Kind.ADDED
+        return ChangeKind.REMOVED if old else ChangeKind.ADDED
     if old == 1:
-        return Kind.CHANGED if new == 1 else Kind.SPLIT
-    return Kind.MERGED if new == 1 else Kind.REGROUPED
+        return ChangeKind.CHANGED if new == 1 else ChangeKind.SPLIT
+    return ChangeKind.MERGED if new == 1 else ChangeKind.REGROUPED
 
 
-def _label(a: Sequence[Step], b: Sequence[Step], group: Group) -> str:
+def _label(a: Sequence[Step], b: Sequence[Step], group: StepMatch) -> str:
     """The anchor of the side with the fewer steps, which stands for the whole."""
     sides = [a[i] for i in group.a], [b[j] for j in group.b]
     fewer = min((steps for steps in sides if steps), key=len)

@@ -13,7 +13,7 @@ from click import style, unstyle
 
 from glasswork.debug.names import fold, fold_loosely, shortened
 from glasswork.debug.sides.results import SIDES, Rerun, Values
-from glasswork.debug.traces.changes import Changes, ChoiceChange, Fact, KernelChange, Kind, steps_of
+from glasswork.debug.traces.changes import ChangeKind, Changes, ChoiceChange, Fact, KernelChange, steps_of
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
 from glasswork.support.timing import WITHIN_NOISE, Speed
@@ -35,7 +35,7 @@ _MOST_PARTS = 3
 _MOST_COSTS = 3
 _MOST_BETWEEN = 8
 
-_COLOURS = {Kind.ADDED: "green", Kind.REMOVED: "red", "+": "green", "-": "red"}
+_COLOURS = {ChangeKind.ADDED: "green", ChangeKind.REMOVED: "red", "+": "green", "-": "red"}
 
 
 def describe(difference: Difference) -> list[str]:
@@ -215,7 +215,9 @@ def _verdict(found: Difference) -> str:
         buts = [f", but {count(n, 'compilation')} {how}" for how, n in failures.items() if n]
         return style("no differences", fg="green", bold=True) + "".join(buts)
     kinds = [
-        f"{n} {kind}" for kind in (Kind.SPLIT, Kind.MERGED, Kind.REGROUPED) if (n := found.count({kind}))
+        f"{n} {kind}"
+        for kind in (ChangeKind.SPLIT, ChangeKind.MERGED, ChangeKind.REGROUPED)
+        if (n := found.count({kind}))
     ]
     changed = f"{count(found.changed, 'kernel')} changed" + f" ({listing(kinds)})" * bool(kinds)
     parts = [f"{changed}, {found.added} added, {found.removed} removed"]

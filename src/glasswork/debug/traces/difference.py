@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from click import unstyle
 
 from glasswork.debug.sides.results import Rerun
-from glasswork.debug.traces.changes import Changes, Kind
+from glasswork.debug.traces.changes import ChangeKind, Changes
 from glasswork.debug.traces.description import describe
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
@@ -33,17 +33,17 @@ class Difference:
     @property
     def changed(self) -> int:
         """The distinct kernels of A that changed, or were split, merged or regrouped."""
-        return self.count(set(Kind) - {Kind.ADDED, Kind.REMOVED})
+        return self.count(set(ChangeKind) - {ChangeKind.ADDED, ChangeKind.REMOVED})
 
     @property
     def added(self) -> int:
-        return self.count({Kind.ADDED})
+        return self.count({ChangeKind.ADDED})
 
     @property
     def removed(self) -> int:
-        return self.count({Kind.REMOVED})
+        return self.count({ChangeKind.REMOVED})
 
-    def count(self, kinds: Collection[Kind]) -> int:
+    def count(self, kinds: Collection[ChangeKind]) -> int:
         changes = (x for pair in self.pairs for x in pair.kernels if x.kind in kinds)
         return len({key for change in changes for key in change.a or change.b})
 
@@ -53,7 +53,10 @@ class Difference:
             "changed": self.changed,
             "added": self.added,
             "removed": self.removed,
-            **{str(kind): self.count({kind}) for kind in (Kind.SPLIT, Kind.MERGED, Kind.REGROUPED)},
+            **{
+                str(kind): self.count({kind})
+                for kind in (ChangeKind.SPLIT, ChangeKind.MERGED, ChangeKind.REGROUPED)
+            },
             "compared": len(self.pairs),
             "compilations": [
                 _pair_json(pair, self.outcomes.get(number))

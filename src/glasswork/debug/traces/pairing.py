@@ -14,7 +14,7 @@ from glasswork.trace.model import Compilation, Step
 T = TypeVar("T")
 
 
-class Group(NamedTuple):
+class StepMatch(NamedTuple):
     """Steps of two plans that do the same work, by their numbers. One side may have none."""
 
     a: tuple[int, ...]
@@ -33,10 +33,10 @@ class _Pool:
         for j in self.b:
             waiting[key(b[j])].append(j)
         pairs = [(i, queue.popleft()) for i in self.a if (queue := waiting[key(a[i])])]
-        self.take(Group((i,), (j,)) for i, j in pairs)
+        self.take(StepMatch((i,), (j,)) for i, j in pairs)
         return pairs
 
-    def take(self, groups: Iterable[Group]) -> None:
+    def take(self, groups: Iterable[StepMatch]) -> None:
         for group in groups:
             for left, numbers in ((self.a, group.a), (self.b, group.b)):
                 for number in numbers:
@@ -91,7 +91,7 @@ _LIKENESSES: tuple[Callable[[_Marks], Hashable], ...] = (
 )
 
 
-def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[Group]:
+def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[StepMatch]:
     """The groups in which the kernels are not the same, in the order of the plans."""
     if [step.kernel for step in a] == [step.kernel for step in b]:
         return []
@@ -101,12 +101,12 @@ def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[Group]:
     pool.take(groups)
     pool.match(a, b, lambda step: step.kernel)  # Only the layer's name is new.
     groups = [part for group in groups for part in _one_by_one(a, b, group)]
-    groups += [*(Group((i,), ()) for i in pool.a), *(Group((), (j,)) for j in pool.b)]
+    groups += [*(StepMatch((i,), ()) for i in pool.a), *(StepMatch((), (j,)) for j in pool.b)]
     differing = (g for g in groups if [a[i].kernel for i in g.a] != [b[j].kernel for j in g.b])
     return sorted(differing, key=lambda g: g.a[0] / len(a) if g.a else g.b[0] / len(b))
 
 
-def _linked(a: Sequence[Step], b: Sequence[Step], pool: _Pool) -> list[Group]:
+def _linked(a: Sequence[Step], b: Sequence[Step], pool: _Pool) -> list[StepMatch]:
     """Joins each step to those on the other side that compute its anchor."""
     steps = ({i: a[i] for i in pool.a}, {j: b[j] for j in pool.b})
     links: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
@@ -122,7 +122,7 @@ def _linked(a: Sequence[Step], b: Sequence[Step], pool: _Pool) -> list[Group]:
         while pending:
             members.add(member := pending.pop())
             pending += links.pop(member, ())
-        groups.append(Group(*(tuple(sorted(n for s, n in members if s == side)) for side in (0, 1))))
+        groups.append(StepMatch(*(tuple(sorted(n for s, n in members if s == side)) for side in (0, 1))))
     return groups
 
 
@@ -139,8 +139,8 @@ def _homes(steps: dict[int, Step]) -> dict[str, list[int]]:
     return {layer: numbers for layer, numbers in inside.items() if len(numbers) == 1} | anchored
 
 
-def _one_by_one(a: Sequence[Step], b: Sequence[Step], group: Group) -> list[Group]:
+def _one_by_one(a: Sequence[Step], b: Sequence[Step], group: StepMatch) -> list[StepMatch]:
     """A layer that takes three steps on each side has three pairs, and was not regrouped."""
     if [a[i].layers[0] for i in group.a] != [b[j].layers[0] for j in group.b]:
         return [group]
-    return [Group((i,), (j,)) for i, j in zip(group.a, group.b, strict=True)]
+    return [StepMatch((i,), (j,)) for i, j in zip(group.a, group.b, strict=True)]

@@ -17,7 +17,7 @@ from glasswork.devices.cuda.bindings import driver
 from glasswork.errors import Error, GlassworkWarning
 
 
-class Context:
+class CudaContext:
     def __init__(self, name: str, device: Any) -> None:
         self.name, self.device = name, device
         self.handle = driver("cuDevicePrimaryCtxRetain", device, device=name)
@@ -45,7 +45,7 @@ class Context:
 class Resource:
     """A handle that the function `create` gives, and that `destroy` takes back when this is dropped."""
 
-    def __init__(self, context: Context, create: str, *arguments: object, destroy: str) -> None:
+    def __init__(self, context: CudaContext, create: str, *arguments: object, destroy: str) -> None:
         self.context = context
         with context:
             self.handle = context.call_current(create, *arguments)

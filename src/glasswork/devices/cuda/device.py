@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from glasswork.devices.cuda import kernels, memory
 from glasswork.devices.cuda.bindings import CallError, driver
-from glasswork.devices.cuda.context import Context
+from glasswork.devices.cuda.context import CudaContext
 from glasswork.devices.cuda.discovery import target_of
 from glasswork.devices.cuda.events import Clock
 from glasswork.devices.cuda.queue import CudaQueue
@@ -27,7 +27,7 @@ class CudaGpu:
         self.name = f"cuda:{number}"
         device = driver("cuDeviceGet", number)
         self.target = target_of(device)
-        self._context = Context(self.name, device)
+        self._context = CudaContext(self.name, device)
         clock = Clock(self._context)
         self.compute, self.copies = CudaQueue(self._context, clock), CudaQueue(self._context, clock)
         self._peers: dict[str, bool] = {}
@@ -69,7 +69,7 @@ class CudaGpu:
                 return pinned
         return self.allocate_pinned(nbytes)
 
-    def _connect(self, other: Context) -> bool:
+    def _connect(self, other: CudaContext) -> bool:
         if not self._context.call("cuDeviceCanAccessPeer", self._context.device, other.device):
             return False
         # Another thread, or another library, may have been first.

@@ -6,7 +6,7 @@ import time
 import weakref
 from typing import NamedTuple
 
-from glasswork.devices.cuda.context import Context, Resource
+from glasswork.devices.cuda.context import CudaContext, Resource
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for other libraries' work on the default stream
 _DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
@@ -16,12 +16,12 @@ _ANCHOR_LIFE_NS = 10**9
 _ANCHOR_TRIES = 3
 
 
-def make_stream(context: Context) -> Resource:
+def make_stream(context: CudaContext) -> Resource:
     return Resource(context, "cuStreamCreate", _NON_BLOCKING, destroy="cuStreamDestroy")
 
 
 class CudaEvent(Resource):
-    def __init__(self, context: Context, *, timed: bool) -> None:
+    def __init__(self, context: CudaContext, *, timed: bool) -> None:
         super().__init__(context, "cuEventCreate", 0 if timed else _DISABLE_TIMING, destroy="cuEventDestroy")
 
     def wait(self) -> None:
@@ -36,7 +36,7 @@ class CudaEvent(Resource):
 class Mark:
     """A use of an event. It goes back to the `spares` afterwards, since a run makes many marks."""
 
-    def __init__(self, context: Context, spares: list[CudaEvent]) -> None:
+    def __init__(self, context: CudaContext, spares: list[CudaEvent]) -> None:
         try:
             self.event = spares.pop()
         except IndexError:
@@ -57,7 +57,7 @@ class Anchor(NamedTuple):
 
 
 class Clock:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: CudaContext) -> None:
         self._context = context
         self._stream = make_stream(context)  # always idle, so that an event in it is reached at once
         self._anchor: Anchor | None = None

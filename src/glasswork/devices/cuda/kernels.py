@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from glasswork.devices.cuda.bindings import bindings
-from glasswork.devices.cuda.context import Context, Resource
+from glasswork.devices.cuda.context import CudaContext, Resource
 from glasswork.devices.cuda.memory import CudaMemory
 from glasswork.devices.gpu import Launch, Rebinding
 
@@ -17,7 +17,7 @@ class CudaFunction(NamedTuple):
     module: Resource
 
 
-def load(context: Context, binary: bytes, names: Sequence[str]) -> list[CudaFunction]:
+def load(context: CudaContext, binary: bytes, names: Sequence[str]) -> list[CudaFunction]:
     module = Resource(context, "cuModuleLoadData", binary, destroy="cuModuleUnload")
     return [
         CudaFunction(context.call("cuModuleGetFunction", module.handle, x.encode()), module) for x in names
@@ -48,7 +48,7 @@ class _Node(NamedTuple):
 class CudaGraph:
     """Built node by node. Capturing a stream would fail whenever another thread freed memory meanwhile."""
 
-    def __init__(self, context: Context, launches: Sequence[Launch]) -> None:
+    def __init__(self, context: CudaContext, launches: Sequence[Launch]) -> None:
         self._context, self._functions = context, [launch.function for launch in launches]
         # The executable's nodes go by their handles in this, so it has to stay.
         self._graph = graph = Resource(context, "cuGraphCreate", 0, destroy="cuGraphDestroy")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glasswork.devices.cuda.context import Context, Resource
+from glasswork.devices.cuda.context import CudaContext, Resource
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
 
@@ -19,7 +19,7 @@ _MOST_BYTES = (1 << 63) - 1  # A size that the bindings can pass on, for the dri
 
 @dataclass(frozen=True, eq=False)
 class CudaMemory:
-    context: Context
+    context: CudaContext
     address: int
     nbytes: int
     allocation: Resource | None  # The driver makes no empty one.
@@ -28,7 +28,7 @@ class CudaMemory:
         return CudaMemory(self.context, self.address + offset, nbytes, self.allocation)
 
 
-def allocate(context: Context, nbytes: int) -> CudaMemory:
+def allocate(context: CudaContext, nbytes: int) -> CudaMemory:
     if nbytes == 0:
         return CudaMemory(context, 0, 0, None)
     try:
@@ -42,7 +42,7 @@ def allocate(context: Context, nbytes: int) -> CudaMemory:
     return CudaMemory(context, int(allocation.handle), nbytes, allocation)
 
 
-def allocate_pinned(context: Context, nbytes: int) -> Array:
+def allocate_pinned(context: CudaContext, nbytes: int) -> Array:
     if nbytes == 0:
         return np.empty(0, np.uint8)
     try:
@@ -55,7 +55,7 @@ def allocate_pinned(context: Context, nbytes: int) -> Array:
     return np.frombuffer(memoryview(block), np.uint8)
 
 
-def _allocate_or_collect(context: Context, nbytes: int) -> Resource:
+def _allocate_or_collect(context: CudaContext, nbytes: int) -> Resource:
     """Python's collector does not feel the GPU's memory running out, and may be sitting on some."""
     size = min(nbytes, _MOST_BYTES)
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from glasswork.devices.cuda.context import Context
+from glasswork.devices.cuda.context import CudaContext
 from glasswork.devices.cuda.events import Clock, CudaEvent, CudaTiming, Mark, make_stream
 from glasswork.devices.cuda.kernels import CudaGraph, function_of, parameters_of
 from glasswork.devices.cuda.memory import CudaMemory
@@ -13,7 +13,7 @@ from glasswork.support.memory import address
 
 
 class CudaQueue:
-    def __init__(self, context: Context, clock: Clock) -> None:
+    def __init__(self, context: CudaContext, clock: Clock) -> None:
         self._context, self._clock, self._stream = context, clock, make_stream(context)
         self._spare_events: list[CudaEvent] = []
 

@@ -11,10 +11,10 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Launch
 from glasswork.devices.opencl.failures import Reporting
-from glasswork.devices.opencl.memory import Allocator, Memory, OpenClImage
+from glasswork.devices.opencl.memory import Allocator, ClMemory, OpenClImage
 from glasswork.devices.opencl.platforms import context_of, find_devices, target_of
 from glasswork.devices.opencl.programs import load_program
-from glasswork.devices.opencl.queues import Clock, Function, Queue, Recording
+from glasswork.devices.opencl.queues import ClClock, ClFunction, ClQueue, ClRecording
 from glasswork.ir.dtype import Array, DType
 
 _LEAST_ALIGNMENT = 64
@@ -31,23 +31,23 @@ class Device:
             self.target = target_of(device)
             # In bits. A peer's parts have to suit this device too.
             self.alignment = max(_LEAST_ALIGNMENT, *(x.mem_base_addr_align // 8 for x in context.devices))
-            clock = Clock()
-            self.compute, self.copies = (Queue(context, device, clock, self._reporting) for _ in range(2))
+            clock = ClClock()
+            self.compute, self.copies = (ClQueue(context, device, clock, self._reporting) for _ in range(2))
             self._allocator = Allocator(self.name, device, context)
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[Any]:
         with self._reporting:
             program = load_program(self._device, binary)
-            return [Function(program, name) for name in names]
+            return [ClFunction(program, name) for name in names]
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> ClMemory:
         with self._reporting:
             return self._allocator.allocate(nbytes)
 
     def allocate_pinned(self, nbytes: int) -> Array:
         with self._reporting:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-            memory = Memory(cl.Buffer(self._context, flags, max(1, nbytes)), 0, max(1, nbytes))
+            memory = ClMemory(cl.Buffer(self._context, flags, max(1, nbytes)), 0, max(1, nbytes))
             array: Array = self._map(memory, cl.map_flags.READ | cl.map_flags.WRITE)[:nbytes]
             return array
 
@@ -68,13 +68,13 @@ class Device:
             cl.enqueue_copy(self.compute.raw, image, memory.buffer, **place).wait()
             return OpenClImage(image)
 
-    def record(self, launches: Sequence[Launch]) -> Recording:
+    def record(self, launches: Sequence[Launch]) -> ClRecording:
         with self._reporting:
-            return Recording(launches, self._reporting)
+            return ClRecording(launches, self._reporting)
 
     def is_peer(self, other: object) -> bool:
         return isinstance(other, Device) and other._context == self._context
 
-    def _map(self, memory: Memory, flags: Any) -> Any:
+    def _map(self, memory: ClMemory, flags: Any) -> Any:
         shape, dtype = (memory.nbytes,), np.dtype(np.uint8)
         return cl.enqueue_map_buffer(self.copies.raw, memory.buffer, flags, memory.offset, shape, dtype)[0]

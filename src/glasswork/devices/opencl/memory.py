@@ -12,13 +12,13 @@ from glasswork.errors import OutOfMemoryError
 _SMALLEST = 16  # OpenCL has no empty buffers.
 
 
-class Memory:
-    def __init__(self, buffer: cl.Buffer, offset: int, nbytes: int, whole: Memory | None = None) -> None:
+class ClMemory:
+    def __init__(self, buffer: cl.Buffer, offset: int, nbytes: int, whole: ClMemory | None = None) -> None:
         self.buffer, self.offset, self.nbytes = buffer, offset, nbytes
         self._whole = whole  # which is counted for as long as it lives
 
-    def part(self, offset: int, nbytes: int) -> Memory:
-        return Memory(self.buffer, self.offset + offset, nbytes, self._whole or self)
+    def part(self, offset: int, nbytes: int) -> ClMemory:
+        return ClMemory(self.buffer, self.offset + offset, nbytes, self._whole or self)
 
     @cached_property
     def argument(self) -> cl.Buffer:
@@ -46,14 +46,16 @@ class Allocator:
         # A finaliser may run at any moment, so this takes no lock. Adding and removing are atomic.
         self._sizes: dict[int, int] = {}
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> ClMemory:
         free = self._total - sum(self._sizes.copy().values())
         if nbytes > min(free, self._largest):
             limit = f"{free:,} of its {self._total:,} are free"
             if nbytes > self._largest:
                 limit = f"it gives at most {self._largest:,} in one piece"
             raise OutOfMemoryError(f"{nbytes:,} bytes of memory are needed on {self._name}, and {limit}.")
-        memory = Memory(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, _SMALLEST)), 0, nbytes)
+        memory = ClMemory(
+            cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, _SMALLEST)), 0, nbytes
+        )
         self._sizes[id(memory)] = nbytes
         weakref.finalize(memory, self._sizes.pop, id(memory))
         return memory

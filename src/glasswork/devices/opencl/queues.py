@@ -13,38 +13,38 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Command, Launch, Rebinding, Transfer, Zero
 from glasswork.devices.opencl.failures import Reporting
-from glasswork.devices.opencl.memory import Memory, OpenClImage
+from glasswork.devices.opencl.memory import ClMemory, OpenClImage
 
 _INT64 = struct.Struct("q").pack
 _ZERO = np.zeros(1, np.uint8)
 _CLOCK_PROBES = 4
 
 
-class Function:
+class ClFunction:
     def __init__(self, program: cl.Program, name: str) -> None:
         self.program, self.name, self.kernel = program, name, cl.Kernel(program, name)
         self.lock = threading.Lock()  # A kernel object holds its arguments, so it is one thread's at a time.
 
 
-class Recording:
+class ClRecording:
     """OpenCL 1.2 has no graphs. Each launch gets a kernel object of its own, whose arguments stay set."""
 
     def __init__(self, launches: Sequence[Launch], reporting: Reporting) -> None:
         self._reporting = reporting
         self.calls = []
         for launch in launches:
-            assert isinstance(launch.function, Function)
+            assert isinstance(launch.function, ClFunction)
             kernel = cl.Kernel(launch.function.program, launch.function.name)
             self.calls.append((_with_arguments(kernel, launch), *_sizes(launch)))
 
     def rebind(self, changes: Sequence[Rebinding]) -> None:
         with self._reporting:
             for launch, argument, memory in changes:
-                assert isinstance(memory, Memory)
+                assert isinstance(memory, ClMemory)
                 self.calls[launch][0].set_arg(argument, memory.argument)
 
 
-class Clock:
+class ClClock:
     """How far the host's clock is ahead of a device's.
 
     A command is stamped during the call that queues it, and ends before a wait for it returns. Each of those
@@ -61,7 +61,7 @@ class Clock:
         return start + lead, end + lead
 
 
-class Event(NamedTuple):
+class ClEvent(NamedTuple):
     marker: cl.Event
     transfers: list[cl.Event]  # pyopencl waits for such an event when it is dropped
     reporting: Reporting
@@ -72,10 +72,10 @@ class Event(NamedTuple):
         self.transfers.clear()
 
 
-class Timing(NamedTuple):
+class ClTiming(NamedTuple):
     event: cl.Event
     queued: tuple[int, int]
-    clock: Clock
+    clock: ClClock
     reporting: Reporting
 
     def span(self) -> tuple[int, int]:
@@ -84,8 +84,8 @@ class Timing(NamedTuple):
             return self.clock.span(self.event, *self.queued)
 
 
-class Queue:
-    def __init__(self, context: cl.Context, device: cl.Device, clock: Clock, reporting: Reporting) -> None:
+class ClQueue:
+    def __init__(self, context: cl.Context, device: cl.Device, clock: ClClock, reporting: Reporting) -> None:
         self.raw = cl.CommandQueue(context, device, cl.command_queue_properties.PROFILING_ENABLE)
         self._clock, self._reporting = clock, reporting
         self._transfers: list[cl.Event] = []  # to or from the host, since the last mark
@@ -93,26 +93,26 @@ class Queue:
         for _ in range(_CLOCK_PROBES):  # A marker is the quickest call, so it sets the clock most closely.
             before = time.monotonic_ns()
             marker = cl.enqueue_marker(self.raw)
-            Timing(marker, (before, time.monotonic_ns()), clock, reporting).span()
+            ClTiming(marker, (before, time.monotonic_ns()), clock, reporting).span()
 
     def put(self, command: Command) -> None:
         with self._reporting:
             self._enqueue(command)
 
-    def put_timed(self, command: Command) -> Timing:
+    def put_timed(self, command: Command) -> ClTiming:
         with self._reporting:
             before = time.monotonic_ns()
             event = self._enqueue(command)
-            return Timing(event, (before, time.monotonic_ns()), self._clock, self._reporting)
+            return ClTiming(event, (before, time.monotonic_ns()), self._clock, self._reporting)
 
     def replay(self, recording: Any) -> None:
         with self._reporting:
             for call in recording.calls:
                 cl.enqueue_nd_range_kernel(self.raw, *call)
 
-    def mark(self) -> Event:
+    def mark(self) -> ClEvent:
         with self._reporting, self._lock:
-            event = Event(cl.enqueue_marker(self.raw), self._transfers, self._reporting)
+            event = ClEvent(cl.enqueue_marker(self.raw), self._transfers, self._reporting)
             self._transfers = []
             self.raw.flush()
         return event
@@ -123,14 +123,14 @@ class Queue:
 
     def _enqueue(self, command: Command) -> cl.Event:
         match command:
-            case Launch(Function(kernel=kernel, lock=lock)):
+            case Launch(ClFunction(kernel=kernel, lock=lock)):
                 with lock:
                     return cl.enqueue_nd_range_kernel(
                         self.raw, _with_arguments(kernel, command), *_sizes(command)
                     )
-            case Zero(Memory() as memory):
+            case Zero(ClMemory() as memory):
                 return cl.enqueue_fill_buffer(self.raw, memory.buffer, _ZERO, memory.offset, memory.nbytes)
-            case Transfer(Memory() as source, Memory() as goal):
+            case Transfer(ClMemory() as source, ClMemory() as goal):
                 return cl.enqueue_copy(
                     self.raw,
                     goal.buffer,
@@ -139,9 +139,9 @@ class Queue:
                     dst_offset=goal.offset,
                     byte_count=goal.nbytes,
                 )
-            case Transfer(Memory() as source, np.ndarray() as array):
+            case Transfer(ClMemory() as source, np.ndarray() as array):
                 return self._with_host(array, source.buffer, src_offset=source.offset)
-            case Transfer(np.ndarray() as array, Memory() as goal):
+            case Transfer(np.ndarray() as array, ClMemory() as goal):
                 return self._with_host(goal.buffer, array, dst_offset=goal.offset)
         raise TypeError(f"an OpenCL queue cannot run {command}")
 
@@ -157,7 +157,7 @@ def _with_arguments(kernel: cl.Kernel, launch: Launch) -> cl.Kernel:
     argument: Any
     for number, argument in enumerate(launch.arguments):
         kernel.set_arg(
-            number, argument.argument if isinstance(argument, Memory | OpenClImage) else _INT64(argument)
+            number, argument.argument if isinstance(argument, ClMemory | OpenClImage) else _INT64(argument)
         )
     return kernel
 

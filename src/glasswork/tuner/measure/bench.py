@@ -35,7 +35,7 @@ from glasswork.support.cache import Cache
 from glasswork.support.counter import note_compiled
 from glasswork.support.workers import ExitError, Worker, WorkerError
 from glasswork.tuner.measure.fixtures import Fixture
-from glasswork.tuner.measure.messages import START, Pack, Run
+from glasswork.tuner.measure.messages import START, Invocation, Pack
 from glasswork.tuner.measure.overlap import overlapped
 from glasswork.tuner.progress import Progress
 
@@ -63,7 +63,7 @@ class Entrant:
     """A candidate's code, ready to run on one fixture."""
 
     fixture: Fixture
-    run: Run
+    run: Invocation
     packs: Sequence[Pack]
 
     @property
@@ -188,12 +188,12 @@ class Bench:
                 packs.append(Pack(weight.name, nbytes, run, weight.image))
             return [Entrant(fixture, self._run(draft, fixture.sizes), packs) for fixture in fixtures]
 
-    def _run(self, draft: Draft, sizes: Sizes) -> Run:
+    def _run(self, draft: Draft, sizes: Sizes) -> Invocation:
         loops, key = draft.loops, hashlib.sha256(draft.source.encode()).digest()
         if key not in self._code:
             self._code[key] = self._object_code(draft.source)
             note_compiled()
-        return Run(
+        return Invocation(
             self._code[key],
             evaluate(loops.task.extent, sizes),
             evaluate(loops.scratch_bytes, sizes),

@@ -18,7 +18,7 @@ from glasswork.execute.gpu.arrays import transfer_now
 from glasswork.execute.gpu.code import launches_of
 from glasswork.ir.dtype import Array, DType
 from glasswork.tuner.measure.guards import POISON, Expected, WrongError, fill
-from glasswork.tuner.measure.messages import Contents, Pack, Run, serve_methods
+from glasswork.tuner.measure.messages import Contents, Invocation, Pack, serve_methods
 
 _LEAST_GUARD = 4096  # bytes
 
@@ -84,9 +84,11 @@ class GpuWorker:
         Returns its seconds, and that it ran.
         """
         fixture = self._fixtures[fixture_number]
-        packed = {name: self._pack(fixture, Pack(name, n, Run(*x), image)) for name, n, x, image in packs}
+        packed = {
+            name: self._pack(fixture, Pack(name, n, Invocation(*x), image)) for name, n, x, image in packs
+        }
         fixture.output.reset()
-        launches, seconds = self._run_guarded(Run(*launch), {**fixture.buffers, **packed})
+        launches, seconds = self._run_guarded(Invocation(*launch), {**fixture.buffers, **packed})
         fixture.expected.check(fixture.output.read())
         self._entrants[number] = launches
         return seconds, True
@@ -112,7 +114,9 @@ class GpuWorker:
         packed.read()
         return self._gpu.image(packed.memory, DType.f32, *pack.image) if pack.image else packed.memory
 
-    def _run_guarded(self, run: Run, buffers: Mapping[str, Memory | Image]) -> tuple[list[Launch], float]:
+    def _run_guarded(
+        self, run: Invocation, buffers: Mapping[str, Memory | Image]
+    ) -> tuple[list[Launch], float]:
         gpu, scratch = self._gpu, _Guarded(self._gpu, "its scratch memory", run.scratch)
         arguments = [*(buffers[name] for name in run.buffers), *run.symbols, scratch.memory, self._failure, 0]
         functions = gpu.load(run.code, [entry(k) for k in range(len(run.launches))])

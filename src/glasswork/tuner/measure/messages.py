@@ -20,7 +20,7 @@ class Contents(NamedTuple):
     is_weight: bool
 
 
-class Run(NamedTuple):
+class Invocation(NamedTuple):
     """One run of some object code."""
 
     code: bytes
@@ -36,7 +36,7 @@ class Pack(NamedTuple):
 
     name: str
     nbytes: int
-    run: Run
+    run: Invocation
     image: Sequence[int] | None = None  # the width and height of the image that it then becomes
 
 

@@ -21,7 +21,7 @@ from glasswork.execute.arena import aligned
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import ALIGNMENT, address, allocate
 from glasswork.tuner.measure.guards import POISON, Expected, Guarded, WrongError, fill
-from glasswork.tuner.measure.messages import Contents, Pack, Run, serve_methods
+from glasswork.tuner.measure.messages import Contents, Invocation, Pack, serve_methods
 
 _LARGEST_CACHE = 96 << 20  # Reading this much is taken to empty any cache.
 # A sample of tasks ends with the first of these, and says nothing unless that is the time.
@@ -76,7 +76,7 @@ class _Fixture:
 
 
 class _Entrant:
-    def __init__(self, fixture: _Fixture, run: Run, weights: Mapping[str, _Weight]) -> None:
+    def __init__(self, fixture: _Fixture, run: Invocation, weights: Mapping[str, _Weight]) -> None:
         self.fixture, self.run, self.weights = fixture, run, weights
         self._function = load(run.code, "kernel")
 
@@ -108,9 +108,9 @@ class CpuWorker:
 
         Returns its seconds, and whether it ran. It does not if it would take far longer than `cutoff`.
         """
-        fixture, run = self._fixtures[fixture_number], Run(*launch)
+        fixture, run = self._fixtures[fixture_number], Invocation(*launch)
         weights = fixture.weights | {
-            name: self._pack(fixture, Pack(name, n, Run(*x))) for name, n, x, _ in packs
+            name: self._pack(fixture, Pack(name, n, Invocation(*x))) for name, n, x, _ in packs
         }
         packed = {name: x.guarded for name, x in weights.items()}
         if (estimate := self._estimate(run, fixture.guarded | packed)) > cutoff:
@@ -154,7 +154,7 @@ class CpuWorker:
             weight = fixture.packed[key] = _Weight(guarded, self._footprint)
         return weight
 
-    def _estimate(self, run: Run, buffers: Mapping[str, Guarded]) -> float:
+    def _estimate(self, run: Invocation, buffers: Mapping[str, Guarded]) -> float:
         """The seconds that a slow candidate would take, by its first few tasks. For any other it is 0."""
         kernel, scratch = _Kernel(load(run.code, "kernel")), Guarded(run.scratch)
         words = np.array([buffers[name].address for name in run.buffers] + run.symbols, np.int64)
@@ -165,7 +165,7 @@ class CpuWorker:
                 return seconds / (task + 1) * run.tasks / self._threads
         return 0
 
-    def _run_guarded(self, run: Run, buffers: Mapping[str, Guarded]) -> float:
+    def _run_guarded(self, run: Invocation, buffers: Mapping[str, Guarded]) -> float:
         # Guard bytes follow each thread's part of the scratch memory.
         stride = aligned(run.scratch) + ALIGNMENT
         scratch, times = Guarded(stride * self._threads), np.zeros(1, np.int64)

@@ -12,7 +12,7 @@ from itertools import count, zip_longest
 from random import Random
 from typing import Any, Generic, TypeAlias
 
-from glasswork.tuner.search.tree import KEEP, Node, T, Tree
+from glasswork.tuner.search.tree import KEEP, T, Tree, TreeNode
 
 Search: TypeAlias = Callable[[Tree[Any], Random], Iterator[None]]
 
@@ -32,7 +32,7 @@ class _Branch(Generic[T]):
     parent: _Branch[T] | None
     depth: int
     point: T
-    node: Node[T]
+    node: TreeNode[T]
     leader: _Branch[T] = field(init=False)  # the fastest here or below
     times: list[float] = field(default_factory=list)  # of the visits here and below
     labels: set[str] = field(default_factory=set)  # of the moves that were made from here
@@ -57,7 +57,7 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
     serves the next, but for some that are drawn at random.
     """
     root = _Branch(None, 0, tree.best.point, tree.best)
-    searched: set[tuple[Node[T], int]] = set()
+    searched: set[tuple[TreeNode[T], int]] = set()
 
     def expand(branch: _Branch[T]) -> None:
         moves = tree.moves(branch.depth, branch.leader.point)

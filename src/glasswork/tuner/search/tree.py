@@ -33,15 +33,15 @@ Judge: TypeAlias = Callable[[T], Verdict]  # It must remember, so that asking tw
 
 
 @dataclass(eq=False)
-class Node(Generic[T]):
+class TreeNode(Generic[T]):
     number: int  # in the order of the first visits
-    parent: Node[T] | None
+    parent: TreeNode[T] | None
     label: str
     point: T
     verdict: Verdict
-    leader: Node[T] = field(init=False)  # the fastest node here or below
+    leader: TreeNode[T] = field(init=False)  # the fastest node here or below
     visits: int = 0  # to this node and those below it
-    children: list[Node[T]] = field(default_factory=list)
+    children: list[TreeNode[T]] = field(default_factory=list)
     pruned: str | None = None  # why nothing more is to be found below
 
     def __post_init__(self) -> None:
@@ -55,8 +55,8 @@ class Node(Generic[T]):
     def seconds(self) -> float:
         return self.verdict.seconds
 
-    def lineage(self) -> Iterator[Node[T]]:
-        node: Node[T] | None = self
+    def lineage(self) -> Iterator[TreeNode[T]]:
+        node: TreeNode[T] | None = self
         while node:
             yield node
             node = node.parent
@@ -72,12 +72,12 @@ class Tree(Generic[T]):
     ) -> None:
         """`expect` is told, before each visit, which points may come after it."""
         self.decisions, self._judge, self._expect = decisions, judge, expect
-        self.root = Node(0, None, "start", start, judge(start), visits=1)
+        self.root = TreeNode(0, None, "start", start, judge(start), visits=1)
         self.nodes = [self.root]
         self._by_code = {self.root.verdict.identity: self.root}
 
     @property
-    def best(self) -> Node[T]:
+    def best(self) -> TreeNode[T]:
         return self.root.leader
 
     def moves(self, depth: int, point: T) -> dict[str, T]:
@@ -85,13 +85,13 @@ class Tree(Generic[T]):
         name, options, _ = self.decisions[depth]
         return {f"{name} {label}": other for label, other in options(point).items() if other != point}
 
-    def visit(self, parent: Node[T], label: str, point: T, coming: Sequence[T] = ()) -> Node[T]:
+    def visit(self, parent: TreeNode[T], label: str, point: T, coming: Sequence[T] = ()) -> TreeNode[T]:
         """The node of a point's code. If the code is new, it is timed and becomes a child of `parent`."""
         self._expect(coming)
         verdict = self._judge(point)
         if verdict.identity in self._by_code:
             return self._by_code[verdict.identity]
-        node = self._by_code[verdict.identity] = Node(len(self.nodes), parent, label, point, verdict)
+        node = self._by_code[verdict.identity] = TreeNode(len(self.nodes), parent, label, point, verdict)
         if math.isinf(node.seconds) and math.isfinite(parent.seconds):
             node.pruned = "failed"  # Below a start that fails, though, lies the only hope.
         self.nodes.append(node)
