@@ -255,7 +255,7 @@ PINNED_BY_OPENMP = """
 import ctypes, json, os, sys
 os.sched_setaffinity(0, json.loads(sys.argv[1]))  # as taskset does
 import glasswork as gw, numpy
-from glasswork.support.host import usable_cores
+from glasswork.support.system.host import usable_cores
 
 cores, others = usable_cores(), set(os.listdir("/proc/self/task"))
 ctypes.CDLL("libgomp.so.1")

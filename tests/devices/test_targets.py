@@ -4,7 +4,7 @@ from glasswork.devices.cpu import targets
 from glasswork.devices.cpu.llvm import Processor
 from glasswork.devices.cpu.targets import can_run, find_target
 from glasswork.errors import OptionError, UnsupportedError
-from glasswork.support import host
+from glasswork.support.system import host
 
 LEVELS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a"]
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

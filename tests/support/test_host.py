@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from glasswork.support import host
+from glasswork.support.system import host
 
 CPUS = "sys/devices/system/cpu"
 GROUPS = "sys/fs/cgroup"

@@ -153,7 +153,7 @@ def test_without_the_cluster_the_search_goes_on_here(dask, monkeypatch, victim):
 @pytest.mark.slow
 def test_a_worker_for_another_target_is_not_used(dask, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from glasswork.support import host\nhost.cache_bytes = lambda level: 12345 * level\n"
+        "from glasswork.support.system import host\nhost.cache_bytes = lambda level: 12345 * level\n"
     )
     dask.add_workers(1, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
     with pytest.raises(OptionError, match=r"no worker like this machine.* the target"):

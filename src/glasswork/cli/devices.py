@@ -41,7 +41,7 @@ def devices(as_json: bool) -> int:
 
 def _cpu() -> _Entry:
     from glasswork.devices.cpu.targets import find_target
-    from glasswork.support.host import memory_bytes
+    from glasswork.support.system.host import memory_bytes
 
     try:
         target = find_target("native")

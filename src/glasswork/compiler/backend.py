@@ -16,7 +16,7 @@ from glasswork.compiler.toolchains import toolchain_for
 from glasswork.ir.target import Target
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import note_compiled
-from glasswork.support.host import unpinned
+from glasswork.support.system.host import unpinned
 
 
 class Backend:

@@ -7,7 +7,7 @@ import numpy as np
 
 from glasswork.errors import OutOfMemoryError
 from glasswork.ir.dtype import Array
-from glasswork.support import host
+from glasswork.support.system import host
 from glasswork.support.system.pages import map_pages, prefer_huge_pages
 
 ALIGNMENT = 64  # a cache line, and the widest vector

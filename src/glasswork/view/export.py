@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from glasswork.support.host import usable_cores
 from glasswork.support.outputs import PAGE, writing
+from glasswork.support.system.host import usable_cores
 from glasswork.view.assets import assets
 from glasswork.view.documents import Documents, encode
 

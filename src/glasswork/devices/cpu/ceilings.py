@@ -14,7 +14,7 @@ import numpy as np
 from glasswork.devices.cpu.llvm import compile_object, load
 from glasswork.ir.dtype import Array
 from glasswork.ir.target import Target
-from glasswork.support.host import unpinned
+from glasswork.support.system.host import unpinned
 
 Loop = Callable[[Array, Array, int], None]  # (sums, data, steps)
 

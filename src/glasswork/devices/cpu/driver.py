@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from glasswork.devices.cpu.llvm import Library
 from glasswork.ir.dtype import Array
-from glasswork.support.host import unpinned
 from glasswork.support.memory import address
+from glasswork.support.system.host import unpinned
 from glasswork.support.system.threads import MONOTONIC_CLOCK, SIG_SETMASK, on_fork
 
 MAX_THREADS = 512  # seats in the pool; a call that asks for more gets this many

@@ -9,7 +9,7 @@ from functools import cache
 from glasswork.devices.cpu.llvm import host_processor
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.target import Target
-from glasswork.support import host
+from glasswork.support.system import host
 
 _KIB = 1024
 _TYPICAL_CORES = 8

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
-from glasswork.support.host import unpinned
+from glasswork.support.system.host import unpinned
 
 OUT_OF_TIME = -signal.SIGALRM  # the exit status of a process that reached its time limit
 

@@ -19,7 +19,7 @@ from glasswork.ir.target import Target
 from glasswork.schedule.plan import Origin, Step
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import compile_count
-from glasswork.support.host import machine_identity
+from glasswork.support.system.host import machine_identity
 from glasswork.support.system.processes import user_lock
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.progress import Allowance, Progress

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from glasswork.devices.gpus import survey
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import encode
-from glasswork.support.host import memory_bytes
+from glasswork.support.system.host import memory_bytes
 from glasswork.tuner.measure.builds import Build
 from glasswork.tuner.measure.races import Race
 
