@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -71,7 +70,9 @@ class ProductCosts(Costs):
             | self._unrolling(wide * high, rows, dot)
         )
         tile = self._stencil(vector, axes) or tile
-        is_long = arithmetic([self.stage.value]) > int(os.environ.get("EP", 8))
+        # Requantising looks longer than it is, since the casts round a residual's codes mostly cancel.
+        room = _LARGEST_EPILOGUE_IN_REGISTERS * (2 if self.stage.value.dtype.bits == 8 else 1)
+        is_long = arithmetic([self.stage.value]) > room
         square = rows if not is_long and high <= lanes <= FLATTEST_SQUARE * high else None
         finish = self.store_cycles(vector, lanes, square) * vectors * lines
         if not any(vector in axes_of(x) for x in self.weights()):  # Only panels can be fetched ahead.
