@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +14,16 @@ import click
 from glasswork.cli.report import Report
 from glasswork.cli.request import Request
 from glasswork.engine.arrays import accept_expected, read_arrays
+from glasswork.engine.draws import FIXED_SEED
+from glasswork.engine.interpreted import ReferencePlanner
+from glasswork.engine.model import Model
 from glasswork.engine.options import Options
 from glasswork.engine.planner import SegmentPlan
 from glasswork.errors import InputError
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
 from glasswork.program.source import Port, Source
+from glasswork.reference.rounding import RoundingNoise
 from glasswork.support.comparison import Comparison, Tolerance, compare, warn_unless_finite
 from glasswork.support.wording import listing, printable
 
@@ -29,12 +34,37 @@ if TYPE_CHECKING:
 _LAYERS_SHOWN = 6
 
 
+class Reference:
+    """The model's outputs on the reference device for one call, and their noise if it is quantised."""
+
+    def __init__(self, source: Source, sizes: Sizes, feeds: Mapping[str, Array]) -> None:
+        self._source, self._sizes, self._feeds = source, sizes, feeds
+        self.outputs = cache(self._run)
+
+    @cached_property
+    def noise(self) -> RoundingNoise:
+        return RoundingNoise(
+            self.outputs if ReferencePlanner(self._source).may_quantise(self._sizes) else None
+        )
+
+    def _run(self, nudge: float) -> dict[str, Array]:
+        return Model(ReferencePlanner(self._source, nudge)).run(self._feeds, seed=FIXED_SEED)
+
+
 def compare_all(
-    got: Mapping[str, Array], want: Mapping[str, Array], tolerance: Tolerance, origin: str
+    got: Mapping[str, Array],
+    want: Mapping[str, Array],
+    tolerance: Tolerance,
+    origin: str,
+    reference: Reference,
 ) -> dict[str, Comparison]:
     """For each output that `want` holds. `origin` says where its values came from."""
     warn_unless_finite(want, origin)
-    return {name: compare(got[name], want[name], tolerance) for name in got if name in want}
+    strict = {name: compare(got[name], want[name], tolerance) for name in got if name in want}
+    return {
+        name: reference.noise.compare(name, got[name], want[name], tolerance) if result.problem else result
+        for name, result in strict.items()
+    }
 
 
 def read_expected(path: Path, outputs: Sequence[Port]) -> dict[str, Array]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -15,7 +14,7 @@ import click
 import numpy as np
 
 from glasswork.cli import timing
-from glasswork.cli.check import compare_all, diagnose, read_expected
+from glasswork.cli.check import Reference, compare_all, diagnose, read_expected
 from glasswork.cli.compilation import Compilation
 from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
@@ -91,11 +90,12 @@ class Job:
             outputs, seconds = self._run(feeds)
             if compilation:
                 compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
-            self._check(feeds, outputs, compilation.plan if compilation else None)
+            reference = Reference(self._source, self._workload.sizes, feeds)
+            self._check(feeds, outputs, reference, compilation.plan if compilation else None)
             call = partial(Model(self._planner).run, feeds, seed=FIXED_SEED)
             self._time(call, seconds, compilation)
             if self._peer:
-                self._compare("compare", self._peer.name, outputs, self._peer.run(feeds))
+                self._compare("compare", self._peer.name, outputs, self._peer.run(feeds), reference)
                 speed = race(call, partial(self._peer.run, feeds), [_ROUNDS], timing.BENCH_SECONDS / _ROUNDS)
                 self._report.race(self._peer.name, speed)
             if compilation and self._request.profile:
@@ -140,22 +140,32 @@ class Job:
         return outputs, seconds
 
     def _check(
-        self, feeds: Mapping[str, Array], outputs: Mapping[str, Array], plan: SegmentPlan | None
+        self,
+        feeds: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        reference: Reference,
+        plan: SegmentPlan | None,
     ) -> None:
         if plan:
             self._tolerance = self._tolerance.under(plan.compiled.choices)
         if self._request.check:
-            reference = Model(make_planner(self._source, replace(self._request.options, device="reference")))
-            self._compare("check", "the reference device", outputs, reference.run(feeds, seed=FIXED_SEED))
+            self._compare("check", "the reference device", outputs, reference.outputs(0.0), reference)
         if self._expected:
-            self._compare("expect", str(self._request.expect), outputs, self._expected)
+            self._compare("expect", str(self._request.expect), outputs, self._expected, reference)
         is_odd = self._request.check and not all(np.isfinite(x).all() for x in outputs.values())
         if plan and (self._failed or is_odd) and not (plan.program.names_devices or plan.handover):
             sizes = self._workload.sizes
             diagnose(self._report, self._request, self._source, plan, sizes, feeds, self._failed)
 
-    def _compare(self, label: str, origin: str, got: Mapping[str, Array], want: Mapping[str, Array]) -> None:
-        results = compare_all(got, want, self._tolerance, origin)
+    def _compare(
+        self,
+        label: str,
+        origin: str,
+        got: Mapping[str, Array],
+        want: Mapping[str, Array],
+        reference: Reference,
+    ) -> None:
+        results = compare_all(got, want, self._tolerance, origin, reference)
         if any(result.problem for result in results.values()):
             self._failed.add(label)
         self._report.comparisons(label, origin, results)

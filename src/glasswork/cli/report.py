@@ -91,10 +91,11 @@ def summary(array: Array) -> str:
 
 
 def _verdict(comparison: Comparison, origin: str) -> str:
+    room = f"; other roundings to codes may move it by {comparison.slack:.2g}" if comparison.slack else ""
     if comparison.problem:
-        return f"{click.style('differs', fg='red', bold=True)} from {origin}: {comparison.problem}"
+        return f"{click.style('differs', fg='red', bold=True)} from {origin}: {comparison.problem}{room}"
     errors = f"largest error {comparison.max_error:.2g}, relative L2 {comparison.relative_l2:.2g}"
-    return f"{click.style('matches', fg='green', bold=True)} {origin}: {errors}"
+    return f"{click.style('matches', fg='green', bold=True)} {origin}: {errors}{room}"
 
 
 def _aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:

@@ -8,10 +8,11 @@ So a value that the model lacks, such as a Winograd transform or three merged pr
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,8 +27,9 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.passes.table import PASSES, GraphPass
 from glasswork.program.program import Program, kernel_steps
+from glasswork.reference.rounding import RoundingNoise
 from glasswork.schedule.fusion import static_nodes
-from glasswork.support.comparison import Tolerance, compare
+from glasswork.support.comparison import Comparison, Tolerance
 from glasswork.support.wording import count
 
 
@@ -55,6 +57,9 @@ def find_blame(subject: Subject, program: Program, choices: Layers, tolerance: T
     return _Inspection(subject, choices, tolerance).run(program)
 
 
+_Compare: TypeAlias = Callable[[Array, Array, Tolerance], Comparison]
+
+
 class _Finding(NamedTuple):
     blame: Blame
     is_slight: bool  # wrong only by a tolerance that is tighter than the usual
@@ -68,6 +73,7 @@ class _Inspection:
         for each in PASSES:
             self._graphs.append(self._through(each, self._graphs[-1]))
         self._want = subject.outputs_of(subject.graph)
+        self._noise = RoundingNoise.of(subject.graph, subject.outputs_of)
 
     def run(self, program: Program) -> Blame | None:
         """A kernel counts as late as its last layer, so a wrong graph inside it comes first."""
@@ -88,7 +94,8 @@ class _Inspection:
                 return
 
     def _are_wrong(self, outputs: Mapping[str, Array]) -> bool:
-        return any(compare(outputs[name], want, self._asked).problem for name, want in self._want.items())
+        results = (self._noise.compare(name, outputs[name], x, self._asked) for name, x in self._want.items())
+        return any(result.problem for result in results)
 
     def _in_pass(self, each: GraphPass, graph: Graph) -> Iterator[_Finding]:
         # With every node as an output, the pass tells what each one becomes.
@@ -98,8 +105,9 @@ class _Inspection:
         replaced = [x for x in graph.nodes if became[x] is not x.with_inputs([became[y] for y in x.inputs])]
         suspects = [*replaced, *graph.outputs.values()]
         values = self._subject.values_of([*suspects, *(became[x] for x in suspects)])
+        noise = self._noise_in(suspects)
         for x in suspects:
-            yield from self._judge(values[became[x]], values[x], Cause.GRAPH, (graph.layer(x),))
+            yield from self._judge(noise(x), values[became[x]], values[x], Cause.GRAPH, (graph.layer(x),))
 
     def _in_kernels(self, program: Program) -> list[_Finding]:
         """Up to the first that is plainly wrong."""
@@ -107,11 +115,15 @@ class _Inspection:
         nodes = {name: node for node, name in last.names.items()}
         stored = [nodes[step.stored.name] for step in kernel_steps(program.steps) if step.stored]
         values = subject.values_of([*stored, *last.outputs.values()])
+        noise = self._noise_in([*stored, *last.outputs.values()])
         findings: list[_Finding] = []
 
         def see(x: Written) -> None:
             if all(finding.is_slight for finding in findings):
-                findings.extend(self._judge(x.array, values[nodes[x.name]], Cause.KERNEL, x.layers, x.step))
+                node = nodes[x.name]
+                findings.extend(
+                    self._judge(noise(node), x.array, values[node], Cause.KERNEL, x.layers, x.step)
+                )
 
         store = WeightStore(subject.source, subject.place.gpu)
         outputs = watch(program, subject.weights, store, subject.feeds, subject.sizes, subject.threads, see)
@@ -119,8 +131,21 @@ class _Inspection:
             see(Written(last.names[last.outputs[name]], number, program.steps[number].layers, outputs[name]))
         return findings
 
+    def _noise_in(self, nodes: Sequence[Node]) -> Callable[[Node], _Compare]:
+        """Returns a function that gives each node's own comparison, with room for other roundings."""
+        names = {node: str(k) for k, node in enumerate(nodes)}
+        graph = Graph(self._subject.graph.inputs, {name: node for node, name in names.items()})
+        noise = RoundingNoise.of(graph, self._subject.outputs_of)
+        return lambda node: partial(noise.compare, names[node])
+
     def _judge(
-        self, got: Array, want: Array, cause: Cause, layers: tuple[str, ...], step: int | None = None
+        self,
+        compare: _Compare,
+        got: Array,
+        want: Array,
+        cause: Cause,
+        layers: tuple[str, ...],
+        step: int | None = None,
     ) -> Iterator[_Finding]:
         if problem := compare(got, want, self._asked).problem:
             is_finite = not (np.isfinite(want) & ~np.isfinite(got)).any()

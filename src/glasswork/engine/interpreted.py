@@ -24,14 +24,16 @@ from glasswork.program.domain import Box, Sizes, is_point, largest
 from glasswork.program.segments import Entry
 from glasswork.program.source import Segment, Source, signature_of
 from glasswork.reference import interpret
+from glasswork.reference.rounding import nudged, quantisers
 from glasswork.support.lock import compiling
 
 _GRAPHS_KEPT = 16  # To build one again costs little beside interpreting it.
 
 
 class ReferencePlanner:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, nudge: float = 0.0) -> None:
+        """A `nudge` moves each value before it is rounded to a code."""
+        self._source, self._nudge = source, nudge
         with compiling:
             self.signature = source.signature()
         self.inputs = Inputs(source.name, self.signature.inputs)
@@ -47,7 +49,15 @@ class ReferencePlanner:
         graph, data, handover = segment()
         unread = {x.attrs["name"] for x in graph.nodes if x.op is Op.WEIGHT} - weights.keys()
         weights |= {name: weight_bytes(data[name], self._source) for name in unread}
-        return Bound(lambda arrays: interpret_graph(segment().graph, None, weights, arrays), handover)
+        return Bound(
+            lambda arrays: interpret_graph(nudged(segment().graph, self._nudge), None, weights, arrays),
+            handover,
+        )
+
+    def may_quantise(self, sizes: Sizes) -> bool:
+        """Whether the model may round values to codes. Its later segments are not known before it runs."""
+        first = self._segment(None, *sizes.items())
+        return bool(first.handover or quantisers(first.graph))
 
     def tables(self, sizes: Sizes) -> Tables:
         return find_tables(self._segment(None, *sizes.items()).graph)

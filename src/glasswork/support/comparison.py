@@ -25,6 +25,11 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     least_factor: float = 0.0
+    slack: float = 0.0  # what the default rule allows besides, for the other roundings of a quantised model
+
+    @property
+    def is_default(self) -> bool:
+        return self.rtol is None and self.atol is None
 
     def under(self, choices: Layers) -> Tolerance:
         """For a plan that made these choices: a result is no more exact than its weights are stored."""
@@ -34,13 +39,13 @@ class Tolerance:
     def allowance(self, want: Array, dtype: DType) -> Array | None:
         """The error allowed in each element, given finite values. None if they have to be equal."""
         size: Array = np.abs(want)
-        if self.rtol is not None or self.atol is not None:
+        if not self.is_default:
             rtol = _NUMPY_RTOL if self.rtol is None else self.rtol
             return size * rtol + (_NUMPY_ATOL if self.atol is None else self.atol)
         if not dtype.is_float:
-            return None
+            return np.full_like(size, self.slack) if self.slack else None
         factor = max(FACTORS[dtype], self.least_factor)
-        return factor * size + factor * float(size.max(initial=0))
+        return factor * size + factor * float(size.max(initial=0)) + self.slack
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Comparison:
     # Over the elements that are finite in both. None if the shapes differ.
     max_error: float | None = None
     relative_l2: float | None = None
+    slack: float = 0.0  # of the tolerance
 
 
 def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
@@ -69,7 +75,7 @@ def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
         error_norm, norm = float(np.linalg.norm(error)), float(np.linalg.norm(finite_b))
     relative = error_norm / norm if norm else math.inf if error_norm else 0.0
     problem = _describe(got, want, wrong, np.where(finite, error, np.inf)) if wrong.any() else None
-    return Comparison(problem, float(error.max(initial=0)), relative)
+    return Comparison(problem, float(error.max(initial=0)), relative, tolerance.slack)
 
 
 def warn_unless_finite(want: Mapping[str, Array], origin: str) -> None:

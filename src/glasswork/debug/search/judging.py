@@ -12,8 +12,9 @@ from glasswork.debug.subject import Subject
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
+from glasswork.reference.rounding import RoundingNoise
 from glasswork.schedule.plan import Schedule
-from glasswork.support.comparison import Tolerance, compare
+from glasswork.support.comparison import Tolerance
 from glasswork.support.wording import duration, listing
 from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout
 
@@ -48,13 +49,19 @@ class Criterion:
         return self.command is None and self.slower_than is None
 
     def judge(
-        self, subject: Subject, scheduled: Schedule, made: Layers, want: Mapping[str, Array]
+        self,
+        subject: Subject,
+        scheduled: Schedule,
+        made: Layers,
+        want: Mapping[str, Array],
+        noise: RoundingNoise | None = None,
     ) -> Outcome:
-        """Compiles and runs. `made` are the choices that led to the schedule."""
+        """Compiles and runs. `made` are the choices that led to the schedule. `noise` is the subject's."""
         got, seconds = run_schedule(subject, scheduled, is_timed=self.slower_than is not None)
         if self.slower_than is not None:
             return Outcome(Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds))
+        noise = noise or RoundingNoise.of(subject.graph, subject.outputs_of)
         for name, array in want.items():
-            if problem := compare(got[name], array, self.tolerance.under(made)).problem:
+            if problem := noise.compare(name, got[name], array, self.tolerance.under(made)).problem:
                 return Outcome(Kind.WRONG, f"output {name!r}: {problem}")
         return Outcome(Kind.GOOD)

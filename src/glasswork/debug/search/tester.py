@@ -18,6 +18,7 @@ from glasswork.debug.subject import Subject
 from glasswork.engine.tactics import Tactics, describe_target, write_tactics
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
+from glasswork.reference.rounding import RoundingNoise
 from glasswork.support.comparison import warn_unless_finite
 
 _IF_FLAKY = "\nMake it steady, or save the tactics of many runs, and rank them with `glasswork diff-tactics`."
@@ -45,6 +46,9 @@ class Tester:
         self._want: Mapping[str, Array] = {}
         if criterion.compares:
             self._want = subject.outputs_of(graph) if criterion.expected is None else criterion.expected
+        self._noise = RoundingNoise.of(graph, subject.outputs_of)
+        if criterion.compares and criterion.tolerance.is_default:
+            self._noise.measure()
         warn_unless_finite(self._want, "the reference device" if criterion.expected is None else "--expect")
 
     def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
@@ -89,7 +93,7 @@ class Tester:
         note(["stale", gate.stale()])
         if self._criterion.command:
             return Outcome(Kind.GOOD)
-        return self._criterion.judge(subject, scheduled, gate.made, self._want)
+        return self._criterion.judge(subject, scheduled, gate.made, self._want, self._noise)
 
     def _run_command(self, command: str, made: Layers) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
+from glasswork.engine.interpreted import interpret_graph
 from glasswork.ir.choices import Answers, Json, Layers
-from glasswork.support.comparison import Tolerance, compare
-from glasswork.tuner.measure.builds import Build, Builder
-from glasswork.tuner.measure.fixtures import tolerance_for
+from glasswork.reference.rounding import RoundingNoise
+from glasswork.support.comparison import FACTORS, Tolerance
+from glasswork.tuner.measure.builds import Build, Builder, Call, Case
 from glasswork.tuner.measure.races import Race
 from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.search.timetable import GLANCE
@@ -32,6 +33,7 @@ class Baseline:
         self.default = Build(builder, {})
         self._want = self.default.run().outputs
         self.build_seconds = time.monotonic() - began
+        self._noises = [_noise(case, call) for case in builder.cases for call in case.calls]
         self.stored = _same_or(Build(builder, known), self.default) if known else self.default
         self.before = self.stored
         if start.forced != start.pinned or start.seed is not None:
@@ -42,9 +44,10 @@ class Baseline:
     def is_right(self, build: Build) -> bool:
         """Whether it gives the default's outputs. If not, it is rejected."""
         dtypes = {node.dtype for case in self._builder.cases for node in case.graph.nodes}
-        for got, want in zip(build.run().outputs, self._want, strict=True):
+        tolerance = Tolerance(least_factor=max((FACTORS[x] for x in dtypes if x.is_float), default=0.0))
+        for got, want, noise in zip(build.run().outputs, self._want, self._noises, strict=True):
             for name, array in want.items():
-                if problem := compare(got[name], array, Tolerance(*tolerance_for(array, dtypes))).problem:
+                if problem := noise.compare(name, got[name], array, tolerance).problem:
                     reason = f"output {name!r} of the whole model is wrong: {problem}"
                     self._rejections.add(build, "the whole model", reason)
                     return False
@@ -86,6 +89,11 @@ class Baseline:
         if self.is_forced(winner):
             return None
         return {key: x for key, x in {**self._known, **self.changes(winner)}.items() if x is not None}
+
+
+def _noise(case: Case, call: Call) -> RoundingNoise:
+    given = case.files, case.weights, call.feeds, call.sizes, case.functions
+    return RoundingNoise.of(case.graph, lambda graph: interpret_graph(graph, *given))
 
 
 def _same_or(build: Build, known: Build) -> Build:
