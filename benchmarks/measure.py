@@ -95,10 +95,10 @@ class Bench:
                     del workers[name]
             yield workers
 
-    def startup(self, model: Model) -> Startup:
+    def startup(self, model: Model, ours: Entry | None = None) -> Startup:
         """Each round starts Glasswork with an empty cache, then with the cache that left, then the peer."""
         print(f"measuring {model.name}", file=sys.stderr)
-        entries = {"cold": Entry(), "warm": Entry(), "peer": Entry(STARTUP_PEER)}
+        entries = {"cold": ours or Entry(), "warm": ours or Entry(), "peer": Entry(STARTUP_PEER)}
         starts = self.raw[model.name] = {case: [] for case in entries}
         # Otherwise whoever went first would pay for reading the model from the disk.
         for file in model.folder.glob(f"{model.onnx_file.name}*"):
