@@ -161,3 +161,14 @@ def test_a_lookup_decodes_only_the_rows_that_it_picks(kind):
     assert_close(run(model, feeds, "cpu"), run_onnxruntime(model, feeds))
     made = [x for x in imported(model, feeds).graph.nodes if x.op not in (Op.WEIGHT, Op.RESHAPE)]
     assert max(x.size for x in made) == IDS.size * 64
+
+
+@pytest.mark.parametrize("case", ["lookup", "product"])
+def test_one_plan_serves_every_length(case):
+    x = np.arange(14).reshape(7, 2) if case == "lookup" else normal(7, 40)
+    model, *_ = lookup(x, (20, 48), has_zeros=True) if case == "lookup" else product(x, accuracy_level=4)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    loaded = gw.load(model, shapes={"x0": f"1..7x{x.shape[1]}"})
+    for feeds in ({"x0": x[:length]} for length in (1, 4, 7)):
+        assert_close(list(loaded.run(feeds).values()), run(model, feeds))
+    assert len(loaded.planner.plans) == 1

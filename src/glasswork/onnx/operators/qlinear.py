@@ -22,6 +22,7 @@ from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.operators import quantised, windows
 from glasswork.onnx.operators.fused_attention import attention
+from glasswork.onnx.operators.microsoft import plus
 from glasswork.onnx.operators.quantised import dequantize, matmul_integer, quantize
 from glasswork.onnx.operators.reductions import softmax
 from glasswork.onnx.operators.registry import Context, expect_count, operator
@@ -206,7 +207,7 @@ def qgemm(
     expect_count(a.shape, 2, "first input's shape")
     expect_count(b.shape, 2, "second input's shape")
     left, right = move_axis(a, 0, int(bool(transA))), move_axis(b, 0, int(bool(transB)))
-    sums = _plus(c, matmul_integer(c, left, right, a_zero, b_zero), bias)
+    sums = plus(c, matmul_integer(c, left, right, a_zero, b_zero), bias)
     y = _scaled(c, sums, a_scale if alpha == 1 else a_scale * alpha, b_scale)
     return y if y_scale is None else _codes_like(c, a, y, y_scale, y_zero)
 
@@ -223,7 +224,7 @@ def matmul_integer_to_float(
     bias: Node | None = None,
 ) -> Node:
     y = _scaled(c, matmul_integer(c, a, b, a_zero, b_zero), a_scale, b_scale)
-    return _plus(c, ops.cast(y, b_scale.dtype), bias)
+    return plus(c, ops.cast(y, b_scale.dtype), bias)
 
 
 @operator("com.microsoft.DynamicQuantizeMatMul")
@@ -238,10 +239,6 @@ def _scaled(c: Context, sums: Node, a_scale: Node, b_scale: Node) -> Node:
     scales = [c.scalar(x, "scale") if x.size == 1 else x for x in (a_scale, b_scale)]
     factor = apply(Op.MUL, list(map(widen, scales)), c.assume)
     return ops.cast(sums, factor.dtype) * operand_for(factor, sums.shape, c.assume)
-
-
-def _plus(c: Context, x: Node, other: Node | None) -> Node:
-    return x if other is None else x + operand_for(other, x.shape, c.assume)
 
 
 @operator("com.microsoft.QAttention", 2, attention, do_rotary=(0,), past_present_share_buffer=(0,))
@@ -290,12 +287,12 @@ def qembed_layer_norm(
     expect_count(words.shape, 2, "ids' shape")
     total = dequantize(c, indexing.take(word_table, words, 0), word_scale, word_zero)
     places = indexing.take(place_table, ops.iota(words.shape[1]), 0)
-    total = _plus(c, total, dequantize(c, places, place_scale, place_zero))
+    total = plus(c, total, dequantize(c, places, place_scale, place_zero))
     if segments is not None:
         if segment_table is None or segment_scale is None:
             raise ModelError("it has the segments' ids, but not their table and its scale")
         rows = indexing.take(segment_table, segments, 0)
-        total = _plus(c, total, dequantize(c, rows, segment_scale, segment_zero))
+        total = plus(c, total, dequantize(c, rows, segment_scale, segment_zero))
     gain, shift = dequantize(c, gain, gain_scale, gain_zero), dequantize(c, shift, shift_scale, shift_zero)
     ones = ops.full(words.shape, constant(False)) if mask is None else ops.equal(mask, 1)
     lengths = ops.reduce(ops.cast(ones, DType.i32), Op.ADD, [1])
