@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from glasswork.engine.model import Model as Model
     from glasswork.engine.options import options as options
     from glasswork.engine.recording.switch import record as record
+    from glasswork.engine.state import State as State
     from glasswork.loading import load as load
     from glasswork.support.counter import compile_count as compile_count
     from glasswork.tensor.api import *  # noqa: F403
@@ -30,6 +31,7 @@ else:
         "load": "loading",
         "compile_count": "support.counter",
         "Model": "engine.model",
+        "State": "engine.state",
         "options": "engine.options",
         "record": "engine.recording.switch",
         "tune": "tuning",

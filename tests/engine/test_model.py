@@ -82,7 +82,7 @@ def test_results_belong_to_the_caller(model):
         ),
         (lambda f: f | {"masks": 1}, ValueError, "no input 'masks'. .*'ids' and 'mask'. Did you mean 'mask'"),
         (lambda f: f | {"ids": f["ids"][0]}, ValueError, r"'ids' has shape \(5,\), .*\nAdd a batch axis"),
-        (lambda f: f | {"mask": f["mask"][:1]}, ValueError, r"\(1, 5\), .* input 'ids' has batch = 3"),
+        (lambda f: f | {"mask": f["mask"][:2]}, ValueError, r"\(2, 5\), .* input 'ids' has batch = 3"),
         (lambda f: f | {"ids": f["ids"].view("f8")}, TypeError, "'ids' has type float64"),
         (lambda f: f | {"ids": (f["ids"] + 0.5).tolist()}, TypeError, "'ids' has type float64"),
         (lambda f: f | {"ids": None}, TypeError, "'ids' has type NoneType"),

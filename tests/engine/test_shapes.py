@@ -52,7 +52,6 @@ def test_an_input_may_declare_no_rank(shape):
         ({"a": "3x8x8"}, r"'a' has shape \(3, 8, 8\), but the model takes \(n, 3, 8, 8\).\nAdd a batch axis"),
         ({"a": "1x8x8x3"}, "Put the channels first"),
         ({"a": "1x3x8x1..8"}, r"has shape \(1, 3, 8, 1..8\)"),
-        ({"a": "1..4x3x8x8", "b": "2x5"}, r"'b' has shape \(2, 5\), .* and input 'a' has n = 1..4"),
         ({"a": "1x3x8x8"}, r"leaves the shape of 'b' \(n, \?\) open"),
     ],
 )

@@ -14,7 +14,7 @@ from glasswork.engine.shapes import Inputs, parse_shape
 from glasswork.errors import InputError, ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
-from glasswork.program.domain import Box, Domain, Range, Sizes, largest, point
+from glasswork.program.domain import Box, Range, Sizes, largest, point
 from glasswork.support.wording import listing, shape_text
 
 # For an axis that nothing gives a size: a batch of one, the usual image, and a length that most models take.
@@ -54,8 +54,8 @@ def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Seque
     fixed = inputs.sizes({name: array.shape for name, array in given.items()})
     box = {**point(fixed), **inputs.bind(shapes)}
     for name, array in given.items():
-        own = inputs.sizes({name: array.shape})
-        within = Domain({symbol: box[symbol] for symbol in own}).contains(own)
+        extents = zip(inputs.shape(name, box), array.shape, strict=False)
+        within = all(isinstance(x, int) or x.low <= n <= x.high for x, n in extents)
         if not within or len(shapes.get(name, array.shape)) != array.ndim:
             raise ShapeError(
                 f"{inputs.model}: input {name!r} has shape {shape_text(array.shape)}, "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from glasswork.engine.seeded import Tables
 from glasswork.program.domain import Box, Domain, Sizes, is_point, point
 from glasswork.program.segments import Handover
-from glasswork.program.source import Span
+from glasswork.program.source import Growth, Span
 from glasswork.support.cache import Cache, make_key
 
 
@@ -24,6 +24,7 @@ class GuardedGraph(NamedTuple):
     weights: Mapping[str, Span | bytes]
     tables: Tables  # for seeding inputs
     handover: Handover | None  # if the model goes on after it
+    growth: Growth | None  # if it fills the buffers of a state
 
 
 class GraphIndex:

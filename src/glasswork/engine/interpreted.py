@@ -10,9 +10,11 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from types import MappingProxyType
 
+from glasswork.engine.pairing import Pairs, Shapes, StateForm, measure_widths
 from glasswork.engine.relay import Bound
 from glasswork.engine.seeded import Tables, find_tables
 from glasswork.engine.shapes import Inputs
+from glasswork.engine.state import StateCall
 from glasswork.errors import OutOfMemoryError
 from glasswork.execute.steps import Functions
 from glasswork.execute.weights import Data, Files, weight_bytes
@@ -46,7 +48,7 @@ class ReferencePlanner:
 
     def bind(self, entry: Entry | None, sizes: Sizes) -> Bound:
         segment, weights = partial(self._segment, entry, *sizes.items()), self._weights
-        graph, data, handover = segment()
+        graph, data, handover, _ = segment()
         unread = {x.attrs["name"] for x in graph.nodes if x.op is Op.WEIGHT} - weights.keys()
         weights |= {name: weight_bytes(data[name], self._source) for name in unread}
         return Bound(
@@ -59,13 +61,22 @@ class ReferencePlanner:
         first = self._segment(None, *sizes.items())
         return bool(first.handover or quantisers(first.graph))
 
+    def bind_state(self, form: StateForm, shapes: Shapes) -> StateCall:
+        """Each output replaces its input whole, just as the model has it."""
+        run, handover = self.bind(None, self.inputs.sizes(form.spread(shapes)))
+        return StateCall(lambda arrays, _: run(arrays), handover, {}, 0)
+
+    def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
+        with compiling:
+            return measure_widths(self._source, pairs, shapes)
+
     def tables(self, sizes: Sizes) -> Tables:
         return find_tables(self._segment(None, *sizes.items()).graph)
 
 
 def _import(source: Source, first: Inputs, entry: Entry | None, *sizes: tuple[str, int]) -> Segment:
     inputs = Inputs(source.name, signature_of(entry).inputs) if entry else first
-    with compiling:
+    with compiling, inputs.explaining(dict(sizes)):
         return source.segment(entry, inputs.shapes(dict(sizes)), Assumptions())
 
 

@@ -13,14 +13,15 @@ import numpy.typing as npt
 from glasswork.engine.containers import unpack
 from glasswork.engine.draws import fresh_seed, given_seed
 from glasswork.engine.feeds import accept_all
+from glasswork.engine.pairing import Pairs, find_pairs
 from glasswork.engine.relay import Bound, Relay
 from glasswork.engine.seeded import Tables
-from glasswork.engine.shapes import Inputs
-from glasswork.errors import BoundsError, OutOfMemoryError, ShapeError
+from glasswork.engine.state import State, StatePlanner, StateRunner
+from glasswork.errors import BoundsError, InputError, OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Box, Sizes
 from glasswork.program.segments import Entry
-from glasswork.program.source import Port, Signature
+from glasswork.program.source import Port
 from glasswork.support.memo import remember
 
 _SHAPES_REMEMBERED = 4096  # Bounds a server's memory. A forgotten shape finds its plan again in microseconds.
@@ -28,11 +29,8 @@ _SHAPES_REMEMBERED = 4096  # Bounds a server's memory. A forgotten shape finds i
 _Call: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
-class AnyPlanner(Protocol):
+class AnyPlanner(StatePlanner, Protocol):
     """Gives the functions that run a model's segments on one device, which may be the reference."""
-
-    signature: Signature
-    inputs: Inputs
 
     def prepare(self, box: Box) -> None:
         """Does now all the work that `bind` could need for the first segment, at sizes in the box."""
@@ -64,14 +62,47 @@ class Model:
         self._narrow = {x.name: x.numpy for x in planner.signature.outputs if x.format}
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
         self._call_numbers = count()  # Taking the next is atomic.
+        self._runners: dict[Pairs, StateRunner] = {}
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike], *, seed: int | None = None) -> dict[str, Array]:
+    def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
+        """Returns a state for `run`, in which each of some outputs feeds an input of the next call.
+
+        `pairs` gives the input for each output. By default `present.*` feeds `past_key_values.*`.
+        """
+        found = find_pairs(self.planner.inputs.model, self.planner.signature, pairs)
+        if found not in self._runners:
+            self._runners.setdefault(found, StateRunner(self.planner, self._relay, found))
+        return State(self._runners[found])
+
+    def run(
+        self, inputs: Mapping[str, npt.ArrayLike], *, seed: int | None = None, state: State | None = None
+    ) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are the caller's, and `inputs` is only read.
 
         One of ONNX's sequences is a list of arrays, and an optional that is empty is None. Random operators
         draw afresh in each call, unless a `seed` is given: calls with one seed draw the same numbers.
+        The inputs that a `state` keeps are not given, and the outputs that feed them are not returned.
         """
         drawn_from = self._seed(seed)
+        try:
+            if state is None:
+                outputs = self._run_alone(inputs, drawn_from)
+            else:
+                outputs = self._runner(state).run(state, inputs, drawn_from)
+        except (BoundsError, OutOfMemoryError, ShapeError) as error:
+            # A later segment is compiled in the middle of a call, and the compiler names the model itself.
+            prefix = f"{self.planner.inputs.model}: "
+            raise type(error)(prefix + str(error).removeprefix(prefix)) from None
+        for name, dtype in self._narrow.items():
+            if name in outputs:
+                outputs[name] = outputs[name].view(dtype)
+        return outputs
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in side) for side in (self.inputs, self.outputs))
+        return f"<glasswork.Model {self.planner.inputs.model}: ({inputs}) -> ({outputs})>"
+
+    def _run_alone(self, inputs: object, drawn_from: dict[str, Array]) -> dict[str, Array]:
         arrays: Any = inputs
         shapes = self._shapes_if_ready(inputs)
         if shapes is None and self._takes_containers:
@@ -82,19 +113,14 @@ class Model:
                 arrays = accept_all(self.planner.inputs, inputs)
                 shapes = tuple(array.shape for array in arrays.values())
             call = self._calls.get(shapes) or self._bind(shapes)
-        try:
-            outputs = call(arrays | drawn_from if drawn_from else arrays)
-        except (BoundsError, OutOfMemoryError, ShapeError) as error:
-            # A later segment is compiled in the middle of a call, and the compiler names the model itself.
-            prefix = f"{self.planner.inputs.model}: "
-            raise type(error)(prefix + str(error).removeprefix(prefix)) from None
-        for name, dtype in self._narrow.items():
-            outputs[name] = outputs[name].view(dtype)
-        return outputs
+        return call(arrays | drawn_from if drawn_from else arrays)
 
-    def __repr__(self) -> str:
-        inputs, outputs = (", ".join(port.name for port in side) for side in (self.inputs, self.outputs))
-        return f"<glasswork.Model {self.planner.inputs.model}: ({inputs}) -> ({outputs})>"
+    def _runner(self, state: object) -> StateRunner:
+        if not isinstance(state, State) or self._runners.get(state.runner.pairs) is not state.runner:
+            raise InputError(
+                f"{self.planner.inputs.model}: `state` should come from this model's new_state()."
+            )
+        return state.runner
 
     def _seed(self, seed: int | None) -> dict[str, Array]:
         if seed is not None:

@@ -15,19 +15,21 @@ from typing import Any
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.engine import Engine, GraphKey
-from glasswork.engine.graph_index import GraphIndex, GuardedGraph
+from glasswork.engine.graph_index import GuardedGraph
+from glasswork.engine.importers import SPARE, SegmentImporter, StateImporter
 from glasswork.engine.model import Model
+from glasswork.engine.pairing import Pairs, Shapes, StateForm, measure_widths
 from glasswork.engine.plan import EnginePlan, Tuner, Visit, is_watched, watching
 from glasswork.engine.recording.switch import find_recorder, open_journal
 from glasswork.engine.relay import Bound
 from glasswork.engine.seeded import Tables, find_tables
-from glasswork.engine.shapes import Inputs
+from glasswork.engine.state import StateCall
 from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.engine.weights import WeightSet
 from glasswork.errors import ShapeError, StrictError
 from glasswork.ir.choices import Forms
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Dim
+from glasswork.ir.index import evaluate
 from glasswork.program.domain import (
     UNBOUNDED,
     Box,
@@ -43,42 +45,33 @@ from glasswork.program.domain import (
 )
 from glasswork.program.observing import Origin
 from glasswork.program.segments import Entry
-from glasswork.program.source import Segment, Signature, Source, signature_of
+from glasswork.program.source import Signature, Source, signature_of
 from glasswork.support.cache import make_key
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
+from glasswork.support.memo import remember
 
 _ENTRIES_REMEMBERED = 1024  # A number that a segment is specialised on may be new in every call.
-
-
-class _Importer:
-    """Gives the graphs of a model's first segment, which for most is all of it, or of the one at `entry`."""
-
-    def __init__(self, engine: Engine, source: Source, entry: Entry | None, signature: Signature) -> None:
-        self.source, self.entry, self.inputs = source, entry, Inputs(source.name, signature.inputs)
-        self.index = GraphIndex(
-            engine.cache, make_key(source.key, source.libraries, entry.key if entry else "")
-        )
-
-    def segment(self, sizes: Mapping[str, Dim], assume: Assumptions) -> Segment:
-        return self.source.segment(self.entry, self.inputs.shapes(sizes), assume)
 
 
 class SegmentPlan(EnginePlan):
     """The plan for a segment of a model, over a domain of sizes."""
 
-    def __init__(self, planner: Planner, importer: _Importer, guarded: GuardedGraph, sizes: Sizes) -> None:
+    def __init__(
+        self, planner: Planner, importer: SegmentImporter, guarded: GuardedGraph, sizes: Sizes
+    ) -> None:
         self.entry, self.sizes, self._index = importer.entry, sizes, importer.index  # It serves these sizes.
         self.domain, self.tables, self.handover = guarded.domain, guarded.tables, guarded.handover
-        goes_on = guarded.handover is not None
+        self.growth, self.importer_key = guarded.growth, importer.key
+        is_part = guarded.handover is not None or bool(importer.key)
         super().__init__(
             planner.engine,
-            GraphKey(guarded.hash, is_part=goes_on or self.entry is not None),
+            GraphKey(guarded.hash, tuple(sorted(self.growth.axes)) if self.growth else (), is_part),
             lambda: importer.segment(dims(guarded.domain.box), Assumptions(sizes)).graph,
             planner.origin._replace(sizes=sizes),
             planner.weights,
             planner.tuner,
-            is_resident=goes_on,
+            is_resident=guarded.handover is not None or isinstance(importer, StateImporter),
         )
         self.weights.data |= guarded.weights
 
@@ -95,15 +88,16 @@ class Planner:
         self.origin = Origin(source.name, path, source.key)
         find_recorder(engine.options)  # A trace that cannot be written is said before any work is done.
         self.signature = self._signature()
-        self._first = _Importer(engine, source, None, self.signature)
+        self._first = SegmentImporter(engine.cache, source, None, self.signature)
         self.inputs = self._first.inputs
-        # By the key of their entry. A list is replaced and never changed, so reading needs no lock.
-        self._plans: dict[str | None, list[SegmentPlan]] = {}
+        self._with_state: dict[StateForm, StateImporter] = {}
+        # By the key of their importer. A list is replaced and never changed, so reading needs no lock.
+        self._plans: dict[str, list[SegmentPlan]] = {}
 
     @property
     def plans(self) -> list[SegmentPlan]:
         """Returns those of the first segment."""
-        return self._plans.get(None, [])
+        return self._plans.get("", [])
 
     def prepare(self, box: Box) -> None:
         for plan in self.cover(box):
@@ -116,28 +110,48 @@ class Planner:
         plan.link(self.weights)
         return Bound(partial(plan.run, sizes=sizes), plan.handover)
 
+    def bind_state(self, form: StateForm, shapes: Shapes) -> StateCall:
+        if (importer := self._with_state.get(form)) is None:
+            importer = StateImporter(self.engine.cache, self.source, self.signature, form)
+            remember(self._with_state, form, importer, _ENTRIES_REMEMBERED)
+        sizes, box = importer.inputs.sizes(shapes), None
+        if importer.lengths:
+            box = importer.box(sizes := {**sizes, SPARE: 1})
+        # In an empty state a size may be 1 by chance, which is not worth a plan.
+        is_empty = not any(sizes.get(name) for name in importer.lengths)
+        plan = self._in_memory(importer.key, sizes, None if is_empty else box) or self._load(
+            importer, sizes, box, may_compile=not self.engine.options.strict or is_watched()
+        )
+        length, axes = plan.growth or (0, {})
+        return StateCall(
+            lambda arrays, spare: plan.run(arrays, {**sizes, SPARE: spare} if axes else sizes),
+            plan.handover,
+            axes,
+            evaluate(length, sizes),
+            self.engine.place.gpu,
+        )
+
+    def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
+        cache, key = (
+            self.engine.cache,
+            make_key(self.source.key, self.source.libraries, "widths", repr(pairs)),
+        )
+        widths: Mapping[str, int] | None = cache.load("signatures", key)
+        if widths is None:
+            with compiling:
+                cache.store("signatures", key, widths := measure_widths(self.source, pairs, shapes))
+        return widths
+
     def tables(self, sizes: Sizes) -> Tables:
         return self.find(sizes, may_compile=not self.engine.options.strict).tables
 
     def find(self, sizes: Sizes, entry: Entry | None = None, *, may_compile: bool = True) -> SegmentPlan:
-        if plan := self._in_memory(entry, sizes):
+        if plan := self._in_memory(entry.key if entry else "", sizes):
             return plan
-        with compiling:
-            importer = (
-                _Importer(self.engine, self.source, entry, signature_of(entry)) if entry else self._first
-            )
-            if plan := self._in_memory(entry, sizes) or self._on_disk(importer, sizes, self.weights.forms):
-                return plan
-            if not may_compile:
-                # A second copy of some weights is better than no answer.
-                if plan := self._on_disk(importer, sizes, frozenset()):
-                    return plan
-                raise StrictError(self._unplanned(entry, sizes))
-            if not is_point(box := self._generalise(entry, sizes)):
-                # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
-                with suppress(ShapeError):
-                    return self._import(importer, box, Assumptions(sizes))
-            return self._import(importer, point(sizes), Assumptions(sizes))
+        importer = self._first
+        if entry:
+            importer = SegmentImporter(self.engine.cache, self.source, entry, signature_of(entry))
+        return self._load(importer, sizes, None, may_compile=may_compile)
 
     def cover(self, box: Box) -> dict[SegmentPlan, Sizes]:
         """Returns plans for the whole box, with sizes that each serves. Warns of a part that is refused."""
@@ -148,7 +162,7 @@ class Planner:
                 settled: list[Domain] = []
                 for sizes in uncovered(part, settled):
                     assume, held = Assumptions(sizes), self.weights.forms
-                    plan = self._in_memory(None, sizes, part) or self._on_disk(self._first, sizes, held, part)
+                    plan = self._in_memory("", sizes, part) or self._on_disk(self._first, sizes, held, part)
                     try:
                         plan = plan or self._import(self._first, part, assume)
                     except ShapeError:
@@ -188,13 +202,35 @@ class Planner:
                 cache.store("signatures", key, signature := self.source.signature())
         return signature
 
-    def _in_memory(self, entry: Entry | None, sizes: Sizes, box: Box | None = None) -> SegmentPlan | None:
+    def _load(
+        self, importer: SegmentImporter, sizes: Sizes, box: Box | None, *, may_compile: bool
+    ) -> SegmentPlan:
+        """Finds or compiles a plan. With a box, it is one for just that."""
+        with compiling:
+            held = self.weights.forms
+            if plan := self._in_memory(importer.key, sizes, box) or self._on_disk(importer, sizes, held, box):
+                return plan
+            if not may_compile:
+                # A second copy of some weights is better than no answer.
+                if plan := self._on_disk(importer, sizes, frozenset()):
+                    return plan
+                raise StrictError(self._unplanned(importer, sizes))
+            if not is_point(box := box or self._generalise(importer.key, sizes)):
+                # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
+                with suppress(ShapeError):
+                    return self._import(importer, box, Assumptions(sizes))
+            box = {name: box[name] if name == SPARE else extent for name, extent in point(sizes).items()}
+            return self._in_memory(importer.key, sizes, box) or self._import(
+                importer, box, Assumptions(sizes)
+            )
+
+    def _in_memory(self, key: str, sizes: Sizes, box: Box | None = None) -> SegmentPlan | None:
         """With a box, it returns only a plan that was compiled for just that."""
-        plans = self._plans.get(entry.key if entry else None, ())
+        plans = self._plans.get(key, ())
         return next((x for x in plans if x.domain.contains(sizes) and box in (None, x.domain.box)), None)
 
     def _on_disk(
-        self, importer: _Importer, sizes: Sizes, held: Forms, box: Box | None = None
+        self, importer: SegmentImporter, sizes: Sizes, held: Forms, box: Box | None = None
     ) -> SegmentPlan | None:
         for guarded in importer.index.find(sizes, box):
             plan = SegmentPlan(self, importer, guarded, sizes)
@@ -202,14 +238,14 @@ class Planner:
                 return self._add(plan)
         return None
 
-    def _import(self, importer: _Importer, box: Box, assume: Assumptions) -> SegmentPlan:
+    def _import(self, importer: SegmentImporter, box: Box, assume: Assumptions) -> SegmentPlan:
         from glasswork.ir.text import hash_graph
 
         journal = open_journal(self.engine.options, self.origin._replace(sizes=assume.hints))
         with journal.phase("import"):
-            graph, data, handover = importer.segment(dims(box), assume)
+            graph, data, handover, growth = importer.segment(dims(box), assume)
         domain = Domain(box, tuple(assume.guards))
-        guarded = GuardedGraph(hash_graph(graph), domain, data, find_tables(graph), handover)
+        guarded = GuardedGraph(hash_graph(graph), domain, data, find_tables(graph), handover, growth)
         importer.index.put(guarded)
         plan, held = SegmentPlan(self, importer, guarded, assume.hints), self.weights.forms
         if not plan.find(held):  # Another model may have the same graph.
@@ -218,16 +254,16 @@ class Planner:
         return self._add(plan)
 
     def _add(self, plan: SegmentPlan) -> SegmentPlan:
-        key = plan.entry.key if plan.entry else None
+        key = plan.importer_key
         plans = [*(x for x in self._plans.get(key, ()) if x.is_loaded), plan]
         if key not in self._plans and len(self._plans) >= _ENTRIES_REMEMBERED:
             self._plans = {k: each for k, each in self._plans.items() if any(x.is_loaded for x in each)}
         self._plans[key] = plans
         return plan
 
-    def _generalise(self, entry: Entry | None, sizes: Sizes) -> Box:
+    def _generalise(self, key: str, sizes: Sizes) -> Box:
         """Frees each dimension that some earlier plan has at another size, or as a symbol."""
-        box, plans = dict(point(sizes)), self._plans.get(entry.key if entry else None, ())
+        box, plans = dict(point(sizes)), self._plans.get(key, ())
         for name, extent in box.items():
             if extent.low > 0 and any(plan.domain.box.get(name, extent) != extent for plan in plans):
                 box[name] = Range(1, UNBOUNDED)
@@ -241,8 +277,8 @@ class Planner:
             return error
         return None
 
-    def _unplanned(self, entry: Entry | None, sizes: Sizes) -> str:
-        if entry:
+    def _unplanned(self, importer: SegmentImporter, sizes: Sizes) -> str:
+        if importer is not self._first:
             wanted = "the sizes or the branch that these inputs lead to"
             advice = "Run the model on such inputs without it first, to fill the cache"
         else:

@@ -2,6 +2,9 @@
 
 With inputs `ids (batch, length)` and `mask (batch, length)`, the shape `ids=1..8x128` binds the box
 `{batch: 1..8, length: 128}`, from which the shape of `mask` follows.
+
+A name is only a hint. An axis that differs from the first of its name gets a symbol of its own, and the
+model's operators then say whether the inputs fit.
 """
 
 from __future__ import annotations
@@ -9,8 +12,8 @@ from __future__ import annotations
 import keyword
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count, takewhile
 from typing import Any, TypeVar
 
@@ -80,16 +83,11 @@ class Inputs:
         """The range of each symbol that the shapes, of all inputs or of some, give one."""
         self.check_names(shapes)
         box: dict[str, Range] = {}
-        setters: dict[str, str] = {}
-        for name, shape in shapes.items():
-            self._check_declared(name, shape)
+        for name in sorted(shapes, key=self._positions.__getitem__):
+            self._check_declared(name, shape := shapes[name])
             for axis, (dim, extent) in enumerate(zip(self.axes(name, len(shape)), shape, strict=True)):
-                if isinstance(dim, str):
-                    setter = setters.setdefault(dim, name)
-                    if box.setdefault(dim, extent) != extent:
-                        declared = (self.ports[name].shape or ())[axis]
-                        conflict = f"input {setter!r} has {declared} = {box[dim]}"
-                        raise ShapeError(f"{self._mismatch(name, shape)}, and {conflict}.")
+                if isinstance(dim, str) and box.setdefault(dim, extent) != extent:
+                    box[self._unnamed(name, axis)] = extent
         return box
 
     def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
@@ -113,12 +111,34 @@ class Inputs:
 
     def shapes(self, values: Mapping[str, T]) -> dict[str, tuple[int | T, ...]]:
         """Each input's shape, given a value for every symbol."""
-        result = {}
-        for name in self.ports:
-            unnamed = (self._unnamed(name, axis) for axis in count())
-            rank = len(list(takewhile(values.__contains__, unnamed)))
-            result[name] = tuple(d if isinstance(d, int) else values[d] for d in self.axes(name, rank))
-        return result
+        return {name: self.shape(name, values) for name in self.ports}
+
+    def shape(self, name: str, values: Mapping[str, T]) -> tuple[int | T, ...]:
+        unnamed = (self._unnamed(name, axis) for axis in count())
+        rank = len(list(takewhile(values.__contains__, unnamed)))
+        return tuple(
+            dim if isinstance(dim, int) else values.get(self._unnamed(name, axis), values[dim])
+            for axis, dim in enumerate(self.axes(name, rank))
+        )
+
+    def symbols(self, name: str, axis: int) -> set[str]:
+        """Returns those that may stand for an open axis: that of its name, and its own."""
+        return {str(self.axes(name)[axis]), self._unnamed(name, axis)}
+
+    @contextmanager
+    def explaining(self, sizes: Mapping[str, object]) -> Iterator[None]:
+        """If the block refuses these sizes, it names the likely cause: two axes of one name that differ."""
+        try:
+            yield
+        except ShapeError as error:
+            setters: dict[str, tuple[str, object]] = {}
+            for name, shape in self.shapes(sizes).items():
+                for dim, size in zip(self.ports[name].shape or (), shape, strict=False):
+                    if isinstance(dim, str) and setters.setdefault(dim, (name, size))[1] != size:
+                        conflict = f"input {setters[dim][0]!r} has {dim} = {setters[dim][1]}"
+                        cause = str(error).removeprefix(f"{self.model}: ")
+                        raise ShapeError(f"{self._mismatch(name, shape)}, and {conflict}.\n{cause}") from None
+            raise
 
     def describe(self, values: Mapping[str, object]) -> str:
         """The inputs' shapes as `--shape` spells them."""
@@ -143,7 +163,7 @@ class Inputs:
             advice = f"\nPut the channels first: {name}.transpose(0, 3, 1, 2)."
         raise ShapeError(f"{self._mismatch(name, shape)}.{advice}")
 
-    def _mismatch(self, name: str, shape: Sequence[Range]) -> str:
+    def _mismatch(self, name: str, shape: Sequence[object]) -> str:
         found = f"input {name!r} has shape {_tuple_text(shape)}"
         return f"{self.model}: {found}, but the model takes {self.declared(name)}"
 

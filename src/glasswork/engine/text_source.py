@@ -125,7 +125,8 @@ class TextSource:
                         f"{self.name}: input {name!r} has {var.name} = {assume.hint(dim)}, "
                         f"but the model takes {declared}."
                     )
-                values[var] = dim
+                if not assume.equal(values.setdefault(var, dim), dim):
+                    raise ShapeError(f"{self.name}: its symbol {var.name} cannot have two sizes.")
         return values
 
 

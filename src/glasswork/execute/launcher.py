@@ -97,6 +97,8 @@ class Launcher:
         self._varying_bytes = _varying(slot.nbytes for slot in routine.slots(Home.ARENA))
         self._varying_tasks = _varying(step.tasks for step in kernels)
         self._scratches = {step.scratch for step in kernels}
+        self._shapes = list(dict.fromkeys(type.shape for type in routine.outputs.values()))
+        self._shape_numbers = [self._shapes.index(type.shape) for type in routine.outputs.values()]
         self._layouts: dict[tuple[object, ...], _Layout] = {}
         self._bindings: dict[tuple[object, ...], Binding] = {}
         weakref.finalize(self, _idle_arenas.clear)  # They may have grown for this launcher alone.
@@ -143,7 +145,8 @@ class Launcher:
         )
         layout = self._layouts.get(key) or remember(self._layouts, key, self._layout(*key), _BINDINGS_KEPT)
         runs, places, threads, arena_bytes = layout
-        shapes = [tuple([evaluate(n, sizes) for n in type.shape]) for type in self._routine.outputs.values()]
+        distinct = [tuple([evaluate(n, sizes) for n in shape]) for shape in self._shapes]
+        shapes = [distinct[number] for number in self._shape_numbers]
         scratch_bytes = aligned(max((evaluate(dim, sizes) for dim in self._scratches), default=0))
         symbols = [sizes[name] for name in self._symbols]
         return Binding(runs, places, sizes, symbols, shapes, threads, arena_bytes, scratch_bytes)

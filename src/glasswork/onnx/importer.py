@@ -39,7 +39,7 @@ def whole(
     if any(port.is_sequence for port in model.signature.inputs):
         raise UnsupportedError("this takes a model that is one graph, but it takes a sequence")
     importer = _Importer(model, None, shapes, assume)
-    graph, weights, handover = importer.segment()
+    graph, weights, handover, _ = importer.segment()
     if handover:
         instructions, place = model.script.instructions, handover.place
         cause = "it gives a sequence" if place is None else f"{instructions[place].call.title} waits for data"

@@ -11,7 +11,7 @@ import numpy as np
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Shape
+from glasswork.ir.index import Dim, Shape
 from glasswork.program.segments import Entry, Handover
 
 
@@ -58,10 +58,18 @@ class Span:
     size: int
 
 
+class Growth(NamedTuple):
+    """How a graph fills the buffers of a state's caches."""
+
+    length: Dim  # of each cache, after the call
+    axes: Mapping[str, int]  # by input, the one along which it grows
+
+
 class Segment(NamedTuple):
     graph: Graph
     weights: Mapping[str, Span | bytes]  # by name, the data of each weight in the graph
     handover: Handover | None = None  # None if the graph's outputs are the model's
+    growth: Growth | None = None  # Only the engine sets it.
 
 
 def signature_of(entry: Entry) -> Signature:

@@ -150,6 +150,8 @@ class _Fuser:
         is_operand = all(use.needs_memory and not use.is_repeated for use in uses)
         if node in self.decoded and (is_operand or is_widening(node)):  # Narrow weights stay so in memory.
             return self.choices.switch(self.names[node], WIDEN)
+        if is_operand and _widens_update(node):  # So does a 16-bit cache.
+            return self.choices.switch(self.names[node], WIDEN)
         if all(use.is_decoding for use in uses) and not any(x.op in PARAMETERS for x in walk([node])):
             return node in self.cheap  # Such are the shifts that unpack codes.
         if any(use.needs_memory or self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
@@ -232,6 +234,16 @@ def _shreds(view: Node) -> bool:
         if after in old and before not in old
     ]
     return any(isinstance(run, int) and run < _SHORTEST_RUN for run in runs)
+
+
+def _widens_update(node: Node) -> bool:
+    """Tells whether it widens a view of a buffer that is updated, which has to be stored anyway."""
+    if not is_widening(node):
+        return False
+    source = node.inputs[0]
+    while source.op in VIEWS:
+        source = source.inputs[0]
+    return source.op in (Op.UPDATE, Op.SCATTER)
 
 
 def _scales_weights(node: Node, static: Collection[Node]) -> bool:
