@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from glasswork.devices.cpu.llvm import release_compiler
@@ -108,7 +107,7 @@ class Planner:
         """Someone who watches a call wants to know its plans, so that may compile even under `strict`."""
         plan = self.find(sizes, entry, may_compile=not self.engine.options.strict or is_watched())
         plan.link(self.weights)
-        return Bound(partial(plan.run, sizes=sizes), plan.handover)
+        return Bound(lambda arrays: plan.run(arrays, sizes), plan.handover)
 
     def bind_state(self, form: StateForm, shapes: Shapes) -> StateCall:
         if (importer := self._with_state.get(form)) is None:
