@@ -101,6 +101,12 @@ class Choices:
         self.forms |= space.forms(value)
         return value
 
+    def settle(self, question: Question) -> Any:
+        """Answers a question that is not worth a choice: it is never forced, drawn, searched or saved."""
+        value = self._known(question)
+        self.forms |= question.space.forms(value)
+        return value
+
     def unless_disabled(self, switch: str, layer: str, name: str, space: Space[T], off: T) -> T:
         """A choice that is `off` everywhere if `switch` is among the disabled names."""
         if switch not in self.disabled:
@@ -152,13 +158,18 @@ class Choices:
             # A generator to each choice, so that forcing one leaves the others as they were.
             generator = random.Random(f"{self.seed} {layer} {name}")
             return self._from("random", layer, name, space.sample(generator))
-        if question and name in self._tuned_names and (key := question.key) in self._tuned:
+        return self._known(question) if question else space.default()
+
+    def _known(self, question: Question) -> Any:
+        """Returns the tuned answer, or else the default among the values that share the held weights."""
+        layer, name, space, _ = question
+        if name in self._tuned_names and (key := question.key) in self._tuned:
             with suppress(StaleChoiceError, TacticsError):  # It may be from another version.
                 value = space.decode(self._tuned[key])
                 self.answers_used[key] = self._tuned[key]
                 return self._from("tuned", layer, name, value)
         value = space.default()
-        if question and space.suiting and self.held and not agrees(space.forms(value), self.held):
+        if space.suiting and self.held and not agrees(space.forms(value), self.held):
             value = self._from("shared", layer, name, space.suiting(self.held))
             self.answers_used[question.key] = space.encode(value)  # A replay knows of no other plans.
         return value

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from random import Random
 
-from glasswork.ir.choices import Space
+from glasswork.ir.choices import Forms, Space, agrees
 from glasswork.ir.target import Gpu, Target
 from glasswork.kernel.cpu.default import default_cpu_tactic
 from glasswork.kernel.cpu.lower import CpuLowering
 from glasswork.kernel.cpu.sample import random_tactic
 from glasswork.kernel.emit.borders import with_borders
 from glasswork.kernel.footprint import spelled_out
+from glasswork.kernel.forms import forms_of
 from glasswork.kernel.gpu.lower import lower_for_gpu
-from glasswork.kernel.gpu.products import product_tactic
+from glasswork.kernel.gpu.products import product_tactic, ranked_tactics
 from glasswork.kernel.gpu.sample import random_gpu_tactic
 from glasswork.kernel.gpu.streams import streaming_tactic
 from glasswork.kernel.gpu.weights import packed_on_gpu
@@ -23,12 +26,19 @@ from glasswork.kernel.packing import PackedWeight, with_packed_weights
 from glasswork.kernel.tactic import Tactic, decode, encode
 
 
-def default_tactic(kernel: Kernel, target: Target) -> Tactic:
-    """Returns the tactic that the target's description alone suggests."""
+def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:
+    """Returns the tactic that the target's description suggests, for weights that may be `held` already."""
     if target.gpu is None:
-        return default_cpu_tactic(kernel, target)
-    kernel = spelled_out(kernel)
-    return product_tactic(kernel, target) or streaming_tactic(kernel, target.gpu, target.cores)
+        return default_cpu_tactic(kernel, target, held)
+    spelled = spelled_out(kernel)
+    suiting = (
+        (x for x in ranked_tactics(spelled, target) if agrees(forms_of(kernel, x), held)) if held else ()
+    )
+    return (
+        next(iter(suiting), None)
+        or product_tactic(spelled, target)
+        or streaming_tactic(spelled, target.gpu, target.cores)
+    )
 
 
 _default = lru_cache(maxsize=256)(default_tactic)
@@ -42,6 +52,23 @@ def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
         return random_gpu_tactic(kernel, gpu, random) if gpu else random_tactic(kernel, random)
 
     return Space(lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, gpu), encode)
+
+
+def sharing_weights(
+    space: Space[Tactic], kernel: Kernel, target: Target, names: Mapping[str, str]
+) -> Space[Tactic]:
+    """Lets the gate share weights between plans. `names` has the model's name for each of the buffers."""
+
+    def forms(tactic: Tactic) -> Forms:
+        return frozenset((names[buffer], form) for buffer, form in forms_of(kernel, tactic))
+
+    def suiting(held: Forms) -> Tactic:
+        own = frozenset(
+            (buffer, form) for weight, form in held for buffer in names if names[buffer] == weight
+        )
+        return _default(kernel, target, own)
+
+    return replace(space, forms=forms, suiting=suiting)
 
 
 def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tuple[Kernel, list[PackedWeight]]:

@@ -6,16 +6,19 @@ default is the least by a count of cycles on one core.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import hypot, prod
 
-from glasswork.ir.choices import Choices, one_of
+from glasswork.ir.choices import Choices, Space, one_of
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
 from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
+from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, least, typical
+from glasswork.kernel.forms import SMALLEST_SHARED_WEIGHT
 from glasswork.passes.codes import quantised
 from glasswork.passes.winograd import TAPS, TILES, slides, winograd
 from glasswork.schedule.decoding import decoded_nodes
@@ -47,7 +50,7 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
         options = [DIRECT] if target.gpu or quantised(w) else _NAMES
         narrowing = least(w.type.nbytes) / decoded[w] if w in decoded else 1
         default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target, narrowing))
-        space = one_of(_NAMES, default, _NAMES)
+        space = _sharing_weights(one_of(_NAMES, default, _NAMES), w)
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         if chosen == DIRECT:
             return None
@@ -56,6 +59,18 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
         return guarded
 
     return rewrite(graph, [convolve_by_winograd], choices)
+
+
+def _sharing_weights(space: Space[str], weights: Node) -> Space[str]:
+    """Each algorithm has its own form of the weights, so a model keeps to one at all sizes."""
+    if least(weights.type.nbytes) < SMALLEST_SHARED_WEIGHT:
+        return space
+    name = f"{ALGORITHM} of {hash_nodes([weights])}"
+    return replace(
+        space,
+        forms=lambda algorithm: frozenset({(name, algorithm)}),
+        suiting=lambda held: min(algorithm for weight, algorithm in held if weight == name),
+    )
 
 
 def _mixes_channels(node: Node) -> bool:

@@ -110,9 +110,9 @@ def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container
     decoding = nodes[1:]
     while len(readers[nodes[-1]]) == 1 and (node := readers[nodes[-1]][0]).op is not Op.CONTRACT:
         other = next((x for x in node.inputs if x is not nodes[-1]), node)
-        is_by_column = other.op is Op.EXPAND and other.inputs[0].shape == _row(product)
-        if node.op is Op.ADD and len(nodes) == 1 and is_by_column and other.inputs[0] in static:
-            bias = other.inputs[0]
+        row = other.inputs[0] if other.op is Op.EXPAND else other  # A product of one row expands no bias.
+        if node.op is Op.ADD and len(nodes) == 1 and row.shape == _row(product) and row in static:
+            bias = row
         elif node.op is Op.MUL and scale is None and other.op is Op.CONSTANT and not other.rank:
             scale = other
         elif node.op not in _RESHAPING:

@@ -13,6 +13,7 @@ from glasswork.ir.devices import OWN
 from glasswork.ir.index import Dim
 from glasswork.ir.target import Target
 from glasswork.ir.types import Type
+from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import Kernel, Role
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
@@ -24,6 +25,12 @@ from glasswork.program.slots import Check, Slot, Stored
 def hash_kernel(kernel: Kernel) -> str:
     """The subject of a tactic. It leaves out the bounds of symbols, as tactics do."""
     return hashlib.sha256(format_kernel(kernel).encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=256)
+def hash_packing(kernel: Kernel) -> str:
+    """Returns a hash of what a copy does, whatever the kernel that it serves calls its axes."""
+    return hash_kernel(canonical(kernel))
 
 
 class Origin(NamedTuple):

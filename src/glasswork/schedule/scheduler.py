@@ -16,7 +16,7 @@ from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
-from glasswork.kernel.backends import pack_weights, tactic_space
+from glasswork.kernel.backends import pack_weights, sharing_weights, tactic_space
 from glasswork.kernel.packing import PackedWeight
 from glasswork.program.program import CustomStep
 from glasswork.program.slots import Check, Home, Slot, Stored
@@ -28,7 +28,7 @@ from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
-from glasswork.schedule.plan import Origin, Plan, Schedule, Step, hash_kernel
+from glasswork.schedule.plan import Origin, Plan, Schedule, Step, hash_kernel, hash_packing
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
@@ -97,7 +97,7 @@ class _Scheduler:
 
     def _pack(self, weight: PackedWeight, source: Slot, layer: str) -> Slot:
         form = f" {weight.image}" if weight.image else ""
-        key = hashlib.sha256(f"{source} {hash_kernel(weight.kernel)}{form}".encode()).hexdigest()
+        key = hashlib.sha256(f"{source} {hash_packing(weight.kernel)}{form}".encode()).hexdigest()
         type = Type(weight.kernel.buffers[0].dtype, (weight.size,))
         slots = source, Slot(Home.OUTPUT, key, type.nbytes)
         step = Step(weight.kernel, weight.tactic, slots, (layer,), type)
@@ -124,10 +124,12 @@ class _Scheduler:
         kernel, reads, checks = assemble(each, places.layouts, layout, self.weights)
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
         name = self.anchors.claim(self.graph.names[anchor])
-        question = Question(name, TACTIC, tactic_space(kernel, self.target), partial(hash_kernel, kernel))
-        is_tunable = kernel.condition is None  # A kernel that seldom runs has no time to save.
-        tactic = self.choices.choose(*question) if is_tunable else question.space.default()
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
+        names = {buffer: slot.name for buffer, slot in slots.items()}
+        space = sharing_weights(tactic_space(kernel, self.target), kernel, self.target, names)
+        question = Question(name, TACTIC, space, partial(hash_kernel, kernel))
+        is_tunable = kernel.condition is None  # A kernel that seldom runs has no time to save.
+        tactic = self.choices.choose(*question) if is_tunable else self.choices.settle(question)
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
         origin = Origin(question, kernel, nbytes) if is_tunable else None

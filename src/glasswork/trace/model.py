@@ -53,7 +53,7 @@ class Choice:
     layer: str
     name: str
     value: Json
-    origin: str  # default, option, forced, tuned, random or disabled
+    origin: str  # default, option, forced, tuned, random, shared or disabled
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from glasswork.ir.choices import Forms, agrees
 from glasswork.ir.index import Var, stride
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
@@ -20,6 +21,7 @@ from glasswork.kernel.estimates import (
     typical,
     typical_bytes,
 )
+from glasswork.kernel.forms import stage_forms
 from glasswork.kernel.kernel import Kernel, Stage, axes_of, is_plain_load
 from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
 from glasswork.kernel.space import StageSpace
@@ -42,10 +44,16 @@ class Candidate(NamedTuple):
 class Costs(StageSpace):
     """Counts the cycles of the parts of one stage."""
 
-    def __init__(self, kernel: Kernel, stage: Stage, target: Target, wide: int | None = None) -> None:
-        """`wide` is the number of vectors in a tile, if that is settled."""
+    def __init__(
+        self, kernel: Kernel, stage: Stage, target: Target, wide: int | None = None, held: Forms = frozenset()
+    ) -> None:
+        """`wide` is the number of vectors in a tile, if that is settled. Weights may be `held` already."""
         super().__init__(kernel, stage, target)
-        self.wide = wide
+        self.wide, self.held = wide, held
+
+    def suits(self, how: StageTactic) -> bool:
+        """Tells whether a tactic reads the weights as they are held."""
+        return not self.held or agrees(stage_forms(self.kernel, self.stage, how), self.held)
 
     def is_strided(self, node: Node, vector: Var | None) -> bool:
         if vector is None or node.op is not Op.LOAD:

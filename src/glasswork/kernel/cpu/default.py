@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from glasswork.ir.choices import Forms
 from glasswork.ir.index import stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
@@ -34,8 +35,8 @@ _SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunk
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 
-def default_cpu_tactic(kernel: Kernel, target: Target) -> Tactic:
-    tactic = _for_cpu(kernel, target)
+def default_cpu_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:
+    tactic = _for_cpu(kernel, target, held)
     return replace(tactic, stages=tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages)))
 
 
@@ -45,8 +46,8 @@ def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     return replace(how, claim=claim, stream=is_worth_streaming(kernel, stage, how))
 
 
-def _for_cpu(kernel: Kernel, target: Target) -> Tactic:
-    tiles = choose_tiles(kernel, target)
+def _for_cpu(kernel: Kernel, target: Target, held: Forms) -> Tactic:
+    tiles = choose_tiles(kernel, target, held)
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) > 1:
         stages = [_in_chunks(kernel, *pair, target) for pair in zip(kernel.stages, stages, strict=True)]

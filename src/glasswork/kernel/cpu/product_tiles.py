@@ -23,7 +23,7 @@ from glasswork.kernel.estimates import (
 from glasswork.kernel.kernel import axes_of, codes_of, indices_in, is_packed_at_load, is_plain_load, loads_in
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.space import MOST_ROWS, MOST_VECTORS
-from glasswork.kernel.tactic import packable
+from glasswork.kernel.tactic import StageTactic, packable
 
 # What a load costs a tile, in cycles, even when there is a port to spare, since it often comes from L2.
 _VECTOR_DRAG, _BROADCAST_DRAG = 0.5, 0.15
@@ -53,6 +53,10 @@ class _Rated(NamedTuple):
     high: int
     rows: Var | None = None
 
+    def tactic(self, vector: Var, lanes: int) -> StageTactic:
+        down = {self.rows.name: self.high} if self.rows else {}
+        return vector_tactic(vector, lanes, {vector.name: self.wide} | down)
+
 
 class ProductCosts(Costs):
     def best(self, vector: Var, lanes: int) -> Candidate:
@@ -63,7 +67,9 @@ class ProductCosts(Costs):
         vectors = -(-typical(vector.extent) // lanes)
         lines = self.outputs // typical(vector.extent)
         tiles = self._rated_tiles(vector, vectors, lines, axes)
-        step, wide, high, rows = min(tiles, key=lambda tile: tile.cycles)
+        ranked = sorted(tiles, key=lambda tile: tile.cycles)
+        suiting = (x for x in ranked if self.suits(replace(x.tactic(vector, lanes), pack=pack)))
+        step, wide, high, rows = next(suiting, ranked[0])
         tile = (
             {vector.name: wide}
             | ({rows.name: high} if rows else {})
@@ -110,7 +116,11 @@ class ProductCosts(Costs):
             )
             wide = min(many, key=lambda tile: tile.cycles).wide
             uses = [(vector in used, False) for used in axes]
-            yield from (tile for tile in self._rate(vectors, 1, lines, uses, reading) if tile.wide == wide)
+            yield from (
+                tile
+                for tile in self._rate(vectors, 1, lines, uses, reading)
+                if tile.wide == wide or self.held
+            )
             return
         for rows in self._row_axes(vector, axes):
             uses = [(vector in used, rows in used) for used in axes]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from glasswork.ir.choices import Forms
 from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
@@ -17,20 +18,21 @@ _FOLD_LANES = 12  # cycles
 _INSTRUCTIONS_PER_ITERATION = 48  # enough to hide a loop's own; more only slows compiling
 _COPIES = 4  # enough for the next to start while one waits for its result
 _LONG_COLUMN = 32
+_SECOND_COPY = 4  # A kernel must be this many times as fast to be worth another copy of its weights.
 _SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
 
 
-def choose_tiles(kernel: Kernel, target: Target) -> list[StageTactic]:
+def choose_tiles(kernel: Kernel, target: Target, held: Forms = frozenset()) -> list[StageTactic]:
     """Temporaries are laid out along the vector axis, so all stages use one shared axis, or none does."""
     # Stages that agree on their width can take a block of one tile, whose temporaries stay in L1.
     widths = _SHARED_WIDTHS if len(kernel.stages) > 1 else (None,)
     plans = [
-        [_Model(kernel, stage, target, wide).best(axis) for stage in kernel.stages]
+        [_Model(kernel, stage, target, wide, held).best(axis) for stage in kernel.stages]
         for axis in reversed(kernel.shared)
         for wide in widths
         if typical(axis.extent) > ((wide or 1) - 1) * target.vector_bytes // 4
     ]
-    plans.append([_Model(kernel, stage, target).best_of_own() for stage in kernel.stages])
+    plans.append([_Model(kernel, stage, target, None, held).best_of_own() for stage in kernel.stages])
     return [candidate.how for candidate in min(plans, key=lambda plan: sum(c.cycles for c in plan))]
 
 
@@ -40,13 +42,17 @@ class _Model(Costs):
         return min(map(self.best, [*axes, None]), key=lambda candidate: candidate.cycles)
 
     def best(self, vector: Var | None) -> Candidate:
+        cycles, how = self._fastest(vector)
+        return Candidate(cycles if self.suits(how) else cycles * _SECOND_COPY, how)
+
+    def _fastest(self, vector: Var | None) -> Candidate:
         lanes = self.lanes(vector) if vector else 1
         vector = vector if lanes > 1 else None
         if vector and self.stage.is_sort:
             return Candidate(math.inf, StageTactic())
         if vector is None or vector not in self.kept:
             return self._plain(vector, lanes)
-        product = ProductCosts(self.kernel, self.stage, self.target, self.wide)
+        product = ProductCosts(self.kernel, self.stage, self.target, self.wide, self.held)
         cycles, how = (product.best if self.stage.is_contraction else self._plain)(vector, lanes)
         return Candidate(cycles * self._idleness(vector, lanes), how)
 
