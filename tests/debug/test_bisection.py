@@ -187,7 +187,7 @@ def test_a_limit_on_the_time_finds_the_slow_choice(monkeypatch, tmp_path):
         return judge(self, subject, scheduled, *rest)
 
     monkeypatch.setattr(judging.Criterion, "judge", counting)
-    monkeypatch.setattr(running, "_median_seconds", lambda _: 0.001 + 0.002 * steps[-1])
+    monkeypatch.setattr(running, "repeat", lambda *_: [0.001 + 0.002 * steps[-1]])
     write_tactics(bad := tmp_path / "bad.json", Tactics({"fc1": {"inline": False}, "fc4": {"inline": False}}))
     found = bisect(bad=bad, slower_than=2)
     assert (sites(found.choices), found.failure) == ([("fc4", "inline")], "3.00 ms")
@@ -328,7 +328,12 @@ def test_a_wrong_algorithm_is_reported_under_its_convolution(monkeypatch, tmp_pa
         bad := tmp_path / "bad.json", Tactics({f"conv{k}": {"algorithm": f"winograd{2 * k}"} for k in (1, 2)})
     )
     winograd = algorithms.winograd
-    monkeypatch.setattr(algorithms, "winograd", lambda node, tile: winograd(node, tile) * (tile / 2))
+
+    def scaled(node, tile):
+        fast, *rest = (guarded := winograd(node, tile)).inputs
+        return guarded.with_inputs([fast * (tile / 2), *rest])
+
+    monkeypatch.setattr(algorithms, "winograd", scaled)
     found = gw.debug.bisect(model, bad=bad)
     assert [(x.layer, x.name, x.good, x.bad) for x in found.choices] == [
         ("conv2", "algorithm", "direct", "winograd4")
