@@ -8,11 +8,10 @@ import pytest
 from glasswork.devices.cpu.targets import can_run, find_target
 from glasswork.graph.formats import unpack
 from glasswork.graph.movement import repeat
-from glasswork.graph.quantisation import round_to_int8_blocks
+from glasswork.graph.quantisation import from_blocks, in_blocks
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
-from glasswork.ir.guards import Assumptions
 from glasswork.program.slots import Home
 from tests.support.assembly import inner_loops, instructions, spills
 from tests.support.compiled import (
@@ -72,7 +71,7 @@ def bytes_product():
 def four_bit_product(rows=128, quantises=True):
     codes = unpack(learned("w", 768 * 192, dtype=DType.u8), 4, (768, 384))
     scales = repeat(learned("scales", 768, 12), [1, 32], each=True)
-    x = round_to_int8_blocks(given("x", rows, 384), 32, Assumptions()) if quantises else given("x", rows, 384)
+    x = from_blocks(*in_blocks(given("x", rows, 384), 1, 32, 8), 1) if quantises else given("x", rows, 384)
     return graph_of(
         y=ops.contract(x, ops.cast(ops.cast(codes, DType.i32) - 8, DType.f32) * scales, "mk,nk->mn")
     )

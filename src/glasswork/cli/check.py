@@ -115,7 +115,7 @@ def command_line(verb: str, model: str, words: Sequence[str], subject: Subject, 
     options, usual = subject.options, Options()
     flags: dict[str, object] = {
         name: getattr(options, name)
-        for name in ("device", "tactics", "weights", "target", "threads")
+        for name in ("device", "tactics", "weights", "precision", "target", "threads")
         if getattr(options, name) != getattr(usual, name)
     }
     flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": subject.seed}

@@ -22,7 +22,8 @@ from glasswork.ir.devices import GPU_KINDS, gpu_name
 from glasswork.support.wording import listing, suggestion
 
 DEVICES = ("cpu", "reference")  # that every machine has
-WEIGHT_TYPES = ("float32", "float16", "bfloat16")
+WEIGHT_TYPES = ("float32", "float16", "bfloat16", "int8", "int4")
+PRECISIONS = ("float32", "int16", "int8")
 _TRUTHS = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -41,6 +42,13 @@ def _device(value: object) -> str:
     if name is None:
         names = listing([*DEVICES, *(f"{kind}[:N]" for kind in GPU_KINDS)])
         raise OptionError(f"there is no device {value!r}. The devices are {names}.")
+    return name
+
+
+def _precision(value: object) -> str:
+    name = str(getattr(value, "__name__", value))
+    if name not in PRECISIONS:
+        raise OptionError(f"there is no precision {value!r}. The precisions are {listing(PRECISIONS)}.")
     return name
 
 
@@ -115,7 +123,15 @@ class Options:
     ] = frozenset()
     weights: Annotated[
         str,
-        Spec(_weight_type, "TYPE", "Store float32 weights as float32 (the default), float16 or bfloat16."),
+        Spec(
+            _weight_type,
+            "TYPE",
+            "Store float32 weights as float32 (the default), float16, bfloat16, int8 or int4.",
+        ),
+    ] = "float32"
+    precision: Annotated[
+        str,
+        Spec(_precision, "TYPE", "Multiply float32 layers in float32 (the default), int16 or int8."),
     ] = "float32"
     tune: Annotated[float, Spec(_seconds, "SECONDS", "Time to tune each plan that is compiled.")] = 0.0
     tuned: Annotated[bool, Spec(_truth, "", "Use the tuning database (the default).", flag="switch")] = True
@@ -133,7 +149,7 @@ class Options:
     @property
     def defaults(self) -> dict[str, str]:
         """The choices that options make for every layer, by name."""
-        return {"weights": self.weights}
+        return {"weights": self.weights, "precision": self.precision}
 
     def gate(
         self,

@@ -5,16 +5,24 @@ Scales and zeros broadcast against the tensor that they belong to.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from math import sqrt
+
 from glasswork.errors import DTypeError
 from glasswork.graph.broadcasting import operand_for
-from glasswork.graph.movement import unsqueeze
+from glasswork.graph.movement import replaced
 from glasswork.graph.precision import widen
 from glasswork.graph.products import matmul
+from glasswork.graph.reductions import restore
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.node import Node, constant, make
+from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
+
+# Two vectors of this norm cannot have a dot product, or any part of one, beyond int32.
+_SAFE_NORM = 46_300
+_SMALLEST = 1e-30  # of a largest magnitude. The reciprocal of a scale below this could overflow.
 
 
 def to_codes(steps: Node, zero: Node, assume: Assumptions) -> Node:
@@ -28,23 +36,60 @@ def from_codes(codes: Node, zero: Node, assume: Assumptions) -> Node:
     return ops.cast(codes, DType.i32) - operand_for(ops.cast(zero, DType.i32), codes.shape, assume)
 
 
-def round_to_int8_blocks(x: Node, block: int, assume: Assumptions) -> Node:
-    """Returns `x` quantised to int8 and dequantised, with a scale for each `block` elements of its last axis.
-
-    A block of zeros divides 0 by 0, and the code of NaN is 0. A NaN or an infinity makes its block's scale
-    one too, and so the whole block NaN.
-    """
-    blocks = ops.reshape(x, (*x.shape[:-1], x.shape[-1] // block, block))
-    largest = ops.reduce(abs(blocks), Op.MAX, [x.rank])
-    scale = ops.expand(unsqueeze(largest / DType.i8.highest, [x.rank]), blocks.shape)
-    zero = constant(0, DType.i8)
-    codes = to_codes(blocks / scale, zero, assume)
-    return ops.reshape(ops.cast(from_codes(codes, zero, assume), x.dtype) * scale, x.shape)
-
-
 def integer_matmul(a: Node, a_zero: Node, b: Node, b_zero: Node, assume: Assumptions) -> Node:
     """Returns `(a - a_zero) @ (b - b_zero)` of bytes, as int32. Each zero broadcasts to its codes."""
     for codes in (a, b):
         if codes.dtype not in (DType.i8, DType.u8):
             raise DTypeError(f"expected int8 or uint8 to multiply, but found {codes.dtype.value}")
     return matmul(from_codes(a, a_zero, assume), from_codes(b, b_zero, assume), assume)
+
+
+# Scales that are taken from the values themselves. One that is not finite still shows in the results.
+
+
+def largest_magnitude(x: Node, axes: Sequence[int]) -> Node:
+    return ops.maximum(ops.reduce(abs(x), Op.MAX, axes), _SMALLEST)
+
+
+def to_steps(x: Node, scale: Node, axes: Sequence[int], dtype: DType) -> Node:
+    """Returns the nearest whole multiples of a scale, which lacks the `axes`."""
+    return ops.cast(make(Op.ROUND, x * restore(1 / scale, axes, x.shape)), dtype)
+
+
+def scale_by_norm(x: Node, summed: Sequence[int], slid: Sequence[int], terms: int, taps: int) -> Node:
+    """Returns the int16 scale under which no sum of `terms` products can overflow, by Cauchy and Schwarz.
+
+    A sum runs along the axes `summed`, at `taps` places along the axes `slid`. The scale lacks all of these.
+    """
+    axes = sorted([*summed, *slid])
+    largest = largest_magnitude(x, axes)
+    relative = x * restore(1 / largest, axes, x.shape)  # Its squares neither overflow nor vanish.
+    energy = ops.reduce(relative * relative, Op.ADD, summed)
+    energy = ops.reduce(energy, Op.MAX, [axis - sum(k < axis for k in summed) for axis in slid])
+    room = _SAFE_NORM - sqrt(terms) / 2  # Rounding moves each code by a half at the most.
+    return largest * ops.maximum(ops.sqrt(energy) * (sqrt(taps) / room), 1 / DType.i16.highest)
+
+
+def in_blocks(x: Node, axis: int, block: int, bits: int) -> tuple[Node, Node]:
+    """Returns int8 codes of 4 or 8 bits, with `axis` cut in two, and a float scale for each block."""
+    blocks = ops.reshape(x, replaced(x.shape, axis, x.shape[axis] // block, block))
+    if bits == 8:
+        scale = largest_magnitude(blocks, [axis + 1]) / DType.i8.highest
+        return to_steps(blocks, scale, [axis + 1], DType.i8), scale
+    # The largest magnitude gets the code -8, whatever its sign, so that all sixteen codes are used.
+    largest, highest = largest_magnitude(blocks, [axis + 1]), ops.reduce(blocks, Op.MAX, [axis + 1])
+    # Beside codes so short, a scale is worth shortening too. bfloat16 keeps its range.
+    scale = ops.cast(ops.cast(ops.select(highest < largest, largest, -largest) / 8, DType.bf16), x.dtype)
+    return ops.minimum(ops.maximum(to_steps(blocks, scale, [axis + 1], DType.i8), -8), 7), scale
+
+
+def from_blocks(codes: Node, scale: Node, axis: int) -> Node:
+    """Undoes `in_blocks`."""
+    values = ops.cast(codes, scale.dtype) * restore(scale, [axis + 1], codes.shape)
+    shape = codes.shape
+    return ops.reshape(values, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
+
+
+def block_size(extent: int, most: int) -> int:
+    """Returns the longest block that divides an axis and fills whole words, or else the whole axis."""
+    return next((n for n in range(most, most // 4 - 1, -8) if extent % n == 0), extent)

@@ -42,9 +42,11 @@ class StageSpace:
 
     @property
     def multiplies_apart(self) -> bool:
-        """Tells whether it multiplies bytes with no instruction that adds the products to a sum too."""
-        has_bytes = any(x.dtype.bits == 8 for x in self.stage.operands)
-        return has_bytes and not (self.target.has_vnni or self.target.is_arm)
+        """Tells whether it multiplies codes with no instruction that adds the products to a sum too."""
+        has_codes = self.stage.is_contraction and all(
+            x.dtype.is_integer and x.dtype.bits <= 16 for x in self.stage.operands
+        )
+        return has_codes and not (self.target.has_vnni or self.target.is_arm)
 
     def fits_registers(self, wide: int, high: int, held: int) -> bool:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""

@@ -73,6 +73,13 @@ def _sharing_weights(space: Space[str], weights: Node) -> Space[str]:
     )
 
 
+def best_time_share(node: Node, target: Target) -> float:
+    """Returns the time of a contraction's best algorithm, as a part of the direct one's."""
+    if target.gpu or not slides(node) or not _mixes_channels(node):
+        return 1
+    return min(_cycles(node, _TILES.get(name), target, 1) for name in _NAMES) / _cycles(node, None, target, 1)
+
+
 def _mixes_channels(node: Node) -> bool:
     """Otherwise there is nothing to share the cost of the transforms."""
     left, right, result = map(set, split_spec(node.attrs["spec"]))

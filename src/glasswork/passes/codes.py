@@ -20,13 +20,14 @@ from glasswork.reference import evaluate
 from glasswork.schedule.views import source_index
 
 BYTES = (DType.i8, DType.u8)
+CODES = (*BYTES, DType.i16)
 NO_ZERO = constant(0, DType.i32)
 
 
 class Quantised(NamedTuple):
     """The zero and the scale are scalars, or have the shape of the codes."""
 
-    codes: Node  # bytes
+    codes: Node  # bytes, or int16
     zero: Node = NO_ZERO  # int32
     scale: Node | None = None
 
@@ -46,7 +47,7 @@ def quantised(node: Node) -> Quantised | None:
     """Returns the parts of an int32 or float32 value, if it is exactly what they decode to."""
     if node.dtype not in (DType.i32, DType.f32) or not node.rank or 0 in node.shape:
         return None
-    if node.op is Op.CAST and node.inputs[0].dtype in BYTES:
+    if node.op is Op.CAST and node.inputs[0].dtype in CODES:
         return Quantised(node.inputs[0])
     if node.op is Op.CONCAT:
         return _joined(node)
@@ -131,10 +132,13 @@ def value_range(node: Node) -> tuple[float, float]:
         is_exact = node.op is not Op.BITCAST or all(x.dtype.is_integer for x in (node, *node.inputs))
         if is_exact and widest[0] <= min(lows) and max(highs) <= widest[1]:
             return min(lows), max(highs)
+    if node.op in (Op.MAX, Op.MIN) and node.dtype.is_integer and node.inputs[1].op is Op.CONSTANT:
+        pick, (low, high), (least, most) = max if node.op is Op.MAX else min, *map(value_range, node.inputs)
+        return pick(low, least), pick(high, most)
     if node.op in (Op.AND, Op.SHR) and node.inputs[1].op is Op.CONSTANT:
-        least, most = map(int, value_range(node.inputs[1]))
-        if least >= 0:
-            return (0, most) if node.op is Op.AND else (int(widest[0]) >> least, int(widest[1]) >> least)
+        bits, mask = map(int, value_range(node.inputs[1]))
+        if bits >= 0:
+            return (0, mask) if node.op is Op.AND else (int(widest[0]) >> bits, int(widest[1]) >> bits)
     return widest
 
 
@@ -198,6 +202,15 @@ def restored(x: Node, shape: Shape) -> Node:
         return x
     runs = [1 if n in (1, whole) else whole // n for n, whole in zip(x.shape, shape, strict=True)]
     return ops.expand(repeat(x, runs, each=True), shape)
+
+
+def laid(x: Node, letters: str, result: str) -> Node:
+    """Returns something that does not vary along a sum, with an axis for each letter of the result."""
+    if not x.rank:
+        return x
+    order = sorted(range(x.rank), key=lambda k: result.find(letters[k]))
+    extents = dict(zip(letters, x.shape, strict=True))
+    return ops.reshape(ops.permute(x, order), [extents.get(letter, 1) for letter in result])
 
 
 def combined(op: Op, a: Node, b: Node) -> Node:

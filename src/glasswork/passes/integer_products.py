@@ -10,6 +10,7 @@ change along the sum cut it into blocks, which are summed as integers and then s
 from __future__ import annotations
 
 from collections.abc import Container
+from functools import partial, reduce
 from math import gcd, prod
 from string import ascii_letters
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from glasswork.passes.codes import (
     Quantised,
     combined,
     compact,
+    laid,
     quantised,
     recast,
     recoded,
@@ -65,14 +67,6 @@ class Factor(NamedTuple):
         parts = Quantised(*self[:3]).moved(cut)
         return Factor(*parts, self.letters.replace(letter, letters), self.is_short)
 
-    def laid(self, x: Node, result: str) -> Node:
-        """Returns something that does not vary along the sum, with an axis for each letter of the result."""
-        if not x.rank:
-            return x
-        order = sorted(range(x.rank), key=lambda k: result.find(self.letters[k]))
-        extents = dict(zip(self.letters, x.shape, strict=True))
-        return ops.reshape(ops.permute(x, order), [extents.get(letter, 1) for letter in result])
-
 
 def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node | None:
     """Returns the contraction as one of integers, if both its operands are dequantised."""
@@ -107,10 +101,17 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
     y = ops.contract(a.codes, b.codes, f"{a.letters},{b.letters}->{result}", DType.i32)
     for correction in corrections:
         y -= restored(correction, y.shape)
-    y = ops.cast(y, node.dtype)
-    if scales := [x.laid(x.scale, result) for x in (a, b) if x.scale is not None]:
-        y *= restored(combined(Op.MUL, *scales) if scales[1:] else scales[0], y.shape)
-    return ops.reduce(y, Op.ADD, [max(0, y.rank - 2)] if blocks else [])
+    scales = [laid(x.scale, x.letters, result) for x in (a, b) if x.scale is not None]
+    if not blocks:
+        return _scaled(ops.cast(y, node.dtype), scales)
+    at = max(0, y.rank - 2)
+    by_block = [x for x in scales if x.rank and x.shape[at] != 1]
+    others = [ops.reshape(x, replaced(x.shape, at)) if x.rank else x for x in scales if x not in by_block]
+    return _scaled(ops.reduce(_scaled(ops.cast(y, node.dtype), by_block), Op.ADD, [at]), others)
+
+
+def _scaled(y: Node, scales: list[Node]) -> Node:
+    return y * restored(reduce(partial(combined, Op.MUL), scales), y.shape) if scales else y
 
 
 def decode_in_place(node: Node, static: Container[Node]) -> Node | None:
@@ -176,6 +177,8 @@ def _innermost(a: Factor, summed: list[str]) -> str | None:
 
 def _in_target_types(a: Factor, b: Factor, inner: str | None, target: Target) -> tuple[Factor, Factor]:
     """`b` is the weights, if either is. They change at load, so they give way where there is a choice."""
+    if DType.i16 in (a.codes.dtype, b.codes.dtype):
+        return a, b
     if inner is None:  # There are few weights, and with their zeros taken out the windows need no sums.
         steps = Quantised(b.codes, restored(b.zero, b.codes.shape)).decoded(DType.i16)
         return a, Factor(steps, NO_ZERO, b.scale, b.letters)
@@ -243,7 +246,7 @@ def _corrections(a: Factor, b: Factor, result: str) -> list[Node]:
             sums = ops.reshape(
                 ops.reduce(steps, Op.ADD, axes), [1 if k in axes else n for k, n in enumerate(steps.shape)]
             )
-            terms.append(combined(Op.MUL, x.laid(x.zero, result), other.laid(sums, result)))
+            terms.append(combined(Op.MUL, laid(x.zero, x.letters, result), laid(sums, other.letters, result)))
     return terms
 
 

@@ -24,7 +24,7 @@ from glasswork.ir.rewrite import Rule, rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import typical
 from glasswork.passes import integer_products
-from glasswork.passes.codes import BYTES, compact, quantised, restored, run_lengths, value_range
+from glasswork.passes.codes import BYTES, CODES, compact, quantised, restored, run_lengths, value_range
 from glasswork.passes.rules import fold_constants
 from glasswork.schedule.fusion import Static
 
@@ -46,7 +46,7 @@ x, y, axes = wildcards("x y axes")
 
 def compute_on_codes(graph: Graph, target: Target, choices: Choices) -> Graph:
     """Multiplies, pools and gathers quantised values as integers, and folds their scales together."""
-    if not any(node.dtype in BYTES for node in graph.nodes):
+    if not any(node.dtype in CODES for node in graph.nodes):
         return graph
     static = Static()
     graph = rewrite(graph, [pool_codes, keep_codes, _ranges(graph), *_products(static, target)], choices)

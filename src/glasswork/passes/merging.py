@@ -82,7 +82,12 @@ def _alike_branches(graph: Graph) -> list[list[_Branch]]:
         if branch and outputs.isdisjoint(branch.nodes[:-1]):  # or else its product would be done twice
             x, w = node.inputs
             form = [
-                (step.op, step.dtype, step.inputs.index(before))
+                (
+                    step.op,
+                    step.dtype,
+                    step.inputs.index(before),
+                    *(x.inputs[0] for x in step.inputs if _is_by_row(x)),
+                )
                 for before, step in pairwise([node, *branch.decoding])
             ]
             found[x, node.attrs["spec"], _storage(w), *form].append(branch)
@@ -123,10 +128,14 @@ def _branch(product: Node, readers: Mapping[Node, list[Node]], static: Container
 
 
 def _is_by_column(node: Node, before: Node) -> bool:
-    """Tells whether elementwise work on a product treats all its rows alike."""
-    others = [x for x in node.inputs if x is not before]
+    """Tells whether each other operand of elementwise work on a product goes by its columns, or its rows."""
+    others = [x for x in node.inputs if x is not before and not _is_by_row(x)]
     is_alike = all(not x.rank or (x.op is Op.EXPAND and x.inputs[0].shape == _row(before)) for x in others)
-    return node.op in ELEMENTWISE and len(others) == len(node.inputs) - 1 and is_alike
+    return node.op in ELEMENTWISE and node.inputs.count(before) == 1 and is_alike
+
+
+def _is_by_row(x: Node) -> bool:
+    return x.op is Op.EXPAND and x.inputs[0].shape[-1] == 1
 
 
 def _storage(weights: Node) -> Hashable:
@@ -194,6 +203,8 @@ def _with_epilogue(y: Node, branches: Sequence[_Branch]) -> Node:
 
 def _by_column(values: Sequence[Node], branches: Sequence[_Branch], shape: Shape) -> Node:
     """Returns an operand for the merged result, from that of each branch."""
+    if _is_by_row(values[0]):
+        return ops.expand(values[0].inputs[0], shape)
     row = _joined(
         [x.inputs[0] if x.rank else x for x in values], [each.product.shape[-1] for each in branches]
     )

@@ -1,56 +1,115 @@
-"""Chooses the type in which each contraction's float32 weights are kept. The arithmetic stays float32.
+"""Chooses the type in which float32 weights are kept. The arithmetic stays float32.
 
     contract(x, w)   ->   contract(x, cast(cast(w, f16), f32))
 
-The inner cast is made once, at load, and the outer one as the weights are read. Anything but float32 rounds
+The inner cast is made once, at load, and the outer one as the weights are read. Integers are kept in blocks
+along the sum, each with a scale, and an embedding table can be kept as those too. Anything but float32 rounds
 the weights, so it is never the compiler's own choice.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
+from dataclasses import replace
+
+from glasswork.graph.movement import narrow
+from glasswork.graph.quantisation import block_size, from_blocks, in_blocks
 from glasswork.ir import ops
-from glasswork.ir.choices import Choices, one_of
+from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError, one_of
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
+from glasswork.ir.index import grain
 from glasswork.ir.node import Node
 from glasswork.ir.op import VIEWS, Op
-from glasswork.ir.pattern import Contract, wildcards
+from glasswork.ir.pattern import Contract, any_of, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import least
-from glasswork.schedule.decoding import decoded_nodes
+from glasswork.schedule.decoding import decoded_nodes, is_widening
 from glasswork.schedule.fusion import static_nodes
 
 WEIGHTS = "weights"
 
-_TYPES = {dtype.value: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
-_SPACE = one_of(list(_TYPES), DType.f32.value, [DType.f32.value])
+_FLOATS = {dtype.value: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
+_INTEGERS = {"int8": (8, 128), "int4": (4, 32)}  # the bits of a code, and the most codes that share a scale
+_SPACE = one_of([*_FLOATS, *_INTEGERS], DType.f32.value, [DType.f32.value])
+_SHORTEST_ROW = 16  # Scales for fewer weights, such as a depthwise filter's, would take what the codes save.
 
 a, b = wildcards("a b")
 
 
 def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
-    learned = (_made_from_weights(graph) & static) - decoded_nodes(graph.nodes, static).keys()
+    wide = learned_nodes(graph) - decoded_nodes(graph.nodes, static).keys()
 
     @rule(Contract(a, b), required=True)
     def narrow_weights(node: Node, name: str) -> Node | None:
-        weights = [x for x in node.inputs if x in learned and _would_shrink(x)]
+        weights = [x for x in node.inputs if x in wide and _would_shrink(x)]
         if len(weights) != 1 or node in static or node.dtype is not DType.f32:
             return None
-        stored = ops.cast(weights[0], _TYPES[choices.choose(name, WEIGHTS, _SPACE)])
-        return node.with_inputs([ops.cast(stored, x.dtype) if x in weights else x for x in node.inputs])
+        (w,), (*spellings, result) = weights, split_spec(node.attrs["spec"])
+        summed = [k for k, letter in enumerate(spellings[node.inputs.index(w)]) if letter not in result]
+        along = max(summed, key=lambda k: grain(w.shape[k]), default=None)
+        has_rows = along is not None and grain(w.shape[along]) >= _SHORTEST_ROW
+        chosen = choices.choose(name, WEIGHTS, _among([*_FLOATS, *(_INTEGERS if has_rows else ())]))
+        if along is not None and chosen in _INTEGERS:
+            stored = from_blocks(*_in_blocks(w, along, chosen), along)
+        else:
+            stored = ops.cast(ops.cast(w, _FLOATS[chosen]), w.dtype)
+        return node.with_inputs([stored if x is w else x for x in node.inputs])
 
-    return rewrite(graph, [narrow_weights], choices)
+    @rule(any_of({Op.GATHER}), required=True)
+    def narrow_table(node: Node, name: str) -> Node | None:
+        table, *indices = node.inputs
+        is_table = table in wide and table.rank == 2 and (node.attrs["axis"], len(indices)) == (0, 1)
+        if (
+            not is_table
+            or node in static
+            or node.dtype is not DType.f32
+            or grain(table.shape[1]) < _SHORTEST_ROW
+        ):
+            return None
+        chosen = choices.choose(name, WEIGHTS, _among([DType.f32.value, *_INTEGERS]))
+        return _gathered(node, *_in_blocks(table, 1, chosen), chosen) if chosen in _INTEGERS else None
+
+    return rewrite(graph, [narrow_weights, narrow_table], choices)
 
 
-def _made_from_weights(graph: Graph) -> set[Node]:
-    """Not all that is known at load is a weight: a range is not, nor is the gradient of a mean."""
+def _among(names: Container[str]) -> Space[str]:
+    def decode(data: Json) -> str:
+        if _SPACE.decode(data) not in names:
+            raise StaleChoiceError(f"these weights cannot be kept as {data}")
+        return str(data)
+
+    return replace(_SPACE, decode=decode)
+
+
+def _in_blocks(w: Node, axis: int, name: str) -> tuple[Node, Node]:
+    bits, most = _INTEGERS[name]
+    return in_blocks(w, axis, block_size(grain(w.shape[axis]), most), bits)
+
+
+def _gathered(gather: Node, codes: Node, scale: Node, name: str) -> Node:
+    """Decodes only the rows that are wanted. Two codes of 4 bits share a byte, half a block apart."""
+    indices, half = gather.inputs[1:], codes.shape[2] // 2
+    if name == "int4" and codes.shape[2] % 2 == 0:
+        low, high = (narrow(ops.bitcast(codes, DType.u8), 2, start, half) for start in (0, half))
+        pairs = ops.bitcast(gather.with_inputs([low & 15 | high << 4, *indices]), DType.i8)
+        rows = ops.concat([pairs << 4 >> 4, pairs >> 4], pairs.rank - 1)
+    else:
+        rows = gather.with_inputs([codes, *indices])
+    scales = gather.with_inputs([scale.inputs[0] if is_widening(scale) else scale, *indices])
+    return from_blocks(rows, ops.cast(scales, scale.dtype), rows.rank - 2)
+
+
+def learned_nodes(graph: Graph) -> set[Node]:
+    """Returns what is made from weights alone. A range is known at load too, as is the gradient of a mean."""
     found: set[Node] = set()
     for node in graph.nodes:
         if node.op is Op.WEIGHT or not found.isdisjoint(node.inputs):
             found.add(node)
-    return found
+    return found & static_nodes(graph)
 
 
 def _would_shrink(operand: Node) -> bool:

@@ -16,6 +16,7 @@ from glasswork.passes import integers
 from glasswork.passes.algorithms import WINOGRAD, choose_algorithms
 from glasswork.passes.bands import BAND, cut_into_bands
 from glasswork.passes.merging import MERGE, merge_products
+from glasswork.passes.precision import choose_precision
 from glasswork.passes.rules import RULES, simplify
 from glasswork.passes.storage import choose_storage
 
@@ -45,6 +46,7 @@ def _simplify(graph: Graph, _: Target, choices: Choices) -> Graph:
 PASSES = (
     GraphPass("simplify", _simplify, (rule.name for rule in RULES)),
     GraphPass("storage", choose_storage),
+    GraphPass("precision", choose_precision),
     GraphPass("algorithms", choose_algorithms, [WINOGRAD]),
     GraphPass("merge", merge_products, [MERGE]),
     GraphPass("integers", integers.compute_on_codes, integers.SWITCHES),

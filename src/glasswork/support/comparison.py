@@ -15,6 +15,11 @@ from glasswork.support.wording import count, shape_text
 
 # The factor of the default rule. For the 16-bit types it is about ten units in the last place.
 FACTORS = {DType.f16: 1e-2, DType.bf16: 8e-2, DType.f32: 1e-4, DType.f64: 1e-4}
+# Likewise for each value of the choices that round operands.
+_ROUNDED = {
+    "weights": {dtype.value: factor for dtype, factor in FACTORS.items()} | {"int8": 8e-2, "int4": 0.5},
+    "precision": {"float32": 0.0, "int16": 5e-3, "int8": 0.15},
+}
 _NUMPY_RTOL, _NUMPY_ATOL = 1e-5, 1e-8
 
 
@@ -32,9 +37,11 @@ class Tolerance:
         return self.rtol is None and self.atol is None
 
     def under(self, choices: Layers) -> Tolerance:
-        """For a plan that made these choices: a result is no more exact than its weights are stored."""
-        stored = {made["weights"] for made in choices.values() if "weights" in made}
-        return replace(self, least_factor=max((FACTORS[DType(name)] for name in stored), default=0.0))
+        """For a plan that made these choices: a result is no more exact than its operands are rounded."""
+        factors = (
+            table[made[name]] for made in choices.values() for name, table in _ROUNDED.items() if name in made
+        )
+        return replace(self, least_factor=max(factors, default=0.0))
 
     def allowance(self, want: Array, dtype: DType) -> Array | None:
         """The error allowed in each element, given finite values. None if they have to be equal."""

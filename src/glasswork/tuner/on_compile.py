@@ -26,7 +26,7 @@ def tune_on_compile(plan: EnginePlan, graph: Graph, sample: Visit) -> Answers:
             f"option 'tune': code for the target {place.target.name} cannot be timed on this machine."
         )
     database = open_database(options, place.target, place.threads)
-    key = f"{plan.key.hash} {options.weights}"
+    key = f"{plan.key.hash} {options.weights} {options.precision}"
     had = database.read(_EFFORTS).get(key)
     budget = options.tune - (had if isinstance(had, float) else 0)
     if budget <= 0:

@@ -16,13 +16,14 @@ from glasswork.compiler.pipeline import switch_names
 from glasswork.debug.names import owner_of
 from glasswork.ir.choices import Choices, Json, Layers, Question, Space
 from glasswork.passes.algorithms import ALGORITHM
+from glasswork.passes.precision import PRECISION
 from glasswork.passes.storage import WEIGHTS
 from glasswork.schedule.layout import LAYOUT
 from glasswork.schedule.scheduler import TACTIC
 
 T = TypeVar("T")
 
-_EXACT = {WEIGHTS: "float32"}
+_EXACT = {WEIGHTS: "float32", PRECISION: "float32"}
 _OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
 
 

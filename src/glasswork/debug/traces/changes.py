@@ -20,7 +20,7 @@ from glasswork.trace.model import Compilation, Plan, Step, Trace
 
 # The order in which the compiler decides, so that causes stand before their effects. The others come first.
 _LATE_CHOICES = ("layout", "tactic")
-_OPTIONS_THAT_MATTER = ("device", "threads", "tactics", "weights")
+_OPTIONS_THAT_MATTER = ("device", "threads", "tactics", "weights", "precision")
 
 
 class ChangeKind(StrEnum):

@@ -11,7 +11,7 @@ from glasswork.graph.broadcasting import along, broadcast_to, coerce, describe
 from glasswork.graph.formats import Format
 from glasswork.graph.movement import axis_of, replaced
 from glasswork.graph.precision import widen
-from glasswork.graph.quantisation import round_to_int8_blocks
+from glasswork.graph.quantisation import from_blocks, in_blocks
 from glasswork.graph.reductions import restore
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -57,7 +57,7 @@ def matmul_n_bits(
         # The last block is filled up with zeros among the activations, so that the weights stay whole.
         rows = movement.pad_axis(rows, x.rank - 1, 0, depth - K)
         if accuracy_level == _INT8_ACTIVATIONS:
-            rows = round_to_int8_blocks(rows, block_size, c.assume)
+            rows = from_blocks(*in_blocks(rows, rows.rank - 1, block_size, 8), rows.rank - 1)
     else:
         groups, codes, block_size = _first(c, groups, K), movement.narrow(codes, 1, 0, K), 1
         scales, zeros = (indexing.take(v, groups, 1) if v.rank else v for v in (scales, zeros))

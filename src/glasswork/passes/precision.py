@@ -1,0 +1,189 @@
+"""Chooses the arithmetic of each float32 product with weights: float32, int16 or int8.
+
+    contract(x, w)   ->   cast(contract(round(x / s), round(w / t)), f32) * t * s
+
+Weights are rounded at load, with a scale for each column. Activations are rounded as they come, so nothing is
+calibrated: a row has its own scale, or in int8 one for each 128 terms, and under a convolution's windows an
+image has one. Anything but float32 is lossy, so it is never the compiler's own choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from glasswork.graph.quantisation import (
+    block_size,
+    from_blocks,
+    in_blocks,
+    largest_magnitude,
+    scale_by_norm,
+    to_steps,
+)
+from glasswork.graph.reductions import restore
+from glasswork.ir import ops
+from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError, one_of
+from glasswork.ir.dtype import DType
+from glasswork.ir.graph import Graph
+from glasswork.ir.index import grain
+from glasswork.ir.node import Node, constant
+from glasswork.ir.op import Op
+from glasswork.ir.pattern import Contract, wildcards
+from glasswork.ir.rewrite import rewrite, rule
+from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
+from glasswork.passes.algorithms import best_time_share
+from glasswork.passes.codes import laid, quantised, restored, run_lengths
+from glasswork.passes.storage import learned_nodes
+
+PRECISION = "precision"
+FLOAT32, INT16, INT8 = "float32", "int16", "int8"
+
+_SPACE = one_of((FLOAT32, INT16, INT8), FLOAT32, [FLOAT32])
+_TERMS_PER_SCALE = 128
+_MOST_TERMS = 100_000  # Neither kind of sum can overflow with so few.
+# Rounding an activation, and scaling a sum, cost about as much as so many multiply-adds in float32.
+_ROUNDING_COST, _SCALING_COST = 24, 4
+
+a, b = wildcards("a b")
+
+
+class _Layer(NamedTuple):
+    """A contraction of activations `x` with weights `w`, and the letters of the two and of the result."""
+
+    x: Node
+    w: Node
+    left: str
+    right: str
+    result: str
+
+    def axes(self, letters: str) -> list[int]:
+        """Returns the summed axes of one operand."""
+        return [k for k, letter in enumerate(letters) if letter not in self.result]
+
+    @property
+    def terms(self) -> int:
+        return prod(grain(self.w.shape[k]) for k in self.axes(self.right))
+
+    @property
+    def taps(self) -> int:
+        return prod(map(grain, self.x.attrs["sizes"])) if self.x.op is Op.WINDOW else 1
+
+    @property
+    def columns(self) -> int:
+        return prod(
+            grain(n) for n, letter in zip(self.w.shape, self.right, strict=True) if letter not in self.left
+        )
+
+
+def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
+    """Rounds the operands of products to integers, in the layers that ask for it."""
+    learned, made = learned_nodes(graph), set[Node]()
+
+    @rule(Contract(a, b), required=True)
+    def round_operands(node: Node, name: str) -> Node | None:
+        layer = None if node in made else _layer(node, learned)
+        if layer is None:
+            return None
+        is_forced = PRECISION in choices.forced.get(name, {})
+        chosen = choices.choose(name, PRECISION, _space(node, layer, None if is_forced else target))
+        if chosen == FLOAT32:
+            return None
+        made.add(
+            result := _in_int8_blocks(layer)
+            if chosen == INT8 and layer.taps == 1
+            else _in_integers(layer, chosen)
+        )
+        return result
+
+    return rewrite(graph, [round_operands], choices)
+
+
+def _layer(node: Node, learned: Container[Node]) -> _Layer | None:
+    *spellings, result = split_spec(node.attrs["spec"])
+    (x, left), (w, right) = sorted(
+        zip(node.inputs, spellings, strict=True), key=lambda pair: pair[0] in learned
+    )
+    if node.dtype is not DType.f32 or x in learned or w not in learned or 0 in x.shape or quantised(x):
+        return None
+    layer, summed = _Layer(x, w, left, right, result), set(left) - set(result)
+    return layer if summed and summed == set(right) - set(result) and layer.terms <= _MOST_TERMS else None
+
+
+def _space(node: Node, layer: _Layer, target: Target | None) -> Space[str]:
+    """Returns the choice. Given a target, it refuses an arithmetic that would not be faster there."""
+
+    def decode(data: Json) -> str:
+        name = _SPACE.decode(data)
+        if name != FLOAT32 and quantised(layer.w) and (name == INT16 or layer.taps > 1):
+            raise StaleChoiceError(f"its weights are codes already, which {name} would not keep")
+        if name != FLOAT32 and target and not _is_faster(node, layer, name, target):
+            raise StaleChoiceError(f"it would be no faster in {name}")
+        return name
+
+    return replace(_SPACE, decode=decode)
+
+
+def _is_faster(node: Node, layer: _Layer, name: str, target: Target) -> bool:
+    """Counts in multiply-adds of float32. No size that varies has a say, so all plans of a model agree."""
+    pairs = [(DType.i16, DType.i16)] if name == INT16 else [(DType.u8, DType.i8), (DType.i8, DType.i8)]
+    gain, channels = max(target.dot_size(*pair) for pair in pairs), layer.terms // layer.taps
+    work = layer.terms * layer.columns
+    padded = work * (-(-channels // gain) * gain) / channels
+    rounding = channels * _ROUNDING_COST + layer.columns * _SCALING_COST
+    return padded / gain + rounding < work * best_time_share(node, target)
+
+
+def _in_int8_blocks(layer: _Layer) -> Node:
+    """Returns it as a product of dequantised operands, which a later pass multiplies as integers."""
+    x, w = layer.x, layer.w
+    along = max(layer.axes(layer.left), key=lambda k: grain(x.shape[k]))
+    if sum(x.shape[k] != 1 for k in layer.axes(layer.left)) > 1:
+        return _in_integers(layer, INT8) if not quantised(w) else ops.contract(x, w, _spec(layer))
+    block = block_size(grain(x.shape[along]), _TERMS_PER_SCALE)
+    if found := quantised(w):
+        run = run_lengths(found.scale, w.shape)[layer.right.index(layer.left[along])]
+        block = block if run == x.shape[along] else grain(run)
+    else:
+        codes, scale = _rounded(w, layer.axes(layer.right), [], layer, INT8)
+        w = ops.cast(codes, w.dtype) * restore(scale, layer.axes(layer.right), w.shape)
+    return ops.contract(from_blocks(*in_blocks(x, along, block, 8), along), w, _spec(layer))
+
+
+def _in_integers(layer: _Layer, name: str) -> Node:
+    """Returns one integer sum for each result. A window and its padding of zeros go round the codes."""
+    views, source = [], layer.x
+    if layer.taps > 1:
+        views, source = [layer.x], layer.x.inputs[0]
+    if views and source.op is Op.PAD and source.inputs[1] is constant(0, source.dtype):
+        views, source = [source, *views], source.inputs[0]
+    slid = list(layer.x.attrs["axes"]) if views else []
+    summed = [k for k in layer.axes(layer.left) if k < source.rank and k not in slid]
+    x, x_scale = _rounded(source, summed, slid, layer, name)
+    x = ops.cast(x, DType.i32)
+    for view in views:
+        x = view.with_inputs([x, constant(0, DType.i32)][: len(view.inputs)])
+    w, w_scale = _rounded(layer.w, layer.axes(layer.right), [], layer, name)
+    y = ops.cast(ops.contract(x, ops.cast(w, DType.i32), _spec(layer)), DType.f32)
+    kept = "".join(letter for k, letter in enumerate(layer.left[: source.rank]) if k not in summed + slid)
+    for scale, letters in ((w_scale, "".join(c for c in layer.right if c in layer.result)), (x_scale, kept)):
+        y *= restored(laid(scale, letters, layer.result), y.shape)
+    return y
+
+
+def _rounded(
+    x: Node, summed: Sequence[int], slid: Sequence[int], layer: _Layer, name: str
+) -> tuple[Node, Node]:
+    """Returns codes, and their scale without the axes that are summed or that a window slides along."""
+    axes = sorted([*summed, *slid])
+    if name == INT8:
+        scale = largest_magnitude(x, axes) / DType.i8.highest
+    else:
+        scale = scale_by_norm(x, summed, slid, layer.terms, layer.taps if slid else 1)
+    return to_steps(x, scale, axes, DType.i8 if name == INT8 else DType.i16), scale
+
+
+def _spec(layer: _Layer) -> str:
+    return f"{layer.left},{layer.right}->{layer.result}"
