@@ -93,6 +93,6 @@ def test_each_option_is_documented(name):
 
 
 def test_the_type_of_weights_reaches_the_gate():
-    assert resolve({"weights": "bfloat16"}).gate().defaults == {"weights": "bfloat16"}
-    with pytest.raises(gw.Error, match="cannot be stored as 'int8'"):
-        resolve({"weights": "int8"})
+    assert resolve({"weights": "bfloat16"}).gate().defaults == {"weights": "bfloat16", "precision": "float32"}
+    with pytest.raises(gw.Error, match="cannot be stored as 'int3'"):
+        resolve({"weights": "int3"})

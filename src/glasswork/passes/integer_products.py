@@ -80,7 +80,7 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
     extents = dict(zip(pairs[0][1], pairs[0][0].codes.shape, strict=True))
     blocks = {c: _common_run(runs[0][c], runs[1][c], extents[c]) for c in summed}
     blocks = {c: run for c, run in blocks.items() if run != extents[c]}
-    if blocks and (len(summed) > 1 or target.gpu or typical(*blocks.values()) < _SHORTEST_BLOCK):
+    if blocks and (sum(extents[c] != 1 for c in summed) > 1 or target.gpu or typical(*blocks.values()) < _SHORTEST_BLOCK):
         return None
     depth = bounds(product(blocks.get(c, extents[c]) for c in summed))[1]
     if node.dtype.is_float and depth * prod(_largest_step(x) for x, _ in pairs) > DType.i32.highest:
@@ -172,7 +172,7 @@ def _factor(x: Quantised, letters: str, blocks: dict[str, Dim]) -> Factor:
 def _innermost(a: Factor, summed: list[str]) -> str | None:
     """Returns the summed axis along which codes can lie side by side. A depthwise filter has only taps."""
     source = a.codes.inputs[0] if a.codes.op is Op.WINDOW else a.codes
-    return next((c for c in reversed(a.letters[: source.rank]) if c in summed), None)
+    return next((c for c in reversed(a.letters[: source.rank]) if c in summed and a.extent(c) != 1), None)
 
 
 def _in_target_types(a: Factor, b: Factor, inner: str | None, target: Target) -> tuple[Factor, Factor]:
