@@ -80,7 +80,9 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
     extents = dict(zip(pairs[0][1], pairs[0][0].codes.shape, strict=True))
     blocks = {c: _common_run(runs[0][c], runs[1][c], extents[c]) for c in summed}
     blocks = {c: run for c, run in blocks.items() if run != extents[c]}
-    if blocks and (sum(extents[c] != 1 for c in summed) > 1 or target.gpu or typical(*blocks.values()) < _SHORTEST_BLOCK):
+    if blocks and (
+        sum(extents[c] != 1 for c in summed) > 1 or target.gpu or typical(*blocks.values()) < _SHORTEST_BLOCK
+    ):
         return None
     depth = bounds(product(blocks.get(c, extents[c]) for c in summed))[1]
     if node.dtype.is_float and depth * prod(_largest_step(x) for x, _ in pairs) > DType.i32.highest:
