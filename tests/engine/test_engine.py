@@ -164,7 +164,7 @@ def test_a_dropped_model_frees_its_weights_and_code_on_a_gpu(gpu, no_collector):
         model.run({"x": normal(16, 64)})
     (weights,) = model.planner.weights.store(model.planner.engine.place.gpu).on_gpus.values()
     (executable,) = model.planner.plans[0]._executables.values()
-    functions = [x for each in executable._on_device._code.kernels[gpu].values() for x in each]
+    functions = [x for each in executable._on_gpus._code.kernels[gpu].values() for x in each]
     held = list(map(weakref.ref, [*weights._buffers.values(), *functions]))
     assert len(held) > len(functions) > 0
     del model, weights, executable, functions

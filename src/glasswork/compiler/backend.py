@@ -53,7 +53,7 @@ class Backend:
             thread.join()
 
     def key(self, source: str) -> str:
-        """Under which `finish` gives the code."""
+        """Returns the key under which `finish` gives the code."""
         return make_key(source, self.target.triple, self.target.name, self.target.cpu, self.target.features)
 
     def submit(self, source: str, *, is_kernel: bool) -> str:
@@ -89,7 +89,7 @@ class Backend:
             self._batch = {}
 
     def _find(self, key: str, source: str) -> bytes | None:
-        """The code for a source, if it needs no compiling."""
+        """Returns the code for a source, if it needs no compiling."""
         name = self._cache.get("batches", key) if self.toolchain.batch > 1 else None
         return self._read_binary(key if name is None else name.decode())
 

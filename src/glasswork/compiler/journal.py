@@ -27,7 +27,7 @@ class Journal:
         return nullcontext()
 
     def graph_pass(self, name: str, called_at: tuple[str, int], summary: str) -> Block:
-        """A phase whose rewrites are kept."""
+        """Surrounds a phase whose rewrites are kept."""
         return nullcontext()
 
     def settled(self, graph: Graph) -> None:

@@ -21,7 +21,10 @@ _IRRELEVANT = frozenset({"name", "bits", "type"})
 
 
 def neighbourhoods(graph: Graph) -> Callable[[str], str]:
-    """From one of the graph's `names` to its hash. Nothing is computed until the first is asked for."""
+    """Returns a function from the graph's `names` to their hashes.
+
+    Nothing is computed until the first is asked for.
+    """
     table = cache(lambda: _hashes(graph))
     return lambda name: table().get(name, name)
 

@@ -44,7 +44,7 @@ Progress = Callable[[int, int], None]  # kernels done, and in all
 
 
 def switch_names() -> frozenset[str]:
-    """What the `disable` option can name."""
+    """Returns what the `disable` option can name."""
     return SWITCHES.union({PEER}, *(each.switches for each in PASSES))
 
 
@@ -80,7 +80,10 @@ def compile_graph(
 def schedule_graph(
     graph: Graph, target: Target, choices: Choices, donated: Collection[str] = (), journal: Journal = SILENT
 ) -> planned.Schedule:
-    """The half of the way on which all the choices are made. `target` is that of the plan's own device."""
+    """Goes the half of the way on which all the choices are made.
+
+    `target` is that of the plan's own device.
+    """
     targets = {OWN: target} | {name: _target_of(name, target) for name in named_devices(graph)}
     # The passes see a graph whole, and what they do for a CPU's caches would slow a GPU down.
     target = next((each for each in targets.values() if each.gpu), target)

@@ -21,7 +21,7 @@ _DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """An .npy file's array, or an .npz file's arrays by name. The contents tell which it is."""
+    """Returns an .npy file's array, or an .npz file's arrays by name. The contents tell which it is."""
     declare_input(path)
     try:
         with path.open("rb") as file:

@@ -58,7 +58,7 @@ class Database:
         return dict(_parsed(rows))
 
     def write(self, kind: str, entries: Mapping[str, Json]) -> None:
-        """All of the entries or none. A value of None removes its key."""
+        """Writes all of the entries or none. A value of None removes its key."""
         if self.path is None or not entries:
             return
         rows = [(self._machine, kind, key, json.dumps(x)) for key, x in entries.items() if x is not None]
@@ -105,7 +105,7 @@ def _connect(path: Path, mode: str, patience: float) -> Connection:
 
 
 def _has_schema(connection: Connection) -> bool:
-    """False for a file that was only just made."""
+    """Returns False for a file that was only just made."""
     owner, version, tables = (
         connection.execute(query).fetchone()[0]
         for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")

@@ -15,7 +15,7 @@ from glasswork.support.wording import listing
 
 
 def accept_all(inputs: Inputs, feeds: object) -> dict[str, Array]:
-    """An array for each input, in the model's order."""
+    """Returns an array for each input, in the model's order."""
     if not isinstance(feeds, Mapping):
         expected = f"a dict of arrays by input name ({listing(map(repr, inputs.ports))})"
         raise InputError(f"{inputs.model}: expected {expected}, but found {type(feeds).__name__}.")

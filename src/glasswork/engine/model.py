@@ -77,7 +77,7 @@ class Model:
     def run(
         self, inputs: Mapping[str, npt.ArrayLike], *, seed: int | None = None, state: State | None = None
     ) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They are the caller's, and `inputs` is only read.
+        """Returns the outputs by name, in the model's order. They are the caller's. `inputs` is only read.
 
         One of ONNX's sequences is a list of arrays, and an optional that is empty is None. Random operators
         draw afresh in each call, unless a `seed` is given: calls with one seed draw the same numbers.
@@ -128,7 +128,7 @@ class Model:
         return fresh_seed(next(self._call_numbers)) if self.planner.signature.draws else {}
 
     def _shapes_if_ready(self, inputs: object) -> tuple[tuple[int, ...], ...] | None:
-        """The arrays' shapes, unless `accept_all` would have something to convert or to refuse."""
+        """Returns the arrays' shapes, unless `accept_all` would have something to convert or to refuse."""
         if type(inputs) is not dict or len(inputs) != len(self.inputs):
             return None
         shapes = []

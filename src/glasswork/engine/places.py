@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 def find_place(options: Options) -> Place:
-    """For any device but the reference. A GPU is opened, and has no use for the `target` option."""
+    """Serves any device but the reference. A GPU is opened, and has no use for the `target` option."""
     gpu = None if options.device == HOST else find_gpu(options.device)
     return Place(
         gpu.target if gpu else find_target(options.target), options.threads or default_threads(), gpu

@@ -17,7 +17,7 @@ Tables: TypeAlias = Mapping[str, Sequence[Dim]]  # by parameter, the extents of 
 
 
 def seeded_array(name: str, dtype: DType, shape: Sequence[int], extents: Iterable[int] = ()) -> Array:
-    """Normal floats, or indices within all the extents, or else ones: a random mask would give NaN."""
+    """Returns normal floats, indices within all the extents, or else ones: a random mask would give NaN."""
     random = np.random.default_rng(zlib.crc32(name.encode(errors="replace")))
     if dtype.is_float:
         return random.standard_normal(tuple(shape), np.float32).astype(dtype.numpy, copy=False)
@@ -38,7 +38,7 @@ def seeded_feeds(graph: Graph, sizes: Mapping[str, int]) -> dict[str, Array]:
 
 
 def find_tables(graph: Graph) -> Tables:
-    """The tables of each parameter whose elements become a gather's indices unchanged.
+    """Returns the tables of each parameter whose elements become a gather's indices unchanged.
 
     So a mask has none, even if positions are computed from it or it is itself a table.
     """
@@ -55,7 +55,7 @@ def find_tables(graph: Graph) -> Tables:
 
 
 def _copied_from(node: Node) -> Sequence[Node]:
-    """The inputs whose elements reappear in the node's result."""
+    """Returns the inputs whose elements reappear in the node's result."""
     if node.op in VIEWS or node.op in (Op.PAD, Op.GATHER, Op.CAST):
         return node.inputs[:1]
     if node.op in (Op.CONCAT, Op.MIN, Op.MAX):

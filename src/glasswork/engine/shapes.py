@@ -29,7 +29,7 @@ _UNNAMED = re.compile(r"input\d+_axis\d+")
 
 
 def parse_shape(name: str, spec: Any) -> tuple[Range, ...]:
-    """From text such as `1..32x128`, or from a sequence of sizes and of ranges such as `"1..32"`."""
+    """Reads text such as `1..32x128`, or a sequence of sizes and of ranges such as `"1..32"`."""
     with suppress(TypeError, ValueError):
         if isinstance(spec, str):
             return () if spec in ("", "scalar") else tuple(map(_parse_range, re.split("[xX,]", spec)))
@@ -66,7 +66,7 @@ class Inputs:
             self._symbols[declared] = name
 
     def axes(self, name: str, rank: int = 0) -> tuple[int | str, ...]:
-        """The size or symbol of each axis of an input. `rank` serves one that declares no shape."""
+        """Returns the size or symbol of each axis of an input. `rank` serves one that declares no shape."""
         declared = self.ports[name].shape
         return tuple(
             dim if isinstance(dim, int) else self._unnamed(name, axis) if dim is None else self._symbols[dim]
@@ -80,7 +80,7 @@ class Inputs:
                 raise InputError(f"{self.model}: there is no input {name!r}. {known}")
 
     def bind(self, shapes: Mapping[str, Sequence[Range]]) -> Box:
-        """The range of each symbol that the shapes, of all inputs or of some, give one."""
+        """Returns the range of each symbol that the shapes, of all inputs or of some, give one."""
         self.check_names(shapes)
         box: dict[str, Range] = {}
         for name in sorted(shapes, key=self._positions.__getitem__):
@@ -94,7 +94,7 @@ class Inputs:
         return largest(self.bind({name: [Range(n, n) for n in shape] for name, shape in shapes.items()}))
 
     def declare(self, specs: Mapping[str, object]) -> Box:
-        """The box for shapes as a user writes them, which have to settle the shape of every input."""
+        """Returns the box for shapes as a user writes them, which have to settle the shape of every input."""
         box = self.bind({name: parse_shape(name, spec) for name, spec in specs.items()})
         if unsettled := [name for name in self.unsettled(box) if name not in specs]:
             ports = listing(f"{name!r} {self.declared(name)}" for name in unsettled)
@@ -102,7 +102,7 @@ class Inputs:
         return box
 
     def unsettled(self, box: Box) -> list[str]:
-        """The inputs that declare no rank, or have a symbol that is not in the box."""
+        """Returns the inputs that declare no rank, or have a symbol that is not in the box."""
         return [
             name
             for name, port in self.ports.items()
@@ -110,7 +110,7 @@ class Inputs:
         ]
 
     def shapes(self, values: Mapping[str, T]) -> dict[str, tuple[int | T, ...]]:
-        """Each input's shape, given a value for every symbol."""
+        """Returns each input's shape, given a value for every symbol."""
         return {name: self.shape(name, values) for name in self.ports}
 
     def shape(self, name: str, values: Mapping[str, T]) -> tuple[int | T, ...]:
@@ -141,7 +141,7 @@ class Inputs:
             raise
 
     def describe(self, values: Mapping[str, object]) -> str:
-        """The inputs' shapes as `--shape` spells them."""
+        """Returns the inputs' shapes as `--shape` spells them."""
         return listing((f"{name}={shape_text(shape)}" for name, shape in self.shapes(values).items()), most=4)
 
     def declared(self, name: str) -> str:

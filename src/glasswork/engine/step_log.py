@@ -40,7 +40,7 @@ class StepLog:
         log(printable("".join(lines)))  # at once, so that calls in different threads do not mix their lines
 
     def note(self, kind: str, type: Type, detail: str) -> None:
-        """A step that runs no kernel, such as a copy."""
+        """Logs a step that runs no kernel, such as a copy."""
         log(printable(f"{'':>4}  {kind} {type}  {detail}\n"))
 
 

@@ -71,7 +71,7 @@ def read_tactics(path: Path) -> Tactics:
 
 
 def write_tactics(path: Path, tactics: Tactics) -> None:
-    """A line per choice, sorted, so that two files differ by just the choices that differ."""
+    """Writes a line per choice, sorted, so that two files differ by just the choices that differ."""
     layers = {
         layer: _block({name: _inline(choices[name]) for name in sorted(choices)}, depth=2)
         for layer, choices in sorted(tactics.layers.items())

@@ -110,7 +110,10 @@ class TextSource:
         return find_tables(self._graph)
 
     def _bind(self, shapes: Mapping[str, Shape], assume: Assumptions) -> dict[Var, Dim]:
-        """The dimension that stands for each symbol. It has to keep within the symbol's declared range."""
+        """Returns the dimension that stands for each symbol.
+
+        It has to keep within the symbol's declared range.
+        """
         values: dict[Var, Dim] = {}
         for node in self._graph.inputs:
             name = node.attrs["name"]
@@ -174,7 +177,7 @@ class _Instance:
 
 
 def slacks(node: Node) -> Iterator[Dim]:
-    """Quantities that must not be negative, or the node would reach outside its operand."""
+    """Yields quantities that must not be negative, or the node would reach outside its operand."""
     attrs = node.attrs
     if node.op is Op.RESHAPE:
         yield from (node.size - node.inputs[0].size, node.inputs[0].size - node.size)

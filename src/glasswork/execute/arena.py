@@ -19,13 +19,13 @@ def aligned(nbytes: int) -> int:
 
 
 def rounded_up(nbytes: int) -> int:
-    """For a size that varies: by an eighth at most, or to a page, so that neighbours share a layout."""
+    """Rounds a size that varies up by an eighth at most, or to a page, so that neighbours share a layout."""
     unit = 1 << max(12, nbytes.bit_length() - 4)
     return -(-nbytes // unit) * unit
 
 
 def plan_arena(uses: Sequence[Sequence[T]], sizes: Mapping[T, int]) -> tuple[dict[T, int], int]:
-    """Each buffer's offset, and the arena's size. `uses` lists the buffers that each step touches.
+    """Returns each buffer's offset, and the arena's size. `uses` lists the buffers that each step touches.
 
     A buffer takes the lowest gap that fits, which tends to be memory that is still in the cache.
     """

@@ -32,32 +32,14 @@ class Executable:
         is_resident: bool = False,
     ) -> None:
         """If it `is_resident`, a result that a GPU computes is a `GpuArray`, and it takes those too."""
-        self.program = program
-        self._on_device: _CpuExecutable | GpuExecutable
-        if store.gpu is None and not program.names_devices:
-            self._on_device = _CpuExecutable(program, data, store, threads, functions or {})
-        else:
+        self.program, main = program, program.main
+        self._on_gpus: GpuExecutable | None = None
+        if store.gpu is not None or program.names_devices:
             from glasswork.execute.gpu.executable import GpuExecutable
 
-            self._on_device = GpuExecutable(program, data, store, threads, functions or {}, is_resident)
-
-    def run(
-        self,
-        inputs: Mapping[str, Any],
-        sizes: Mapping[str, int],
-        times: Array | None = None,
-        sheet: Timesheet | None = None,
-    ) -> dict[str, Array]:
-        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
-        return self._on_device.run(inputs, sizes, times, sheet)
-
-
-class _CpuExecutable:
-    def __init__(
-        self, program: Program, data: Data, store: WeightStore, threads: int, functions: Functions
-    ) -> None:
-        code, main = Linked(program, functions), program.main
-        inputs = main.slots(Home.INPUT)
+            self._on_gpus = GpuExecutable(program, data, store, threads, functions or {}, is_resident)
+            return
+        code, inputs = Linked(program, functions or {}), main.slots(Home.INPUT)
         outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
         weights = store.provide(program, code, data, threads)
         self._inputs = [slot.name for slot in inputs]
@@ -67,11 +49,14 @@ class _CpuExecutable:
 
     def run(
         self,
-        inputs: Mapping[str, Array],
+        inputs: Mapping[str, Any],
         sizes: Mapping[str, int],
         times: Array | None = None,
         sheet: Timesheet | None = None,
     ) -> dict[str, Array]:
+        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
+        if self._on_gpus:
+            return self._on_gpus.run(inputs, sizes, times, sheet)
         binding = self._launcher.bind(sizes)
         results = {
             name: inputs[self._aliases[name]] if name in self._aliases else fresh_array(shape, dtype)

@@ -47,7 +47,7 @@ def on_host(array: Any) -> Array:
 
 
 def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """Its contents are unspecified."""
+    """Returns an array whose contents are unspecified."""
     nbytes = prod(shape) * dtype.itemsize
     if not nbytes and prod(filter(None, shape)) > MOST_ELEMENTS:
         raise OutOfMemoryError(f"a tensor of shape {shape} is larger than any memory.")

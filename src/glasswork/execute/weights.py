@@ -61,7 +61,7 @@ class WeightStore:
     def provide(
         self, program: Program, code: Linked, data: Data, threads: int, routine: Routine | None = None
     ) -> dict[Slot, Array]:
-        """On the host, the weights that the program's steps read, or only those of a `routine`."""
+        """Returns on the host, the weights that the program's steps read, or only those of a `routine`."""
 
         def prepare(recipe: Routine, needs: Mapping[Slot, Array], result: Array) -> Array:
             launcher = Launcher(recipe, code, recipe.slots(Home.OUTPUT), needs, threads)
@@ -79,7 +79,10 @@ class DeviceWeights(ABC, Generic[T]):
         self._buffers: WeakValueDictionary[Slot, T] = WeakValueDictionary()
 
     def _make_room(self, slots: Sequence[Slot], data: Data) -> dict[Slot, T]:
-        """Buffers for those of the slots that should lie together. The model's own weights are filled in."""
+        """Returns buffers for those of the slots that should lie together.
+
+        The model's own weights are filled in.
+        """
         return {}
 
     @abstractmethod
@@ -90,7 +93,7 @@ class DeviceWeights(ABC, Generic[T]):
 
     @abstractmethod
     def _borrow(self, weight: Weight) -> T:
-        """For kernels to read."""
+        """Returns a buffer with the weight as it is, which kernels only read."""
 
     def provide(
         self,
@@ -99,7 +102,7 @@ class DeviceWeights(ABC, Generic[T]):
         data: Data,
         prepare: Callable[[Routine, Mapping[Slot, T], T], T],
     ) -> dict[Slot, T]:
-        """The weights that the routine reads. `prepare` runs a recipe into a buffer, and gives what to keep.
+        """Returns the routine's weights. `prepare` runs a recipe into a buffer, and gives what to keep.
 
         Prepared buffers that are only steps on the way are freed after use.
         """

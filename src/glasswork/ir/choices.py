@@ -86,7 +86,7 @@ class Choices:
         self._stale: dict[tuple[str, str], str] = {}
 
     def again(self) -> Choices:
-        """A fresh gate that gives the same answers."""
+        """Returns a fresh gate that gives the same answers."""
         return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults, self.held)
 
     def survey(self, subject_of: Callable[[str], str]) -> None:
@@ -108,7 +108,7 @@ class Choices:
         return value
 
     def unless_disabled(self, switch: str, layer: str, name: str, space: Space[T], off: T) -> T:
-        """A choice that is `off` everywhere if `switch` is among the disabled names."""
+        """Makes a choice that is `off` everywhere if `switch` is among the disabled names."""
         if switch not in self.disabled:
             return self.choose(layer, name, space)
         self.asked.add((layer, name))
@@ -116,13 +116,16 @@ class Choices:
         return self._from("disabled", layer, name, off)
 
     def switch(self, layer: str, name: str, default: bool = True) -> bool:
-        """A choice between on and off. Disabling its name turns it off everywhere."""
+        """Chooses between on and off. Disabling its name turns it off everywhere."""
         # Mostly on, or random plans would seldom hold a large fused kernel.
         space = Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool)
         return self.unless_disabled(name, layer, name, space, False)
 
     def rule(self, layer: str, name: str) -> bool:
-        """Whether a rewrite rule may change a layer. There are many, so only a refusal is recorded."""
+        """Returns whether a rewrite rule may change a layer.
+
+        There are many, so only a refusal is recorded.
+        """
         allowed = self.resolve(layer, name, _RULE)
         if name in self.disabled:
             allowed = self._from("disabled", layer, name, False)
@@ -131,7 +134,7 @@ class Choices:
         return allowed
 
     def stale(self, layers: Container[str] | None = None) -> list[str]:
-        """For each forced choice that was not followed, of these layers or of all, a line that says why."""
+        """Returns a line for each forced choice that was not followed, of these layers or of all."""
         return [
             f"{layer}: {name}: {self._stale.get((layer, name), 'there is no such choice to make')}"
             for layer, values in self.forced.items()
@@ -186,7 +189,7 @@ def agrees(forms: Forms, held: Forms) -> bool:
 
 
 def one_of(names: Sequence[str], default: str, drawn: Sequence[str]) -> Space[str]:
-    """A choice among names. Only those that are `drawn` are tried at random, or by the tuner."""
+    """Returns a choice among names. Only those that are `drawn` are tried at random, or by the tuner."""
 
     def decode(value: Json) -> str:
         if value not in names:

@@ -63,7 +63,7 @@ def largest(box: Box) -> Sizes:
 
 
 def middle(domain: Domain, served: Sizes) -> Sizes:
-    """Sizes in the middle of the domain's ranges, or else `served`, which are in it."""
+    """Returns sizes in the middle of the domain's ranges, or else `served`, which are in it."""
     sizes = {
         n: served[n] if high == UNBOUNDED else (low + high + 1) // 2 for n, (low, high) in domain.box.items()
     }
@@ -71,18 +71,18 @@ def middle(domain: Domain, served: Sizes) -> Sizes:
 
 
 def dims(box: Box) -> dict[str, Dim]:
-    """A number for each range of one size, and a symbol for each of the others."""
+    """Returns a number for each range of one size, and a symbol for each of the others."""
     return {name: extent.dim(name) for name, extent in box.items()}
 
 
 def split_zeros(box: Box) -> list[Box]:
-    """Boxes that make up `box`, and in which a range that holds 0 holds nothing else: symbols are never 0."""
+    """Splits the box so that a range which holds 0 holds nothing else, since symbols are never 0."""
     parts = [[Range(1, r.high), Range(0, 0)] if r.low == 0 < r.high else [r] for r in box.values()]
     return [dict(zip(box, ranges, strict=True)) for ranges in product(*parts)]
 
 
 def uncovered(box: Box, domains: Sequence[Domain]) -> Iterator[Sizes]:
-    """Sizes in `box`, large ones first, that are in none of `domains`, each of which has this same box.
+    """Yields sizes in `box`, large ones first, that are in none of `domains`, which all have this box.
 
     After each, the caller appends a domain that contains it. What a domain leaves of a region is one smaller
     region for each of its guards: the sizes that pass the guards before it, and fail that one.
@@ -106,7 +106,7 @@ def _negation(guard: Guard) -> Guard:
 
 
 def _solve(box: Box, guards: Sequence[Guard]) -> Sizes | None:
-    """Sizes that pass all the guards, if there are any."""
+    """Returns sizes that pass all the guards, if there are any."""
     # An equation holds on too thin a part of the box to be searched for, so it is solved for one symbol.
     for guard in guards:
         for var in sorted(variables(guard.dim), key=lambda var: var.name) if guard.relation == "==" else ():
@@ -133,7 +133,7 @@ def _solve_given(box: Box, guards: Sequence[Guard], var: Var, value: Dim) -> Siz
 
 
 def _related(guards: Sequence[Guard]) -> list[list[Guard]]:
-    """The guards, in order, in groups that have no symbol in common."""
+    """Returns the guards, in order, in groups that have no symbol in common."""
     families: list[frozenset[Var]] = []
     for own in (variables(guard.dim) for guard in guards):
         families = [*(f for f in families if not f & own), own.union(*(f for f in families if f & own))]
@@ -156,7 +156,7 @@ def _search(box: Box, guards: Sequence[Guard]) -> Sizes | None:
 
 
 def _verdict(guards: Sequence[Guard], box: Box) -> bool | str:
-    """Whether the guards hold all over the box or nowhere in it, or else a symbol whose range to halve."""
+    """Returns whether the guards hold all over the box or nowhere, or else a symbol to halve."""
     undecided = None
     for guard in guards:
         ranges = frozenset((var, box[var.name]) for var in variables(guard.dim))

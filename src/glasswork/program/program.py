@@ -120,12 +120,12 @@ class Program:
 
     @property
     def routines(self) -> list[Routine]:
-        """The main routine, and then those that prepare weights."""
+        """Returns the main routine, and then those that prepare weights."""
         return [self.main, *(x for x in self.prepared.values() if not isinstance(x, bytes))]
 
     @property
     def names_devices(self) -> bool:
-        """Whether its graph had copies, so that its steps say where they run."""
+        """Returns whether its graph had copies, so that its steps say where they run."""
         return any(step.device for step in self.main.steps)
 
     def renamed(self, keys: Mapping[str, str]) -> Program:

@@ -29,7 +29,7 @@ class Port:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The type of the user's arrays."""
+        """Returns the type of the user's arrays."""
         if not self.format:
             return self.dtype.numpy
         import ml_dtypes  # slow to import, and few models need it
@@ -87,15 +87,21 @@ class Source(Protocol):
 
     @property
     def name(self) -> str:
-        """What messages call the model."""
+        """Returns what messages call the model."""
 
     @property
     def key(self) -> str:
-        """A hash of everything that `signature` and `build` depend on. The weights' values need not be."""
+        """Returns a hash of everything that `signature` and `build` depend on.
+
+        The weights' values need not be.
+        """
 
     @property
     def libraries(self) -> str:
-        """The versions of the other packages that its graphs depend on. The cache's keys cover them."""
+        """Returns the versions of the other packages that its graphs depend on.
+
+        The cache's keys cover them.
+        """
 
     def signature(self) -> Signature:
         """Also raises for whatever is wrong or unsupported at every shape."""
@@ -103,10 +109,13 @@ class Source(Protocol):
     def build(
         self, shapes: Mapping[str, Shape], assume: Assumptions
     ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-        """The whole model as one segment's graph and weights. Raises UnsupportedError if it has several."""
+        """Returns the whole model as one segment's graph and weights.
+
+        Raises UnsupportedError if it has several.
+        """
 
     def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
-        """The first segment or a later one, for inputs of these shapes."""
+        """Returns the first segment or a later one, for inputs of these shapes."""
 
     def read(self, span: Span) -> Array:
-        """The bytes as they were at load, in a read-only uint8 array. They need not be aligned."""
+        """Returns the bytes as they were at load, in a read-only uint8 array. They need not be aligned."""

@@ -80,7 +80,7 @@ class Cache:
                     _remove(Path(path), self._root)
 
     def keys(self, kind: str) -> list[str]:
-        """Sorted. It may list damaged entries, which `get` then does not find."""
+        """Returns them sorted. It may list damaged entries, which `get` then does not find."""
         if self._root is not None:
             with suppress(OSError):
                 return sorted(name for name in os.listdir(self._root / kind) if not name.startswith("."))
@@ -109,7 +109,7 @@ def _remove(path: Path, root: Path) -> None:
 
 
 def make_key(*parts: str) -> str:
-    """A hash of the parts and of the compiler, so that no other version's result is ever taken."""
+    """Returns a hash of the parts and of the compiler, so that no other version's result is ever taken."""
     return hashlib.sha256(ascii((_compiler_hash(), *parts)).encode()).hexdigest()[:40]
 
 
@@ -120,7 +120,7 @@ def _checksum(kind: str, key: str, data: bytes) -> bytes:
 
 @cache
 def _compiler_hash() -> str:
-    """Of contents and relative names only, so that it is the same in every copy of an installation."""
+    """Hashes only contents and relative names, so every copy of an installation agrees."""
     import llvmlite.binding
 
     # Every process does this for hundreds of files, and `Path` would take longer than reading them.

@@ -91,7 +91,7 @@ class Recorder:
             self.write(search)
 
     def is_first(self, thing: Hashable) -> bool:
-        """Whether it is asked about this for the first time."""
+        """Returns whether it is asked about this for the first time."""
         with self._lock:
             is_first = thing not in self._seen
             self._seen.add(thing)

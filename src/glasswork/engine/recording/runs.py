@@ -88,7 +88,10 @@ class RunLog:
 
 
 def find_ceilings(stored: Cache, threads: int) -> tuple[float, float]:
-    """The most operations and bytes per second that were ever measured here. Other work only lowers them."""
+    """Returns the most operations and bytes per second that were ever measured here.
+
+    Other work only lowers them.
+    """
     target = find_target("native")
     key = make_key(repr(target), str(threads))
     flops, traffic, when = json.loads(stored.get("ceilings", key) or b"[0, 0, 0]")

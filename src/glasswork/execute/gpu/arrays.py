@@ -84,12 +84,12 @@ AnyArray: TypeAlias = "Array | GpuArray"
 
 
 def on_host(array: AnyArray) -> Array:
-    """The array itself, or a fresh copy."""
+    """Returns the array itself, or a fresh copy."""
     return array.to_host() if isinstance(array, GpuArray) else array
 
 
 def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:
-    """The array itself, or a fresh copy."""
+    """Returns the array itself, or a fresh copy."""
     if isinstance(array, GpuArray) and array.gpu is gpu:
         return array
     result = GpuArray(gpu, array.shape, array.dtype)
@@ -98,12 +98,12 @@ def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:
 
 
 def bytes_of(array: Array) -> Array:
-    """A view of a contiguous array."""
+    """Returns a view of a contiguous array."""
     return array.reshape(-1).view(np.uint8)
 
 
 def first_bytes(buffer: Memory | Array, nbytes: int) -> Any:
-    """Of the same kind. A buffer on the host is of bytes."""
+    """Returns the start of a buffer, on its own device. One on the host is an array of bytes."""
     if buffer.nbytes < nbytes:
         raise ShapeError(f"{nbytes:,} bytes are needed of a buffer that has {buffer.nbytes:,}.")
     if buffer.nbytes == nbytes:
@@ -121,7 +121,7 @@ def write_mapped(gpu: Gpu, source: Array, memory: Memory) -> None:
 
 
 def pieces(*buffers: Any) -> list[Any]:
-    """Buffers of one size, cut alike, so that the host can copy one piece while a GPU copies another."""
+    """Cuts buffers of one size alike, so that the host can copy one piece while a GPU copies another."""
     nbytes = buffers[0].nbytes
     if nbytes <= _PIECE_BYTES:
         return [buffers]
@@ -130,7 +130,7 @@ def pieces(*buffers: Any) -> list[Any]:
 
 
 def transfer(source: Memory | Array, destination: Memory | Array) -> list[Command]:
-    """No command if there is nothing to copy."""
+    """Returns no command if there is nothing to copy."""
     _check_sizes(source, destination)
     return [Transfer(source, destination)] if source.nbytes else []
 

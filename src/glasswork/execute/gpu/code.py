@@ -30,7 +30,7 @@ class GpuCode:
 def load_kernels(
     gpu: Gpu, binaries: Mapping[str, bytes], launches: Mapping[str, int]
 ) -> dict[str, list[Function]]:
-    """For each key of `launches`, the functions of so many launches. Keys and binaries are a `Backend`'s."""
+    """Returns the functions of each kernel in `launches`, which says how many it has."""
     batches: dict[bytes, list[tuple[str, int]]] = {}
     for key, count in launches.items():
         batches.setdefault(binaries[key], []).extend((key, k) for k in range(count))

@@ -151,7 +151,7 @@ class GpuExecutable:
             run.queues.copy(((HOST, slot), where), bytes_of(on_host(array)), memory, crossing)
 
     def _result(self, name: str, inputs: Mapping[str, AnyArray], run: GpuRun) -> AnyArray:
-        """The array of an output that steps write to directly."""
+        """Returns the array of an output that steps write to directly."""
         where, (shape, dtype) = self._outputs[name], self._type(name, run)
         if where is None:
             return fresh_array(shape, dtype)
@@ -213,7 +213,7 @@ def _placed(steps: Sequence[Step], own: str) -> list[Step]:
 def _host_array(
     where: DeviceSlot, sender: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any], run: GpuRun
 ) -> Array:
-    """For a result, which a GPU may be the one to send."""
+    """Returns memory for a result, which is pinned if a GPU sends it."""
     if sender is None or (array := pinned_result(sender, shape, dtype)) is None:
         return fresh_array(shape, dtype)
     run.queues.pinned.add(where)

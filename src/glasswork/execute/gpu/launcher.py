@@ -91,7 +91,7 @@ class GpuLauncher:
             raise bounds_error(self._steps[failure.step], failure.code, failure.detail, run.sizes)
 
     def buffer(self, where: DeviceSlot, run: GpuRun) -> Any:
-        """It may be larger than its slot."""
+        """Returns the memory of a slot, which may be larger than the slot."""
         if where in run.given:
             return run.given[where]
         return self._weights[where] if where in self._weights else run.places.buffers[where]
@@ -109,7 +109,7 @@ class GpuLauncher:
             run.queues.put(gpu.compute, launches, number)
 
     def _launches(self, number: int, run: GpuRun) -> list[Launch]:
-        """As a `LaunchScript` takes them."""
+        """Returns a step's launches, as a `LaunchScript` takes them."""
         step, sizes = self._steps[number], run.sizes
         assert isinstance(step, KernelStep)
         arguments: list[Any] = [

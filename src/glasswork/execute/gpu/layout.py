@@ -27,7 +27,7 @@ _OUTER = (Home.INPUT, Home.OUTPUT)
 
 
 class Places(NamedTuple):
-    """For all the sizes that round up alike."""
+    """Says where the buffers lie, for all the sizes that round up alike."""
 
     buffers: Mapping[DeviceSlot, Any]  # `Memory`, or an array on the host. It may be larger than its slot
     scratch: Mapping[str, Memory]  # by device
@@ -60,7 +60,7 @@ class GpuLayout:
         )
 
     def block(self, lease: Lease, where: DeviceSlot, nbytes: int) -> Any:
-        """For a buffer that is not in an arena. On the host it is pinned, which copies need to overlap."""
+        """Returns a buffer outside the arenas. On the host it is pinned, so that copies can overlap."""
         device = where[0]
         gpu = self._gpus.get(device) or next(iter(self._gpus.values()))
         allocate: Callable[[int], Any] = gpu.allocate_pinned if device == HOST else gpu.allocate

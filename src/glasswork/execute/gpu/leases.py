@@ -26,7 +26,7 @@ class Lease:
         self._staging: dict[tuple[Gpu, Hashable], Array] = {}  # No memo refers to these.
 
     def block(self, key: Hashable, nbytes: int, allocate: Callable[[int], T]) -> T:
-        """Of at least that size."""
+        """Returns the block with that key, which has at least that size."""
         if key in self._blocks and self._blocks[key].nbytes < nbytes:
             del self._blocks[key]  # first, and with all that refers to it: there may be no room for both
             self._memos.clear()
@@ -36,14 +36,14 @@ class Lease:
         return found
 
     def staging(self, gpu: Gpu, key: Hashable, nbytes: int) -> Array:
-        """So many pinned bytes."""
+        """Returns so many pinned bytes."""
         found = self._staging.get((gpu, key))
         if found is None or found.size < nbytes:
             found = self._staging[gpu, key] = gpu.allocate_pinned(rounded_up(nbytes))
         return found[:nbytes]
 
     def memo(self, owner: object, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gives, for as long as the blocks stay. It must not refer to its owner."""
+        """Returns what `make` gives, for as long as the blocks stay. It must not refer to its owner."""
         found: T | None = self._memos.get(owner, {}).pop(key, None)
         found = make() if found is None else found
         memos = self._memos.setdefault(owner, {})

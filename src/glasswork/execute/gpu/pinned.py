@@ -51,7 +51,10 @@ class _Pool:
         self._saved: list[tuple[Array, Array]] = []  # during a fork: each lent block's bytes, and a copy
 
     def lend(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array | None:
-        """An array whose contents are unspecified. None if it would be small, or there is no room for it."""
+        """Returns an array whose contents are unspecified.
+
+        None if it would be small, or there is no room for it.
+        """
         nbytes = prod(shape) * dtype.itemsize
         if nbytes <= SMALL_BYTES:
             return None

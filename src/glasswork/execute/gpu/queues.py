@@ -135,7 +135,7 @@ class Queues:
         return min((_Failure(step - 1, code, detail) for step, code, detail in reports if step), default=None)
 
     def abandon(self) -> None:
-        """After an error. No command may outlive the memory that it uses."""
+        """Drains the queues after an error. No command may outlive the memory that it uses."""
         for gpu in self._gpus.values():
             drain(gpu.compute)
             drain(gpu.copies)

@@ -31,7 +31,7 @@ class LaunchScript:
         self._bound: dict[DeviceSlot, weakref.ref[Memory]] = {}
 
     def launches(self, given: Mapping[DeviceSlot, Memory]) -> Sequence[Sequence[Launch]]:
-        """For each step."""
+        """Returns the launches of each step."""
         return [[_filled(x, given) for x in step] for step in self._steps] if self._uses else self._steps
 
     def replay(self, given: Mapping[DeviceSlot, Memory]) -> None:

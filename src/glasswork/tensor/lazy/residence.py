@@ -29,7 +29,7 @@ class Spread(NamedTuple):
     default: str  # for those that have none
 
     def pin(self, graph: Graph, results: Sequence[Node]) -> list[Node]:
-        """Each result as a copy to where it is already, which is how a graph says where that is."""
+        """Returns each result as a copy to where it is already, which is how a graph says where that is."""
         from glasswork.schedule.fusion import static_nodes
 
         homes = find_homes(graph, static_nodes(graph))
@@ -42,7 +42,7 @@ class Spread(NamedTuple):
 
 
 def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> Spread | None:
-    """None if one device does it all. The reference device shares a plan with no other."""
+    """Returns None if one device does it all. The reference device shares a plan with no other."""
     devices = [x.device for x in roots]
     if REFERENCE in devices or not (len(set(devices) - {None}) > 1 or tape.has_copies()):
         return None
@@ -50,7 +50,7 @@ def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> Spread | No
 
 
 def with_missing_copies(roots: Iterable[Node]) -> dict[Node, Node]:
-    """What each node becomes once its operands are all in one place, which for a copy is its source.
+    """Returns what each node becomes once its operands are all in one place, which for a copy is its source.
 
     A tensor without a device may be read on several, so the terms of its gradient come from several.
     """
@@ -69,13 +69,13 @@ def with_missing_copies(roots: Iterable[Node]) -> dict[Node, Node]:
 
 
 def host_array(value: Value) -> Array:
-    """The elements of a computed value. From a GPU or a file, they are a copy."""
+    """Returns the elements of a computed value. From a GPU or a file, they are a copy."""
     assert value.array is not None
     return value.array.read() if isinstance(value.array, FileArray) else on_host(value.array)
 
 
 def in_memory(value: Value) -> AnyArray:
-    """The array of a computed value. One that lay in a file is read, and stays in memory."""
+    """Returns the array of a computed value. One that lay in a file is read, and stays in memory."""
     assert value.array is not None
     if isinstance(value.array, FileArray):
         value.array = value.array.read()
@@ -83,7 +83,7 @@ def in_memory(value: Value) -> AnyArray:
 
 
 def read_on_host(value: Value) -> Array:
-    """For a plan that uses no GPU."""
+    """Returns a value's array for a plan that uses no GPU."""
     array = host_array(value)
     if value.device is None or gpu_name(value.device) is None:
         value.array = array
@@ -91,7 +91,7 @@ def read_on_host(value: Value) -> Array:
 
 
 def read_for_gpus(value: Value, default: str | None) -> AnyArray:
-    """For a plan with steps on GPUs. `default` is the one that reads a value without a device."""
+    """Returns a value's array for a plan on GPUs. The `default` one reads a value without a device."""
     array, origin = in_memory(value), value.origin
     name = gpu_name(value.device or default or HOST)
     is_wanted = origin is None or origin.step == FILE or value.device is not None

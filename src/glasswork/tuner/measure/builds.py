@@ -65,12 +65,12 @@ class Site(NamedTuple):
 
     @property
     def identity(self) -> Hashable:
-        """Equal for steps that run the same code."""
+        """It is equal for steps that run the same code."""
         return self.case, self.key, json.dumps(encode(self.step.tactic), sort_keys=True)
 
     @property
     def calls(self) -> list[Sizes]:
-        """The case's sizes, without those that make no difference to this step."""
+        """Returns the case's sizes, without those that make no difference to this step."""
         names = sorted(var.name for var in {*variables(*self.origin.nbytes), *self.origin.kernel.symbols})
         distinct = {tuple(call.sizes[name] for name in names): call.sizes for call in self.case.calls}
         return list(distinct.values())
@@ -130,37 +130,43 @@ class Build:
 
     @cached_property
     def kernels(self) -> dict[str, Site]:
-        """The first site of each, by its key."""
+        """Returns the first site of each, by its key."""
         sites: dict[str, Site] = {}
         for site in self.sites:
             sites.setdefault(site.key, site)
         return sites
 
     def differences(self, other: Build) -> list[tuple[Site, int]]:
-        """A site for each piece of code that the two run unequally often, with this one's excess."""
+        """Returns a site for each piece of code that the two run unequally often, with this one's excess."""
         sites = {site.identity: site for build in (other, self) for site in build.sites}
         counts = Counter(site.identity for site in self.sites)
         counts.subtract(site.identity for site in other.sites)
         return [(sites[identity], count) for identity, count in counts.items() if count]
 
     def questions(self) -> Iterator[tuple[Question, Json]]:
-        """Those that are open to tuning, each with the value that it got."""
+        """Yields those that are open to tuning, each with the value that it got."""
         for choices in self.choices.values():
             for question in filter(self.builder.is_open, choices.questions):
                 yield question, choices.made[question.layer][question.name]
 
     def made(self) -> Layers:
-        """The choices of each segment's first plan. Its other plans have the same layers."""
+        """Returns the choices of each segment's first plan. Its other plans have the same layers."""
         firsts = {case.segment: choices for case, choices in reversed(self.choices.items())}
         return {layer: made for _, choices in sorted(firsts.items()) for layer, made in choices.made.items()}
 
     def departures(self) -> Answers:
-        """The choices that are not the default, as answers. Of equal layers that differ, the last counts."""
+        """Returns the choices that are not the default, as answers.
+
+        Of equal layers that differ, the last counts.
+        """
         return {q.key: value for q, value in self.questions() if value != q.space.encode(q.space.default())}
 
     @cached_property
     def footprint(self) -> int:
-        """The bytes of weights that one run reads. Of a table that is gathered from, it reads little."""
+        """Returns the bytes of weights that one run reads.
+
+        Of a table that is gathered from, it reads little.
+        """
         slots = {
             slot
             for site in self.sites
@@ -206,7 +212,7 @@ class Build:
 
     @cached_property
     def _steps(self) -> dict[Case, dict[str, list[int]]]:
-        """The numbers of each kernel's steps, by its key."""
+        """Returns the numbers of each kernel's steps, by its key."""
         numbers: dict[Case, dict[str, list[int]]] = {case: {} for case in self._schedules}
         for case, scheduled in self._schedules.items():
             for k, step in enumerate(scheduled.plan.steps):
