@@ -7,13 +7,16 @@ from itertools import pairwise
 
 from glasswork.errors import DTypeError, ShapeError
 from glasswork.graph.broadcasting import coerce, describe, positions, same_shape
-from glasswork.graph.movement import narrow, replaced
+from glasswork.graph.movement import narrow, replaced, unsqueeze
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, proves_at_most, proves_within
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
+
+_BLOCK = 32  # elements: a few vectors to reduce, and little to sort for each block that is chosen
+_LEAST_SAVING = 4  # Blocks take several more steps, so they must shorten the sort by this factor.
 
 
 def take(x: Node, indices: Node, axis: int) -> Node:
@@ -47,12 +50,22 @@ def put_points(x: Node, points: Node, updates: Node, kind: Op, assume: Assumptio
 
 
 def top_k(x: Node, count: Dim, axis: int, assume: Assumptions, *, largest: bool = True) -> tuple[Node, Node]:
-    """The values, best first, and their indices. Of equal values the earlier comes first."""
+    """Returns the values, best first, and their indices. Of equal values the earlier comes first."""
     if not assume.at_most(0, count) or not assume.at_most(count, x.shape[axis]):
         found = f"axis {axis} of {describe(x.shape, assume)}"
         raise ShapeError(f"cannot take the top {assume.hint(count)} from {found}")
-    indices = narrow(ops.argsort(x, axis, descending=largest), axis, 0, count)
+    indices = _best_places(x, count, axis, largest, assume)
     return take_along_axis(x, indices, axis, assume), indices
+
+
+def sort_key(x: Node, *, descending: bool) -> Node:
+    """Returns integers that ascend as a sort does. NaN is the greatest, and the two zeros are equal."""
+    if x.dtype.is_float:
+        x = ops.cast(x, x.dtype.accumulator)
+        integer = DType[f"i{x.dtype.bits}"]
+        size = ops.bitcast(x, integer) & integer.highest
+        x = ops.select(ops.not_equal(x, x), integer.highest, ops.select(x < 0, -size, size))
+    return ~x if descending else x
 
 
 def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
@@ -61,6 +74,32 @@ def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
         raise ShapeError(f"a triangle needs a tensor of rank 2 or more, but the rank is {x.rank}")
     offset = positions(x.shape, x.rank - 1) - positions(x.shape, x.rank - 2)
     return ops.select(offset >= diagonal if upper else offset <= diagonal, x, 0)
+
+
+def _best_places(x: Node, count: Dim, axis: int, largest: bool, assume: Assumptions) -> Node:
+    """The best elements lie in the blocks whose own best are the best, so a long row is not sorted whole."""
+    if count == 0 or not assume.at_most((count + 1) * _BLOCK * _LEAST_SAVING, x.shape[axis]):
+        return narrow(ops.argsort(x, axis, descending=largest), axis, 0, count)
+    places = _candidates(x, count, axis, largest, assume)
+    order = ops.argsort(take_along_axis(x, places, axis, assume), axis, descending=largest)
+    return take_along_axis(places, narrow(order, axis, 0, count), axis, assume)
+
+
+def _candidates(x: Node, count: Dim, axis: int, largest: bool, assume: Assumptions) -> Node:
+    """Returns the places in the best blocks and in the row's ragged end. They ascend, which settles ties."""
+    blocks, rest = x.shape[axis] // _BLOCK, x.shape[axis] % _BLOCK
+    whole = ops.reshape(narrow(x, axis, 0, blocks * _BLOCK), replaced(x.shape, axis, blocks, _BLOCK))
+    bests = ops.reduce(sort_key(whole, descending=largest), Op.MIN, [axis + 1])
+    chosen = _best_places(bests, count, axis, False, assume)
+    chosen = take_along_axis(chosen, ops.argsort(chosen, axis), axis, assume)
+    shape = replaced(x.shape, axis, count, _BLOCK)
+    places = ops.expand(unsqueeze(chosen, [axis + 1]), shape) * _BLOCK + positions(shape, axis + 1)
+    places = ops.reshape(places, replaced(x.shape, axis, count * _BLOCK))
+    if rest == 0:
+        return places
+    return ops.concat(
+        [places, positions(replaced(x.shape, axis, rest), axis) + ops.index(blocks * _BLOCK)], axis
+    )
 
 
 def _along_axis(x: Node, indices: Node, axis: int, assume: Assumptions) -> Sequence[Node]:

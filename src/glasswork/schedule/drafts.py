@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+from glasswork.graph.indexing import sort_key
 from glasswork.graph.movement import replaced
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -21,7 +22,6 @@ from glasswork.ir.index import Dim, Expr, Shape, Var, as_var, flatten, proves_wi
 from glasswork.ir.node import Node, constant, make, transform, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.types import split_spec
-from glasswork.kernel.emit.sorting import sort_key
 from glasswork.kernel.kernel import Axis, Reduction, Stage, loads_in, pick, points, substitute_in
 from glasswork.schedule.decoding import is_widening
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free

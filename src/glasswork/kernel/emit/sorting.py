@@ -22,16 +22,6 @@ from glasswork.kernel.loops import Access, Let, Load, Store
 _LONGEST_ROW = 1 << 48  # what an address space can hold
 
 
-def sort_key(x: Node, *, descending: bool) -> Node:
-    """NaN comes last, and the two zeros are equal."""
-    if x.dtype.is_float:
-        x = ops.cast(x, x.dtype.accumulator)
-        integer = DType[f"i{x.dtype.bits}"]
-        size = ops.bitcast(x, integer) & integer.highest
-        x = ops.select(ops.not_equal(x, x), integer.highest, ops.select(x < 0, -size, size))
-    return ~x if descending else x
-
-
 def most_passes(length: Dim) -> int:
     return int(min(bounds(length)[1], _LONGEST_ROW) - 1).bit_length()
 

@@ -71,7 +71,7 @@ def top_k(x: TensorLike, k: int, /, *, axis: int = -1, largest: bool = True) -> 
         along, count = as_axis(axis, x.rank), as_dim(k, "k")
         if not (assume().at_most(0, count) and assume().at_most(count, x.shape[along])):
             raise ShapeError(f"cannot take {k} elements from axis {axis} of {describe(x.shape, assume())}")
-        return movement.narrow(ops.argsort(x, along, largest), along, 0, count)
+        return indexing.top_k(x, count, along, assume(), largest=largest)[1]
 
     x = as_tensor(x)
     indices = apply(build, x)
