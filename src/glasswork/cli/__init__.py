@@ -1,4 +1,4 @@
-"""The `glasswork` command. Internal.
+"""Implements the `glasswork` command. Internal.
 
 However a command ends, it ends with an exit status and at most one message, never with a traceback.
 """
@@ -33,7 +33,7 @@ def main() -> NoReturn:
 
 
 def execute(arguments: Sequence[str]) -> int:
-    """The exit status: 0 if nothing was found, 1 for a mismatch, 2 for an error."""
+    """Returns the exit status: 0 if nothing was found, 1 for a mismatch, 2 for an error."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"Warning: {message}")
@@ -60,7 +60,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
-    """Not `Command.main`, which gives Ctrl-C and a broken pipe the status that means a mismatch."""
+    """Runs the command. `Command.main` would give Ctrl-C and a broken pipe the status of a mismatch."""
     import click
 
     from glasswork.cli.commands import glasswork

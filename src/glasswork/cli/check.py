@@ -35,7 +35,7 @@ _LAYERS_SHOWN = 6
 
 
 class Reference:
-    """The model's outputs on the reference device for one call, and their noise if it is quantised."""
+    """Holds the reference device's outputs for one call, and their noise if the model is quantised."""
 
     def __init__(self, source: Source, sizes: Sizes, feeds: Mapping[str, Array]) -> None:
         self._source, self._sizes, self._feeds = source, sizes, feeds
@@ -58,7 +58,7 @@ def compare_all(
     origin: str,
     reference: Reference,
 ) -> dict[str, Comparison]:
-    """For each output that `want` holds. `origin` says where its values came from."""
+    """Compares each output that `want` holds. `origin` says where its values came from."""
     warn_unless_finite(want, origin)
     strict = {name: compare(got[name], want[name], tolerance) for name in got if name in want}
     return {
@@ -68,7 +68,7 @@ def compare_all(
 
 
 def read_expected(path: Path, outputs: Sequence[Port]) -> dict[str, Array]:
-    """Values for some outputs, by name. An .npy file holds those of the only output."""
+    """Reads expected outputs by name. An .npy file holds the only output."""
     found = read_arrays(path)
     if not isinstance(found, dict):
         if len(outputs) != 1:
@@ -111,7 +111,7 @@ def diagnose(
 
 
 def command_line(verb: str, model: str, words: Sequence[str], subject: Subject, tolerance: Tolerance) -> str:
-    """A command to paste into a shell, with the flags that make it compile and compare as this one did."""
+    """Returns a shell command whose flags make it compile and compare as this one did."""
     options, usual = subject.options, Options()
     flags: dict[str, object] = {
         name: getattr(options, name)

@@ -1,4 +1,4 @@
-"""The commands `diff` and `replay`."""
+"""Defines the commands `diff` and `replay`."""
 
 from __future__ import annotations
 

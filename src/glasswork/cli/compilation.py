@@ -1,4 +1,4 @@
-"""The part of a command that only a device with kernels has: compiling, and looking at the result."""
+"""Compiles a command's model and reports on the result, for devices that have kernels."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from glasswork.support.wording import count, duration, printable
 
 
 class Compilation:
-    """Plans for all of a workload's shapes. Making one compiles them, or finds them in the cache."""
+    """Holds the plans for a workload's shapes, which it compiles or finds in the cache."""
 
     def __init__(self, planner: Planner, workload: Workload, request: Request) -> None:
         self._planner, self._request, self._box = planner, request, workload.box

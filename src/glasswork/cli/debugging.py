@@ -1,4 +1,4 @@
-"""The commands that find what broke a result: `diff-tactics`, `bisect` and `reduce`."""
+"""Defines the commands that find what broke a result: `diff-tactics`, `bisect` and `reduce`."""
 
 from __future__ import annotations
 

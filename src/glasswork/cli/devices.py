@@ -1,4 +1,4 @@
-"""`glasswork devices`: what this machine can run on, and why it cannot run on the rest."""
+"""Defines `glasswork devices`, which lists the devices and says why any is missing."""
 
 from __future__ import annotations
 

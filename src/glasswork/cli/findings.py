@@ -60,7 +60,7 @@ def report_bisection(found: Bisection, output: Path | None, *, as_json: bool) ->
 
 
 def report_reduction(found: Reduction, command: str | None, *, as_json: bool) -> None:
-    """`command` shows the part's failure again."""
+    """Prints the result of `reduce`, with the `command` that shows the part's failure again."""
     report = _report_of(found, as_json)
     if found.nodes:
         size = f"{found.nodes:,} of {count(found.original_nodes, 'node')}: {listing(found.layers)}"

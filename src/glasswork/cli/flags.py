@@ -1,4 +1,4 @@
-"""The flags that several commands share."""
+"""Defines the flags that several commands share."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _option_flag(name: str, spec: Spec) -> Callable[[Command], Command]:
 
 
 def model_flags(command: Command) -> Command:
-    """What all commands that take a model share."""
+    """Adds the flags that all commands with a model share."""
     flags = [
         click.argument("model"),
         input_flag,

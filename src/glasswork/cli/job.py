@@ -1,4 +1,4 @@
-"""What `compile`, `run` and `tune` do: load, tune, compile, run, compare and time, reporting in turn.
+"""Does the work of `compile`, `run` and `tune`: loads, tunes, compiles, runs, compares and times.
 
 Whatever can be checked cheaply is checked first, so that a slip in a flag does not cost a compilation.
 """
@@ -60,7 +60,7 @@ class Job:
         self._peer = OnnxRuntime(self._source, threads) if request.compare else None
 
     def perform(self) -> int:
-        """The exit status."""
+        """Returns the exit status."""
         if self._workload.defaulted:
             note = f"Using {self._workload.defaults_text()} by default. Choose another shape with --shape."
             click.echo(printable(note), err=True)
@@ -72,7 +72,7 @@ class Job:
             raise ShapeError(f"{error} Give the shapes with --shape.") from None
 
     def _check_outputs(self) -> None:
-        """What is printed, saved and compared is one array for each name."""
+        """Refuses sequence and optional outputs, since a command reports one array for each name."""
         for port in self._planner.signature.outputs:
             if port.is_sequence or port.is_optional:
                 kind = "a sequence" if port.is_sequence else "optional"

@@ -1,4 +1,4 @@
-"""ONNX Runtime, for `--compare`. It is never needed for anything else."""
+"""Wraps ONNX Runtime for `--compare`. Nothing else needs it."""
 
 from __future__ import annotations
 

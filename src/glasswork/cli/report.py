@@ -1,4 +1,4 @@
-"""A command's results on standard output: as labelled lines when each is known, or at the end as JSON."""
+"""Prints a command's results: as labelled lines when each is known, or at the end as JSON."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Report:
         self._as_json = as_json
 
     def say(self, label: str, *lines: str) -> None:
-        """The lines may hold styles, so names in them must have been made printable."""
+        """Prints labelled lines. They may hold styles, so the caller makes names in them printable."""
         for number, line in enumerate(() if self._as_json else lines):
             margin = click.style(("" if number else label).ljust(_LABEL_WIDTH), fg="cyan", bold=True)
             click.echo(margin + line.rstrip())
@@ -50,7 +50,7 @@ class Report:
         self.say(label, *(f"{name}  {verdict}" for name, verdict in zip(names, verdicts, strict=True)))
 
     def race(self, peer: str, race: Speed) -> None:
-        """Follows the comparison of the outputs with the peer's."""
+        """Reports the speed against the peer's. It must follow the comparison of their outputs."""
         figures = {"ours_ms": race.a_ms, "theirs_ms": race.b_ms, "speedup": race.ratio}
         self.data["compare"] |= {"runtime": peer, **figures}
         speed = click.style(f"{race.ratio:.2f}x its speed", bold=True)
@@ -77,7 +77,7 @@ class Report:
 
 
 def summary(array: Array) -> str:
-    """Enough of the values to see at a glance that they are sane."""
+    """Returns enough about the values to see at a glance that they are sane."""
     if array.size <= 4:
         return ", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in array.ravel().tolist())
     finite = array[np.isfinite(array)].astype(np.float64)
@@ -99,7 +99,7 @@ def _verdict(comparison: Comparison, origin: str) -> str:
 
 
 def _aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
-    """The first `numbers` columns go to the right, and the others to the left."""
+    """Aligns the first `numbers` columns to the right, and the others to the left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -134,13 +134,13 @@ def _profile_table(kernels: Sequence[KernelProfile], sizes: Sizes) -> list[str]:
 
 
 def _fitted(name: str, column: int) -> str:
-    """On a terminal, a long name loses its start: the end of a module's path says most."""
+    """Cuts the start off a name that is too long for the terminal, since a path's end says most."""
     room = max(shutil.get_terminal_size().columns - column, _LEAST_NAME_WIDTH)
     return f"...{name[3 - room :]}" if len(name) > room and sys.stdout.isatty() else name
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no infinity, so it becomes null."""
+    """Replaces each non-finite number with None, since JSON has none."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

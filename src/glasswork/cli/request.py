@@ -1,4 +1,4 @@
-"""The flags of `compile`, `run` and `tune`, checked against one another."""
+"""Holds the flags of `compile`, `run` and `tune`, and checks them against one another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ BENCH_SECONDS = 2.0  # how long a model is timed for, as a whole or by kernel
 
 @dataclass(frozen=True)
 class KernelProfile:
-    """The totals over the steps that run one kernel."""
+    """Holds the totals over the steps that run one kernel."""
 
     steps: list[Step]
     seconds: float
@@ -35,7 +35,7 @@ def profile(
     runs: int,
     budget: float,
 ) -> list[KernelProfile]:
-    """A step's time is its median over the samples, times the `runs` that one call makes of its program."""
+    """Returns each kernel's profile: its steps' median times, multiplied by the `runs` in one call."""
     samples: list[Array] = []
 
     def sample() -> None:

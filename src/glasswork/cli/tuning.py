@@ -1,4 +1,4 @@
-"""What `tune` does, between loading the model and reporting."""
+"""Tunes a loaded model for the command `tune`, and reports the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`glasswork view`. A model is recorded in a child process, so the server never opens a device, and a
+"""Defines `glasswork view`. A model is recorded in a child process, so the server never opens a device, and a
 compilation that kills its process can still be looked at."""
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ def _check_files(flags: dict[str, Any]) -> None:
 
 
 def _run_flags() -> list[str]:
-    """The flags of `run` that were given, spelled out again."""
+    """Returns the flags of `run` that were given, spelled out again."""
     context, words = click.get_current_context(), []
     for flag in context.command.params:
         name = str(flag.name)
@@ -138,7 +138,7 @@ def _recording_path(flags: dict[str, Any], stack: ExitStack) -> Path:
 
 
 def _record(flags: dict[str, Any], path: Path) -> int:
-    """The exit status of `run`, whose report goes to standard error."""
+    """Returns the exit status of `run`, whose report goes to standard error."""
     python = Installation.current()
     command = python.command("-m", "glasswork", "run", f"--trace={path}", *_run_flags(), "--", flags["model"])
     # It is no worker: it stays in the foreground, where it can draw on the terminal and hear Ctrl-C.

@@ -1,4 +1,4 @@
-"""From `--input` and `--shape` to the shapes to compile for, and the arrays to run on."""
+"""Turns `--input` and `--shape` into the shapes to compile for, and the arrays to run on."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Loops -> source text, and the vector maths functions. Internal."""
+"""Prints Loops as source text, and holds the vector maths functions. Internal."""

@@ -1,4 +1,4 @@
-"""Pure expressions as LLVM instructions, with no fast-math flag and no undefined case.
+"""Prints pure expressions as LLVM instructions, with no fast-math flag and no undefined case.
 
 A bool is an i1, and a 16-bit float is its bits in an i16. What LLVM would turn into a library call, or lacks,
 `maths.expand` first rewrites into the operations here. The one call that is left is the C library's `fmod`.
@@ -69,7 +69,7 @@ class Arithmetic:
         return self.function.splat(found, scalar_type(root.dtype), lanes) if lanes > lanes_of(root) else found
 
     def abreast(self, roots: Sequence[Node]) -> None:
-        """Emits expressions of one form a step of each in turn, the steps of their maths functions too."""
+        """Emits expressions of one form interleaved step by step, including their maths functions."""
         for row in zip_longest(*[walk([root], known=self) for root in roots]):
             nodes = [node for node in dict.fromkeys(row) if node is not None and node not in self]
             if expanded := [x for node in nodes if (x := maths.expand(node, self.target)) is not node]:
@@ -154,7 +154,7 @@ class Arithmetic:
         return self._shift(node, type, operands[0])
 
     def _divide(self, node: Node, type: str, sign: str) -> str:
-        """Dividing by 0, or the lowest integer by -1, would trap. Both become divisions by 1."""
+        """Emits a division. Dividing by 0, or the lowest integer by -1, would trap, so both divide by 1."""
         a, b = node.inputs
         top, bottom = ops.select(ops.equal(b, 0), 0, a), ops.select(ops.equal(b, 0), 1, b)
         if node.dtype.is_signed:
@@ -164,7 +164,7 @@ class Arithmetic:
         )
 
     def _shift(self, node: Node, type: str, shifted: str) -> str:
-        """LLVM leaves a count past the width undefined."""
+        """Emits a shift that is defined for a count past the width, which LLVM's is not."""
         dtype, lanes = node.dtype, lanes_of(node)
         count = ops.bitcast(node.inputs[1], DType[f"u{dtype.bits}"])
         limited = self.value(ops.minimum(count, dtype.bits - 1), lanes)
@@ -196,7 +196,7 @@ class Arithmetic:
         return assign(f"{how} {source} {x} to {result}")
 
     def _saturate(self, cast: Node, converted: str) -> str:
-        """LLVM's own saturating casts work lane by lane, and give wrong values for some short vectors."""
+        """Saturates a cast. LLVM's own way works lane by lane, and is wrong for some short vectors."""
         (x,), dtype = cast.inputs, cast.dtype
         inside = make(Op.VALUE, name=converted, type=cast.type)
         self.bind(inside, converted)
@@ -206,7 +206,7 @@ class Arithmetic:
 
 
 def _without_corners(node: Node, target: Target) -> Node:
-    """The node in terms of others, where LLVM has no instruction that means quite the same."""
+    """Rewrites the node in terms of others, where LLVM has no instruction that means quite the same."""
     op, dtype, x = node.op, node.dtype, node.inputs[0]
     if op is Op.CAST and dtype is DType.bool:
         return ops.not_equal(x, 0)
@@ -224,7 +224,7 @@ def _without_corners(node: Node, target: Target) -> Node:
 
 
 def _extreme(op: Op, a: Node, b: Node) -> Node:
-    """A NaN in `a` survives the one instruction that x86 has. Unless `b` is a number, it takes a test."""
+    """Returns a max or min that keeps NaN. x86's keeps that of `a`, so only `b` may need a test."""
     if a.op is Op.CONSTANT:
         a, b = b, a
     picked = ops.select(a < b if op is Op.MAX else b < a, b, a)

@@ -1,4 +1,4 @@
-"""Dot products of words, as the target's own instruction where it has one for the types and the lanes.
+"""Emits dot products of words, with the target's instruction if it has one for the types and lanes.
 
 Integer sums wrap and never saturate, so every way gives the same bits. That rules out x86's `pmaddubsw`.
 """

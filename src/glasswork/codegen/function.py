@@ -1,4 +1,4 @@
-"""The text of one LLVM function while it is being written: names, nested scopes and index arithmetic.
+"""Builds the text of one LLVM function, with its names, nested scopes and index arithmetic.
 
 LLVM's optimiser is not run, so the little that matters is done here. Each index and address is computed once,
 in the outermost loop where its variables are known, and its constant part is left to the addressing mode.
@@ -16,7 +16,7 @@ from glasswork.kernel.loops import Statement
 
 @dataclass
 class Scope:
-    """The function's body or a loop's. Lines can be added to it while a loop inside it is still open."""
+    """Holds the body of the function or a loop. It accepts lines while a loop inside it is open."""
 
     label: str  # of the block that the next line goes into
     lines: list[tuple[str, Statement | None]] = field(default_factory=list)  # each with its reason
@@ -47,7 +47,7 @@ class Function:
         return name
 
     def pure(self, instruction: str, depth: int = -1) -> str:
-        """Like `assign`, but reuses an equal instruction that is still in scope."""
+        """Assigns as `assign` does, but reuses an equal instruction that is still in scope."""
         found = self.lookup(instruction, depth)
         if found is None:
             found = self.scopes[depth].known[instruction] = self.assign(instruction, depth)
@@ -84,7 +84,7 @@ class Function:
         return max((self._variables[var][0] for var in variables(dim) if var in self._variables), default=0)
 
     def index(self, dim: Dim, lane: Var | None = None) -> str:
-        """An i64, or with `lane` a vector of them."""
+        """Returns the index as an i64, or with `lane` as a vector of them."""
         if lane is not None and lane not in variables(dim):
             return self.splat(self.index(dim), "i64", _lanes(lane), self.depth(dim))
         if isinstance(dim, int):

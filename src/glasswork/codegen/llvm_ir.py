@@ -1,4 +1,4 @@
-"""Loops -> LLVM IR, one statement at a time, for any CPU.
+"""Prints Loops as LLVM IR, one statement at a time, for any CPU.
 
 The result defines `i32 @kernel(ptr %args, ptr %scratch, i64 %task)`. `%args` holds the parameters' addresses
 and then the symbols' values. The kernel returns 0, or a failure's code after storing its detail at
@@ -48,7 +48,7 @@ def print_llvm(loops: Loops, target: Target) -> str:
 
 
 def statement_of_each_line(loops: Loops, target: Target) -> list[Statement | None]:
-    """What each line of `print_llvm` was written for. Shared arithmetic goes to its first user."""
+    """Returns the statement behind each line of `print_llvm`. Shared arithmetic goes to its first user."""
     return _Printer(loops, target).run().statements
 
 
@@ -119,7 +119,7 @@ class _Printer:
         self.function.bind(let.var, least)
 
     def _loop(self, loop: Loop) -> None:
-        """The test is at the bottom, and before the loop too only if it may not run at all."""
+        """Emits a loop with its test at the bottom, and one before it too if it may not run at all."""
         function, value = self.function, self.arithmetic.value
         head = function.name(f"{loop.var.name}.loop")
         trips, counter, may_skip = function.index(loop.count), f"%{head}.at", bounds(loop.count)[0] < 1
@@ -187,7 +187,7 @@ class _Printer:
             function.line(function.call("void", how, (type, value), pointer, self._mask(access.lanes)))
 
     def _stream(self, instruction: str, buffer: str, alignment: int) -> None:
-        """Such a store faults unless it is aligned, and only the run can tell where its buffer starts."""
+        """Emits a non-temporal store behind a run-time test of alignment, without which it would fault."""
         function, label = self.function, self.function.name("stream")
         start = function.pure(f"ptrtoint ptr {self.buffers[buffer][0]} to i64", 0)
         excess = function.pure(f"and i64 {start}, {alignment - 1}", 0)
@@ -201,7 +201,7 @@ class _Printer:
         self.has_streamed = True
 
     def _short_length(self, lanes: Lanes, pointer_type: str, dtype: DType) -> int | None:
-        """The lanes in use, if they are better moved as a shorter vector than under a mask.
+        """Returns the number of active lanes, if they move better as a shorter vector than under a mask.
 
         Only wide vector units have masks, and LLVM 22 stores too much under a constant one on 16-bit lanes.
         """
@@ -217,7 +217,7 @@ class _Printer:
         )
 
     def _pointer(self, access: Access) -> tuple[str, str]:
-        """The type and value of one address if the lanes lie side by side, else of an address for each."""
+        """Returns the type and value of one address for adjacent lanes, or else of an address for each."""
         function, (base, element) = self.function, self.buffers[access.buffer]
         first, steps = access.index, []
         if access.offset is not None:
@@ -245,7 +245,7 @@ class _Printer:
         return type, function.pure(f"icmp slt {numbers}, {limits}", depth)
 
     def _prefetch(self, access: Access) -> None:
-        """A line that is fetched only for reading would still have to be taken from the other cores."""
+        """Emits a prefetch, for writing if it is of an output, so that other cores give the line up."""
         is_output = any(x.name == access.buffer and x.role is Role.OUTPUT for x in self.loops.parameters)
         for_writing, into_l2, data = ("i32", str(int(is_output))), ("i32", "2"), ("i32", "1")
         pointer = self._pointer(access)
@@ -267,7 +267,7 @@ class _Printer:
 
 
 def _starts_a_vector(access: Access) -> bool:
-    """Whether it is sure to lie a whole number of vectors into its buffer."""
+    """Tells whether the access is sure to lie a whole number of vectors into its buffer."""
     if access.lanes is None or access.offset is not None:
         return False
     return grain(access.index - access.lanes.var.expr) % access.lanes.width == 0

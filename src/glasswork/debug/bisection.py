@@ -1,4 +1,4 @@
-"""`bisect`: a smallest set of choices that makes a test fail, and a tactics file that avoids it.
+"""Implements `bisect`, which finds a smallest failing set of choices and tactics that avoid it.
 
 Both ends are confirmed first. Then the layers are narrowed down, and then the choices in those that remain.
 The ends, the culprits and the fix are each tested twice, and a test that contradicts itself ends the search.
@@ -40,7 +40,7 @@ _MOST_SINGLED_OUT = 3
 
 @dataclass(frozen=True)
 class Bisection:
-    """If the bad end passes the test, there are no culprits and no failure."""
+    """Holds the result of `bisect`. If the bad end passes, there are no culprits and no failure."""
 
     culprits: Sequence[str]  # layers
     choices: Sequence[Departure]  # that fail together, with all the others good
@@ -127,7 +127,7 @@ def _passing_side(tester: Tester, sides: Sequence[GoodSide]) -> GoodSide:
 
 
 def _warn_if_stale(file: object, stale: Sequence[str]) -> None:
-    """An end that is not what its file says could pass, or fail, for the wrong reason."""
+    """Warns if an end does not follow its file, since it could pass or fail for the wrong reason."""
     if stale:
         warn(f"{file}: {count(len(stale), 'choice')} cannot be followed, such as {stale[0]}.")
 
@@ -137,7 +137,7 @@ class _Search:
         self._tester, self.good = tester, good
 
     def narrow(self) -> tuple[Tested, bool]:
-        """The test of a smallest set of choices that fails, and whether it is proved to be one."""
+        """Returns the test of a smallest failing set of choices, and whether it is proved minimal."""
         everything = self._tester.test(self.good, _BAD_END, "the bad end")
         layers = list(dict.fromkeys(each.layer for each in everything.departures))
         layers = shrink(layers, lambda some: self._with_layers(some).outcome.fails).items
@@ -149,7 +149,7 @@ class _Search:
         return failing, is_minimal
 
     def avoid(self, culprits: Sequence[Departure]) -> tuple[Tested, list[Departure]]:
-        """A test that passes with as much of the bad end as can be kept, and the choices that it gives up."""
+        """Returns a passing test that keeps the most of the bad end, and the choices that it reverts."""
         reverted = list(culprits)
         while (tested := self._without(reverted)).outcome.fails is not False:
             if not tested.departures:
@@ -158,7 +158,7 @@ class _Search:
         return self._tester.confirm(self.good, _all_but(reverted), "the fix"), reverted
 
     def _also_to_revert(self, reverted: list[Departure], others: Sequence[Departure]) -> Sequence[Departure]:
-        """There are several faults, or one in several layers. Choices of the same name are tried first."""
+        """Returns more choices to revert when there are several faults, trying the same names first."""
 
         def passes(some: Sequence[Departure]) -> bool:
             return self._without([*reverted, *some]).outcome.fails is False

@@ -50,7 +50,7 @@ class Blame:
 
 
 def find_blame(subject: Subject, program: Program, choices: Layers, tolerance: Tolerance) -> Blame | None:
-    """None if every step agrees with the reference, and the outputs are finite.
+    """Returns the first wrong layer, or None if every step is right and the outputs are finite.
 
     `program` is what the subject's graph became under the `choices`.
     """
@@ -76,7 +76,7 @@ class _Inspection:
         self._noise = RoundingNoise.of(subject.graph, subject.outputs_of)
 
     def run(self, program: Program) -> Blame | None:
-        """A kernel counts as late as its last layer, so a wrong graph inside it comes first."""
+        """Returns the earliest blame. A kernel ranks at its last layer, after a wrong graph inside it."""
         graph = self._subject.graph
         places = {layer: k for k, node in enumerate(graph.nodes) for layer in graph.layers.get(node, ())}
         findings = [*self._in_passes(), *self._in_kernels(program)]
@@ -110,7 +110,7 @@ class _Inspection:
             yield from self._judge(noise(x), values[became[x]], values[x], Cause.GRAPH, (graph.layer(x),))
 
     def _in_kernels(self, program: Program) -> list[_Finding]:
-        """Up to the first that is plainly wrong."""
+        """Returns the kernels' findings, up to the first that is wrong by the usual tolerance."""
         subject, last = self._subject, self._graphs[-1]
         nodes = {name: node for node, name in last.names.items()}
         stored = [nodes[step.stored.name] for step in kernel_steps(program.steps) if step.stored]
@@ -154,7 +154,7 @@ class _Inspection:
 
 
 def _in_model(subject: Subject, outputs: Mapping[str, Array]) -> Blame | None:
-    """Goes back from an output that is not finite, so a mask's infinities that reach none do not count."""
+    """Traces a non-finite output back to its origin, ignoring infinities that reach no output."""
     graph = subject.graph
     node = next((graph.outputs[name] for name, x in outputs.items() if not np.isfinite(x).all()), None)
     if node is None:
@@ -170,7 +170,7 @@ def _in_model(subject: Subject, outputs: Mapping[str, Array]) -> Blame | None:
 
 
 def _ranges(subject: Subject) -> dict[Node, tuple[float, float]]:
-    """The least and greatest element of each value that depends on the inputs."""
+    """Returns the least and greatest element of each value that depends on the inputs."""
     static = static_nodes(subject.graph)
     floats = [x for x in subject.graph.nodes if x not in static and x.dtype.is_float]
     ends = {x: [ops.reduce(x, op, range(x.rank)) for op in (Op.MIN, Op.MAX)] for x in floats}

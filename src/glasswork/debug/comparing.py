@@ -1,4 +1,4 @@
-"""`diff`: compares two traces, and on request runs the two sides."""
+"""Implements `diff`, which compares two traces and can run both sides."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def diff(
 
 
 class RunSettings(NamedTuple):
-    """Whether and how to run the two sides."""
+    """Says whether and how to run the two sides."""
 
     time: bool
     values: bool
@@ -98,7 +98,7 @@ def diff_gathered(
 
 
 def recorded_inputs(a: Trace, b: Trace) -> Inputs:
-    """Those of all the compilations, with any shapes."""
+    """Returns the inputs of all the compilations, with their shapes left open."""
     graphs = [compilation.graph for trace in (a, b) for compilation in trace.compilations]
     nodes = (graph.nodes[number] for graph in graphs for number in graph.inputs)
     ports = (Port(input_name(x), DType[x.type.partition("[")[0]], None) for x in nodes)
@@ -114,7 +114,7 @@ def _accepted(given: Mapping[str, npt.ArrayLike], a: Trace, b: Trace) -> dict[st
 
 
 def _run(request: Json) -> Rerun:
-    """The worker names the sides that it is about to run, so a crash is laid at their door."""
+    """Runs a pair in a worker, which names each side first so that a crash can be attributed."""
     answers, death = run_module(_WORKER, request, request["timeout"])
     state: dict[str, Json] = {"errors": [None, None], "notes": [], "warnings": [], "at": [0, 1]}
     for message in answers:

@@ -1,4 +1,4 @@
-"""Layers' names, for reports: whose a derived name is, and patterns that stand for repeated layers.
+"""Maps derived names to their layers, and folds repeated layers' names into patterns for reports.
 
 /layer.0/q, /layer.1/q, /layer.2/q, /layer.0/k, /layer.1/k, /layer.2/k  ->  /layer.{0..2}/{q,k}
 """
@@ -17,7 +17,7 @@ _SERIAL = re.compile(r"_[0-9]+(?=/|$)")
 
 
 def owner_of(key: str, layers: Container[str]) -> str:
-    """The layer that a name such as `softmax/reduce#2` is derived from."""
+    """Returns the layer that a name such as `softmax/reduce#2` is derived from."""
     name = key
     while name not in layers:
         name, changes = _LAST_SUFFIX.subn("", name)
@@ -27,18 +27,18 @@ def owner_of(key: str, layers: Container[str]) -> str:
 
 
 def fold(names: Iterable[str]) -> list[str]:
-    """In the order of first appearance."""
+    """Returns patterns that cover the names, in the order of first appearance."""
     return _fold(_fold(names, _NUMBER, _ranges), _WORD, ",".join)
 
 
 def fold_loosely(names: Sequence[str]) -> list[str]:
-    """Where exporters number their nodes through the whole model, a `*` stands for those numbers."""
+    """Folds the names, with a `*` for an exporter's serial numbers if that gives fewer patterns."""
     exact, loose = fold(names), fold(_SERIAL.sub("", name) for name in names)
     return [f"{pattern}*" for pattern in loose] if len(loose) < len(exact) else exact
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """After the first, names lose the path that all of them share."""
+    """Returns the names, with their common path removed from all but the first."""
     paths = (names[0][: k + 1] for k, letter in enumerate(names[0]) if letter == "/")
     path = max((x for x in paths if all(name.startswith(x) for name in names)), key=len, default="")
     return [names[0], *(name.removeprefix(path) or name for name in names[1:])]

@@ -1,4 +1,4 @@
-"""Paths, as the public functions take them."""
+"""Checks the paths that the public functions take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The worker of `replay`: compiles recorded graphs again, and records each in a trace of its own.
+"""Compiles recorded graphs again in a worker of `replay`, and records each in a trace of its own.
 
 `replay --against` starts this module in other versions of Glasswork, so its name and its messages are fixed.
 

@@ -1,4 +1,4 @@
-"""`reduce`: a smallest part of an ONNX model that still fails, saved with the inputs that it fails on.
+"""Implements `reduce`, which saves a smallest failing part of an ONNX model with its inputs.
 
 A part counts only if it fails in the same way as the whole, so that a wrong result is not traded for a crash.
 """
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Reduction:
-    """If the whole model passes the test, there are no nodes and no failure, and nothing is written."""
+    """Holds the result of `reduce`. If the whole model passes, it is empty and nothing is written."""
 
     nodes: int
     layers: Sequence[str]  # one for each node
@@ -137,7 +137,7 @@ class _Reducer:
         return outcome
 
     def _try(self, path: Path, part: Submodel, _: Note) -> Outcome:
-        """In the child."""
+        """Compiles and judges the part. It runs in the forked child."""
         whole = self._subject
         subject = Subject(open_model(path), whole.options, {}, {}, part.inputs, whole.seed, whole.place)
         gate = subject.gate()

@@ -1,4 +1,4 @@
-"""`replay`: compiles recorded graphs with today's compiler, and compares with the record or another version.
+"""Implements `replay`, which recompiles recorded graphs and compares them with a reference.
 
 A graph goes the whole way from the front end's output, for the recorded target and under the recorded
 options. What was forced or tuned is so again, and every default is decided anew. Nothing is run.
@@ -52,7 +52,7 @@ def replay(
 
 
 def _distinct(recorded: Gathered) -> Gathered:
-    """A test run compiles the same graph in the same way many times."""
+    """Drops repeated compilations, of which a test run records many."""
     numbers: dict[object, int] = {}
     for number, x in enumerate(recorded.trace.compilations):
         kernels = tuple(step.kernel for step in x.plan.steps) if x.plan else None
@@ -65,7 +65,7 @@ def _distinct(recorded: Gathered) -> Gathered:
 def _recompile(
     recorded: Gathered, version: Version, folder: Path, cache: Path | None, timeout: float
 ) -> Trace:
-    """Holds one compilation for each that was recorded, whatever became of it."""
+    """Returns a trace with one compilation for each recorded one, including those that failed."""
     folder.mkdir()
     outputs = [folder / f"{number}.gwtrace" for number in range(len(recorded.addresses))]
     jobs = [x._asdict() | {"output": str(path)} for x, path in zip(recorded.addresses, outputs, strict=True)]
@@ -84,7 +84,7 @@ def _recompile(
 def _errors(
     version: Version, jobs: Sequence[object], cache: Path | None, timeout: float
 ) -> Iterator[str | None]:
-    """Has each job done. After one that takes the worker with it, another worker goes on."""
+    """Yields each job's error or None, and starts a new worker if a job kills the last one."""
     while jobs:
         request = {"cache": cache and str(cache), "jobs": jobs}
         answers, death = run_module(_WORKER, request, timeout, version.installation)

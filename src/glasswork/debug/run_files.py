@@ -30,7 +30,7 @@ _HEAD_BYTES = 4096  # An engine or a model may lie beside the replays, and is no
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _CLASS_KEYS = ("polygraphy_class", "__polygraphy_encoded_")
 _REPLAY_CLASS = "TacticReplayData"
-# Of a file that is meant as a run's, even if it cannot be parsed.
+# This text marks a file as a run's, even if it cannot be parsed.
 _TELLTALE = re.compile(rf'"{FORMAT}"|{_REPLAY_CLASS}"|"replay"\s*:\s*\{{')
 _RULES = frozenset(rule.name for rule in RULES)
 # The order in which the compiler decides. The fusions stand at 0.
@@ -38,12 +38,12 @@ _LATENESS = dict.fromkeys(_RULES, -3) | {WEIGHTS: -2, PRECISION: -2, ALGORITHM: 
 
 
 class _UnrelatedError(Exception):
-    """The message says what the file is instead."""
+    """Reports a file that is no run's. The message says what it is instead."""
 
 
 @dataclass
 class RunSet:
-    """What was found under one path."""
+    """Holds the runs that were found under one path."""
 
     choices: list[Layers] = field(default_factory=list)  # from tactics files
     replays: list[Used] = field(default_factory=list)
@@ -51,7 +51,7 @@ class RunSet:
 
 
 def read_side(path: Path, role: str) -> RunSet:
-    """The runs in a file, or anywhere under a folder. There is at least one. `role` is good or bad."""
+    """Reads the runs in a file or a folder, and raises if there is none. `role` is good or bad."""
     if not path.exists():
         raise MissingFileError(f"{path}: there is no such file or folder, for the {role} runs.")
     side = RunSet()
@@ -73,7 +73,7 @@ def read_side(path: Path, role: str) -> RunSet:
 
 
 def used_by(sides: Sequence[RunSet]) -> list[list[Used]]:
-    """For each side, the tactics of each run, with causes before the choices that follow from them.
+    """Returns the tactics of each side's runs, with causes before the choices that follow from them.
 
     A tactics file lists a rule only where it is off. So where any file does, the others had it on.
     """
@@ -93,7 +93,7 @@ def _choice_text(name: str, value: Json) -> str:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """In order of their names. Links to folders are followed, each folder once."""
+    """Yields the files in order of name. It follows links to folders, and visits each folder once."""
     if not path.is_dir():
         yield path
         return
@@ -130,7 +130,7 @@ def _read(path: Path, side: RunSet) -> None:
 
 
 def _text(path: Path) -> str:
-    """The file's text, if by its start it may be a run's."""
+    """Returns the file's text, if by its start it may be a run's."""
     if not path.is_file():
         raise _UnrelatedError("no regular file")
     with path.open("rb") as file:
@@ -173,7 +173,7 @@ def _algorithm_text(algorithm: Json) -> str:
 
 
 def _tensor_text(tensor: Json) -> str:
-    """Until Polygraphy 0.46 a tensor was a list: its format, its type and, from 0.42, its strides."""
+    """Describes a tensor. Before Polygraphy 0.46 it is a list: format, type and, from 0.42, strides."""
     if isinstance(tensor, list):
         tensor = dict(zip(("tensor_format", "dtype", "strides"), tensor, strict=False))
     words = [str(tensor["dtype"]).removeprefix("DataType.")]

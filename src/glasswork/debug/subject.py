@@ -1,4 +1,4 @@
-"""The model under investigation, with the inputs and options that it fails under."""
+"""Holds the model under investigation, with the inputs and options that it fails under."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from glasswork.support.lock import compiling
 
 
 class Subject:
-    """It is compiled for the `box` and run at the `sizes`. Inputs that are not `given` are seeded."""
+    """Holds a model built for the `box`, to run at the `sizes`. Inputs not `given` are seeded."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""`diff_tactics`: which tactics go with failure, given the files of good runs and of bad ones.
+"""Implements `diff_tactics`, which finds the tactics that go with failure in good and bad runs.
 
 A set difference finds those that no good run used. One lucky pass hides a culprit from it, and so does a
 partner without which the culprit is harmless. So tactics and pairs of them are also ranked by Ochiai's score:
@@ -27,7 +27,7 @@ _Runs = int  # a set of runs, as a bit for each. The bad ones come first.
 
 @dataclass(frozen=True)
 class Suspect:
-    """One tactic, or two that are suspected together."""
+    """Describes one tactic, or two that are suspected together."""
 
     layers: tuple[str, ...]
     tactics: tuple[str, ...]  # one for each layer
@@ -94,7 +94,7 @@ class _Spectrum:
         return sorted([*singles, *pairs], key=lambda x: (-x.score, len(x.layers)))
 
     def _pairs(self) -> Iterator[Suspect]:
-        """Those that explain the failures better than either of the two does alone, the best first."""
+        """Yields the pairs that explain the failures better than either half alone, the best first."""
         scores = self._scores
         # A pair is in no more bad runs than its rarer half, and that bounds its score.
         likely = heapq.nlargest(_MOST_PAIRED, scores, key=lambda runs: self._count(runs)[0])
@@ -107,7 +107,7 @@ class _Spectrum:
             yield from (self._suspect(a & b, pair) for pair in product(self._alike[a], self._alike[b]))
 
     def _count(self, runs: _Runs) -> tuple[int, int]:
-        """The bad ones, and the good ones."""
+        """Returns the bad ones, and the good ones."""
         return (runs & self._bad_runs).bit_count(), (runs >> self._bad).bit_count()
 
     def _score(self, runs: _Runs) -> float:
@@ -115,7 +115,7 @@ class _Spectrum:
         return math.sqrt(bad * bad / (self._bad * (bad + good))) if bad else 0.0
 
     def _leans_bad(self, runs: _Runs) -> bool:
-        """Whether it is more common among bad runs. What every run uses scores well, and explains nothing."""
+        """Tells whether bad runs use it more often. What all runs use scores well but explains nothing."""
         bad, good = self._count(runs)
         return bad * self._good > good * self._bad
 

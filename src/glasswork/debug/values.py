@@ -28,7 +28,7 @@ _NOWHERE = Slot(Home.ARENA, "", 0)
 
 
 class Written(NamedTuple):
-    """A whole value, as the last step that has a part in it left it."""
+    """Holds a whole value, as the last step that writes part of it left it."""
 
     name: str  # as in `Graph.names`, of the graph that was scheduled
     step: int
@@ -59,7 +59,7 @@ def watch(
 
 
 def output_steps(program: Program) -> dict[str, int]:
-    """The last step that writes each output. It may be a mere copy, which `watch` does not show."""
+    """Returns the last step that writes each output. It may be a copy, which `watch` does not show."""
     writers = {step.written: number for number, step in enumerate(program.steps)}
     homes = {(slot.home, slot.name): number for slot, number in writers.items()}
     # An output that is left in a donated input's buffer goes by that input's name.

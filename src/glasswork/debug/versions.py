@@ -34,7 +34,7 @@ def this_version() -> Version:
 
 @contextmanager
 def other_version(against: str) -> Iterator[Version]:
-    """`against` is a Python's path or a virtual environment, else a revision, else a Python's name."""
+    """Finds `against`: a Python's path or a virtual environment, else a revision, else a Python's name."""
     path = Path(os.path.expanduser(against))
     if (path / "pyvenv.cfg").is_file():
         yield _installed(against, path / "bin" / "python")
@@ -58,7 +58,7 @@ def other_version(against: str) -> Iterator[Version]:
 
 
 def _installed(against: str, python: Path) -> Version:
-    # A link must stay one: it tells the environment.
+    # The path is not resolved, since a symbolic link's place says which environment it is in.
     installation = Installation(str(python.absolute()))
     try:
         done = _run(installation.command("-c", _LOCATE), installation.environment(), _LOCATE_SECONDS)
@@ -83,7 +83,7 @@ def _check_age(against: str, package: Path) -> None:
 
 
 def _repository() -> Path | None:
-    """The checkout that this package runs from, and not a user's that merely holds a .venv."""
+    """Returns the checkout that this package runs from, and not a user's that merely holds a .venv."""
     if not shutil.which("git") or _git(_PACKAGE, "ls-files", "--error-unmatch", "version.py").returncode:
         return None
     return Path(_git(_PACKAGE, "rev-parse", "--show-toplevel").stdout.removesuffix("\n"))
@@ -96,7 +96,7 @@ def _commit(root: Path, revision: str) -> str | None:
 
 @contextmanager
 def _worktree(root: Path, commit: str) -> Iterator[Path]:
-    """It has its own index and is not registered, so nothing is left in the repository, come what may."""
+    """Checks a commit out with an index of its own, so that nothing is ever left in the repository."""
     with TemporaryDirectory(prefix="glasswork-revision-") as folder:
         tree, index = Path(folder, "tree"), {"GIT_INDEX_FILE": str(Path(folder, "index"))}
         tree.mkdir()

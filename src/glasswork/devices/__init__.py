@@ -1,1 +1,1 @@
-"""Devices: each describes its target, and compiles, allocates and launches. Internal."""
+"""Holds the devices. Each describes its target, and compiles, allocates and launches. Internal."""

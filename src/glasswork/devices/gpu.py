@@ -1,4 +1,4 @@
-"""What the runtime asks of a GPU. A kind of GPU is one folder here, whose `__init__` is a `Family`.
+"""Defines what the runtime asks of a GPU. Each kind is a folder whose `__init__` is a `Family`.
 
 Everything above this file is shared by all kinds. Any thread may call any method. Whatever a driver refuses
 is raised as a `DeviceError` that names the call, or as an `OutOfMemoryError`. The caller checks sizes, and
@@ -22,26 +22,26 @@ FAILURE_BYTES = 16
 
 
 class Memory(Protocol):
-    """Bytes on one GPU, which are freed when this and all its parts have been dropped."""
+    """Holds bytes on one GPU, which are freed when this and all its parts have been dropped."""
 
     @property
     def nbytes(self) -> int:
-        """May be 0."""
+        """Returns the size, which may be 0."""
 
     def part(self, offset: int, nbytes: int) -> Memory:
-        """Some of the same bytes. `offset` is a multiple of `Gpu.alignment`. Parts have parts too."""
+        """Returns a view, which can have parts too. `offset` is a multiple of `Gpu.alignment`."""
 
 
 class Image(Protocol):
-    """A read-only 2-D image on one GPU."""
+    """Holds a read-only 2-D image on one GPU."""
 
 
 class Function(Protocol):
-    """A kernel that is loaded on one GPU. It keeps its code loaded."""
+    """Represents a kernel on one GPU, and keeps its code loaded."""
 
 
 class Rebinding(NamedTuple):
-    """Other memory for one argument of a recorded launch. Both go by their numbers."""
+    """Gives other memory to one argument of a recorded launch. Both are named by their numbers."""
 
     launch: int
     argument: int
@@ -49,10 +49,10 @@ class Rebinding(NamedTuple):
 
 
 class Recording(Protocol):
-    """Launches that can be replayed as one command. It keeps their functions alive, but no argument."""
+    """Holds launches to replay as one command. It keeps their functions alive, but no argument."""
 
     def rebind(self, changes: Sequence[Rebinding]) -> None:
-        """For the replays that are queued from now on. What an argument was before may have been freed.
+        """Changes arguments for the replays queued from now on. The old memory may have been freed.
 
         No other thread is using the recording.
         """
@@ -86,7 +86,7 @@ Command: TypeAlias = Launch | Transfer | Zero
 
 
 class Event(Protocol):
-    """A point in a queue, which is reached when all the commands before it have finished."""
+    """Marks a point in a queue, which is reached when all the commands before it have finished."""
 
     def wait(self) -> None:
         """Returns once it is reached, without holding the GIL meanwhile."""
@@ -108,7 +108,7 @@ class Queue(Protocol):
     def put_timed(self, command: Command) -> Timing: ...
 
     def replay(self, recording: Recording) -> None:
-        """The same as putting each of its launches."""
+        """Has the same effect as putting each of the recording's launches."""
 
     def mark(self) -> Event: ...
 
@@ -117,7 +117,7 @@ class Queue(Protocol):
 
 
 def run_now(queue: Queue, command: Command) -> None:
-    """However this ends, Ctrl-C included, the command no longer uses its memory."""
+    """Runs a command and waits. However this ends, even by Ctrl-C, its memory is no longer in use."""
     try:
         queue.put(command)
         queue.mark().wait()
@@ -133,57 +133,57 @@ def drain(queue: Queue) -> None:
 
 
 class Gpu(Hashable, Protocol):
-    """One open device, which stays open until the process ends."""
+    """Represents one open device, which stays open until the process ends."""
 
     @property
     def name(self) -> str:
-        """As the `device` option has it, always with the number: "opencl:0"."""
+        """Returns the name as the `device` option has it, always with the number: "opencl:0"."""
 
     @property
     def target(self) -> Target:
-        """It names the model and the compiler's version, since it is the key of cached code."""
+        """Returns the target, which names the model and the compiler's version as it keys cached code."""
 
     @property
     def alignment(self) -> int:
-        """Of every allocation and part, in bytes: a power of two, and at least 64."""
+        """Returns the alignment in bytes of every allocation and part: a power of two, at least 64."""
 
     @property
     def compute(self) -> Queue: ...
 
     @property
     def copies(self) -> Queue:
-        """A second queue, whose transfers can overlap the kernels of the first."""
+        """Returns a second queue, whose transfers can overlap the kernels of the first."""
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[Function]:
-        """Kernels, by name, from what `Family.compile_source` gave for this target."""
+        """Loads kernels by name from what `Family.compile_source` gave for this target."""
 
     def allocate(self, nbytes: int) -> Memory:
-        """Its contents are unspecified."""
+        """Returns new memory, whose contents are unspecified."""
 
     def allocate_pinned(self, nbytes: int) -> Array:
-        """Host memory that transfers can use without waiting, as uint8. It is freed with its last view."""
+        """Returns uint8 host memory that transfers use without waiting. It is freed with its last view."""
 
     def mapped(self, memory: Memory) -> AbstractContextManager[Array]:
-        """A uint8 array for the block to fill. Afterwards its bytes are the memory's, for every queue.
+        """Yields a uint8 array to fill. Afterwards its bytes are the memory's, for every queue.
 
         It is the memory itself where the host can address that, and otherwise pinned. `memory` is not empty.
         """
 
     def image(self, memory: Memory, dtype: DType, width: int, height: int) -> Image:
-        """A finished copy of idle memory: rows of `width` pixels, of four elements each.
+        """Returns a finished copy of idle memory, as rows of `width` pixels of four elements each.
 
         It is only asked for within the target's limits for images.
         """
 
     def record(self, launches: Sequence[Launch]) -> Recording:
-        """Runs nothing. There is at least one launch, and each needs the one before it to have finished."""
+        """Records at least one launch, and runs none. Each needs the one before it to have finished."""
 
     def is_peer(self, other: Gpu) -> bool:
-        """Whether a transfer here can read the memory of another GPU, of any kind. It makes that ready."""
+        """Tells whether a transfer here can read another GPU's memory, and enables that if it can."""
 
 
 class Description(NamedTuple):
-    """A device, as `glasswork devices` lists it."""
+    """Describes a device, as `glasswork devices` lists it."""
 
     model: str
     memory_bytes: int
@@ -191,20 +191,20 @@ class Description(NamedTuple):
 
 
 class Family(Protocol):
-    """The module `glasswork.devices.<kind>`. Importing it needs no extra, and loads no driver."""
+    """Describes the module `glasswork.devices.<kind>`, whose import needs no extra and loads no driver."""
 
     # Kernels are joined into sources of up to this many, which is 1 unless each compilation has a fixed cost.
     BATCH: int
     CAVEAT: str  # a sentence for `glasswork devices` to add, or ""
 
     def describe(self) -> list[Description]:
-        """The devices, by number. If there is none, a `DeviceError` says why, and what to install."""
+        """Returns the devices by number. If there is none, a `DeviceError` says why and what to install."""
 
     def check_compiler(self, number: int) -> None:
         """Raises a `DeviceError`, with the remedy, if nothing can be compiled for that device."""
 
     def open_gpu(self, number: int) -> Gpu:
-        """One of those described. It is called once for each."""
+        """Opens one of the described devices. It is called once for each."""
 
     def compile_source(self, source: str, target: Target) -> bytes:
-        """A binary of all the source's kernels. If the source is refused, a `RuntimeError` holds the log."""
+        """Returns a binary of the source's kernels, or raises a `RuntimeError` that holds the log."""

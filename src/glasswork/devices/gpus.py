@@ -26,7 +26,7 @@ def family(kind: str) -> Family:
 
 
 def find_gpu(name: str) -> Gpu:
-    """`name` is a full one."""
+    """Returns the open GPU with this full name, such as "opencl:0"."""
     kind, number = name.split(":")
     check_process(name)
     with _lock:
@@ -53,13 +53,13 @@ def survey(kind: str) -> Survey:
 
 
 def gpu_for(target: Target) -> Gpu | None:
-    """The first one here that runs code for a GPU's target."""
+    """Returns the first one here that runs code for a GPU's target."""
     names = survey(target.gpu.dialect).devices if target.gpu else ()
     return next((gpu for gpu in map(find_gpu, names) if gpu.target == target), None)
 
 
 def check_process(name: str) -> None:
-    """Comes before any use of a driver. Its threads and handles do not survive a fork, and it would hang."""
+    """Refuses to use a driver after a fork, where it would hang. Every use of a driver starts here."""
     kind = name.partition(":")[0]
     if _owners.setdefault(kind, os.getpid()) != os.getpid():
         raise DeviceError(

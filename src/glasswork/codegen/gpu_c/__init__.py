@@ -1,4 +1,4 @@
-"""Loops -> OpenCL C or CUDA C, which differ only by the table in `dialects.py`. Internal.
+"""Prints Loops as OpenCL C or CUDA C, which differ only by the table in `dialects.py`. Internal.
 
 A source needs no header, and defines one kernel for each launch, named by `entry`. A kernel takes the
 parameters, the symbols' values as int64, the scratch memory, the failure record, and its step's number as an
@@ -22,12 +22,12 @@ def print_c(loops: Loops, target: Target) -> str:
 
 
 def statement_of_each_line(loops: Loops, target: Target) -> list[Statement | None]:
-    """What each line of `print_c` was written for. Shared arithmetic goes to its first user."""
+    """Returns the statement behind each line of `print_c`. Shared arithmetic goes to its first user."""
     return [statement for _, statement in print_lines(loops, target)]
 
 
 def join_sources(sources: Mapping[str, str]) -> str:
-    """Sources for one target as a single one, with each helper once. A key is letters and digits."""
+    """Joins sources for one target into one, with each helper once. A key is letters and digits."""
     renamed = (source.replace(ENTRY_STEM, entry("", key)) for key, source in sources.items())
     paragraphs = dict.fromkeys(x for source in renamed for x in source.rstrip("\n").split("\n\n"))
     return "\n\n".join(paragraphs) + "\n"

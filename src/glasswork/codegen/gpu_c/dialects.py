@@ -1,4 +1,4 @@
-"""All that differs between OpenCL C and CUDA C, but for images, which only OpenCL reads.
+"""Lists all that differs between OpenCL C and CUDA C, except images, which only OpenCL reads.
 
 CUDA C has no pragma against fusing a product with a sum, so NVRTC has to be given `--fmad=false`.
 """
@@ -13,7 +13,7 @@ from glasswork.ir.dtype import DType
 
 @dataclass(frozen=True)
 class Dialect:
-    """A text with braces in it is a format."""
+    """Holds one dialect's spellings. A text with braces in it is a format string."""
 
     preamble: tuple[str, ...]
     float64_preamble: tuple[str, ...]

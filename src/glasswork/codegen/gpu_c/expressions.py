@@ -1,4 +1,4 @@
-"""Pure expressions as C. A vector is one scalar for each lane, as it is in a GPU's registers.
+"""Prints pure expressions as C. A vector is one scalar for each lane, as in a GPU's registers.
 
 What takes more than one use of each operand becomes a helper function, named as `max_f32` and `exp_f16` are.
 The maths functions are those of the CPU, so that their errors are the same on every device.
@@ -31,7 +31,7 @@ class Expressions:
         self.body, self.source, self.indices = body, body.source, Indices(body)
 
     def texts(self, root: Node, lanes: int = 1) -> Sequence[str]:
-        """Parts that are long, or are read twice, are defined first. A scalar is repeated over `lanes`."""
+        """Returns each lane's text, after defining long or shared parts. A scalar repeats over `lanes`."""
         known, inlined = self.body.known, dict[Node, Sequence[str]]()
         nodes = walk([root], known=known)
         readings: Counter[Node] = Counter()
@@ -79,7 +79,7 @@ class Expressions:
 
 
 def _form(node: Node, source: Source) -> str:
-    """A format that has each operand once."""
+    """Returns a format string for the operation that has each operand once."""
     places = [f"{{{name}}}" for name in OPERANDS[: len(node.inputs)]]
     general = node.with_inputs([_operand(k, x.dtype) for k, x in enumerate(node.inputs)])
     if _is_native(general, source):
@@ -116,7 +116,7 @@ def _helper_body(node: Node, source: Source) -> list[str]:
 
 
 def _one_step(node: Node, source: Source) -> Node:
-    """Arithmetic on 16-bit floats calls the helpers for float32 and for the casts, and so stays short."""
+    """Expands a node one level. 16-bit arithmetic stays short by calling the float32 and cast helpers."""
     if node.op is Op.CAST or not node.inputs[0].dtype.is_half:
         return _expanded(node, source.target)
     return ops.cast(node.with_inputs([ops.cast(x, DType.f32) for x in node.inputs]), node.dtype)

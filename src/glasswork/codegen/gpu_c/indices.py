@@ -1,4 +1,4 @@
-"""Index arithmetic in C: in 32 bits wherever the bounds prove that every step of it fits, and else in 64.
+"""Prints index arithmetic in C: in 32 bits where the bounds prove that every step fits, else in 64.
 
 An index is printed where it is used, since the GPU's own compiler moves it out of loops.
 """
@@ -11,7 +11,7 @@ from glasswork.ir.index import Atom, Dim, Division, Expr, Monomial, Var, as_var,
 
 
 def index_type(dim: Dim) -> DType:
-    """One that holds each partial product and each partial sum of the index."""
+    """Returns a type that holds each partial product and each partial sum of the index."""
     terms = dim.terms.items() if isinstance(dim, Expr) else [((), dim)]
     reach = 0.0
     for monomial, factor in terms:
@@ -27,7 +27,7 @@ def is_multiple(dim: Dim, size: int) -> bool:
 
 
 class Indices:
-    """The C type of an index's text is always its `index_type`."""
+    """Prints indices. The C type of an index's text is always its `index_type`."""
 
     def __init__(self, body: Body) -> None:
         self.body, self.source = body, body.source
@@ -36,7 +36,7 @@ class Indices:
         self.body.known[var] = [self.body.define(self.type(var.expr), var.name, text)]
 
     def bind_index(self, var: Var, dim: Dim) -> None:
-        """Another name for a variable is not worth a line, and a lone quotient is worth only one."""
+        """Binds a variable, with no line for a mere alias and only one for a lone quotient."""
         atom = dim.atoms()[0] if isinstance(dim, Expr) else None
         if atom is None or atom.expr != dim or index_type(dim) is not index_type(var.expr):
             self.bind(var, self.text(dim))
@@ -61,13 +61,13 @@ class Indices:
         return self._widened(self.text(dim), dim, dtype)
 
     def is_positive(self, dim: Dim) -> str:
-        """A test, with what is subtracted on the left."""
+        """Returns the test `dim > 0`, with the subtracted terms moved to the other side."""
         terms = dim.terms.items() if isinstance(dim, Expr) else ()
         taken = total(Expr({monomial: -factor}) for monomial, factor in terms if factor < 0 and monomial)
         return f"{self.text(taken)} < {self.text(dim + taken)}"
 
     def shared_text(self, dim: Dim) -> str:
-        """With a name for the part that varies, since the copies in a tile differ only in their constants."""
+        """Returns the index with its varying part named, as a tile's copies differ only in constants."""
         varying, constant = split_constant(dim)
         if isinstance(varying, int) or as_var(varying):
             return self.text(dim)
@@ -81,7 +81,7 @@ class Indices:
         return text if index_type(dim) is dtype else f"({self.source.type(dtype)}){grouped(text)}"
 
     def _term(self, monomial: Monomial, factor: int, dtype: DType) -> str:
-        """The first atom has the type, which makes every product and sum after it have it too."""
+        """Prints a term with its first atom widened, which widens every product and sum after it."""
         atoms = [self._atom(atom) for atom in monomial]
         if atoms:
             atoms[0] = self._widened(atoms[0], monomial[0].expr, dtype)

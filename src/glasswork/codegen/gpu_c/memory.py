@@ -1,4 +1,4 @@
-"""Loads and stores in C. Lanes that lie side by side move as one vector wherever that is provably aligned.
+"""Prints loads and stores in C. Adjacent lanes move as one vector where that is provably aligned.
 
 A GPU faults on a vector that is not aligned, and every buffer starts at a multiple of `ALIGNMENT`.
 """
@@ -25,7 +25,7 @@ _CHANNELS = "xyzw"  # of a vector or a pixel
 
 
 class Place(NamedTuple):
-    """A buffer, as C knows it."""
+    """Describes a buffer as the C code knows it."""
 
     name: str
     dtype: DType  # in memory
@@ -34,7 +34,7 @@ class Place(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Lanes that move together."""
+    """Describes lanes that move together."""
 
     first: int
     length: int
@@ -131,7 +131,7 @@ class Accesses:
         return self.source.dialect.make_vector.format(type=type, lanes=", ".join(lanes))
 
     def _pixel_reader(self) -> str:
-        """A helper for the pixel that holds an element."""
+        """Defines the helper that reads the pixel holding an element, and returns its name."""
         lines = ["return read_imagef(image, (int2)(element / 4 % width, element / 4 / width));"]
         return self.source.helper("float4", "read_pixel", _IMAGE_PARAMETERS, lambda: lines)
 
@@ -144,7 +144,7 @@ class Accesses:
 
 
 def _is_multiple(offset: Node, size: int) -> bool:
-    """Of an offset from data, which is a sum of indices that are each multiplied by a stride."""
+    """Tells whether an offset from data, a sum of indices times strides, is a multiple of `size`."""
     terms = [offset]
     while terms:
         term = terms.pop()

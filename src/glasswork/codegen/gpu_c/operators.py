@@ -1,4 +1,4 @@
-"""Each native operation and constant as C, with the corners that `Op` defines and no undefined case.
+"""Spells each native operation and constant in C, with `Op`'s edge cases and nothing undefined.
 
 An operation is a format over its operands `{a}`, `{b}` and `{c}`. Integers are added and multiplied as
 unsigned ones of at least 32 bits, since a signed overflow is undefined and narrower types become `int`.
@@ -65,7 +65,7 @@ def operation(node: Node, source: Source) -> str:
 
 
 def literal(element: Array, dtype: DType, source: Source) -> str:
-    """`element` is an array of one."""
+    """Returns the C literal for an array of one element."""
     type = source.type(dtype)
     if dtype is DType.bool:
         return "true" if element[0] else "false"
@@ -86,7 +86,7 @@ def number(value: float, dtype: DType, source: Source) -> str:
 
 
 def _shortest(x: np.floating[Any]) -> str:
-    """The fewest digits that give the value back in its own type, whatever NumPy's print options are."""
+    """Returns the fewest digits that give the value back in its type, whatever NumPy's print options."""
     if x == 0 or 1e-4 <= abs(x) < 1e9:
         return np.format_float_positional(x, trim="0")
     return np.format_float_scientific(x, trim="-")

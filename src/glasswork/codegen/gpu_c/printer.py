@@ -1,4 +1,4 @@
-"""Each launch of Loops as a C kernel, one statement at a time."""
+"""Prints each launch of Loops as a C kernel, one statement at a time."""
 
 from __future__ import annotations
 
@@ -146,13 +146,13 @@ class _Printer:
             self._carry(loop)
 
     def _only_reads_shared(self, loop: Loop) -> bool:
-        """As the innermost loop of a product does."""
+        """Tells whether the loop's only accesses are loads of shared memory, as in a product's innermost."""
         shared = {name for name, x in self.loops.temporaries.items() if x.memory is Memory.SHARED}
         effects = [x for x in loop.body if not isinstance(x, Compute | Let)]
         return bool(effects) and all(isinstance(x, Load) and x.access.buffer in shared for x in effects)
 
     def _carry(self, loop: Loop) -> None:
-        """All the values change at once, so one that another takes over is copied first."""
+        """Updates the carried values all at once, by first copying any that another takes over."""
         carried = {name for x in loop.carried for name in self.body.known[x.value]}
         assignments = []
         for value, _, following in loop.carried:

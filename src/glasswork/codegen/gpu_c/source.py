@@ -1,4 +1,4 @@
-"""C text as it is being written: a `Source` has the types and helpers, and a `Body` names and scopes."""
+"""Builds C text. A `Source` has the types and helpers, and a `Body` the names and scopes."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Source:
         self._uses_float64 = False
 
     def type(self, dtype: DType) -> str:
-        """A 16-bit float is held as its bits."""
+        """Returns the name of the C type. A 16-bit float is held as its bits."""
         if dtype is DType.f64:
             self._need_float64()
         dtype = DType.u16 if dtype.is_half else dtype
@@ -58,7 +58,7 @@ class Source:
         return name
 
     def lines(self, kernels: Iterable[Sequence[Line]]) -> list[Line]:
-        """The whole source. An empty line stands between its definitions, and nowhere else."""
+        """Returns the whole source. An empty line stands between its definitions, and nowhere else."""
         preambles = self.dialect.preamble, self.dialect.float64_preamble if self._uses_float64 else ()
         before = [list(map(Line, texts)) for texts in (*preambles, *self._helpers.values()) if texts]
         return [line for paragraph in (*before, *kernels) for line in (Line(""), *paragraph)][1:]
@@ -70,7 +70,7 @@ class Source:
 
 
 class Body:
-    """The statements of one function."""
+    """Collects the statements of one function."""
 
     def __init__(self, source: Source, reserved: Iterable[str] = ()) -> None:
         self.source = source
@@ -82,7 +82,7 @@ class Body:
         self._numbers = count()
 
     def name(self, wanted: str) -> str:
-        """A new identifier that is like `wanted`."""
+        """Returns a new identifier that resembles `wanted`."""
         name = stem = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_")
         while name in self._taken:
             name = f"{stem}_{next(self._numbers)}"
@@ -125,7 +125,7 @@ def joined_if_short(texts: list[str], separator: str) -> list[str]:
 
 
 def grouped(text: str) -> str:
-    """The text as an operand. Binary operators are always written with spaces round them."""
+    """Parenthesises the text if an operand needs it. Binary operators always have spaces round them."""
     depth = 0
     for character in text:
         depth += (character in "([") - (character in ")]")

@@ -45,7 +45,7 @@ _ROUNDINGS: dict[Op, Callable[[Node], Node]] = {
 
 
 def expand(node: Node, target: Target) -> Node:
-    """`node` itself if it is native, or else an equal expression of native nodes over its inputs."""
+    """Returns `node` if it is native, or else an equal expression of native nodes over its inputs."""
     if node.op not in ELEMENTWISE or node.op in (Op.SELECT, Op.BITCAST):
         return node
     if not any(x.dtype.is_half for x in (node, *node.inputs)):

@@ -1,4 +1,4 @@
-"""atan, in float32 and float64: one polynomial up to 1, and beyond that pi / 2 - atan(1 / x)."""
+"""Computes atan in float32 and float64: one polynomial up to 1, and beyond it pi / 2 - atan(1 / x)."""
 
 from __future__ import annotations
 

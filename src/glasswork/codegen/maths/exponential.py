@@ -1,4 +1,4 @@
-"""exp, expm1, tanh and erf, in float32 and float64.
+"""Computes exp, expm1, tanh and erf in float32 and float64.
 
 An exponential writes x as n ln 2 + r, with n an integer and r small, so that exp(x) = 2^n exp(r): the power
 is a shift into a float's exponent field, and exp(r) is a polynomial. The float32 exp, tanh and erf are in the
@@ -41,7 +41,7 @@ _ERF_IS_ONE = {DType.f32: 4, DType.f64: 6}
 
 
 def exp(x: Node) -> Node:
-    """As exp(r) 2^n 2^n: a single power of two could reach neither the subnormals nor the largest floats."""
+    """Returns exp(r) 2^n 2^n, as one power of two reaches neither the subnormals nor the largest floats."""
     head, tail = LN2_PARTS[x.dtype]
     x = _in_range(x)
     n, power = nearest_power(x, 0.5 / _LN2)
@@ -50,9 +50,9 @@ def exp(x: Node) -> Node:
 
 
 def exp_up_to_one(x: Node) -> Node:
-    """For a float32 that is not positive, with fused multiply-adds.
+    """Returns exp(x) for a float32 that is not positive, with fused multiply-adds.
 
-    As (2^r / 2^k) 2^(n + k): with nothing above 1 to reach, one power of two gets to the subnormals.
+    It is (2^r / 2^k) 2^(n + k): with nothing above 1 to reach, one power of two gets to the subnormals.
     """
     k = FRACTION_BITS[x.dtype] + 1
     head, tail = split(1 / LN2, k)
@@ -63,7 +63,7 @@ def exp_up_to_one(x: Node) -> Node:
 
 
 def exp_of_pair(x: Pair) -> Node:
-    """Slower than `exp`, and so nearly rounded once that a result which a float can hold comes out exact."""
+    """Returns exp(x), more slowly than `exp` but so accurately that a representable result is exact."""
     dtype = x.head.dtype
     head, tail = LN2_PARTS[dtype]
     clamped = _in_range(x.head)
@@ -78,7 +78,7 @@ def exp_of_pair(x: Pair) -> Node:
 
 
 def expm1(x: Node) -> Node:
-    """As 2^n expm1(r) + (2^n - 1), which is found halved because 2^n itself may overflow."""
+    """Returns 2^n expm1(r) + (2^n - 1), which is computed halved because 2^n itself may overflow."""
     head, tail = LN2_PARTS[x.dtype]
     precision = FRACTION_BITS[x.dtype] + 2
     clamped = clamp(x, -precision, (BIAS[x.dtype] + 1.25) * _LN2)
@@ -89,7 +89,7 @@ def expm1(x: Node) -> Node:
 
 
 def tanh(x: Node) -> Node:
-    """From its odds y / (1 - y), which are expm1(2x) / 2. So it never passes 1, and near 1 errors shrink."""
+    """Finds y = tanh x from y / (1 - y) = expm1(2x) / 2, so it never passes 1 and errors shrink near 1."""
     size = minimum(abs(x), _TANH_IS_ONE)
     n, power = nearest_power(size, 2 / _LN2)
     r = fma(n, -_LN2 / 2, size)  # ln 2 needs no tail: its error grows with n, but its effect falls as 2^-n
@@ -104,7 +104,7 @@ def erf(x: Node) -> Node:
 
 
 def _short_erf(x: Node) -> Node:
-    """As (1 - 2^n) + 2^n (1 - 2^r), with n + r = log2(1 - erf x). Near 0, n is 0 and nothing cancels."""
+    """Returns (1 - 2^n) + 2^n (1 - 2^r), with n + r = log2(1 - erf x). Near 0, n is 0: nothing cancels."""
     slope = polynomial(x, ERF_EXPONENT[x.dtype])
     n, power = nearest_power(x, slope)
     r = fma(x, slope, -n)
@@ -119,7 +119,7 @@ def _long_erf(x: Node) -> Node:
 
 
 def _in_range(x: Node) -> Node:
-    """At the top exp overflows. An x whose exp rounds to 0 moves to where its powers of two are 0 as well.
+    """Clamps x to where exp overflows. An x whose exp rounds to 0 moves to where its powers are 0 too.
 
     So a masked score meets no product that underflows, which on many CPUs is far slower than any other.
     """

@@ -1,4 +1,4 @@
-"""The small steps that the functions share: a float's bits, polynomials, and rounding to integers.
+"""Holds the steps that the functions share: a float's bits, polynomials, and rounding to integers.
 
 All of them take float32 or float64, and make only native nodes. They rely on each addition being rounded as
 it is written, so nothing may reorder their results.
@@ -21,7 +21,7 @@ _INTEGER = {DType.f32: DType.i32, DType.f64: DType.i64}
 
 
 def bits(x: Node) -> Node:
-    """The bits of a float, as a signed integer."""
+    """Returns the bits of a float, as a signed integer."""
     return bitcast(x, _INTEGER[x.dtype])
 
 
@@ -43,7 +43,7 @@ def clamp(x: Node, low: float, high: float) -> Node:
 
 
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
-    """By Horner's rule. The lowest power comes first."""
+    """Evaluates a polynomial by Horner's rule. The lowest power comes first."""
     result = constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
@@ -51,14 +51,14 @@ def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
 
 
 def split(value: Fraction, head_bits: int) -> tuple[float, float]:
-    """A constant as a short head, whose products with other short numbers are exact, and the rest."""
+    """Splits a constant into a short head, whose products with short numbers are exact, and the rest."""
     unit = Fraction(2) ** (math.frexp(value)[1] - head_bits)
     head = round(value / unit) * unit
     return float(head), float(value - head)
 
 
 def nearest_power(x: Node, factor: Operand, offset: int = 0) -> tuple[Node, Node]:
-    """The integer n nearest to x * factor, and 2^(n + offset), both as floats.
+    """Returns the integer n nearest to x * factor, and 2^(n + offset), both as floats.
 
     The power is 0 one step below the normal range. Beyond that, or above the range, it has no meaning.
     """
@@ -68,10 +68,10 @@ def nearest_power(x: Node, factor: Operand, offset: int = 0) -> tuple[Node, Node
 
 
 def small_to_float(n: Node, dtype: DType) -> Node:
-    """An integer that fits well within the float's fraction. Most CPUs have no vector cast from int64."""
+    """Converts an integer that fits well within the fraction. Most CPUs have no vector cast from int64."""
     return bitcast(n + bits_of(_shifter(dtype), dtype), dtype) - _shifter(dtype)
 
 
 def _shifter(dtype: DType) -> float:
-    """Floats near this one are 1 apart, so adding it rounds to an integer and leaves that in the low bits."""
+    """Returns a float whose neighbours are 1 apart, so adding it leaves an integer in the low bits."""
     return 1.5 * (1 << FRACTION_BITS[dtype])

@@ -1,4 +1,4 @@
-"""Conversions to and from float16 and bfloat16, in integer operations.
+"""Converts to and from float16 and bfloat16 with integer operations.
 
 Narrowing rounds to the nearest value, and a tie to the even one. Subnormals, infinities and signs are kept,
 and a NaN stays a NaN.
@@ -24,7 +24,7 @@ _F16_LEAST = 2.0**-24
 
 
 def widen(x: Node, target: Target) -> Node:
-    """A 16-bit float as the equal float32. Any other type is left as it is."""
+    """Returns a 16-bit float as the equal float32, and any other type as it is."""
     if not x.dtype.is_half:
         return x
     if x.op is Op.CONSTANT:
@@ -36,7 +36,7 @@ def widen(x: Node, target: Target) -> Node:
 
 
 def convert(x: Node, dtype: DType, target: Target) -> Node:
-    """`x`, which is not a 16-bit float, as any type."""
+    """Converts `x`, which is not a 16-bit float, to any type."""
     if not dtype.is_half:
         return cast(x, dtype)
     # Through float32, a float64 would be rounded twice. An integer that it rounds is infinite in float16.
@@ -58,7 +58,7 @@ def _from_f16(word: Node) -> Node:
 
 
 def _to_f16(x: Node) -> Node:
-    """The bits of the magnitude."""
+    """Returns the bits of the magnitude in float16."""
     size = abs(x)
     ruler = _subnormal_ruler(x.dtype)
     subnormal = bits(size + ruler) - bits_of(ruler, x.dtype)
@@ -68,18 +68,18 @@ def _to_f16(x: Node) -> Node:
 
 
 def _to_bf16(x: Node) -> Node:
-    """The bits of the magnitude."""
+    """Returns the bits of the magnitude in bfloat16."""
     return select(equal(x, x), _round_off(bits(abs(x)), 16), _BF16_NAN)
 
 
 def _round_off(word: Node, count: int) -> Node:
-    """Drops the low bits. A carry out of the fraction raises the exponent, which is just what it should."""
+    """Drops the low bits, rounding to even. A carry out of the fraction rightly raises the exponent."""
     is_odd = (word >> count) & 1
     return (word + ((1 << count - 1) - 1) + is_odd) >> count
 
 
 def _subnormal_ruler(dtype: DType) -> float:
-    """The floats just above this one are as far apart as float16's subnormals."""
+    """Returns the float above which floats are as far apart as float16's subnormals."""
     return _F16_LEAST * (1 << FRACTION_BITS[dtype])
 
 

@@ -1,4 +1,4 @@
-"""log and log1p, in float32 and float64.
+"""Computes log and log1p in float32 and float64.
 
 With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 of 1, log(x) = n ln 2 + log(1 + f). The last term is
 an odd series in s = f / (2 + f), which converges much faster than the one in f.
@@ -31,14 +31,14 @@ def log(x: Node) -> Node:
 
 
 def log1p(x: Node) -> Node:
-    """What 1 + x loses to rounding is put back through the logarithm's slope."""
+    """Returns log(1 + x), and puts back what the sum loses to rounding by the logarithm's slope."""
     rounded = x + 1
     lost = x - (rounded - 1)
     return select(equal(rounded, 1), x, _with_special_cases(rounded, _log_plus(rounded, lost / rounded)))
 
 
 def log_as_pair(x: Node) -> Pair:
-    """To about 64 bits, for a float64 that is positive and finite."""
+    """Returns log(x) to about 64 bits, for a float64 that is positive and finite."""
     n, f = _reduce(x)
     head, tail = LN2_PARTS[x.dtype]
     two_thirds = Pair(*(constant(c, x.dtype) for c in split(Fraction(2, 3), FRACTION_BITS[x.dtype] + 1)))
@@ -52,7 +52,7 @@ def log_as_pair(x: Node) -> Pair:
 
 
 def _log_plus(x: Node, small: Operand) -> Node:
-    """log(x) + small, for an x that is positive and finite."""
+    """Returns log(x) + small, for an x that is positive and finite."""
     n, f = _reduce(x)
     head, tail = LN2_PARTS[x.dtype]
     s = f / (f + 2)
@@ -63,7 +63,7 @@ def _log_plus(x: Node, small: Operand) -> Node:
 
 
 def _reduce(x: Node) -> tuple[Node, Node]:
-    """n and f, both exact."""
+    """Returns n and f, both exact, such that x = 2^n (1 + f)."""
     width = FRACTION_BITS[x.dtype]
     is_subnormal = x < 2.0 ** (1 - BIAS[x.dtype])
     normal = bits(select(is_subnormal, x * 2.0**width, x))

@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for the few steps that need more precision than one float has.
+"""Holds numbers as the sum of two floats, for the few steps that need more precision than one has.
 
 Products keep about one and a half times a float's bits. They need no fused multiply-add, and one does them no
 harm.
@@ -19,7 +19,7 @@ class Pair(NamedTuple):
 
 
 def exact_sum(large: Node, small: Node) -> Pair:
-    """The rounded sum and its error. `large` must be 0, or have at least the exponent of `small`."""
+    """Returns the rounded sum and its error. `large` must be 0, or have at least the exponent of `small`."""
     head = large + small
     return Pair(head, small - (head - large))
 
@@ -47,5 +47,5 @@ def divide(top: Node, bottom: Pair) -> Pair:
 
 
 def _top_half(x: Node) -> Node:
-    """Few enough of the leading bits that the product of two such numbers is exact."""
+    """Returns few enough of the leading bits that the product of two such numbers is exact."""
     return bitcast(bits(x) & -(1 << FRACTION_BITS[x.dtype] // 2 + 1), x.dtype)

@@ -1,4 +1,4 @@
-"""x to the power y, for integers, float32 and float64."""
+"""Computes x to the power y, for integers, float32 and float64."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def power(x: Node, y: Node) -> Node:
 
 
 def _positive_power(x: Node, y: Node) -> Node:
-    """exp(y log x). An error in the product is a relative error in the result, so it needs extra bits."""
+    """Returns exp(y log x). The product has extra bits, as its error is the result's relative error."""
     if x.dtype is DType.f32:
         result = cast(exp(cast(y, DType.f64) * log(cast(x, DType.f64))), DType.f32)
     else:
@@ -41,7 +41,7 @@ def _positive_power(x: Node, y: Node) -> Node:
 
 
 def _integer_power(x: Node, y: Node) -> Node:
-    """By squaring, once for each bit of y. Where y is a constant, the steps that it skips fold away."""
+    """Raises by squaring, once for each bit of y. Where y is a constant, unused steps fold away."""
     result, square = constant(1, x.dtype), x
     for bit in range(x.dtype.bits - x.dtype.is_signed):
         result = select(not_equal(y & (1 << bit), 0), result * square, result)

@@ -1,4 +1,4 @@
-"""Rounding float32 and float64 to whole numbers, where a target has no instruction, or a slow way."""
+"""Rounds float32 and float64 to whole numbers, where a target's instruction is missing or slow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""sin and cos, in float32 and float64, equally accurate for every finite argument.
+"""Computes sin and cos in float32 and float64, equally accurately for every finite argument.
 
 An angle is a whole number of quarter turns, which picks the polynomial and the sign, and a small remainder.
 Finding the remainder of a huge angle takes far more digits of pi than a float holds, so it is done in
@@ -33,7 +33,7 @@ def cos(x: Node) -> Node:
 
 
 def _sine(x: Node, quarters: Node, r: Node) -> Node:
-    """sin(quarters pi / 2 + r), or NaN if x is not finite."""
+    """Returns sin(quarters pi / 2 + r), or NaN if x is not finite."""
     square = r * r
     sine = fma(r * square, polynomial(square, SIN[r.dtype]), r)
     cosine = polynomial(square, (1, *COS[r.dtype]))
@@ -42,7 +42,7 @@ def _sine(x: Node, quarters: Node, r: Node) -> Node:
 
 
 def _reduce(size: Node) -> tuple[Node, Node]:
-    """The number of quarter turns modulo 4, and the remaining angle, which is at most 1."""
+    """Returns the number of quarter turns modulo 4, and the remaining angle, which is at most 1."""
     width = size.dtype.bits
     high, low = _turns(size)
     quarters = (high + (1 << width - 3)) >> width - 2  # the nearest
@@ -51,7 +51,7 @@ def _reduce(size: Node) -> tuple[Node, Node]:
 
 
 def _turns(size: Node) -> tuple[Node, Node]:
-    """The first two words after the point of size / 2pi, for a size of at least 1."""
+    """Returns the first two words after the point of size / 2pi, for a size of at least 1."""
     fraction_bits = FRACTION_BITS[size.dtype]
     word = bitcast(size, _WORD[size.dtype])
     m = (word & (1 << fraction_bits) - 1) | 1 << fraction_bits
@@ -77,7 +77,7 @@ def _digits(exponent: Node, dtype: DType) -> list[Node]:
 
 
 def _high_product(a: Node, b: Node) -> Node:
-    """The word of a * b that multiplication drops. The top bit of `a` must be clear."""
+    """Returns the word of a * b that multiplication drops. The top bit of `a` must be clear."""
     half = a.dtype.bits // 2
     mask = (1 << half) - 1
     a_high, a_low, b_high, b_low = a >> half, a & mask, b >> half, b & mask
@@ -87,7 +87,7 @@ def _high_product(a: Node, b: Node) -> Node:
 
 
 def _radians(high: Node, low: Node, dtype: DType) -> Node:
-    """A signed fraction of a turn as an angle. It is converted by half words, which a float holds exactly."""
+    """Converts a signed fraction of a turn to an angle, by half words, which a float holds exactly."""
     half = dtype.bits // 2
     mask = (1 << half) - 1
     pieces = [bits(bitcast(high, dtype)) >> half, high & mask, low >> half, low & mask]

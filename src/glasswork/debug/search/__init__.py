@@ -1,1 +1,1 @@
-"""What `bisect` and `reduce` search with: things to try, ways to test them, and delta debugging."""
+"""Holds the candidates, tests and delta debugging that `bisect` and `reduce` share."""

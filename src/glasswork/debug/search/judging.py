@@ -1,4 +1,4 @@
-"""What `bisect` and `reduce` count as a failure. Compiling and running happen in a child, which may die."""
+"""Decides what `bisect` and `reduce` count as a failure. It runs in a child, which may die."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout
 
 @dataclass(frozen=True)
 class Criterion:
-    """With no command, limit or expected outputs, the outputs are compared with the reference's."""
+    """Describes the test. By default, the outputs are compared with the reference device's."""
 
     command: str | None = None
     slower_than: float | None = None  # milliseconds
@@ -56,7 +56,7 @@ class Criterion:
         want: Mapping[str, Array],
         noise: RoundingNoise | None = None,
     ) -> Outcome:
-        """Compiles and runs. `made` are the choices that led to the schedule. `noise` is the subject's."""
+        """Compiles, runs and judges a schedule. `made` holds its choices; `noise` is the subject's."""
         got, seconds = run_schedule(subject, scheduled, is_timed=self.slower_than is not None)
         if self.slower_than is not None:
             return Outcome(Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds))

@@ -28,7 +28,7 @@ _OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
 
 
 class ChoiceSite(NamedTuple):
-    """Where a choice is made, as a tactics file has it: the layer's name may have a role after it."""
+    """Locates a choice as a tactics file does, where the layer's name may have a role after it."""
 
     layer: str
     name: str
@@ -36,7 +36,7 @@ class ChoiceSite(NamedTuple):
 
 @dataclass(frozen=True)
 class Departure:
-    """A choice that the bad side makes differently from the good one."""
+    """Describes a choice that the bad side makes differently from the good one."""
 
     layer: str  # the user's own
     key: str  # under which it stands in a tactics file: the layer's name, or that with a role
@@ -59,7 +59,7 @@ def from_file(title: str, layers: Layers) -> GoodSide:
 
 
 class _Plain(Choices):
-    """Values lie in row-major order, and kernels are bare loops, with no vectors, tiles or packing."""
+    """Chooses row-major layouts and bare loops, with no vectors, tiles or packing."""
 
     def resolve(self, layer: str, name: str, space: Space[T], question: Question | None = None) -> T:
         if name not in (TACTIC, LAYOUT):
@@ -76,7 +76,7 @@ PLAIN = GoodSide("all of those off, and plain tactics", lambda: _Plain(defaults=
 
 @dataclass(frozen=True)
 class Mixture:
-    """The choices to take from the bad side: these, or if it `is_inverted` all but these."""
+    """Names the choices to take from the bad side, or with `is_inverted` those not to take."""
 
     layers: frozenset[str] = frozenset()
     sites: frozenset[ChoiceSite] = frozenset()
@@ -91,7 +91,7 @@ class Mixture:
 
 
 class Mixer(Choices):
-    """`layers` are the user's. `note` hears of each departure before the compiler acts on it."""
+    """Takes each choice from one of two gates, and calls `note` with a departure before it acts."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Mixer(Choices):
         return bad
 
     def stale(self, layers: Container[str] | None = None) -> list[str]:
-        """Of the side that the mixture starts from."""
+        """Returns the stale choices of the side that the mixture starts from."""
         side = self._bad if self._mixture.is_inverted else self._good
         side.asked |= self.asked  # It never hears of the choices that are disabled.
         return side.stale(layers)

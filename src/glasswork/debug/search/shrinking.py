@@ -1,4 +1,4 @@
-"""Delta debugging: from a list that fails a test to a part of it that still does, with nothing to spare.
+"""Shrinks a list that fails a test to a minimal part that still fails, by delta debugging.
 
 Each round halves its way to the shortest start of the list that fails, whose last item is then needed. So one
 culprit among n takes log2(n) + 1 tests, and each further one as many again. Whatever is returned was seen to
@@ -21,9 +21,9 @@ class Shrunk(NamedTuple, Generic[T]):
 
 
 def shrink(items: Sequence[T], fails: Callable[[list[T]], bool | None], most: int | None = None) -> Shrunk[T]:
-    """All the `items` are known to fail, and none of them to pass. `fails` gives None if it cannot tell.
+    """Returns a minimal failing part of `items`, which fail as a whole. `fails` is None if unsure.
 
-    It may be asked the same twice. Once `most` items prove needed, those not yet ruled out are all kept.
+    It may get one list twice. Once `most` items prove needed, those not yet ruled out are all kept.
     """
 
     def test(numbers: Sequence[int]) -> bool | None:
@@ -50,7 +50,7 @@ def shrink(items: Sequence[T], fails: Callable[[list[T]], bool | None], most: in
 
 
 def _shortest_failing(needed: list[int], rest: list[int], test: Callable[[list[int]], bool | None]) -> int:
-    """How much of `rest` it takes, with `needed`, as far as the test can tell."""
+    """Returns the length of the shortest prefix of `rest` that is seen to fail with `needed`."""
     passing, failing = 0, len(rest)
     while failing - passing > 1:
         for length in _lengths_between(passing, failing):
@@ -63,6 +63,6 @@ def _shortest_failing(needed: list[int], rest: list[int], test: Callable[[list[i
 
 
 def _lengths_between(low: int, high: int) -> list[int]:
-    """The middle first. The others are spread out, since lengths that cannot be tested come in runs."""
+    """Returns lengths to try from the middle outwards, spread since untestable ones come in runs."""
     spread = {low + (high - low) * k // _MOST_SKIPS for k in range(1, _MOST_SKIPS)} | {high - 1}
     return sorted(spread - {low}, key=lambda length: (abs(2 * length - low - high), length))

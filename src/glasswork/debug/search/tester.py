@@ -52,13 +52,13 @@ class Tester:
         warn_unless_finite(self._want, "the reference device" if criterion.expected is None else "--expect")
 
     def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
-        """A mixture that was tested before is not tested again."""
+        """Tests a mixture, or returns the result of its earlier test."""
         if (good, mixture) not in self._known:
             self._known[good, mixture] = self._run(good, mixture, title)
         return self._known[good, mixture]
 
     def confirm(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
-        """Tests it a second time."""
+        """Tests a mixture twice, and raises if the results disagree."""
         first, second = self.test(good, mixture, title), self._run(good, mixture, f"{title}, again")
         check_steady(title, first.outcome, second.outcome, _IF_FLAKY)
         return first
@@ -82,7 +82,7 @@ class Tester:
         return Tested(outcome, list({x.site: x for x in departures}.values()), made, noted.get("stale", ()))
 
     def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> Outcome:
-        """In the child. Each note is a name and a value."""
+        """Schedules and judges a mixture in the forked child. Each note is a name and a value."""
         subject = self._subject
         gates = good.gate(), subject.gate()
         gate = Mixer(*gates, mixture, self._layers, lambda each: note(["departure", astuple(each)]))

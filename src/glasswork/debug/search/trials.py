@@ -1,4 +1,4 @@
-"""Runs one test out of harm's way: a function in a forked child, or the user's command.
+"""Runs one test in isolation: a function in a forked child, or the user's command.
 
 Either may crash or hang. That is a failure like any other, and leaves no process behind.
 
@@ -27,7 +27,7 @@ CANNOT_TELL = 125  # as for `git bisect run`
 
 
 class Kind(StrEnum):
-    """How a test ended."""
+    """Says how a test ended."""
 
     GOOD = auto()
     UNKNOWN = auto()
@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
 
     @property
     def brief(self) -> str:
-        """Without the details, which follow a semicolon."""
+        """Returns the outcome's text without the details, which follow a semicolon."""
         return str(self).partition("; ")[0]
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ Progress = Callable[[str], None]  # takes a line about each test
 
 
 def progress_for(options: Options) -> Progress:
-    """A function is silent unless it is asked to be `verbose`."""
+    """Returns a callback that logs each line if `verbose` is set, and is silent otherwise."""
     return lambda line: log(f"{printable(line)}\n") if options.verbose else None
 
 
@@ -71,7 +71,7 @@ def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") 
 
 
 def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
-    """Returns how the test ended, and all that it noted until then. A slip in a tactics file is raised."""
+    """Returns the outcome and notes of a forked test. A malformed tactics file raises an error."""
 
     def work(note: Note) -> None:
         try:
@@ -105,7 +105,7 @@ def run_command(
 
 
 def substitute(command: str, paths: Mapping[str, Path]) -> str:
-    """Each path stays one word that the shell takes as it is, whatever quotes stand round its place."""
+    """Fills in the command's paths so that each stays one word, whatever quotes surround it."""
     places = {f"{{{name}}}": shlex.quote(str(path)) for name, path in paths.items()}
     place = re.compile("|".join(map(re.escape, places)))
 

@@ -1,4 +1,4 @@
-"""Runs two programs on the same data, and finds the first place where their values part.
+"""Runs two programs on the same data, and finds the first place where their values diverge.
 
 Only values that both store can be compared, and they are known by names that do not depend on fusion. A rule
 can move a factor from one layer to the next, so a difference that later heals is no fault: the search goes
@@ -24,7 +24,7 @@ from glasswork.support.comparison import Tolerance, compare
 
 
 class Kept(NamedTuple):
-    """What a run of A stored, and gave."""
+    """Holds the stored values and the outputs of a run of A."""
 
     stored: dict[str, Array]
     outputs: Mapping[str, Array]
@@ -43,7 +43,7 @@ def keep_values(side: Side) -> Kept:
 
 
 def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
-    """`rounding` allows for the types that the weights are stored in."""
+    """Runs B and compares its values with A's. `rounding` allows for the weights' storage types."""
     findings: dict[int, _Finding] = {}  # by step
 
     def see(written: Written) -> None:
@@ -81,7 +81,7 @@ def _find(layer: str, got: Array, want: Array, rounding: Tolerance) -> _Finding:
 def _first_parting(
     program: Program, findings: Mapping[int, _Finding], outputs: Mapping[str, _Finding]
 ) -> tuple[_Finding | None, list[int]]:
-    """With the steps that lead to it from values that agree. Rounding counts only if nothing worse shows."""
+    """Returns the first divergence and the steps to it. Rounding counts only if nothing is worse."""
     is_worse = any(x.problem and not x.is_rounding for x in outputs.values())
 
     def parts(finding: _Finding) -> bool:
@@ -98,7 +98,7 @@ def _first_parting(
 
 
 class _Flow:
-    """Which steps of a program lead to which."""
+    """Tracks which steps of a program depend on which."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -107,7 +107,7 @@ class _Flow:
             self._writers[step.written].append(number)
 
     def back_from(self, ends: Collection[int], stops: Container[int]) -> list[int]:
-        """The steps, in order, that lead to the `ends` without passing through any of the `stops`."""
+        """Returns in order the steps that lead to the `ends` without passing through the `stops`."""
         reached, found = set(ends), []
         for number, step in reversed(list(enumerate(self._program.steps))):
             if number in reached and number not in stops:

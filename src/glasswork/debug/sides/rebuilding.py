@@ -40,7 +40,7 @@ from glasswork.trace.programs import program_from_json
 
 @dataclass(frozen=True)
 class Side:
-    """A program with all that it needs to run."""
+    """Holds a program with all that it needs to run."""
 
     program: Program
     weights: Mapping[str, Array]
@@ -55,7 +55,7 @@ class Side:
         )
 
     def timed(self) -> Callable[[], Array]:
-        """A call that runs the program, and returns each step's nanoseconds. It has worked once."""
+        """Warms the program up, and returns a function that runs it and gives each step's nanoseconds."""
         executable = Executable(self.program, self.weights, self._store, self.threads)
 
         def run() -> Array:
@@ -72,18 +72,18 @@ class Side:
         return WeightStore(None, self.gpu)
 
     def _own_feeds(self) -> dict[str, Array]:
-        """A plan may overwrite donated inputs."""
+        """Returns copies of the inputs, since a plan may overwrite donated ones."""
         return {name: array.copy() for name, array in self.feeds.items()}
 
 
 def threads_of(compilation: Compilation) -> int:
-    """As it was recorded, as far as this machine has the cores."""
+    """Returns the recorded number of threads, limited to this machine's cores."""
     asked = compilation.request.options.get("threads")
     return min(asked, default_threads()) if type(asked) is int and asked > 0 else default_threads()
 
 
 def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None:
-    """The sizes come from the trace too, and kernels do not check them."""
+    """Raises unless the graph can run here at these sizes, which kernels do not check themselves."""
     target = compilation.request.target
     if not (gpu_for(target) if target.gpu else can_run(target)):
         raise UnsupportedError(
@@ -116,21 +116,21 @@ def choices_of(compilation: Compilation) -> Layers:
 def compile_as_chosen(
     compilation: Compilation, graph: Graph, cache: Cache, off: Collection[str] = ()
 ) -> Program:
-    """Every recorded choice that is not `off` is forced, so another version's defaults are followed too."""
+    """Compiles with every recorded choice forced, even a default, except those that are `off`."""
     request = compilation.request
     choices = Choices(choices_of(compilation), [*request.disabled, *off], defaults=request.defaults)
     return compile_graph(graph, request.target, choices, cache, donated=request.donated, keep_text=True)
 
 
 def count_strays(trace: Trace, compilation: Compilation, program: Program) -> int:
-    """How many of the recorded kernels, those that run at load too, have other code in the program."""
+    """Counts the recorded kernels, including those run at load, whose code the program lacks."""
     steps = (*(compilation.plan.steps if compilation.plan else ()), *compilation.preparation)
     recorded = {trace.kernels[step.kernel].source for step in steps if step.kernel in trace.kernels}
     return len(recorded - {listing.source for listing in program.listings.values()})
 
 
 def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: Cache) -> Program:
-    """The recorded steps and code, under today's driver. Nothing checks what that code does."""
+    """Links the recorded steps and code with today's driver. Nothing checks what that code does."""
     try:
         left_out = [name for name, recipe in compilation.program["prepared"].items() if recipe is None]
         prepared = compilation.program["prepared"] | dict.fromkeys(left_out, "")

@@ -1,4 +1,4 @@
-"""The worker of `diff --time` and `--values`: rebuilds the two sides of one pair, and runs them."""
+"""Rebuilds and runs the two sides of one pair, in a worker of `diff --time` or `--values`."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class _Pair:
             yield self._race(*calls)
 
     def _race(self, a: Callable[[], Array], b: Callable[[], Array]) -> Json:
-        """Each call runs a side, and returns its steps' nanoseconds."""
+        """Times two functions in turn. Each runs a side, and returns its steps' nanoseconds."""
         runs: tuple[list[Array], list[Array]] = [], []
         speed = race(lambda: runs[0].append(a()), lambda: runs[1].append(b()))
         steps_ms = [(np.median(steps, axis=0) / 1e6).tolist() for steps in runs]
@@ -123,7 +123,7 @@ class _Pair:
         return {"speed": asdict(speed), "steps_ms": steps_ms if self._as_recorded else ()}
 
     def _values(self, a: Side, b: Side) -> Values:
-        """If the values part where several layers were made one, the sides run again with those apart."""
+        """Compares the values. If they diverge in merged layers, it reruns with those kept apart."""
         tolerances = (Tolerance().under(choices_of(each)) for each, _ in self._recorded)
         rounding = max(tolerances, key=lambda x: x.least_factor)
         found = compare_values(keep_values(a), b, rounding)
@@ -141,7 +141,7 @@ class _Pair:
 
 
 def _misfit(a: Mapping[str, Array], b: Mapping[str, Array]) -> str | None:
-    """An input that cannot be the same on both sides."""
+    """Returns an input that cannot be the same on both sides."""
     return next((n for n, x in a.items() if n in b and (x.dtype, x.shape) != (b[n].dtype, b[n].shape)), None)
 
 

@@ -1,4 +1,4 @@
-"""What running the two sides of a pair shows, as data."""
+"""Holds the results of running the two sides of a pair."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ SIDES = "AB"
 
 @dataclass(frozen=True)
 class Values:
-    """How the values of two runs compare. A problem is a sentence, and A's values count as right."""
+    """Describes how two runs' values compare. A problem is a sentence; A's values count as right."""
 
     compared: int  # values that both sides store, the outputs among them
     not_finite: Sequence[str]  # the outputs that hold an infinity or a NaN on both sides
@@ -26,7 +26,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Rerun:
-    """The errors, times and values of the two sides."""
+    """Describes the errors, times and values of the two sides."""
 
     errors: Sequence[str | None] = (None, None)  # why a side did not run
     notes: Sequence[str] = ()  # on what ran, and on what data

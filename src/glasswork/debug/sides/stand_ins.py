@@ -1,4 +1,4 @@
-"""Seeded values for a recorded graph's weights and inputs, tame enough that a deep network stays finite.
+"""Draws seeded weights and inputs for a recorded graph, scaled so that a deep network stays finite.
 
 Plain normal weights would multiply the activations by the root of the width in every layer, and give half
 of a batch norm's variances a minus sign. So each is drawn to suit what reads it.
@@ -36,7 +36,7 @@ class StandIns:
             self._pass_back(node)
 
     def of(self, node: Node) -> Array:
-        """For an input or a weight. It depends on its name, its type and its use."""
+        """Returns values for an input or a weight, which depend on its name, its type and its use."""
         array = seeded_parameter(node, self._sizes, self._tables)
         if node.dtype.is_float:
             array = self._tamed(node, array)

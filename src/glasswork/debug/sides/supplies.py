@@ -1,4 +1,4 @@
-"""The weights and inputs that two recorded graphs run on: the user's where given, and else seeded.
+"""Supplies the weights and inputs of two recorded graphs: the user's where given, and else seeded.
 
 A name with one type gets one array, so the two sides see the same data.
 """
@@ -34,7 +34,7 @@ class Supplies:
         self._has_stand_ins = False
 
     def graph(self, compilation: Compilation) -> Graph:
-        """The recorded one. Only the model that it came from has the literals that a trace leaves out."""
+        """Returns the recorded graph, or rebuilds it from its model if the trace left out literals."""
         recorded = compilation.graph
         graph, lacks_literals = recorded.to_ir(), any(node.omitted for node in recorded.nodes.values())
         if self._model:
@@ -45,7 +45,7 @@ class Supplies:
         return graph
 
     def sizes(self, side: str, compilation: Compilation, graph: Graph) -> Sizes:
-        """Those of the given inputs, else of the other side's, else those that ran when it was recorded."""
+        """Returns the sizes of the given inputs, else the other side's, else the recorded ones."""
         sizes = dict(_recorded_sizes(compilation))
         for node in sorted(graph.inputs, key=lambda node: node.attrs["name"] in self._given):
             for dim, size in zip(node.shape, self._shapes.get(node.attrs["name"], ()), strict=False):
@@ -60,7 +60,7 @@ class Supplies:
         return sizes
 
     def data(self, side: str, graph: Graph, sizes: Sizes) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The weights and the inputs."""
+        """Returns the weights and the inputs."""
         stand_ins = StandIns(graph, sizes)
         found: dict[Op, dict[str, Array]] = {op: {} for op in PARAMETERS}
         for node in (node for node in graph.nodes if node.op in PARAMETERS):
@@ -91,7 +91,7 @@ class Supplies:
         return listing(parts + ["stand-ins for large literals"] * self._has_stand_ins) if parts else "no data"
 
     def _build(self, model: Source, recorded: Graph, sizes: Sizes) -> Graph:
-        """At the recorded shapes, since what is folded from the weights may depend on them."""
+        """Builds the model at the recorded shapes, since its folded weights may depend on them."""
         shapes = {node.attrs["name"]: node.shape for node in recorded.inputs}
         names = [port.name for port in model.signature().inputs]
         if not set(names) <= set(shapes):

@@ -1,4 +1,4 @@
-"""What differs between two traces: `compare` is a pure function from the two to plain data.
+"""Finds what differs between two traces. `compare` is a pure function that returns plain data.
 
 The first trace is called A and the second B, and every change reads from A to B.
 """
@@ -34,7 +34,7 @@ class ChangeKind(StrEnum):
 
 @dataclass(frozen=True)
 class KernelChange:
-    """One change, however many layers repeat it."""
+    """Describes one change, however many layers repeat it."""
 
     kind: ChangeKind
     a: tuple[str, ...]  # keys of `Trace.kernels`, or the names of steps that run none
@@ -53,7 +53,7 @@ class ChoiceChange:
 
 @dataclass(frozen=True)
 class Fact:
-    """Something that has one value in A and another in B."""
+    """Describes a property that has one value in A and another in B."""
 
     name: str
     a: Json
@@ -62,7 +62,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class Changes:
-    """From one compilation to another."""
+    """Lists the changes from one compilation to another."""
 
     a: int | None  # its number in the trace, or None if only the other side has it
     b: int | None
@@ -84,7 +84,7 @@ class Changes:
 
 
 def compare(a: Trace, b: Trace) -> tuple[Changes, ...]:
-    """One entry for each pair of compilations, equal ones too, and for each that has no partner."""
+    """Returns an entry for each pair of compilations, even equal ones, and for each unpaired one."""
     return tuple(compare_pair(a, b, i, j) for i, j in pair_compilations(a.compilations, b.compilations))
 
 
@@ -149,7 +149,7 @@ def _kind(old: int, new: int) -> ChangeKind:
 
 
 def _label(a: Sequence[Step], b: Sequence[Step], group: StepMatch) -> str:
-    """The anchor of the side with the fewer steps, which stands for the whole."""
+    """Returns the group's label: the heaviest step's anchor, on the side with fewer steps."""
     sides = [a[i] for i in group.a], [b[j] for j in group.b]
     fewer = min((steps for steps in sides if steps), key=len)
     step = max(fewer, key=lambda step: step.flops)
@@ -157,7 +157,7 @@ def _label(a: Sequence[Step], b: Sequence[Step], group: StepMatch) -> str:
 
 
 def _choice_changes(old: Compilation, new: Compilation) -> tuple[ChoiceChange, ...]:
-    """Leaves out mere effects: a choice that only one side had, and the tactic of a kernel that was split."""
+    """Returns the changed choices, without those that only one side had or that follow from a split."""
     a, b = _values(old, new), _values(new, old)
     layers: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for (layer, name), value in a.items():
@@ -170,7 +170,7 @@ def _choice_changes(old: Compilation, new: Compilation) -> tuple[ChoiceChange, .
 
 
 def _values(own: Compilation, other: Compilation) -> dict[tuple[str, str], Json]:
-    """Of a rule only a refusal is recorded, so one that fired here is on wherever it was not refused."""
+    """Returns the choices by site. Only refusals of rules are recorded, so a rule that fired is on."""
     allowed = {(x.layer, x.name): True for x in other.choices if x.name in own.rules}
     return allowed | {(x.layer, x.name): x.value for x in own.choices}
 
@@ -193,7 +193,7 @@ def _settings(compilation: Compilation) -> dict[str, Json]:
 
 
 def _target_facts(target: Target) -> dict[str, Json]:
-    """A CPU's features are too many to read. A GPU has its driver there, and limits of its own."""
+    """Returns the target's fields with a GPU's driver and limits, but not a CPU's many features."""
     facts = asdict(target)
     features, limits = facts.pop("features"), facts.pop("gpu")
     return facts | limits | {"driver": features} if limits else facts
@@ -205,7 +205,7 @@ def _facts(a: Mapping[str, Json], b: Mapping[str, Json], absent: Json) -> tuple[
 
 
 def _wiring(plan: Plan) -> list[object]:
-    """Who reads and writes what. Only inputs and outputs go by name, so layers may be renamed."""
+    """Returns each step's reads and writes. Only inputs and outputs go by name, as layers may change."""
 
     def buffers(numbers: Sequence[int]) -> Iterator[object]:
         return (plan.buffers[k].name if plan.buffers[k].home in ("input", "output") else k for k in numbers)

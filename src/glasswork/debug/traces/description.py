@@ -1,4 +1,4 @@
-"""A `Difference` in words: causes first, then the kernels, their listings, the runs, and a verdict.
+"""Describes a `Difference` in words: causes, kernels, their listings, the runs and a verdict.
 
 The lines hold terminal styles. Every name in them has been made printable.
 """
@@ -89,7 +89,7 @@ class _Writer:
             yield from _labelled("values", _values(outcome.values) if outcome.values else ())
 
     def _choices(self, changes: Sequence[ChoiceChange]) -> list[tuple[str, ...]]:
-        """Tactics that differ in the same parts share a row, whatever else they hold."""
+        """Returns the rows for changed choices. Tactics that differ in the same parts share one."""
         alike: dict[tuple[str, ...], list[str]] = {}
         for change in changes:
             alike.setdefault((change.name, *differing_parts(change.a, change.b)), []).extend(change.layers)
@@ -107,12 +107,12 @@ class _Writer:
         return _kind(change), _times(change.layers), f"{self._layers(change.layers)}  {_dim(_plain(types))}"
 
     def _work(self, pair: Changes, change: KernelChange) -> int:
-        """A guess at how much the change matters."""
+        """Estimates how much the change matters, from its operations and traffic."""
         sides = self._first_steps(pair, change)
         return len(change.places) * max(sum(x.flops + x.traffic for x in steps) for steps in sides)
 
     def _first_steps(self, pair: Changes, change: KernelChange) -> list[list[Step]]:
-        """On each side, those of the change's first repeat."""
+        """Returns each side's steps in the change's first repeat."""
         sides = zip(self._traces, (pair.a, pair.b), change.places[0], strict=True)
         return [[steps_of(trace, number)[k] for k in place] for trace, number, place in sides]
 
@@ -136,7 +136,7 @@ class _Writer:
                 yield "  Only the generated code differs: --source shows it."
 
     def _pieces(self, pair: Changes, change: KernelChange) -> list[str]:
-        """Which step computes what, before and after."""
+        """Returns rows that say which step computes which layers, before and after."""
         rows = [
             (f"  {side}", _plain(step.type), _plain(", ".join(shortened(step.layers))))
             for side, steps in zip(SIDES, self._first_steps(pair, change), strict=True)
@@ -266,12 +266,12 @@ def _failures(verb: str, errors: Sequence[str | None]) -> Iterator[str]:
 
 
 def _cost(change: KernelChange, a_ms: Sequence[float], b_ms: Sequence[float]) -> float:
-    """The milliseconds that the change adds."""
+    """Returns the milliseconds that the change adds."""
     return sum(sum(b_ms[k] for k in place.b) - sum(a_ms[k] for k in place.a) for place in change.places)
 
 
 def _stages(kernel: Kernel) -> list[str]:
-    """The buffers' declarations come last, since the body says more."""
+    """Returns the kernel's listing, with the buffers' declarations after the more telling body."""
     lines = kernel.stages.splitlines()
     roles = tuple(f"{role} " for role in Role)
     return [*sorted(lines, key=lambda line: line.startswith(roles)), *tactic_lines(kernel.tactic)]
@@ -308,7 +308,7 @@ def _labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
 
 
 def _aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    """The last column is as long as it is."""
+    """Returns the rows as lines, with every column but the last padded to one width."""
     table = list(rows)
     widths = [max(len(unstyle(cell)) for cell in column) for column in zip(*table, strict=True)]
     return [

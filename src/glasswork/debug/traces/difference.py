@@ -1,4 +1,4 @@
-"""All that `diff` and `replay` find, as data. `description.py` puts it into words."""
+"""Holds all that `diff` and `replay` find, which `description.py` puts into words."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from glasswork.trace.model import Trace
 
 @dataclass(frozen=True, repr=False)
 class Difference:
-    """What `diff` and `replay` return. `str` gives the command's report, and `to_json` its JSON."""
+    """Holds the result of `diff` or `replay`. `str` gives the report, and `to_json` its JSON."""
 
     a: Trace
     b: Trace
@@ -27,12 +27,12 @@ class Difference:
 
     @property
     def differs(self) -> bool:
-        """Whether anything was found. Time alone does not count, since equal plans take equal time."""
+        """Tells whether anything was found. Time alone does not count: equal plans take equal time."""
         return any(x.differs for x in self.pairs) or any(x.differs for x in self.outcomes.values())
 
     @property
     def changed(self) -> int:
-        """The distinct kernels of A that changed, or were split, merged or regrouped."""
+        """Counts the distinct kernels of A that changed, or were split, merged or regrouped."""
         return self.count(set(ChangeKind) - {ChangeKind.ADDED, ChangeKind.REMOVED})
 
     @property

@@ -17,7 +17,7 @@ from glasswork.trace.reader import read_trace
 
 
 class Address(NamedTuple):
-    """Where another process finds a compilation."""
+    """Says where another process finds a compilation."""
 
     file: str
     number: int
@@ -29,7 +29,7 @@ class Gathered(NamedTuple):
 
 
 def gather(paths: Sequence[AnyPath]) -> Gathered:
-    """A folder is searched recursively, and its traces stand in the order in which they began."""
+    """Reads files and folders as one trace. A folder's traces, at any depth, go by their start times."""
     if not paths:
         raise OptionError("expected at least one trace, or a folder of them, but found none.")
     traces = [each for path in paths for each in _read(as_path(path))]

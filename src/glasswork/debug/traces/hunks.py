@@ -1,4 +1,4 @@
-"""The lines that differ between two listings, and the parts that differ between two choices.
+"""Finds the lines that differ between two listings, and the parts that differ between two choices.
 
 One more instruction renumbers all the values after it, and one more loop indents them. Neither should make
 every line look new, so a diff can pass over both.
@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"\b([vbtp])\d+\b|(%[A-Za-z_.]*)\d+\b|^([A-Za-z_.]+)\d+(?
 
 
 def differing_lines(a: Sequence[str], b: Sequence[str], *, exact: bool = False) -> list[str]:
-    """Each line starts with `-`, `+` or a space, or is a GAP. Only equal listings give none."""
+    """Returns a diff's lines, each a GAP or starting with `-`, `+` or a space. Equal lists give none."""
     if exact:
         return list(_lines(a, b, SequenceMatcher(None, a, b)))
     loose = SequenceMatcher(None, list(map(_bare, a)), list(map(_bare, b)))
@@ -42,7 +42,7 @@ def _lines(a: Sequence[str], b: Sequence[str], matcher: SequenceMatcher[str]) ->
 
 
 def differing_parts(a: Json, b: Json) -> list[str]:
-    """As in `tile.i0 3 -> 2`. A value that is no record has one part, with no name."""
+    """Returns each changed part as in `tile.i0 3 -> 2`. A value that is no record is one bare part."""
     if not (isinstance(a, dict) and isinstance(b, dict)):
         return [f"{value_text(a)} -> {value_text(b)}"]
     old, new = _parts(a), _parts(b)
@@ -57,7 +57,7 @@ def value_text(value: Json) -> str:
 
 
 def tactic_lines(tactic: Json) -> list[str]:
-    """A line for each stage, and one for the tasks."""
+    """Returns a line for each stage, and one for the tasks."""
     if not count_stages(tactic):
         return [f"tactic {json.dumps(tactic)}"]
     rest = {name: value for name, value in tactic.items() if name != "stages"}
@@ -69,7 +69,7 @@ def count_stages(tactic: Json) -> int:
 
 
 def _parts(tactic: dict[str, Json]) -> dict[str, Json]:
-    """The stages have numbers only where there are several."""
+    """Flattens a tactic into named parts. The stages are numbered only if there are several."""
     records = {"": tactic}
     if stages := count_stages(tactic):
         records = {f"stage{k}." * (stages > 1): stage for k, stage in enumerate(tactic["stages"])}

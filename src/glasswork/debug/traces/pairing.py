@@ -15,14 +15,14 @@ T = TypeVar("T")
 
 
 class StepMatch(NamedTuple):
-    """Steps of two plans that do the same work, by their numbers. One side may have none."""
+    """Holds the numbers of two plans' steps that do the same work. One side may have none."""
 
     a: tuple[int, ...]
     b: tuple[int, ...]
 
 
 class _Pool:
-    """The numbers on each side that have no partner yet."""
+    """Holds the numbers on each side that have no partner yet."""
 
     def __init__(self, a: int, b: int) -> None:
         self.a, self.b = dict.fromkeys(range(a)), dict.fromkeys(range(b))
@@ -46,7 +46,7 @@ class _Pool:
 def pair_compilations(
     a: Sequence[Compilation], b: Sequence[Compilation]
 ) -> list[tuple[int | None, int | None]]:
-    """By ever looser likeness, so that one more compilation on a side does not shift all that follow."""
+    """Pairs compilations by ever looser keys, so that an extra one does not shift all that follow."""
     marks_a, marks_b = [_Marks.of(x) for x in a], [_Marks.of(x) for x in b]
     pool = _Pool(len(a), len(b))
     pairs = [pair for key in _LIKENESSES for pair in pool.match(marks_a, marks_b, key)]
@@ -57,7 +57,7 @@ def pair_compilations(
 
 
 class _Marks(NamedTuple):
-    """What a compilation can be recognised by."""
+    """Holds the features by which a compilation is recognised."""
 
     name: str
     graph: str
@@ -92,7 +92,7 @@ _LIKENESSES: tuple[Callable[[_Marks], Hashable], ...] = (
 
 
 def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[StepMatch]:
-    """The groups in which the kernels are not the same, in the order of the plans."""
+    """Returns the groups whose kernels differ, in the order of the plans."""
     if [step.kernel for step in a] == [step.kernel for step in b]:
         return []
     pool = _Pool(len(a), len(b))
@@ -127,7 +127,7 @@ def _linked(a: Sequence[Step], b: Sequence[Step], pool: _Pool) -> list[StepMatch
 
 
 def _homes(steps: dict[int, Step]) -> dict[str, list[int]]:
-    """By layer, the steps that it anchors, or else the one step that computes it.
+    """Returns by layer, the steps that it anchors, or else the one step that computes it.
 
     A mask that twelve kernels recompute has no home: it would tie all twelve into one group.
     """
@@ -140,7 +140,7 @@ def _homes(steps: dict[int, Step]) -> dict[str, list[int]]:
 
 
 def _one_by_one(a: Sequence[Step], b: Sequence[Step], group: StepMatch) -> list[StepMatch]:
-    """A layer that takes three steps on each side has three pairs, and was not regrouped."""
+    """Splits a group into pairs if its sides have the same anchors, as then nothing was regrouped."""
     if [a[i].layers[0] for i in group.a] != [b[j].layers[0] for j in group.b]:
         return [group]
     return [StepMatch((i,), (j,)) for i, j in zip(group.a, group.b, strict=True)]

@@ -1,1 +1,1 @@
-"""The CPU device, on llvmlite."""
+"""Implements the CPU device on llvmlite."""

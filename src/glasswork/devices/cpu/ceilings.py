@@ -1,4 +1,4 @@
-"""What this machine can do at best: multiply-adds from registers, and reads from main memory.
+"""Measures this machine's peak rates of multiply-adds from registers and reads from main memory.
 
 Each is a small LLVM IR loop at the host's widest vectors, run on several threads at once. Noise only ever
 slows such a loop, so the ceiling is its best trial.
@@ -23,7 +23,7 @@ _READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache mis
 
 
 def measure_briefly(target: Target, threads: int) -> tuple[float, float]:
-    """Operations and bytes per second."""
+    """Returns the peak operations and bytes per second."""
     flops = multiply_add_rate(target, threads, steps=1_000_000, trials=8)
     return flops, read_rate(target, threads, nbytes=256 << 20, trials=4)
 
@@ -37,7 +37,7 @@ def multiply_add_rate(target: Target, threads: int, steps: int, trials: int) -> 
 
 
 def read_rate(target: Target, threads: int, nbytes: int, trials: int) -> float:
-    """`nbytes` should be well beyond the last level of cache."""
+    """Returns the bytes read per second. `nbytes` should be well beyond the last level of cache."""
     lanes = target.vector_bytes // 4
     steps = nbytes // (threads * _READ_STREAMS * target.vector_bytes)
     # Ones, since untouched pages of zeros all share one frame, which would stay in the cache.
@@ -59,7 +59,7 @@ def _best_time(
 
 
 def multiply_add_loop(target: Target, chains: int) -> Loop:
-    """On each step, `sums[n] += sums[n] * data`."""
+    """Returns a loop that does `sums[n] += sums[n] * data` on each step."""
     vector = _vector_type(target)
     body = [
         f"%next{n} = call {vector} @llvm.fmuladd({vector} %sum{n}, {vector} %factor, {vector} %sum{n})"
@@ -69,7 +69,7 @@ def multiply_add_loop(target: Target, chains: int) -> Loop:
 
 
 def read_loop(target: Target, streams: int) -> Loop:
-    """On each step, `sums[n] += data[n, step]`."""
+    """Returns a loop that does `sums[n] += data[n, step]` on each step."""
     vector = _vector_type(target)
     entry, body = [], []
     for n in range(streams):

@@ -41,7 +41,7 @@ _FRESH_STATE = bytes(8 * 7)
 
 
 class Launch(NamedTuple):
-    """One step: a kernel's address, and its arguments, each of which is `slots[slot] + offset`."""
+    """Describes one step: a kernel's address, and its arguments, each `slots[slot] + offset`."""
 
     function: int
     tasks: int
@@ -49,7 +49,7 @@ class Launch(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """What the lowest failing task of the first failing step reported."""
+    """Holds what the lowest failing task of the first failing step reported."""
 
     step: int
     code: int
@@ -57,7 +57,7 @@ class Failure(NamedTuple):
 
 
 class Table:
-    """Launches, packed as driver.ll's %Step. It never changes, so many threads may run it at once."""
+    """Packs launches as driver.ll's %Step. It never changes, so many threads may run it at once."""
 
     def __init__(self, launches: Iterable[Launch]) -> None:
         launches = list(launches)
@@ -75,13 +75,13 @@ class Table:
 
 
 def driver_source() -> str:
-    """LLVM IR for any target. `Driver` takes its object code."""
+    """Returns the driver's LLVM IR, for any target. `Driver` takes its object code."""
     text = Path(__file__).with_name("driver.ll").read_text(encoding="utf-8")
     return Template(text).substitute(_CONSTANTS)
 
 
 class Driver:
-    """The native driver and its pool, whose threads are made when a call first needs them."""
+    """Wraps the native driver and its pool, whose threads are made when a call first needs them."""
 
     def __init__(self, object_code: bytes) -> None:
         code = Library(object_code, "run", "count_seats", "forget_workers")

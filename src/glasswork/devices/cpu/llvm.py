@@ -1,4 +1,4 @@
-"""All that Glasswork asks of LLVM: IR text to object code, and object code to an address.
+"""Holds all calls into LLVM: IR text to object code, and object code to an address.
 
 Any thread may call these functions, and they keep working in the child of a fork.
 """
@@ -24,7 +24,7 @@ _unused: list[Any] = []  # the trackers of libraries that have gone, whose code 
 
 
 class Processor(NamedTuple):
-    """A CPU in LLVM's words."""
+    """Describes a CPU in LLVM's terms."""
 
     triple: str
     name: str
@@ -48,13 +48,13 @@ def compile_object(source: str, target: Target) -> bytes:
 
 
 def assembly(source: str, target: Target) -> str:
-    """The instructions that `compile_object` gives, as text."""
+    """Returns the instructions that `compile_object` gives, as text."""
     with _parsed(source, target) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
 class Library:
-    """Linked object code, which is unmapped when the last reference to this object goes."""
+    """Holds linked object code, which is unmapped when the last reference to this object goes."""
 
     def __init__(self, object_code: bytes, symbol: str, *others: str) -> None:
         builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
@@ -85,7 +85,7 @@ def load(object_code: bytes, symbol: str) -> int:
 
 
 def _retire(tracker: Any) -> None:
-    """A finaliser may run under any lock, so it must not wait. If LLVM is busy, the next link unmaps."""
+    """Unmaps a library, or leaves that to the next link if LLVM is busy: a finaliser must not wait."""
     _unused.append(tracker)
     if using_llvm.acquire(blocking=False):
         try:
@@ -100,13 +100,13 @@ def _unmap_unused() -> None:
 
 
 def release_compiler() -> None:
-    """LLVM's own code takes some 50 MB of memory once it has run, which is more than many a model does."""
+    """Releases the pages of LLVM's own code, whose 50 MB or so are more than many a model takes."""
     release_code("libllvmlite.so")
 
 
 @contextmanager
 def _parsed(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    """A target machine and a verified module. A context keeps all that it has seen, so each gets its own."""
+    """Yields a target machine and a verified module, in a new context since a context never shrinks."""
     with using_llvm, binding.create_context() as context, binding.parse_assembly(source, context) as module:
         machine = _machine(target.triple, target.cpu, target.features)
         module.triple = target.triple

@@ -1,4 +1,4 @@
-"""The CPUs that Glasswork compiles for: this one, or a named level of an instruction set.
+"""Describes the CPUs that Glasswork compiles for: this one, or a level of an instruction set.
 
 A level's numbers are typical ones and the same on every host, so that its code can be built anywhere.
 """
@@ -49,7 +49,7 @@ def find_target(name: str) -> Target:
 
 
 def can_run(target: Target) -> bool:
-    """Whether this machine has all the instructions that code for the target may use."""
+    """Returns whether this machine has all the instructions that code for the target may use."""
     processor = host_processor()
     if _architecture(target.triple) != _architecture(processor.triple):
         return False

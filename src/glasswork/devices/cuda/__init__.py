@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through the driver API and NVRTC. This module is a `devices.gpu.Family`. Internal."""
+"""Drives NVIDIA GPUs through the driver API and NVRTC, as a `devices.gpu.Family`. Internal."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CAVEAT = "Glasswork's CUDA code is compiled, but has not yet been run on a GPU."
 
 
 def check_compiler(number: int) -> None:
-    """The compiler is NVRTC, whichever the device and its driver."""
+    """Raises unless NVRTC is installed, which compiles for every device and driver."""
     nvrtc_version()
 
 

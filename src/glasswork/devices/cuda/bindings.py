@@ -1,4 +1,4 @@
-"""The only place where NVIDIA's bindings are called, so that no return code goes unchecked.
+"""Makes every call to NVIDIA's bindings, so that no return code goes unchecked.
 
 Each of their functions returns a tuple: the code, and then the results.
 """
@@ -16,7 +16,7 @@ INSTALL = "Install Glasswork with the extra 'cuda', as in `pip install '.[cuda]'
 
 
 class CallError(DeviceError):
-    """A call that failed. `code` is the name that NVIDIA's documentation has for the reason."""
+    """Reports a failed call. `code` is the name that NVIDIA's documentation has for the reason."""
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class CallError(DeviceError):
 
 @cache
 def bindings(library: str) -> Any:
-    """The module for "driver" or "nvrtc". The library itself is loaded by the first call."""
+    """Returns the module for "driver" or "nvrtc". The library itself is loaded by the first call."""
     try:
         return import_module(f"cuda.bindings.{library}")
     except ImportError as error:
@@ -33,7 +33,7 @@ def bindings(library: str) -> Any:
 
 
 def driver(function: str, *arguments: object, device: str = "cuda", allow: Container[str] = ()) -> Any:
-    """The call's results: None, one, or a list. A code that is among `allow` counts as success."""
+    """Calls the driver, and returns None, one result or a list. A code in `allow` counts as success."""
     code, *results = getattr(bindings("driver"), function)(*arguments)
     if code and code.name not in allow:
         if code.name == "CUDA_ERROR_OUT_OF_MEMORY":

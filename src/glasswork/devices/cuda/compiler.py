@@ -1,4 +1,4 @@
-"""CUDA C to a cubin, by NVRTC, which needs neither a GPU nor its driver."""
+"""Compiles CUDA C to a cubin with NVRTC, which needs neither a GPU nor its driver."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ def nvrtc_version() -> tuple[int, int]:
 
 
 def architecture(major: int, minor: int) -> str | None:
-    """The newest that NVRTC knows of those that a GPU of this compute capability runs."""
+    """Returns the newest architecture that NVRTC knows and a GPU of this compute capability runs."""
     nvrtc_version()
     fitting = [x for x in nvrtc("nvrtcGetSupportedArchs") if x // 10 == major and x % 10 <= minor]
     return f"sm_{max(fitting)}" if fitting else None
 
 
 def compile_cubin(source: str, architecture: str) -> Cubin:
-    """Several threads may compile at once: NVRTC runs without the GIL."""
+    """Compiles a source. Several threads may do so at once, since NVRTC runs without the GIL."""
     nvrtc_version()
     options = [f"--gpu-architecture={architecture}".encode(), *_OPTIONS]
     program = nvrtc("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])

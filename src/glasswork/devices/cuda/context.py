@@ -1,4 +1,4 @@
-"""A GPU's primary context, and the lifetimes of what is made in it.
+"""Manages a GPU's primary context, and the lifetimes of what is made in it.
 
 Other libraries in the process, such as PyTorch, share that context. It is current only during a call, so
 their thread stays on the device that they chose.
@@ -24,7 +24,7 @@ class CudaContext:
         _when_dropped(self, partial(driver, "cuDevicePrimaryCtxRelease", device, device=name))
 
     def call(self, function: str, *arguments: object, allow: Container[str] = ()) -> Any:
-        """As in a `with` block, spelled out because this is most of what a run costs the host."""
+        """Makes one call in this context. It avoids `with`, since this is most of a run's host time."""
         driver("cuCtxPushCurrent", self.handle, device=self.name)
         try:
             return driver(function, *arguments, device=self.name, allow=allow)
@@ -32,7 +32,7 @@ class CudaContext:
             driver("cuCtxPopCurrent", device=self.name)
 
     def call_current(self, function: str, *arguments: object, allow: Container[str] = ()) -> Any:
-        """For several calls in one `with` block."""
+        """Makes a call inside a `with` block, which has made this context current."""
         return driver(function, *arguments, device=self.name, allow=allow)
 
     def __enter__(self) -> None:
@@ -43,7 +43,7 @@ class CudaContext:
 
 
 class Resource:
-    """A handle that the function `create` gives, and that `destroy` takes back when this is dropped."""
+    """Owns a handle that the function `create` gives, and passes it to `destroy` when dropped."""
 
     def __init__(self, context: CudaContext, create: str, *arguments: object, destroy: str) -> None:
         self.context = context

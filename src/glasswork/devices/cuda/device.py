@@ -1,4 +1,4 @@
-"""One open CUDA device."""
+"""Represents one open CUDA device."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class CudaGpu:
 
     @contextmanager
     def mapped(self, memory: Memory) -> Iterator[Array]:
-        """The host cannot address a GPU's memory, so the block fills pinned memory, which is then sent."""
+        """Yields pinned memory to fill and then sends it, since the host cannot address a GPU's memory."""
         pinned = self._mapping(memory.nbytes)
         yield pinned[: memory.nbytes]
         run_now(self.copies, Transfer(pinned[: memory.nbytes], memory))

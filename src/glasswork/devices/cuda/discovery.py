@@ -1,4 +1,4 @@
-"""Which GPUs the driver has, and the target of each. None of this makes a context."""
+"""Finds the driver's GPUs and the target of each, without making a context."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def cuda_target(name: str, model: str, units: int, max_threads: int, shared_byte
 
 
 def _start_driver() -> str:
-    """Returns the newest version of CUDA that it runs."""
+    """Starts the driver, and returns the newest version of CUDA that it runs."""
     needed, _ = nvrtc_version()
     try:
         driver("cuInit", 0)

@@ -1,4 +1,4 @@
-"""Streams and events, and the GPU's clock in terms of the host's."""
+"""Wraps streams and events, and relates the GPU's clock to the host's."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _DISABLE_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 # The driver gives the time between two events as a float32, which over a second is still good to 0.1 µs. The
 # two clocks drift apart by some microseconds in that time.
 _ANCHOR_LIFE_NS = 10**9
-_ANCHOR_TRIES = 3
+_ANCHOR_TRIES = 3  # The quickest is kept, since any one may be interrupted.
 
 
 def make_stream(context: CudaContext) -> Resource:
@@ -28,13 +28,13 @@ class CudaEvent(Resource):
         self.context.call("cuEventSynchronize", self.handle)
 
     def nanoseconds_after(self, earlier: CudaEvent) -> int:
-        """Both are timed, and have been reached."""
+        """Returns the time since an earlier event. Both must be timed, and have been reached."""
         milliseconds: float = self.context.call("cuEventElapsedTime", earlier.handle, self.handle)
         return round(milliseconds * 1e6)
 
 
 class Mark:
-    """A use of an event. It goes back to the `spares` afterwards, since a run makes many marks."""
+    """Borrows an event, and returns it to the `spares` when dropped, since a run makes many marks."""
 
     def __init__(self, context: CudaContext, spares: list[CudaEvent]) -> None:
         try:
@@ -49,7 +49,7 @@ class Mark:
 
 
 class Anchor(NamedTuple):
-    """One moment on both clocks. The driver only ever tells the time between two events."""
+    """Holds one moment on both clocks, since the driver only tells the time between two events."""
 
     event: CudaEvent
     host_ns: int
@@ -63,7 +63,7 @@ class Clock:
         self._anchor: Anchor | None = None
 
     def anchor(self) -> Anchor:
-        """A recent one, which is in the past."""
+        """Returns a recent anchor, whose event has been reached."""
         anchor = self._anchor
         if anchor is None or time.monotonic_ns() - anchor.host_ns > _ANCHOR_LIFE_NS:
             tries = [self._measure() for _ in range(_ANCHOR_TRIES)]

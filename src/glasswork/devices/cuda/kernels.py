@@ -1,4 +1,4 @@
-"""Loaded kernels, their arguments, and a sequence of launches as one CUDA graph."""
+"""Loads kernels, packs their arguments, and records a sequence of launches as one CUDA graph."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def function_of(launch: Launch) -> Any:
 
 
 def parameters_of(launch: Launch) -> array[int]:
-    """What the driver takes: a pointer to each argument's value. The values follow, in the same array."""
+    """Returns a pointer to each argument's value, as the driver takes them, followed by the values."""
     values: list[Any] = [x.address if isinstance(x, CudaMemory) else x for x in launch.arguments]
     words = array("q", values * 2)
     start, count = words.buffer_info()[0], len(values)
@@ -46,7 +46,7 @@ class _Node(NamedTuple):
 
 
 class CudaGraph:
-    """Built node by node. Capturing a stream would fail whenever another thread freed memory meanwhile."""
+    """Builds a graph node by node, as a stream capture fails if another thread frees memory meanwhile."""
 
     def __init__(self, context: CudaContext, launches: Sequence[Launch]) -> None:
         self._context, self._functions = context, [launch.function for launch in launches]

@@ -1,4 +1,4 @@
-"""Memory on the GPU, and pinned memory on the host."""
+"""Allocates memory on the GPU, and pinned memory on the host."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def allocate_pinned(context: CudaContext, nbytes: int) -> Array:
 
 
 def _allocate_or_collect(context: CudaContext, nbytes: int) -> Resource:
-    """Python's collector does not feel the GPU's memory running out, and may be sitting on some."""
+    """Allocates, and on failure retries after a collection, since garbage may hold GPU memory."""
     size = min(nbytes, _MOST_BYTES)
     try:
         return Resource(context, "cuMemAlloc", size, destroy="cuMemFree")

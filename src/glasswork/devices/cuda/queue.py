@@ -1,4 +1,4 @@
-"""A queue of commands, as a CUDA stream."""
+"""Implements a queue of commands as a CUDA stream."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class CudaQueue:
         self._context.call(*self._call_for(command))
 
     def put_timed(self, command: Command) -> CudaTiming:
-        """An idle GPU reaches the first event before the command arrives, so nothing else is done between."""
+        """Queues a command between two events. All else is done first, or an idle GPU would time it too."""
         context, stream, call = self._context, self._stream.handle, self._call_for(command)
         start, end = CudaEvent(context, timed=True), CudaEvent(context, timed=True)
         anchor = self._clock.anchor()
@@ -45,7 +45,7 @@ class CudaQueue:
         self._context.call("cuStreamWaitEvent", self._stream.handle, event.event.handle, 0)
 
     def _call_for(self, command: Command) -> tuple[Any, ...]:
-        """The driver's function, and its arguments."""
+        """Returns the driver's function for a command, and its arguments."""
         stream = self._stream.handle
         if isinstance(command, Launch):
             shape = *command.groups, *command.threads, 0  # with no dynamic shared memory
@@ -57,7 +57,7 @@ class CudaQueue:
 
 
 def _copy(transfer: Transfer) -> tuple[object, ...]:
-    """The driver's function, and the two places."""
+    """Returns the driver's function for a transfer, with its destination and source."""
     source: Any
     destination: Any
     source, destination = transfer

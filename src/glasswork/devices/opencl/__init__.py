@@ -1,4 +1,4 @@
-"""The `opencl` devices, through pyopencl. They need OpenCL 1.2. Internal."""
+"""Drives the `opencl` devices through pyopencl. They need OpenCL 1.2. Internal."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One open OpenCL device."""
+"""Represents one open OpenCL device."""
 
 from __future__ import annotations
 

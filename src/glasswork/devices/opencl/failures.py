@@ -1,4 +1,4 @@
-"""pyopencl's errors, as Glasswork's."""
+"""Turns pyopencl's errors into Glasswork's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_O
 
 
 class Reporting:
-    """Surrounds calls into the driver. A driver takes a buffer's memory at its first use, so any may fail."""
+    """Translates errors in driver calls. Any may run out of memory, as buffers are allocated lazily."""
 
     def __init__(self, device: str) -> None:
         self._device = device

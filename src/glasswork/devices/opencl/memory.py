@@ -1,4 +1,4 @@
-"""Buffers, their parts, and the count of what a device has handed out."""
+"""Allocates buffers and their parts, and counts what a device has handed out."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ class ClMemory:
 
     @cached_property
     def argument(self) -> cl.Buffer:
-        """A kernel takes no offset, so a part becomes a sub-buffer.
+        """Returns the buffer to pass to a kernel. A kernel takes no offset, so a part is a sub-buffer.
 
-        Even the first does: what happens to a buffer that is written beside its own sub-buffers is undefined.
+        That holds at offset 0 too, since writing a buffer while its sub-buffers are in use is undefined.
         """
         is_part = self._whole is not None and self.nbytes > 0
         return self.buffer.get_sub_region(self.offset, self.nbytes) if is_part else self.buffer
 
 
 class OpenClImage:
-    """Unlike PyOpenCL's own, it can be referred to weakly, as a store of weights does."""
+    """Wraps PyOpenCL's image so that a store of weights can refer to it weakly."""
 
     def __init__(self, image: cl.Image) -> None:
         self.argument = image
 
 
 class Allocator:
-    """A driver would promise more than the device has, and fail or swap when a kernel runs."""
+    """Refuses to overcommit. A driver would promise too much, and fail or swap when a kernel runs."""
 
     def __init__(self, name: str, device: cl.Device, context: cl.Context) -> None:
         self._name, self._context = name, context

@@ -1,4 +1,4 @@
-"""The OpenCL devices of this machine: what they are, and what they can do."""
+"""Finds the OpenCL devices of this machine, and what they can do."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOBILE = ("adreno", "mali", "powervr")
 
 @cache
 def find_devices() -> list[cl.Device]:
-    """True GPUs first, so that one of them is `opencl:0`."""
+    """Returns the usable devices with true GPUs first, so that one of them is `opencl:0`."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -41,7 +41,7 @@ def description(device: cl.Device) -> Description:
 
 
 def context_of(device: cl.Device) -> cl.Context:
-    """All the devices of a platform share one, which is what lets them copy to each other."""
+    """Returns the context that a platform's devices share, which lets them copy to each other."""
     return _context(device.platform)
 
 
@@ -74,7 +74,7 @@ def _context(platform: cl.Platform) -> cl.Context:
 
 
 def _subgroup(device: cl.Device) -> int:
-    """Before OpenCL 3.0, only a compiled kernel or a vendor's extension can tell."""
+    """Returns the subgroup's width, which before OpenCL 3.0 only a vendor's extension or a kernel tells."""
     for query in ("WARP_SIZE_NV", "WAVEFRONT_WIDTH_AMD", "PREFERRED_WORK_GROUP_SIZE_MULTIPLE"):
         with suppress(cl.Error, AttributeError):
             size = device.get_info(getattr(cl.device_info, query))

@@ -1,4 +1,4 @@
-"""Source to a binary that can be stored, and that to a program. OpenCL has no compiler but a device's own."""
+"""Compiles source to a storable binary, and loads it. OpenCL's only compiler is a device's own."""
 
 from __future__ import annotations
 
@@ -75,6 +75,6 @@ def _build(device: cl.Device, source: str) -> cl.Program:
 
 
 def _options(device: cl.Device) -> list[str]:
-    """Without the last, a division may be 2.5 ulp off."""
+    """Returns the build options. Without the last, a division may be 2.5 ulp off."""
     is_exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else [])]

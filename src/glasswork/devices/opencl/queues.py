@@ -1,4 +1,4 @@
-"""Commands as calls into an in-order command queue, and their times on the host's clock."""
+"""Puts commands into an in-order command queue, and gives their times on the host's clock."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from glasswork.devices.opencl.memory import ClMemory, OpenClImage
 
 _INT64 = struct.Struct("q").pack
 _ZERO = np.zeros(1, np.uint8)
-_CLOCK_PROBES = 4
+_CLOCK_PROBES = 4  # Each narrows the bounds on the clocks' offset, and the first is often slow.
 
 
 class ClFunction:
@@ -27,7 +27,7 @@ class ClFunction:
 
 
 class ClRecording:
-    """OpenCL 1.2 has no graphs. Each launch gets a kernel object of its own, whose arguments stay set."""
+    """Stands in for a graph, which OpenCL 1.2 lacks: each launch keeps a kernel with arguments set."""
 
     def __init__(self, launches: Sequence[Launch], reporting: Reporting) -> None:
         self._reporting = reporting
@@ -45,7 +45,7 @@ class ClRecording:
 
 
 class ClClock:
-    """How far the host's clock is ahead of a device's.
+    """Tracks how far the host's clock is ahead of a device's.
 
     A command is stamped during the call that queues it, and ends before a wait for it returns. Each of those
     bounds the lead, and moving it no more than they demand follows the drift between the two clocks.
@@ -55,7 +55,7 @@ class ClClock:
         self._lead = 0
 
     def span(self, event: cl.Event, before: int, after: int) -> tuple[int, int]:
-        """The event was queued between those two times, and has ended."""
+        """Returns the host's times of a finished event that was queued between `before` and `after`."""
         queued, start, end = event.profile.queued, event.profile.start, event.profile.end
         self._lead = lead = min(max(self._lead, before - queued), after - queued, time.monotonic_ns() - end)
         return start + lead, end + lead
@@ -163,5 +163,5 @@ def _with_arguments(kernel: cl.Kernel, launch: Launch) -> cl.Kernel:
 
 
 def _sizes(launch: Launch) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """OpenCL counts all the threads, and those in a group."""
+    """Returns OpenCL's global and local sizes: all the threads, and those in a group."""
     return tuple(a * b for a, b in zip(launch.groups, launch.threads, strict=True)), launch.threads
