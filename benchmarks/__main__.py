@@ -15,7 +15,7 @@ import click
 from benchmarks.engines import COMPILERS, PEERS
 from benchmarks.measure import Bench
 from benchmarks.models import DEFAULT_FOLDER, ROOT, BenchmarkError
-from benchmarks.page import publish
+from benchmarks.page import places, publish
 from benchmarks.parts import PARTS
 from benchmarks.results import command_line, describe_hardware, describe_versions
 from glasswork.devices.cpu.targets import default_threads, find_target
@@ -45,7 +45,7 @@ CASES = "\n\n".join(f"{name}: {', '.join(part.cases)}" for name, part in PARTS.i
 @click.option("--seconds", type=click.FloatRange(min=0), help="Of each turn, in place of each part's own.")
 @click.option("--models", "folder", type=click.Path(file_okay=False, path_type=Path), default=DEFAULT_FOLDER)
 @click.option("--json", "json_file", type=click.File("w", lazy=False), help="Write the raw rounds here.")
-@click.option("--write", is_flag=True, help="Rewrite each part's figures in docs/performance.md.")
+@click.option("--write", is_flag=True, help="Rewrite the tables of docs/performance.md, and no others.")
 def benchmark(
     patterns: tuple[str, ...],
     parts: tuple[str, ...],
@@ -69,6 +69,7 @@ def benchmark(
     chosen = select(parts, patterns)
     if write:
         check_publishable(bool(patterns), rounds)
+        chosen = on_the_page(chosen, "all" in parts)
     further = COMPILERS if compilers else ()
     describe_versions([*peers, *further])  # so that a missing peer is found before anything is measured
     raw, faults = {}, []
@@ -76,7 +77,9 @@ def benchmark(
         part, began = PARTS[name], time.monotonic()
         turn = part.seconds if seconds is None else seconds
         chart = PAGE.with_suffix(".svg") if write else None
-        bench = Bench(threads, rounds or part.rounds, turn, target, folder, peers, further, chart)
+        bench = Bench(
+            threads, rounds or part.rounds, turn, target, folder, peers, further, chart, details=not write
+        )
         blocks = list(part.measure(bench, cases))
         text = "\n\n".join(
             [*blocks, *(f"**Wrong:** {x}." for x in dict.fromkeys(bench.faults)), circumstances(bench)]
@@ -99,6 +102,14 @@ def check_publishable(narrowed: bool, rounds: int | None) -> None:
         )
     if rounds and rounds < LEAST_ROUNDS:
         raise click.UsageError(f"--write needs at least {LEAST_ROUNDS} rounds, but --rounds is {rounds}.")
+
+
+def on_the_page(chosen: dict[str, list[str]], everything: bool) -> dict[str, list[str]]:
+    """Returns the parts that the page shows. To ask for another by name is an error."""
+    shown = places(PAGE)
+    if not everything and (others := [name for name in chosen if name not in shown]):
+        raise click.UsageError(f"{PAGE.name} shows only {', '.join(shown)}. Run {others[0]} without --write.")
+    return {name: cases for name, cases in chosen.items() if name in shown}
 
 
 def select(parts: Sequence[str], patterns: Sequence[str]) -> dict[str, list[str]]:

@@ -45,6 +45,7 @@ class Bench:
     peers: Sequence[str] = PEERS
     compilers: Sequence[str] = ()
     chart: Path | None = None  # where to draw, if anywhere
+    details: bool = True  # whether to add the tables that the manual leaves out
     calls: int = MIN_CALLS  # in each turn, at least
     packages: list[str] = field(default_factory=list)  # that took part
     raw: dict[str, Any] = field(default_factory=dict)  # every round, by case

@@ -1,9 +1,15 @@
 """Rewrites one part's figures in a page of the manual, and leaves the prose around them alone."""
 
+import re
 from pathlib import Path
 
 from benchmarks.models import BenchmarkError
 from glasswork.support.files import replacing
+
+
+def places(page: Path) -> list[str]:
+    """Returns the parts whose figures the page shows."""
+    return re.findall(r"^<!-- ([\w-]+) -->$", page.read_text(encoding="utf-8"), re.MULTILINE)
 
 
 def publish(page: Path, part: str, text: str) -> None:

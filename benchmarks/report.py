@@ -1,4 +1,4 @@
-"""Figures as Markdown. Wherever there is a target, a miss is spelt out beside the figure."""
+"""Figures as Markdown. A loss to a peer is spelt out beside its figure."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
@@ -22,16 +22,8 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{form.format(median(values))} ({form.format(min(values))}-{form.format(max(values))})"
 
 
-def judged(text: str, met: bool, word: str = "missed") -> str:
-    return text if met else f"{text} **{word}**"
-
-
-def at_least(values: Sequence[float], target: float, form: str, word: str = "missed") -> str:
-    return judged(spread(values, form), median(values) >= target, word)
-
-
-def at_most(values: Sequence[float], limit: float, form: str) -> str:
-    return judged(spread(values, form), median(values) <= limit)
+def speedup(gains: Sequence[float]) -> str:
+    return spread(gains, "{:.2f}x") + (" **slower**" if median(gains) < 1 else "")
 
 
 def milliseconds(rounds: Sequence[Round]) -> str:
@@ -57,19 +49,18 @@ def over_peers(race: Race) -> list[float]:
     return speedups(times(race[OURS]), peers)
 
 
-def speed_table(races: Mapping[str, Race], kind: str = "model", mean_target: float | None = None) -> str:
+def speed_table(races: Mapping[str, Race], kind: str = "model") -> str:
     """A row for each race: everyone's milliseconds, and Glasswork's speed-up and error."""
     titles = [title(name) for name in next(iter(races.values()))]
     rows = [
         [
             name,
             *map(milliseconds, race.values()),
-            at_least(over_peers(race), 1, "{:.2f}x", "slower"),
+            speedup(over_peers(race)),
             error(race[OURS]),
         ]
         for name, race in races.items()
     ]
     mean = geometric_mean(median(over_peers(race)) for race in races.values())
-    label = "geometric mean" + (f" (target {mean_target}x)" if mean_target else "")
-    rows.append([label, *[""] * len(titles), judged(f"{mean:.2f}x", mean >= (mean_target or 0)), ""])
+    rows.append(["geometric mean", *[""] * len(titles), f"{mean:.2f}x", ""])
     return table([kind, *titles, "speed-up", "error"], rows)

@@ -10,9 +10,8 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.__main__ import COUNT, PAGE, check_publishable, run_command
+from benchmarks.__main__ import COUNT, run_command
 from benchmarks.ceilings import read_rate
-from benchmarks.page import publish
 from benchmarks.report import spread, table
 from benchmarks.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import interleave, ratios
@@ -23,10 +22,6 @@ MODELS = {"gpt2": "GPT-2, float32", "smollm2": "SmolLM2-135M, bfloat16"}
 LOOPS = {"jitted": "a jitted step", "read": "no jit, read at every step", "lazy": "no jit, never read"}
 BANDWIDTH = "bandwidth"  # takes its turns like a job
 LOSS_TOLERANCE = 1e-3
-
-# The project's targets.
-LEAST_SHARE = 0.75  # of the bandwidth
-CALL_LIMIT_US = 30
 
 
 @dataclass
@@ -67,7 +62,7 @@ def decoding(bench: Bench) -> Iterator[str]:
         "The bandwidth is the best of the read loop's trials in the same round. Weights that stay in a\n"
         "large last-level cache can be read faster than that."
     )
-    reading = ["weights, MB", "read, GB/s", "bandwidth, GB/s", f"share (target {LEAST_SHARE:.0%})"]
+    reading = ["weights, MB", "read, GB/s", "bandwidth, GB/s", "share"]
     yield table(["model", "Glasswork", "transformers", "speed-up", *reading], rows)
 
 
@@ -80,7 +75,7 @@ def training(bench: Bench) -> Iterator[str]:
     yield "### Training"
     yield "Milliseconds for a step of the digits example: the loss, its gradients and AdamW's update."
     yield table(
-        ["network", "Glasswork, jitted", "PyTorch, eager", "speed-up (target 1x)"],
+        ["network", "Glasswork, jitted", "PyTorch, eager", "speed-up"],
         [["digits", *times, spread(ratios(series(peer), series(ours)), "{:.2f}x")]],
     )
 
@@ -89,10 +84,7 @@ def calls(bench: Bench) -> Iterator[str]:
     (rounds,) = bench.interleave(["call"])
     cost = spread([1e6 * seconds for seconds in series(rounds)], "{:.1f}")
     yield "### A cached call"
-    yield table(
-        ["jitted function", f"microseconds (limit {CALL_LIMIT_US})"],
-        [["`tanh(x * y + 1)`, 16 elements", cost]],
-    )
+    yield table(["jitted function", "microseconds"], [["`tanh(x * y + 1)`, 16 elements", cost]])
 
 
 def loops(bench: Bench) -> Iterator[str]:
@@ -130,21 +122,16 @@ def circumstances(bench: Bench, parts: Sequence[str]) -> str:
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--threads", type=COUNT, default=default_threads(), help="For every library.")
 @click.option("--rounds", type=COUNT, default=5, help="Publish no figure from fewer than five.")
-@click.option("--write", is_flag=True, help="Rewrite the figures in docs/performance.md.")
-def benchmark(parts: tuple[str, ...], threads: int, rounds: int, write: bool) -> None:
+def benchmark(parts: tuple[str, ...], threads: int, rounds: int) -> None:
     """Measures the named parts, or all four, and prints Markdown.
 
     Needs Linux. Exits with 1 if a result of Glasswork's is wrong, and with 2 on an error.
     """
-    if write:
-        check_publishable(bool(parts), rounds)
     parts = parts or tuple(PARTS)
     with TemporaryDirectory() as cache:
         bench = Bench(threads, rounds, cache)
         text = "\n\n".join([circumstances(bench, parts), *(x for part in parts for x in PARTS[part](bench))])
     click.echo(text)
-    if write and not bench.faults:
-        publish(PAGE, "tensors", text)
     for fault in dict.fromkeys(bench.faults):
         click.echo(fault, err=True)
     sys.exit(1 if bench.faults else 0)

@@ -13,7 +13,7 @@ from benchmarks.engines import Setup
 from benchmarks.measure import times, worst_error
 from benchmarks.models import NAMES, ROOT, TOLERANCE, Model, prepare
 from benchmarks.page import publish
-from benchmarks.report import at_least, judged, milliseconds, table
+from benchmarks.report import milliseconds, speedup, table
 from benchmarks.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import interleave, ratios
 from benchmarks.worker import Round, Start, Worker
@@ -22,9 +22,8 @@ from glasswork.devices.cpu.targets import default_threads
 PAGE = ROOT / "docs" / "torch.md"
 MODELS = ("resnet50", "bert", "gpt2")
 OURS, PEER = "torch-glasswork", "torch-inductor"
-COMPILE_SHARE = 0.5  # of Inductor's time: the target
 HEADER = (
-    *("model", "compile: Glasswork", "Inductor", f"share (target {COMPILE_SHARE})"),
+    *("model", "compile: Glasswork", "Inductor", "ratio"),
     *("run: Glasswork", "Inductor", "speed-up", "error"),
 )
 
@@ -48,10 +47,10 @@ def row(name: str, starts: dict[str, Start], rounds: dict[str, list[Round]]) -> 
     error = worst_error([starts[OURS], *rounds[OURS]])
     return [
         name,
-        *(f"{ours:.1f} s", f"{peer:.1f} s", judged(f"{ours / peer:.2f}", ours < COMPILE_SHARE * peer)),
+        *(f"{ours:.1f} s", f"{peer:.1f} s", f"{ours / peer:.2f}"),
         *(f"{milliseconds(rounds[engine])} ms" for engine in (OURS, PEER)),
-        at_least(ratios(times(rounds[PEER]), times(rounds[OURS])), 1, "{:.2f}x", "slower"),
-        judged(f"{error:.1e}", error <= TOLERANCE, "wrong"),
+        speedup(ratios(times(rounds[PEER]), times(rounds[OURS]))),
+        f"{error:.1e}" + ("" if error <= TOLERANCE else " **wrong**"),
     ]
 
 

@@ -33,7 +33,6 @@ LARGE_NODES = 10_000
 
 RECORDING, SIZE = "the same while recording", "the trace"
 START, STEP = "from the command to the drawn overview", "a step through the rewrites: median, slowest"
-TARGETS = {RECORDING: "2x", SIZE: "20 MB", START: "3 s", STEP: "200 ms"}
 
 # From a key or a click until nothing is loading and the result has been painted.
 TIME_ACTION = """async ([key, selector]) => {
@@ -132,10 +131,8 @@ def measure(model: Model, scratch: Path) -> str:
         large = measure_page(large_trace, page)
         browser = page.context.browser.version if page.context.browser else ""
     figures |= measure_export(trace)
-    rows = [
-        f"| {name} | {x} | {TARGETS.get(name, '')} | {large.get(name, '')} |" for name, x in figures.items()
-    ]
-    head = ["| | BERT-base | its limit | large graph |", "| --- | ---: | ---: | ---: |"]
+    rows = [f"| {name} | {x} | {large.get(name, '')} |" for name, x in figures.items()]
+    head = ["| | BERT-base | large graph |", "| --- | ---: | ---: |"]
     return "\n".join([*head, *rows, "", f"On {describe_hardware()}, in headless Chromium {browser}."])
 
 

@@ -1,4 +1,4 @@
-"""The parts of the benchmark. Each has a section of docs/performance.md, between markers of its name.
+"""The parts of the benchmark. docs/performance.md shows some of them, between markers of their names.
 
 A part is a function that measures the cases that it is given, and yields blocks of Markdown.
 """

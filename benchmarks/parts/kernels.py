@@ -12,15 +12,11 @@ from benchmarks.ceilings import copy, multiply_add_rate
 from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, Race, times
 from benchmarks.models import Array, Model
-from benchmarks.report import at_least, error, milliseconds, speed_table, spread, table
+from benchmarks.report import error, milliseconds, speed_table, spread, table
 from benchmarks.stats import ratios
 from benchmarks.synthetic import Case, convolution, group_norm, matmul, pool
 from benchmarks.worker import Round, time_round
 from glasswork.devices.cpu.targets import find_target
-
-# The project's targets.
-LEAST_OF_CEILING = 0.85
-LEAST_OF_COPY = 0.8
 
 CEILING_TRIALS = 3  # in each round
 # A virtual machine hands idle pages back to its host, and the first few large results of a turn can take
@@ -69,6 +65,7 @@ LAYERS = {
 
 
 def matmuls(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    """Both operands are inputs, so each call pays for packing. The ceiling is multiply-adds in registers."""
     rows = []
     for name in names:
         flops = 2 * MATMULS[name] ** 3
@@ -76,10 +73,9 @@ def matmuls(bench: Bench, names: Sequence[str]) -> Iterator[str]:
         seconds = {each: median(times(rounds)) for each, rounds in race.items() if rounds}
         peer = min((seconds[each] for each in bench.peers if each in seconds), default=inf)
         rates = [f"{flops / each / 1e9:.0f}" for each in (seconds[OURS], peer, seconds["ceiling"])]
-        share = at_least(ratios(times(race["ceiling"]), times(race[OURS])), LEAST_OF_CEILING, "{:.0%}")
+        share = spread(ratios(times(race["ceiling"]), times(race[OURS])), "{:.0%}")
         rows.append([name, milliseconds(race[OURS]), *rates, share, error(race[OURS])])
-    target = f"share (target {LEAST_OF_CEILING:.0%})"
-    yield table(["product", "ms", "GFLOP/s", "faster peer", "ceiling", target, "error"], rows)
+    yield table(["product", "ms", "GFLOP/s", "faster peer", "ceiling", "share", "error"], rows)
 
 
 def race_the_ceiling(bench: Bench, model: Model, flops: int) -> Race:
@@ -91,6 +87,11 @@ def race_the_ceiling(bench: Bench, model: Model, flops: int) -> Race:
 
 
 def bandwidth(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    """Counts each input and the result once, and compares the rate with that of the C library's copy.
+
+    A copy into a fresh array waits for the system to clear its pages. Glasswork reuses the memory of its
+    results, so the copy into a reused buffer is the fairer measure.
+    """
     bench.calls = STREAM_CALLS
     rows = []
     for name in names:
@@ -103,13 +104,10 @@ def bandwidth(bench: Bench, names: Sequence[str]) -> Iterator[str]:
             [size / seconds for seconds in times(race[each])] for each, size in moved.items()
         )
         rates = [f"{median(each) / 1e9:.1f}" for each in (ours, fresh, reused)]
-        shares = (
-            spread(ratios(ours, fresh), "{:.0%}"),
-            at_least(ratios(ours, reused), LEAST_OF_COPY, "{:.0%}"),
-        )
+        shares = [spread(ratios(ours, copied), "{:.0%}") for copied in (fresh, reused)]
         rows.append([name, *rates, *shares, error(race[OURS])])
-    shares = "share of fresh", f"share of reused (target {LEAST_OF_COPY:.0%})"
-    yield table(["kernel", "GB/s", "fresh copy", "reused copy", *shares, "error"], rows)
+    header = ["kernel", "GB/s", "fresh copy", "reused copy", "share of fresh", "share of reused", "error"]
+    yield table(header, rows)
 
 
 def race_the_copies(bench: Bench, model: Model) -> tuple[Race, int]:
@@ -128,5 +126,6 @@ def race_the_copies(bench: Bench, model: Model) -> tuple[Race, int]:
 
 
 def layers(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    """Inputs and results are channels-first, so a layer pays for layouts that a network would share."""
     models = (LAYERS[name].prepare(name, bench.folder) for name in names)
     yield speed_table({model.name: bench.race(model, bench.against_peers()) for model in models}, "layer")

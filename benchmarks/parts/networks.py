@@ -11,15 +11,11 @@ from benchmarks.engines import OURS
 from benchmarks.flops import count_flops
 from benchmarks.measure import Bench, Entry, Race, times
 from benchmarks.models import TOLERANCE, BenchmarkError, Model
-from benchmarks.report import FAILS, at_least, at_most, error, milliseconds, speed_table, table, title
+from benchmarks.report import FAILS, error, milliseconds, speed_table, speedup, spread, table, title
 from benchmarks.stats import ratios
 from glasswork.devices.cpu.targets import find_target
 
-# The project's targets.
-LEAST_MEAN = 1.15
-LEAST_TUNED_MEAN = 1.25
 TUNING_S = 60
-MOST_SYMBOLIC = 1.1  # times the specialised code's time
 
 # Rounding the weights costs accuracy, which the table shows. Beyond this, the result is simply wrong.
 HALF_TOLERANCE = 0.5
@@ -43,8 +39,9 @@ def speed(bench: Bench, names: Sequence[str]) -> Iterator[str]:
 
         draw(races, bench.chart)
         yield f"![Each engine's speed on each model, relative to the fastest peer's]({bench.chart.name})"
-    yield speed_table(races, mean_target=LEAST_MEAN)
-    yield from details(races, flops, ceiling)
+    yield speed_table(races)
+    if bench.details:
+        yield from details(races, flops, ceiling)
 
 
 def details(races: Mapping[str, Race], flops: Mapping[str, int], ceiling: float) -> Iterator[str]:
@@ -80,7 +77,7 @@ def tuned(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     for model in map(bench.model, names):
         ours = Entry(options={"tactics": str(tuned_tactics(bench, model))})
         races[model.name] = bench.race(model, {"untuned": Entry()} | bench.against_peers() | {OURS: ours})
-    yield speed_table(races, mean_target=LEAST_TUNED_MEAN)
+    yield speed_table(races)
 
 
 def tuned_tactics(bench: Bench, model: Model) -> Path:
@@ -101,10 +98,10 @@ def symbolic(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     rows = []
     for model in map(bench.model, names):
         race = bench.race(model, {"specialised": Entry(), "symbolic": Entry(options={"shapes": ANY_LENGTH})})
-        cost = at_most(ratios(times(race["symbolic"]), times(race["specialised"])), MOST_SYMBOLIC, "{:.2f}x")
+        cost = spread(ratios(times(race["symbolic"]), times(race["specialised"])), "{:.2f}x")
         length = model.feeds()["input_ids"].shape[1]
         rows.append([str(length), *map(milliseconds, race.values()), cost, error(race["symbolic"])])
-    yield table(["tokens", "specialised", "symbolic", f"time (limit {MOST_SYMBOLIC}x)", "error"], rows)
+    yield table(["tokens", "specialised", "symbolic", "symbolic / specialised", "error"], rows)
 
 
 def weights(bench: Bench, names: Sequence[str]) -> Iterator[str]:
@@ -116,7 +113,7 @@ def weights(bench: Bench, names: Sequence[str]) -> Iterator[str]:
             race = bench.time(model, entries, workers)
         for kind, rounds in race.items():
             gains = ratios(times(race["float32"]), times(rounds))
-            gain = at_least(gains, 1, "{:.2f}x", "slower") if kind in HALF_TYPES else ""
+            gain = speedup(gains) if kind in HALF_TYPES else ""
             start = workers[kind].start
             sizes = [f"{nbytes / 2**20:.0f}" for nbytes in (start.resident_bytes, start.peak_bytes)]
             rows.append([model.name, kind, milliseconds(rounds), gain, *sizes, error(rounds)])

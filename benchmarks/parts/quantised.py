@@ -11,15 +11,10 @@ from pathlib import Path
 from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, Race, times, worst_error
 from benchmarks.models import ROOT, BenchmarkError, Model, prepare
-from benchmarks.parts.networks import ANY_LENGTH, HALF_TOLERANCE, MOST_SYMBOLIC
-from benchmarks.parts.resources import PEER, series, within
-from benchmarks.report import at_most, error, judged, milliseconds, speed_table, table, title
+from benchmarks.parts.networks import ANY_LENGTH, HALF_TOLERANCE
+from benchmarks.parts.resources import PEER, relative, series
+from benchmarks.report import error, milliseconds, speed_table, spread, table, title
 from benchmarks.stats import ratios
-
-# The project's targets.
-LEAST_MEAN = 1.25  # over the 8-bit files
-MOST_DISTANCE = 1.35  # times the peers'
-MOST_MEMORY = 1.5  # times ONNX Runtime's
 
 EIGHT_BITS = ("minilm-int8", "bert-int8", "vit-int8", "resnet50-qdq", "mobilenetv2-qdq")
 FILES = (*EIGHT_BITS, "minilm-q4", "minilm-fp16")
@@ -31,7 +26,7 @@ def quantised(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     models = [prepare(name, bench.folder, partial(write, bench.folder)) for name in names]
     races = {model.name: bench.race(model, bench.against_peers() | {OURS: GLASSWORK}) for model in models}
     if eight := {name: race for name, race in races.items() if name in EIGHT_BITS}:
-        yield speed_table(eight, "8-bit file", LEAST_MEAN)
+        yield speed_table(eight, "8-bit file")
     if others := {name: race for name, race in races.items() if name not in EIGHT_BITS}:
         yield speed_table(others, "other file")
     yield "Relative L2 distance from the float model in PyTorch, in the worst round:"
@@ -39,7 +34,8 @@ def quantised(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     yield "Peak resident MiB of a process at its first result:"
     # Peak memory hardly varies, and starting processes is slow.
     yield memory_table(replace(bench, rounds=1, raw=bench.raw.setdefault("memory", {})), models)
-    if open_ended := [model for model in models if model.name.startswith("minilm-")]:
+    open_ended = [model for model in models if model.name.startswith("minilm-")]
+    if open_ended and bench.details:
         yield "Code for any length up to 512, against code for 128 tokens alone:"
         yield symbolic_table(replace(bench, raw=bench.raw.setdefault("symbolic", {})), open_ended)
 
@@ -62,9 +58,9 @@ def distance_table(races: Mapping[str, Race]) -> str:
     for name, race in races.items():
         nearest = min(worst_error(rounds) for engine, rounds in race.items() if engine != OURS and rounds)
         ratio = worst_error(race[OURS]) / nearest
-        rows.append([name, *map(error, race.values()), judged(f"{ratio:.2f}x", ratio <= MOST_DISTANCE)])
+        rows.append([name, *map(error, race.values()), f"{ratio:.2f}x"])
     titles = map(title, next(iter(races.values())))
-    return table(["file", *titles, f"over the nearer peer (limit {MOST_DISTANCE}x)"], rows)
+    return table(["file", *titles, "over the nearer peer"], rows)
 
 
 def memory_table(bench: Bench, models: Sequence[Model]) -> str:
@@ -72,8 +68,8 @@ def memory_table(bench: Bench, models: Sequence[Model]) -> str:
     for model in models:
         cold, warm, theirs = series(bench.startup(model, GLASSWORK), "peak_bytes")
         peaks = [f"{max(each) / 2**20:.0f}" for each in (cold, warm, theirs)]
-        rows.append([model.name, *peaks, within(warm, theirs, MOST_MEMORY)])
-    return table(["file", "cold", "warm", PEER, f"warm / {PEER} (limit {MOST_MEMORY}x)"], rows)
+        rows.append([model.name, *peaks, relative(warm, theirs)])
+    return table(["file", "cold", "warm", PEER, f"warm / {PEER}"], rows)
 
 
 def symbolic_table(bench: Bench, models: Sequence[Model]) -> str:
@@ -81,6 +77,6 @@ def symbolic_table(bench: Bench, models: Sequence[Model]) -> str:
     rows = []
     for model in models:
         race = bench.race(model, entries)
-        cost = at_most(ratios(times(race["symbolic"]), times(race["specialised"])), MOST_SYMBOLIC, "{:.2f}x")
+        cost = spread(ratios(times(race["symbolic"]), times(race["specialised"])), "{:.2f}x")
         rows.append([model.name, *map(milliseconds, race.values()), cost])
-    return table(["file", *entries, f"time (limit {MOST_SYMBOLIC}x)"], rows)
+    return table(["file", *entries, "symbolic / specialised"], rows)

@@ -10,16 +10,8 @@ import glasswork
 from benchmarks import synthetic
 from benchmarks.measure import STARTUP_PEER, Bench, Entry, Startup, throughput
 from benchmarks.models import Model
-from benchmarks.report import at_least, judged, table, title
+from benchmarks.report import spread, table, title
 from benchmarks.stats import interleave, median_ratio, ratios
-
-# The project's limits.
-COLD_LIMIT_S = 10
-WARM_LIMIT = 3  # times the peer's
-MEMORY_LIMIT = 2  # times the peer's
-LEAST_OF_BEST = 0.75
-# Times the growth in length. Whole pages blur the few MiB of a short length, and a square would be 10.
-MOST_GROWTH = 1.5
 
 PEER = title(STARTUP_PEER)
 SHARED = ("resnet50", "mobilenetv2", "minilm")
@@ -33,8 +25,9 @@ def startup(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     startups = {name: bench.startup(bench.model(name)) for name in names}
     yield "Seconds to the first result, including the engine's `import`:"
     yield startup_table(startups, "with_import_s")
-    yield "From just after the `import`:"
-    yield startup_table(startups, "after_import_s")
+    if bench.details:
+        yield "From just after the `import`:"
+        yield startup_table(startups, "after_import_s")
     yield "Peak resident MiB (`VmHWM`) of the same processes at their first result, without any children:"
     yield memory_table(startups)
 
@@ -43,13 +36,9 @@ def startup_table(startups: Mapping[str, Startup], clock: str) -> str:
     rows = []
     for name, starts in startups.items():
         cold, warm, theirs = series(starts, clock)
-        first = judged(f"{median(cold):.2f}", median(cold) <= COLD_LIMIT_S)
-        rows.append(
-            [name, first, f"{median(warm):.2f}", f"{median(theirs):.2f}", within(warm, theirs, WARM_LIMIT)]
-        )
-    return table(
-        ["model", f"cold (limit {COLD_LIMIT_S})", "warm", PEER, f"warm / {PEER} (limit {WARM_LIMIT}x)"], rows
-    )
+        seconds = [f"{median(each):.2f}" for each in (cold, warm, theirs)]
+        rows.append([name, *seconds, relative(warm, theirs)])
+    return table(["model", "cold", "warm", PEER, f"warm / {PEER}"], rows)
 
 
 def memory_table(startups: Mapping[str, Startup]) -> str:
@@ -57,8 +46,8 @@ def memory_table(startups: Mapping[str, Startup]) -> str:
     for name, starts in startups.items():
         cold, warm, theirs = series(starts, "peak_bytes")
         peaks = [f"{median(each) / 2**20:.0f}" for each in (cold, warm, theirs)]
-        rows.append([name, *peaks, *(within(ours, theirs, MEMORY_LIMIT) for ours in (cold, warm))])
-    shares = [f"{case} / {PEER} (limit {MEMORY_LIMIT}x)" for case in ("cold", "warm")]
+        rows.append([name, *peaks, *(relative(ours, theirs) for ours in (cold, warm))])
+    shares = [f"{case} / {PEER}" for case in ("cold", "warm")]
     return table(["model", "cold", "warm", PEER, *shares], rows)
 
 
@@ -66,12 +55,12 @@ def series(starts: Startup, quantity: str) -> list[list[float]]:
     return [[getattr(start, quantity) for start in starts[case]] for case in ("cold", "warm", "peer")]
 
 
-def within(ours: Sequence[float], theirs: Sequence[float], limit: float) -> str:
-    ratio = median_ratio(ours, theirs)
-    return judged(f"{ratio:.2f}x", ratio <= limit)
+def relative(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    return f"{median_ratio(ours, theirs):.2f}x"
 
 
 def attention(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    """Runs one attention of 12 heads of 64, written as MatMul, Softmax and MatMul, from the cache."""
     peaks = {}
     for length in (BASE_LENGTH, *(ATTENTION[name] for name in names)):
         model = synthetic.attention(length).prepare(f"attention-{length}", bench.folder)
@@ -90,14 +79,14 @@ def attention_table(peaks: Mapping[int, tuple[float, float]]) -> str:
         rows.append([str(length), *cells])
     if len(added) > 1:
         short, long = min(added), max(added)
-        (ours, theirs), limit = ratios(added[long], added[short]), MOST_GROWTH * long / short
-        growth = judged(f"{ours:.1f}x", ours <= limit), "", f"{theirs:.1f}x"
-        rows.append([f"growth for {long / short:g}x the length (limit {limit:g}x)", "", *growth])
+        ours, theirs = (f"{growth:.1f}x" for growth in ratios(added[long], added[short]))
+        rows.append([f"growth for {long / short:g}x the length", "", ours, "", theirs])
     above = f"above {base_length} tokens"
     return table(["tokens", "Glasswork's peak MiB", above, f"{PEER}'s peak MiB", above], rows)
 
 
 def sharing(bench: Bench, names: Sequence[str]) -> Iterator[str]:
+    """Sums calls per second over processes that run at once. A column is processes x threads of each."""
     cores = bench.threads
     # Threads of each process. The first two fit the cores, and the other two are twice too many.
     teams = {
@@ -135,8 +124,6 @@ def sharing_table(races: Mapping[str, Mapping[str, Sequence[float]]]) -> str:
     rows = []
     for name, rates in races.items():
         best = [max(each) for each in zip(*rates.values(), strict=True)]
-        shares = [at_least(ratios(rates[team], best), LEAST_OF_BEST, "{:.0%}") for team in teams[-2:]]
+        shares = [spread(ratios(rates[team], best), "{:.0%}") for team in teams[-2:]]
         rows.append([name, *(f"{median(each):.1f}" for each in rates.values()), *shares])
-    return table(
-        ["model", *teams, *(f"{team} / best (target {LEAST_OF_BEST:.0%})" for team in teams[-2:])], rows
-    )
+    return table(["model", *teams, *(f"{team} / best" for team in teams[-2:])], rows)

@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.__main__ import benchmark, select
+from benchmarks.__main__ import benchmark, on_the_page, select
 from benchmarks.models import NAMES
 
 
@@ -19,12 +19,18 @@ def test_choosing_cases(parts, patterns, chosen):
     assert select(parts, patterns) == chosen
 
 
+def test_writing_all_parts_measures_only_those_on_the_page():
+    chosen = on_the_page(select(["all"], []), everything=True)
+    assert "speed" in chosen and "layers" not in chosen
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--part", "layers", "bert"], "no case of layers matches 'bert'"),
         (["--write", "bert"], "whole tables"),
         (["--write", "--rounds", "1"], "at least 5 rounds"),
+        (["--write", "--part", "layers"], "Run layers without --write"),
     ],
 )
 def test_refusals(arguments, message):

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.__main__ import PAGE
 from benchmarks.models import BenchmarkError
-from benchmarks.page import publish
+from benchmarks.page import places, publish
 from benchmarks.parts import PARTS
 
 
@@ -24,9 +24,10 @@ def test_a_page_without_both_markers_is_left_alone(tmp_path, text):
     assert page.read_text() == text
 
 
-def test_the_manual_has_a_place_for_every_part(tmp_path):
+def test_the_manual_has_a_place_for_the_parts_that_users_decide_by(tmp_path):
     page = shutil.copy(PAGE, tmp_path / "page.md")
-    parts = [*PARTS, "tensors"]
+    parts = places(page)
+    assert {"speed", "quantised", "startup"} <= set(parts) <= set(PARTS)
     for part in parts:
         publish(page, part, f"figures of {part}.")
     assert all(page.read_text().count(f"figures of {part}.") == 1 for part in parts)

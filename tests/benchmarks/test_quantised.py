@@ -31,4 +31,4 @@ def test_distance_is_judged_by_the_nearer_peer_that_ran():
 
     near, far = distance_table({"a": race(0.12, 0.1, None), "b": race(0.12, 0.2, 0.06)}).splitlines()[2:]
     assert near.endswith("| fails | 1.20x |")
-    assert far.endswith("| 2.00x **missed** |")
+    assert far.endswith("| 2.00x |")

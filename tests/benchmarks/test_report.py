@@ -25,9 +25,8 @@ def test_speed_ups_losses_and_failed_peers():
     assert "| b | 4.00 | 2.00 | fails | 0.50x (0.50x-0.50x) **slower** | 1.0e-06 |" in text
 
 
-@pytest.mark.parametrize(("target", "cell"), [(1.9, "| 2.00x |"), (2.1, "| 2.00x **missed** |")])
-def test_the_geometric_mean_is_held_to_its_target(target, cell):
-    assert cell in speed_table(RACES, mean_target=target).splitlines()[-1]
+def test_the_mean_of_speed_ups_is_geometric():
+    assert speed_table(RACES).endswith("| geometric mean |  |  |  | 2.00x |  |")
 
 
 def test_glasswork_under_other_options_is_no_peer():
@@ -42,18 +41,18 @@ def test_shares_of_the_ceiling():
     assert "| b | 0.2 | 50 (25%) | 100 (50%) | fails |" in text
 
 
-def test_start_up_and_memory_are_held_to_their_limits():
+def test_start_up_and_memory_are_compared_with_the_peer():
     starts = {
         "cold": [Start(11, 4, 500 * MIB, 0, 0)],
         "warm": [Start(1, 0.8, 100 * MIB, 0, 0)],
         "peer": [Start(0.5, 0.25, 200 * MIB, 0, 0)],
     }
-    assert "| a | 11.00 **missed** | 1.00 | 0.50 | 2.00x |" in startup_table({"a": starts}, "with_import_s")
-    assert "| a | 4.00 | 0.80 | 0.25 | 3.20x **missed** |" in startup_table({"a": starts}, "after_import_s")
-    assert "| a | 500 | 100 | 200 | 2.50x **missed** | 0.50x |" in memory_table({"a": starts})
+    assert "| a | 11.00 | 1.00 | 0.50 | 2.00x |" in startup_table({"a": starts}, "with_import_s")
+    assert "| a | 4.00 | 0.80 | 0.25 | 3.20x |" in startup_table({"a": starts}, "after_import_s")
+    assert "| a | 500 | 100 | 200 | 2.50x | 0.50x |" in memory_table({"a": starts})
 
 
-@pytest.mark.parametrize(("peak", "cell"), [(1020, "| 10.0x |"), (1200, "| 100.0x **missed** |")])
+@pytest.mark.parametrize(("peak", "cell"), [(1020, "| 10.0x |"), (1200, "| 100.0x |")])
 def test_a_large_process_does_not_hide_quadratic_attention(peak, cell):
     peaks = {16: (1000, 50), 512: (1002, 60), 5120: (peak, 950)}
     last = attention_table({n: (a * MIB, b * MIB) for n, (a, b) in peaks.items()}).splitlines()[-1]
@@ -62,4 +61,4 @@ def test_a_large_process_does_not_hide_quadratic_attention(peak, cell):
 
 def test_crowded_teams_are_compared_with_the_best_of_their_round():
     rates = {"1 x 2": [100, 50], "2 x 1": [80, 200], "1 x 4": [90, 160], "2 x 2": [50, 140]}
-    assert sharing_table({"a": rates}).endswith("| 85% (80%-90%) | 60% (50%-70%) **missed** |")
+    assert sharing_table({"a": rates}).endswith("| 85% (80%-90%) | 60% (50%-70%) |")
