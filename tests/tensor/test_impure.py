@@ -6,10 +6,13 @@ import hashlib
 import itertools
 import json
 import logging
+import mmap
+import multiprocessing
 import os
 import queue
 import random
 import sys
+import threading
 import time
 from functools import partial
 
@@ -146,13 +149,122 @@ def test_no_call_runs_the_function_twice(capsys):
 
 
 def test_code_that_refuses_a_stand_in_gets_constants_unless_an_effect_would_repeat():
-    quiet = gw.jit(lambda x, n: x + len(json.dumps(n)))
-    assert [int(quiet(gw.zeros(()), n)) for n in (1, 10, 100)] == [1, 2, 3]
-    noisy = gw.jit(lambda x, n: print(end="") or x + len(json.dumps(n)))
-    noisy(gw.zeros(()), 1)
+    printing = gw.jit(lambda x, n: print(end="") or x + len(json.dumps(n)))
+    assert [int(printing(gw.zeros(()), n)) for n in (1, 10, 100)] == [1, 2, 3]
+    items = iter(range(9))
+    consuming = gw.jit(lambda x, n: x + next(items) + len(json.dumps(n)))
+    consuming(gw.zeros(()), 1)
     with pytest.raises(TypeError) as caught:
-        noisy(gw.zeros(()), 10)
+        consuming(gw.zeros(()), 10)
     assert "int() or float()" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    "is_number",
+    [lambda n: type(n) is int, lambda n: type(n) in (float, int, str), lambda n: type(n / 2) is float],
+)
+def test_code_that_tests_a_numbers_exact_type_gets_the_number(is_number):
+    f = gw.jit(lambda x, n: x + is_number(n) + is_number(x.shape[0]))
+    assert [f(gw.zeros(n), n).tolist() for n in (2, 3, 4)] == [[2] * n for n in (2, 3, 4)]
+
+
+def test_a_type_in_a_message_leaves_numbers_variable(capsys):
+    @gw.jit
+    def f(x, n):
+        print("traced")
+        assert isinstance(n, int | float), f"{type(n)} is no number"
+        return x + n
+
+    assert [int(f(gw.zeros(()), n)) for n in range(8)] == list(range(8))
+    assert capsys.readouterr().out.count("traced") == 3
+
+
+class Settings:
+    __match_args__ = ("value",)
+    value = 1
+
+
+def shared_value(_):
+    shared = multiprocessing.RawValue("d", 1)
+    return lambda: shared.value, lambda: setattr(shared, "value", 2)
+
+
+def mapped_memory(_):
+    memory = mmap.mmap(-1, 8)
+    memory[0] = 1
+    return lambda: memory[0], lambda: memory.write(b"\2")
+
+
+def event_between_processes(_):
+    event = multiprocessing.Event()
+    return lambda: 1 + event.is_set(), event.set
+
+
+def held_lock(_):
+    lock = threading.Lock()
+    return lambda: 1 + lock.locked(), lock.acquire
+
+
+def key_of_a_dict(_):
+    table = {Settings(): None}
+    return lambda: sum(x.value for x in table), lambda: setattr(*table, "value", 2)
+
+
+def member_of_a_frozenset(_):
+    members = frozenset([Settings()])
+    return lambda: sum(x.value for x in members), lambda: setattr(*members, "value", 2)
+
+
+def attribute_of_a_metaclass(_):
+    kind = type("Meta", (type,), {"value": 1})("Kind", (), {})
+    return lambda: kind.value, lambda: setattr(type(kind), "value", 2)
+
+
+def another_class(_):
+    settings = Settings()
+    return lambda: settings.value, lambda: setattr(settings, "__class__", type("Other", (), {"value": 2}))
+
+
+def closure_of_a_constructor(_):
+    values = [1]
+
+    class Made:
+        def __init__(self):
+            self.value = values[-1]
+
+    return lambda: Made().value, lambda: values.append(2)
+
+
+def attribute_in_a_pattern(_):
+    settings = Settings()
+
+    def read():
+        match settings:
+            case Settings(found):
+                return found
+
+    return read, lambda: setattr(settings, "value", 2)
+
+
+def checkpoint(folder):
+    gw.save_safetensors(path := folder / "w.safetensors", {"w": gw.asarray(1.0)})
+    return lambda: gw.load_safetensors(path)["w"], lambda: gw.save_safetensors(path, {"w": gw.asarray(2.0)})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(shared_value, mapped_memory, event_between_processes, held_lock, key_of_a_dict, checkpoint),
+        *(member_of_a_frozenset, attribute_of_a_metaclass, another_class, closure_of_a_constructor),
+        attribute_in_a_pattern,
+    ],
+)
+def test_state_that_first_changes_after_the_check_is_seen(make, tmp_path):
+    read, change = make(tmp_path)
+    f = gw.jit(lambda x: x + read())
+    assert [float(f(gw.zeros(()))) for _ in range(6)] == [1] * 6
+    change()
+    assert float(f(gw.zeros(()))) == 2
 
 
 def test_a_profiler_goes_on_after_a_trace():

@@ -34,7 +34,7 @@ from types import (
     MethodWrapperType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -99,6 +99,8 @@ class Captures:
         self.links: list[Slot] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
         self.stream: str | None = None  # something whose use cannot be seen, such as an iterator
+        self.tests_types = False  # whether some code asks `type(n) is int`, which no stand-in passes
+        self._ran = ran
         self._home = package_of(getattr(function, "__module__", None))
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}  # of the objects, by id
@@ -139,6 +141,7 @@ class Captures:
             if isinstance(x, STATIC):
                 self._tokens.append(static_token(x))
                 self._mention([x] if isinstance(x, str) else [])  # It may be given to `getattr`.
+                self._follow(x if isinstance(x, frozenset) else ())
             elif id(x) in self._numbers:
                 self._tokens.append(self._numbers[id(x)])
             else:
@@ -146,6 +149,10 @@ class Captures:
                 self.objects.append(x)
                 self._tokens.append(type(x))
                 self._visit(x, self._numbers[id(x)])
+
+    def _follow(self, items: Iterable[object]) -> None:
+        """Looks inside those items that can change while they stay in their places."""
+        self._queue += [item for item in items if not isinstance(item, (Tensor, *STATIC))]
 
     def _visit(self, x: Any, owner: int) -> None:
         if isinstance(x, Iterator) and x is not sys.stdout and x is not sys.stderr:
@@ -217,10 +224,11 @@ class Captures:
             self._probes.append(partial(getattr, function, "__code__"))
             self._code(code, function.__globals__)
         else:  # A library is too large to follow whole. Its globals count once its code is seen to run.
-            self._mention(name for name in _names_in(code)[0] if name not in _REFLECTION)
+            self._mention(name for name in _names_in(code).names if name not in _REFLECTION)
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
-        names, variables, imports = _names_in(code)
+        names, variables, imports, tests_types = _names_in(code)
+        self.tests_types |= tests_types
         is_users = bool(scope) and self._is_users(scope)
         self._mention(names if is_users else (x for x in names if x not in _REFLECTION))
         relative = (f"{scope.get('__package__')}.{name}".rstrip(".") for name in imports)
@@ -242,20 +250,27 @@ class Captures:
                     is_data = is_users and not callable(member) and not name.startswith("__")
                     self._watch_if_named(owner, name, dict_slot(vars(x), name), is_data)
         elif _is_open(x.__module__):
-            self._queue += x.__bases__
+            self._queue += (*x.__bases__, type(x))
             self._probes.append(vars(x).__len__)
             for name, member in list(vars(x).items()):
                 slot = Slot(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
                 if not name.startswith("__"):
                     self._watch_if_named(owner, name, slot, not hasattr(member, "__get__"))
-                elif isinstance(member, FunctionType) and name not in _SELDOM_RUN:
+                elif isinstance(member, FunctionType) and (
+                    name not in _SELDOM_RUN or self._ran_closure(member)
+                ):
                     self._watch(owner, name, slot)
+
+    def _ran_closure(self, method: FunctionType) -> bool:
+        """Whether a method that was seen to run has a closure, which its code alone does not lead to."""
+        return method.__code__ in self._ran and method.__code__.co_freevars not in ((), ("__class__",))
 
     def _items(self, x: Any, owner: int) -> None:
         if isinstance(x, set) or len(x) > _MOST_SLOTS:
             self._all_items(lambda: x)
         elif isinstance(x, dict):
             self._probes.append(partial(list, x))
+            self._follow(x)
             for key in list(x):
                 self._watch(owner, key, dict_slot(x, key))
         else:
@@ -268,7 +283,7 @@ class Captures:
         held = Identities(get())
         self._tokens.append(held)
         self._probes.append(lambda: held == Identities(get()))
-        self._queue += [item for item in held.items if not isinstance(item, (Tensor, *STATIC))]
+        self._follow(held.items)
 
     def _attributes(self, x: Any, owner: int) -> bool:
         """Returns False if the object keeps whatever state it has to itself."""
@@ -278,7 +293,8 @@ class Captures:
             is_wrapper = "__wrapped__" in slots
             slots = {k: slots[k] for k in slots if is_wrapper and (k == "__wrapped__" or k[0] != "_")}
         else:
-            self._probes += [lambda: x.__dict__ is held and len(held)] if isinstance(held, dict) else []
+            if isinstance(held, dict):
+                self._probes.append(lambda: (type(x), x.__dict__ is held, len(held)))
             for base in [base for base in kind.__mro__ if "__slots__" in vars(base)]:
                 names = [k for k, member in vars(base).items() if isinstance(member, MemberDescriptorType)]
                 slots |= {name: attribute_slot(x, name, object.__setattr__) for name in names}
@@ -301,19 +317,36 @@ class Captures:
         return package == self._home or not ("site-packages" in file or "dist-packages" in file)
 
 
+class _Names(NamedTuple):
+    names: list[str]  # with the strings, since any of them may name an attribute
+    variables: list[str]  # the globals
+    imports: list[str]
+    tests_types: bool
+
+
 @lru_cache(4096)
-def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
-    """Returns all names and strings in the code and its inner functions, its globals, and its imports."""
+def _names_in(code: CodeType) -> _Names:
+    """Returns what the code and its inner functions name."""
     codes = [code]
     for each in codes:
         codes += [x for x in each.co_consts if isinstance(x, CodeType)]
     steps = [step for each in codes for step in dis.get_instructions(each)]
     names = [x for each in codes for x in (*each.co_names, *each.co_consts) if isinstance(x, str)]
-    return (
-        names + [field for x in names if "{" in x for field in re.findall(r"\.(\w+)", x)],  # "{0.rate}"
-        [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))],
-        [step.argval for step in steps if step.opname == "IMPORT_NAME"],
-    )
+    names += [field for x in names if "{" in x for field in re.findall(r"\.(\w+)", x)]  # "{0.rate}"
+    names += ["getattr" for step in steps if step.opname == "MATCH_CLASS"]  # A pattern reads any attribute.
+    variables = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    return _Names(names, variables, imports, "type" in variables and _compares_with_number_class(steps))
+
+
+def _compares_with_number_class(steps: Sequence[dis.Instruction]) -> bool:
+    """Whether the code has `is int`, `== float`, `in (int, str)` or the like."""
+    for k, step in enumerate(steps):
+        if step.opname == "LOAD_GLOBAL" and step.argval in ("int", "float"):
+            user = next(x for x in steps[k:] if not x.opname.startswith(("LOAD_", "BUILD_")))
+            if user.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
+                return True
+    return False
 
 
 def _is_open(module: str) -> bool:

@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 class NeedsConstants(Exception):
-    """Some code takes nothing but a true int or float, and the function has had no effect so far."""
+    """Some code takes only a true int or float, and the function has consumed and changed nothing so far."""
 
 
 def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
@@ -72,7 +72,7 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
     except BaseException as error:
         _put(slots, originals)
         if isinstance(error, TypeError) and not isinstance(error, Error) and history.has_stand_ins:
-            if not (observer.has_printed or impurity() or captures.read() is None):
+            if not (impurity() or captures.read() is None):
                 raise NeedsConstants from error
             error.add_note("In gw.jit a number that varies is a stand-in. int() or float() gives the number.")
         raise

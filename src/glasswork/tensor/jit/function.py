@@ -154,8 +154,9 @@ class Jitted:
     ) -> tuple[Trace, list[Any], Match]:
         self._forget_changed_weights(family, leaves)
         known = len(self._ran)
+        history = family.history.blank() if call.captures.tests_types else family.history
         try:
-            trace = self._attempt(call, leaves, family.history, options, family.impurity)
+            trace = self._attempt(call, leaves, history, options, family.impurity)
         except NeedsConstants:
             trace = None  # Outside this block, a second error is not chained to the first.
         trace = trace or self._attempt(call, leaves, family.history.blank(), options, family.impurity)

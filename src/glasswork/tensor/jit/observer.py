@@ -11,24 +11,28 @@ import sys
 from types import CodeType, FrameType, ModuleType
 from typing import Any, Self
 
+from glasswork.support.reading import HeldFile
+
 # The functions and methods, written in C, whose results depend on more than their arguments.
-_OUTSIDE_MODULES = {"time", "posix", "select", "mmap", "_socket", "_queue", "_random", "sqlite3"}
+_OUTSIDE_MODULES = {
+    *("time", "posix", "select", "mmap", "sqlite3"),
+    *("_socket", "_queue", "_random", "_multiprocessing"),
+}
 _OUTSIDE_NAMES = {
     *("open", "read", "readline", "readlines", "readinto", "fromfile", "input", "now", "utcnow", "today"),
-    *("start_new_thread", "start_joinable_thread", "rand", "randn", "randint", "randperm"),
+    *("start_new_thread", "start_joinable_thread", "locked", "rand", "randn", "randint", "randperm"),
 }
 _PURE_NAMES = {"fspath", "_path_normpath", "_path_splitroot_ex"}  # `os.path.join` and its like call these.
-_OUTPUT_NAMES = {"print", "write"}
 # These read clocks and files for their own purposes, and hand nothing of that to their caller.
 _SELF_CONTAINED = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
 _READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
+_OPEN_WEIGHTS = HeldFile.__init__.__code__
 
 
 class Observer:
     def __init__(self) -> None:
         self.ran: dict[CodeType, str] = {}  # The code of users and libraries, with the name of its module.
         self.outside: str | None = None  # The name of a function that read the world outside.
-        self.has_printed = False
 
     def __enter__(self) -> Self:
         self._previous: Any = sys.getprofile()
@@ -42,10 +46,11 @@ class Observer:
             sys.setprofile(self._previous)
 
     def _notice(self, frame: FrameType, event: str, function: Any) -> None:
+        if frame.f_code is _OPEN_WEIGHTS:
+            self.outside = "a loader of weights"
         if "return" in event or (module := frame.f_globals.get("__name__") or "").startswith("glasswork."):
             return
         if event == "c_call":
-            self.has_printed |= function.__name__ in _OUTPUT_NAMES
             if reads_outside(function) and _is_for_the_user(frame):
                 self.outside = function.__qualname__
         elif frame.f_code is _READ_ENVIRONMENT and _is_for_the_user(frame):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -53,8 +52,10 @@ def reader(slots: list[Slot]) -> Callable[[], list[Any]]:
 
 def elements_of(x: Any) -> Array | None:
     """Returns the elements of an array of numbers on the host, and None for anything else."""
-    if isinstance(x, np.ndarray | array.array | bytearray | memoryview):
+    if isinstance(x, np.ndarray | memoryview):
         return None if np.asarray(x).dtype.hasobject else np.asarray(x)
+    with suppress(BufferError, TypeError, ValueError):
+        return np.frombuffer(x, np.uint8)  # Any buffer counts, such as a ctypes value or shared memory.
     if hasattr(type(x), "__dlpack__"):
         with suppress(BufferError, RuntimeError, TypeError, ValueError):
             return np.from_dlpack(x.detach() if hasattr(x, "detach") else x)  # PyTorch's parameters need it.
