@@ -49,6 +49,8 @@ def test_a_chain_writes_as_in_numpy(statement, sweep):
         "gw.reshape(x, -1, copy=True)[0] = 5",
         "for row in x: row[0] = 5",
         "for row in x: row /= 2",
+        "for row in x[:1]: row[0] = 5",
+        "for row in x[:1]: row /= 2",
     ],
 )
 def test_a_write_that_would_be_lost_is_refused(statement, sweep):
@@ -70,6 +72,16 @@ def test_a_view_that_is_kept_is_a_tensor_of_its_own(sweep):
         rows.append(each)
     assert (row.tolist(), total.tolist(), x.tolist()) == ([3, 2], [3, 3], [[0, 0]] * 3)
     assert [each.tolist() for each in rows] == [[1, 0], [0, 4], [0, 4], [0, 4]]
+
+
+def test_changed_rows_that_a_call_collects_are_not_lost():
+    def marked(row):
+        row[0] = 5
+        return row
+
+    x = gw.zeros((1, 2))
+    for rows in (list(map(marked, x)), [marked(row) for row in x]):
+        assert [row.tolist() for row in rows] == [[5, 0]]
 
 
 def test_a_view_does_not_keep_its_base_alive():

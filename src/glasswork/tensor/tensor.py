@@ -22,7 +22,7 @@ from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.lazy.host import DLPACK_CPU, lend
 from glasswork.tensor.lazy.residence import host_array
 from glasswork.tensor.lazy.values import Value, tracing
-from glasswork.tensor.views import View, change_base, is_temporary
+from glasswork.tensor.views import View, change_base, is_looping, is_temporary
 
 # The functions behind a tensor's methods are built on this module, so the package fills them in.
 functions: dict[str, Callable[..., Tensor]] = {}
@@ -351,15 +351,23 @@ def _rows(tensor: Tensor, count: int) -> Iterator[Tensor]:
     assigned: tuple[weakref.ref[Tensor], Value] | None = None
     for k in range(count):
         row = tensor[k]
-        given = row.held
+        given, unshared = row.held, sys.getrefcount(row)
         yield row
         # The loop's variable has moved on, so the row before this one is gone unless it was stored.
         if assigned and assigned[0]() is None and not assigned[1].readers and assigned[1].array is None:
-            raise InputError(
-                "an assignment to a row in this loop would be lost, since each row is a tensor of its own. "
-                "Assign to the whole tensor, as in `x[i] = row`"
-            )
+            raise _lost_row()
         assigned = None if row.held is given else (weakref.ref(row), row.held)
+    # The last row counts as dropped if nothing but the loop's variable has it.
+    is_unread = assigned and assigned[1].readers == 1 and assigned[1].array is None
+    if is_unread and sys.getrefcount(row) == unshared + 1 and is_looping(sys._getframe().f_back):
+        raise _lost_row()
+
+
+def _lost_row() -> InputError:
+    return InputError(
+        "an assignment to a row in this loop would be lost, since each row is a tensor of its own. "
+        "Assign to the whole tensor, as in `x[i] = row`"
+    )
 
 
 def _check_on_host(tensor: Tensor) -> None:

@@ -10,6 +10,7 @@ import dis
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from glasswork.errors import InputError
@@ -61,6 +62,11 @@ def is_temporary(target: object) -> bool:
     if frame is None or frame.f_code.co_code[frame.f_lasti] not in _STORES:
         return False
     return not (_BORROWS_LOCALS and id(target) in map(id, frame.f_locals.values()))
+
+
+def is_looping(frame: FrameType | None) -> bool:
+    """Whether a `for` in this frame is asking for its next item."""
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == dis.opmap["FOR_ITER"]
 
 
 class _Probe:
