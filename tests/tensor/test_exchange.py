@@ -1,5 +1,6 @@
 """Tensors in pickles and through DLPack."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -41,3 +42,8 @@ def test_any_version_of_dlpack_may_be_asked_for(version):
 def test_what_dlpack_cannot_give_is_refused(keywords):
     with pytest.raises(SharingError, match="DLPack"):
         gw.asarray([1.0]).__dlpack__(**keywords)
+
+
+@pytest.mark.parametrize(("module", "name"), [("searching", "top_k"), ("statistics", "mean")])
+def test_a_function_is_found_where_version_0_1_pickled_it(module, name):
+    assert pickle.loads(f"cglasswork.tensor.{module}\n{name}\n.".encode()) is getattr(gw, name)

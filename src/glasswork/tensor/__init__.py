@@ -15,5 +15,6 @@ from glasswork.tensor.tensor import functions
 functions.update(vars(api), get_item=get_item, with_item=with_item)
 
 # A pickled network names functions such as `relu` by their modules, which in version 0.1 lay right here.
-for _name in ("elementwise", "indexing", "logic", "manipulation", "neural", "products", "statistics"):
+_MOVED = ("elementwise", "indexing", "logic", "manipulation", "neural", "products", "searching", "statistics")
+for _name in _MOVED:
     sys.modules[f"{__name__}.{_name}"] = api
