@@ -240,6 +240,20 @@ def test_a_weight_stays_one_with_the_memmap_that_it_lies_in(tmp_path):
     assert_same(fast(x), model(x))
 
 
+@pytest.mark.parametrize("pair", [("hook", "allocator"), ("resizable", "checks_writes"), ("data", "nbytes")])
+def test_a_layout_with_two_fields_exchanged_is_not_trusted(monkeypatch, pair):
+    check, other = storages._is_layout_known.__wrapped__, dict([pair, pair[::-1]])
+    assert check()
+    fields = [(other.get(name, name), kind) for name, kind in storages._StorageImpl._fields_]
+    monkeypatch.setattr(storages, "_StorageImpl", type("Other", (ctypes.Structure,), {"_fields_": fields}))
+    assert not check()
+
+
+def test_a_hook_that_outlives_a_write_is_not_trusted(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "zero_", lambda x: x)
+    assert not storages._is_layout_known.__wrapped__()
+
+
 def test_storages_of_an_unknown_layout_are_left_alone(monkeypatch):
     monkeypatch.setattr(storages, "_is_layout_known", lambda: False)
     model, x = network(), torch.randn(3, 8)

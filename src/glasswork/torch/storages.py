@@ -4,7 +4,8 @@ Whatever writes to a storage first asks it for a pointer. The storage then calls
 removes it. So a hook that does nothing is a flag which the next write clears. PyTorch's own hook, that of
 copy-on-write, will not do, because it fails an assertion once the storage has been resized.
 
-The layout is checked against real storages before anything is written. If it differs, nothing is changed.
+The layout is checked against real storages before anything is written, and then the flag is tried on a
+sample. If either check fails, no storage is changed, and every weight is an ordinary input.
 """
 
 from __future__ import annotations
@@ -43,8 +44,7 @@ def is_flagged(tensor: torch.Tensor) -> bool:
 def set_flag(tensor: torch.Tensor) -> None:
     if _is_layout_known():
         tensor.untyped_storage().data_ptr()  # This asks to write, so any other hook runs and is removed.
-        fields = _fields(tensor)
-        fields.hook, fields.checks_writes = DO_NOTHING, True
+        _set_hook(tensor)
 
 
 def owns_memory(tensor: torch.Tensor) -> bool:
@@ -70,6 +70,11 @@ def _fields(tensor: torch.Tensor) -> _StorageImpl:
     return _StorageImpl.from_address(tensor.untyped_storage()._cdata)
 
 
+def _set_hook(tensor: torch.Tensor) -> None:
+    fields = _fields(tensor)
+    fields.hook, fields.checks_writes = DO_NOTHING, True
+
+
 @cache
 def _allocator() -> int:
     storage = torch.UntypedStorage(1, device="cpu")
@@ -78,14 +83,22 @@ def _allocator() -> int:
 
 @cache
 def _is_layout_known() -> bool:
-    own, borrowed = torch.empty(3, device="cpu"), torch.frombuffer(bytearray(5), dtype=torch.uint8)
-    torch._lazy_clone(own)
-
-    def read(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Each field that is written differs from every other in some sample, so no two can be mistaken."""
+    plain, hooked, viewed = (torch.empty(n, dtype=torch.uint8, device="cpu") for n in (2, 3, 4))
+    borrowed = torch.frombuffer(bytearray(5), dtype=torch.uint8)
+    torch._lazy_clone(hooked)
+    viewed.numpy()  # This keeps the allocator, but forbids resizing.
+    expected = {  # resizable, allocator, checks_writes, hook
+        plain: (True, True, False, False),
+        hooked: (True, True, True, True),
+        viewed: (False, True, False, False),
+        borrowed: (False, False, False, False),
+    }
+    for tensor, states in expected.items():
         x = _fields(tensor)
-        return x.data, x.nbytes, x.resizable, bool(x.allocator), x.checks_writes, bool(x.hook)
-
-    return (read(own), read(borrowed)) == (
-        (own.const_data_ptr(), own.nbytes, True, True, True, True),
-        (borrowed.const_data_ptr(), 5, False, False, False, False),
-    )
+        found = x.data, x.nbytes, x.resizable, bool(x.allocator), x.checks_writes, bool(x.hook)
+        if found != (tensor.const_data_ptr(), tensor.nbytes, *states):
+            return False
+    _set_hook(plain)
+    plain.zero_()
+    return not _fields(plain).hook  # A hook that outlived a write would leave stale weights in use.
