@@ -101,6 +101,22 @@ def test_a_trace_stays_until_there_is_something_to_record(glasswork):
     assert not read_trace("t.gwtrace").compilations
 
 
+@pytest.mark.parametrize("is_name_taken", [False, True])
+def test_a_command_that_fails_late_leaves_the_old_trace_and_its_own_beside_it(glasswork, is_name_taken):
+    assert glasswork("run m.onnx --input in.npz --trace t.gwtrace").status == 0
+    feeds = dict(np.load("in.npz"))
+    np.savez("wild.npz", **feeds | {"ids": feeds["ids"] + 10**6})
+    if is_name_taken:
+        Path("t.failed.gwtrace").write_text("notes")
+    before, result = contents(), glasswork("run m.onnx --input wild.npz --trace t.gwtrace")
+    assert "out of range" in result.err
+    if not is_name_taken:
+        assert "t.failed.gwtrace" in result.err
+        assert read_trace("t.failed.gwtrace").compilations
+        Path("t.failed.gwtrace").unlink()
+    assert contents() == before
+
+
 def test_calls_keep_the_same_rules(glasswork):
     Path("t.json").write_text(TACTICS)
     before = contents()

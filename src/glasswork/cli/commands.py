@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -13,7 +12,7 @@ from glasswork.cli.devices import devices
 from glasswork.cli.flags import MODEL_HELP, declare_trace, model_flags, take_options, to_write
 from glasswork.cli.request import Request
 from glasswork.cli.view import view
-from glasswork.support.outputs import NPZ, TACTICS, TREES
+from glasswork.support.outputs import NPZ, TACTICS, TREES, growing
 from glasswork.tuner.search.searches import SEARCHES
 from glasswork.tuner.settings import DEFAULT_BUDGET, Settings
 from glasswork.version import __version__
@@ -87,5 +86,9 @@ def _perform(flags: dict[str, Any], *, always_run: bool) -> int:
     from glasswork.cli.job import Job
     from glasswork.engine.recording.switch import record
 
-    with record(options.trace) if options.trace else nullcontext():
+    if not options.trace:
+        return Job(request).perform()
+    from glasswork.trace.file import TRACE
+
+    with growing(options.trace, TRACE), record(options.trace):
         return Job(request).perform()

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from glasswork.errors import MissingFileError, OptionError
+from glasswork.support.console import log
 from glasswork.support.files import Draft, drafting, replacing
 
 _HEAD_BYTES = 1 << 14  # enough to tell every kind
@@ -118,6 +120,37 @@ def writing(path: Path, kind: FileKind) -> Iterator[BinaryIO]:
         check_kind(path, kind)
         with replacing(path) as file:
             yield file
+
+
+@contextmanager
+def growing(path: Path, kind: FileKind) -> Iterator[None]:
+    """Spans the writing of an output that takes its place at once, so that it can be watched as it grows.
+
+    If the block fails, the old file comes back, and the new one is kept beside it as NAME.failed.SUFFIX.
+    """
+    if not path.is_file():
+        yield
+        return
+    old, before = Draft(path), _identity(path)
+    try:
+        shutil.copy2(path, old.path)
+        try:
+            yield
+        except Exception:
+            if _identity(path) != before:
+                _set_aside(path, kind)
+                old.publish()
+            raise
+    finally:
+        old.discard()
+
+
+def _set_aside(path: Path, kind: FileKind) -> None:
+    aside = path.with_stem(f"{path.stem}.failed")
+    with suppress(OptionError, OSError):  # The error that ended the command is the one to report.
+        declare_output(aside, kind)
+        path.resolve().replace(aside)
+        log(f"{path} is left as it was. What was written before the error is in {aside}.\n")
 
 
 def _publish(drafts: list[Draft]) -> None:
