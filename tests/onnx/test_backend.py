@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
@@ -30,3 +31,10 @@ def test_it_says_what_it_can_run():
     assert not backend.supports_device("TPU")
     assert backend.is_compatible(one_node("Neg", X)[0])
     assert not backend.is_compatible(one_node("TfIdfVectorizer", X, dtype=np.float32)[0])
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "int4"])
+def test_a_node_takes_the_types_that_numpy_lacks(name):
+    node = helper.make_node("Cast", ["x"], ["y"], to=1)
+    (y,) = backend.run_node(node, [np.array([1, -2, 3], getattr(ml_dtypes, name))], "reference")
+    assert y.tolist() == [1, -2, 3]

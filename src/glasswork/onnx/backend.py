@@ -21,6 +21,7 @@ from glasswork.engine.places import find_place
 from glasswork.errors import InputError, UnsupportedError
 from glasswork.onnx.schemas import NEWEST_OPSET
 from glasswork.onnx.source import open_model
+from glasswork.onnx.tensors import code_of
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -98,4 +99,4 @@ def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
 
 
 def _declared(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(name, code_of(np.dtype(dtype)), shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, numpy_helper
@@ -67,6 +68,15 @@ def dtype_of(code: int) -> DType:
 def format_of(code: int) -> Format | None:
     """For an element type that is narrower than any of the IR's."""
     return FORMATS[_NARROW[code]] if code in _NARROW else None
+
+
+def code_of(dtype: np.dtype[Any]) -> int:
+    """Returns ONNX's number for a NumPy type. The helper of onnx 1.18 knows none of `ml_dtypes`."""
+    names = {code: x.numpy.name for code, x in DTYPES.items()} | _NARROW
+    for code, name in names.items():
+        if name == dtype.name:
+            return code
+    raise UnsupportedError(f"the element type {dtype.name}")
 
 
 def tensor_of(proto: TensorProto) -> Tensor:

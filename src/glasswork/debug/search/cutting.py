@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from onnx.external_data_helper import set_external_data
 
 from glasswork.engine.arrays import write_arrays
@@ -24,6 +24,7 @@ from glasswork.onnx.calls import Call
 from glasswork.onnx.importer import whole
 from glasswork.onnx.script import Apply
 from glasswork.onnx.source import OnnxSource
+from glasswork.onnx.tensors import code_of
 from glasswork.reference import interpret
 from glasswork.support.lock import compiling
 from glasswork.support.outputs import EXTERNAL_DATA, NPZ, ONNX, declare_output, writing
@@ -61,7 +62,9 @@ class Submodel(NamedTuple):
             producer_version=__version__,
         )
         for name, array in self.constants.items():
-            model.graph.initializer.append(numpy_helper.from_array(array, name))
+            model.graph.initializer.add(
+                name=name, data_type=code_of(array.dtype), dims=array.shape, raw_data=array.tobytes()
+            )
         return model
 
 
@@ -138,7 +141,7 @@ def _node(call: Call) -> NodeProto:
 
 
 def _port(name: str, array: Array) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    return helper.make_tensor_value_info(name, code_of(array.dtype), array.shape)
 
 
 def _move_weights(model: ModelProto, path: Path) -> None:
