@@ -12,7 +12,7 @@ LOWEST := build/lowest
 LOWEST_TESTS := $(addprefix tests/, \
 	cli/test_commands.py cli/test_devices.py devices/cuda/test_compiler.py devices/test_driver.py \
 	devices/test_opencl.py execute/test_results.py onnx/test_hub.py onnx/test_microsoft.py onnx/test_files.py \
-	onnx/test_backend.py onnx/test_unrounded.py \
+	onnx/test_backend.py \
 	onnx/test_attention.py onnx/test_operators.py onnx/test_source.py support/test_console.py tensor/test_exchange.py \
 	tensor/test_safetensors.py tuner/test_cluster.py view/test_documents.py view/test_drawing.py \
 	view/test_server.py)

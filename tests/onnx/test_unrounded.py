@@ -24,6 +24,20 @@ WAYS = {
                               else_branch = b () => (float16[3] q) { q = Neg(s) }>""",
     "a loop's state": """t = Loop(n, c, s) <body = b (int64 i, bool d, float16[3] p)
         => (bool d, float16[3] q) { q = Abs(p) }>""",
+    "a loop's stack": """r = Loop(n, c) <body = b (int64 i, bool d) => (bool d, float16[3] q)
+        { q = Abs(s) }>  t = Gather(r, last)""",
+    "a stack that starts with an input": """e, r = Loop(n, c, x) <body = b (int64 i, bool d, float16[3] p)
+        => (bool d, float16[3] q, float16[3] o) { q = Abs(s)  o = Identity(p) }>  t = Gather(r, last)""",
+    "an unrolled scan": """t = Scan(x) <num_scan_inputs = 1, body = b (float16 p) => (float16 q)
+        { q = Mul(p, p) }>""",
+    "a scan that is too long to unroll": """many = Constant<value_ints=[40]>()  g = Tile(x, many)
+        r = Scan(g) <num_scan_inputs = 1, scan_output_directions = [1], scan_input_directions = [1],
+                     body = b (float16 p) => (float16 q) { q = Mul(p, p) }>
+        three = Constant<value_ints=[3]>()  t = Slice(r, first, three)""",
+    "a recurrent layer": """one = Constant<value_ints=[1, 3, 1]>()  cell = Constant<value_ints=[1, 1, 1]>()
+        g = Reshape(s, one)  u = Div(w, w)  v = Reshape(u, cell)
+        h = RNN<activations=["Relu"], hidden_size=1>(g, v, v)
+        t = Squeeze(h)""",
     "a size from data": "k = Unsqueeze(n, first)  t = Reshape(s, k)",
     "a sequence": """q = SequenceConstruct(x, s)  r = If(c) <
         then_branch = a () => (seq(float16[3]) p) { p = Identity(q) },

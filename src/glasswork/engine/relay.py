@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Relay:
     def run(self, segment: Bound, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the model's outputs, from this segment on."""
         scans: defaultdict[str, list[Array]] = defaultdict(list)
+        halves: dict[str, str] = {}
         while True:
             arrays, handover = segment.run(feeds), segment.handover
             if handover is None:
@@ -46,6 +48,9 @@ class Relay:
             feeds = _hand_over(handover, {**feeds, **arrays}, scans)
             if handover.place is None:
                 return {name: _assemble(parts, feeds) for name, parts in handover.values.items()}
+            halves |= handover.unrounded_scans
+            if halves and (ended := {x: halves[x] for x in handover.stacked if x in halves and x in feeds}):
+                handover = replace(handover, unrounded={**handover.unrounded, **ended})
             segment = self.find(handover, feeds)
 
     def find(self, handover: Handover, feeds: Mapping[str, Any]) -> Bound:

@@ -32,7 +32,6 @@ from glasswork.onnx.tensors import Tensor
 from glasswork.onnx.unrounded import (
     ROUNDING,
     is_unrounded,
-    rounded,
     standing_for,
     unrounded,
     without_rounding,
@@ -120,7 +119,7 @@ class Builder:
                 return instruction.target
             case ScanOutput():
                 for name, item in zip(instruction.scans, tensors_in(inputs), strict=True):
-                    self.scans[name].append(rounded(item))
+                    self.scans[name].append(item)
             case Stack() if instruction.writes and instruction.head <= start < place:
                 return Stop(place, stacked=instruction.writes)
             case Stack():
@@ -200,7 +199,8 @@ class Builder:
 
     def _stacked(self, items: Sequence[Node], empty: Type | None) -> Node:
         if items:
-            return movement.concat([movement.unsqueeze(x, [0]) for x in items], 0, self.assume)
+            stacked = movement.concat([movement.unsqueeze(x, [0]) for x in items], 0, self.assume)
+            return without_rounding(stacked, set(items))
         if empty is None:
             raise ModelError("its body never runs, and does not declare the types of its outputs")
         return ops.full((0, *empty.shape), constant(0, empty.dtype))

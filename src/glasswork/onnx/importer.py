@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glasswork.errors import InputError, ModelError, UnsupportedError
+from glasswork.graph.precision import widen
 from glasswork.graph.reductions import number
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
@@ -118,9 +119,15 @@ class _Importer:
             and (name in stop.specialised or (name not in stop.hidden and self._is_known(nodes[parts])))
         ]
         feeds = {name: self._array_of(node, name) for name, node in nodes.items()}
-        scanned = {name: [self._array_of(x, name) for x in items] for name, items in builder.scans.items()}
+        scanned = {
+            name: [self._array_of(widen(unrounded(x)), name) for x in items]
+            for name, items in builder.scans.items()
+        }
+        halves = {
+            name: x.dtype.value for name, items in builder.scans.items() for x in items if x.dtype.is_half
+        }
         values |= {name: name for name in stop.stacked}
-        return Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared)
+        return Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves)
 
     def _is_known(self, node: Node) -> bool:
         """A shape that this segment knows specialises the next, which might else have to stop and ask."""

@@ -40,6 +40,8 @@ class Handover:
     stacked: Sequence[str] = ()
     # The float32 arrays that stand for 16-bit values, each with the name of that type.
     unrounded: Mapping[str, str] = field(default_factory=dict)
+    # The same for scan outputs. The segment that ends a loop may have seen none of its items.
+    unrounded_scans: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def text(self) -> str:
