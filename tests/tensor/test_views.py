@@ -51,6 +51,7 @@ def test_a_chain_writes_as_in_numpy(statement, sweep):
         "for row in x: row /= 2",
         "for row in x[:1]: row[0] = 5",
         "for row in x[:1]: row /= 2",
+        "for row in reversed(x): row[0] = 5",
     ],
 )
 def test_a_write_that_would_be_lost_is_refused(statement, sweep):

@@ -276,7 +276,10 @@ class Tensor:
         assign(target, read(changed))
 
     def __iter__(self) -> Iterator[Tensor]:
-        return _rows(self, len(self))
+        return _rows(self, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Tensor]:
+        return _rows(self, range(len(self))[::-1])
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool(functions["any"](self == value))
@@ -346,10 +349,10 @@ def computed(tensor: Tensor) -> Array:
     return host_array(_computed_value(tensor))
 
 
-def _rows(tensor: Tensor, count: int) -> Iterator[Tensor]:
+def _rows(tensor: Tensor, numbers: range) -> Iterator[Tensor]:
     """Yields the rows, and refuses a loop that assigns to a row and then drops it unread."""
     assigned: tuple[weakref.ref[Tensor], Value] | None = None
-    for k in range(count):
+    for k in numbers:
         row = tensor[k]
         given, unshared = row.held, sys.getrefcount(row)
         yield row
