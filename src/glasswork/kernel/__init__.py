@@ -1,1 +1,1 @@
-"""Kernel + Tactic -> Loops, with the space of tactics and the default one. Internal."""
+"""Lowers a kernel and its tactic to Loops, and defines the possible and default tactics. Internal."""

@@ -1,4 +1,4 @@
-"""The one place that chooses between the CPU's and the GPU's way with a kernel."""
+"""Dispatches each operation on a kernel to the CPU's or the GPU's implementation."""
 
 from __future__ import annotations
 

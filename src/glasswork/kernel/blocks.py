@@ -1,4 +1,4 @@
-"""Sizes of blocks and chunks: whole tiles, in even parts, and worth a task."""
+"""Sizes blocks and chunks so that they hold whole tiles, divide evenly, and are worth a task."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LONGEST_SUM, LONGEST_DOT = 256, 8192
 
 
 def work(kernel: Kernel) -> int:
-    """At one shared point. A multiply-add counts for little if its operands are used again."""
+    """Estimates the operations at one shared point. A multiply-add on reused operands counts less."""
     work = 0.0
     for stage in kernel.stages:
         axes = {*kernel.shared, *stage.axes, *stage.reduced}
@@ -32,7 +32,7 @@ def work(kernel: Kernel) -> int:
 
 
 def fill(kernel: Kernel, axes: Sequence[Var], stages: Sequence[StageTactic], wanted: int) -> dict[str, Size]:
-    """A block of about `wanted` points in whole tiles, taking the axes in turn, and cut into even parts."""
+    """Returns a block of about `wanted` points in whole tiles, filling the axes in turn and evenly."""
     block: dict[str, Size] = {}
     steps = [block_step(kernel, axis, stages) for axis in axes]
     for k, (axis, step) in enumerate(zip(axes, steps, strict=True)):
@@ -45,13 +45,13 @@ def fill(kernel: Kernel, axes: Sequence[Var], stages: Sequence[StageTactic], wan
 
 
 def even_part(axis: Var, size: int, step: int) -> int:
-    """A multiple of `step` near `size`, that cuts the axis into as many parts, and more evenly."""
+    """Returns a multiple of `step` near `size` that cuts the axis into as many parts, more evenly."""
     size, extent = round_up(size, step), axis.extent
     return round_up(-(-extent // -(-extent // size)), step) if isinstance(extent, int) else size
 
 
 def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
-    """The longest chunks that keep a sum's error small."""
+    """Returns the longest chunks that keep a sum's error small."""
     reduction = stage.reduction
     if reduction is None or stage.is_ordered or reduction.kind is not Op.ADD:
         return {}
@@ -62,7 +62,7 @@ def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
 
 
 def split_within(stage: Stage, how: StageTactic, room: float) -> dict[str, int]:
-    """Chunks of the reduced axes in which each accumulator takes at most about `room` steps."""
+    """Returns chunks of the reduced axes in which each accumulator takes at most about `room` steps."""
     split = {}
     in_block = stage.reduced[stage.reduction.blocks :] if stage.reduction and stage.inner[2:] else ()
     room = max(1, room / typical_points(in_block))

@@ -1,4 +1,4 @@
-"""Rough sizes, for decisions that affect only speed, and exact counts of a kernel's work, for reports."""
+"""Estimates sizes for decisions that affect only speed, and counts a kernel's work for reports."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def typical_bytes(operand: Node) -> int:
 
 
 def least(extent: Dim) -> int:
-    """For sharing out work, which has to go well for a batch of one too."""
+    """Returns the least extent, at least 1, since work has to be shared well for a batch of one too."""
     return int(max(1, bounds(extent)[0]))
 
 
@@ -53,7 +53,7 @@ def least_points(axes: Iterable[Var]) -> int:
 
 
 def typical_stride(index: Dim, axis: Var) -> int:
-    """How far the first step along an axis moves an index, in either direction, or else all its steps do."""
+    """Returns how far the first step along an axis moves an index, or if not at all, all its steps."""
     found = variables(index)
     if axis not in found:
         return 0
@@ -65,7 +65,7 @@ def typical_stride(index: Dim, axis: Var) -> int:
 
 
 def shares(roots: Iterable[Node]) -> dict[Node, float]:
-    """Each node, and at what part of the points it is computed: the options of a pick take turns."""
+    """Returns the fraction of the points at which each node is computed. A pick's options take turns."""
     found = dict.fromkeys(roots, 1.0)
     for node in reversed(walk(list(found))):
         share = found[node] / (len(node.inputs) if node.op is Op.PICK else 1)
@@ -75,7 +75,7 @@ def shares(roots: Iterable[Node]) -> dict[Node, float]:
 
 
 def arithmetic(roots: Iterable[Node]) -> int:
-    """About how many instructions the expressions take, loads aside."""
+    """Estimates how many instructions the expressions take, loads aside."""
     return round(
         sum(
             share * (_FUNCTION_COST if node.op in _COSTLY else 1)
@@ -86,14 +86,14 @@ def arithmetic(roots: Iterable[Node]) -> int:
 
 
 def copies_abreast(stage: Stage) -> int:
-    """How many points a CPU should evaluate side by side. A reduction leaves no registers for that."""
+    """Returns how many points a CPU should interleave. A reduction leaves no registers for that."""
     if stage.reduction or not any(node.op in _POLYNOMIALS for node in stage.nodes):
         return 1
     return _ABREAST if arithmetic([stage.value]) <= _LONGEST_ABREAST else 1
 
 
 def traffic(kernel: Kernel, sizes: Sequence[Dim]) -> Dim:
-    """The bytes that it touches, given each parameter's size: the part that its indices reach, once."""
+    """Returns the bytes that the kernel's indices reach, each once, given each parameter's size."""
     if kernel.condition is not None:
         return 0
     reached: dict[str, set[tuple[Dim, Dim]]] = defaultdict(set)
@@ -112,7 +112,7 @@ def _typical_value(dim: Dim) -> int:
 
 
 def flops(kernel: Kernel) -> Dim:
-    """Operations as models are usually counted: two for a multiply-add, and one for anything else."""
+    """Counts operations as is usual for models: two for a multiply-add, and one for anything else."""
 
     def count(roots: Iterable[Node]) -> int:
         return round(sum(share for node, share in shares(roots).items() if node.op in ELEMENTWISE))

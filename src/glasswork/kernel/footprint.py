@@ -1,4 +1,4 @@
-"""The shared memory in which a stage's threads work together. Legality and lowering both count it here."""
+"""Sizes the shared memory in which a stage's threads cooperate, for both legality and lowering."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ ALIGNMENT = 16  # bytes: the widest access of one thread
 
 
 class Box(NamedTuple):
-    """How a chunk of an operand lies in shared memory."""
+    """Describes how a chunk of an operand lies in shared memory."""
 
     strides: Mapping[Var, int]
     size: int  # in elements, padding included
@@ -29,7 +29,7 @@ class Box(NamedTuple):
 
 @lru_cache(maxsize=16)
 def spelled_out(kernel: Kernel) -> Kernel:
-    """With the shared axes in its temporaries' indices, so that these show all that they depend on."""
+    """Returns the kernel with the shared axes in its temporaries' indices, as they depend on those."""
     point = flatten([x.expr for x in kernel.shared], row_major([x.extent for x in kernel.shared]))
     starts = {x.name: point * x.size for x in kernel.buffers if x.role is Role.TEMPORARY}
 
@@ -51,7 +51,7 @@ def chunk_size(how: StageTactic, axis: Var) -> int:
 
 
 def staged_sizes(stage: Stage, how: StageTactic, operand: int, shared: Sequence[Var] = ()) -> dict[Var, int]:
-    """The part of each of an operand's axes that the group holds at a time."""
+    """Returns the part of each of an operand's axes that the group holds at a time."""
     used = axes_of(stage.operands[operand])
     sizes = {axis: chunk_size(how, axis) for axis in stage.reduced}
     sizes |= {axis: how.width(axis.name) for axis in (*shared, *stage.axes)}
@@ -59,7 +59,7 @@ def staged_sizes(stage: Stage, how: StageTactic, operand: int, shared: Sequence[
 
 
 def box(stage: Stage, how: StageTactic, sizes: Mapping[Var, int], dtype: DType) -> Box:
-    """What a step of the reduction reads lies in one row, with each thread's tile in one piece.
+    """Lays a chunk out with one row for each step of the reduction, and each thread's tile contiguous.
 
     If the vector axis is a reduced one, the rows run along that instead. Rows that would start in the same
     few banks are made one access longer, so that the threads which fill a column do not wait on each other.
@@ -78,12 +78,12 @@ def box(stage: Stage, how: StageTactic, sizes: Mapping[Var, int], dtype: DType) 
 
 
 def reducing_threads(stage: Stage, how: StageTactic) -> int:
-    """Those that share the work on one result."""
+    """Counts the threads that share the work on one result."""
     return prod(how.threads.get(axis.name, 1) for axis in stage.reduced)
 
 
 def workspace_bytes(stage: Stage, how: StageTactic, shared: Sequence[Var], threads: int) -> int:
-    """For the chunks of its operands, and afterwards for the partial results of each of the `threads`.
+    """Returns the shared bytes for the operands' chunks, and afterwards the threads' partial results.
 
     The stage is one of a kernel that is `spelled_out`.
     """

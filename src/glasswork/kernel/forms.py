@@ -1,4 +1,4 @@
-"""The form in which a tactic reads a contraction's weights: as they lie, or packed in panels of some width.
+"""Names the form in which a tactic reads a contraction's weights: plain, or in panels of some width.
 
 The plans of a model share a weight only if they read it in the same form. A form goes by the weight's own
 strides, since the axes of a kernel for other shapes have other names.

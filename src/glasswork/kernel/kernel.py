@@ -1,4 +1,4 @@
-"""What a kernel computes. How it does so is its tactic.
+"""Describes what a kernel computes. How it does so is its tactic.
 
 A kernel is a short list of stages. All of them run over the kernel's *shared* axes, whose points are
 independent, and each has axes of its own besides. A stage stores one element at each point:
@@ -28,7 +28,7 @@ from glasswork.ir.types import Type
 
 
 class Axis(Var):
-    """Never equal to a symbol, whatever that is called."""
+    """Represents a loop's axis. It never equals a symbol, even one of the same name."""
 
     def __init__(self, name: str, extent: Dim) -> None:
         super().__init__(name, 0, extent - 1)
@@ -89,7 +89,7 @@ class Reduction:
 
     @property
     def result(self) -> Node:
-        """What stands for the reduced value in the stage's epilogue."""
+        """Returns the node that stands for the reduced value in the stage's epilogue."""
         dtype = DType.i64 if self.kind is Op.ARGSORT else self.accumulator
         if self.term is not None:
             dtype = self.term.dtype.accumulator
@@ -100,7 +100,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Stage:
-    """`buffer[index] = value` at every point of the axes, which are listed outermost first."""
+    """Stores `buffer[index] = value` at every point of the axes, which are listed outermost first."""
 
     buffer: str
     index: Dim
@@ -139,7 +139,7 @@ class Stage:
 
     @property
     def epilogue(self) -> list[Node]:
-        """What is evaluated for each store."""
+        """Returns what is evaluated for each store."""
         return [self.value] if self.offset is None else [self.value, self.offset]
 
     @cached_property
@@ -152,7 +152,7 @@ class Stage:
 
     @cached_property
     def indices(self) -> list[Dim]:
-        """Every expression through which the stage depends on its axes."""
+        """Returns every expression through which the stage depends on its axes."""
         return [self.index, *indices_in(self.nodes)]
 
     def transformed(self, change: Callable[[Node], Node]) -> Stage:
@@ -164,7 +164,7 @@ class Stage:
         return replace(self, value=new[self.value], reduction=reduction, offset=offset)
 
     def substituted(self, values: Mapping[Var, Dim]) -> Stage:
-        """With `values` put into every index. The lists of axes stay as they are."""
+        """Returns the stage with `values` put into every index. The lists of axes stay as they are."""
         stage = self.transformed(lambda node: substitute_in(node, values))
         return replace(stage, index=substitute(self.index, values))
 
@@ -188,7 +188,7 @@ class Kernel:
 
     @cached_property
     def symbols(self) -> list[Var]:
-        """The variables whose values come with each launch."""
+        """Returns the variables whose values come with each launch."""
         stages = (*self.stages, *self.borders)
         axes = {*self.shared, *(axis for stage in stages for axis in (*stage.axes, *stage.reduced))}
         dims = [axis.extent for axis in axes] + [buffer.size for buffer in self.buffers]
@@ -209,7 +209,7 @@ def pick(index: Dim, options: Sequence[Node]) -> Node:
 
 
 def overwritten(kernel: Kernel, buffer: Buffer) -> str | None:
-    """A temporary whose memory another can take, since it is last read as that one is written, in step."""
+    """Returns a temporary whose memory `buffer` can take, as it is last read while that is written."""
     stage, *later = dropwhile(lambda stage: stage.buffer != buffer.name, kernel.stages)
     read_later = {x.attrs["buffer"] for other in later for x in other.loads}
     for old in kernel.buffers if stage.reduction is None else ():
@@ -221,7 +221,7 @@ def overwritten(kernel: Kernel, buffer: Buffer) -> str | None:
 
 
 def is_plain_load(node: Node) -> bool:
-    """Whether the node reads a place that does not depend on data."""
+    """Tells whether the node reads a place that does not depend on data."""
     return node.op is Op.LOAD and not node.inputs
 
 
@@ -252,7 +252,7 @@ def indices_in(nodes: Iterable[Node]) -> list[Dim]:
 
 
 def axes_of(node: Node) -> frozenset[Var]:
-    """The variables that an expression depends on."""
+    """Returns the variables that an expression depends on."""
     return variables(*indices_in(walk([node])))
 
 
@@ -261,7 +261,7 @@ def points(axes: Iterable[Var]) -> Dim:
 
 
 def substitute_in(node: Node, values: Mapping[Var, Dim]) -> Node:
-    """One node, with `values` put into its own index."""
+    """Returns the node with `values` put into its own index."""
     if node.op is Op.INDEX:
         return ops.index(substitute(node.attrs["value"], values))
     if node.op is Op.LOAD:

@@ -1,4 +1,4 @@
-"""Loops: a kernel as ordered statements, which a printer turns into source text one for one.
+"""Defines Loops, a kernel as ordered statements that a printer turns into source one for one.
 
 Memory is touched only by statements, and in their order. Between them stand pure expressions: nodes that are
 scalars or vectors of shape `(lanes,)`, whose leaves are constants, indices and the values that statements
@@ -22,7 +22,7 @@ from glasswork.kernel.kernel import Buffer
 
 
 class Lanes(NamedTuple):
-    """The variable that counts a vector's lanes, and how many of them are in use if not all."""
+    """Holds the variable that counts a vector's lanes, and how many are in use if not all."""
 
     var: Var
     active: Dim | None = None  # at least 1, and may exceed the number of lanes
@@ -34,7 +34,7 @@ class Lanes(NamedTuple):
 
 @dataclass(frozen=True)
 class Access:
-    """One element of a buffer, or one for each active lane."""
+    """Addresses one element of a buffer, or one for each active lane."""
 
     buffer: str
     index: Dim
@@ -44,7 +44,7 @@ class Access:
 
 
 class Carried(NamedTuple):
-    """A value that passes from each iteration to the next, and keeps its name after the loop."""
+    """Holds a value that passes from each iteration to the next, and keeps its name after the loop."""
 
     value: Node
     first: Node
@@ -167,7 +167,7 @@ class Memory(StrEnum):
 
 
 class Temporary(NamedTuple):
-    """Temporaries may overlap, even with different types, where they are not in use at the same time."""
+    """Places a temporary. Two may overlap, even with different types, if not in use at the same time."""
 
     dtype: DType
     offset: Dim  # in bytes from the start of its memory: a multiple of 16, and an int in shared memory
@@ -176,7 +176,7 @@ class Temporary(NamedTuple):
 
 @dataclass(frozen=True)
 class Loops:
-    """The body of one task. A launch passes the parameters' addresses and then the symbols' values.
+    """Holds the body of one task. A launch passes the parameters' addresses, then the symbols' values.
 
     On a GPU a launch is a grid of `task.extent` groups, which may be none, of `thread.extent` threads, both
     in one dimension. Every buffer starts at a multiple of 16 bytes, so a dense access to whole lanes is
@@ -202,12 +202,12 @@ class Loops:
 
     @property
     def threads(self) -> int:
-        """In each task."""
+        """Returns the number of threads in each task."""
         return 1 if self.thread is None else int(self.thread.high) + 1
 
 
 def each_statement(body: Iterable[Statement]) -> Iterator[Statement]:
-    """In order, those inside others included."""
+    """Yields the statements in order, including those inside others."""
     for statement in body:
         yield statement
         if isinstance(statement, Loop | When):

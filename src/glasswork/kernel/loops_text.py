@@ -1,4 +1,4 @@
-"""Loops as text, for people to read, with the line of each statement and the stage of each line.
+"""Prints Loops for people to read, with the line of each statement and the stage of each line.
 
 for r0.1 < 768, with acc.2 = 0.0:
   x.3 = b1[16*r0.1 + lane] over 16 lanes
@@ -135,7 +135,7 @@ class _Printer:
         return f"{access.buffer}[{access.index}{offset}{f', {access.word} as a word' * (access.word > 1)}]"
 
     def _value(self, root: Node) -> str:
-        """Parts that are long, or are read twice, are first defined on lines of their own."""
+        """Returns an expression's text, after defining long or shared parts on lines of their own."""
         if root.op is Op.VALUE:
             return str(root.attrs["name"])
         nodes = walk([root], known=self._names)

@@ -31,7 +31,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic
 # Squares larger than this would not fit the registers while they are transposed.
 LARGEST_SQUARE = 16
 FLATTEST_SQUARE = 4  # lanes for each row. A tile that is flatter is gathered sooner than it is transposed.
-_ROWS_AT_ONCE = 4
+_ROWS_AT_ONCE = 4  # The hardware can prefetch so many rows of the source side by side.
 
 
 class Packing(NamedTuple):
@@ -46,7 +46,7 @@ class Packing(NamedTuple):
 
 
 class PackedWeight(NamedTuple):
-    """A kernel that fills the buffer `name` from the buffer `source`."""
+    """Holds a kernel that fills the buffer `name` from the buffer `source`."""
 
     name: str
     source: str
@@ -64,7 +64,7 @@ def packing(
     how: StageTactic,
     capacity: Mapping[str, Dim],
 ) -> Packing:
-    """How to pack an operand into `buffer`. `capacity` bounds the axes whose extent differs by task."""
+    """Returns how to pack an operand into `buffer`. `capacity` bounds the extents that differ by task."""
     index = codes_of(operand).attrs["index"]
     kept, reduced = ([axis for axis in axes if axis in axes_of(operand)] for axes in (kept, reduced))
     axes = [*kept, *reduced]
@@ -80,7 +80,7 @@ def packing(
 
 
 def transposed_axis(stage: Stage, kept: Sequence[Var], vector: str | None, lanes: int) -> Var | None:
-    """The axis along which a reduction's deferred results are better stored, if it is not the vector axis."""
+    """Returns the axis along which to store a reduction's deferred results, if not the vector axis."""
     across = next((axis for axis in kept if axis.name == vector), None)
     if across is None or stage.reduction is None or stage.is_ordered or lanes > LARGEST_SQUARE:
         return None
@@ -142,7 +142,7 @@ def _with_loads(stage: Stage, number: int, moved: Mapping[Node, Node]) -> Stage:
 
 
 def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:
-    """The copy as a kernel, with a task for each tile of its outermost axis."""
+    """Returns the copy as a kernel, with a task for each tile of its outermost axis."""
     copy, dtype = packed.copy, packed.copy.value.dtype
     buffers = Buffer("source", dtype, Role.INPUT), Buffer("packed", dtype, Role.OUTPUT)
     stage = Stage("packed", copy.index, load("source", copy.value.attrs["index"], dtype), copy.axes[1:])

@@ -1,4 +1,4 @@
-"""The tactics that suit one stage on a target: its vector axes and lanes, its tiles, and what it may pack.
+"""Lists the tactics that suit one stage on a target: its vector axes, lanes, tiles and packing.
 
 The default tactic ranks these by a model of a core, and the tuner walks them by measuring. `tactic.check`
 says what is legal, which is far more, and only random tactics go there.

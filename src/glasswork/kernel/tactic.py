@@ -1,4 +1,4 @@
-"""How a kernel is computed: a small record that names axes and holds no extents.
+"""Defines the tactic, a small record of how a kernel is computed that names axes but no extents.
 
 The shared axes are cut into blocks, and each block is a task for one thread. A task runs the stages in turn.
 A stage walks its part in tiles, and a tile is unrolled into registers. Any size is legal for any extent:
@@ -54,7 +54,7 @@ class StageTactic:
         return next((axis for axis in axes if axis.name == self.vector), None)
 
     def width(self, axis: str) -> int:
-        """The elements that a tile covers along an axis, or on a GPU the tiles of all the threads."""
+        """Returns the elements that a tile covers along an axis, or on a GPU the tiles of all the threads."""
         each = self.lanes if axis == self.vector else self.dot.get(axis, 1)
         return self.tile.get(axis, 1) * each * self.threads.get(axis, 1)
 
@@ -67,18 +67,18 @@ class Tactic:
 
     @property
     def threads(self) -> int:
-        """In a group. Some of them sit out a stage that has fewer."""
+        """Returns the number of threads in a group. Some of them sit out a stage that has fewer."""
         return max(prod(how.threads.values()) for how in self.stages)
 
 
 def encode(tactic: Tactic) -> Json:
-    """The tactic as JSON, without the parts that say nothing."""
+    """Returns the tactic as JSON, without the parts that have their default values."""
     stages = [_without_defaults(stage, StageTactic()) for stage in tactic.stages]
     return _without_defaults(tactic, Tactic(())) | {"stages": stages}
 
 
 def decode(data: Json, kernel: Kernel, gpu: Gpu | None = None) -> Tactic:
-    """A legal tactic for the kernel. Raises TacticsError if malformed, and StaleChoiceError if unfit."""
+    """Returns a legal tactic, or raises TacticsError if malformed and StaleChoiceError if unfit."""
     parts = _record(data, _TACTIC_PARTS)
     stages = tuple(StageTactic(**_record(stage, _STAGE_PARTS)) for stage in parts.pop("stages", ()))
     tactic = Tactic(stages, **parts)
@@ -134,7 +134,7 @@ def word_sizes(kernel: Kernel, stage: Stage) -> dict[str, int]:
 
 
 def cuttable(kernel: Kernel) -> tuple[Var, ...]:
-    """The reduced axes that a GPU may cut into blocks too. A second launch then combines their results."""
+    """Returns the reduced axes that a GPU may cut into blocks, whose results a second launch combines."""
     (stage, *others) = kernel.stages
     return () if others or stage.is_ordered or stage.axes else stage.reduced
 

@@ -1,4 +1,4 @@
-"""A kernel as text, for people to read."""
+"""Prints a kernel for people to read."""
 
 from __future__ import annotations
 

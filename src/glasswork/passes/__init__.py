@@ -1,1 +1,1 @@
-"""The passes that turn a graph into a graph, and the table that orders them. Internal."""
+"""Holds the passes that turn a graph into a graph, and the table that orders them. Internal."""

@@ -62,7 +62,7 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
 
 
 def _sharing_weights(space: Space[str], weights: Node) -> Space[str]:
-    """Each algorithm has its own form of the weights, so a model keeps to one at all sizes."""
+    """Makes a model keep to one algorithm at all sizes, since each has its own form of the weights."""
     if least(weights.type.nbytes) < SMALLEST_SHARED_WEIGHT:
         return space
     name = f"{ALGORITHM} of {hash_nodes([weights])}"
@@ -81,13 +81,13 @@ def best_time_share(node: Node, target: Target) -> float:
 
 
 def _mixes_channels(node: Node) -> bool:
-    """Otherwise there is nothing to share the cost of the transforms."""
+    """Tells whether it mixes channels, without which nothing shares the cost of the transforms."""
     left, right, result = map(set, split_spec(node.attrs["spec"]))
     return bool(right - left and right - result - {slide.tap for slide in slides(node)})
 
 
 def _cycles(node: Node, tile: int | None, target: Target, narrowing: float) -> float:
-    """`narrowing` is how many times smaller the filter is in memory than as it is multiplied."""
+    """Estimates the cycles. The filter is `narrowing` times smaller in memory than when multiplied."""
     (x, w), along = node.inputs, slides(node)
     left, right, result = split_spec(node.attrs["spec"])
     extents = dict(zip(left + right, x.shape + w.shape, strict=True))

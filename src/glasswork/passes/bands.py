@@ -36,7 +36,7 @@ from glasswork.schedule.fusion import static_nodes
 BAND = "band"
 
 _ROWS = 1  # the axis, in (batch, rows, *columns, channels)
-_BANDS_PER_CORE = 2
+_BANDS_PER_CORE = 2  # With fewer, one slow core would hold up the step.
 _INPUT_BANDS_PER_CORE = 8  # They cost little more than a few, and even out the cores' shares.
 _FEW_CHANNELS = 8  # With more, the weights have to be shared out too.
 _MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the cache saves.
@@ -44,7 +44,7 @@ _LONGEST_EPILOGUE = 64  # nodes. Without a limit, each search would go back alon
 
 
 class _Chain(NamedTuple):
-    """What is cut into bands: an inverted bottleneck, or the pad of an input and its convolution."""
+    """Holds what is cut into bands: an inverted bottleneck, or an input's pad and its convolution."""
 
     first: Node  # the first contraction, whose layer makes the choice
     window: Node  # that reaches over several rows
@@ -55,17 +55,17 @@ class _Chain(NamedTuple):
         return self.nodes[0].op is Op.PAD
 
     def rows(self, height: int) -> tuple[int, int]:
-        """For bands of the result so high: the rows of the input in each, and from one band to the next."""
+        """Returns the input's rows in each band of this height, and its rows from one band to the next."""
         size, stride, dilation = (self.window.attrs[part][0] for part in ("sizes", "strides", "dilations"))
         return (height - 1) * stride + (size - 1) * dilation + 1, height * stride
 
     def counts(self) -> dict[int, int]:
-        """For each height that cuts the result evenly, the least number of bands in a batch."""
+        """Returns the least number of bands in a batch, for each height that cuts the result evenly."""
         batch, rows = map(least, self.window.shape[:2])
         return {height: batch * rows // height for height in range(2, rows // 2 + 1) if rows % height == 0}
 
     def nbytes(self, rows: int) -> int:
-        """Of so many rows under the window."""
+        """Returns the bytes in so many rows under the window."""
         (x,) = self.window.inputs
         return rows * prod(map(least, x.shape[2:])) * x.dtype.itemsize
 
@@ -97,7 +97,7 @@ class _Finder:
         self._readers.update(graph.outputs.values())
 
     def chains(self) -> list[_Chain]:
-        """A bottleneck whose middle result is needed elsewhere too ends there."""
+        """Returns the chains. A bottleneck whose middle result is needed elsewhere too ends there."""
         found: dict[Node, _Chain] = {}  # by the last contraction
         inputs, taken = [], set[Node]()
         for node in filter(self._is_convolution, self._graph.nodes):
@@ -114,7 +114,7 @@ class _Finder:
         return [*inputs, *found.values()]
 
     def _is_convolution(self, node: Node) -> bool:
-        """Of (batch, *space, channels), with known weights and a fixed size."""
+        """Tells whether it convolves (batch, *space, channels), with known weights and a fixed size."""
         if node.op is not Op.CONTRACT or node in self._static or node.inputs[1] not in self._static:
             return False
         (window, _), (left, right, result) = node.inputs, split_spec(node.attrs["spec"])
@@ -125,7 +125,7 @@ class _Finder:
         return is_plain and is_fixed and set(right).isdisjoint(result[:-1])
 
     def _path(self, last: Node) -> list[Node]:
-        """From the convolution before to this one, if all between goes by channel and has no other reader."""
+        """Returns the nodes from the previous convolution, if all go by channel and have no other reader."""
         window = last.inputs[0]
         (source,) = window.inputs
         is_padded = source.op is Op.PAD and not _is_pointwise(last) and source.inputs[1].op is Op.CONSTANT
@@ -154,7 +154,7 @@ def _is_pointwise(convolution: Node) -> bool:
 
 
 def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
-    """The one value that `top` is made from, and the nodes on the way, if they treat all places alike."""
+    """Returns the one value that `top` is made from and the nodes between, if they treat places alike."""
     orders, pending, sources = {top: tuple(range(top.rank))}, [top], []
     for node in pending:
         if node.op not in ELEMENTWISE and node.op is not Op.PERMUTE:
@@ -175,13 +175,13 @@ def _epilogue(top: Node, static: Container[Node]) -> list[Node]:
 
 
 def _is_by_channel(x: Node, order: Sequence[int], static: Container[Node]) -> bool:
-    """Whether it is known, and the same at all places. `order` has its axes, with the channels last."""
+    """Tells whether `x` is known and the same at all places. `order` has its axes, channels last."""
     is_known = x.op is Op.EXPAND and x.inputs[0] in static
     return is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1])
 
 
 def _height(each: _Chain, target: Target) -> tuple[int | None, bool]:
-    """The rows of the result in a band, if they can be shared out evenly, and whether bands then pay."""
+    """Returns the result's rows in a band, if they divide evenly, and whether bands then pay."""
     counts = each.counts()
     suitable = _suitable_heights(each, _BANDS_PER_CORE * target.cores, target.l2_bytes // 2)
     if not suitable:
@@ -193,7 +193,7 @@ def _height(each: _Chain, target: Target) -> tuple[int | None, bool]:
 
 
 def _input_height(each: _Chain, target: Target) -> tuple[int | None, bool]:
-    """As `_height`. Rows that two bands both copy cost next to nothing beside their convolution."""
+    """Does as `_height` for a padded input, where rows that two bands both copy cost next to nothing."""
     counts = each.counts()
     suitable = _suitable_heights(each, _INPUT_BANDS_PER_CORE * target.cores, target.l2_bytes // 8)
     height = max(suitable, default=min(counts, default=None))
@@ -209,7 +209,7 @@ def _suitable_heights(each: _Chain, fewest_bands: int, most_bytes: int) -> list[
 
 
 def _source(each: _Chain, last: Node) -> Node:
-    """The narrow input as it stands under `last`, which may have been rebuilt for an earlier bottleneck."""
+    """Returns the narrow input under `last`, which may have been rebuilt for an earlier bottleneck."""
     now = {each.nodes[-1]: last}
     for node in reversed(each.nodes):
         now |= zip(node.inputs, now[node].inputs, strict=True)
@@ -217,7 +217,7 @@ def _source(each: _Chain, last: Node) -> Node:
 
 
 def _banded(each: _Chain, source: Node, height: int) -> dict[Node, Node]:
-    """Padding moves to the narrow input, and a mask puts the fill back into the wide value."""
+    """Returns each node in bands. The narrow input is padded, and a mask refills the wide value."""
     pad = each.window.inputs[0]
     widths = pad.attrs["widths"] if pad.op is Op.PAD else [(0, 0)] * source.rank
 
@@ -236,7 +236,7 @@ def _banded(each: _Chain, source: Node, height: int) -> dict[Node, Node]:
 
 
 def _banded_input(each: _Chain, source: Node, height: int) -> dict[Node, Node]:
-    """A row beyond an end is read from the other end and then masked, so that no load needs a test."""
+    """Returns each node in bands. A row past an end wraps round and is masked, so no load needs a test."""
     pad, rows = each.nodes[0], least(source.shape[_ROWS])
     widths, ones = pad.attrs["widths"], (1,) * source.rank
     before, after = widths[_ROWS]

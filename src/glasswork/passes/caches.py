@@ -96,7 +96,7 @@ def _scatters_rows(node: Node, axis: int) -> bool:
 
 
 def _is_respelling(node: Node, assume: Assumptions) -> bool:
-    """Whether it is a slice that keeps every element, and only spells the sizes in another way."""
+    """Tells whether it is a slice that keeps every element, and only spells the sizes differently."""
     return node.op is Op.SLICE and same_shape(node.shape, node.inputs[0].shape, assume)
 
 

@@ -1,4 +1,4 @@
-"""Sees the small integers behind a tensor: `value = (codes - zero) * scale`.
+"""Recognises the small integers behind a tensor: `value = (codes - zero) * scale`.
 
 Front ends state quantised arithmetic as the model does, by dequantising first. This module reads such a value
 back into its parts, through any views, pads and concatenations, for the rules that compute on the codes.
@@ -25,7 +25,7 @@ NO_ZERO = constant(0, DType.i32)
 
 
 class Quantised(NamedTuple):
-    """The zero and the scale are scalars, or have the shape of the codes."""
+    """Holds a value's parts. The zero and the scale are scalars, or have the shape of the codes."""
 
     codes: Node  # bytes, or int16
     zero: Node = NO_ZERO  # int32
@@ -82,7 +82,7 @@ def _whole(zero: Node) -> Node | None:
 
 
 def _padded(found: Quantised, pad: Node) -> Quantised | None:
-    """A zero is the zero point's code, so padding needs no floats."""
+    """Pads the codes with the zero point, which decodes to zero, so that padding needs no floats."""
     (low, high), dtype = value_range(found.zero), found.codes.dtype
     if (
         pad.inputs[1] is not constant(0, pad.dtype)

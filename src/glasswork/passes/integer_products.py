@@ -45,7 +45,7 @@ _WORD = 4  # bytes
 
 
 class Factor(NamedTuple):
-    """An operand's codes, zeros and scales. The last two have an extent of 1 wherever they do not vary."""
+    """Holds an operand's codes, zeros and scales. The last two have extent 1 where they do not vary."""
 
     codes: Node
     zero: Node
@@ -178,7 +178,7 @@ def _innermost(a: Factor, summed: list[str]) -> str | None:
 
 
 def _in_target_types(a: Factor, b: Factor, inner: str | None, target: Target) -> tuple[Factor, Factor]:
-    """`b` is the weights, if either is. They change at load, so they give way where there is a choice."""
+    """Converts the codes to the target's types. `b`, the weights if either is, gives way at load."""
     if DType.i16 in (a.codes.dtype, b.codes.dtype):
         return a, b
     if inner is None:  # There are few weights, and with their zeros taken out the windows need no sums.

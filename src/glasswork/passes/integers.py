@@ -88,7 +88,7 @@ def _products(static: Container[Node], target: Target) -> list[Rule]:
 
 @rule(Reduce(x, axes=axes))
 def pool_codes(node: Node, x: Node, axes: tuple[int, ...]) -> Node | None:
-    """A positive scale changes no order, and any scale can wait until after a sum."""
+    """Pools the codes, since a positive scale changes no order and any scale can wait for a sum."""
     kind, is_padded = node.attrs["kind"], _is_padded_for_maximum(node)
     found = quantised(x.inputs[0].inputs[0] if is_padded else x) if node.dtype.is_float else None
     if found is None or found.zero.rank or found.scale is None or found.scale.rank:
@@ -212,7 +212,7 @@ def _flips(graph: Graph) -> Rule:
 
     @rule(Cast(x))
     def share_flipped_codes(node: Node, x: Node, name: str) -> Node | None:
-        """Codes whose sign was changed for a product are read in that form by all, and so stored once."""
+        """Makes all readers use the codes whose sign was flipped for a product, so they are stored once."""
         if name not in names or node.dtype is not DType.i32:
             return None
         names.remove(name)

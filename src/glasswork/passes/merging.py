@@ -36,7 +36,7 @@ _MOST_MERGED = 6
 
 
 class _Branch(NamedTuple):
-    """A product and what follows it, up to the operand of another."""
+    """Holds a product and what follows it, up to the operand of another."""
 
     nodes: Sequence[Node]
     bias: Node | None  # with extent 1 along all but the last axis
@@ -96,7 +96,7 @@ def _alike_branches(graph: Graph) -> list[list[_Branch]]:
 
 
 def _is_dense(node: Node, static: Container[Node]) -> bool:
-    """A product with known weights, from which its last axis alone comes."""
+    """Tells whether it is a product with known weights, from which only its last axis comes."""
     if node.op is not Op.CONTRACT or node in static or node.inputs[1] not in static:
         return False
     left, right, result = split_spec(node.attrs["spec"])
@@ -154,7 +154,7 @@ def _stored(weights: Node) -> Node:
 
 
 def _given(product: Node, branches: Sequence[_Branch]) -> set[Node]:
-    """What a merged product and its epilogue are made from."""
+    """Returns what a merged product and its epilogue are made from."""
     parts = (x for each in branches for x in (_stored(each.product.inputs[1]), each.bias, each.scale))
     operands = (x for each in branches for step in each.decoding for x in step.inputs)
     return {
@@ -165,7 +165,7 @@ def _given(product: Node, branches: Sequence[_Branch]) -> set[Node]:
 
 
 def _source(branch: _Branch, last: Node) -> Node:
-    """The shared input as it stands under `last`, which may have been rebuilt for an earlier merge."""
+    """Returns the shared input under `last`, which may have been rebuilt for an earlier merge."""
     for node, before in zip(branch.nodes[:0:-1], branch.nodes[-2::-1], strict=True):
         last = last.inputs[node.inputs.index(before)]
     return last.inputs[0]
@@ -179,7 +179,7 @@ def _product(x: Node, branches: Sequence[_Branch]) -> Node:
 
 
 def _with_epilogue(y: Node, branches: Sequence[_Branch]) -> Node:
-    """Adding -0.0 and multiplying by 1 change nothing, so they stand in where a branch has no such step."""
+    """Applies the merged epilogue. Where a branch lacks a step, it adds -0.0 or multiplies by 1."""
 
     def joined(values: Sequence[Node | None], otherwise: float) -> Node:
         parts = [constant(otherwise, y.dtype) if x is None else x for x in values]

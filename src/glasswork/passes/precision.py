@@ -51,7 +51,7 @@ a, b = wildcards("a b")
 
 
 class _Layer(NamedTuple):
-    """A contraction of activations `x` with weights `w`, and the letters of the two and of the result."""
+    """Holds a contraction of activations `x` with weights `w`, and the letters of both and the result."""
 
     x: Node
     w: Node

@@ -1,4 +1,4 @@
-"""The rules that simplify a graph before it is scheduled.
+"""Defines the rules that simplify a graph before it is scheduled.
 
     reshape(reshape(exp(expand(x)) * 1))   ->   reshape(expand(exp(x)))
 
@@ -310,7 +310,7 @@ def _is_given(node: Node) -> bool:
 
 
 def _uniform_value(node: Node) -> Node | None:
-    """The scalar that fills `node`, if that is a constant, expanded or not, of a single bit pattern."""
+    """Returns the scalar that fills `node`, if it is a constant, expanded or not, of one bit pattern."""
     source = node.inputs[0] if node.op is Op.EXPAND else node
     if source.op is not Op.CONSTANT:
         return None
@@ -322,7 +322,7 @@ def _uniform_value(node: Node) -> Node | None:
 
 
 def _spread(value: Node, shape: Shape) -> Node:
-    """An operand of an elementwise node, at the shape of that node."""
+    """Returns an operand of an elementwise node at the shape of that node."""
     return value if value.shape else ops.full(shape, value)
 
 
@@ -338,7 +338,7 @@ def _without_repeats(operand: Node, letters: str, others: str) -> tuple[Node, st
 
 
 def _survives(dtype: DType, via: DType) -> bool:
-    """Whether every value of `dtype` comes back the same from a cast to `via`."""
+    """Tells whether every value of `dtype` comes back the same from a cast to `via`."""
     if dtype.is_float:
         return via.is_float and via.bits > dtype.bits
     if dtype.is_integer and via.is_float:

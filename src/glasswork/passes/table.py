@@ -1,4 +1,4 @@
-"""The table of passes over whole graphs, in the order in which they run before scheduling.
+"""Lists the passes over whole graphs, in the order in which they run before scheduling.
 
 A pass is one row. The loop in `pipeline.py` times it, records its rewrites, verifies its result and names it
 if it crashes. Tuned answers go by how the graph looks after the pass before, so the first can ask for none.
@@ -22,7 +22,7 @@ from glasswork.passes.storage import choose_storage
 
 
 class GraphPass:
-    """`switches` are the names by which the `disable` option turns off parts of it."""
+    """Describes a pass. `switches` are the names by which the `disable` option turns off its parts."""
 
     def __init__(
         self, name: str, run: Callable[[Graph, Target, Choices], Graph], switches: Iterable[str] = ()
@@ -33,7 +33,7 @@ class GraphPass:
 
     @property
     def summary(self) -> str:
-        """For the viewer: the first line of the function's docstring, or else of its module's."""
+        """Returns for the viewer the first line of the function's docstring, or else of its module's."""
         text = self.run.__doc__ or sys.modules[self.run.__module__].__doc__ or ""
         return text.partition("\n")[0]
 

@@ -1,4 +1,4 @@
-"""Winograd's algorithm: a convolution with windows of 3 by fewer multiplications.
+"""Computes a convolution with windows of 3 in fewer multiplications, by Winograd's algorithm.
 
     contract(window(x, 3), w)   ->   mix(contract(mix(window(x, tile + 2, stride tile)), mix(w)))
 
@@ -41,7 +41,7 @@ Matrix: TypeAlias = "list[list[Fraction]]"
 
 
 class Slide(NamedTuple):
-    """An axis along which a window of 3 moves by one: its number in the window, and its two letters."""
+    """Describes an axis along which a window of 3 moves by one: its number there, and its two letters."""
 
     number: int
     place: str
@@ -49,7 +49,7 @@ class Slide(NamedTuple):
 
 
 def slides(contraction: Node) -> list[Slide]:
-    """The axes along which the algorithm applies. The first operand has to be the window."""
+    """Returns the axes along which the algorithm applies. The first operand has to be the window."""
     x, _ = contraction.inputs
     if x.op is not Op.WINDOW or x.dtype not in (DType.f32, DType.f64) or 0 in x.shape:
         return []
@@ -64,7 +64,7 @@ def slides(contraction: Node) -> list[Slide]:
 
 
 def winograd(contraction: Node, tile: int) -> Node:
-    """The same result, for a contraction that has `slides`."""
+    """Returns the same result by Winograd's algorithm, for a contraction that has `slides`."""
     (x, weights), along = contraction.inputs, slides(contraction)
     left, right, result = split_spec(contraction.attrs["spec"])
     taps = "".join(slide.tap for slide in along)
@@ -84,7 +84,7 @@ def winograd(contraction: Node, tile: int) -> Node:
 
 @cache
 def matrices(tile: int) -> tuple[Matrix, Matrix, Matrix]:
-    """Those of Toom and Cook, transposed: for the input, for the filter, and for the output."""
+    """Returns the transposed Toom-Cook matrices for the input, the filter and the output."""
     points = [Fraction(text) for text in _POINTS[tile]]
     others = [[q for q in points if q != p] for p in points]
     for_input = [[*_polynomial(roots), Fraction(0)] for roots in others] + [_polynomial(points)]
@@ -96,7 +96,7 @@ def matrices(tile: int) -> tuple[Matrix, Matrix, Matrix]:
 
 
 def _polynomial(roots: Iterable[Fraction]) -> list[Fraction]:
-    """The coefficients of the one with these roots, from the constant up to the leading 1."""
+    """Returns the coefficients of the polynomial with these roots, from the constant to the leading 1."""
     terms = [Fraction(1)]
     for root in roots:
         terms = [high - root * low for high, low in pairwise([Fraction(0), *terms, Fraction(0)])]
@@ -109,7 +109,7 @@ def _powers(points: Sequence[Fraction], count: int) -> Matrix:
 
 
 def _tiles(window: Node, along: Sequence[Slide], tile: int) -> Node:
-    """Larger windows in place of the slides', over enough padding to fill the last."""
+    """Returns larger windows in place of the slides', over enough padding to fill the last."""
     (x,), axes = window.inputs, window.attrs["axes"]
     sizes, strides = list(window.attrs["sizes"]), list(window.attrs["strides"])
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
@@ -154,14 +154,14 @@ def _to_front(x: Node, letters: str, first: str) -> tuple[Node, str]:
 
 
 def _mixed(x: Node, taps: str, matrix: Matrix, role: str) -> Node:
-    """Along each of the first axes. Only the last mix is stored, so it gets the plain name."""
+    """Mixes along each of the first axes. Only the last mix is stored, so it gets the plain name."""
     for axis in range(len(taps)):
         x = ops.mix(x, axis, matrix, role if axis == len(taps) - 1 else f"{role}_rows")
     return x
 
 
 def _joined(y: Node, letters: str, along: Sequence[Slide], shape: Sequence[Dim]) -> Node:
-    """From (*within a tile, *letters), where some letters count tiles, to whole axes cut to `shape`."""
+    """Reshapes (*within a tile, *letters), where some letters count tiles, to axes cut to `shape`."""
     within = {slide.place: k for k, slide in enumerate(along)}
     groups = [[k, *([within[c]] if c in within else [])] for k, c in enumerate(letters, len(along))]
     whole = [prod(y.shape[axis] for axis in group) for group in groups]

@@ -1,1 +1,1 @@
-"""Graph -> Plan: fusion, layouts, weight packing and memory. Internal."""
+"""Turns a graph into a plan: fusion, layouts, weight packing and memory. Internal."""

@@ -1,4 +1,4 @@
-"""Graph with copies -> one Schedule, whose steps each name their device.
+"""Turns a graph with copies into one schedule, whose steps each name their device.
 
 Steps stand in the order in which the host starts them, and a GPU's take it no time. So in each level the
 GPUs' parts come before the CPU's, and a copy out of a GPU follows the very step that finishes its value.
@@ -25,7 +25,7 @@ PEER = "peer"
 def schedule_across(
     graph: Graph, targets: Mapping[str, Target], are_peers: Callable[[str, str], bool], choices: Choices
 ) -> Schedule:
-    """`targets` has the plan's own device, and each that a copy names."""
+    """Schedules each device's parts. `targets` has the plan's own device, and each that a copy names."""
     levels = cut(graph, lambda layer, *ends: are_peers(*ends) and choices.switch(layer, PEER))
     waiting = [copy for level in levels for copy in level.copies]
     steps: list[AnyStep] = []
@@ -48,7 +48,7 @@ def schedule_across(
 
 
 def _with_copies(steps: list[AnyStep], part: Part, waiting: list[CopyStep]) -> Iterator[AnyStep]:
-    """Takes from `waiting` the copies of the part's results."""
+    """Yields the steps, each followed by the copies of its results, which it takes from `waiting`."""
     results = {part.slots[name] for name in part.graph.outputs}
     last_writers = {step.written: k for k, step in enumerate(steps) if step.written in results}
     for number, step in enumerate(steps):
@@ -63,7 +63,7 @@ def _moved_plan(plan: Plan, part: Part) -> Plan:
 
 
 def _moved(step: AnyStep, part: Part, outer: Mapping[str, Slot]) -> AnyStep:
-    """A step of a part, as one of the whole plan."""
+    """Returns a part's step with the slots and the device that it has in the whole plan."""
 
     def renamed(slot: Slot) -> Slot:
         if slot.home in (Home.INPUT, Home.OUTPUT):

@@ -1,4 +1,4 @@
-"""A group of drafts, with the layout of every value, becomes a kernel that names nothing of the model's."""
+"""Turns a group of drafts and their layouts into a kernel that names nothing of the model's."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Assembled(NamedTuple):
 def assemble(
     group: Group, layouts: Mapping[Node, Layout], result: Layout, weights: Container[Node]
 ) -> Assembled:
-    """`result` is the layout in which the group's last value is stored."""
+    """Returns the group's kernel, which stores its last value in the layout `result`."""
     return _Assembler(group, layouts, result, weights).run()
 
 

@@ -15,7 +15,7 @@ from glasswork.ir.op import VIEWS, Op
 from glasswork.kernel.estimates import least
 
 _DECODING = frozenset({Op.CAST, Op.BITCAST, Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.XOR, Op.SHL, Op.SHR})
-_LEAST_SAVING = 0.25  # of the bytes
+_LEAST_SAVING = 0.25  # Codes must save this part of the bytes to repay decoding them in every run.
 
 
 def is_widening(node: Node) -> bool:

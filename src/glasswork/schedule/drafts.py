@@ -60,7 +60,7 @@ class Draft:
 
     @property
     def at(self) -> Shape:
-        """Where in the target it stores."""
+        """Returns where in the target it stores."""
         return tuple(start + index for start, index in zip(self.corner, self.index, strict=True))
 
     @cached_property
@@ -70,13 +70,13 @@ class Draft:
 
     @cached_property
     def factors(self) -> list[Read]:
-        """What it multiplies, if it is a contraction."""
+        """Returns the reads that it multiplies, if it is a contraction."""
         operands = self.reduction.operands if self.reduction else ()
         loads = loads_in(*operands) if len(operands) == 2 else []
         return [Read(load.attrs["buffer"], load.attrs["index"]) for load in loads]
 
     def split(self, axis: Var, inner: int) -> Draft:
-        """The same, with one axis for each run of `inner` points along `axis`, and one within the run."""
+        """Returns the draft with `axis` split into one axis over runs of `inner` points and one within."""
         high, low = _axis(f"{axis.name}_high", axis.extent // inner), _axis(f"{axis.name}_low", inner)
         values = {axis: high * inner + low}
 
@@ -100,7 +100,7 @@ class Draft:
 
 
 def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
-    """The drafts that together store a node. Empty parts have none."""
+    """Returns the drafts that together store a node. Empty parts have none."""
     if node.size == 0 or node.op is Op.CUSTOM:
         return []
     parts = _parts(node) if node.op in ASSEMBLED else [(node, (0,) * node.rank, node.shape)]
@@ -116,13 +116,13 @@ def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
 
 
 def copy_draft(node: Node) -> Draft:
-    """Stores a value that is in memory already a second time."""
+    """Returns a draft that stores a second copy of a value that is already in memory."""
     index = _index_over(node.shape)
     return Draft(node, (0,) * node.rank, index, _load(node, index), None, (node,), node, None, ())
 
 
 def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
-    """The source, corner and shape of each part. A border is a slab for each side of each axis."""
+    """Yields each part's source, corner and shape. A border is a slab for each side of each axis."""
     corner: list[Dim] = [0] * node.rank
     if node.op in (Op.UPDATE, Op.SCATTER):
         yield node.inputs[0], tuple(corner), node.shape
@@ -145,7 +145,7 @@ def _parts(node: Node) -> Iterator[tuple[Node, Shape, Shape]]:
 
 
 def _digits(at: Dim) -> list[Var]:
-    """The axes in one entry of a draft's index, outermost first."""
+    """Returns the axes in one entry of a draft's index, outermost first."""
     return [atom for atom in at.atoms() if isinstance(atom, Axis)] if isinstance(at, Expr) else []
 
 
@@ -162,7 +162,7 @@ def _load(node: Node, index: Sequence[Dim | None], *from_data: Node) -> Node:
 
 
 def _weighted_sum(weights: Sequence[float], values: Sequence[Node], dtype: DType) -> Node:
-    """It starts from a value with a weight of 1, if there is one, which spares a multiplication."""
+    """Returns the sum, starting from a value of weight 1 if there is one to spare a multiplication."""
     terms = sorted(((w, x) for w, x in zip(weights, values, strict=True) if w), key=lambda term: term[0] != 1)
     if not terms:
         return constant(0, dtype)
@@ -195,7 +195,7 @@ class _Writer:
         return self._finish(corner, index, value)
 
     def scatter(self) -> Draft:
-        """The indices are walked in order, and the table's other axes in any."""
+        """Returns the scatter's draft, which walks the indices in order and the other axes in any."""
         node, kind = self.target, self.target.attrs["kind"]
         _, updates, *indices = node.inputs
         index, start = _index_over(updates.shape), node.attrs["axis"]
@@ -240,7 +240,7 @@ class _Writer:
         return done[root]
 
     def _operands(self, node: Node, index: Shape) -> list[_Element]:
-        """The elements that one element of a node is made from."""
+        """Returns the elements that one element of a node is made from."""
         if node.op in VIEWS:
             return [(node.inputs[0], source_index(node, index))]
         if node.op is Op.FALLBACK:

@@ -24,7 +24,7 @@ EMBED = "embed"
 
 
 class Host(NamedTuple):
-    """Where a value lies in a larger one."""
+    """Says where a value lies in a larger one."""
 
     value: Node
     corner: Shape
@@ -34,7 +34,7 @@ class Host(NamedTuple):
 def embed(
     drafts: Sequence[Draft], pinned: Container[Node], names: Mapping[Node, str], choices: Choices
 ) -> tuple[list[Draft], dict[Node, Host]]:
-    """The drafts that are still needed, and the host of each guest. `pinned` values are neither."""
+    """Returns the drafts still needed, and each guest's host. No `pinned` value is a guest or a host."""
     stored = {draft.target for draft in drafts}
     updates = [node for node in stored if node.op in (Op.UPDATE, Op.SCATTER)]
     stored -= {*updates, *(node.inputs[0] for node in updates)}  # They may come to share a buffer too.
@@ -80,7 +80,7 @@ def _outward(node: Node, hosts: Mapping[Node, Host]) -> Iterator[Node]:
 
 
 def _copied(draft: Draft) -> tuple[Node, Host] | None:
-    """The value that a part is a whole copy of, in any order of axes."""
+    """Returns the value that a part is a whole copy of, in any order of axes."""
     if draft.target.op not in (Op.PAD, Op.CONCAT) or draft.reduction or not is_plain_load(draft.value):
         return None
     if any(node.op is Op.FALLBACK for node in draft.members):

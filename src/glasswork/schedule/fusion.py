@@ -30,7 +30,7 @@ INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
 
 _LARGEST_STAGE = 128  # operations; bounds the time to compile a kernel, and the depth of its expressions
 _MIX_SIZE = _LARGEST_STAGE // 2  # A mix multiplies the size of what is under it, so two nest at the most.
-_LARGEST_RECOMPUTED = 8
+_LARGEST_RECOMPUTED = 8  # So few operations cost each reader less than a store and a load would.
 _SHORTEST_RUN = 8  # elements that are worth a vector
 # These are stored in parts, so that no load needs a test.
 ASSEMBLED = frozenset({Op.PAD, Op.CONCAT, Op.UPDATE, Op.SCATTER})
@@ -40,7 +40,7 @@ _REDUCING = frozenset({Op.REDUCE, Op.CONTRACT, Op.FALLBACK})
 
 
 class _Use(NamedTuple):
-    """How one stage reads a value."""
+    """Describes how one stage reads a value."""
 
     stage: Hashable
     path: int = 0  # stands for the views on the way: equal paths read equal elements
@@ -59,7 +59,7 @@ class Fusion:
 
 
 def is_free(node: Node) -> bool:
-    """Whether a node's elements are known without reading memory."""
+    """Tells whether a node's elements are known without reading memory."""
     return node.op in (Op.IOTA, Op.INDEX) or (node.op is Op.CONSTANT and node.size == 1)
 
 
@@ -92,7 +92,7 @@ def fuse(
     static: Collection[Node],
     target: Target,
 ) -> Fusion:
-    """`ready` values are in memory already, and `static` ones can be put there at load."""
+    """Decides what to store. `ready` values are in memory, and `static` ones can be put there at load."""
     return _Fuser(graph, outputs, choices, ready, static, target).run()
 
 
@@ -188,7 +188,7 @@ class _Fuser:
                 self.uses[x].add(inner)
 
     def _reads(self, node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
-        """How a node that is read as `use` reads its inputs."""
+        """Yields how a node that is read as `use` reads each of its inputs."""
         if node.op in ELEMENTWISE:
             use = use._replace(is_decoding=use.needs_memory)
             for x in node.inputs:
@@ -224,7 +224,7 @@ class _Fuser:
 
 
 def _shreds(view: Node) -> bool:
-    """Whether it cuts an axis into runs too short for a vector, as a pixel shuffle does to channels."""
+    """Tells whether it cuts an axis into runs too short for a vector, as a pixel shuffle does."""
     if view.op is not Op.RESHAPE:
         return False
     old, new = (list(accumulate(shape, mul, initial=1)) for shape in (view.inputs[0].shape, view.shape))

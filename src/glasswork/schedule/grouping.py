@@ -26,7 +26,7 @@ from glasswork.schedule.sharing import Shared, joined, with_whole_runs
 
 GROUP = "group"
 
-_MOST_STAGES = 12
+_MOST_STAGES = 12  # This bounds the time to compile a kernel, and has room for attention.
 _POINTS_PER_CORE = 2  # With as many shared points, a task may be long, and a temporary may take half of L2.
 # With fewer, at one shared point. Past these a task is too long to leave the other cores idle.
 _LARGEST_TEMPORARY, _MOST_WORK = 1 << 15, 1 << 20
@@ -40,7 +40,7 @@ _LONGEST_ROW = 512  # of a product's results, so that a block of such rows fits 
 
 @dataclass
 class Group:
-    """The drafts of one kernel, in order. Each has its own variables for the shared axes."""
+    """Holds the drafts of one kernel, in order. Each has its own variables for the shared axes."""
 
     shared: dict[Draft, tuple[Var, ...]]
     temporaries: set[Node] = field(default_factory=set)
@@ -58,7 +58,7 @@ def group(
     choices: Choices,
     target: Target,
 ) -> list[Group]:
-    """Groups in an order that can run. `pinned` values must be stored whole."""
+    """Returns the groups in an order that can run. `pinned` values must be stored whole."""
     grouper = _Grouper(drafts, pinned, weights, names, choices, target)
     groups: list[Group] = []
     for draft in reversed(drafts):
@@ -94,7 +94,7 @@ class _Grouper:
         self.taken: set[Draft] = set()
 
     def grow(self, draft: Draft) -> Group:
-        """The group that ends in a draft: it takes in each producer that only the group reads."""
+        """Returns the group that ends in a draft, with each producer that only the group reads."""
         if draft.condition is not None:
             return Group({draft: draft.axes})
         last = with_whole_runs(draft, self.producer)
@@ -141,7 +141,7 @@ class _Grouper:
         return True
 
     def _pays(self, shared: Shared) -> bool:
-        """Each task reads all the weights, so they have to stay in L2, and some value to be too large to."""
+        """Tells whether the weights, which every task reads, stay in L2 while some value would not."""
         # A filter that is learned is an input, but a convolution reads it as it does weights.
         spares_copy = any(draft.borders for draft in list(shared)[1:])
         factors = {read.value for draft in shared for read in draft.factors}
@@ -163,7 +163,7 @@ class _Grouper:
         )
 
     def _pays_on_gpu(self, shared: Shared) -> bool:
-        """One group of threads does all the stages at a point, and a product gives up its square tiles."""
+        """Tells whether the stages are light enough for one group of threads, without square tiles."""
         for draft, axes in shared.items():
             own = [axis for axis in draft.axes if axis not in axes]
             work = typical_points([*own, *(draft.reduction.axes if draft.reduction else ())])
@@ -177,7 +177,7 @@ class _Grouper:
 
 
 def _pads_input(draft: Draft, weights: Container[Node]) -> bool:
-    """Other pads are written by the kernel that computes their inside, and so cost no copy."""
+    """Tells whether it pads an input or a weight. Other pads are written in place, and cost no copy."""
     is_given = all(read.value.op is Op.INPUT or read.value in weights for read in draft.reads)
     return draft.target.op is Op.PAD and bool(draft.borders) and not draft.reduction and is_given
 

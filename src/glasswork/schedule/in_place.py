@@ -16,7 +16,7 @@ from glasswork.schedule.grouping import Group
 def update_in_place(
     groups: Sequence[Group], changeable: Container[Node]
 ) -> tuple[list[Group], dict[Node, Node]]:
-    """The groups that are still needed, and for each update made in place the first value in its buffer."""
+    """Returns the groups still needed, and for each update made in place the first value in its buffer."""
     last_reader = {read.value: each for each in groups for draft in each.shared for read in draft.reads}
     needed, origins, started = [], dict[Node, Node](), set[Node]()
     for each in groups:

@@ -42,7 +42,7 @@ def plain_layout(node: Node) -> Layout:
 
 
 def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
-    """Axes that `order` leaves out take no room."""
+    """Returns the layout with its axes in `order`. Axes that this leaves out take no room."""
     strides: list[Dim] = [0] * node.rank
     size: Dim = 1
     for axis in reversed(list(order)):
@@ -54,7 +54,7 @@ def ordered_layout(node: Node, order: Iterable[int], *, padded: bool) -> Layout:
 
 
 def _collides(step: Dim, is_row: bool) -> bool:
-    """Whether rows so many bytes apart crowd into few sets of a cache. Short rows have too few lines to."""
+    """Tells whether rows `step` bytes apart crowd into few sets of a cache. Short rows seldom do."""
     is_long_row = is_row and bounds(step)[0] > COLLIDING_BYTES
     return step % (_CROWDING_BYTES if is_long_row else COLLIDING_BYTES) == 0
 
@@ -91,7 +91,7 @@ def summed_axes(drafts: Iterable[Draft]) -> dict[Node, int]:
 
 
 def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
-    """Axes about which the guide says nothing keep their places."""
+    """Returns the order of the contraction's result or the largest read. Axes not in it stay put."""
     if _is_padded_input(draft):
         return tuple(range(draft.target.rank))
     guide = draft.anchor_offset
@@ -107,7 +107,7 @@ def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
 
 
 def _is_padded_input(draft: Draft) -> bool:
-    """It has to be copied anyway, and that is the cheapest time to put many channels last."""
+    """Tells whether it pads an input with many channels, a copy that can put them last for free."""
     is_copy = draft.target.op is Op.PAD and is_plain_load(draft.value) and draft.reads[0].value.op is Op.INPUT
     return is_copy and typical(draft.target.shape[-1]) >= _MANY_CHANNELS
 

@@ -50,7 +50,7 @@ def cut(graph: Graph, is_direct: IsDirect) -> list[Level]:
 
 
 def _with_single_hops(graph: Graph, static: set[Node], is_direct: IsDirect) -> Graph:
-    """Each copy that is left is one transfer."""
+    """Returns the graph with each copy dropped or split, so that every one is a single transfer."""
     made: dict[Node, Node] = {}
     provenance = Provenance()
     for node in graph.nodes:
@@ -68,7 +68,7 @@ def _with_single_hops(graph: Graph, static: set[Node], is_direct: IsDirect) -> G
 
 
 class _Cutter:
-    """Works from the last level back, since what a part reads is what earlier ones have to give."""
+    """Cuts from the last level back, since what a part reads is what earlier ones have to give."""
 
     def __init__(self, graph: Graph, devices: Mapping[str, str]) -> None:
         self._graph, self._static = graph, static_nodes(graph)
@@ -94,7 +94,7 @@ class _Cutter:
         return self._levels
 
     def _slot(self, node: Node, device: str) -> Slot:
-        """Where a device has the value."""
+        """Returns the slot in which a device has the value."""
         if node.op is Op.INPUT:
             return Slot(Home.INPUT, node.attrs["name"], node.type.nbytes)
         if (node, device) not in self._slots:

@@ -45,7 +45,7 @@ class Placement:
                 self.copies.append((slot, node))
 
     def place_plainly(self, nodes: Iterable[Node]) -> None:
-        """Row-major, as all that comes from outside the compiler or goes to it must be."""
+        """Lays the nodes out in row-major order, as all that enters or leaves the compiler must be."""
         for node in nodes:
             origin = self._origins.get(node, node)
             if origin not in self.slots:
@@ -75,7 +75,7 @@ class Placement:
                 self._place_in_arena(node, choose_order(parts, whole, name, choices, last.get(node)))
 
     def _place_in_arena(self, node: Node, order: Order) -> None:
-        """The first guest to be placed settles the layout of its host, and so of all the other guests."""
+        """Places a value. The first guest placed settles the layout of its host and the other guests."""
         while host := self._hosts.get(node):
             moved = iter(axis for k in order if (axis := host.axes[k]) is not None)
             node, order = (

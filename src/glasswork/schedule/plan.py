@@ -1,4 +1,4 @@
-"""What scheduling makes of a graph: kernels in order, over named buffers."""
+"""Defines what scheduling makes of a graph: kernels in order, over named buffers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from glasswork.program.slots import Check, Slot, Stored
 
 @lru_cache(maxsize=256)
 def hash_kernel(kernel: Kernel) -> str:
-    """The subject of a tactic. It leaves out the bounds of symbols, as tactics do."""
+    """Returns the hash that a tactic is kept under. It leaves out symbols' bounds, as tactics do."""
     return hashlib.sha256(format_kernel(kernel).encode()).hexdigest()[:32]
 
 
@@ -34,7 +34,7 @@ def hash_packing(kernel: Kernel) -> str:
 
 
 class Origin(NamedTuple):
-    """What it takes to try a step under another tactic."""
+    """Holds what it takes to try a step under another tactic."""
 
     question: Question
     kernel: Kernel  # before its weights were packed

@@ -1,4 +1,4 @@
-"""Graph -> Schedule: fusion, grouping, layouts and tactics, in that order, each decision through the gate.
+"""Schedules a graph: fusion, grouping, layouts and tactics in turn, each decision through the gate.
 
 What depends on weights alone is scheduled by the same passes, into small plans that run once at load.
 """
@@ -43,7 +43,7 @@ def schedule(
     donated: Collection[str] = (),
     anchors: UniqueNames | None = None,
 ) -> Schedule:
-    """The plan may change the `donated` inputs. The parts of one graph share their `anchors`' names."""
+    """Returns a schedule that may change the `donated` inputs. One graph's parts share their `anchors`."""
     scheduler = _Scheduler(graph, target, choices, anchors or UniqueNames())
     changeable = {node for node in graph.inputs if node.attrs["name"] in donated}
     return Schedule(scheduler.plan(graph.outputs, static_nodes(graph), changeable), scheduler.prepared)

@@ -26,7 +26,7 @@ def with_whole_runs(draft: Draft, producers: Container[Node]) -> Draft:
 
 
 def joined(shared: Shared, producer: Draft, weights: Container[Node]) -> dict[Draft, tuple[Var, ...]] | None:
-    """The group with the producer in it. Only the first to join, or one under a window, may cost it axes."""
+    """Returns the group with the producer added. Only the first, or one under a window, may cost axes."""
     padded = (
         at
         for at, n, whole in zip(producer.index, producer.shape, producer.target.shape, strict=True)
@@ -48,20 +48,20 @@ def joined(shared: Shared, producer: Draft, weights: Container[Node]) -> dict[Dr
 
 
 def _divisor(at: Dim, axis: Var) -> Dim | None:
-    """The `d` of an index that is `axis // d`."""
+    """Returns the `d` of an index that is `axis // d`."""
     divisions = [atom for atom in at.atoms() if isinstance(atom, Division)] if isinstance(at, Expr) else []
     return next((atom.bottom for atom in divisions if at == axis.expr // atom.bottom), None)
 
 
 def _columns(draft: Draft, weights: Container[Node]) -> frozenset[Var]:
-    """The axes that only a product's weights have. A task for each would read the other operand again."""
+    """Returns the axes that only a product's weights have. A task for each would reread the input."""
     theirs = [at for read in draft.factors if read.value in weights for at in read.known]
     others = [at for read in draft.factors if read.value not in weights for at in read.known]
     return variables(*theirs) - variables(*others)
 
 
 def _is_under_window(shared: Shared, value: Node) -> bool:
-    """Whether some index into it moves with a shared axis and a reduced one together."""
+    """Tells whether some index into the value moves with a shared axis and a reduced one together."""
     return any(
         not variables(at).isdisjoint(axes) and not variables(at).isdisjoint(reader.reduction.axes)
         for reader, axes in shared.items()

@@ -1,4 +1,4 @@
-"""Every view is an index map: which element of its input stands at an index of its result."""
+"""Maps an index of a view's result to the index of the element in its input."""
 
 from __future__ import annotations
 

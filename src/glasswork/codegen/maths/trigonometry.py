@@ -62,7 +62,7 @@ def _turns(size: Node) -> tuple[Node, Node]:
 
 
 def _digits(exponent: Node, dtype: DType) -> list[Node]:
-    """The first words after the point of 2^e / 2pi, where e is `exponent` less the fraction's bits."""
+    """Returns the first words after the point of 2^e / 2pi, with e = `exponent` - fraction bits."""
     width = dtype.bits
     positions = (BIAS[dtype] + 1) // width
     count = positions + _WINDOW

@@ -1,1 +1,1 @@
-"""What kernels need on a CPU: tasks, prefetches, and the default tactics that suit its caches."""
+"""Holds what kernels need on a CPU: tasks, prefetches, and default tactics that suit its caches."""

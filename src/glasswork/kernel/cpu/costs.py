@@ -1,4 +1,4 @@
-"""A small model of a core, by which default tactics are ranked.
+"""Ranks default tactics by a small model of a core.
 
 It counts cycles for a core that starts two vector loads and two multiply-adds in each. It has only to rank
 the candidates, which differ by whole factors: idle lanes, strided access, and loads per multiply-add.
@@ -27,7 +27,7 @@ from glasswork.kernel.packing import LARGEST_SQUARE, transposed_axis
 from glasswork.kernel.space import StageSpace
 from glasswork.kernel.tactic import StageTactic
 
-# Cycles
+# These costs are in cycles.
 PER_INSTRUCTION = 0.5
 FMA_LATENCY = 4
 _PER_STRIDED_LANE = 1.5
@@ -65,7 +65,7 @@ class Costs(StageSpace):
         return vector is not None and stride(self.stage.index, vector) not in (0, 1)
 
     def square(self, node: Node, lanes: int, among: Sequence[Var]) -> Var | None:
-        """An axis along which a strided load can be read whole and transposed."""
+        """Returns an axis along which a strided load can be read whole and transposed."""
         if not is_plain_load(node) or lanes > LARGEST_SQUARE:
             return None
         index = node.attrs["index"]
@@ -75,7 +75,7 @@ class Costs(StageSpace):
         return transposed_axis(self.stage, self.kept, vector.name, lanes)
 
     def cycles(self, roots: Sequence[Node], vector: Var | None, lanes: int, square: Var | None) -> float:
-        """For one vector of some expressions."""
+        """Returns the cycles that some expressions take for one vector."""
         cycles = arithmetic(roots) * PER_INSTRUCTION
         for node, share in shares(roots).items():
             if vector and self.is_strided(node, vector):
@@ -93,7 +93,7 @@ class Costs(StageSpace):
         return store + self.cycles([self.stage.value], vector, lanes, square)
 
     def reading_cycles(self) -> float:
-        """To fetch the weights, for each step of the reduction. With few rows it is most of the time."""
+        """Returns the cycles to fetch the weights for each step of the sum, which dominate with few rows."""
         nbytes = sum(map(typical_bytes, self.weights()))
         return nbytes / BYTES_PER_CYCLE / self.depth
 

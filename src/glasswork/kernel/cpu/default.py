@@ -1,4 +1,4 @@
-"""The default tactic on a CPU, from the kernel and the description of the target alone.
+"""Chooses the default tactic on a CPU, from the kernel and the target's description alone.
 
 `tiles` settles what goes on in the registers, `panels` the blocks of a large contraction, and `streams`
 those of a large permutation. This module settles the rest: blocks that fit the caches and give every core
@@ -41,7 +41,7 @@ def default_cpu_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()
 
 
 def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
-    """Only a contraction's tile takes long enough for its lines to arrive."""
+    """Sets `stream` and `claim`. Only a contraction's tile takes long enough for claims to arrive."""
     claim = stage.is_contraction and bool(result_lines(kernel, stage, how))
     return replace(how, claim=claim, stream=is_worth_streaming(kernel, stage, how))
 
@@ -61,7 +61,7 @@ def _for_cpu(kernel: Kernel, target: Target, held: Forms) -> Tactic:
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
-    """The vector axis is innermost. A batch of products that is a stage's own runs one product at a time."""
+    """Orders the loops with the vector axis innermost, and a stage's own batch of products outermost."""
     kept = [axis.name for axis in (*kernel.shared, *stage.axes)]
     order: tuple[str, ...] = (how.vector,) if how.vector in kept[:-1] else ()
     batch = [axis.name for axis in stage.axes if all(axis in axes_of(x) for x in stage.operands)]
@@ -71,7 +71,7 @@ def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
 
 
 def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -> StageTactic:
-    """Tiles that each take a little of every row of a large input, as in attention, share the rows in L1."""
+    """Chunks the sum so that tiles reading every row of a large input, as in attention, share it in L1."""
     if len(stage.inner) != 2 or len(stage.reduced) != 1 or how.vector is None:
         return how
     (depth,) = stage.reduced
@@ -87,7 +87,7 @@ def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -
 
 
 def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> list[StageTactic]:
-    """The longest elementwise stage has the most time in which to wait for rows."""
+    """Turns prefetching on for large weights, and for the longest elementwise stage, which has time."""
     plain = [stage for stage in kernel.stages if not stage.reduction]
     longest = max(plain, key=lambda stage: arithmetic([stage.value]), default=None)
 

@@ -1,4 +1,4 @@
-"""Kernel + Tactic -> Loops for a CPU.
+"""Lowers a kernel and its tactic to Loops for a CPU.
 
 Whatever a tactic asks for beyond tiles is rewritten as more stages, which the one emitter then handles like
 any other:
@@ -77,7 +77,7 @@ class CpuLowering(Lowering):
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, *self._body(starts))
 
     def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
-        """A symbolic extent is shared out evenly, since a few rows left over would read all the weights."""
+        """Shares a symbolic extent out evenly, since a few rows left over would read all the weights."""
         count = count_parts(axis, size)
         if isinstance(count, int) or size == "all":
             return self._part(axis, size, number)
@@ -177,14 +177,14 @@ class CpuLowering(Lowering):
 
 
 def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:
-    """For a pass over a reduction's results: the same vectors, and nothing else unrolled."""
+    """Returns the tactic for a pass over a reduction's results: its vectors, and no other unrolling."""
     if how.vector is None or how.vector not in (axis.name for axis in stage.axes):
         return StageTactic()
     return StageTactic(how.vector, how.lanes, {how.vector: how.tile.get(how.vector, 1)}, (how.vector,))
 
 
 def _with_rows_abreast(plain: StageTactic, how: StageTactic, epilogue: Stage) -> StageTactic:
-    """Polynomials need more copies than a tile has vectors. The rows divide those of the reduction's tile."""
+    """Adds rows to the tile, as polynomials need more copies. They divide the reduction's tile's rows."""
     tile, copies = dict(plain.tile), copies_abreast(epilogue)
     for name in (axis.name for axis in epilogue.axes if plain.vector not in (None, axis.name)):
         wanted = copies // prod(tile.values())

@@ -1,4 +1,4 @@
-"""Blocks for a kernel that is one contraction, whose operands may be far larger than the caches.
+"""Chooses blocks for a kernel that is one contraction, whose operands may far exceed the caches.
 
 One operand runs along the vector axis and is read in *panels*, each as wide as a tile. The other gives the
 *rows*. One of the two stays in L2 while the other streams past:
@@ -25,18 +25,18 @@ from glasswork.kernel.kernel import Kernel, axes_of, codes_of, is_packed_at_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _ROWS_PER_PACK = 192  # A task packs a panel of an input anew, and takes this many rows to repay that.
-_COLUMNS_PER_PACK = 512  # likewise, if it packs the rows
-_ROWS_PER_CHUNK = 256  # that stream past a chunk of weights
+_COLUMNS_PER_PACK = 512  # A task that packs the rows takes this many columns to repay that.
+_ROWS_PER_CHUNK = 256  # So many rows stream past a chunk of weights, to repay loading it.
 _STREAMING_ROWS = 512  # in a task, at the most. The partial sums of more would not come from a near cache.
 _STAYING_COLUMNS = 96  # so many that rows can stream from main memory without holding up the multiply-adds
 _STAYING_IN_L2 = 4  # A larger part than one in so many is pushed out by what streams past.
-_SMALL_IN_L2S = 4
+_SMALL_IN_L2S = 4  # An input up to this many times L2 is mostly in the next cache already.
 _PANELS_PER_CORE = 8  # so that one more for some core makes little difference
-_CHUNKS_IN_L2 = 6  # of a deep panel of weights
+_CHUNKS_IN_L2 = 6  # A chunk of a deep panel takes this part of L2, leaving room for the rows.
 
 
 def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
-    """None if the kernel is of another kind, or its weights simply fit the cache."""
+    """Returns a tactic in panels, or None for another kind of kernel or weights that fit the cache."""
     (stage,) = kernel.stages
     vector = how.vector_among(kernel.shared)
     if vector is None or not stage.is_contraction:
@@ -94,7 +94,7 @@ class _Product:
         return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width)
 
     def _can_keep_one_panel(self) -> bool:
-        """Whether the rows come from a near cache, a panel can stay in L2, and there are panels to share."""
+        """Tells whether the rows are in a near cache, a panel fits L2, and there are panels to share."""
         room, panels = self.target.l2_bytes, self.columns // self.width * least_points(self.batch)
         return (
             self.height * self.row_bytes <= _SMALL_IN_L2S * room
@@ -106,7 +106,7 @@ class _Product:
         return any(typical(axis.extent) > self.how.width(axis.name) for axis in self.rows)
 
     def _in_blocks(self, how: StageTactic, fewest_rows: int, most_rows: int, columns: int) -> Tactic:
-        """The cores share out the rows, if each gets the fewest that pay, and else the columns."""
+        """Splits the rows among the cores if each gets at least `fewest_rows`, and else the columns."""
         cores, stages = self.target.cores, [how]
         across = -(-self.columns // columns) * least_points(self.batch)
         # Cores that keep to their own rows, layer after layer, seldom have to fetch what another one wrote.

@@ -1,4 +1,4 @@
-"""What a stage asks the caches for ahead of time, if its tactic says to prefetch.
+"""Works out what a stage prefetches, if its tactic says to.
 
     a contraction       what its operands need next, spread evenly over the steps of the reduction
     one of many stages  the rows that the other stages will touch next, while this one keeps the core busy
@@ -38,13 +38,13 @@ Places: TypeAlias = "Sequence[tuple[str, Dim]]"  # buffers and indices
 _PAGE = 4096
 # More than this in one step would crowd out the step's own loads.
 _MOST_LINES = 12
-_FEW_TILES = 2
-_SQUARES_AHEAD = 16
+_FEW_TILES = 2  # A symbolic axis is assumed this short, so that few rows still fetch a whole panel.
+_SQUARES_AHEAD = 16  # Main memory answers in about the time that so many squares take.
 _LINES_AHEAD = 16  # about what a polynomial gets through while main memory answers
 
 
 class Lookahead:
-    """For a contraction whose axes cover one task's part of it. Each method gives what one step asks for."""
+    """Finds the prefetches for one step of a contraction whose axes cover one task's part of it."""
 
     def __init__(
         self, stage: Stage, how: StageTactic, capacity: Mapping[str, Dim], whole: Mapping[str, Dim]
@@ -57,7 +57,7 @@ class Lookahead:
         self.tiles = {axis: -(-length // how.width(axis.name)) for axis, length in self.lengths.items()}
 
     def next_panel(self, operand: Node, panel: Dim) -> Places:
-        """Of packed weights, which come from main memory and are then used by every tile of rows in turn.
+        """Returns prefetches of packed weights, which come from main memory and serve every tile of rows.
 
         Left to itself, the first tile waits for memory and the others leave it idle. A panel that only one
         tile uses is simply fetched a page ahead, since the hardware's prefetcher starts afresh on each page.
@@ -83,7 +83,7 @@ class Lookahead:
         return [(operand.attrs["buffer"], start + k * spacing) for k in range(min(lines, _MOST_LINES))]
 
     def next_source(self, operand: Node) -> Places:
-        """Of an input that each task packs a panel of: its next chunk, or else the next task's columns.
+        """Returns prefetches of an input that tasks pack: its next chunk, or the next task's columns.
 
         Several panels are copied in runs that are long enough for the hardware to fetch.
         """
@@ -108,7 +108,7 @@ class Lookahead:
         return [(operand.attrs["buffer"], substitute(index, at | {ahead: at[ahead] + self.lengths[ahead]}))]
 
     def next_tile(self, operand: Node) -> Places:
-        """Of an input whose rows stream past several panels: each panel's tile fetches one of the next rows.
+        """Returns prefetches of rows that stream past several panels, whose tiles each fetch a next row.
 
         Some cores prefetch only into L1, where all the next rows at once could push out those in use.
         """
@@ -125,9 +125,9 @@ class Lookahead:
         return [(operand.attrs["buffer"], substitute(index, {row: first + k})) for k in turns]
 
     def next_run(self, operand: Node) -> Places:
-        """Of an input beside weights: the next tile's rows, which another core may well have written.
+        """Returns prefetches of the next tile's rows beside weights, which another core may have written.
 
-        Only if they are one run in memory, which takes fewer instructions than a request for each row.
+        They must be one run in memory, which takes fewer instructions than a request for each row.
         """
         index, width = operand.attrs["index"], self.how.width
         rows = self._tiled_axes(index)
@@ -149,12 +149,12 @@ class Lookahead:
 
 
 def _at_least_one(count: Dim) -> Dim:
-    """Generated code sees to that for a count that is a symbol."""
+    """Raises a constant count to 1. Generated code does the same for a symbolic one."""
     return max(1, count) if isinstance(count, int) else count
 
 
 def next_squares(stage: Stage, how: StageTactic) -> Places:
-    """For each tile."""
+    """Returns what each tile of a transposition prefetches: the squares a little further on."""
     vector = how.vector_among(stage.axes)
     if vector is None or stage.reduction:
         return []
@@ -168,7 +168,7 @@ def next_squares(stage: Stage, how: StageTactic) -> Places:
 
 
 def next_lines(stage: Stage, how: StageTactic) -> Places:
-    """For each tile: further along the tensors that it reads or writes once, in the order of its vectors."""
+    """Returns each tile's prefetches further along the tensors that it reads or writes in order."""
     axes = {axis for axis in stage.axes if axis.extent != 1}
     found = []
     for vector in (axis for axis in axes if axis.name == how.vector):
@@ -181,7 +181,7 @@ def next_lines(stage: Stage, how: StageTactic) -> Places:
 
 
 def result_lines(kernel: Kernel, stage: Stage, how: StageTactic) -> Places:
-    """For each row of a tile: where its results go, if they lie side by side in an output.
+    """Returns where each row of a tile stores its results, if they lie side by side in an output.
 
     Memory is reused, so another core often holds those lines. The stores would wait for them in turn.
     """
@@ -193,12 +193,12 @@ def result_lines(kernel: Kernel, stage: Stage, how: StageTactic) -> Places:
 
 
 def _written(stage: Stage) -> Node:
-    """A store has to fetch its line too."""
+    """Returns a load of what the stage stores, since a store has to fetch its line too."""
     return load(stage.buffer, stage.index, stage.value.dtype)
 
 
 def next_rows(kernel: Kernel, number: int, how: StageTactic, next_task: Sequence[tuple[Var, int]]) -> Places:
-    """For each tile of a stage: what later stages touch in this task, and earlier ones read in the next.
+    """Returns each tile's prefetches: what later stages touch, and earlier ones read in the next task.
 
     `next_task` has the shared axes that are cut into blocks, with their sizes, from the one that moves first.
     """
@@ -219,7 +219,7 @@ def next_rows(kernel: Kernel, number: int, how: StageTactic, next_task: Sequence
 
 
 def _in_step(index: Dim, own: Sequence[Var], host: Stage, how: StageTactic, line: int) -> Iterator[Dim]:
-    """The lines to fetch in each tile of the host, if it has a loop as long as one over `index`."""
+    """Yields the lines for each of the host's tiles to fetch, if it has a loop as long as `index`'s."""
     used = [axis for axis in own if axis in variables(index)]
     for loop in host.axes:
         match used:

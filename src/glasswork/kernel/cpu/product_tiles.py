@@ -38,15 +38,15 @@ _COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a t
 _PER_GATHERED_ELEMENT = 1  # cycle
 _MOST_CODES = 4  # in a byte
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
-_LONG_OWN_AXIS = 32  # What its remainder costs is less than larger tasks would.
+_LONG_OWN_AXIS = 32  # From this length on, a stage's own axis serves as rows, which keeps tasks small.
 _COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
-_STENCIL_TAPS = 9  # along an axis, at the most
+_STENCIL_TAPS = 9  # More taps along an axis would be too many to unroll.
 # Stages share their blocks, and these have a small common multiple.
 _SHARED_ROWS = (1, 2, 3, 4, 6, 8, 12)
 
 
 class _Rated(NamedTuple):
-    """A contraction's tile: so many vectors wide, and so many points high along the axis `rows`."""
+    """Describes a contraction's tile: `wide` vectors across, and `high` points along the axis `rows`."""
 
     cycles: float  # for one step of the whole reduction
     wide: int
@@ -91,7 +91,7 @@ class ProductCosts(Costs):
         return Candidate(step * self.depth + finish + packing_cycles, how)
 
     def _stencil(self, vector: Var, axes: Sequence[set[Var]]) -> dict[str, int]:
-        """Where each channel has a window of its own, a patch with its taps unrolled shares its loads."""
+        """Returns a patch with its taps unrolled, which shares loads in a depthwise filter, or else {}."""
         image, taps = max(axes, key=len), self.stage.reduced
         places = [axis for axis in reversed(self.kept) if axis in image - min(axes, key=len)]
         is_stencil = all(vector in used for used in axes) and len(taps) == 2 <= len(places)
@@ -132,7 +132,7 @@ class ProductCosts(Costs):
     def _rate(
         self, vectors: int, rows: int, lines: int, uses: Sequence[tuple[bool, bool]], reading: float
     ) -> Iterator[_Rated]:
-        """`uses` says of each operand whether it varies across a tile, and whether down it."""
+        """Yields each tile with its cost. `uses` says whether each operand varies across it and down it."""
         for wide, high in self._tiles(vectors, rows, uses):
             step = sum(
                 across * down * _step_cycles(width, height, uses)
@@ -144,7 +144,7 @@ class ProductCosts(Costs):
             yield _Rated((step * lines / rows + fetching) * imbalance, wide, high)
 
     def _row_axes(self, vector: Var, axes: Sequence[set[Var]]) -> Iterator[Var | None]:
-        """A symbolic one may be short, so it is passed over if an axis further in can serve as well."""
+        """Yields the candidates for rows. A symbolic axis may be short, so an inner one is preferred."""
         yield None
         served = set()
         needless: set[tuple[bool, ...]] = {(True, True)}  # A tile along an axis of both reuses nothing.
@@ -160,7 +160,7 @@ class ProductCosts(Costs):
                     served.add(role)
 
     def _tiles(self, vectors: int, rows: int, uses: Sequence[tuple[bool, bool]]) -> Iterator[tuple[int, int]]:
-        """Those that fit the registers, beside the operand that is held and the one that streams past."""
+        """Yields the tiles that fit the registers, beside the held operand and the streaming one."""
         is_alone = sum(stage.is_contraction for stage in self.kernel.stages) == 1
         for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, MOST_VECTORS) + 1):
             for high in range(1, min(rows, MOST_ROWS) + 1):
@@ -169,7 +169,7 @@ class ProductCosts(Costs):
                     yield wide, high
 
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
-        """Cores share out the rows if there are many, and else the panels."""
+        """Returns the slowdown from uneven shares of the rows if there are many, and else of the panels."""
         cores = self.target.cores
         if self.wide:
             return 1
@@ -178,7 +178,7 @@ class ProductCosts(Costs):
         return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
 
     def _unrolling(self, fmas: int, rows: Var | None, dot: Mapping[str, int]) -> dict[str, int]:
-        """None where the steps would share loads, or Arm would pair them: either holds more registers."""
+        """Returns how to unroll the sum: not where shared or paired loads would hold more registers."""
         if not self.stage.reduced or (self.target.is_arm and 2 * fmas > self.target.registers):
             return {}
         if (halves := self._halves()) or self.multiplies_apart:
@@ -202,7 +202,7 @@ class ProductCosts(Costs):
     def _packing(
         self, vector: Var, lanes: int, axes: Sequence[set[Var]], in_words: bool
     ) -> tuple[tuple[int, ...], float]:
-        """The operands to pack, and what that costs in each run."""
+        """Returns the operands to pack, and the cycles that this costs in each run."""
         pack, cycles = [], 0.0
         for number in self.packable() if self.wide else packable(self.stage):
             operand, used = self.stage.operands[number], axes[number]
@@ -228,7 +228,7 @@ class ProductCosts(Costs):
         return vector in self.axes(operand) or stride(operand.attrs["index"], self.stage.reduced[-1]) != 1
 
     def _repeats(self, used: set[Var]) -> int:
-        """How many tasks pack the same part of an operand. Temporaries keep the tasks of a group short."""
+        """Counts the tasks that pack the same part of an operand. Temporaries keep a group's tasks short."""
         rows = typical_points(axis for axis in self.kernel.shared if axis not in used)
         return -(-rows // _ROWS_THAT_REPAY_PACKING) if len(self.kernel.stages) > 1 else 1
 
@@ -236,21 +236,21 @@ class ProductCosts(Costs):
         return typical_points(axis for axis in self.kept if axis not in used) >= _ROWS_THAT_REPAY_PACKING
 
     def _collides(self, rows: Var, vector: Var) -> bool:
-        """Whether the rows that are read in place all fall into the same sets of L1."""
+        """Tells whether the rows that are read in place all fall into the same sets of L1."""
         steps = (_bytes_apart(x, rows) for x in self._broadcasts(vector))
         return any(step and step % (2 * COLLIDING_BYTES) == 0 for step in steps)
 
     def _jumping(self, vector: Var) -> list[Node]:
-        """The broadcasts that each step takes from another cache line, and not from a near temporary."""
+        """Returns the broadcasts that each step takes from a new cache line, and not from a temporary."""
         steps = self.stage.reduced[-1:] if len(self.kernel.stages) == 1 else ()
         return [x for x in self._broadcasts(vector) for axis in steps if _bytes_apart(x, axis) >= CACHE_LINE]
 
     def _has_many_panels(self, vector: Var) -> bool:
-        """Of weights, so that a task can take them all past rows that it has packed."""
+        """Tells whether the weights have enough panels to repay a task for packing its rows."""
         return bool(self.weights()) and typical(vector.extent) >= _COLUMNS_THAT_REPAY_PACKING
 
     def _broadcasts(self, vector: Var) -> list[Node]:
-        """The operands that are read in place, an element at a time."""
+        """Returns the operands that are read in place, an element at a time."""
         return [
             x
             for x in self.stage.operands
@@ -263,18 +263,18 @@ def _bytes_apart(load: Node, axis: Var) -> int:
 
 
 def _overlaps(index: Dim) -> bool:
-    """Whether two axes step alike, as those of a window do. Packing would then multiply the data."""
+    """Tells whether two axes step alike, as a window's do. Packing would then multiply the data."""
     steps = [stride(index, axis) for axis in variables(index)]
     return len(set(steps)) < len(steps)
 
 
 def _cover(extent: int, size: int) -> list[tuple[int, int]]:
-    """The sizes of the tiles that cover an extent, and how many there are of each."""
+    """Returns the sizes of the tiles that cover an extent, and how many there are of each."""
     return [(size, extent // size), *([(extent % size, 1)] if extent % size else [])]
 
 
 def _excess(extent: int, size: int, cores: int) -> float:
-    """By what fraction one core's share of an axis grows when it is rounded up to whole tiles."""
+    """Returns the fraction by which one core's share of an axis grows when rounded up to whole tiles."""
     share = extent / cores
     return math.ceil(share / size) * size / share - 1
 

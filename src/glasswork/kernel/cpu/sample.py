@@ -1,4 +1,4 @@
-"""Random legal tactics on a CPU. They test the compiler, so they go far beyond what could be fast."""
+"""Draws random legal tactics on a CPU. They test the compiler, so most are far from fast."""
 
 from __future__ import annotations
 

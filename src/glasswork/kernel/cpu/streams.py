@@ -1,4 +1,4 @@
-"""Blocks for an elementwise kernel that outgrows the caches, and reads in another order than it writes.
+"""Chooses blocks for a large elementwise kernel that reads in another order than it writes.
 
 strips   for a transposition: a task takes part of each of some rows
 runs     for whole rows that change places: a task reads them as they lie, and deals them out to a few
@@ -39,7 +39,7 @@ def outgrows_l2(kernel: Kernel, target: Target) -> bool:
 
 
 def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
-    """Whether the stage fills whole lines of an output that no cache holds, and memory is all it waits for.
+    """Tells whether the stage is bound by memory, and fills whole lines of an output beyond the caches.
 
     Beside a polynomial there is time to fetch the lines, which is quicker than a burst of streamed stores.
     """
@@ -57,7 +57,7 @@ def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
 
 
 def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
-    """None if the kernel is of another kind."""
+    """Returns a tactic in strips or runs, or None if the kernel is of another kind."""
     vector = how.vector_among(kernel.shared)
     if vector is None or not outgrows_l2(kernel, target):
         return None

@@ -14,16 +14,16 @@ from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points,
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import StageTactic, word_sizes
 
-_FOLD_LANES = 12  # cycles
+_FOLD_LANES = 12  # It takes about so many cycles to combine a vector's lanes.
 _INSTRUCTIONS_PER_ITERATION = 48  # enough to hide a loop's own; more only slows compiling
 _COPIES = 4  # enough for the next to start while one waits for its result
-_LONG_COLUMN = 32
+_LONG_COLUMN = 32  # A sum down this many rows is long enough to repay a wide tile.
 _SECOND_COPY = 4  # A kernel must be this many times as fast to be worth another copy of its weights.
 _SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
 
 
 def choose_tiles(kernel: Kernel, target: Target, held: Forms = frozenset()) -> list[StageTactic]:
-    """Temporaries are laid out along the vector axis, so all stages use one shared axis, or none does."""
+    """Returns each stage's tile. Temporaries lie along the vector axis, so all or none share that axis."""
     # Stages that agree on their width can take a block of one tile, whose temporaries stay in L1.
     widths = _SHARED_WIDTHS if len(kernel.stages) > 1 else (None,)
     plans = [
@@ -57,7 +57,7 @@ class _Model(Costs):
         return Candidate(cycles * self._idleness(vector, lanes), how)
 
     def _idleness(self, vector: Var, lanes: int) -> float:
-        """A symbolic axis may well be a batch of one, unless rows of the result or of a sum are as long."""
+        """Returns the penalty for idle lanes on a symbolic axis, which may well be a batch of one."""
         result = self.kernel.stages[-1] if vector in self.kernel.shared else self.stage
         lengths = {axis.extent for stage in self.kernel.stages for axis in stage.reduced}
         if isinstance(vector.extent, int) or stride(result.index, vector) == 1 or vector.extent in lengths:
@@ -92,7 +92,7 @@ class _Model(Costs):
         }
 
     def _plain_tile(self, vector: Var, lanes: int) -> dict[str, int]:
-        """Polynomials need several copies. What the vector axis lacks, one of the stage's own makes up."""
+        """Returns an elementwise tile. Polynomials need several copies, so another axis may add some."""
         copies = copies_abreast(self.stage)
         if copies == 1:
             return {vector.name: self._copies(vector, lanes)}

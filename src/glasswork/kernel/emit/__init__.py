@@ -1,1 +1,1 @@
-"""The one emitter, which turns a stage and its tactic into loops for any device."""
+"""Holds the one emitter, which turns a stage and its tactic into loops for any device."""

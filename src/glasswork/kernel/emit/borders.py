@@ -38,7 +38,7 @@ class _BorderBuilder(Builder):
 
 
 def _fill_by_runs(border: Stage, task: Var, builder: Builder) -> None:
-    """A task takes neighbouring pieces, which lie near its own results if the tasks go row by row."""
+    """Gives a task neighbouring pieces, which lie near its own results if the tasks go row by row."""
     line = CACHE_LINE // border.value.dtype.itemsize
     runs = [axis for axis in border.axes if stride(border.index, axis) == 1 and typical(axis.extent) >= line]
     sizes = {axis: _LONGEST_PIECE if axis in runs[:1] else 1 for axis in border.axes}
@@ -65,7 +65,7 @@ def _fill_by_runs(border: Stage, task: Var, builder: Builder) -> None:
 
 
 def _fill_by_threads(border: Stage, task: Var, thread: Var, builder: Builder) -> None:
-    """Neighbouring threads take neighbouring elements."""
+    """Fills a border so that neighbouring threads take neighbouring elements."""
     count, threads = points(border.axes), task.extent * thread.extent
 
     def element(step: Dim, _: Values) -> Values:

@@ -33,7 +33,7 @@ class Builder:
         return make(Op.VALUE, name=self.name(stem), type=type)
 
     def let(self, stem: str, least_of: Sequence[Dim], first: int, last: Dim) -> Dim:
-        """A variable for the least of some indices, which the caller knows to lie from `first` to `last`."""
+        """Binds a variable to the least of some indices, which is known to lie from `first` to `last`."""
         if all(isinstance(dim, int) for dim in least_of):
             return min(int(bounds(dim)[0]) for dim in least_of)
         var = Var(self.name(stem), first, last)
@@ -43,7 +43,7 @@ class Builder:
 
     @contextmanager
     def when(self, positive: Sequence[Dim]) -> Iterator[None]:
-        """What is added meanwhile runs only if all the indices are above zero."""
+        """Makes the statements added in the block run only if all the indices are above zero."""
         doubtful = tuple(index for index in dict.fromkeys(positive) if bounds(index)[0] <= 0)
         outer, self.statements = self.statements, []
         yield

@@ -1,4 +1,4 @@
-"""The loops that cover an axis, and the check that together they reach each of its points once.
+"""Describes the loops that cover an axis, and checks that they reach each of its points once.
 
 An axis is cut into parts for tasks or chunks, and each part into runs of tiles. The two are worked out apart
 and from symbols, so a mistake in either would leave elements of an output unwritten at some sizes only. The
@@ -20,7 +20,7 @@ Bindings = Mapping[Var, tuple[Dim, ...]]  # each variable is the least of some i
 
 
 class Cut(NamedTuple):
-    """An axis in `count` parts. The part with this `number` has `length` points from `start`."""
+    """Describes an axis in `count` parts, of which part `number` has `length` points from `start`."""
 
     extent: Dim
     count: Dim  # type: ignore[assignment]
@@ -34,7 +34,7 @@ class Cut(NamedTuple):
 
 
 class TileRun(NamedTuple):
-    """A loop over equal pieces of an axis."""
+    """Describes a loop over equal pieces of an axis."""
 
     trips: Dim
     start: Dim

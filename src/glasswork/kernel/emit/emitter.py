@@ -1,4 +1,4 @@
-"""The one emitter: a stage and its tactic become loops over register tiles.
+"""Turns a stage and its tactic into loops over register tiles, for every device.
 
     for each tile of the kept axes:
         accumulators = identity                      # one for each copy in the tile
@@ -38,7 +38,7 @@ from glasswork.kernel.tactic import StageTactic
 
 @dataclass(frozen=True)
 class Nest:
-    """A stage whose axes cover just one task's part of it."""
+    """Holds a stage whose axes cover just one task's part of it."""
 
     stage: Stage
     how: StageTactic
@@ -49,7 +49,7 @@ class Nest:
 
 
 class Piece(NamedTuple):
-    """A tile's part of one axis."""
+    """Describes a tile's part of one axis."""
 
     axis: Var
     start: Dim
@@ -114,7 +114,7 @@ class Emitter:
         return values
 
     def _runs(self, axis: Var) -> Iterator[TileRun]:
-        """The loops that cover an axis, one after another."""
+        """Yields the loops that cover an axis, one after another."""
         width, lanes, extent = self.how.width(axis.name), self.how.lanes, axis.extent
         yield TileRun(extent // width, 0, width, width)
         done, left = extent // width * width, extent % width
@@ -246,7 +246,7 @@ class Emitter:
         return self._each_tile(reduction.axes, partial(self._accumulate, reduction, points), (), starts)
 
     def _mask(self, evaluator: Evaluator, step: Point) -> Node | None:
-        """Where a step of the reduction counts, unless it does everywhere."""
+        """Returns the mask of where a step of the reduction counts, or None if it does everywhere."""
         return evaluator.mask(step)
 
     def _operands(self, evaluator: Evaluator, point: Point) -> Values:
@@ -281,7 +281,7 @@ class Emitter:
 
 
 def _streaming_order(points: Sequence[Point], operands: Sequence[Node]) -> list[int]:
-    """The points' numbers, grouped by the operand with the most values, so that only the other is held."""
+    """Orders the points by the operand with the most values, so that only the other is held."""
 
     def groups(operand: Node) -> list[list[int]]:
         used = axes_of(operand)
@@ -307,7 +307,7 @@ def in_pairs(kind: Op, values: Values) -> Node:
 
 
 def _fold(kind: Op, vectors: Values) -> Node:
-    """All lanes of all the vectors, combined in pairs."""
+    """Combines all lanes of all the vectors, in pairs."""
     total = in_pairs(kind, vectors)
     while isinstance(lanes := total.size, int) and lanes > 1:
         halves = range(lanes // 2), range(lanes // 2, lanes)

@@ -1,4 +1,4 @@
-"""What lowering does on every device: it cuts the shared axes into tasks, and places the temporaries."""
+"""Does the lowering common to all devices: cuts the shared axes into tasks, and places temporaries."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Lowering:
         return sorted(axes, key=lambda axis: rank.get(axis.name, -1))
 
     def _parts(self, axes: Sequence[Var], sizes: Sequence[Size], task: Dim) -> dict[Var, tuple[Var, Dim]]:
-        """One task's part of each axis."""
+        """Returns one task's part of each axis."""
         parts, counts = {}, list(map(count_parts, axes, sizes))
         for axis, size, count, number in zip(axes, sizes, counts, unflatten(task, counts), strict=True):
             number = 0 if count == 1 else self.builder.let(f"{axis.name}.block", [number], 0, count - 1)
@@ -127,6 +127,6 @@ def count_parts(axis: Var, size: Size) -> Dim:
 
 
 def _whole_lines(size: Dim, dtype: DType) -> Dim:
-    """A row's length, rounded up so that no vector straddles two cache lines."""
+    """Rounds a row's length up so that no vector straddles two cache lines."""
     line = CACHE_LINE // dtype.itemsize
     return size if proves_at_most(size, line) else ceil_div(size, line) * line

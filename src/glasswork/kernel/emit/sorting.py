@@ -1,4 +1,4 @@
-"""A sorting stage as loops: a bottom-up merge sort with no branches, for one row at a time.
+"""Emits a sorting stage as a bottom-up merge sort with no branches, for one row at a time.
 
 It is stable, and takes n log n steps whatever the data. Keys are integers: `sort_key` maps other types to
 integers that are in the same order.
@@ -27,7 +27,7 @@ def most_passes(length: Dim) -> int:
 
 
 class _Rows(NamedTuple):
-    """Two temporaries, each with room for a row twice over: a pass reads one half and writes the other."""
+    """Names two temporaries that each hold a row twice: a pass reads one half and writes the other."""
 
     keys: str
     places: str

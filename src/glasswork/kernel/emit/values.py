@@ -24,7 +24,7 @@ from glasswork.kernel.loops import Access, Fail, Lanes, Load, Spread
 
 
 class Point(NamedTuple):
-    """One copy within a tile."""
+    """Describes one copy within a tile."""
 
     at: Mapping[Var, Dim]
     lanes: Lanes | None = None
@@ -54,7 +54,7 @@ class Point(NamedTuple):
 
 
 class Evaluator:
-    """Serves one run of statements with no loop in it."""
+    """Evaluates expressions for one run of statements with no loop in it."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -94,7 +94,7 @@ class Evaluator:
         return reduce(or_, (part << bits * k if k else part for k, part in enumerate(parts)))
 
     def mask(self, point: Point) -> Node | None:
-        """Which lanes are in use, unless all are."""
+        """Returns the mask of the lanes in use, or None if all are."""
         if point.lanes is None or point.lanes.active is None:
             return None
         return self._index(point.lanes.var.expr, point) < ops.index(point.lanes.active)
@@ -133,7 +133,7 @@ class Evaluator:
         return self._after_check(counted, outside, extent)
 
     def _after_check(self, index: Node, outside: Node, extent: Dim) -> Node:
-        """The index to go on with. A task that fails goes no further, so any will do."""
+        """Returns the index to go on with. A task that fails goes no further, so any will do."""
         return index
 
     def _load(self, node: Node, point: Point, offset: Node | None = None) -> Node:
@@ -184,7 +184,7 @@ def word_access(buffer: str, index: Dim, point: Point) -> Access | None:
 
 
 def _needed(node: Node, point: Point) -> Sequence[Node]:
-    """Its inputs, or only the one that it picks if the place in the tile settles that."""
+    """Returns the node's inputs, or only the one that it picks if the place in the tile settles that."""
     if node.op is Op.PICK and isinstance(number := substitute(node.attrs["index"], point.at), int):
         return [node.inputs[number]]
     return node.inputs
@@ -195,7 +195,7 @@ def shuffle(a: Node, b: Node, picks: Sequence[int]) -> Node:
 
 
 def _transposed(rows: list[Node]) -> list[Node]:
-    """Each round swaps one bit of the row's number with the same bit of the lane's."""
+    """Transposes vectors. Each round swaps one bit of the row's number with that bit of the lane's."""
     n = len(rows)
     for bit in (1 << k for k in range(n.bit_length() - 1)):
         low = [n + lane - bit if lane & bit else lane for lane in range(n)]

@@ -1,1 +1,1 @@
-"""What kernels need on a GPU besides: groups of threads, shared memory, and their default tactics."""
+"""Holds what kernels need on a GPU: groups of threads, shared memory, and default tactics."""

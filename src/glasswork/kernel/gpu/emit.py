@@ -1,4 +1,4 @@
-"""The emitter, with a stage's tiles dealt out to the threads of a group.
+"""Extends the emitter to deal a stage's tiles out to the threads of a group.
 
     for each of the group's tiles of the kept axes:          # a tile for each thread, side by side
         for each chunk of the reduced axes:
@@ -51,7 +51,7 @@ def accumulator(reduction: Reduction, gpu: Gpu) -> DType:
 
 
 class GroupEvaluator(Evaluator):
-    """A thread that fails goes on, so an index that is out of range must still lead nowhere harmful."""
+    """Evaluates on a GPU, where a failed thread goes on, so a bad index must lead nowhere harmful."""
 
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
@@ -64,7 +64,7 @@ class GroupEvaluator(Evaluator):
         return ops.select(outside, 0, index)
 
     def _avoid_gather(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
-        """Only by transposing squares. Reading the gaps between strided lanes would gain nothing here."""
+        """Avoids a gather only by transposing squares, as reading the gaps between lanes gains nothing."""
         if any(stride(node.attrs["index"], axis) == 1 for axis in point.squares):
             super()._avoid_gather(node, point, access, lanes)
 
@@ -105,7 +105,7 @@ class _GroupEmitter(Emitter):
     # Where the tiles lie
 
     def _offset(self, axis: Var) -> Dim:
-        """Of this thread's tile in the group's."""
+        """Returns the offset of this thread's tile in the group's."""
         step = self.how.lanes if axis.name == self.how.vector else self.how.tile.get(axis.name, 1)
         return self.team.digits[axis] * step
 
@@ -168,7 +168,7 @@ class _GroupEmitter(Emitter):
                     super()._store(some, [results[k] for k in numbers if results])
 
     def _is_in_range(self, point: Point) -> list[Dim]:
-        """A scatter changes nothing for an index that fails. All the points of a step have the same one."""
+        """Returns the test that a scatter's index is valid. All the points of a step have the same one."""
         if self.stage.offset is None:
             return []
         evaluator, is_inside = self._evaluator(), Var(self.builder.name("inside"), 0, 1)
@@ -206,7 +206,7 @@ class _GroupEmitter(Emitter):
         return super()._steps(reduction, points, starts)
 
     def _before_segment(self, reduction: Reduction, points: Sequence[Point], starts: Values) -> Values:
-        """Where a scan stands when it comes to this thread's segment."""
+        """Returns the scan's values at the start of this thread's segment."""
         slots = self.team.publish(super()._steps(replace(reduction, ordered=False), points, starts))
 
         def add(rank: Dim, sums: Values) -> Values:
@@ -218,7 +218,7 @@ class _GroupEmitter(Emitter):
         return sums
 
     def _summed_chunks(self, reduction: Reduction, points: Sequence[Point], starts: Values) -> Values:
-        """Each chunk has a sum of its own, which keeps the error of a long one small."""
+        """Sums each chunk by itself, which keeps the error of a long sum small."""
         sizes = {axis: self.how.split[axis.name] for axis in reduction.axes if axis.name in self.how.split}
         steps = super()._steps
 

@@ -1,4 +1,4 @@
-"""The threads of a group within one stage: where each one stands, and how they combine their results.
+"""Places the threads of a group within one stage, and combines their results.
 
 Threads cannot take different paths to a barrier, so none of them gets a smaller tile at the end of an axis.
 A copy that would be past the end reads the last place instead, and has no `room` to store its result.
@@ -26,7 +26,7 @@ _LARGEST_FAMILY = 8  # threads whose results one thread reads between two barrie
 
 
 class Group(NamedTuple):
-    """What the stages of one launch have in common."""
+    """Holds what the stages of one launch have in common."""
 
     builder: Builder
     gpu: Gpu
@@ -38,7 +38,7 @@ class Group(NamedTuple):
         return int(self.thread.high) + 1
 
     def workspace(self, stem: str, dtype: DType, offset: int = 0) -> str:
-        """A view of the start of shared memory, which each user leaves free behind a barrier."""
+        """Returns a view of the start of shared memory, which each user leaves free behind a barrier."""
         name = self.builder.name(stem)
         self.temporaries[name] = Temporary(dtype, offset, Memory.SHARED)
         return name
@@ -60,7 +60,7 @@ class Placed(NamedTuple):
 
 
 class Team:
-    """The threads that a stage's tactic asks for. Any others in the group repeat them, and store nothing.
+    """Numbers the threads that a stage asks for. Any others in the group repeat them, and store nothing.
 
     A thread's number is a digit for each axis. The vector axis has the lowest, so that neighbours touch
     neighbouring memory. Then come the other axes of its kind, kept or reduced, from the innermost.
@@ -86,11 +86,11 @@ class Team:
         self.rank = group.thread.expr // self.spacing % self.members
 
     def fills(self, axis: Var, size: int) -> bool:
-        """Whether pieces of this size leave nothing of the axis over."""
+        """Tells whether pieces of this size leave nothing of the axis over."""
         return self._grains.get(axis.name, grain(axis.extent)) % size == 0
 
     def place(self, axis: Var, start: Dim, unit: int, cover: int) -> Placed:
-        """A run of `unit` elements, in a walk that goes to the next multiple of `cover` past the end.
+        """Places a run of `unit` elements, in a walk that ends at the next multiple of `cover`.
 
         The run begins inside the axis, at a multiple of `unit` as `start` is.
         """
@@ -104,7 +104,7 @@ class Team:
         return Placed(inside * unit, (last + 1 - number,))
 
     def combine(self, kind: Op, partials: Values) -> Values:
-        """Each of the threads that work on a result gets the whole of it, always combined in one order."""
+        """Gives the whole result to each thread that works on it, always combined in the same order."""
         distance, end = self.spacing, self.spacing * self.members
         while distance < end:
             if self._can_exchange(partials[0], distance):
@@ -146,7 +146,7 @@ class Team:
 
 
 class Slots(NamedTuple):
-    """Some values for each thread, in shared memory."""
+    """Holds some values for each thread, in shared memory."""
 
     group: Group
     buffer: str

@@ -1,4 +1,4 @@
-"""Kernel + Tactic -> Loops for a GPU: a group of threads for each task, and a barrier between stages.
+"""Lowers a kernel for a GPU, with a group of threads for each task and a barrier between stages.
 
 Temporaries lie in shared memory as far as it goes, and then in scratch memory. Where the blocks cut a reduced
 axis too, each task leaves a partial result there, and a second launch combines those in a fixed order:
@@ -66,7 +66,7 @@ def lower_for_gpu(kernel: Kernel, tactic: Tactic, gpu: Gpu) -> Loops:
 
 
 def _without_float64(stage: Stage, gpu: Gpu) -> Stage:
-    """A running sum falls back to float32. What the model itself computes in float64 cannot."""
+    """Narrows running sums to float32, and raises if the model itself computes in float64."""
 
     def narrowed(node: Node) -> Node:
         if node.op is Op.VALUE and stage.reduction:

@@ -1,4 +1,4 @@
-"""The shapes that a staged contraction may take on a GPU, and a small model of their time on its units."""
+"""Lists the shapes of a staged contraction on a GPU, and estimates their times by a small model."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ _ISSUE = 2  # between two instructions of a thread that has the unit nearly to i
 
 
 class Sides(NamedTuple):
-    """The kept axes that only one operand has, innermost first. The vector axis leads the columns."""
+    """Holds the kept axes that only one operand has, innermost first. The vector axis leads the columns."""
 
     columns: Sequence[Var]
     rows: Sequence[Var]
@@ -60,7 +60,7 @@ class _Counts(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    """What the model needs to know of a stage's tactic."""
+    """Holds what the model needs to know of a stage's tactic."""
 
     threads: int  # in whole subgroups
     results: int  # of one thread
@@ -111,7 +111,7 @@ class ProductModel:
                     yield from filter(self._fits_registers, hows)
 
     def with_cuts(self, how: StageTactic) -> Iterator[tuple[float, dict[str, Size]]]:
-        """Ways to cut the longest reduced axis among tasks, each with its cycles."""
+        """Yields ways to cut the longest reduced axis among tasks, each with its cycles."""
         axis, shape = self.longest, self._shape(how)
         needed = self._symbolic_cuts(how)
         if not cuttable(self.kernel) or not isinstance(axis.extent, int):
@@ -124,7 +124,7 @@ class ProductModel:
             yield self._cycles(shape, parts), {**needed, axis.name: size} if parts > 1 else needed
 
     def best_for_rows(self, hows: Sequence[StageTactic], rows: int) -> tuple[float, StageTactic]:
-        """The fastest, with its cycles, in a kernel whose temporaries have so many rows."""
+        """Returns the cycles and the fastest of `hows`, in a kernel whose temporaries have `rows` rows."""
         kernel = self.kernel
         own = [x for x in kernel.buffers if x.role is Role.TEMPORARY and not overwritten(kernel, x)]
         room = self.gpu.shared_bytes - sum(rows * typical(x.size) * x.dtype.itemsize + ALIGNMENT for x in own)
@@ -139,11 +139,11 @@ class ProductModel:
         return workspace_bytes(self.stage, how, self.kernel.shared, prod(how.threads.values()))
 
     def leaves_room(self, how: StageTactic) -> bool:
-        """In shared memory, for the temporaries between stages."""
+        """Tells whether the tactic leaves shared memory for the temporaries between stages."""
         return self.workspace(how) <= self.gpu.shared_bytes // 2
 
     def _symbolic_cuts(self, how: StageTactic) -> dict[str, Size]:
-        """A thread adds up all of a task's chunks in a row, so a symbol must not make them too many."""
+        """Cuts long symbolic sums, since a thread adds up all of a task's chunks in a row."""
         cuts: dict[str, Size] = {}
         for axis in cuttable(self.kernel):
             room = max(1, LONGEST_DOT // least_points([x for x in self.stage.reduced if x != axis]))
@@ -152,7 +152,7 @@ class ProductModel:
         return cuts
 
     def _cycles(self, shape: _Shape, parts: int) -> float:
-        """With symbols, a mean over a few sizes, in which the long runs count for a little more."""
+        """Estimates the cycles. With symbols it is a mean over a few sizes that favours the long runs."""
         stored = shape.threads * shape.results / _GLOBAL_WORDS
         resident = max(1, _RESIDENT_REGISTERS // (shape.threads * (3 * shape.results // 2 + 32)))
         roots = []
@@ -184,7 +184,7 @@ class ProductModel:
         return _Shape(threads, results, share, max(_LATENCY, _ISSUE * instructions) + _BARRIERS, sizes)
 
     def _extent(self, axis: Var, guess: int) -> int:
-        """A symbolic axis that is outside two others is taken to be a batch, which is often of one."""
+        """Guesses an extent. A symbolic axis outside two others is taken to be a batch, often of one."""
         is_batch = len(self.kernel.shared) > 2 and axis == self.kernel.shared[0]
         low, high = bounds(axis.extent)
         return int(max(1, low, min(high, guess // TYPICAL_EXTENT if is_batch else guess)))
@@ -193,7 +193,7 @@ class ProductModel:
         return {axis.name: -(-extents[axis.name] // chunk_size(how, axis)) for axis in axes}
 
     def _chunk(self, depth: int) -> dict[str, int]:
-        """About `depth` steps: short axes whole, and then a part of the next."""
+        """Returns a chunk of about `depth` steps: short axes whole, and then a part of the next."""
         split = {}
         for axis in self.deep:
             extent = bounds(axis.extent)[1]
@@ -210,5 +210,5 @@ class ProductModel:
 
 
 def _overlapped(*times: float) -> float:
-    """Of things that go on at once, and hide each other in part."""
+    """Returns the total time of things that go on at once, and hide each other in part."""
     return max(times) + _EXPOSED * (sum(times) - max(times))

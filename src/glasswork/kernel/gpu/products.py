@@ -1,4 +1,4 @@
-"""The default tactic of a contraction that uses both its operands many times, such as a matrix product.
+"""Chooses the default tactic of a contraction that reuses both operands, such as a matrix product.
 
 The group stages a chunk of each operand in shared memory, and each thread holds a tile of results in its
 registers. Large tiles read least, but leave units idle when the product is small, and so the sizes are those
@@ -30,14 +30,14 @@ _BLOCKS_OF_ROWS = (8, 16, 32, 64)
 
 
 def product_tactic(kernel: Kernel, target: Target) -> Tactic | None:
-    """None unless the kernel's contractions repay staging."""
+    """Returns a staging tactic, or None unless the kernel's contractions repay staging."""
     if len(kernel.stages) > 1:
         return _fused_tactic(kernel, target)
     return next(ranked_tactics(kernel, target), None)
 
 
 def ranked_tactics(kernel: Kernel, target: Target) -> Iterator[Tactic]:
-    """For a kernel that is one contraction, those that stage its operands, the most promising first."""
+    """Yields the tactics that stage the operands of a lone contraction, the most promising first."""
     stage, *others = kernel.stages
     if others or (sides := _sides(kernel, stage, (*kernel.shared, *stage.axes))) is None:
         return
@@ -62,7 +62,7 @@ def _sides(kernel: Kernel, stage: Stage, may_be_vector: Sequence[Var]) -> Sides 
 
 
 def _fused_tactic(kernel: Kernel, target: Target) -> Tactic | None:
-    """For stages that all work on rows, which are the points of one shared axis."""
+    """Returns a tactic for stages that all work on rows, which are the points of one shared axis."""
     products = {stage: _sides(kernel, stage, stage.axes) for stage in kernel.stages if stage.is_contraction}
     rows = next((x for sides in products.values() if sides for x in sides.rows if x in kernel.shared), None)
     is_fit = all(sides and rows in sides.rows for sides in products.values())
@@ -93,7 +93,7 @@ def _fused_tactic(kernel: Kernel, target: Target) -> Tactic | None:
 
 
 def _on_rows(stage: Stage, rows: Var, count: int, size: int) -> StageTactic:
-    """A stage between the products. All the rows are done at once, each by its share of the threads."""
+    """Returns the tactic of a stage between products, which shares the threads among all the rows."""
     across = min(count, size)
     inner = [*reversed(stage.axes), *reversed(stage.reduced)]
     if not inner:

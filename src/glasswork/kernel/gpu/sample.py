@@ -1,4 +1,4 @@
-"""Random legal tactics on a GPU."""
+"""Draws random legal tactics on a GPU."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
 
 _BUDGET = 200  # instructions in a tile, lane by lane, so that it compiles about as fast as a default one
-_LARGEST_GROUP = 128
+_LARGEST_GROUP = 128  # Larger groups would test nothing new, and run slowly where a CPU emulates them.
 _MOST_COPIED = 16  # elements of a chunk for each thread
 
 
@@ -73,7 +73,7 @@ def _random_part(axis: Var, how: StageTactic, random: Random) -> int:
 
 
 def _random_threads(axes: Sequence[Var], size: int, random: Random) -> dict[str, int]:
-    """At most about twice what an axis has use for, or large kernels would be mostly waste."""
+    """Draws at most about twice the threads that an axis can use, or large kernels would mostly idle."""
     threads: dict[str, int] = {}
     for axis in random.sample(axes, len(axes)):
         most = min(size // prod(threads.values()), 2 * typical(axis.extent))

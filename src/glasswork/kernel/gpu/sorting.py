@@ -1,4 +1,4 @@
-"""A sorting stage for a group of threads: a bottom-up merge sort in which every key finds its own place.
+"""Emits a sort for a group of threads: a bottom-up merge sort in which each key finds its own place.
 
 A pass merges pairs of sorted runs. A key's place is its place in its own run, plus the number of keys in the
 other run that go before it, which a binary search finds. The keys do not wait on each other, ties go to the
@@ -27,7 +27,7 @@ Allocate = Callable[[str, DType, Dim], tuple[str, Dim]]  # gives the buffer, and
 
 
 class _Row(NamedTuple):
-    """Room for a row twice over: a pass reads one half and writes the other."""
+    """Holds a row twice over: a pass reads one half and writes the other."""
 
     buffer: str
     start: Dim
@@ -82,7 +82,7 @@ class _Sorter:
         return passes.expr
 
     def _each_key(self, row: Point, body: Callable[[Dim], None]) -> None:
-        """The row's threads take its keys in turns, and then wait for each other."""
+        """Has the row's threads take its keys in turns, and then wait for each other."""
         first, count = self.team.rank, self.team.members
 
         def turn(step: Dim, _: Values) -> Values:
@@ -136,7 +136,7 @@ class _Sorter:
         self.builder.add(Store(place, self.places.at(target)))
 
     def _half(self, passes: Dim) -> Node:
-        """Where the row lies after so many passes."""
+        """Returns where the row lies after so many passes."""
         return ops.index(passes % 2 * self.axis.extent)
 
     def _read(self, row: _Row, place: Node) -> Node:

@@ -27,12 +27,12 @@ _SECTOR = 32  # bytes: the least that global memory gives at a time
 
 
 def local(axis: Var) -> Var:
-    """Stands for the place along an axis within the chunk. A point gives it a value, as it does the axis."""
+    """Returns a variable for the place along an axis within the chunk, which a point binds like an axis."""
     return Axis(f"{axis.name}.local", axis.extent)
 
 
 class _Round(NamedTuple):
-    """One thread's turn at one vector."""
+    """Describes one thread's turn at one vector."""
 
     place: Mapping[Var, Dim]  # within the chunk
     room: Dim  # not above zero if the chunk has run out
@@ -58,7 +58,7 @@ class Staged:
         self._rounds = list(self._deal())
 
     def fetch(self, corner: Mapping[Var, Dim]) -> Values:
-        """This thread's vectors of the chunk that starts at `corner`."""
+        """Loads this thread's vectors of the chunk that starts at `corner`."""
         evaluator, values = Evaluator(self._builder), []
         for place, _ in self._rounds:
             at = {
@@ -109,7 +109,7 @@ class Staged:
             yield _Round(place, prod(counts) - wanted)
 
     def _digits(self) -> list[tuple[Var, int, int]]:
-        """Of a vector's number in the chunk, from the highest: the axis, the count, and the step along it."""
+        """Returns the digits of a vector's number in the chunk, highest first, as (axis, count, step)."""
         digits = [(axis, self._sizes[axis] // self._unit(axis), self._unit(axis)) for axis in self._axes]
         sector = _SECTOR // self._source.dtype.itemsize
         if self._dense is None or self._strides[self._dense] == 1 or self._sizes[self._dense] % sector:

@@ -1,4 +1,4 @@
-"""The default tactic of a kernel that is bound by memory: elementwise work, reductions, and stages on rows.
+"""Chooses the default tactic of a memory-bound kernel: elementwise work, reductions, stages on rows.
 
 Each stage's vector axis is the one along which most of its bytes lie side by side. The threads of a group are
 then divided between the points of the shared axes and the work inside one point, such as a softmax's row.
@@ -29,11 +29,11 @@ _LONG_SUM = 64  # steps. A second launch takes about as long.
 _LONG_SCAN = 256  # steps. A scan by several threads reads its row twice.
 _UNKNOWN_LENGTH = 1 << 22  # of a symbolic axis that is all the work that a kernel has
 _REUSES = 4  # results for which a thread uses one value of an operand
-_TYPICAL_UNITS = 32
+_TYPICAL_UNITS = 32  # A middling GPU is assumed where the target's units are not at hand.
 
 
 def simple_tactic(kernel: Kernel, gpu: Gpu) -> Tactic:
-    """In one launch, for a kernel of the compiler's own making."""
+    """Returns a tactic with one launch, for a kernel of the compiler's own making."""
     return _Streams(kernel, gpu, _TYPICAL_UNITS).tactic()
 
 
@@ -62,13 +62,13 @@ def spread(counts: Mapping[str, int], threads: int) -> dict[str, int]:
 
 
 def whole_tiles(axes: Sequence[Var], stages: Sequence[StageTactic]) -> dict[str, Size]:
-    """The least block that the tiles of every stage fill."""
+    """Returns the least block that the tiles of every stage fill."""
     sizes = {axis.name: lcm(*(how.width(axis.name) for how in stages)) for axis in axes}
     return {name: size for name, size in sizes.items() if size > 1}
 
 
 def weights_of(kernel: Kernel, stage: Stage) -> tuple[int, ...]:
-    """The operands that can be packed at load."""
+    """Returns the operands that can be packed at load."""
     numbered = enumerate(stage.operands if stage.is_contraction else ())
     return tuple(k for k, x in numbered if is_packed_at_load(kernel, stage, x))
 
@@ -108,7 +108,7 @@ class _Streams:
         return replace(tactic, block=block)
 
     def _length(self, axis: Var) -> int:
-        """A symbolic axis that is nearly all the kernel's work is taken to be long."""
+        """Guesses an axis's length. A symbolic one that is nearly all the work is taken to be long."""
         kernel = self.kernel
         if axis in kernel.shared:
             is_the_work = len(kernel.shared) == 1 and not any(x.axes or x.reduced for x in kernel.stages)
@@ -120,12 +120,12 @@ class _Streams:
         return typical(axis.extent)
 
     def _tiles(self, axes: Sequence[Var], how: StageTactic) -> dict[str, int]:
-        """How many there are along each axis, in the order in which the axes get threads."""
+        """Counts the tiles along each axis, in the order in which the axes get threads."""
         ordered = sorted(axes, key=lambda axis: axis.name == how.vector)[::-1]
         return {axis.name: max(1, -(-self._length(axis) // how.width(axis.name))) for axis in ordered}
 
     def _accesses(self, stage: Stage) -> list[tuple[Dim, int]]:
-        """Each index with the bytes that it reaches. Weights that can be packed lie any way that is asked."""
+        """Returns each index with the bytes that it reaches. Packable weights count with the result's."""
         axes = {*self.kernel.shared, *stage.axes, *stage.reduced}
         packed = [codes_of(stage.operands[k]) for k in weights_of(self.kernel, stage)]
         places = [(stage.index, stage.value.dtype)]
@@ -150,7 +150,7 @@ class _Streams:
         return max(reversed(allowed), key=merit, default=None)
 
     def _vectors(self) -> list[StageTactic]:
-        """Temporaries are laid out along a shared vector axis, so all stages use that one, or none does."""
+        """Chooses the vector axes. Temporaries lie along a shared one, so all stages use it or none does."""
         kernel = self.kernel
         main = max(kernel.stages, key=lambda stage: sum(size for _, size in self._accesses(stage)))
         across = self._densest(main, [*kernel.shared, *main.axes, *main.reduced])
@@ -196,7 +196,7 @@ class _Streams:
         return how
 
     def _crossed(self, stage: Stage, how: StageTactic) -> Var | None:
-        """The axis along which a transposing stage reads, if it writes along the vector axis."""
+        """Returns the axis along which a transposing stage reads, if it writes along the vector axis."""
         shared = self.kernel.shared
         whole = [x.attrs["index"] for x in stage.loads if is_plain_load(x) and axes_of(x) >= {*shared}]
         dense = (axis for index in whole for axis in shared if typical_stride(index, axis) == 1)
@@ -225,20 +225,20 @@ class _Streams:
         return Tactic(tuple(done), whole_tiles(kernel.shared, done))
 
     def _points_in_group(self, points: int, inside: int, is_coalescing: bool) -> int:
-        """Fewer than a full group's, if that brings more units to a small kernel."""
+        """Returns the points for one group, fewer than fill it if a small kernel then gets more units."""
         fewest = max(2 * self.gpu.subgroup // inside, _LEAST_RUN if is_coalescing else 1)
         enough = power_at_most(points // self.units) if self.is_static else self.size
         return min(self.size // inside, max(fewest, enough))
 
     def _inner_axes(self, stage: Stage) -> list[Var]:
-        """Those inside one shared point that threads can share. The stage's own come first."""
+        """Returns the axes inside one shared point that threads can share, with the stage's own innermost."""
         is_short_scan = (
             stage.is_ordered and not stage.is_sort and prod(map(self._length, stage.reduced)) < _LONG_SCAN
         )
         return [*(() if stage.is_scatter or is_short_scan else stage.reduced), *stage.axes]
 
     def _threads_inside(self, outer: Mapping[str, int], depth: int, lead: StageTactic) -> int:
-        """For one point of the shared axes, in which the longest stage has `depth` tiles."""
+        """Returns the threads for one shared point, in which the longest stage has `depth` tiles."""
         points, most = prod(outer.values()), min(self.size, power_at_most(2 * depth - 1))
         to_fill = power_at_most(2 * self.wanted // points)
         if lead.vector and lead.vector in outer:
@@ -256,5 +256,5 @@ class _Streams:
 
 
 def _even_tile(extent: int) -> int:
-    """About `_REUSES` copies, that leave little over."""
+    """Returns a tile of about `_REUSES` copies that leaves little of the extent over."""
     return min(range(2, 2 * _REUSES), key=lambda n: (round_up(extent, n), abs(n - _REUSES)))

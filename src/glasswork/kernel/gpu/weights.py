@@ -1,4 +1,4 @@
-"""Packing a weight on a GPU, for a buffer or for a 2-D image."""
+"""Packs a weight on a GPU, into a buffer or a 2-D image."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ CHANNELS = 4
 
 
 def packed_on_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
-    """The same copy, spread over groups of threads. For an image it is long enough for whole rows."""
+    """Returns the same copy spread over groups of threads, and for an image padded to whole rows."""
     (stage,) = weight.kernel.stages
     shared = (*weight.kernel.shared, *stage.axes)
     kernel = canonical(replace(weight.kernel, shared=shared, stages=(replace(stage, axes=()),)))
@@ -26,7 +26,7 @@ def packed_on_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWe
 
 
 def image_shape(size: int, dtype: DType, gpu: Gpu) -> tuple[int, int] | None:
-    """The width and height of an image, near a square, that holds so many elements, if the device has one."""
+    """Returns the width and height of a near-square image for `size` elements, if the device has one."""
     pixels = -(-size // CHANNELS)
     width = 1 << isqrt(pixels).bit_length() - 1
     while width > max(1, gpu.image_width):
