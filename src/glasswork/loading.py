@@ -1,4 +1,4 @@
-"""`load`: picks the front end for a model and the planner for a device, and joins the two."""
+"""Defines `load`, which joins the front end for a model to the planner for a device."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def load(
 
 
 def open_source(model: str | os.PathLike[str] | bytes | ModelProto) -> Source:
-    """IR text is known by its first line. All else, an unreadable path too, is for the ONNX front end."""
+    """Opens IR text, known by its first line, or else hands the model to the ONNX front end."""
     if isinstance(model, str | os.PathLike) and os.path.isfile(model):
         with suppress(OSError), open(model, "rb") as file:
             if is_ir_text(head := file.read(HEAD_BYTES)):

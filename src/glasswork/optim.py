@@ -27,7 +27,7 @@ class Optimizer(ABC):
     __glasswork_varying__ = ("learning_rate", "steps")
 
     def __init__(self, parameters: Any, learning_rate: float, moments: tuple[str, ...]) -> None:
-        """Each parameter gets a tensor of zeros under each of the names in `moments`."""
+        """Gives each parameter a tensor of zeros under each of the names in `moments`."""
         check_below(learning_rate=learning_rate)
         self.learning_rate, self.steps = float(learning_rate), 0
         self._parameters = _checked(dict(tree.named_leaves(parameters)))
@@ -71,11 +71,11 @@ class Optimizer(ABC):
 
     @abstractmethod
     def _factors(self) -> list[float]:
-        """The numbers in the formula that may change from step to step."""
+        """Returns the numbers in the formula that may change from step to step."""
 
     @abstractmethod
     def _updated(self, value: Tensor, gradient: Tensor, moments: _Moments, factors: list[Tensor]) -> Tensor:
-        """A parameter's next value. Assigns to the moments."""
+        """Returns a parameter's next value, and assigns to the moments."""
 
 
 class SGD(Optimizer):

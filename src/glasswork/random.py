@@ -54,7 +54,7 @@ def _word(number: int) -> Value:
 
 
 def _scrambled(entropy: int | None) -> Value:
-    """Neighbouring seeds must not give one stream, shifted."""
+    """Hashes a seed, so that neighbouring seeds do not give shifted copies of one stream."""
     return _word(int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]))
 
 
@@ -75,7 +75,7 @@ def uniform(
     dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """From `low` up to but not including `high`."""
+    """Draws floats uniformly, from `low` up to but not including `high`."""
     wanted = as_dtype(dtype)
     share = _draw(lambda key, sizes: randomness.uniform(key, sizes, wanted), shape, device)
     if is_number(low) and is_number(high) and low == 0 and high == 1:
@@ -101,7 +101,7 @@ def normal(
 def integers(
     low: int, high: int, shape: ShapeLike = (), *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> Tensor:
-    """From `low` up to but not including `high`."""
+    """Draws integers uniformly, from `low` up to but not including `high`."""
     wanted = as_dtype(dtype, DEFAULT_INTEGER)
     if not wanted.is_integer or not all(isinstance(x, int | np.integer) for x in (low, high)):
         raise DTypeError(f"expected integers, but found {wanted.value} from {low!r} up to {high!r}")
@@ -117,7 +117,7 @@ def integers(
 
 
 def bernoulli(p: TensorLike = 0.5, shape: ShapeLike | None = None, *, device: str | None = None) -> Tensor:
-    """True with probability `p`. The shape is that of `p` unless it is given."""
+    """Draws booleans that are true with probability `p`. The shape is that of `p` unless it is given."""
     if is_number(p) and not 0 <= p <= 1:  # type: ignore[operator]
         raise InputError(f"a probability is from 0 to 1, but this one is {p}")
     share = uniform(as_tensor(p).shape if shape is None else shape, device=device)
@@ -125,7 +125,7 @@ def bernoulli(p: TensorLike = 0.5, shape: ShapeLike | None = None, *, device: st
 
 
 def permutation(x: int | TensorLike, /, *, axis: int = 0, device: str | None = None) -> Tensor:
-    """The numbers below `x` in a random order, or a tensor shuffled along an axis."""
+    """Returns the numbers below `x` in a random order, or a tensor shuffled along an axis."""
     if is_number(x):
         count: Any = x
         return argsort(integers(0, _RANGE, count, dtype=np.uint64, device=device))
@@ -134,7 +134,7 @@ def permutation(x: int | TensorLike, /, *, axis: int = 0, device: str | None = N
 
 
 def categorical(logits: TensorLike, /, *, axis: int = -1, shape: ShapeLike | None = None) -> Tensor:
-    """Indices along `axis`, drawn with the chances `softmax(logits)`. The other axes broadcast to `shape`."""
+    """Draws indices along `axis` with the chances `softmax(logits)`. The other axes broadcast to `shape`."""
     scores = as_tensor(logits)
     along = as_axis(axis, scores.ndim)
     scores = apply(lambda x: ops.permute(x, [*(a for a in range(x.rank) if a != along), along]), scores)
@@ -161,7 +161,7 @@ def _draw(build: Callable[[Node, Shape], Node], shape: ShapeLike, device: str | 
 
 
 def _fitted(parameter: TensorLike, drawn: Tensor) -> Tensor:
-    """In the type of the numbers drawn, whose shape it must not change."""
+    """Converts a parameter to the type of the numbers drawn, whose shape it must not change."""
     if is_number(parameter):
         return adopt(literal(parameter, read(drawn).type.dtype))
     return broadcast_to(astype(parameter, drawn.dtype), drawn.shape)

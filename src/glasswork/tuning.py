@@ -1,4 +1,4 @@
-"""`tune`: watches some calls of a model or a function, and hands the plans that they visit to the tuner."""
+"""Defines `tune`, which watches calls of a model or function and hands the plans they use to the tuner."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def _seeded(planner: Planner, sizes: Sizes) -> Mapping[str, Any]:
 
 
 def _watch_function(function: Callable[..., Any], feeds: Any) -> list[dict[EnginePlan, Visit]]:
-    """Rehearses the function once for each set of arguments."""
+    """Runs the function once for each set of arguments, and returns the plans that each call visits."""
     from glasswork.tensor.jit.function import Jitted
     from glasswork.tensor.lazy.values import rehearsing
 

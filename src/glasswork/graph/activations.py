@@ -15,7 +15,7 @@ def relu(x: Node) -> Node:
 
 
 def clip(x: Node, low: Operand | None, high: Operand | None) -> Node:
-    """Where the bounds cross, `high` wins."""
+    """Clamps `x` between the bounds. Where they cross, `high` wins."""
     x = x if low is None else ops.maximum(x, low)
     return x if high is None else ops.minimum(x, high)
 

@@ -74,7 +74,7 @@ class AttentionScores:
         return replace(self, grouped=how(self.grouped, [self.grouped.rank - 1]))
 
     def with_sinks(self, sinks: Node) -> AttentionScores:
-        """Like `normalised`, with one more score for each head that takes its share and has no value."""
+        """Normalises with one more score for each head, a sink, which takes its share but has no value."""
         scores, shape = self.grouped, self.grouped.shape
         last = [len(shape) - 1]
         sink = self._spread(movement.unsqueeze(sinks, [1, 2]), (*shape[:-1], 1))

@@ -18,7 +18,7 @@ from glasswork.ir.op import Op
 
 
 def describe(shape: Sequence[Dim], assume: Assumptions) -> str:
-    """A shape as the user knows it: at the sizes of the call at hand."""
+    """Returns a shape as the user knows it, at the sizes of the current call."""
     return str(tuple(assume.hint(n) for n in shape))
 
 
@@ -27,12 +27,12 @@ def same_shape(a: Sequence[Dim], b: Sequence[Dim], assume: Assumptions) -> bool:
 
 
 def coerce(x: Node, shape: Sequence[Dim]) -> Node:
-    """`x` under another spelling of its shape. The caller has guarded that the two are equal."""
+    """Returns `x` with its shape written another way. The caller has guarded that the two are equal."""
     return ops.slice_(x, (0,) * x.rank, shape)
 
 
 def broadcast_dim(a: Dim, b: Dim, assume: Assumptions) -> Dim | None:
-    """The extent that `a` and `b` broadcast to, if there is one."""
+    """Returns the extent that `a` and `b` broadcast to, if there is one."""
     if a == 1 or b == 1:
         return b if a == 1 else a
     if assume.equal(a, b):
@@ -55,7 +55,7 @@ def broadcast_shapes(shapes: Sequence[Shape], assume: Assumptions) -> Shape:
 
 
 def broadcast_to(x: Node, shape: Sequence[Dim], assume: Assumptions) -> Node:
-    """`x` with exactly this shape, even if it is a scalar."""
+    """Returns `x` with exactly this shape, even if it is a scalar."""
     own = _at_rank(x.shape, len(shape))
     spelt = [new if old != 1 and assume.equal(old, new) else 1 for old, new in zip(own, shape, strict=False)]
     if not same_shape(own, spelt, assume):
@@ -64,7 +64,7 @@ def broadcast_to(x: Node, shape: Sequence[Dim], assume: Assumptions) -> Node:
 
 
 def operand_for(x: Node, shape: Sequence[Dim], assume: Assumptions) -> Node:
-    """`x`, fit to be an elementwise operand beside a value of this shape."""
+    """Returns `x` as an elementwise operand for this shape: either a scalar or broadcast to it."""
     if x.op is Op.CONSTANT and x.size == 1 and x.rank <= len(shape):
         return constant(x.array.reshape(()))
     return broadcast_to(x, shape, assume) if x.rank else x
@@ -79,12 +79,12 @@ def broadcast(operands: Sequence[Node], assume: Assumptions) -> list[Node]:
 
 
 def apply(op: Op, operands: Sequence[Node], assume: Assumptions) -> Node:
-    """An elementwise primitive that broadcasts."""
+    """Applies an elementwise primitive, with broadcasting."""
     return make(op, *broadcast(operands, assume))
 
 
 def along(vector: Node, axis: int, shape: Sequence[Dim], assume: Assumptions) -> Node:
-    """A vector laid along one axis of `shape`, and repeated along the others."""
+    """Returns a vector laid along one axis of `shape`, and repeated along the others."""
     if not same_shape(vector.shape, [shape[axis]], assume):
         raise ShapeError(
             f"expected one value for each place on axis {axis} of {describe(shape, assume)}, "
@@ -94,7 +94,7 @@ def along(vector: Node, axis: int, shape: Sequence[Dim], assume: Assumptions) ->
 
 
 def positions(shape: Sequence[Dim], axis: int) -> Node:
-    """Each element's index on `axis`."""
+    """Returns each element's index on `axis`."""
     return _spread(ops.iota(shape[axis]), axis, shape)
 
 

@@ -26,7 +26,7 @@ _PLACES, _TAPS, _PHASES = "xyz", "uvw", "pqr"
 def convolve(
     x: Node, weights: Node, bias: Node | None, sweeps: Sequence[Sweep], groups: int, assume: Assumptions
 ) -> Node:
-    """`weights` is (output channels, input channels of a group, *taps)."""
+    """Returns the convolution with `weights` of shape (output channels, inputs of a group, *taps)."""
     _check_ranks(x, weights, sweeps, groups, assume)
     outputs, inputs = weights.shape[:2]
     if not assume.equal(x.shape[1], inputs * groups) or not assume.equal(outputs % groups, 0):
@@ -40,7 +40,7 @@ def convolve(
 def convolve_transposed(
     x: Node, weights: Node, bias: Node | None, sweeps: Sequence[Sweep], groups: int, assume: Assumptions
 ) -> Node:
-    """`weights` is (input channels, output channels of a group, *taps). A sweep's padding is cut off."""
+    """Returns the transposed convolution, less padding. `weights` is (inputs, outputs of a group, *taps)."""
     _check_ranks(x, weights, sweeps, groups, assume)
     inputs, outputs = weights.shape[0], weights.shape[1] * groups
     if not assume.equal(x.shape[1], inputs) or not assume.equal(inputs % groups, 0):

@@ -16,7 +16,7 @@ from glasswork.ir.op import Op
 
 @widened
 def determinant(x: Node, assume: Assumptions) -> Node:
-    """Of the last two axes."""
+    """Returns the determinant of each matrix in the last two axes."""
     if x.rank < 2 or not assume.equal(x.shape[-1], x.shape[-2]):
         raise ShapeError(f"expected square matrices, but found the shape {describe(x.shape, assume)}")
     lead, size = x.shape[:-2], assume.fix(x.shape[-1])
@@ -29,7 +29,7 @@ def determinant(x: Node, assume: Assumptions) -> Node:
 
 
 def _eliminate(x: Node, assume: Assumptions) -> tuple[Node, Node]:
-    """A factor of each matrix's determinant, and a smaller matrix whose determinant is the other factor."""
+    """Returns a factor of each determinant, and a smaller matrix whose determinant is the other factor."""
     count, size, _ = x.shape
     best = arg_extreme(abs(_first_column(x)), Op.MAX, 1, assume)
     pivot_row = ops.gather(x, [ops.iota(count), best], 0)

@@ -31,7 +31,7 @@ def is_nan(x: Node) -> Node:
 
 
 def sign(x: Node) -> Node:
-    """Zeros and NaN stay as they are."""
+    """Returns -1 or 1. Zeros and NaN stay as they are."""
     rest = ops.stop_gradient(x) if x.dtype.is_float else x
     return ops.select(x > 0, constant(1, x.dtype), rest if _unsigned(x) else ops.select(x < 0, -1, rest))
 
@@ -57,7 +57,7 @@ def nextafter(x: Node, toward: Node) -> Node:
 
 
 def modulo(a: Node, b: Node) -> Node:
-    """The remainder with the sign of the divisor, as Python's `%` gives it."""
+    """Returns the remainder with the sign of the divisor, as Python's `%` gives it."""
     rest = elementwise(Op.REM, a, b)
     if _unsigned(a):
         return rest
@@ -67,7 +67,7 @@ def modulo(a: Node, b: Node) -> Node:
 
 
 def floor_divide(a: Node, b: Node) -> Node:
-    """The quotient that goes with `modulo`. So 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
+    """Returns the quotient that goes with `modulo`. So 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
     if _unsigned(a):
         return a / b
     dtype, a, b = a.dtype, widen(a), widen(b)
@@ -81,7 +81,7 @@ def floor_divide(a: Node, b: Node) -> Node:
 
 
 def power(base: Node, exponent: Node) -> Node:
-    """The result has the type of `base`, whatever that of `exponent`."""
+    """Raises `base` to `exponent`. The result has the type of `base`, whatever that of `exponent`."""
     if base.dtype is exponent.dtype:
         working = base.dtype
     elif base.dtype.is_float and _fits_float32(exponent):
@@ -103,7 +103,7 @@ def hypot(a: Node, b: Node) -> Node:
 
 
 def root_of_squares(total: Node) -> Node:
-    """The square root of a sum of squares. Its gradient at 0 is 0, as that of `abs` is, and not NaN."""
+    """Returns the square root of a sum of squares. Its gradient at 0 is 0, as for `abs`, and not NaN."""
     is_zero = ops.equal(total, 0)
     return ops.select(is_zero, 0, ops.sqrt(ops.select(is_zero, 1, total)))
 
@@ -129,7 +129,7 @@ def logaddexp(a: Node, b: Node) -> Node:
 
 @widened
 def _logarithm(x: Node, base: int) -> Node:
-    """Exact at the powers of the base, so that the floor of it counts digits."""
+    """Returns a logarithm that is exact at the powers of the base, so that its floor counts digits."""
     rough = ops.log(x) / math.log(base)
     whole = make(Op.ROUND, rough)
     is_near = abs(whole - rough) <= abs(whole) * (4 * np.finfo(x.dtype.numpy).eps)  # a subnormal may not be
@@ -226,12 +226,12 @@ def _fits_float32(x: Node) -> bool:
 
 
 def _convert(x: Node, dtype: DType) -> Node:
-    """A cast that leaves a constant a constant, so that rules can see a small whole exponent."""
+    """Casts `x`. A constant stays a constant, so that rules can see a small whole exponent."""
     return constant(x.array.astype(dtype.numpy)) if x.op is Op.CONSTANT else ops.cast(x, dtype)
 
 
 def _half_exp(x: Node) -> Node:
-    """exp(x) / 2, which is finite for a little longer than exp(x)."""
+    """Returns exp(x) / 2, which stays finite a little longer than exp(x)."""
     root = ops.exp(x * 0.5)
     return root * 0.5 * root
 
@@ -241,7 +241,7 @@ def _negated_where(condition: Node, x: Node) -> Node:
 
 
 def _magnitude(x: Node) -> Node:
-    """`abs`, but with a slope of 1 or -1 at the zeros too."""
+    """Returns `abs(x)`, but with a slope of 1 or -1 at the zeros too."""
     return _negated_where(signbit(x), x)
 
 

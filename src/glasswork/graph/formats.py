@@ -40,7 +40,7 @@ class SmallInteger:
         return ops.bitcast(codes << spare, DType.i8 if self.is_signed else DType.u8) >> spare
 
     def encode(self, x: Node, *, saturate: bool, rounding: Rounding) -> Node:
-        """An integer wraps. A float that is out of range gives 0, as it does in the ml_dtypes package."""
+        """Encodes `x`. An integer wraps, and a float out of range gives 0, as in the ml_dtypes package."""
         if x.dtype.is_float:
             lowest, highest = self.range
             x = ops.cast(ops.select((x > lowest - 1) & (x < highest + 1), x, 0), DType.i8)
@@ -81,7 +81,7 @@ class SmallFloat:
         return ops.select(ops.equal(codes & self._sign, 0), x, -x)
 
     def encode(self, x: Node, *, saturate: bool, rounding: Rounding) -> Node:
-        """To the nearest, and halves to even, whatever `rounding` says."""
+        """Encodes `x`, rounding to the nearest and halves to even, whatever `rounding` says."""
         x = ops.cast(x, DType.f64 if x.dtype is DType.f64 else DType.f32)
         width, bias, integer = _LAYOUTS[x.dtype]
         word, dropped = ops.bitcast(abs(x), integer), width - self.fraction
@@ -138,7 +138,7 @@ FORMATS: dict[str, Format] = {
 
 
 def unpack(packed: Node, bits: int, shape: Shape) -> Node:
-    """One code in each byte, from a vector of bytes that hold several, the first in the lowest bits."""
+    """Returns one code to a byte, from bytes that each hold several, the first in the lowest bits."""
     grid = (packed.size, 8 // bits)
     shifts = restore(ops.cast(ops.iota(8 // bits) * bits, DType.u8), [0], grid)
     codes = restore(packed, [1], grid) >> shifts & (1 << bits) - 1

@@ -27,7 +27,7 @@ class Complex(NamedTuple):
 
 
 def transform(x: Complex, length: int, *, inverse: bool = False) -> Complex:
-    """`length` is that of the last axis. The inverse is not divided by it."""
+    """Transforms the last axis, which has this `length`. The inverse is not divided by the length."""
     sign, lead = 1 if inverse else -1, x.real.shape[:-1]
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _DIRECT or rows == 1:
@@ -52,7 +52,7 @@ def _product(x: Complex, matrix: Complex) -> Complex:
 
 
 def _roots(rows: int, columns: int, order: int, sign: int, dtype: DType) -> Complex:
-    """The `order`th root of unity, to the power of each row times each column."""
+    """Returns the `order`th root of unity, to the power of each row times each column."""
     powers = elementwise(Op.REM, positions((rows, columns), 0) * positions((rows, columns), 1), order)
     angles = ops.cast(powers, dtype) * (sign * 2 * math.pi / order)
     return Complex(make(Op.COS, angles), make(Op.SIN, angles))

@@ -61,7 +61,7 @@ def gradients(
     custom: Mapping[str, CustomRule] = {},
     sources: dict[Node, Node] | None = None,
 ) -> list[Node]:
-    """The gradient of the sum of each output times its cotangent, for each node of `wrt`.
+    """Returns the gradient of the sum of each output times its cotangent, for each node of `wrt`.
 
     Those count as independent: no gradient passes through one to what it was made from. `custom` has the
     rules of custom functions, by name. `sources` gets each term, in order, with the node whose rule made it.
@@ -83,7 +83,7 @@ def gradients(
 
 
 def _varying(order: Sequence[Node], wrt: Sequence[Node]) -> set[Node]:
-    """The nodes that change smoothly with `wrt`."""
+    """Returns the nodes that change smoothly with `wrt`."""
     found = {x for x in wrt if x.dtype.is_float}
     for node in order:
         if node.dtype.is_float and node.op not in FLAT and not found.isdisjoint(node.inputs):
@@ -94,7 +94,7 @@ def _varying(order: Sequence[Node], wrt: Sequence[Node]) -> set[Node]:
 def _pass_back(
     node: Node, terms: Sequence[Node], varying: set[Node], custom: Mapping[str, CustomRule]
 ) -> Iterator[tuple[Node, Node]]:
-    """Inputs of `node`, each with a term of its cotangent."""
+    """Yields inputs of `node`, each with a term of its cotangent."""
     if node.size == 0:
         return
     wanted = [(k, x) for k, x in enumerate(node.inputs) if x in varying and x.size != 0]

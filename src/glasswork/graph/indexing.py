@@ -20,7 +20,7 @@ _LEAST_SAVING = 4  # Blocks take several more steps, so they must shorten the so
 
 
 def take(x: Node, indices: Node, axis: int) -> Node:
-    """NumPy's `take`. Indices that are known to advance evenly make a slice."""
+    """Computes NumPy's `take`. Indices that are known to advance evenly become a slice."""
     indices = _as_indices(indices)
     run = _progression(indices, x.shape[axis])
     if run is None:
@@ -30,12 +30,12 @@ def take(x: Node, indices: Node, axis: int) -> Node:
 
 
 def take_along_axis(x: Node, indices: Node, axis: int, assume: Assumptions) -> Node:
-    """`result[i, j] = x[i, indices[i, j]]`, for `axis` 1. On other axes `indices` may be the shorter."""
+    """Gathers `x[i, indices[i, j]]`, for `axis` 1. On the other axes `indices` may be shorter than `x`."""
     return ops.gather(x, _along_axis(x, indices, axis, assume), 0)
 
 
 def take_points(x: Node, points: Node, batch_rank: int, assume: Assumptions) -> Node:
-    """The last axis of `points` holds an index for each axis of `x` after the `batch_rank` shared ones."""
+    """Gathers at `points`, whose last axis indexes the axes of `x` after the `batch_rank` shared ones."""
     return ops.gather(x, _of_points(x, points, batch_rank, assume), 0)
 
 
@@ -69,7 +69,7 @@ def sort_key(x: Node, *, descending: bool) -> Node:
 
 
 def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
-    """Zeros on one side of a diagonal of the last two axes. `diagonal` is an int64 scalar."""
+    """Zeroes the elements on one side of a diagonal of the last two axes. `diagonal` is an int64 scalar."""
     if x.rank < 2:
         raise ShapeError(f"a triangle needs a tensor of rank 2 or more, but the rank is {x.rank}")
     offset = positions(x.shape, x.rank - 1) - positions(x.shape, x.rank - 2)
@@ -139,7 +139,7 @@ def _misfit(x: Node, indices: Node, assume: Assumptions) -> str:
 
 
 def _progression(indices: Node, extent: Dim) -> tuple[Dim, int] | None:
-    """The start and the step, if the indices are evenly spaced and provably inside the axis."""
+    """Returns the start and the step, if the indices are evenly spaced and provably inside the axis."""
     source = indices.inputs[0] if indices.op is Op.CAST else indices
     if source.op is Op.IOTA:
         return (0, 1) if proves_at_most(source.size, extent) else None

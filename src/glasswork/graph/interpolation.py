@@ -34,12 +34,12 @@ class _Tap(NamedTuple):
 
 
 def tent(distance: Node) -> Node:
-    """The weight of an element in linear interpolation."""
+    """Returns the weight of an element in linear interpolation."""
     return ops.maximum(1 - abs(distance), 0)
 
 
 def cubic(distance: Node, slope: float) -> Node:
-    """The weight of an element in Keys's cubic convolution."""
+    """Returns the weight of an element in Keys's cubic convolution."""
     d = abs(distance)
     inner = (d - 1) * (((slope + 2) * d - 1) * d - 1)
     outer = slope * (d - 1) * (d - 2) * (d - 2)
@@ -47,14 +47,14 @@ def cubic(distance: Node, slope: float) -> Node:
 
 
 def interpolate(x: Node, batch: Node, places: Sequence[Node], method: Method, beyond: Beyond) -> Node:
-    """The channels at each point. `batch` and the `places` on each spatial axis have the points' shape."""
+    """Returns the channels at each point. `batch` and each axis's `places` have the points' shape."""
     return reduce(Node.__add__, weighted_neighbours(x, batch, places, method, beyond))
 
 
 def weighted_neighbours(
     x: Node, batch: Node, places: Sequence[Node], method: Method, beyond: Beyond
 ) -> list[Node]:
-    """The terms that `interpolate` adds up."""
+    """Returns the terms that `interpolate` adds up."""
     axes = [
         [_Tap(_fold(index, extent, beyond), weight) for index, weight in _taps(place, method)]
         for place, extent in zip(places, x.shape[1:-1], strict=True)
@@ -71,7 +71,7 @@ def weighted_neighbours(
 
 
 def from_unit_range(position: Node, extent: Dim, *, corners: bool) -> Node:
-    """-1 and 1 stand for the middles of the end elements if `corners`, or else for their far sides."""
+    """Converts a position to elements. -1 and 1 are the end elements' centres if `corners`, else edges."""
     if corners:
         return (position + 1) * 0.5 * number(extent - 1, position.dtype)
     return ((position + 1) * number(extent, position.dtype) - 1) * 0.5
@@ -89,7 +89,7 @@ def _taps(place: Node, method: Method) -> list[_Tap]:
 
 
 def _fold(index: Node, extent: Dim, beyond: Beyond) -> Node:
-    """The element that stands for `index`. With zeros, that is on an axis with one of them at each end."""
+    """Returns the element that stands for `index`. With "zeros", the axis is padded by one at each end."""
     last = ops.index(extent - 1)
     if beyond == "zeros":
         return ops.minimum(ops.maximum(index + 1, 0), last + 2)

@@ -34,12 +34,12 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
 
 
 def replaced(items: Sequence[T], place: int, *new: T) -> tuple[T, ...]:
-    """`items` with any number of others in the place of one."""
+    """Returns `items` with the one at `place` replaced by any number of others."""
     return (*items[:place], *new, *items[place + 1 :])
 
 
 def filled(model: Node, value: float) -> Node:
-    """One number, at the type of `model`."""
+    """Returns a tensor of the type and shape of `model`, filled with one number."""
     return ops.full(model.shape, constant(value, model.dtype))
 
 
@@ -50,7 +50,7 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def reshape(x: Node, shape: Sequence[Dim], assume: Assumptions) -> Node:
-    """One extent may be -1, which stands for whatever is left."""
+    """Reshapes `x`. One extent may be -1, which stands for whatever is left."""
     sizes = list(shape)
     if sizes.count(-1) == 1:
         known = -product(sizes)
@@ -69,13 +69,13 @@ def squeeze(x: Node, axes: Sequence[int], assume: Assumptions) -> Node:
 
 
 def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
-    """`axes` are the places of the new axes in the result."""
+    """Inserts axes of size 1. `axes` are their positions in the result."""
     old = iter(x.shape)
     return ops.reshape(x, [1 if a in axes else next(old) for a in range(x.rank + len(axes))])
 
 
 def narrow(x: Node, axis: int, start: Dim, size: Dim, step: int = 1) -> Node:
-    """`size` elements of one axis, which the caller knows to be there. `step` may be negative."""
+    """Returns `size` elements of one axis, which the caller knows to exist. `step` may be negative."""
     if size == 0:
         start, step = 0, 1
     elif size == 1:
@@ -96,7 +96,7 @@ def split(x: Node, axis: int, sizes: Sequence[Dim], assume: Assumptions) -> list
 
 
 def unstack(x: Node, axis: int) -> list[Node]:
-    """Each place on an axis of a fixed size, without that axis."""
+    """Returns the slices along an axis of a fixed size, each without that axis."""
     count = x.shape[axis]
     assert isinstance(count, int)
     return [ops.reshape(narrow(x, axis, k, 1), replaced(x.shape, axis)) for k in range(count)]
@@ -121,13 +121,13 @@ def repeat(x: Node, counts: Sequence[Dim], *, each: bool) -> Node:
 
 
 def pad(x: Node, widths: Sequence[tuple[Dim, Dim]], fill: Operand, assume: Assumptions) -> Node:
-    """A negative width removes elements."""
+    """Pads with `fill`. A negative width removes elements."""
     x = ops.pad(x, [(assume.maximum(a, 0), assume.maximum(b, 0)) for a, b in widths], fill)
     return _crop(x, widths, assume)
 
 
 def pad_axis(x: Node, axis: int, before: Dim, after: Dim) -> Node:
-    """Zeros at the ends of one axis."""
+    """Pads the ends of one axis with zeros."""
     return ops.pad(x, replaced([(0, 0)] * x.rank, axis, (before, after)))
 
 

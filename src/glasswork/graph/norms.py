@@ -20,7 +20,7 @@ from glasswork.ir.op import Op
 
 
 def statistics(x: Node, axes: Sequence[int], epsilon: float) -> tuple[Node, Node]:
-    """The mean and the reciprocal of the standard deviation, in float32 at least."""
+    """Returns the mean and the reciprocal of the standard deviation, in float32 at least."""
     x = widen(x)
     centre = mean(x, axes)
     return centre, reciprocal_rms(x - restore(centre, axes, x.shape), axes, epsilon)
@@ -48,7 +48,7 @@ def rms_norm(x: Node, scale: Node, axes: Sequence[int], epsilon: float, assume: 
 def batch_norm(
     x: Node, scale: Node, shift: Node, centre: Node, variance: Node, epsilon: float, assume: Assumptions
 ) -> Node:
-    """With stored statistics. All but one multiply and one add depends on the weights alone."""
+    """Normalises with stored statistics. Only one multiply and one add depend on `x`."""
     scale, shift, centre, variance = (ops.cast(v, x.dtype) for v in (scale, shift, centre, variance))
     factor = scale / ops.sqrt(variance + epsilon)
     return _per_channel(x, factor, shift - centre * factor, assume)

@@ -1,4 +1,4 @@
-"""What needs to know where each tap of a window lies in a (batch, channels, *space) tensor."""
+"""Operations that need the position of each tap of a window in a (batch, channels, *space) tensor."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from glasswork.ir.op import Op
 
 
 def max_places(x: Node, maxima: Node, sweeps: Sequence[Sweep], assume: Assumptions) -> Node:
-    """For each result of a max pool, the row-major number of the first element of `x` that gave it."""
+    """Returns, for each result of a max pool, the row-major index of the first element that gave it."""
     nowhere = ops.identity(Op.MIN, DType.i64)
     values = _taps(x, sweeps, maxima.shape, constant(0, x.dtype), assume)
     numbers = _taps(ops.reshape(ops.iota(x.size), x.shape), sweeps, maxima.shape, nowhere, assume)
@@ -32,7 +32,7 @@ def max_places(x: Node, maxima: Node, sweeps: Sequence[Sweep], assume: Assumptio
 
 
 def window_sums(x: Node, sweeps: Sequence[Sweep], shape: Shape, assume: Assumptions) -> Node:
-    """`shape` is the result's, which says whether a last window overhangs."""
+    """Sums each window. `shape` is the result's, which says whether a last window overhangs."""
     values = _taps(x, sweeps, shape, constant(0, x.dtype), assume)
     return channels_first(ops.reduce(values, Op.ADD, range(x.rank, values.rank)))
 
@@ -58,7 +58,7 @@ def fold_patches(columns: Node, space: Shape, sweeps: Sequence[Sweep], assume: A
 
 
 def _taps(x: Node, sweeps: Sequence[Sweep], shape: Shape, fill: Node, assume: Assumptions) -> Node:
-    """(batch, *places, channels, *taps), for a pool whose result has this shape."""
+    """Returns the windows as (batch, *places, channels, *taps), for a pool whose result has this shape."""
     reach = [
         replace(s, after=assume.maximum(0, (count - 1) * s.stride + s.span - s.before - extent))
         for s, extent, count in zip(sweeps, x.shape[2:], shape[2:], strict=True)

@@ -41,7 +41,7 @@ def average_pool(
 
 
 def global_pool(x: Node, *, average: bool) -> Node:
-    """The mean or the maximum of each channel. The spatial axes stay, with size 1."""
+    """Returns the mean or the maximum of each channel. The spatial axes stay, with size 1."""
     last, space = channels_last(x), range(1, x.rank - 1)
     pooled = mean(last, space) if average else ops.reduce(last, Op.MAX, space)
     return ops.reshape(pooled, [*x.shape[:2], *[1] * len(space)])
@@ -54,7 +54,7 @@ def _pool(x: Node, kind: Op, sweeps: Sequence[Sweep], assume: Assumptions) -> No
 
 
 def _without_idle_taps(extent: Dim, sweep: Sweep) -> Sweep:
-    """A lone window may reach far past the end, as in a global pool that is written with a huge size."""
+    """Drops the taps of a lone window that lie past the end, as in a global pool with a huge size."""
     length, after = sweep.before + extent, sweep.after
     if not isinstance(length, int) or not isinstance(after, int) or not 0 < length < sweep.span:
         return sweep

@@ -34,7 +34,7 @@ class _Term(NamedTuple):
 
 
 def matmul(a: Node, b: Node, assume: Assumptions) -> Node:
-    """NumPy's `matmul`: leading axes broadcast, and either operand may be a vector."""
+    """Computes numPy's `matmul`: leading axes broadcast, and either operand may be a vector."""
     if not a.rank or not b.rank or not assume.equal(a.shape[-1], b.shape[-min(b.rank, 2)]):
         raise ShapeError(_misfit(a, b, assume))
     batch = _unused_letters("mkn", max(a.rank, b.rank, 2) - 2)
@@ -44,7 +44,7 @@ def matmul(a: Node, b: Node, assume: Assumptions) -> Node:
 
 
 def einsum(equation: str, operands: Sequence[Node], assume: Assumptions) -> Node:
-    """NumPy's `einsum`. Operands are contracted from left to right."""
+    """Computes numPy's `einsum`. Operands are contracted from left to right."""
     spelt, result = _parse(equation, [x.rank for x in operands])
     values = map(widen, operands) if len(operands) > 2 else operands
     terms = [_diagonals(_Term(x, letters), assume) for x, letters in zip(values, spelt, strict=True)]
@@ -93,7 +93,7 @@ def _fit(term: _Term, extents: dict[str, Dim], assume: Assumptions) -> _Term:
 
 
 def _is_one(own: Dim, common: Dim, assume: Assumptions) -> bool:
-    """Whether an extent that is known to broadcast to `common` does so by being 1."""
+    """Says whether an extent that is known to broadcast to `common` does so by being 1."""
     return own == 1 or not assume.equal(own, common)
 
 
@@ -118,7 +118,7 @@ def _diagonals(term: _Term, assume: Assumptions) -> _Term:
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The letters of each operand and of the result, with the ellipses spelt out."""
+    """Returns the letters of each operand and of the result, with the ellipses spelt out."""
     misfit = ShapeError(f"the equation {equation!r} does not fit operands of ranks {list(ranks)}")
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     terms = inputs.split(",")

@@ -26,13 +26,13 @@ _SMALLEST = 1e-30  # of a largest magnitude. The reciprocal of a scale below thi
 
 
 def to_codes(steps: Node, zero: Node, assume: Assumptions) -> Node:
-    """The codes, of the type of `zero`, that lie nearest to so many steps from it. They saturate."""
+    """Returns the saturated codes, of the type of `zero`, that lie nearest to so many steps from it."""
     whole = make(Op.ROUND, widen(steps))
     return ops.cast(whole + operand_for(ops.cast(zero, whole.dtype), whole.shape, assume), zero.dtype)
 
 
 def from_codes(codes: Node, zero: Node, assume: Assumptions) -> Node:
-    """How many steps each code lies from `zero`, as int32."""
+    """Returns how many steps each code lies from `zero`, as int32."""
     return ops.cast(codes, DType.i32) - operand_for(ops.cast(zero, DType.i32), codes.shape, assume)
 
 

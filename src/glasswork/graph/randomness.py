@@ -27,7 +27,7 @@ _PRECISION = {DType.bf16: 8, DType.f16: 11, DType.f32: 24, DType.f64: 53}
 
 
 def threefry(key: Node, first: Node, second: Node) -> tuple[Node, Node]:
-    """Two random words from the two words of a counter."""
+    """Returns two random words from the two words of a counter."""
     k0, k1 = (ops.reshape(ops.slice_(key, [k], [1]), ()) for k in range(2))
     keys = (k0, k1, k0 ^ k1 ^ _PARITY)
     first, second = first + k0, second + k1
@@ -42,19 +42,19 @@ def threefry(key: Node, first: Node, second: Node) -> tuple[Node, Node]:
 
 
 def fold_in(key: Node, n: Node) -> Node:
-    """Another key, which differs for each integer scalar `n`."""
-    # With its top bit turned, the counter is none that a draw from `key` reaches.
+    """Returns a new key, which differs for each integer scalar `n`."""
+    # The top bit is flipped, so that no draw from `key` reaches this counter.
     both = _joined(*_at(key, ops.cast(n, DType.i64) ^ DType.i64.lowest))
     return ops.cast(both >> ops.cast(ops.iota(2) * 32, DType.u64), DType.u32)
 
 
 def random_bits(key: Node, shape: Sequence[Dim]) -> Node:
-    """A u32 for each element."""
+    """Returns a random u32 for each element."""
     return _words(key, shape)[1]
 
 
 def uniform(key: Node, shape: Sequence[Dim], dtype: DType) -> Node:
-    """In [0, 1), and a multiple of the gap between the floats just below 1."""
+    """Returns floats in [0, 1) that are multiples of the gap between the floats just below 1."""
     _need_floats("uniform", dtype)
     if dtype is DType.f64:
         bits, signed = _joined(*_words(key, shape)), DType.i64
@@ -65,7 +65,7 @@ def uniform(key: Node, shape: Sequence[Dim], dtype: DType) -> Node:
 
 
 def normal(key: Node, shape: Sequence[Dim], dtype: DType) -> Node:
-    """By Box and Muller's transform of the two words. No value is beyond 6.8."""
+    """Returns normal numbers by the Box-Muller transform of two words. No value is beyond 6.8."""
     _need_floats("normal", dtype)
     turn, share = ((ops.cast(word, dtype.accumulator) + 0.5) * 2.0**-32 for word in _words(key, shape))
     return ops.cast(ops.sqrt(-2 * ops.log(share)) * make(Op.COS, turn * (2 * math.pi)), dtype)
@@ -78,7 +78,7 @@ def gumbel(key: Node, shape: Sequence[Dim]) -> Node:
 
 
 def integers(key: Node, shape: Sequence[Dim], low: int, high: int, dtype: DType) -> Node:
-    """From `low` up to but not including `high`. No two values' chances differ by more than 2^-64."""
+    """Returns integers in [low, high). No two values' chances differ by more than 2^-64."""
     if not dtype.is_integer:
         raise DTypeError(f"random integers need an integer type, but got {dtype.value}")
     if not dtype.lowest <= low < high <= dtype.highest + 1:

@@ -19,14 +19,14 @@ from glasswork.ir.op import Op
 
 
 def number(value: Dim, dtype: DType) -> Node:
-    """A size as a scalar of any type."""
+    """Returns a size as a scalar of any type."""
     if isinstance(value, int) and value <= dtype.highest:
         return constant(value, dtype)
     return ops.cast(ops.index(value), dtype)
 
 
 def restore(reduced: Node, axes: Sequence[int], shape: Shape) -> Node:
-    """A reduction's result, repeated along the axes that it dropped."""
+    """Returns a reduction's result, repeated along the axes that it dropped."""
     return ops.expand(unsqueeze(reduced, axes), shape)
 
 
@@ -44,7 +44,7 @@ def sum_of_squares(x: Node, axes: Sequence[int]) -> Node:
 
 @widened
 def norm(x: Node, axes: Sequence[int], order: int) -> Node:
-    """The L1 or the L2 norm."""
+    """Returns the L1 or the L2 norm."""
     return ops.reduce(abs(x), Op.ADD, axes) if order == 1 else root_of_squares(sum_of_squares(_real(x), axes))
 
 
@@ -69,7 +69,7 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 
 @widened
 def masked_softmax(x: Node, axes: Sequence[int]) -> Node:
-    """Like `softmax`, but a row that is -inf throughout gives zeros, and passes back no gradient."""
+    """Returns a softmax in which a row that is all -inf gives zeros, and passes back no gradient."""
     top = _top(x, axes)
     powers = ops.exp(x - restore(ops.select(ops.equal(top, -math.inf), 0, top), axes, x.shape))
     total = ops.reduce(powers, Op.ADD, axes)
@@ -84,8 +84,8 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
 
 @widened
 def log_sum_exp_below_top(shifted: Node, axes: Sequence[int]) -> Node:
-    """For values whose maximum is 0."""
-    # The top's own 1 is kept out of the sum, where it would round away the others and so its whole result.
+    """Returns the log of the sum of exponentials, for values whose maximum is 0."""
+    # The maximum's own 1 is kept out of the sum, where it would round away the other terms.
     is_top = ops.cast(ops.equal(shifted, 0), shifted.dtype)
     others = ops.reduce(ops.exp(shifted) - is_top, Op.ADD, axes)
     ties = ops.reduce(is_top, Op.ADD, axes) - 1
@@ -93,7 +93,7 @@ def log_sum_exp_below_top(shifted: Node, axes: Sequence[int]) -> Node:
 
 
 def arg_extreme(x: Node, kind: Op, axis: int, assume: Assumptions, *, last: bool = False) -> Node:
-    """Where the maximum or minimum first occurs, or last. As in NumPy, NaN beats every number."""
+    """Returns the first or last index of the maximum or minimum. As in NumPy, NaN beats every number."""
     if assume.equal(x.shape[axis], 0):
         raise ShapeError(f"axis {axis} is empty, so it has no {kind}")
     found = ops.equal(x, restore(ops.reduce(x, kind, [axis]), [axis], x.shape))
@@ -119,7 +119,7 @@ def _real(x: Node) -> Node:
 
 
 def _top(x: Node, axes: Sequence[int]) -> Node:
-    """A shift against overflow. It cancels in the result, so it needs no gradient."""
+    """Returns the maximum, as a shift against overflow. It cancels in the result, so has no gradient."""
     return ops.stop_gradient(ops.reduce(x, Op.MAX, axes))
 
 

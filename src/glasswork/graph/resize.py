@@ -74,14 +74,14 @@ class Filter:
 
 
 def split_places(sampling: Sampling, dtype: DType) -> tuple[Node, Node]:
-    """The whole part of each place and what is left, not clamped."""
+    """Returns the whole part and the fraction of each position, without clamping."""
     places, unit = _unclamped(sampling), ops.index(sampling.unit)
     low = floor_divide(places, unit)
     return low, ops.cast(places - low * unit, dtype) / ops.cast(unit, dtype)
 
 
 def resample(x: Node, axis: int, low: Node, share: Node, filter: Filter) -> Node:
-    """A weighted sum of the elements round each place `low + share`."""
+    """Returns a weighted sum of the elements round each place `low + share`."""
     shape = (low.size, 2 * filter.reach)
     offsets = positions(shape, 1) - (filter.reach - 1)
     taps = restore(low, [1], shape) + offsets
@@ -106,7 +106,7 @@ def _unclamped(sampling: Sampling) -> Node:
 
 
 def _copies(floored: Sampling, extent: Dim) -> int | None:
-    """How often each element is repeated, if that is all that the sampling does."""
+    """Returns how often each element is repeated, if that is all that the sampling does."""
     step, start, unit = floored.step, floored.start, floored.unit
     if isinstance(step, int) and isinstance(start, int) and isinstance(unit, int) and 0 <= start < step:
         return unit // step if unit % step == 0 and floored.size == extent * (unit // step) else None

@@ -33,7 +33,7 @@ class Sweep:
 
     @property
     def span(self) -> int:
-        """From the first tap to the last, inclusive."""
+        """The distance from the first tap to the last, inclusive."""
         return (self.size - 1) * self.dilation + 1
 
 
@@ -46,7 +46,7 @@ def channels_first(x: Node) -> Node:
 
 
 def windows(x: Node, sweeps: Sequence[Sweep], fill: Operand, assume: Assumptions) -> Node:
-    """From (batch, *space, *channels) to (batch, *places, *channels, *taps)."""
+    """Turns (batch, *space, *channels) into (batch, *places, *channels, *taps)."""
     axes = range(1, 1 + len(sweeps))
     if not all(assume.at_most(0, width) for s in sweeps for width in (s.before, s.after)):
         raise ShapeError("the padding round a window cannot be negative")

@@ -43,7 +43,7 @@ class Space(Generic[T]):
     decode: Callable[[Json], T]  # raises TacticsError if malformed, and StaleChoiceError if it does not fit
     encode: Callable[[T], Json]
     forms: Callable[[T], Forms] = lambda value: frozenset()  # of the weights that a value reads
-    suiting: Callable[[Forms], T] | None = None  # gives the best value that keeps to these, if any does
+    suiting: Callable[[Forms], T] | None = None  # returns the best value that keeps to these forms, if any
 
 
 class Question(NamedTuple):
@@ -73,7 +73,7 @@ class Choices:
     ) -> None:
         self.forced, self.disabled, self.seed = forced or {}, frozenset(disabled), seed
         self.defaults, self.held = defaults or {}, held
-        self.forms: set[tuple[str, str]] = set()  # that the choices so far need
+        self.forms: set[tuple[str, str]] = set()  # the forms that the choices so far need
         self.made: dict[str, dict[str, Json]] = {}
         # By layer and name, for all but defaults: forced, option, random, tuned, shared or disabled.
         self.origins: dict[tuple[str, str], str] = {}
@@ -90,7 +90,7 @@ class Choices:
         return Choices(self.forced, self.disabled, self.seed, self._tuned, self.defaults, self.held)
 
     def survey(self, subject_of: Callable[[str], str]) -> None:
-        """Gives, by layer, the subject of the choices that follow and bring none of their own."""
+        """Sets the function that finds a layer's subject, for later choices that bring none of their own."""
         self._subject_of = subject_of
 
     def choose(self, layer: str, name: str, space: Space[T], subject: Callable[[], str] | None = None) -> T:

@@ -20,7 +20,7 @@ GPU_KINDS = ("opencl", "cuda")  # Each is a folder in `devices`.
 
 
 def gpu_name(text: str) -> str | None:
-    """The full name, as "cuda:0" is of "cuda". None if the text is not the name of a GPU."""
+    """Returns a GPU's full name, such as "cuda:0" for "cuda", or None if the text names no GPU."""
     kind, colon, number = text.partition(":")
     if kind not in GPU_KINDS or (colon and not re.fullmatch("[0-9]{1,4}", number)):
         return None
@@ -33,7 +33,7 @@ def source_of(copy: Node) -> str:
 
 
 def find_homes(graph: Graph, anywhere: Container[Node] = ()) -> dict[Node, str]:
-    """The device of each value that follows from a copy. The others are computed wherever they are read.
+    """Returns the device of each value that follows from a copy. Others are computed where they are read.
 
     So are those that can be `anywhere`, such as weights, even if they are copied.
     """
@@ -52,6 +52,6 @@ def find_homes(graph: Graph, anywhere: Container[Node] = ()) -> dict[Node, str]:
 
 
 def named_devices(graph: Graph) -> list[str]:
-    """Those that its copies name."""
+    """Returns the devices that the graph's copies name."""
     copies = (node for node in graph.nodes if node.op is Op.COPY)
     return list(dict.fromkeys(name for node in copies for name in (source_of(node), node.attrs["device"])))

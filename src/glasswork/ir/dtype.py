@@ -14,7 +14,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 
 class DType(Enum):
-    """The member's name is its spelling in IR text, and its value is NumPy's name for it."""
+    """An element type. A member's name is its spelling in IR text, and its value is NumPy's name for it."""
 
     bool = "bool"
     i8 = "int8"

@@ -25,7 +25,7 @@ class Graph:
 
     @cached_property
     def names(self) -> dict[Node, str]:
-        """A distinct name for each node, which its choices go by. Fusion has no effect on it.
+        """Gives each node a distinct name, which identifies its choices. Fusion has no effect on it.
 
         A layer's own name goes to its contraction, or else to its result. Its other nodes get a role,
         as in `softmax/exp` and `softmax/reduce#2`.
@@ -43,7 +43,7 @@ class Graph:
         return result
 
     def credited(self, layers: Mapping[Node, tuple[str, ...]]) -> Graph:
-        """For a pass that knows better than the rewrite engine which layers its new nodes stand for."""
+        """Returns the graph with these nodes' layers replaced, for a pass that knows where they came from."""
         return Graph(
             self.inputs, self.outputs, {**self.layers, **{n: layers[n] for n in self.nodes if n in layers}}
         )

@@ -39,7 +39,7 @@ class Assumptions:
         self.guards: list[Guard] = []
 
     def hint(self, dim: Dim) -> int:
-        """The size in the call at hand, unguarded: good for a message or a guess, never for a result."""
+        """Returns the size in the current call, with no guard. Use it for a message or a guess only."""
         return evaluate(dim, self.hints)
 
     def at_most(self, small: Dim, large: Dim) -> bool:

@@ -66,7 +66,7 @@ class Var(Atom):
 
     @property
     def extent(self) -> Dim:
-        """How many values an axis takes."""
+        """The number of values that an axis takes."""
         assert self.last is not None
         return self.last + 1
 
@@ -183,17 +183,17 @@ class Expr:
 
 
 def symbol(name: str, first: int = 1, last: int | None = None) -> Expr:
-    """A dimension that is known only when the model is called."""
+    """Returns a dimension that is known only when the model is called."""
     return Var(name, first, last).expr
 
 
 def axis(name: str, extent: Dim) -> Dim:
-    """An index from 0 up to `extent`."""
+    """Returns an index that runs from 0 up to `extent`."""
     return 0 if extent == 1 else Var(name, 0, extent - 1).expr
 
 
 def as_var(dim: Dim) -> Var | None:
-    """The variable, if `dim` is nothing more than one."""
+    """Returns the variable if `dim` is just one variable, and otherwise None."""
     atom = _lone_atom(dim)
     return atom if isinstance(atom, Var) else None
 
@@ -222,12 +222,12 @@ def ceil_div(top: Dim, bottom: Dim) -> Dim:
 
 
 def grain(dim: Dim) -> int:
-    """A number that divides it, whatever its variables are."""
+    """Returns a number that divides `dim`, whatever the values of its variables."""
     return dim if isinstance(dim, int) else math.gcd(*dim.terms.values())
 
 
 def split_constant(dim: Dim) -> tuple[Dim, int]:
-    """The part of `dim` that varies, and the constant that is added to it."""
+    """Returns the part of `dim` that varies, and the constant that is added to it."""
     constant = _terms(dim).get((), 0)
     return (dim - constant if constant else dim), constant
 
@@ -246,7 +246,7 @@ def substitute(dim: Dim, values: Mapping[Var, Dim]) -> Dim:
 
 
 def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
-    """The value of `dim`, given that of each variable by name."""
+    """Returns the value of `dim`, given that of each variable by name."""
     if isinstance(dim, int):
         return dim
     result = 0
@@ -262,7 +262,7 @@ def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
 
 
 def stride(dim: Dim, var: Var) -> Dim | None:
-    """How much `dim` grows with each step of `var`, or None if that differs from step to step."""
+    """Returns how much `dim` grows with each step of `var`, or None if that differs from step to step."""
     if isinstance(dim, int) or var not in dim.variables:
         return 0
     terms: Terms = {}
@@ -276,12 +276,12 @@ def stride(dim: Dim, var: Var) -> Dim | None:
 
 
 def row_major(shape: Sequence[Dim]) -> Shape:
-    """The strides of a dense array whose last axis varies fastest."""
+    """Returns the strides of a dense array whose last axis varies fastest."""
     return tuple(product(shape[k + 1 :]) for k in range(len(shape)))
 
 
 def flatten(index: Sequence[Dim], strides: Sequence[Dim]) -> Dim:
-    """The offset of `index`, with digits put together again: `d*(x // d) + x % d` is `x`."""
+    """Returns the offset of `index`, with digits put together again: `d*(x // d) + x % d` is `x`."""
     offset = total(i * step for i, step in zip(index, strides, strict=True))
     while isinstance(offset, Expr) and (joined := _join_digits(offset)) is not None:
         offset = joined
@@ -289,7 +289,7 @@ def flatten(index: Sequence[Dim], strides: Sequence[Dim]) -> Dim:
 
 
 def unflatten(offset: Dim, shape: Sequence[Dim]) -> Shape:
-    """The index at `offset` in a dense array that is not empty."""
+    """Returns the index at `offset` in a dense array that is not empty."""
     digits = []
     for extent in reversed(shape[1:]):
         offset, digit = _divide(offset, extent)
@@ -298,7 +298,7 @@ def unflatten(offset: Dim, shape: Sequence[Dim]) -> Shape:
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
-    """Numbers that `dim` never leaves. They may be infinite, and need not be tight."""
+    """Returns a lower and an upper bound of `dim`. They may be infinite, and need not be tight."""
     if isinstance(dim, int):
         return dim, dim
     low: float = 0
@@ -316,7 +316,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 
 def proves_at_most(small: Dim, large: Dim) -> bool:
-    """Whether `small <= large` for all values of the variables. False means "not proven"."""
+    """Says whether `small <= large` for all values of the variables. False means "not proven"."""
     gap = large - small
     low, high = bounds(gap)
     if low >= 0 or high < 0 or isinstance(gap, int):
@@ -372,13 +372,13 @@ def _put(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
 
 
 def _axes(dim: Expr) -> frozenset[Var]:
-    """The variables that start at 0, but for those that end another: those are symbols, like a position."""
+    """Returns the variables that start at 0, except those in another's upper bound, which are symbols."""
     in_ends = variables(*(var.last for var in dim.variables if var.last is not None))
     return frozenset(var for var in dim.variables if var.first == 0) - in_ends
 
 
 def _ceiling(dim: Dim, axes: frozenset[Var]) -> Dim:
-    """An upper bound of `dim` in which the axes are replaced by their ends."""
+    """Returns an upper bound of `dim` in which the axes are replaced by their ends."""
     parts = []
     for monomial, factor in _terms(dim).items():
         if all(atom.low >= 0 for atom in monomial):
@@ -400,7 +400,7 @@ def _end(atom: Atom, axes: frozenset[Var], *, upper: bool) -> Dim:
 
 
 def _clear_quotients(dim: Dim) -> Dim:
-    """An expression that is negative wherever `dim` is, with no term that is a quotient by a number."""
+    """Returns an expression that is negative wherever `dim` is, and has no quotient by a number."""
     while isinstance(dim, Expr):
         for monomial, factor in dim.ordered:
             match monomial:
@@ -424,7 +424,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 
 def _holds_terms(whole: Dim, part: Dim) -> bool:
-    """Whether each varying term of `part` stands in `whole` too, so that subtracting only removes terms."""
+    """Says whether each varying term of `part` is also in `whole`, so that subtracting only removes terms."""
     return all(_terms(whole).get(m) == factor for m, factor in _terms(part).items() if m)
 
 
@@ -433,7 +433,7 @@ def _degree(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
 
 
 def _take_multiples(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
-    """`q` and `r` with `top == q * bottom + r`, where `q` takes the terms that `bottom` plainly divides."""
+    """Returns `q` and `r` with `top == q * bottom + r`. `q` takes the terms that `bottom` plainly divides."""
     lead, scale = max(_terms(bottom).items(), key=_degree)
     quotient: Dim = 0
     while True:
@@ -450,7 +450,7 @@ def _take_multiples(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
 
 
 def _common_factors(top: Dim, bottom: Dim) -> list[Dim]:
-    """Proper factors of `bottom` that divide a term of `top`."""
+    """Returns the proper factors of `bottom` that divide a term of `top`."""
     if len(_terms(bottom)) > 1 or isinstance(top, int):
         return []
     ((lead, scale),) = _terms(bottom).items()
@@ -464,7 +464,7 @@ def _common_factors(top: Dim, bottom: Dim) -> list[Dim]:
 
 @lru_cache(maxsize=1 << 14)
 def _divide(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
-    """The floor quotient and the remainder."""
+    """Returns the floor quotient and the remainder."""
     if isinstance(top, int) and isinstance(bottom, int):
         return divmod(top, bottom)
     if isinstance(bottom, int) and bottom <= 0:
@@ -491,7 +491,7 @@ def _divide(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
 
 
 def _join_digits(offset: Expr) -> Dim | None:
-    """`offset` with one remainder and its quotient made whole again, if it holds such a pair."""
+    """Returns `offset` with one remainder and its quotient recombined, or None if it has no such pair."""
     for monomial, factor in offset.ordered:
         for atom in monomial:
             if isinstance(atom, Division) and atom.is_remainder:

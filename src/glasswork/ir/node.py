@@ -23,7 +23,7 @@ Operand: TypeAlias = "Node | float"
 
 
 class Node:
-    """Made by `make`. The operators are the elementwise primitives; a number takes the node's type."""
+    """A value, built by `make`. Its operators are elementwise primitives, and a number takes its type."""
 
     __slots__ = ("__weakref__", "attrs", "dtype", "inputs", "op", "shape", "type")
 
@@ -120,7 +120,7 @@ _interning = threading.Lock()
 
 
 def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
-    """The node for `op`. Raises ShapeError or DTypeError if the inputs do not fit it."""
+    """Returns the node for `op`. Raises ShapeError or DTypeError if the inputs do not fit it."""
     # Inputs go in by id: a key that held them would free a long chain by recursion.
     key = (op, *map(id, inputs), *sorted(attrs.items()))
     node = _interned.get(key)
@@ -132,20 +132,20 @@ def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
 
 
 def constant(value: npt.ArrayLike, dtype: DType | None = None) -> Node:
-    """A literal. It is interned by its bits, so 0.0 and -0.0 stay apart."""
+    """Returns a literal. It is interned by its bits, so 0.0 and -0.0 stay apart."""
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype.numpy if dtype else None)
     return make(Op.CONSTANT, bits=array.tobytes(), type=Type(dtype or DType.of(array.dtype), array.shape))
 
 
 def elementwise(op: Op, *operands: Operand) -> Node:
-    """An elementwise node. Numbers become constants of the type of the last operand that is a node."""
+    """Returns an elementwise node. Numbers become constants of the type of the last node operand."""
     dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
     return make(op, *(x if isinstance(x, Node) else constant(x, dtype) for x in operands))
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
-    """Each node that `roots` depend on, once and after its inputs. Does not enter the `known` ones."""
+    """Returns each node that `roots` depend on, once and after its inputs. It skips the `known` ones."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -161,7 +161,7 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 
 def variables_in(nodes: Iterable[Node]) -> set[Var]:
-    """The symbols and axes in the attributes and shapes of these very nodes."""
+    """Returns the symbols and axes in these nodes' attributes and shapes, without visiting their inputs."""
     found: set[Var] = set()
     values = [value for node in nodes for value in (node.shape, *node.attrs.values())]
     while values:
@@ -174,7 +174,7 @@ def variables_in(nodes: Iterable[Node]) -> set[Var]:
 
 
 def transform(roots: Iterable[Node], change: Callable[[Node], Node]) -> dict[Node, Node]:
-    """What each node becomes when `change` is applied to it once, after its inputs were replaced."""
+    """Applies `change` once to each node, after replacing its inputs, and returns what each became."""
     done: dict[Node, Node] = {}
     for node in walk(roots):
         done[node] = change(node.with_inputs([done[x] for x in node.inputs]))

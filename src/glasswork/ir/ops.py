@@ -33,7 +33,7 @@ def iota(size: Dim) -> Node:
 
 
 def full(shape: Sequence[Dim], value: Node) -> Node:
-    """A scalar, repeated."""
+    """Returns a tensor of this shape that is filled with a scalar."""
     return expand(reshape(value, (1,) * len(shape)), shape)
 
 
@@ -179,5 +179,5 @@ def stop_gradient(x: Node) -> Node:
 
 
 def identity(kind: Op, dtype: DType) -> Node:
-    """The result of reducing nothing."""
+    """Returns the identity element of a reduction, which is its result over an empty axis."""
     return constant({Op.ADD: 0, Op.MUL: 1, Op.MAX: dtype.lowest, Op.MIN: dtype.highest}[kind], dtype)

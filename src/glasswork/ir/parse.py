@@ -33,7 +33,7 @@ _BAD_TEXT = (Error, SyntaxError, ValueError, ArithmeticError, RecursionError, Me
 
 
 def parse_graph(text: str, name: str) -> Graph:
-    """`name` is what messages call the text."""
+    """Returns the graph that the text describes. Error messages call the text `name`."""
     reader = _Reader()
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -49,7 +49,7 @@ def parse_graph(text: str, name: str) -> Graph:
 
 
 def parse_dim(text: str, variables: Mapping[str, Dim]) -> Dim:
-    """The inverse of `str(dim)`, given each variable by name."""
+    """Parses the text that `str(dim)` gives, given each variable by name."""
     if text in variables and text.isidentifier():
         return variables[text]
     try:
@@ -59,7 +59,7 @@ def parse_dim(text: str, variables: Mapping[str, Dim]) -> Dim:
 
 
 class _Reader:
-    """What the lines so far have defined."""
+    """Reads statements one at a time, and keeps what they have defined."""
 
     def __init__(self) -> None:
         self.graph: Graph | None = None

@@ -44,11 +44,11 @@ class Pattern:
     name: str | None = None
 
     def named(self, name: str) -> Pattern:
-        """The same pattern, which also binds the node that it matches."""
+        """Returns a copy of the pattern that also binds the matched node to `name`."""
         return replace(self, name=name)
 
     def names(self) -> set[str]:
-        """What a match binds."""
+        """Returns the names that a match binds."""
         found = set() if self.name is None else {self.name}
         for part in (*(self.operands or ()), *self.attrs.values()):
             if isinstance(part, Pattern):
@@ -75,12 +75,12 @@ def primitive(op: Op, *operands: Operand, **attrs: Any) -> Pattern:
 
 
 def any_of(ops: Iterable[Op]) -> Pattern:
-    """Any node of one of these primitives, whatever its operands."""
+    """Returns a pattern that matches any of these primitives, whatever the operands."""
     return Pattern(frozenset(ops))
 
 
 def matches(pattern: object, subject: Any, bound: Bindings) -> Iterator[Bindings]:
-    """Each way to extend `bound` so that `pattern` matches a node or an attribute's value."""
+    """Yields each way to extend `bound` so that `pattern` matches a node or an attribute's value."""
     if isinstance(pattern, Pattern):
         if subject.op in pattern.ops:
             yield from _match_node(pattern, subject, bound)

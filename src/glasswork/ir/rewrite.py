@@ -38,7 +38,7 @@ class Rule:
     is_required: bool = False  # later stages rely on it, so it is not a choice
 
     def apply(self, node: Node, name: Callable[[], str] = str) -> Node | None:
-        """What should replace `node`, if anything. `name` gives what its choices go by."""
+        """Returns the replacement for `node`, or None. `name` returns the name that its choices are under."""
         for bound in matches(self.pattern, node, {"node": node}):
             result = self.function(*(name() if x == "name" else bound[x] for x in self.parameters))
             if result is not None and result is not node:
@@ -47,19 +47,19 @@ class Rule:
 
 
 class Watcher(Protocol):
-    """Is told each change, in order."""
+    """An observer that is told of each change, in order."""
 
     def given(self, graph: Graph) -> None:
-        """The rules are about to be applied to this graph."""
+        """Reports that the rules are about to be applied to this graph."""
 
     def rebuilt(self, node: Node, successor: Node, layer: str) -> None:
-        """The node's inputs were replaced."""
+        """Reports that the node's inputs were replaced."""
 
     def fired(self, rule: Rule, node: Node, successor: Node, layer: str, start: float) -> None:
-        """`start` is what `time.monotonic` said before the rule was tried."""
+        """Reports a rewrite. `start` is the `time.monotonic` from before the rule was tried."""
 
     def settled(self, graph: Graph) -> None:
-        """No rule applies any more."""
+        """Reports that no rule applies any more."""
 
 
 watcher: ContextVar[Watcher | None] = ContextVar("glasswork.watcher", default=None)
@@ -88,7 +88,7 @@ def rule(pattern: Pattern, *, required: bool = False) -> Callable[[Callable[...,
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule], choices: Choices) -> Graph:
-    """`choices` is asked about a rule and a layer only when the rule has a replacement to offer there."""
+    """Applies the rules until none fits. `choices` is asked only when a rule offers a replacement."""
     rewriter = _Rewriter(graph, rules, choices)
     if rewriter.watcher:
         rewriter.watcher.given(graph)
@@ -170,7 +170,7 @@ def _carry_layers(graph: Graph, final: Mapping[Node, Node]) -> Provenance:
 def _keep_lost_layers(
     graph: Graph, final: Mapping[Node, Node], provenance: Provenance, live: set[Node]
 ) -> None:
-    """A layer none of whose nodes is left goes to the node that took over its work."""
+    """Credits each layer that has no node left to the node that took over its work."""
     kept = {layer for node in live for layer in provenance.of(node)}
     heirs: dict[Node, Node] = {}
     for node in reversed(graph.nodes):

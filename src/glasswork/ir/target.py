@@ -25,7 +25,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Target:
-    """Default tactics come from these numbers alone. All of them are part of every cache key."""
+    """A machine's description. Default tactics depend on it alone, and all of it is in every cache key."""
 
     name: str  # the instructions in use: "x86-64", "x86-64-v3", "armv8-a"..., or "opencl", or "sm_90"
     triple: str  # for LLVM, as are `cpu` and `features`
@@ -68,7 +68,7 @@ class Target:
 def gpu_target(
     name: str, gpu: Gpu, *, units: int, model: str = "", driver: str = "", registers: int = 128
 ) -> Target:
-    """`model` and `driver` tell devices apart in caches and the tuning database, as `cpu` and `features`."""
+    """Returns a GPU's target. `model` and `driver` tell devices apart in caches and the tuning database."""
     return Target(
         name=name,
         triple=gpu.dialect,

@@ -40,7 +40,7 @@ def format_graph(graph: Graph) -> str:
 
 
 def format_nodes(roots: Sequence[Node]) -> tuple[list[str], dict[Node, str]]:
-    """A line for each node that `roots` depend on, and in the same order each node's name.
+    """Returns a line for each node that `roots` depend on, and in the same order each node's name.
 
     A variable shows only its name, and not its bounds.
     """
@@ -53,12 +53,12 @@ def format_nodes(roots: Sequence[Node]) -> tuple[list[str], dict[Node, str]]:
 
 
 def hash_graph(graph: Graph) -> str:
-    """A hash of all that the graph holds, its layers included."""
+    """Returns a hash of all that the graph holds, its layers included."""
     return hashlib.sha256(format_graph(graph).encode()).hexdigest()
 
 
 def hash_nodes(roots: Sequence[Node]) -> str:
-    """A hash of what `roots` compute, the bounds of their variables included."""
+    """Returns a hash of what `roots` compute, the bounds of their variables included."""
     lines, names = format_nodes(roots)
     text = "\n".join([*format_symbols(names), *lines, *(names[root] for root in roots)])
     return hashlib.sha256(text.encode()).hexdigest()
@@ -77,7 +77,7 @@ def format_credit(layers: tuple[str, ...]) -> str:
 
 
 def format_attributes(node: Node) -> str:
-    """What follows the inputs among a node's arguments."""
+    """Returns the text that follows the inputs among a node's arguments."""
     if node.op is Op.CONSTANT:
         elements = ", ".join(format_elements(node.attrs["bits"], node.dtype))
         return f"[{elements}]" if node.shape else elements

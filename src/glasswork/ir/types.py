@@ -45,7 +45,7 @@ class Type(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """What a primitive takes."""
+    """The operands and attributes that a primitive takes."""
 
     operands: int
     takes_more: bool
@@ -90,7 +90,7 @@ def _within_limits(type: Type) -> Type:
 
 
 def split_spec(spec: str) -> tuple[str, str, str]:
-    """The letters of a contraction's left operand, right operand and result."""
+    """Returns the letters of a contraction's left operand, right operand and result."""
     operands, _, result = spec.partition("->")
     left, _, right = operands.partition(",")
     return left, right, result

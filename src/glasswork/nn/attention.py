@@ -61,7 +61,7 @@ class MultiHeadAttention(Module):
         cache: KeyValueCache | None = None,
         position: int = 0,
     ) -> Tensor:
-        """Keys and values come from `source`, or else from `x`. `mask` and `causal` are `gw.attention`'s."""
+        """Attends to `source`, or else to `x`. `mask` and `causal` are as in `gw.attention`."""
         source = x if source is None else source
         queries, keys, values = map(self._split, (self.query(x), self.key(source), self.value(source)))
         if cache is not None:

@@ -1,4 +1,4 @@
-"""Refusals that several layers and optimisers share. Each names the argument, and what it was given."""
+"""Argument checks that several layers and optimisers share. Each error names the argument and its value."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def check_multiple(name: str, size: int, parts_name: str, parts: int) -> None:
 
 
 def check_below(limit: float = math.inf, /, **numbers: object) -> None:
-    """Each must be at least 0, and below `limit`."""
+    """Checks that each number is at least 0 and below `limit`."""
     for name, number in numbers.items():
         if not isinstance(number, Real) or not 0 <= float(number) < limit:
             wanted = "a finite number from 0 up" if limit == math.inf else f"at least 0 and below {limit}"

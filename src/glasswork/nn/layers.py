@@ -106,7 +106,7 @@ class Dropout(Module):
 
 
 class Sequential(Module):
-    """Modules and plain functions, each applied to the result of the one before. Their paths are numbers."""
+    """Applies each module or function to the result of the one before. Their paths are numbers."""
 
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         for number, layer in enumerate(layers):

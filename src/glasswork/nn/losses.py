@@ -12,7 +12,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 def cross_entropy(logits: TensorLike, labels: TensorLike, *, reduction: Reduction = "mean") -> Tensor:
-    """The classes are on the last axis. A negative label has no loss, and does not count in the mean."""
+    """Returns the loss over classes on the last axis. Negative labels count in neither loss nor mean."""
     logits, labels = _widened(logits), gw.asarray(labels)
     if not gw.isdtype(labels.dtype, "integral"):
         raise DTypeError(f"labels must be integers, but they are {labels.dtype}")

@@ -47,7 +47,7 @@ class Module:
             _inner_paths.reset(token)
 
     def parameters(self) -> dict[str, Tensor]:
-        """The tensors that have gradients, by path. One that is shared is listed under each of its paths."""
+        """Returns the tensors that have gradients, by path. A shared one is listed under all its paths."""
         return {
             path: item
             for path, item, is_buffer in _members(self)
@@ -55,7 +55,7 @@ class Module:
         }
 
     def state(self) -> dict[str, Tensor]:
-        """All tensors by path: the parameters and the buffers."""
+        """Returns all tensors by path: the parameters and the buffers."""
         return {path: item for path, item, _ in _members(self) if isinstance(item, Tensor)}
 
     def train(self, mode: bool = True) -> Self:
@@ -91,7 +91,7 @@ class _Member(NamedTuple):
 
 
 def _members(root: Module) -> Iterator[_Member]:
-    """The root and all that is in it, depth first and in the order of the attributes."""
+    """Yields the root and all that is in it, depth first and in the order of the attributes."""
     pending: list[tuple[_Member, tuple[int, ...]]] = [(_Member("", root, False), ())]
     while pending:
         member, holders = pending.pop()
@@ -107,7 +107,7 @@ def _members(root: Module) -> Iterator[_Member]:
 
 
 def _replaced(x: Any, path: str, tensors: Mapping[str, Any]) -> Any:
-    """What holds none of the `tensors` is shared with the original."""
+    """Returns a copy of `x` with these `tensors` put in. Parts that hold none of them are shared."""
     if isinstance(x, Tensor):
         return tensors.get(path, x)
     old = _parts(x)

@@ -12,7 +12,7 @@ from glasswork.tensor.tensor import Tensor, TensorLike
 
 
 class LayerNorm(Module):
-    """Over the last axis."""
+    """Normalises the last axis to a mean of 0 and a variance of 1, and then scales and shifts it."""
 
     def __init__(self, width: int, *, eps: float = 1e-5, bias: bool = True) -> None:
         check_sizes(width=width)
@@ -26,7 +26,7 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """Over the last axis."""
+    """Divides by the root mean square of the last axis, and then scales."""
 
     def __init__(self, width: int, *, eps: float = 1e-5) -> None:
         check_sizes(width=width)

@@ -16,7 +16,7 @@ _LISTED = 5  # names in a message, out of what may be hundreds
 
 
 def restore(targets: Mapping[str, Tensor], source: Source) -> None:
-    """Each target takes the source's elements, and its float type. Nothing is read from a file or copied."""
+    """Gives each target the source's elements and float type, without reading a file or copying."""
     if isinstance(source, Mapping):
         subject, found = "the weights", {name: gw.asarray(x, copy=None) for name, x in source.items()}
     else:
@@ -29,7 +29,7 @@ def restore(targets: Mapping[str, Tensor], source: Source) -> None:
 
 
 def check_fit(subject: str, found: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
-    """Both must have the same names and shapes. Any float type may stand for another."""
+    """Checks that both have the same names and shapes. Any float type may stand for another."""
     faults = [
         f"{fault} {_some(names)}"
         for fault, names in (
@@ -48,7 +48,7 @@ def check_fit(subject: str, found: Mapping[str, Tensor], wanted: Mapping[str, Te
 
 
 def is_float(x: Tensor) -> bool:
-    """Also of a tensor from a finished trace, as those of a module that `jit` returns are."""
+    """Says whether it holds floats. This also works on a finished trace's tensors, which `jit` may return."""
     return x.held.type.dtype.is_float
 
 

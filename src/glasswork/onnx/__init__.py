@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Neither is imported until it is used: `backend` needs the onnx package, which is slow to load."""
+        """Imports each name on first use, because `backend` needs the onnx package, which loads slowly."""
         from importlib import import_module
 
         if name == "InferenceSession":

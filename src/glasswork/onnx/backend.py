@@ -57,7 +57,7 @@ def run_node(
     opset_version: int | None = None,
     **options: Any,
 ) -> tuple[Any, ...]:
-    """The outputs' types are inferred, unless `outputs_info` gives each one's type and shape."""
+    """Runs one node. The outputs' types are inferred, unless `outputs_info` gives each type and shape."""
     given = _by_name([name for name in node.input if name], inputs)
     feeds = {name: np.asarray(value) for name, value in given.items()}
     names = [name for name in node.output if name]
@@ -72,7 +72,7 @@ def run_node(
 
 
 def is_compatible(model: ModelProto, device: str = "CPU", **options: Any) -> bool:
-    """Whether all its operators, attributes and element types are supported."""
+    """Says whether all the model's operators, attributes and element types are supported."""
     try:
         open_model(model).signature()
     except UnsupportedError:
@@ -81,7 +81,7 @@ def is_compatible(model: ModelProto, device: str = "CPU", **options: Any) -> boo
 
 
 def supports_device(device: str) -> bool:
-    """Whether this machine has it."""
+    """Says whether this machine has the device."""
     try:
         options = resolve({"device": device.lower()})
         return options.device == "reference" or find_place(options).can_run

@@ -1,4 +1,4 @@
-"""Follows a script from some place, and builds the nodes of one segment.
+"""Follows a script from some instruction, and builds the nodes of one segment.
 
 It takes each branch whose condition follows from constants and shapes, and unrolls short loops. Where only a
 run can say how to go on, it stops.
@@ -85,7 +85,7 @@ class Builder:
         return self.values[name] if name else None
 
     def run(self) -> Stop | None:
-        """None if the script has come to its end."""
+        """Builds the segment, and returns where it stops, or None if the script has ended."""
         instructions, place = self.model.script.instructions, self._start
         while place < len(instructions):
             instruction = instructions[place]
@@ -100,7 +100,7 @@ class Builder:
         return None
 
     def _follow(self, instruction: Instruction, place: int, layer: str, start: int) -> int | Stop:
-        """The place of the next instruction. The segment began at `start`."""
+        """Builds an instruction, and returns the next one's index or a stop. The segment began at `start`."""
         inputs = list(map(self.read, instruction.reads))
         context = self._context(instruction, layer)
         match instruction:
@@ -161,7 +161,7 @@ class Builder:
         return standing_for(simplest, x.dtype) if is_unrounded(x) else simplest
 
     def _apply_definition(self, call: Call, inputs: Sequence[Value], layer: str) -> None:
-        """All the nodes of a standard operator's body belong to the one layer."""
+        """Builds a standard operator from its function body, all of whose nodes belong to one layer."""
         opsets = {call.domain: call.opset or 0}
         body = function_body(call, [x if isinstance(x, Node) else None for x in inputs])
         scribe = Scribe(self._names, opsets)
@@ -192,7 +192,7 @@ class Builder:
         return Stop(place, head.reads[:1], head.carried)
 
     def _constant(self, name: str) -> int | None:
-        """The value of a scalar, if it is the same at all sizes."""
+        """Returns the value of a scalar, if it is the same at all sizes."""
         node = self.read(name)
         node = self.folder.simplest(node) if isinstance(node, Node) else None
         return int(node.array.item()) if node is not None and node.op is Op.CONSTANT else None
@@ -206,7 +206,7 @@ class Builder:
         return ops.full((0, *empty.shape), constant(0, empty.dtype))
 
     def _operands_behind(self, unknown: UnknownValueError, instruction: Instruction) -> list[str]:
-        """The operands that the unknown value is made from. Once those are known, it can be built."""
+        """Returns the operands that the unknown value is made from. Once they are known, it can be built."""
         values = {name: self.read(name) for name in instruction.reads}
         operands = {n: x for n, x in values.items() if isinstance(x, Node) and not self.folder.knows(x)}
         inside = walk([unknown.node], known=set(operands.values()))

@@ -37,7 +37,7 @@ class Call:
 
     @property
     def name(self) -> str:
-        """The operator as it is registered: behind its domain, unless that is the standard one."""
+        """The operator's registered name, which starts with its domain unless that is the standard one."""
         return f"{self.domain}.{self.op}" if self.domain else self.op
 
     @property
@@ -53,7 +53,7 @@ def calls_of(
     layers: UniqueNames,
     values: UniqueNames,
 ) -> list[Call]:
-    """`given` names the values that no node makes. Those inside functions get names from `values`."""
+    """Returns the graph's calls. `given` names values that no node makes, and `values` names inlined ones."""
     functions = {(_domain(f.domain), f.name, f.overload): f for f in defined}
     pending = [(_call(node, opsets), 0) for node in reversed(graph.node)]
     calls, inlined = [], 0
@@ -72,7 +72,7 @@ def calls_of(
 
 
 def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], values: UniqueNames) -> list[Call]:
-    """The function's body, with the arguments and attributes of `call` put in."""
+    """Returns the function's body, with the arguments and attributes of `call` put in."""
     if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
         raise ModelError(f"{call.title} has more inputs or outputs than its function")
     names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, call.inputs, strict=False))
@@ -99,7 +99,7 @@ def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], value
         inputs, outputs = tuple(map(rename, inner.inputs)), tuple(map(rename, inner.outputs))
         present = {key: a for key, a in bound.items() if a is not None}
         body.append(replace(inner, inputs=inputs, outputs=outputs, attributes=present))
-    # Through Identity, since a function may return one of its inputs, or one value twice.
+    # Results go through Identity, since a function may return one of its inputs, or one value twice.
     for result, output in zip(function.output, call.outputs, strict=False):
         if output:
             body.append(Call(result, "", "Identity", "", opsets.get(""), (rename(result),), (output,), {}))

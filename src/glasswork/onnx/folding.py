@@ -48,11 +48,11 @@ class Folder:
         self._known: dict[Node, _Known | None] = {}
 
     def reveal(self, weight: Node, array: Array) -> None:
-        """Lets the graph depend on this weight's value, as it does on the scales of a Resize."""
+        """Lets the graph depend on this weight's value, as it must on the scales of a Resize."""
         self._known[weight] = _Known(array)
 
     def value(self, node: Node) -> Array | None:
-        """The value, guarded as it needs to be, or None if it depends on data."""
+        """Returns the value and adds its guards to the plan, or returns None if it depends on data."""
         known = self._find(node)
         if known is None:
             return None
@@ -64,7 +64,7 @@ class Folder:
         return self._find(node) is not None
 
     def simplest(self, node: Node) -> Node:
-        """A literal or a symbolic scalar for `node` where that takes no guard, or else `node`."""
+        """Returns a literal or a symbolic scalar for `node` if that needs no guard, or else `node`."""
         known = self._find(node)
         if known is None or known.guards:
             return node
@@ -111,7 +111,7 @@ class Folder:
 
 
 def is_small(shape: Shape, assume: Assumptions) -> bool:
-    """Whether a constant of this shape would be known."""
+    """Says whether a constant of this shape is small enough to fold."""
     return assume.at_most(product(shape), _MOST_ELEMENTS)
 
 
@@ -142,7 +142,7 @@ def _array(elements: Iterable[Any], node: Node) -> Array:
 
 
 def _symbolic(node: Node, inputs: list[Array], assume: Assumptions) -> list[Any] | None:
-    """The elements of the result, if they can be had without fixing the symbols."""
+    """Returns the elements of the result, or None if computing them would fix the symbols."""
     if node.op in VIEWS or node.op in (Op.CONCAT, Op.PAD, Op.SELECT, Op.GATHER):
         return _move(node, inputs)
     if node.op is Op.REDUCE and node.attrs["kind"] in (Op.ADD, Op.MUL):
@@ -171,7 +171,7 @@ def _move(node: Node, inputs: list[Array]) -> list[Any] | None:
 
 def _scalar_function(node: Node, assume: Assumptions) -> Callable[..., Any] | None:
     def divides(a: Dim, b: Dim) -> bool:
-        """Dims round down and the primitives toward zero, which is the same for these."""
+        """Says whether rounding down, as Dims do, agrees with the primitives' rounding toward zero."""
         return assume.at_most(0, a) and assume.at_most(1, b)
 
     def cast(a: Dim) -> Dim | bool | None:

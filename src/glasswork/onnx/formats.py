@@ -1,4 +1,4 @@
-"""Tells by its first bytes what a file is that was taken for an ONNX model, so that the error can say."""
+"""Recognises other file formats by their first bytes, so that an error can say what a file is."""
 
 import re
 

@@ -36,7 +36,7 @@ def segment(model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assu
 def whole(
     model: Model, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
 ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-    """The one graph of a model. Its outputs may be `every_value` of the model, by their ONNX names."""
+    """Returns a model's single graph. With `every_value`, all values are outputs, by their ONNX names."""
     if any(port.is_sequence for port in model.signature.inputs):
         raise UnsupportedError("this takes a model that is one graph, but it takes a sequence")
     importer = _Importer(model, None, shapes, assume)
@@ -130,12 +130,12 @@ class _Importer:
         return Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves)
 
     def _is_known(self, node: Node) -> bool:
-        """A shape that this segment knows specialises the next, which might else have to stop and ask."""
+        """Says whether to specialise the next segment for this value, so that it need not stop to ask."""
         is_shape = node.dtype.is_integer and isinstance(node.size, int) and node.size <= SMALL
         return node in self._specialised or (is_shape and self.builder.folder.knows(node))
 
     def _array_of(self, node: Node, wanted: str) -> str:
-        """What the segment was given is handed on as it is."""
+        """Returns the name of the node's array, and makes it an output unless the segment was given it."""
         if node not in self._given and node not in self._outputs:
             self._outputs[node] = self._output_names.claim(wanted)
         return self._given.get(node) or self._outputs[node]
@@ -150,7 +150,7 @@ class _Importer:
 
 
 def _with_equal_sizes_joined(shapes: Mapping[str, Shape], assume: Assumptions) -> dict[str, Shape]:
-    """Each axis comes with a symbol of its own. Those that are equal now were most likely one before."""
+    """Merges the symbols of axes that are equal now, since they most likely were one symbol before."""
     firsts: dict[int, Dim] = {}
 
     def joined(dim: Dim) -> Dim:

@@ -10,7 +10,7 @@ from glasswork.errors import Error, ModelError
 
 @contextmanager
 def about(subject: str) -> Iterator[None]:
-    """Errors keep their class. What a damaged model trips beyond the explicit checks is a ModelError."""
+    """Prefixes errors with `subject`, keeping their class. Built-in errors become a ModelError."""
     try:
         yield
     except Error as error:

@@ -1,4 +1,4 @@
-"""Which of a model's values have a type of 8 bits or fewer that the IR lacks, and what operators do about it.
+"""Tracks the values whose type has 8 bits or fewer and is not in the IR, and adapts operators to them.
 
 Such a value is held as a u8 of its code. Types do not depend on shapes, so this is settled when the model is
 parsed: an operator that only moves elements takes the codes, and one that reads them gets a step before it.
@@ -64,7 +64,7 @@ class NarrowValues:
         return any(name in self._formats for name in call.inputs) or _asked_for(attributes) is not None
 
     def adapt(self, w: Writer, function: Callable[..., Any], attributes: Mapping[str, Any]) -> Apply:
-        """The instruction for a call that this `concerns`, after those that prepare its operands."""
+        """Returns the instruction for a call that this `concerns`, after writing its operands' steps."""
         call, made = w.call, _asked_for(attributes)
         given = [self._formats.get(name) for name in call.inputs]
         if call.name in _MOVERS:
@@ -98,7 +98,7 @@ class NarrowValues:
 
 
 def _asked_for(attributes: Mapping[str, Any]) -> Format | None:
-    """The format of the result, if an attribute names one."""
+    """Returns the format of the result, if an attribute names one."""
     to, value = attributes.get("to"), attributes.get("value")
     if isinstance(value, Tensor):
         return value.format

@@ -34,7 +34,7 @@ _UNDEFINED = "the standard does not define it for these attributes and inputs"
 
 
 def attributes_of(call: Call) -> dict[str, Any]:
-    """The attributes as Python values, with the defaults of the call's opset filled in."""
+    """Returns the attributes as Python values, with the defaults of the call's opset filled in."""
     if call.name == "LayerNormalization":  # ONNX Runtime's optimiser puts it into older opsets too.
         call = replace(call, opset=max(call.opset or 0, 17))
     if call.name in OPERATORS and (
@@ -59,7 +59,7 @@ def attributes_of(call: Call) -> dict[str, Any]:
 
 
 def constant_of(call: Call) -> Tensor:
-    """The value of a Constant node."""
+    """Returns the value of a Constant node."""
     _check_form(call, _schema(call))
     if len(call.attributes) != 1:
         raise ModelError(f"expected one attribute for its value, but found {len(call.attributes)}")
@@ -73,7 +73,7 @@ def constant_of(call: Call) -> Tensor:
 
 
 def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
-    """The standard's own definition of the operator in simpler ones, for inputs of these types."""
+    """Returns the standard's definition of the operator in simpler ones, for inputs of these types."""
     schema: Any = _schema(call)  # the methods for bodies have no published types
     dependent = schema.has_context_dependent_function
     versions = (
@@ -129,7 +129,7 @@ def _schema(call: Call) -> defs.OpSchema:
 
 
 def _is_unrevised(call: Call) -> bool:
-    """Whether an operator of an old opset is still the same in the oldest one that is implemented."""
+    """Says whether an operator of an old opset is still the same in the oldest implemented one."""
     if not defs.has(call.op, OLDEST_OPSET):
         return False
     return defs.get_schema(call.op, OLDEST_OPSET).since_version <= (call.opset or 0)
@@ -174,7 +174,7 @@ def _defaults(op: str, version: int, domain: str) -> dict[str, Any]:
 
 
 def _decode(name: str, attribute: AttributeProto) -> Any:
-    """In a function's body, the attribute bears the name that the function's caller gave it."""
+    """Decodes an attribute. `name` is given because in a function's body it bears the caller's name."""
     if attribute.type == AttributeProto.TENSOR:
         return tensor_of(attribute.t)
     if name == "to":
@@ -184,7 +184,7 @@ def _decode(name: str, attribute: AttributeProto) -> Any:
 
 
 def _unlisted_attributes(call: Call) -> dict[str, Any]:
-    """For an operator that the onnx package has no schema for. Its function's signature stands in for one."""
+    """Returns the attributes of an operator with no schema, checked against its function's signature."""
     _, *parameters = inspect.signature(OPERATORS[call.name].build).parameters.values()
     inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
     if len(call.inputs) > len(inputs) and not any(x.kind is x.VAR_POSITIONAL for x in parameters):

@@ -39,7 +39,7 @@ class Apply(Instruction):
 
 @dataclass(frozen=True)
 class Assign(Instruction):
-    """All at once, so values may swap their names."""
+    """Gives names new values, all at once, so that two may swap."""
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,12 @@ class Script:
 
     @cached_property
     def makers(self) -> dict[str, int]:
-        """The place of the operator that makes each value."""
+        """Maps each value to the index of the instruction that makes it."""
         steps = enumerate(self.instructions)
         return {name: place for place, x in steps if isinstance(x, Apply) for name in x.writes}
 
     def live(self, place: int) -> set[str]:
-        """The names whose present values may yet be read, by the instruction at this place or later."""
+        """Returns the names whose current values may still be read, by this instruction or a later one."""
         targets = {x.target: set[str]() for x in self.instructions if isinstance(x, Jump)}
         wanted = {**targets, place: set[str]()}
         while True:  # Each pass takes what is known over one more jump backwards.

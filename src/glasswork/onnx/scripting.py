@@ -29,7 +29,7 @@ _PLACES_SHOWN = 5
 
 
 class Lacks:
-    """Collects what is unsupported, and where."""
+    """Collects the features that a model needs and Glasswork lacks, and where it needs each."""
 
     def __init__(self) -> None:
         self.places: dict[str, list[str]] = {}
@@ -71,7 +71,7 @@ class Scribe:
         self._depth = 0
 
     def calls_in(self, graph: GraphProto, given: Sequence[str], opsets: Mapping[str, int]) -> list[Call]:
-        """Also takes in the graph's initialisers. `given` names the values that none of its nodes makes."""
+        """Returns the graph's calls, and notes its initialisers. `given` names values that no node makes."""
         self._initialisers |= {text(tensor.name): tensor for tensor in graph.initializer}
         self.narrow.declare_graph(graph)
         for sparse in graph.sparse_initializer:

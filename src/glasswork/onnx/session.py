@@ -31,7 +31,7 @@ class NodeArg(NamedTuple):
 
 
 class InferenceSession:
-    """Of `sess_options` it reads `intra_op_num_threads`. Further keywords go to `glasswork.load`.
+    """Runs a model. Of `sess_options` it reads `intra_op_num_threads`. Other keywords go to `gw.load`.
 
     The first of the `providers` that this machine has is taken: the CPU's, or CUDA's with its `device_id`.
     """
@@ -55,7 +55,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
-        """The named outputs, or all of them."""
+        """Returns the named outputs, or all of them."""
         outputs = self._model.run(input_feed)
         for name in output_names or ():
             if name not in outputs:
@@ -76,7 +76,7 @@ class InferenceSession:
 def _device(
     providers: Sequence[str | tuple[str, Mapping[str, Any]]], settings: Sequence[Mapping[str, Any]]
 ) -> str:
-    """Like ONNX Runtime, it warns of a provider that is not there, and has the CPU as its last resort."""
+    """Picks a device. Like ONNX Runtime, it warns of a missing provider and falls back on the CPU."""
     for number, provider in enumerate([providers] if isinstance(providers, str) else providers):
         given = settings[number] if number < len(settings) else {}
         name, own = (provider, given) if isinstance(provider, str) else provider

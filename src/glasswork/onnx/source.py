@@ -37,7 +37,7 @@ USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
 def open_model(model: ModelLike) -> Source:
-    """`model` is a path, a file's bytes, a ModelProto, or "hf:OWNER/NAME[@REVISION][/FILE]"."""
+    """Opens a path, a file's bytes, a ModelProto, or "hf:OWNER/NAME[@REVISION][/FILE]"."""
     name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else "<model in memory>"
     with about(name):
         return OnnxSource(name, _files(model, name))

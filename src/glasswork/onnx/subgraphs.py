@@ -10,7 +10,7 @@ from glasswork.onnx.tensors import text
 
 
 def captured_by(attributes: Iterable[AttributeProto]) -> list[str]:
-    """The values from outside that a node's graphs read."""
+    """Returns the values from outside that a node's graphs read."""
     return list({name: None for a in attributes if a.HasField("g") for name in captured_in(a.g)})
 
 
@@ -23,7 +23,7 @@ def defined_in(graph: GraphProto) -> list[str]:
 def rewritten(
     graph: GraphProto, rename: Callable[[str], str], arguments: Mapping[str, AttributeProto] | None = None
 ) -> GraphProto:
-    """A copy with other names for its values. `arguments` are those of the function that it is in."""
+    """Returns a copy with its values renamed. `arguments` are the enclosing function's attributes."""
     copy = GraphProto.FromString(graph.SerializeToString())
     for each in _with_inner_graphs(copy):
         for value in (*each.input, *each.output, *each.initializer):
@@ -37,7 +37,7 @@ def rewritten(
 
 
 def captured_in(graph: GraphProto) -> Iterator[str]:
-    """Calls itself only as deep as graphs nest, which protobuf limits."""
+    """Yields the outer values that the graph reads. Protobuf's limit on nesting bounds the recursion."""
     own = {"", *defined_in(graph)}
     read = [name for node in graph.node for name in (*node.input, *captured_by(node.attribute))]
     return (name for name in map(text, [*read, *(x.name for x in graph.output)]) if name not in own)

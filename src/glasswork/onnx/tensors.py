@@ -53,7 +53,7 @@ class Tensor:
 
     @property
     def is_literal(self) -> bool:
-        """Whether the graph holds the value. If not it is a weight, and equal layers share their code."""
+        """Whether the graph holds the value. If not, it is a weight, so that equal layers share code."""
         return math.prod(self.shape) <= (1 if self.dtype.is_float else SMALL)
 
 
@@ -66,7 +66,7 @@ def dtype_of(code: int) -> DType:
 
 
 def format_of(code: int) -> Format | None:
-    """For an element type that is narrower than any of the IR's."""
+    """Returns the format of an element type that is narrower than any of the IR's, or else None."""
     return FORMATS[_NARROW[code]] if code in _NARROW else None
 
 
@@ -127,7 +127,7 @@ def port_of(info: ValueInfoProto) -> Port:
 
 
 def text(value: str | bytes) -> str:
-    """Protobuf hands over a string that is not valid UTF-8 as bytes."""
+    """Returns a field as text. Protobuf hands over a string that is not valid UTF-8 as bytes."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 

@@ -83,7 +83,7 @@ class _WireError(Exception):
 
 
 def skeleton(data: bytes | HeldFile, open_external: Callable[[str], HeldFile]) -> bytes:
-    """Calls `open_external` with the name of every file that holds a tensor."""
+    """Returns the model's skeleton. It calls `open_external` for every file that holds a tensor."""
     try:
         return _Cutter(data, open_external).message("model", 0, len(data))
     except _WireError as error:
@@ -96,7 +96,7 @@ def check_nesting(depth: int) -> None:
 
 
 def external_span(entries: Mapping[str, str], size: int) -> Span:
-    """Where a tensor of `size` bytes lies, given its external data's entries."""
+    """Returns where a tensor of `size` bytes lies, given its external data's entries."""
     embedded = EMBEDDED in entries
     file = "" if embedded else entries.get("location", "")
     offset, length = entries.get(EMBEDDED if embedded else "offset", "0"), entries.get("length", str(size))
@@ -112,7 +112,7 @@ class _Cutter:
         self.data, self.open_external = data, open_external
 
     def message(self, kind: str, start: int, end: int, depth: int = 0) -> bytes:
-        """`depth` counts the subgraphs around it."""
+        """Returns a message with its weights cut out. `depth` counts the subgraphs around it."""
         check_nesting(depth)
         if kind == "tensor":
             return self.tensor(start, end)
@@ -200,14 +200,14 @@ class _Cutter:
             start = after
 
     def varints(self, field: _Field) -> Iterator[int]:
-        """The one number of a plain field, or all those of a packed one."""
+        """Yields the one number of a plain field, or all those of a packed one."""
         place = field.payload
         while place < field.end:
             value, place = self.varint(place)
             yield value
 
     def varint(self, place: int) -> tuple[int, int]:
-        """The number at `place`, and the place after it."""
+        """Returns the number at the offset `place`, and the offset after it."""
         value = 0
         for k, byte in enumerate(self.data[place : place + 10]):
             value |= (byte & 0x7F) << 7 * k

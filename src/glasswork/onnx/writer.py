@@ -1,6 +1,6 @@
-"""How an operator is written that branches, loops, or gives a shape that depends on data.
+"""Writes the operators that branch, loop, or give a shape that depends on data.
 
-It is spelled out in the model's script when the model is parsed, so it handles names and not nodes:
+Such an operator is spelled out in the model's script at parse time, so it handles names and not nodes:
 
     @scripted("Compress")
     def compress(w: Writer, x: str, mask: str) -> str:
@@ -68,7 +68,7 @@ class Writer:
         return self.steps(1, function, *inputs, **attributes)[0]
 
     def steps(self, count: int, function: Callable[..., Any], *inputs: str, **attributes: Any) -> list[str]:
-        """A step with any number of results. It is a layer of its own, named after the function."""
+        """Appends a step with `count` results. It is a layer of its own, named after the function."""
         layer = self.layers.claim(f"{self.call.layer}/{function.__name__.strip('_')}")
         outputs = [self.values.claim(layer) for _ in range(count)]
         self.instructions.append(
@@ -83,7 +83,7 @@ class Writer:
     def branch(
         self, condition: str, count: int, then: Callable[[], list[str]], otherwise: Callable[[], list[str]]
     ) -> list[str]:
-        """The `count` results of the one function's instructions, or of the other's."""
+        """Writes a branch between two functions' instructions, and returns its `count` results."""
         results, test = self._names("result", count), self._leave_room()
         self.assign(results, then())
         jump = self._leave_room()
@@ -102,7 +102,7 @@ class Writer:
         scans: Sequence[Type | None] = (),
         most_unrolled: float | None = None,
     ) -> list[str]:
-        """The last states, and then the items of all the trips, stacked.
+        """Writes a loop, and returns its last states and then its scan outputs.
 
         `body` takes the number of the trip and the states. `scans` has the type of each item, if it is known.
         The loop is unrolled if it is known to make at most `most_unrolled` trips; by default, if it is short.
@@ -128,7 +128,7 @@ class Writer:
         return [self.values.claim(f"{self.call.layer}/{role}") for _ in range(count)]
 
     def _leave_room(self) -> int:
-        """For a jump whose target is yet to be written."""
+        """Reserves an instruction for a jump whose target is not written yet, and returns its index."""
         self.assign([], [])
         return len(self.instructions) - 1
 
@@ -140,7 +140,7 @@ def truth(c: Context, condition: Node) -> Node:
 
 
 def _advance(c: Context, last: Node | None, limit: Node | None, condition: Node | None) -> list[Node]:
-    """The number of the next trip, and whether to make it."""
+    """Returns the number of the next trip, and whether to make it."""
     number = ops.index(0) if last is None else last + 1
     goes_on = constant(True) if limit is None else number < c.scalar(limit, "count of trips")
     return [number, goes_on if condition is None else goes_on & truth(c, condition)]

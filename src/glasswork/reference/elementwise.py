@@ -25,7 +25,7 @@ def apply(op: Op, dtype: DType, inputs: Sequence[Array]) -> Array:
 
 
 def widen(x: Array) -> Array:
-    """Floats as float64, which is wide enough that rounding a sum, product or root back is exact."""
+    """Converts floats to float64, which is wide enough that a sum, product or root rounds back exactly."""
     return x.astype(np.float64, copy=False) if DType.of(x.dtype).is_float else x
 
 

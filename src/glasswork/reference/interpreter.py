@@ -27,7 +27,7 @@ def interpret(
     sizes: Mapping[str, int] | None = None,
     functions: Functions | None = None,
 ) -> dict[str, Array]:
-    """The outputs, given by name the inputs and weights, each symbol's value and each custom function."""
+    """Returns the outputs, given by name the inputs, weights, symbols' values and custom functions."""
     readers = Counter(x for node in graph.nodes for x in node.inputs)
     readers.update(graph.outputs.values())
     values: dict[Node, Array] = {}
@@ -52,7 +52,7 @@ def evaluate(
     sizes: Mapping[str, int] | None = None,
     functions: Functions | None = None,
 ) -> Array:
-    """One node's value, from those of its inputs. It may share memory with them."""
+    """Returns one node's value, given those of its inputs. It may share memory with them."""
     if node.op is Op.CONSTANT:
         return node.array
     if node.op is Op.CUSTOM:

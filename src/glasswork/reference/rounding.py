@@ -67,7 +67,7 @@ class RoundingNoise:
         return RoundingNoise((lambda nudge: outputs_of(nudged(graph, nudge))) if quantisers(graph) else None)
 
     def compare(self, name: str, got: Array, want: Array, tolerance: Tolerance) -> Comparison:
-        """A tolerance that the user gave is taken as it is."""
+        """Compares one output. A tolerance that the user gave is never widened."""
         result = compare(got, want, tolerance)
         while result.problem and tolerance.is_default:
             result = compare(got, want, replace(tolerance, slack=self._slack.get(name, 0.0)))

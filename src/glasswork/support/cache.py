@@ -114,7 +114,7 @@ def make_key(*parts: str) -> str:
 
 
 def _checksum(kind: str, key: str, data: bytes) -> bytes:
-    """The name is part of it, so an entry that lands under another one counts as damaged."""
+    """Hashes the data with its name, so that an entry under the wrong name counts as damaged."""
     return hashlib.sha256(f"{kind}/{key}\0".encode() + data).digest()
 
 

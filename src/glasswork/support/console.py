@@ -28,7 +28,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def compile_progress() -> Iterator[Callable[[int, int], None]]:
-    """A function to call with the kernels done and in all. It draws only on a terminal, and cleans up."""
+    """Yields a function that takes the kernels done and their total, and draws a bar on a terminal."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     start = time.monotonic()
     draw: Callable[[int, int], None] | None = None

@@ -8,5 +8,5 @@ def note_compiled() -> None:
 
 
 def compile_count() -> int:
-    """How many kernels this process has compiled. Those found in a cache do not count."""
+    """Returns how many kernels this process has compiled. Those found in a cache do not count."""
     return len(_notes)

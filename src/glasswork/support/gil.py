@@ -16,7 +16,7 @@ _displaced: list[float] = []  # the program's own interval, while ours is in for
 
 @contextmanager
 def quick_handovers() -> Iterator[None]:
-    """The setting is the whole process's, so of several threads only the one that changed it restores it."""
+    """Shortens the GIL's switch interval. It is process-wide, so only the thread that set it restores it."""
     usual = sys.getswitchinterval()
     if usual < 2 * _SWITCH_SECONDS:
         yield
@@ -30,7 +30,7 @@ def quick_handovers() -> Iterator[None]:
 
 
 def _restore() -> None:
-    """An interval that the program has set meanwhile stays."""
+    """Restores the switch interval, unless the program has set another meanwhile."""
     with suppress(IndexError):
         usual = _displaced.pop()
         if math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS):

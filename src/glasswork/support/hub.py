@@ -25,7 +25,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 def find(name: str, usual: Sequence[str]) -> tuple[Path, Callable[[str], Path]]:
-    """The model's path, and a function that finds its other files in the same commit.
+    """Returns the model's path, and a function that finds its other files in the same commit.
 
     A name with no file means the first of the `usual` ones that the repository has, whatever is cached.
     """
@@ -93,7 +93,7 @@ def _fetch(repository: str, revision: str, files: list[str]) -> tuple[PurePosixP
 
 
 def _cached(repository: str, revision: str, file: str, among: str = "snapshots") -> Path | None:
-    """Under ".no_exist" the client keeps an empty file for each that a commit was found to lack."""
+    """Returns a file's path in the cache, or None. ".no_exist" lists the files that a commit lacks."""
     folder = _cache_folder() / f"models--{repository.replace('/', '--')}"
     try:
         commit = revision if _COMMIT.fullmatch(revision) else (folder / "refs" / revision).read_text().strip()
@@ -104,7 +104,7 @@ def _cached(repository: str, revision: str, file: str, among: str = "snapshots")
 
 
 def _download(repository: str, revision: str, file: str) -> Path | None:
-    """Shows huggingface_hub's own bar, on standard error."""
+    """Downloads a file, with the client's own progress bar. Returns None if the hub has no such file."""
     from huggingface_hub import errors, hf_hub_download
 
     with _hub_errors(revision):

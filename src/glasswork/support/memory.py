@@ -20,7 +20,7 @@ _memory_bytes = cache(host.memory_bytes)
 
 
 def allocate(nbytes: int, *, brief: bool = False) -> Array:
-    """A uint8 array that starts on a cache line. Its contents are unspecified.
+    """Returns a uint8 array that starts on a cache line. Its contents are unspecified.
 
     One that is needed only briefly comes from the heap, where the next can reuse its pages without faults.
     """
@@ -34,7 +34,7 @@ def allocate(nbytes: int, *, brief: bool = False) -> Array:
 
 
 def address(array: Array) -> int:
-    """The same as `array.ctypes.data`, in a fraction of the time."""
+    """Returns `array.ctypes.data`, in a fraction of the time."""
     return _word_at(id(array) + _DATA_POINTER_OFFSET).value
 
 
@@ -45,7 +45,7 @@ def _from_heap(nbytes: int) -> Array:
 
 
 def _from_system(nbytes: int) -> Array:
-    """Huge pages spare kernels most of their TLB misses. The padding is never touched, so costs nothing."""
+    """Allocates on huge pages, which avoid most TLB misses. The padding is never touched, so it is free."""
     block = map_pages(nbytes + HUGE_PAGE)
     block = block[-address(block) % HUGE_PAGE :][:nbytes]
     # Whole pages only: a huge page for the last few bytes would be resident in full.

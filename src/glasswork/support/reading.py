@@ -75,7 +75,7 @@ class HeldFile:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Raises, whatever came of the block, if what it read may not be what the file held when opened."""
+        """Raises after the block, even one that failed, if the file has changed since it was opened."""
         with self._naming_errors():
             try:
                 yield
@@ -120,7 +120,7 @@ def _attributes(status: os.stat_result) -> tuple[int, ...]:
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a relative name, by its spelling alone, stays under the folder that it starts from."""
+    """Says whether a relative name, by its spelling alone, stays under the folder that it starts from."""
     path = PureWindowsPath(name)  # which takes both kinds of slash
     return not path.anchor and ".." not in path.parts and "\0" not in name
 
@@ -140,7 +140,7 @@ def beside(model: Path) -> Callable[[str], Path]:
 
 
 def _blob_folders(folder: Path) -> list[Path]:
-    """In the hub's cache every file is a link, to the repository's blobs or on to those that all share."""
+    """Returns the folders that links in the hub's cache lead to: the repository's blobs and shared ones."""
     for snapshots in folder.parents:
         if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
             return [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]

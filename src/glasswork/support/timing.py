@@ -22,7 +22,7 @@ T = TypeVar("T")
 WITHIN_NOISE = "within noise"
 
 _MOST_RUNS = 2000  # A tiny model's median has long settled by then.
-_NAP_SECONDS, _MOST_NAPS = 0.02, 25  # A nap is longer than the tick by which other threads' time is counted.
+_NAP_SECONDS, _MOST_NAPS = 0.02, 25  # A nap outlasts the clock tick that counts other threads' time.
 _RISK = 0.01  # the chance that the true ratio lies outside its interval
 # An interval wider than this could hide a change that matters, so the race goes on.
 _WIDEST_INTERVAL = 0.08

@@ -8,7 +8,7 @@ def count(number: int, noun: str) -> str:
 
 
 def listing(items: Iterable[str], most: int = 12) -> str:
-    """As in `a, b and c`. Past `most` items, the rest are counted."""
+    """Joins the items as in `a, b and c`. Past `most` items, the rest are only counted."""
     words = list(items)
     if len(words) > most:
         words[most:] = [f"{len(words) - most} more"]
@@ -16,14 +16,14 @@ def listing(items: Iterable[str], most: int = 12) -> str:
 
 
 def suggestion(found: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, if `found` looks like a slip for something known."""
+    """Returns a sentence to append to a message, if `found` looks like a typo for something known."""
     from difflib import get_close_matches
 
     return "".join(f" Did you mean {match!r}?" for match in get_close_matches(found, list(known), 1, 0.75))
 
 
 def shape_text(dims: Iterable[object]) -> str:
-    """As `--shape` spells it."""
+    """Returns a shape as `--shape` spells it."""
     return "x".join(map(str, dims)) or "scalar"
 
 
@@ -34,5 +34,5 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from strangers' files, and must not steer a terminal."""
+    """Escapes control characters, so that names from an untrusted file cannot control a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -118,7 +118,7 @@ class Worker:
 
     @property
     def is_alive(self) -> bool:
-        """Whether it takes more calls. It does not after a crash, a timeout or an interrupted call."""
+        """Whether the worker takes more calls. It does not after a crash, a timeout or an interruption."""
         return not self._output.closed
 
     def kill(self) -> None:
@@ -192,7 +192,7 @@ def run_shell(command: str, variables: Mapping[str, str], timeout: float) -> Exi
 
 
 def serve(work: Callable[[Any], Iterable[object]]) -> NoReturn:
-    """Is a worker's main program. It sends all that `work` yields for each request, until its input ends."""
+    """Runs as a worker's main program. It sends what `work` yields for each request, until input ends."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A library that prints must not break into an answer.
     for request in _read_messages(sys.stdin.buffer, b""):
@@ -205,7 +205,7 @@ def serve(work: Callable[[Any], Iterable[object]]) -> NoReturn:
 
 
 def serve_calls(function: Callable[..., object]) -> NoReturn:
-    """Is the main program of a worker that answers `Worker.call`."""
+    """Runs as the main program of a worker that answers `Worker.call`."""
 
     def work(request: Any) -> Iterator[object]:
         try:

@@ -45,7 +45,7 @@ _EMPTY = Origin("empty", "a new buffer")
 def asarray(
     obj: Any, /, *, dtype: DTypeLike | None = None, device: str | None = None, copy: bool | None = None
 ) -> Tensor:
-    """A tensor from an array, numbers or nested lists. Python's floats become float32, and its ints int64.
+    """Makes a tensor of an array, numbers or nested lists. Python's floats become float32, its ints int64.
 
     An array that can be written to is copied, so a later change to it changes no tensor. With `copy=False` it
     is shared, and must stay as it is for as long as a result that depends on it is still to be computed.
@@ -73,14 +73,14 @@ def asarray(
 
 
 def _copied_to(device: str, source: str, value: Value, dtype: DType) -> Tensor:
-    """A step of whichever plan needs the result."""
+    """Records a copy between devices, which becomes a step of whichever plan needs the result."""
     if source == HOST and value.origin and value.origin.step == FILE:
         source = FILE
     return apply(lambda x: ops.cast(ops.copy(x, source, device), dtype), value, device=device)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor that shares the memory of another library's array, if that is contiguous and `copy` allows."""
+    """Returns a tensor that shares another library's array, if that is contiguous and `copy` allows."""
     if isinstance(x, Tensor):
         return asarray(x, device=device, copy=copy)
     array = import_dlpack(x)
@@ -101,7 +101,7 @@ def realize(*tensors: Any) -> Any:
 
 
 def empty(shape: ShapeLike, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    """A buffer whose elements are unspecified until they are assigned to."""
+    """Returns a buffer whose elements are unspecified until they are assigned to."""
     if tracing.get() is not None:
         return zeros(shape, dtype=dtype, device=device)
     sizes: Any = checked_shape(shape)

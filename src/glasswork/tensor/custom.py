@@ -1,4 +1,4 @@
-"""`custom`: a Python function as a step of a plan."""
+"""Defines `custom`, which runs a Python function as a step of a plan."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class Custom:
         return Tensor(record(shared_recipe(parameters, (result,), (self,)), inputs, layer)[0])
 
     def run(self, *arrays: Array) -> Array:
-        """The plan checks the shape and the type of what this returns."""
+        """Calls the function on arrays. The plan checks the shape and the type of the result."""
         token = tracing.set(None)
         try:
             return self._on_host(self._function(*arrays))

@@ -1,4 +1,4 @@
-"""`grad` and `value_and_grad`: the function is recorded, and its gradient is one more lazy operation.
+"""Defines `grad` and `value_and_grad`. A function is recorded, and its gradient is one more lazy operation.
 
 That operation's recipe is made of ordinary primitives, so it can be differentiated again, or be part of a
 trace.
@@ -42,10 +42,10 @@ _recipes: Memo[Recipe] = Memo(_GRADIENTS_KEPT)
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The gradient of a function that returns a scalar, in the form of the argument that `argnums` names.
+    """Returns a function that gives the gradient of a scalar `function` for the argument at `argnums`.
 
-    With several `argnums` there is a tuple of gradients. With `has_aux` the function returns `(scalar, aux)`,
-    and the result is `(gradient, aux)`.
+    The gradient has the form of that argument. With several `argnums` there is a tuple of gradients. With
+    `has_aux` the function returns `(scalar, aux)`, and the result is `(gradient, aux)`.
     """
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
@@ -60,7 +60,7 @@ def grad(
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """Like `grad`, but the result is `(what the function returns, gradient)`."""
+    """Works like `grad`, but the new function returns `(what the function returns, gradient)`."""
     if not callable(function):
         raise DTypeError(f"only a function can be differentiated, and this is a {type(function).__name__}")
     wanted = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
@@ -75,7 +75,7 @@ def value_and_grad(
 
 
 def stop_gradient(x: TensorLike, /) -> Tensor:
-    """The same elements, through which no gradient passes."""
+    """Returns the same elements, through which no gradient passes."""
     return apply(lambda node: ops.stop_gradient(node) if node.dtype.is_float else node, x)
 
 
@@ -114,7 +114,7 @@ def _differentiate(
 
 
 def _mark(x: Any, path: str, layer: str) -> Value:
-    """An equal value with an identity of its own: the function may also reach `x` by another way."""
+    """Returns an equal value with an identity of its own, since the function may reach `x` another way."""
     try:
         value = as_value(x)
     except DTypeError as error:
@@ -142,7 +142,7 @@ def _scalar(result: Any, has_aux: bool) -> Value:
 
 
 def _layers(forward: Recipe, sources: Mapping[Node, Node]) -> dict[Node, str]:
-    """A gradient's nodes are named after the layer that they pass back through."""
+    """Names each of a gradient's nodes after the layer that it passes back through."""
     layers, seen = dict(forward.layers), set(forward.nodes)
     for term, source in sources.items():
         fresh = [node for node in walk([term], known=seen) if node not in seen]
@@ -152,7 +152,7 @@ def _layers(forward: Recipe, sources: Mapping[Node, Node]) -> dict[Node, str]:
 
 
 def _record_gradients(loss: Value, marks: list[Value], start: int, layer: str) -> list[Value]:
-    """The loss and its gradients, as the results of one operation, so that they are computed together."""
+    """Records the loss and its gradients as one operation's results, so that they are computed together."""
     marked, roots = set(marks), [loss, *marks]
     with compiling:
         tape = Tape(roots, lambda x: x in marked or x.operation is None or x.operation.serial < start)

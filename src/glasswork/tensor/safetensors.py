@@ -51,7 +51,7 @@ _ALIGNMENT = 64
 
 
 def load_safetensors(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Tensor]:
-    """The tensors in a file, or in the shards that an index lists, by name.
+    """Returns the tensors in a file, or in the shards that an index lists, by name.
 
     A folder, or `"hf:OWNER/NAME[@REVISION]"` with no file, means its model.safetensors or else the index of
     that.
@@ -153,7 +153,7 @@ def _read_shards(index: Path, locate: Callable[[str], Path]) -> dict[str, Value 
 
 
 def _read_file(path: Path) -> dict[str, Value | None]:
-    """The file's tensors by name, with None for each whose element type Glasswork lacks."""
+    """Returns the file's tensors by name, with None for each whose element type Glasswork lacks."""
     file = HeldFile(path, "the file")
     with file.unchanged():
         header, start = _read_header(file)
@@ -170,7 +170,7 @@ def _read_file(path: Path) -> dict[str, Value | None]:
 
 
 def _read_header(file: HeldFile) -> tuple[dict[str, Any], int]:
-    """The tensors' entries, and the offset at which their bytes start."""
+    """Returns the tensors' entries, and the offset at which their bytes start."""
     length = int.from_bytes(file[:_LENGTH_BYTES], "little")
     start = _LENGTH_BYTES + length
     if length > _LONGEST_HEADER or file[_LENGTH_BYTES : _LENGTH_BYTES + 1] != b"{":
@@ -183,7 +183,7 @@ def _read_header(file: HeldFile) -> tuple[dict[str, Any], int]:
 
 
 def _check_tiling(spans: list[Span], start: int, end: int) -> None:
-    """The format allows no gap or overlap. A spare byte, as from a transfer as text, shifts all after it."""
+    """Checks that the tensors have no gap or overlap. A stray byte, as from a text transfer, shifts them."""
     edges = [start]
     for first, size in sorted((span.offset, span.size) for span in spans):
         edges += (first, first + size)

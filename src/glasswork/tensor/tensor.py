@@ -47,7 +47,7 @@ def _forward(name: str) -> _Operator:
 
 
 def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
-    """`a + b`, `b + a` and `a += b`, for a tensor `a`."""
+    """Returns the methods for `a + b`, `b + a` and `a += b`, where `a` is a tensor."""
 
     def backward(self: Tensor, other: TensorLike) -> Any:
         return functions[name](other, self) if _is_operand(other) else NotImplemented
@@ -73,7 +73,7 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
 
 
 def _reduction(name: str) -> Callable[..., Tensor]:
-    """`np.sum(x)` and its like call such a method, with `dtype` and `out`."""
+    """Returns a method such as `sum`, which `np.sum(x)` calls with `dtype` and `out`."""
 
     def reduce(
         self: Tensor,
@@ -135,7 +135,7 @@ class Tensor:
 
     @property
     def device(self) -> str:
-        """Where it was put, or else where the options in force would compute it."""
+        """The device that it was put on, or else the one on which the current options would compute it."""
         tracer = tracing.get()
         return read(self).device or (resolve({}) if tracer is None else tracer.options).device
 
@@ -158,7 +158,7 @@ class Tensor:
     # Reading its elements
 
     def numpy(self) -> Array:
-        """The elements, as a read-only array that is a copy only if they are on a GPU.
+        """Returns the elements, as a read-only array that is a copy only if they are on a GPU.
 
         `np.array(x)` gives a writable one.
         """
@@ -322,7 +322,7 @@ class Tensor:
 
 
 def read(tensor: Tensor) -> Value:
-    """The tensor's value. In a trace, that is a stand-in for its value at any call."""
+    """Returns the tensor's value. In a trace, that is a stand-in for its value at any call."""
     tracer = tracing.get()
     if tracer is not None:
         return tracer.read(tensor)
@@ -345,7 +345,7 @@ def hold(tensor: Tensor, value: Value) -> None:
 
 
 def computed(tensor: Tensor) -> Array:
-    """The tensor's elements on the host, which must be neither written to nor kept."""
+    """Returns the tensor's elements on the host, which must be neither written to nor kept."""
     return host_array(_computed_value(tensor))
 
 

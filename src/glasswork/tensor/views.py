@@ -54,7 +54,7 @@ def change_base(view: View | None, change: Change) -> tuple[Tensor, Tensor]:
 
 
 def is_temporary(target: object) -> bool:
-    """Whether the statement that is assigning to `target` is all that refers to it. For `__setitem__`."""
+    """Says, for `__setitem__`, whether only the assigning statement refers to `target`."""
     if sys.getrefcount(target) > _Probe.references:
         return False
     frame = sys._getframe(1).f_back

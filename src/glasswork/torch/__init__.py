@@ -13,7 +13,7 @@ _RELEASE = (2, 13)
 
 
 def _check_release() -> None:
-    """Before any module of the package reaches for PyTorch's private names, which change between releases."""
+    """Checks PyTorch's version before any module uses its private names, which change between releases."""
     found = tuple(map(int, torch.__version__.split(".")[:2]))
     mismatch = f"Glasswork is made for PyTorch {_RELEASE[0]}.{_RELEASE[1]}, and this is {torch.__version__}"
     if found < _RELEASE:

@@ -75,7 +75,7 @@ def _draws(module: fx.GraphModule) -> dict[str, fx.Node]:
 
 
 class _Compiler:
-    """Serves the graphs that come of one of Dynamo's, which alone knows where its inputs are from."""
+    """Compiles the graphs derived from one of Dynamo's, which alone knows where their inputs come from."""
 
     def __init__(self, module: fx.GraphModule, keywords: Mapping[str, Any]) -> None:
         placeholders = module.graph.find_nodes(op="placeholder")

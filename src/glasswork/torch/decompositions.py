@@ -35,14 +35,14 @@ _FURTHER = [
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """None of a random operator, since those of PyTorch draw other numbers than eager mode does."""
+    """Returns the decompositions, except for random operators, which would draw differently from eager."""
     table = _core_aten_decompositions_post_autograd() | get_decompositions(_FURTHER)
     wanted = (x for x in table if x not in OPERATORS and torch.Tag.nondeterministic_seeded not in x.tags)
     return {operator: table[operator] for operator in wanted} | {aten.native_dropout.default: _dropout}
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
-    """The mask does not depend on `x`, so PyTorch draws all masks first, and the graph stays one piece."""
+    """Draws the mask apart from `x`, so that PyTorch draws all masks first and the graph stays whole."""
     if train is False or p in (0, 1):
         return NotImplemented if p != 1 else (x * 0, torch.zeros_like(x, dtype=torch.bool))
     blank = torch.empty_like(x, dtype=torch.bool)

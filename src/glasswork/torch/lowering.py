@@ -1,7 +1,7 @@
 """Builds the Graph of some ATen nodes, one operator after another.
 
-PyTorch has worked out every result's type and shape on fake tensors. Operators are told them, and are held
-to them.
+PyTorch has worked out every result's type and shape on fake tensors. Each operator is given these, and its
+results are checked against them.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ from glasswork.torch.tensors import check_plain, dtype_of, inverse, memory_order
 
 
 def fake_of(node: fx.Node) -> Any:
-    """What PyTorch knows of its value: a fake tensor, a symbolic number, a tuple of those, or None."""
+    """Returns what PyTorch knows of the value: a fake tensor, a symbolic number, a tuple of them, or None."""
     return node.meta.get("val")
 
 
 def is_data(node: fx.Node) -> bool:
-    """Whether an operator reads it from memory. An integer is an expression over the symbols instead."""
+    """Says whether an operator reads the value from memory. An integer is an expression over symbols."""
     return isinstance(fake_of(node), torch.Tensor | torch.SymFloat | torch.SymBool)
 
 
@@ -47,7 +47,7 @@ def lower(
     layers: Mapping[fx.Node, str],
     sizes: Sizes,
 ) -> Graph:
-    """Some of the `inputs` are `weights`. Parameters and outputs are named after their layers and nodes."""
+    """Returns the graph. Some `inputs` are `weights`. Parameters are named by layer, and outputs by node."""
     values: dict[fx.Node, Any] = {}
     provenance, parameters = Provenance(), []
     for node in inputs:
@@ -73,7 +73,7 @@ def try_lowering(node: fx.Node, sizes: Sizes) -> None:
 
 
 def _parameter(node: fx.Node, name: str, is_weight: bool, sizes: Sizes) -> tuple[Node, Node]:
-    """As it lies in memory, and as PyTorch numbers its axes."""
+    """Returns the parameter as it lies in memory, and a view of it with PyTorch's order of axes."""
     fake = fake_of(node)
     if not isinstance(fake, torch.Tensor):
         scalar = ops.input_(name, scalar_dtype(node), ())
@@ -109,7 +109,7 @@ def _apply(node: fx.Node, values: Mapping[fx.Node, Any], sizes: Sizes) -> Any:
 
 
 def _with_defaults(node: fx.Node) -> tuple[list[Any], dict[str, Any]]:
-    """Every argument of the operator's schema: by position, but for those that it takes by keyword only."""
+    """Returns every argument of the operator's schema, by position unless it is keyword-only."""
     args, keywords = list(node.args), {}
     for argument in node.target._schema.arguments[len(args) :]:
         value = node.kwargs.get(argument.name, argument.default_value)

@@ -20,7 +20,7 @@ _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 def path_of(source: str) -> str:
-    """From the expression by which Dynamo reaches a module or a tensor."""
+    """Returns the dotted path in the expression by which Dynamo reaches a module or a tensor."""
     return ".".join(word for word in re.findall(r"\w+", _ROOT.sub("", source)) if word not in _NOISE)
 
 
@@ -29,7 +29,7 @@ def operator_name(node: fx.Node) -> str:
 
 
 def name_layers(graph: fx.Graph, parameters: Mapping[fx.Node, str], is_backward: bool) -> dict[fx.Node, str]:
-    """A layer for each node. The results of one operator share its layer."""
+    """Returns a layer's name for each node. The results of one operator share its layer."""
     names = UniqueNames()
     layers: dict[fx.Node, str] = {}
     for node in graph.nodes:
@@ -51,6 +51,6 @@ def input_name(node: fx.Node, layers: Mapping[fx.Node, str]) -> str:
 
 
 def site_of(node: fx.Node) -> tuple[str, int] | None:
-    """The file and line that made it."""
+    """Returns the file and line that made the node."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     return (frames[-1][0], int(frames[-1][1])) if frames else None

@@ -47,7 +47,7 @@ class _Side(Enum):
 
 
 def partition(module: fx.GraphModule, subject: Subject) -> fx.GraphModule:
-    """A module that computes the same by calling pieces."""
+    """Returns a module that computes the same by calling pieces."""
     survey = _Survey(module)
     return fx.GraphModule(module, _Writer(survey, subject).write())
 
@@ -67,11 +67,11 @@ class _Survey:
             self._place(node)
 
     def needs(self, node: fx.Node) -> list[str]:
-        """The symbols that it takes to lower a node."""
+        """Returns the symbols that are needed to lower a node."""
         return sorted(symbols_in([fake_of(x) for x in (node, *node.all_input_nodes)]))
 
     def is_size(self, node: fx.Node) -> bool:
-        """Whether it asks a tensor for a size that the symbols give too. The tensor may never be stored."""
+        """Says whether the node asks for a size that the symbols give too. The tensor may never be stored."""
         fake = fake_of(node)
         is_query = _packet(node) in _SIZE_QUERIES and isinstance(fake, torch.SymInt)
         return is_query and self.symbols.keys() >= symbols_in(fake)
@@ -170,7 +170,7 @@ class _Writer:
         )
 
     def _reach(self, readers: Iterable[fx.Node]) -> set[fx.Node]:
-        """What they read, directly or through views, and those views."""
+        """Returns what the readers read, directly or through views, and those views."""
         found: set[fx.Node] = set()
         pending = [x for reader in readers for x in reader.all_input_nodes]
         while pending:
@@ -229,7 +229,7 @@ def is_draw(node: fx.Node) -> bool:
 
 
 def _fake_of_redrawn(node: fx.Node) -> Any:
-    """PyTorch leaves it out where a backward graph draws the forward graph's numbers again."""
+    """Returns the fake value of a draw that a backward graph repeats, which PyTorch leaves out."""
     (state, draw, *args), keywords = fx.node.map_arg((node.args, node.kwargs), fake_of)
     with state.fake_mode:
         return draw(*args, **keywords)

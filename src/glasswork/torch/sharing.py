@@ -75,7 +75,7 @@ class Census:
 
     @cached_property
     def _tensors(self) -> Mapping[int, Mapping[int, torch.Tensor]]:
-        """The tensors over each storage, by their ids."""
+        """Maps each storage to the tensors that use it, by their ids."""
         found: dict[int, dict[int, torch.Tensor]] = defaultdict(dict)
         with torch._C.DisableTorchFunction():
             for x in (*self._objects, *self._in_graphs):

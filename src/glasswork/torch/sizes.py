@@ -62,22 +62,22 @@ class Sizes:
 
 
 def symbols_in(value: Any) -> set[str]:
-    """The names of those in some symbolic integers, or in the shapes of some tensors."""
+    """Returns the names of the symbols in some symbolic integers, or in the shapes of some tensors."""
     return {x.name for size in _symbolic_sizes(value) for x in size.node.expr.free_symbols}
 
 
 def lone_symbol(size: Any) -> str | None:
-    """The symbol's name, if `size` is nothing more than one."""
+    """Returns the symbol's name if `size` is just one symbol, and otherwise None."""
     return size.node.expr.name if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol else None
 
 
 def example(size: torch.SymInt) -> int:
-    """Its value in the call that was traced. A size that depends on data has none, and gets any."""
+    """Returns the size in the traced call. One that depends on data has none, and gets a typical value."""
     return _TYPICAL if size.node.hint is None else int(size.node.hint)
 
 
 def typical(size: int | torch.SymInt) -> int:
-    """A value that serves to compare strides, and adds none of PyTorch's guards."""
+    """Returns a value that serves to compare strides, and adds none of PyTorch's guards."""
     if isinstance(size, int):
         return size
     expr = size.node.expr
@@ -85,7 +85,7 @@ def typical(size: int | torch.SymInt) -> int:
 
 
 def evaluator(size: torch.SymInt) -> Callable[..., int]:
-    """A function of the values of its symbols, in the order of their names."""
+    """Returns a function that computes the size from its symbols' values, in the order of their names."""
     expr = size.node.expr
     symbols = sorted(expr.free_symbols, key=str)
 

@@ -51,7 +51,7 @@ def inverse(order: Sequence[int]) -> Order:
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether its elements fill a stretch of memory, each in a place of its own."""
+    """Says whether the tensor's elements fill a range of memory, without gaps or overlaps."""
     order = memory_order(tensor)
     sizes = [typical(tensor.shape[axis]) for axis in order]
     return all(
@@ -73,13 +73,13 @@ def to_array(tensor: torch.Tensor, order: Order) -> Array:
 
 
 def read_in_place(tensor: torch.Tensor, order: Order) -> Array:
-    """By its address, since PyTorch takes an export for a write. The array does not keep the tensor alive."""
+    """Views the tensor by address, as an export counts as a write. The array does not keep it alive."""
     memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.const_data_ptr())
     return np.frombuffer(memory, dtype_of(tensor.dtype).numpy).reshape([tensor.shape[axis] for axis in order])
 
 
 def to_tensor(array: Array, axes: Order, dtype: DType) -> torch.Tensor:
-    """`axes` is the inverse of the order that the tensor is to have."""
+    """Wraps an array as a tensor. `axes` is the inverse of the memory order that the tensor is to have."""
     if dtype is DType.bf16:
         tensor = torch.from_dlpack(array.view(np.int16).transpose(axes)).view(torch.bfloat16)
     else:

@@ -70,7 +70,7 @@ class Candidates:
         self._has_warned = False
 
     def find(self, tensors: Sequence[torch.Tensor]) -> tuple[TorchWeights, frozenset[int]]:
-        """Those that serve as weights in this call, and their positions. The others are to be inputs."""
+        """Returns the tensors that serve as weights in this call, with their positions. Others are inputs."""
         found = self._found.get(tuple(map(_address, tensors)))
         if (
             found is not None
@@ -119,7 +119,7 @@ class Candidates:
 
 
 def _watch(tensor: torch.Tensor, census: Census) -> _Watch | None:
-    """The same one for as long as nothing is written. None if a write could go unseen."""
+    """Returns the storage's watch, which lasts until a write, or None if a write could go unseen."""
     storage = tensor.untyped_storage()
     if storage in _watches and is_flagged(tensor):
         return _watches[storage]
@@ -134,5 +134,5 @@ def _watch(tensor: torch.Tensor, census: Census) -> _Watch | None:
 
 
 def _view(tensor: torch.Tensor) -> Hashable:
-    """Which of its storage's bytes it is, and how they are read."""
+    """Returns a key for which of its storage's bytes the tensor covers, and how it reads them."""
     return _address(tensor), tensor.dtype, tensor.shape, tensor.stride()

@@ -17,7 +17,7 @@ def by_slope(node: Node, g: Node, k: int) -> Node:
 
 
 def select(node: Node, g: Node, k: int) -> Node:
-    """Not a product with a mask, which would let an infinity or a NaN into the other branch."""
+    """Selects the cotangent, since multiplying by a mask would let inf or NaN into the other branch."""
     condition = node.inputs[0]
     return _fitted(ops.select(condition, g, 0) if k == 1 else ops.select(condition, 0, g), node.inputs[k])
 
@@ -27,17 +27,17 @@ def cast(node: Node, g: Node, k: int) -> Node:
 
 
 def _wide_operand(x: Node) -> Node:
-    """A constant stays one, for the rules to see."""
+    """Widens an operand. A constant stays a constant, so that rewrite rules can match it."""
     return constant(x.array, x.dtype.accumulator) if x.op is Op.CONSTANT else widen(x)
 
 
 def _fitted(term: Node, operand: Node) -> Node:
-    """A scalar operand took part in every element."""
+    """Sums the term if the operand is a scalar, which took part in every element."""
     return term if operand.rank else ops.reduce(term, Op.ADD, range(term.rank))
 
 
 def _times_power(g: Node, power: Node) -> Node:
-    """An overflow that had no effect has no gradient, as in 1 / (1 + exp(-x)) far below 0."""
+    """Returns `g * power`, or 0 where an overflow had no effect, as in 1 / (1 + exp(-x)) far below 0."""
     return g * ops.select(ops.equal(g, 0) & ops.equal(power, math.inf), 0, power)
 
 
@@ -54,7 +54,7 @@ def _pow_by_exponent(g: Node, y: Node, base: Node, exponent: Node) -> Node:
 def _extreme(loses: Callable[[Node, Node], Node]) -> tuple[Callable[..., Node], ...]:
     def share(g: Node, y: Node, own: Node, other: Node) -> Node:
         if other.op is Op.CONSTANT and not other.rank:
-            # A fixed bound takes a tie, as relu's does. The result then tells all, and `own` is not kept.
+            # A constant bound wins a tie, as in relu. The result then suffices, so `own` is not kept.
             return ops.select(ops.equal(y, other), 0, g)
         return ops.select(loses(own, other), 0, ops.select(ops.equal(own, other), g * 0.5, g))
 

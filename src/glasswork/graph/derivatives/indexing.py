@@ -27,7 +27,7 @@ class _Places:
 
 def gather(node: Node, g: Node, k: int) -> Node:
     table, *indices = node.inputs
-    # Wide, since a scatter rounds at each step, and a half stops growing after a few hundred terms.
+    # The sum is wide, since a scatter rounds at each step and a half stalls after a few hundred terms.
     return ops.cast(
         ops.scatter(filled(widen(table), 0), widen(g), indices, node.attrs["axis"], Op.ADD), g.dtype
     )
@@ -52,7 +52,7 @@ def scatter(node: Node, g: Node, k: int) -> Node:
 
 
 def _is_last(places: _Places, table: Node, updates: Node) -> Node:
-    """Whether no later update replaces this one."""
+    """Returns a mask of the updates that no later update replaces."""
     indices, axis = places.indices, places.axis
     turns = ops.reshape(ops.iota(indices[0].size), indices[0].shape)
     nobody = ops.full(table.shape[axis : axis + len(indices)], ops.index(-1))
@@ -63,7 +63,7 @@ def _is_last(places: _Places, table: Node, updates: Node) -> Node:
 
 
 def _others(places: _Places, node: Node) -> Node:
-    """For each update, the product of the other updates at its place. It never divides by zero."""
+    """Returns, for each update, the product of the other updates at its index. It never divides by zero."""
     table, updates = node.inputs[:2]
 
     def among_others(x: Node) -> Node:

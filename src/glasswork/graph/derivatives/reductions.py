@@ -59,7 +59,7 @@ def _sum_to_end(x: Node, axis: int) -> Node:
 
 
 def _product_of_others(x: Node, axes: Sequence[int]) -> Node:
-    """The product of all before an element, times that of all after it."""
+    """Returns, for each element, the product of all before it times the product of all after it."""
     order = [*axes, *(a for a in range(x.rank) if a not in axes)]
     moved = ops.permute(x, order)
     line = ops.reshape(moved, (product(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))

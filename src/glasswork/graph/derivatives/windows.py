@@ -48,7 +48,7 @@ def window(node: Node, g: Node, k: int) -> Node:
 
 
 def cropped(g: Node, starts: Sequence[Dim], sizes: Sequence[Dim]) -> Node:
-    """A box of `g`. If `g` is a convolution, the places outside the box are never computed."""
+    """Returns a box of `g`. If `g` is a convolution, the elements outside the box are never computed."""
     whole = ops.slice_(g, starts, sizes)
     if g.op is not Op.CONTRACT or g.inputs[0].op is not Op.WINDOW:
         return whole
@@ -71,7 +71,7 @@ def cropped(g: Node, starts: Sequence[Dim], sizes: Sequence[Dim]) -> Node:
 
 
 def _convolved(g: Node, axes: Sequence[_Axis]) -> Node | None:
-    """The sum as one contraction, if `g` is one with the places in one operand and the taps in the other."""
+    """Returns the sum as one contraction, if `g` contracts an operand of places with one of taps."""
     if g.op is not Op.CONTRACT:
         return None
     *spellings, result = split_spec(g.attrs["spec"])

@@ -40,7 +40,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Node]:
-    """`lengths` counts the keys of each sample that are not padding. The queries are the last of those."""
+    """Builds Attention. `lengths` counts each sample's unpadded keys, of which the queries are the last."""
     if (past_keys is None) != (past_values is None) or (past_keys is not None and lengths is not None):
         raise ModelError("past_key and past_value go together, and not with nonpad_kv_seqlen")
     is_flat = q.rank == 3
@@ -81,7 +81,7 @@ def _by_head(c: Context, operands: list[Node], heads: list[int]) -> list[Node]:
 
 
 def _for_all_keys(c: Context, mask: Node, keys: Dim) -> Node:
-    """A mask that is too short hides the keys past its end. One of integers is added, as floats are."""
+    """Pads a short mask to hide the keys past its end. A mask of integers is added, as one of floats is."""
     mask = ops.cast(mask, DType.f32) if mask.dtype.is_integer else mask
     if not mask.rank or c.assume.at_most(keys, mask.shape[-1]):
         return mask

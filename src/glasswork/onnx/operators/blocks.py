@@ -147,7 +147,7 @@ def _block_zeros(c: Context, zeros: Node | None, blocks: Shape, bits: int) -> No
 
 
 def _shaped(c: Context, x: Node, shape: Shape, role: str) -> Node:
-    """Files hold these flat or with an axis for each of rows, blocks and bytes."""
+    """Reshapes an operand, which files hold flat or with an axis each for rows, blocks and bytes."""
     if not c.assume.equal(x.size, product(shape)):
         wanted, found = describe(shape, c.assume), describe(x.shape, c.assume)
         raise ShapeError(f"expected its {role} to fill the shape {wanted}, but found {found}")
@@ -155,7 +155,7 @@ def _shaped(c: Context, x: Node, shape: Shape, role: str) -> Node:
 
 
 def _first(c: Context, groups: Node, count: int) -> Node:
-    """Some files also name a group for the terms that fill up the last block."""
+    """Returns the first `count` groups. Some files also name groups for the last block's padding."""
     if groups.rank != 1 or not c.assume.at_most(count, groups.size):
         raise ShapeError(f"expected {count} groups, but found the shape {describe(groups.shape, c.assume)}")
     return movement.narrow(groups, 0, 0, count)

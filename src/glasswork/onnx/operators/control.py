@@ -41,7 +41,7 @@ def loop(w: Writer, limit: str = "", condition: str = "", *initial: str, body: G
 
 
 def _begin(c: Context, number: Node, *, ranks: Sequence[int]) -> list[Node]:
-    """The trip's number and condition. Some exporters declare them as vectors, and rely on that."""
+    """Returns the trip's number and condition, as vectors if the body declares them so, as some do."""
     return [ops.reshape(x, [1] * rank) for x, rank in zip([number, constant(True)], ranks, strict=False)]
 
 
@@ -109,7 +109,7 @@ def _expect_outputs(graph: GraphProto, least: int) -> None:
 
 
 def _declared(info: ValueInfoProto) -> Type | None:
-    """A size that is not declared is 0, as in ONNX Runtime."""
+    """Returns a value's declared type. A size that is not declared is 0, as in ONNX Runtime."""
     declared = info.type.tensor_type
     if not declared.elem_type:
         return None

@@ -21,7 +21,7 @@ from glasswork.onnx.writer import Trip, Writer, scripted
 
 
 def _true_places(w: Writer, mask: str) -> str:
-    """Where the true elements are, counted in row-major order."""
+    """Writes steps that give the row-major indices of the true elements."""
     return w.step(_places, mask, w.step(_count, mask))
 
 
@@ -50,7 +50,7 @@ def _flat(x: Node) -> Node:
 
 
 def _coordinates(c: Context, places: Node, x: Node) -> Node:
-    """A row for each axis of `x`."""
+    """Turns row-major indices into coordinates, with a row for each axis of `x`."""
     rows = [
         elementwise(Op.REM, places / ops.index(stride), ops.index(extent))
         for stride, extent in zip(row_major(x.shape), x.shape, strict=True)
@@ -83,7 +83,7 @@ def _take(c: Context, x: Node, places: Node, *, axis: int | None) -> Node:
 
 @scripted("Unique", sorted=(0, 1))
 def unique(w: Writer, x: str, *, sorted: int, axis: int | None = None) -> list[str]:
-    """Rows are sorted by one column after another, from the last. All NaNs count as one value."""
+    """Sorts the rows by one column after another, from the last. All NaNs count as one value."""
     rows, columns, unsorted = w.steps(3, _rows, x, axis=axis)
 
     def trip(number: str, states: Sequence[str]) -> Trip:
@@ -115,7 +115,7 @@ def _starts_group(c: Context, rows: Node, order: Node) -> Node:
 
 
 def _groups(c: Context, order: Node, is_first: Node, starts: Node, *, is_sorted: int) -> list[Node]:
-    """Each group's first row, each row's group, and each group's size."""
+    """Returns each group's first row, each row's group, and each group's size."""
     if order.size == 0:
         return [order] * 3
     ends = narrow(ops.pad(starts, [(0, 1)], ops.index(order.size)), 0, 1, starts.size)
@@ -143,7 +143,7 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> str:
-    """Each trip picks the best box that is left, for all images and classes at once."""
+    """Writes a loop whose every trip picks the best remaining box, for all images and classes at once."""
     edges, left, any_left = w.steps(3, _candidates, boxes, scores, least_score, is_centred=center_point_box)
 
     def trip(number: str, states: Sequence[str]) -> Trip:
@@ -161,7 +161,7 @@ def _none(c: Context) -> Node:
 
 
 def _candidates(c: Context, boxes: Node, scores: Node, least: Node | None, *, is_centred: int) -> list[Node]:
-    """The boxes as two low edges and two high ones, those that score enough, and whether there are any."""
+    """Returns the boxes' low and high edges, which boxes score enough, and whether any do."""
     expect_count(scores.shape, 3, "scores' shape")
     if not same_shape(boxes.shape, [scores.shape[0], scores.shape[2], 4], c.assume):
         found = (
@@ -187,7 +187,7 @@ def _suppress(c: Context, edges: Node, scores: Node, most: Node | None, left: No
 
 
 def _overlap(c: Context, a: Node, b: Node) -> Node:
-    """Intersection over union, of boxes whose edges lie along the last axis. NaN if both are empty."""
+    """Returns the intersection over union of boxes with edges on the last axis, or NaN if both are empty."""
 
     def edges(box: Node) -> list[Node]:
         return [indexing.take(box, ops.index(k), 3) for k in range(4)]

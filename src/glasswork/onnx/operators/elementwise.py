@@ -95,7 +95,7 @@ for _name, _function in _FUNCTIONS.items():
 
 @operator("Log")
 def log(c: Context, x: Node) -> Node:
-    """A log-softmax that is spelt out gets the arithmetic of the operator, which keeps a tiny result."""
+    """Builds Log. A hand-written log-softmax gets LogSoftmax's arithmetic, which keeps a tiny result."""
     total = x.inputs[0] if x.op is Op.RESHAPE else x
     if total.op is Op.REDUCE and total.attrs["kind"] is Op.ADD and total.inputs[0].op is Op.EXP:
         (shifted,), axes = total.inputs[0].inputs, total.attrs["axes"]
@@ -133,7 +133,7 @@ def is_inf(c: Context, x: Node, *, detect_negative: int, detect_positive: int) -
 
 @operator("Cast", round_mode=get_args(Rounding))
 def cast(c: Context, x: Node, *, to: DType | Format, saturate: int = 1, round_mode: Rounding = "up") -> Node:
-    """As in ONNX Runtime, a cast to the type that a value has already does not round it."""
+    """Builds Cast. As in ONNX Runtime, a cast to the type that a value already has does not round it."""
     if isinstance(to, DType):
         return x if to is x.dtype else ops.cast(unrounded(x), to)
     return to.encode(unrounded(x), saturate=bool(saturate), rounding=round_mode)

@@ -56,7 +56,7 @@ def attention(
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> list[Node]:
-    """The cache holds the keys and then the values, along its first axis."""
+    """Builds Attention, whose cache holds the keys and then the values along its first axis."""
     if past_present_share_buffer and (past is None or past_length is None):
         raise ModelError("with past_present_share_buffer, it needs the inputs past and past_sequence_length")
     joined = plus(c, products.matmul(x, weights, c.assume), bias)
@@ -158,7 +158,7 @@ def group_query_attention(
     q_norm_epsilon: float = 0.0,
     k_norm_epsilon: float = 0.0,
 ) -> list[Node]:
-    """Each sample has its own length, and its new keys end at its entry of `last_places`.
+    """Attends over samples of different lengths. Each one's new keys end at its entry of `last_places`.
 
     So in a batch that is padded on the right, they take the places of the padding. The scales of keys and
     values serve only quantised caches, which the attributes rule out.
@@ -221,7 +221,7 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Node:
-    """A lone place is that of the first row. ONNX Runtime makes no use of `scale`."""
+    """Rotates by the tables' angles. A lone position is the first row's. ONNX Runtime ignores `scale`."""
     expect_count(cosines.shape, 2, "table's shape")
     pairs, by_head = rotary_embedding_dim // 2 or c.assume.fix(cosines.shape[1]), x
     if not pairs or not c.assume.at_most(pairs, cosines.shape[1]):
@@ -277,7 +277,7 @@ def _grouped_heads(
 
 
 def _given_places(c: Context, places: Node, shape: Sequence[Dim], total: Dim) -> Node:
-    """As in ONNX Runtime, a first prompt counts on from the first of its places."""
+    """Returns the positions. As in ONNX Runtime, a first prompt counts up from its first position."""
     places = ops.cast(expect_shape(c, places, shape, "position_ids"), DType.i64)
     counted = positions(shape, 1) + ops.reshape(ops.slice_(places, (0, 0), (1, 1)), ())
     return ops.select(ops.equal(ops.index(shape[1]), ops.index(total)), counted, places)
@@ -313,7 +313,7 @@ def _extended(c: Context, past: Node | None, new: Node, used: Dim | None) -> tup
 
 
 def _from_beams(c: Context, cache: Node, beams: Node, fresh: Dim) -> Node:
-    """In a beam search, `beams` says which of a sample's beams holds each past key."""
+    """Gathers each past key from the beam that holds it, which `beams` gives in a beam search."""
     expect_count(beams.shape, 3, "cache_indirection's shape")
     (rows, heads, length, _), count = cache.shape, c.assume.fix(beams.shape[1])
     if not c.assume.at_most(length, beams.shape[2]):
@@ -340,7 +340,7 @@ def _scores(
 
 
 def _is_seen(c: Context, mask: Node, scores: Node) -> Node:
-    """A mask has a flag for each key or for each pair, or else each row's end, and perhaps then its start."""
+    """Returns which keys are visible, from flags per key or pair, or from each row's end and maybe start."""
     batch, _, queries, keys = scores.shape
     if mask.rank in (2, 3):
         return unsqueeze(mask > 0, [1, 2] if mask.rank == 2 else [1])
@@ -359,7 +359,7 @@ def _is_seen(c: Context, mask: Node, scores: Node) -> Node:
 
 
 def _causal(scores: AttentionScores, fresh: Dim) -> AttentionScores:
-    """As in ONNX Runtime, the first query follows the past keys, and the last one sees all the keys."""
+    """Masks as ONNX Runtime does: the first query follows the past keys, and the last sees all the keys."""
     queries, keys = scores.grouped.shape[-2:]
     first = ops.index(keys - fresh)
     if fresh != queries:

@@ -39,7 +39,7 @@ def slice_(
 
 
 def _slice_range(extent: Dim, start: Dim, end: Dim, step: int, assume: Assumptions) -> tuple[Dim, Dim]:
-    """The first index and the count."""
+    """Returns the first index of a slice, and its count of elements."""
 
     def clamp(bound: Dim, low: Dim, high: Dim) -> Dim:
         if isinstance(bound, int) and abs(bound) >= _ENDLESS:

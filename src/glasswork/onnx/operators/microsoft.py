@@ -132,7 +132,7 @@ def skip_layer_norm(
 def simplified_layer_norm(
     c: Context, x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5
 ) -> list[Node]:
-    """ONNX Runtime puts its RMS norm in the standard's domain, although the standard does not have it."""
+    """Builds ONNX Runtime's RMS norm, which it puts in the standard domain although the standard lacks it."""
     axes = range(axis_of(axis, x.rank), x.rank)
     y = ops.cast(norms.rms_norm(x, scale, axes, epsilon, c.assume), scale.dtype)
     return [y, unsqueeze(norms.reciprocal_rms(widen(x), axes, epsilon), axes)]
@@ -142,7 +142,7 @@ def simplified_layer_norm(
 def skip_simplified_layer_norm(
     c: Context, x: Node, skip: Node, scale: Node, bias: Node | None = None, *, epsilon: float = _EPSILON
 ) -> list[Node]:
-    """It subtracts no mean, so it reports zeros for that."""
+    """Adds and then applies an RMS norm. That subtracts no mean, so the output for the mean is zeros."""
     total = plus(c, plus(c, x, bias), skip)
     y, factor = simplified_layer_norm(c, total, scale, epsilon=epsilon)
     return [y, filled(factor, 0), factor, total]
@@ -163,7 +163,7 @@ def embed_layer_norm(
     *,
     epsilon: float = _EPSILON,
 ) -> list[Node]:
-    """The second result counts the ones in each row of the mask."""
+    """Sums the embeddings and normalises them. The second result counts the ones in each row of the mask."""
     expect_count(words.shape, 2, "ids' shape")
     if (segments is None) != (segment_table is None):
         raise ModelError("it needs both the segments' ids and their table, or neither")

@@ -203,7 +203,7 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Node:
-    """The bias is in the units of the integer sums. With no scale of its own, the result is float32."""
+    """Builds QGemm. The bias is in units of the integer sums. With no `y_scale`, the result is float32."""
     expect_count(a.shape, 2, "first input's shape")
     expect_count(b.shape, 2, "second input's shape")
     left, right = move_axis(a, 0, int(bool(transA))), move_axis(b, 0, int(bool(transB)))

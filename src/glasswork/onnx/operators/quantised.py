@@ -40,7 +40,7 @@ def quantize(
     saturate: int = 1,
     format: Format | None = None,
 ) -> Node:
-    """`format` is no attribute: it is the narrow type of `zero`, which has been decoded, or of the result."""
+    """Builds QuantizeLinear. `format` is no attribute, but the narrow type of `zero` or of the result."""
     spread = partial(_spread, c, x, axis=axis, block=block_size)
     dtype = dtype_of(precision) if precision else scale.dtype if scale.dtype.is_float else DType.f32
     steps = ops.cast(unrounded(x), dtype) / spread(ops.cast(unrounded(scale), dtype))
@@ -60,7 +60,7 @@ def quantize(
 
 @operator("DynamicQuantizeLinear", outputs=3)
 def quantize_dynamically(c: Context, x: Node) -> list[Node]:
-    """The codes span the values of `x`, and zero. If all are zero, the scale is 1."""
+    """Quantises to codes that span zero and the values of `x`. If all are zero, the scale is 1."""
     low = ops.minimum(ops.reduce(x, Op.MIN, range(x.rank)), 0)
     span = ops.maximum(ops.reduce(x, Op.MAX, range(x.rank)), 0) - low
     scale = ops.select(ops.equal(span, 0), 1, span / DType.u8.highest)
@@ -172,7 +172,7 @@ def _zero(c: Context, zeros: Node | None, place: Callable[[Node], Node]) -> Node
 
 
 def _spread(c: Context, x: Node, values: Node, *, axis: int, block: int = 0) -> Node:
-    """Scales or zeros for each element of `x`, from one in all, or one for each place or block on `axis`."""
+    """Returns a scale or zero for each element of `x`, given one in all or per index or block on `axis`."""
     if values.size == 1:
         return c.scalar(values, "scale")
     axis = axis_of(axis, x.rank)
@@ -185,7 +185,7 @@ def _spread(c: Context, x: Node, values: Node, *, axis: int, block: int = 0) -> 
 
 
 def _by_rows(c: Context, values: Node) -> Node:
-    """A vector stands for a column."""
+    """Lays out a left operand's scales or zeros. A vector has one for each row."""
     return _constant_along(c, ops.reshape(values, (values.size, 1)) if values.rank == 1 else values, -1)
 
 

@@ -47,7 +47,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Node], Sequence[float]]] = {
 
 
 class _Weights(NamedTuple):
-    """Those of one direction that every step reads, gate by gate."""
+    """The weights of one direction that every step reads, gate by gate."""
 
     recurrent: Node  # [gates, hidden, hidden]
     bias: Node | None  # [gates, hidden]
@@ -84,7 +84,7 @@ def _row(x: Node, number: int, axis: int = 0) -> Node:
 
 
 def _recur(h: Node, weights: _Weights, first: int, count: int) -> Node:
-    """What the hidden state adds to some gates."""
+    """Returns what the hidden state adds to some gates."""
     added = ops.contract(h, narrow(weights.recurrent, 0, first, count), "bk,ghk->bgh")
     return (
         added
@@ -132,7 +132,7 @@ def _layer(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> list[str]:
-    """All the hidden states, and then each last state."""
+    """Writes a recurrent layer, and returns all the hidden states and then each last state."""
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     count, each = len(backwards), len(cell.activations)
     names = list(map(text, activations)) or [*cell.activations] * count
@@ -165,7 +165,7 @@ def _direction(w: Writer, inputs: Sequence[str], way: _Direction) -> list[str]:
 
 
 def _activations(names: Sequence[str], given: Sequence[Iterator[float]]) -> list[Activation]:
-    """Each takes the next of the `given` alphas, and of the betas, only if it has one."""
+    """Returns the activations. Each takes the next of the `given` alphas and betas only if it has one."""
     chosen: list[Activation] = []
     for name in names:
         if name.lower() not in _ACTIVATIONS:
@@ -185,7 +185,7 @@ def _length(c: Context, x: Node, *, axis: int) -> Node:
 
 
 def _own(c: Context, x: Node, way: _Direction, shape: Sequence[Dim], role: str, axis: int = 0) -> Node:
-    """This direction's part of an operand, which has to have this shape."""
+    """Returns this direction's part of an operand, which has to have this shape."""
     expected = (*shape[:axis], way.count, *shape[axis:])
     return widen(_row(expect_shape(c, x, expected, role), way.number, axis))
 
@@ -205,7 +205,7 @@ def _project(
     *initial: Node | None,
     way: _Direction,
 ) -> list[Node]:
-    """The count of trips, each trip's projected inputs and which of them count, and the first states."""
+    """Returns the trip count, each trip's projected inputs and which are valid, and the first states."""
     x = widen(move_axis(x, way.time_axis, 0))
     expect_count(weights.shape, 3, "weights' shape")
     (length, batch, width), hidden = x.shape, weights.shape[1] // way.cell.gates
@@ -241,7 +241,7 @@ def _steps(
     *given: Node,
     way: _Direction,
 ) -> list[Node]:
-    """One trip's outputs, and the states after it. A step that does not count leaves them as they are."""
+    """Returns one trip's outputs and the states after it. A step past the end leaves the states alone."""
     xs, counts = indexing.take(xs, number, 0), indexing.take(counts, number, 0)
     steps, batch, _, hidden = xs.shape
     recurrent = _own(c, recurrent, way, [way.cell.gates * hidden, hidden], "recurrent weights")
@@ -266,7 +266,7 @@ def _steps(
 def _results(
     c: Context, ys: Node, length: Node, lengths: Node | None, weights: Node, *states: Node, way: _Direction
 ) -> list[Node]:
-    """Past a sequence's end its outputs are zero, and so are an empty one's states, as in ONNX Runtime."""
+    """Returns the outputs, zeroed past each sequence's end, and the states, zeroed for an empty one."""
     (steps,), shape = c.dims(length, "length"), states[0].shape
     if ys.size == 0:
         y = ops.full([steps, *shape], constant(0, ys.dtype))
@@ -308,7 +308,7 @@ def lstm(w: Writer, *inputs: str, input_forget: int, **attributes: Any) -> list[
 def quantised_lstm(
     w: Writer, *inputs: str, direction: str = "forward", input_forget: int = 0, **attributes: Any
 ) -> list[str]:
-    """After LSTM's eight inputs come a scale and a zero point for each of its two sets of weights."""
+    """Writes an LSTM whose eight inputs are followed by a scale and zero point for both sets of weights."""
     if len(inputs) != 12 or not all([*inputs[:3], *inputs[8:]]):
         raise ModelError("it needs an input, and two sets of weights with their scales and zero points")
     x = w.step(round_to_uint8, inputs[0])
@@ -319,7 +319,7 @@ def quantised_lstm(
 
 
 def _real_weights(c: Context, codes: Node, scale: Node, zero: Node) -> Node:
-    """The codes are transposed, and have a scale for each direction or for each column of each."""
+    """Dequantises weights that are stored transposed, with a scale for each direction or each column."""
     expect_count(codes.shape, 3, "weights' shape")
     if scale.rank < 2:
         return ops.permute(dequantize(c, codes, scale, zero, axis=0), [0, 2, 1])

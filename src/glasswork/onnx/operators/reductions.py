@@ -66,7 +66,7 @@ _register_cumulative("CumProd", Op.MUL)
 
 @operator("LogCumSumExp")
 def log_cum_sum_exp(c: Context, x: Node, *, axis: int) -> Node:
-    """Each round doubles how far back an element has summed. No one shift would suit all the prefixes."""
+    """Scans in rounds that each double the reach, since no single shift would suit all the prefixes."""
     axis, y, reach = axis_of(axis, x.rank), widen(x), 1
     while not c.assume.at_most(x.shape[axis], reach):
         earlier = ops.pad(y, replaced([(0, 0)] * x.rank, axis, (reach, 0)), -math.inf)
@@ -97,6 +97,6 @@ def log_softmax(c: Context, x: Node, *, axis: int) -> Node:
 
 
 def _softmax_axes(c: Context, x: Node, axis: int) -> range:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Returns the axes to normalise. Before opset 13, all the axes from `axis` on count as one."""
     axis = axis_of(axis, x.rank)
     return range(axis, axis + 1 if c.opset >= 13 else x.rank)

@@ -1,4 +1,4 @@
-"""How an operator is written.
+"""The table of operators. An operator is written like this:
 
     @operator("Trilu")
     def trilu(c: Context, x: Node, k: Node | None = None, *, upper: int) -> Node: ...
@@ -43,7 +43,7 @@ class Context:
     seeds: Sequence[Node] = ()  # for a random operator: the call's seed, and the trip of each loop around it
 
     def value(self, node: Node, role: str) -> Array:
-        """If it depends on data, the operator is built again in a segment that knows its operands."""
+        """Returns a node's value. If that depends on data, the operator is built again in a later segment."""
         array = self.folder.value(node)
         if array is None:
             raise UnknownValueError(node, role)
@@ -69,7 +69,7 @@ class Context:
         return axes_of(self.ints(given, "axes"), rank)
 
     def scalar(self, node: Node, role: str) -> Node:
-        """Exporters often give a vector of one element where the standard asks for a scalar."""
+        """Returns a scalar, for which exporters often give a vector of one element."""
         if node.size != 1:
             raise ShapeError(f"expected one value for its {role}, but found the shape {node.shape}")
         return self.folder.simplest(ops.reshape(node, ()))
@@ -92,7 +92,7 @@ OPERATORS: dict[str, Operator] = {}
 def operator(
     name: str, outputs: int | None = 1, attributes_of: Builder | None = None, **values: Collection[Any]
 ) -> Callable[[B], B]:
-    """`values` lists the implemented values of attributes. The function need not take those attributes.
+    """Registers an operator. `values` lists attributes' implemented values, which it need not take.
 
     A function that hands its attributes on to another names that as `attributes_of`.
     """
@@ -114,7 +114,7 @@ def expect_count(items: Sequence[object], count: int, role: str) -> None:
 
 
 def expect_shape(c: Context, x: Node, shape: Sequence[Dim], role: str) -> Node:
-    """`x`, with its shape spelt as given."""
+    """Checks that `x` has this shape, and returns it with the shape written as given."""
     if not same_shape(x.shape, shape, c.assume):
         found = describe(x.shape, c.assume)
         raise ShapeError(f"expected the shape {describe(shape, c.assume)} for its {role}, but found {found}")

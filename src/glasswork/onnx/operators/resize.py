@@ -145,7 +145,7 @@ def _resize(c: Context, x: Node, stretches: list[_Stretch], method: _Method, coo
 
 
 def _crop(c: Context, x: Node, stretches: list[_Stretch], method: _Method, roi: Node, fill: float) -> Node:
-    """The region comes from data, so places are floats. In float64, those that are whole come out so."""
+    """Resizes a region that comes from data. Positions are float64, so that whole ones stay whole."""
     bounds = unstack(ops.cast(expect_shape(c, roi, [2 * len(stretches)], "region"), DType.f64), 0)
     y = x if method.mode == "nearest" else _as_floats(x)
     for s, start, end in zip(stretches, bounds, bounds[len(stretches) :], strict=False):
@@ -180,7 +180,7 @@ def _as_type(y: Node, dtype: DType) -> Node:
 
 
 def _keeping_aspect(c: Context, stretches: list[_Stretch], policy: str) -> list[_Stretch]:
-    """The least or the greatest of the scales, on all the axes."""
+    """Applies the least or the greatest of the scales to all the axes, as the policy says."""
     if policy == "stretch":
         return stretches
     top, bottom = stretches[0].top, stretches[0].bottom
@@ -224,7 +224,7 @@ def _by_scales(c: Context, x: Node, axes: Sequence[int], given: Node | Sequence[
 
 
 def _fraction(scale: float) -> Fraction:
-    """The fraction that was meant. As a float32, 0.7 is a little less, and would take 10 rows to 6."""
+    """Returns the fraction that was meant. As a float32, 0.7 is a little less, and takes 10 rows to 6."""
     if not 0 < scale < math.inf:
         raise ModelError(f"its scales must be positive, but one is {scale}")
     simple = Fraction(scale).limit_denominator(4096)

@@ -76,7 +76,7 @@ def affine_grid(c: Context, theta: Node, size: Node, *, align_corners: int) -> N
 
 
 class _Side(NamedTuple):
-    """Of each region's bins."""
+    """One axis of each region's bins: where they start, their size, and the samples in each."""
 
     start: Node
     step: Node
@@ -93,7 +93,7 @@ class _Bins:
     samples: int  # along each side of a bin, or 0 for about one an element
 
     def sides(self, c: Context, regions: Node) -> list[_Side]:
-        """Down, and then across."""
+        """Returns the bins' vertical side, and then their horizontal one."""
         expect_count(regions.shape, 2, "regions' shape")
         corners = widen(expect_shape(c, regions, (regions.shape[0], 4), "regions")) * self.scale
         left, top, right, bottom = unstack(corners - 0.5 if self.is_centred else corners, 1)
@@ -126,7 +126,7 @@ def roi_align(
 
 
 def _most_samples(c: Context, regions: Node, *, bins: _Bins) -> Node:
-    """On each side of a bin. All regions take this many, and leave out those beyond their own number."""
+    """Returns the most samples on each side of a bin. All regions take as many, and mask the surplus."""
     if bins.samples:
         return constant([bins.samples] * 2, DType.i64)
     most = [ops.reduce(ops.cast(side.samples, DType.i64), Op.MAX, [0]) for side in bins.sides(c, regions)]
@@ -154,7 +154,7 @@ def _pool(c: Context, x: Node, regions: Node, images: Node, most: Node, *, bins:
 
 
 def _samples(side: _Side, axis: int, shape: Shape) -> tuple[Node, Node]:
-    """For (regions, rows, columns, samples down, samples across): the places, and whether each is taken."""
+    """Returns the samples' positions and which count, as (regions, rows, columns, down, across)."""
     start, step, count = (restore(v, range(1, 5), shape) for v in side)
     bin_, sample = (ops.cast(positions(shape, a), start.dtype) for a in (1 + axis, 3 + axis))
     return start + bin_ * step + (sample + 0.5) * step / count, sample < count
@@ -206,6 +206,6 @@ def deform_conv(
 
 
 def _grid(points: Shape, k: int, sweeps: Sequence[Sweep]) -> Node:
-    """Where a plain convolution reads on spatial axis `k`, for (batch, *taps, *outputs)."""
+    """Returns where a plain convolution reads on spatial axis `k`, for (batch, *taps, *outputs)."""
     tap, place, s = positions(points, 1 + k), positions(points, 1 + len(sweeps) + k), sweeps[k]
     return place * s.stride + tap * s.dilation - ops.index(s.before)

@@ -43,7 +43,7 @@ def _series(items: Sequence[Value]) -> Series:
 
 
 def _place(c: Context, position: Value, length: int, last: int) -> int:
-    """Counted from the front. It is the `last` one that is allowed, if none is given."""
+    """Returns a position counted from the front. The default is `last`, the greatest that is allowed."""
     places = [last] if position is None else c.ints(tensors_in([position])[0], "position")
     expect_count(places, 1, "position")
     if not -length <= places[0] <= last:

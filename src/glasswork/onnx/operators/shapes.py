@@ -65,7 +65,7 @@ def _range_length(c: Context, start: Node, limit: Node, delta: Node) -> Dim:
 
 
 def _is_size_as_float(c: Context, x: Node) -> bool:
-    """Rotary embeddings count to a length in floats, and that should not fix the length."""
+    """Says whether `x` is a size cast to float. Rotary embeddings count so, and must not fix the length."""
     if x.op is not Op.CAST or x.dtype.is_half or not x.inputs[0].dtype.is_integer:
         return False
     (size,) = c.dims(x.inputs[0], "limit")

@@ -97,7 +97,7 @@ def hamming_window(
     alpha: float = 25 / 46,
     beta: float = 21 / 46,
 ) -> Node:
-    """The defaults are the constants of the opsets that have no such attributes."""
+    """Builds HammingWindow. The defaults are the constants of the opsets that lack these attributes."""
     return _cosine_window(c, size, [alpha, -beta], periodic, output_datatype)
 
 
@@ -131,14 +131,14 @@ def _joined(parts: tuple[Node, ...]) -> Node:
 
 
 def _fitted(c: Context, x: Complex, size: int) -> Complex:
-    """The last axis, cut or filled with zeros."""
+    """Cuts the last axis to `size`, or pads it with zeros."""
     *lead, extent = x.real.shape
     widths = [*[(0, 0)] * len(lead), (0, size - c.assume.fix(extent))]
     return Complex(*(coerce(pad(part, widths, 0, c.assume), (*lead, size)) for part in x))
 
 
 def _doubled_half(c: Context, half: Complex, size: int) -> Complex:
-    """A real signal's other frequencies mirror these, and add as much again to the inverse's real part."""
+    """Doubles the frequencies whose mirror images a real signal's one-sided spectrum leaves out."""
     half = _fitted(c, half, size // 2 + 1)
     place = positions(half.real.shape, half.real.rank - 1)
     is_mirrored = (place > 0) & (2 * place < size)

@@ -256,5 +256,5 @@ def _share_before(padding: Dim, auto_pad: str) -> Dim:
 
 
 def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
-    """With automatic padding, the standard's formulas give the same count in both modes."""
+    """Says whether `ceil_mode` applies. With automatic padding, both modes give the same count."""
     return bool(ceil_mode) and auto_pad == "NOTSET"

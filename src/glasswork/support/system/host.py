@@ -16,14 +16,14 @@ _OPENMP_BINDS_BY = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFF
 
 
 def usable_cores() -> int:
-    """The least of the CPUs that the process may run on, their physical cores, and its CPU quota."""
+    """Returns the least of the CPUs that the process may run on, their physical cores, and its quota."""
     cpus = _allowed_cpus()
     cores = {_read(_cpu_folder(cpu) / "topology/thread_siblings_list") or cpu for cpu in cpus}
     return max(1, min([len(cores), *_cpu_quotas()]))
 
 
 def cache_bytes(level: int) -> int | None:
-    """The size of one core's data cache at this level, or its part of one that several cores share."""
+    """Returns the size of one core's data cache at this level, or its share of a shared one."""
     cpu = _cpu_folder(min(_allowed_cpus()))
     for folder in sorted(cpu.glob("cache/index*")):
         if _read(folder / "level") == str(level) and _read(folder / "type") != "Instruction":
@@ -34,7 +34,7 @@ def cache_bytes(level: int) -> int | None:
 
 
 def memory_bytes() -> int:
-    """The least of the machine's memory and the limits on the process's control groups."""
+    """Returns the least of the machine's memory and the limits on the process's control groups."""
     limits = [
         _read(folder / name)
         for folder in _control_groups("memory")
@@ -100,7 +100,7 @@ def _place(library: ctypes.CDLL, number: int) -> set[int]:
 
 
 def _cpu_quotas() -> Iterator[int]:
-    """In whole cores, rounded down: a thread that overdraws the quota stops all the others too."""
+    """Yields each quota in cores, rounded down because a thread that overdraws it stops all the others."""
     for folder in _control_groups("cpu"):
         version_1 = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
         quota, _, period = (_read(folder / "cpu.max") or version_1).partition(" ")
@@ -109,7 +109,7 @@ def _cpu_quotas() -> Iterator[int]:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of the process's groups and all their ancestors, since each one's limit applies.
+    """Yields the folders of the process's groups and all their ancestors, since each one's limit applies.
 
     A container often sees its own group mounted as the root, and then only that last folder exists.
     """

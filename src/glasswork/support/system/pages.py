@@ -66,7 +66,7 @@ def privately_mapped_files() -> list[range]:
 
 
 def _regions() -> Iterator[_Region]:
-    """Yields all that is mapped into this process. Only Linux tells."""
+    """Yields all that is mapped into this process. It yields nothing except on Linux."""
     with suppress(OSError), open("/proc/self/maps", encoding="utf-8", errors="replace") as lines:
         for span, access, _, _, inode, *path in map(str.split, lines):
             start, end = (int(text, 16) for text in span.split("-"))
@@ -74,6 +74,6 @@ def _regions() -> Iterator[_Region]:
 
 
 def _advise(start: int, nbytes: int, advice: str) -> None:
-    """Advice only saves time or memory, so it does not matter if the system lacks or refuses it."""
+    """Calls `madvise`. Advice only saves time or memory, so the system may lack or refuse it."""
     if hasattr(mmap, advice):
         libc.madvise(c_void_p(start), c_size_t(nbytes), getattr(mmap, advice))

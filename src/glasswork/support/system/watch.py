@@ -20,7 +20,7 @@ _instances: weakref.WeakValueDictionary[int, _Instance] = weakref.WeakValueDicti
 
 
 class WriteWatch:
-    """Everything in a process that has the same file open shares one of these."""
+    """A watch on one file, shared by everything in the process that has the file open."""
 
     def __init__(self, instance: _Instance, number: int) -> None:
         self._instance = instance

@@ -15,7 +15,7 @@ from glasswork.tensor.tensor import Tensor
 
 
 class Arguments:
-    """An array becomes a tensor that borrows its memory for the length of the call."""
+    """The flattened arguments. An array becomes a tensor that borrows its memory during the call."""
 
     __slots__ = ("borrowed", "leaves", "objects", "tokens")
 
@@ -58,7 +58,7 @@ def is_array(x: object) -> bool:
 
 
 def replace_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
-    """A copy of the arguments, with other leaves in the order that `Arguments` finds them."""
+    """Returns a copy of the arguments, with other leaves in the order that `Arguments` finds them."""
     supply = iter(leaves)
     return map_arguments(lambda x: next(supply) if _is_leaf(x) else x, tree)
 

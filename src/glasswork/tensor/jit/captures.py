@@ -1,4 +1,4 @@
-"""All that a function can reach besides its arguments, so that a trace of it is never used when it is stale.
+"""Finds all that a function can reach besides its arguments, so that a stale trace of it is never used.
 
 The walk starts at the function, at the arguments that are objects, and at the code that earlier traces were
 seen to run. It follows closures, defaults, globals, items, methods and attributes. Tensors and numbers are
@@ -74,7 +74,7 @@ _CONTENTS: dict[Any, Callable[[Any], Sequence[object]]] = {
     _VIEWS: gc.get_referents,
     (attrgetter, methodcaller): lambda x: [repr(x), *re.findall(r"\w+", repr(x))],
 }
-# The same, where what they hold may be replaced.
+# These also hold something that is not an attribute, and it may be replaced.
 _REFERENCES: dict[Any, Callable[[Any], object]] = {
     ContextVar: lambda variable: variable.get(None),
     threading.local: vars,
@@ -92,7 +92,7 @@ def static_token(x: Any) -> object:
 
 
 class Captures:
-    """Things as they stood when it was made. `ran` is what `Observer` has noted in earlier traces."""
+    """A snapshot of all that a function reaches. `ran` is the code that `Observer` saw in earlier traces."""
 
     def __init__(self, function: object, objects: Sequence[object], ran: Mapping[CodeType, str]) -> None:
         self.slots: list[Slot] = []  # where the leaves are kept
@@ -120,7 +120,7 @@ class Captures:
         self._kinds = list(map(type, self.leaves()))
 
     def slot(self, number: int) -> Slot:
-        """The leaves' slots are numbered first, and then the links."""
+        """Returns a slot by its number. The leaves' slots are numbered first, and then the links."""
         return self.slots[number] if number < len(self.slots) else self.links[number - len(self.slots)]
 
     def read(self) -> list[Any] | None:
@@ -194,7 +194,7 @@ class Captures:
             self._queue.append(value)
 
     def _watch_if_named(self, owner: object, name: str, slot: Slot, is_data: bool) -> None:
-        """Code that uses reflection may read any data without having its name."""
+        """Watches a slot once some code names it. Code that uses reflection may read any data unnamed."""
         if name in self._names or (is_data and not _REFLECTION.isdisjoint(self._names)):
             self._watch(owner, name, slot)
         else:
@@ -286,7 +286,7 @@ class Captures:
         self._follow(held.items)
 
     def _attributes(self, x: Any, owner: int) -> bool:
-        """Returns False if the object keeps whatever state it has to itself."""
+        """Watches an object's attributes. Returns False if it has none that can be seen."""
         kind, held = type(x), None if isinstance(x, MethodType) else getattr(x, "__dict__", None)
         slots = {name: dict_slot(held, name) for name in held} if isinstance(held, dict) else {}
         if str(kind.__module__).startswith(_MACHINERY):  # A jitted function stands for the one that it wraps.
@@ -310,7 +310,7 @@ class Captures:
         return bool(slots) or (held is not None and _is_open(kind.__module__))
 
     def _is_users(self, scope: Mapping[str, Any]) -> bool:
-        """Whether a module, given by its globals, is the user's own and not an installed library's."""
+        """Says whether a module, given by its globals, is the user's own and not an installed library's."""
         package, file = package_of(scope.get("__name__")), scope.get("__file__") or ""
         if is_standard(package) or package == "glasswork":
             return False
@@ -350,5 +350,5 @@ def _compares_with_number_class(steps: Sequence[dis.Instruction]) -> bool:
 
 
 def _is_open(module: str) -> bool:
-    """Whether the walk reads the code of a module's classes and functions."""
+    """Says whether the walk reads the code of a module's classes and functions."""
     return not is_standard(module) and not str(module).startswith(_MACHINERY)

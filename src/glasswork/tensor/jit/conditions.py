@@ -1,4 +1,4 @@
-"""What a call's leaves must be like for a trace to serve it. This is checked on every call."""
+"""The conditions that a call's leaves must meet for a trace to serve it. They are checked on every call."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Conditions:
         self._types = {k: x.type for k, x in tracer.stand_ins.items()}
 
     def is_like(self, other: Conditions) -> bool:
-        """Whether the two traces got the same stand-ins. Only then must a function do the same in both."""
+        """Says whether both traces got the same stand-ins. Only then must a function do the same in both."""
         common = self._types.keys() & other._types.keys()
         return self._form == other._form and all(self._types[k] == other._types[k] for k in common)
 

@@ -1,4 +1,4 @@
-"""`jit`: runs a function on stand-ins, and from then on runs the plan that came of it.
+"""Defines `jit`, which traces a function on stand-ins, and from then on runs the compiled plan.
 
 A call is taken apart into its structure and its leaves. The structure selects a family of traces, and the
 first whose conditions the leaves meet is run. If there is none, whatever has varied is made variable, and the
@@ -87,7 +87,7 @@ class _Family:
 
 
 class _Surroundings(NamedTuple):
-    """The latest call's, which the next nearly always shares."""
+    """The options and captures of the latest call, which the next nearly always shares."""
 
     context: Mapping[str, Any]
     objects: list[object]
@@ -185,7 +185,7 @@ class Jitted:
             tracer.close()
 
     def _forget_changed_weights(self, family: _Family, leaves: list[Any]) -> None:
-        """Such a tensor is an input from now on. All traces go, and with them its packed copies."""
+        """Makes each weight that has changed an input, and drops all traces and their packed weights."""
         changed: set[int] = set()
         for trace in (*family.trusted, *family.unchecked):
             given = leaves + trace.hidden
@@ -208,7 +208,7 @@ class Jitted:
 
 
 def _entry(table: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
-    """Makes it if it is missing, and forgets the oldest to make room."""
+    """Returns the entry for `key`. If it is missing, makes it, and forgets the oldest to make room."""
     if key not in table:
         if len(table) >= _KEPT:
             del table[next(iter(table))]

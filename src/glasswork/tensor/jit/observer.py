@@ -60,7 +60,7 @@ class Observer:
 
 
 def reads_outside(builtin: Any) -> bool:
-    """Whether a function written in C reads a clock, a file, a queue or a source of random numbers."""
+    """Says whether a C function reads a clock, a file, a queue or a source of random numbers."""
     owner, name = builtin.__self__, builtin.__name__
     homes = [owner.__name__] if isinstance(owner, ModuleType) else [x.__module__ for x in type(owner).__mro__]
     return name in _OUTSIDE_NAMES or (name not in _PURE_NAMES and not _OUTSIDE_MODULES.isdisjoint(homes))
@@ -71,12 +71,12 @@ def package_of(module: str | None) -> str:
 
 
 def is_standard(module: str) -> bool:
-    """Whether a module is Python's or NumPy's. Their code is taken to depend on its arguments alone."""
+    """Says whether a module is Python's or NumPy's, whose code is taken to depend on arguments alone."""
     return package_of(module) in sys.stdlib_module_names or package_of(module) == "numpy"
 
 
 def _is_for_the_user(frame: FrameType | None) -> bool:
-    """Whether the traced function asked for this work, and not Glasswork, a logger or an import."""
+    """Says whether the traced function asked for this work, and not Glasswork, a logger or an import."""
     callers = []
     while frame is not None and frame.f_globals.get("__name__") != "glasswork.tensor.jit.effects":
         callers.append(package_of(frame.f_globals.get("__name__")))

@@ -83,7 +83,7 @@ def watch_elements(x: Any, now: Array) -> tuple[Hashable, Callable[[], object]]:
 
 
 class Identities:
-    """Is equal to another that has the very same items. It keeps them alive, so their ids stay theirs."""
+    """A key that compares its items by identity. It keeps them alive, so that their ids are not reused."""
 
     def __init__(self, items: Any) -> None:
         self.items = [*items, *items.values()] if isinstance(items, dict) else list(items)

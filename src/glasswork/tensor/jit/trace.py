@@ -26,7 +26,7 @@ from glasswork.tensor.lazy.values import Origin, Value, common_device, rehearsin
 from glasswork.tensor.lazy.weights import JitWeights
 from glasswork.tensor.tensor import Tensor, escaped, hold
 
-# From the plan's results, those of the steps on numbers, and the call's captures.
+# It makes an output from the plan's results, the results of the steps on numbers, and the captures.
 _Maker: TypeAlias = Callable[[list[Value], list[Any], Captures], Any]
 
 _PLANS_KEPT = 64
@@ -51,7 +51,7 @@ class Trace:
         jit_cache: JitCache,
         is_placed: bool,
     ) -> None:
-        """Unless the options have placed it, the plan runs on the device of its results."""
+        """Compiles the trace. Unless `is_placed` by an option, it runs on the device of its results."""
         start = len(call.arguments.leaves)
         end = start + len(call.captures.slots)
         self.is_reusable, self.impurity = outcome.strays is None, outcome.impurity
@@ -94,7 +94,7 @@ class Trace:
         self._passed = [(number, positions[x]) for number, x in enumerate(roots) if x in positions]
 
     def run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
-        """The leaves at the `borrowed` positions are the caller's arrays."""
+        """Runs the plan for one call. The leaves at the `borrowed` positions are the caller's arrays."""
         if not self._is_exclusive:
             return self._run(leaves, match, captures, borrowed)
         with compiling:  # It updates a hidden tensor, like the state of `random`, which all threads share.
@@ -183,7 +183,7 @@ class Trace:
         return leaves, steps, results, state, self._handed_out, list(map(repr, tracer.numbers.constants))
 
     def _maker(self, x: Any, captures: Captures, tracer: Tracer) -> _Maker:
-        """Returns how each call gets its own version of something that the function made."""
+        """Returns a function that gives each call its own version of something that the function made."""
         note = self._handed_out.append
         if isinstance(x, Tensor):
             note(root := self._root(tracer.read(x)))
@@ -214,7 +214,7 @@ class Trace:
 
 
 def _digest(leaf: Value) -> bytes | None:
-    """Stands for the elements of a constant. A stand-in has none."""
+    """Returns a hash of a constant's elements, or None for a stand-in."""
     return None if leaf.array is None else hashlib.sha256(host_array(leaf).tobytes()).digest()
 
 

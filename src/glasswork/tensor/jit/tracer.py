@@ -38,7 +38,7 @@ class History:
         return bool(self.varying & self._numbers.keys()) or any(None in x for x in self._shapes.values())
 
     def blank(self) -> History:
-        """One in which no number or size has varied."""
+        """Returns a history in which no number or size has varied."""
         fresh = History()
         fresh.is_new, fresh.varying = False, self.varying - self._numbers.keys()
         return fresh
@@ -57,7 +57,7 @@ class History:
 
 class Tracer:
     def __init__(self, leaves: list[Any], history: History, options: Options) -> None:
-        """Hidden tensors, which the function reads but no walk has found, are appended to `leaves`."""
+        """Starts a trace. It appends to `leaves` any hidden tensor, which is read but no walk has found."""
         self.leaves, self.options, self.numbers = leaves, options, Numbers()
         self.stand_ins: dict[int, Value] = {}  # by position, of the tensors that were read
         self.assigned: dict[int, Value] = {}
@@ -85,7 +85,7 @@ class Tracer:
         return True
 
     def number(self, position: int) -> Any:
-        """What the function gets for the number at a position."""
+        """Returns what the function gets for the number at a position."""
         number = self.leaves[position]
         if not self._history.number_varies(position, number):
             self.fixed[position] = number
@@ -99,7 +99,7 @@ class Tracer:
         return self.numbers.of_dim(-symbol(name) if number < 0 else symbol(name) - 1)
 
     def scalar(self, number: Any, dtype: DType) -> Value:
-        """A varying number, as an input of the plan."""
+        """Returns a varying number as an input of the plan."""
         value = Value(Type(dtype))
         value.tracer = self
         scalar_array(number.value, dtype)  # An integer that does not fit is refused here, at the user's line.
@@ -107,7 +107,7 @@ class Tracer:
         return value
 
     def close(self) -> None:
-        """Whatever has leaked from the trace may keep this alive, but not the call's tensors."""
+        """Ends the trace and drops the call's tensors, since a leaked stand-in may keep the tracer alive."""
         self.numbers.is_open = False
         self.leaves = []
 
@@ -125,7 +125,7 @@ class Tracer:
         return position
 
     def _shape(self, shape: Sequence[Dim], varies: Sequence[bool]) -> tuple[Dim, ...]:
-        """Equal sizes share a symbol. A size of 1 gets a plan of its own, which can be much faster."""
+        """Gives varying axes symbols, shared by equal sizes. A size of 1 stays, as it can be much faster."""
         return tuple(
             self._symbol(n) if free and n not in (0, 1) else n for n, free in zip(shape, varies, strict=True)
         )
@@ -139,5 +139,5 @@ class Tracer:
 
 
 def symbol_for(number: int, is_negative: bool) -> int:
-    """The value of the symbol that stands for an integer. Symbols start at 1."""
+    """Returns the value of the symbol that stands for an integer. Symbols start at 1."""
     return -number if is_negative else number + 1

@@ -36,7 +36,7 @@ _cuts: set[Hashable] = set()
 
 
 def record(recipe: Recipe, inputs: Sequence[Value], layer: str, device: str | None = None) -> list[Value]:
-    """The recipe's results, not yet computed. They are on `device`, or else where the inputs are."""
+    """Returns the recipe's results, not yet computed. They are on `device`, or else where the inputs are."""
     device = device or common_device(inputs)
     depth = max([x.depth for x in inputs], default=0)
     if depth >= _DEEP and tracing.get() is None:
@@ -67,7 +67,7 @@ def on_device(options: Options, device: str | None) -> Options:
 
 
 def _burden(inputs: Sequence[Value]) -> int:
-    """The operations that these count as, if the chain may soon be all that keeps their arrays alive."""
+    """Returns the depth to add for large inputs, which the chain may soon be all that keeps alive."""
     nbytes = 0
     for x in inputs:
         if x.is_owned and x.readers <= 1 and x.array is not None:
@@ -76,7 +76,7 @@ def _burden(inputs: Sequence[Value]) -> int:
 
 
 def _compute(roots: list[Value], options: Options, default: str) -> None:
-    """The roots are on the device of the `options`. What they need may be on others, or on the `default`."""
+    """Computes roots that are on the device of `options`. Inputs may be on others, or on `default`."""
     tape = Tape(roots, lambda value: value.array is not None)
     if any(leaf.array is None for leaf in tape.leaves):
         raise TraceError(
@@ -106,7 +106,7 @@ def _compute(roots: list[Value], options: Options, default: str) -> None:
 
 
 def _outputs(tape: Tape, roots: list[Value]) -> tuple[list[Value], set[Value]]:
-    """The values to keep, and all that something will still read once those have dropped their operations."""
+    """Returns the values to keep, and all that will still be read once those drop their operations."""
     reads = Counter(x for operation in tape.operations for x in operation.inputs)
     still_read = {x for x in tape.leaves if x.readers > reads[x]}
     largest = max([_LARGEST_KEPT, *map(_nbytes, tape.leaves)])
@@ -125,7 +125,7 @@ def _outputs(tape: Tape, roots: list[Value]) -> tuple[list[Value], set[Value]]:
 
 
 def _private_leaves(tape: Tape, still_read: set[Value]) -> set[Value]:
-    """Those that an update may overwrite, since nothing else will ever look at them."""
+    """Returns the leaves that an update may overwrite, since nothing else will ever read them."""
     if any(operation.is_pinned for operation in tape.operations):
         return set()
     updates = (x for x in tape.operations if x.recipe.outputs[0].op is Op.UPDATE)
@@ -134,7 +134,7 @@ def _private_leaves(tape: Tape, still_read: set[Value]) -> set[Value]:
 
 
 def _is_free(recipe: Recipe) -> bool:
-    """Whether it takes no work to compute again, inside whichever kernel reads it."""
+    """Says whether the recipe takes no work to compute again, inside whichever kernel reads it."""
     return all(node.op in _FREE for node in recipe.nodes)
 
 

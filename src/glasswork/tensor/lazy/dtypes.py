@@ -48,7 +48,7 @@ def as_dtype(dtype: DTypeLike | None, default: DType = DEFAULT_FLOAT) -> DType:
 
 
 def default_for(number: object) -> DType:
-    """The type that a Python number has when no tensor is beside it."""
+    """Returns the type that a Python number has when no tensor is beside it."""
     if isinstance(number, bool | np.bool_):
         return DType.bool
     return DEFAULT_INTEGER if isinstance(number, int | np.integer) else DEFAULT_FLOAT
@@ -70,7 +70,7 @@ def promote(a: DType, b: DType) -> DType:
 
 
 def promote_number(dtype: DType, number: object) -> DType:
-    """A number takes the tensor's type, unless it is of a higher kind."""
+    """Returns the type of an operation with a number: the tensor's, unless the number's kind is higher."""
     own = default_for(number)
     return own if _kind(own) > _kind(dtype) else dtype
 
@@ -80,7 +80,7 @@ def floating(dtype: DType) -> DType:
 
 
 def scalar_array(number: Any, dtype: DType) -> Array:
-    """A float that is too large becomes infinite, but an integer that does not fit is an error."""
+    """Converts a number. A float that is too large becomes infinite, but such an integer is an error."""
     try:
         if dtype.is_float and dtype is not DType.f64 and not -65504 < number < 65504:
             with np.errstate(over="ignore"):

@@ -46,7 +46,7 @@ def copied(array: Array, dtype: DType) -> Array:
 
 
 def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool | None) -> Value:
-    """Copies unless `copy` is False, or is None and nothing can write to the source."""
+    """Makes a value of an array. It copies unless `copy` is False, or is None and the source is immutable."""
     array = as_array(source, dtype)
     if dtype is None:
         is_python = array.dtype == np.float64 and _is_python(source)
@@ -63,7 +63,7 @@ def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool |
 
 
 def lend(value: Value) -> Array:
-    """A read-only view of a computed value. No plan writes there afterwards."""
+    """Returns a read-only view of a computed value. No plan writes there afterwards."""
     array = on_host(in_memory(value))
     value.is_owned &= array is not value.array
     view = array.view()
@@ -109,7 +109,7 @@ def _is_python(source: object) -> bool:
 
 
 def is_frozen(array: Array) -> bool:
-    """A view may be read-only while what it views is not."""
+    """Says whether nothing can write to the array. A view may be read-only while its base is not."""
     base: Any = array
     while isinstance(base, np.ndarray):
         if base.flags.writeable:

@@ -43,5 +43,5 @@ def _name(path: str, file: str, line: int) -> str:
 
 
 def site_of(layer: str) -> tuple[str, int] | None:
-    """The user's file and line. A derived layer, like `model.py:12/grad`, has those of its source."""
+    """Returns the user's file and line. A derived layer, like `model.py:12/grad`, has its source's."""
     return _sites.get(re.sub(r"(:\d+)[/#][^:]*$", r"\1", layer))

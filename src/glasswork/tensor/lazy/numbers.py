@@ -19,7 +19,7 @@ from glasswork.errors import DTypeError
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, evaluate, proves_at_most
 
-# From the call's leaves, its symbols' values and the results of the earlier steps.
+# A step computes a number from the call's leaves, its symbols' values and the results of earlier steps.
 Step: TypeAlias = Callable[[Sequence[Any], Mapping[str, int], list[Any]], Any]
 
 _PLAIN = (int, float, np.integer, np.floating)
@@ -59,7 +59,7 @@ class Numbers:
         return len(self.steps) - 1
 
     def step_of(self, number: Any) -> int:
-        """The step whose result is the number."""
+        """Returns the step whose result is the number."""
         if not is_varying(number):
             value = plain(number)
             self.constants.append(value)
@@ -101,18 +101,18 @@ def _forcing(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Number:
-    """After its trace it is just the number that it was then."""
+    """A stand-in for an int or float that varies. After its trace it acts as the number that it was then."""
 
     def __init__(self, owner: Numbers, value: Any, dim: Dim | None = None, step: int | None = None) -> None:
         self.owner, self.value, self.dim, self.step = owner, value, dim, step
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance(n, int)` takes the same branch as it does for the number itself."""
+        """Reports the number's own type, so that `isinstance(n, int)` takes the same branch."""
         return type(self.value)
 
     def force(self) -> Any:
-        """The number itself. The trace then serves only calls in which it is the same."""
+        """Returns the number itself. The trace then serves only calls in which it is the same."""
         if self.owner.is_open:
             if self.dim is not None:
                 self.owner.assume.fix(self.dim)
@@ -153,7 +153,7 @@ class Number:
     __array__ = _forcing(np.array)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        """NumPy must see a Python number, which unlike an array leaves the other operand's type as it is."""
+        """Hands NumPy a Python number, which unlike an array leaves the other operand's type as it is."""
         return getattr(ufunc, method)(*(x.force() if type(x) is Number else x for x in operands), **keywords)
 
     def __copy__(self) -> Number:
@@ -168,12 +168,12 @@ def is_varying(number: object) -> bool:
 
 
 def plain(number: Any) -> Any:
-    """The number in the call at hand, unguarded."""
+    """Returns the number's value in the current call, without a guard."""
     return number.value if type(number) is Number else number
 
 
 def same_number(a: Any, b: Any) -> bool:
-    """Unlike `==`, this tells 0.0 from -0.0, and finds NaN equal to itself."""
+    """Compares two numbers. Unlike `==`, it tells 0.0 from -0.0, and finds NaN equal to itself."""
     return bool(a == b and (a != 0 or math.copysign(1, a) == math.copysign(1, b))) or bool(a != a and b != b)
 
 
@@ -185,7 +185,7 @@ def as_int(number: Any, role: str) -> int:
 
 
 def as_dim(number: Any, role: str = "a size") -> Dim:
-    """An integer as the IR knows it, which is as a symbol wherever that is possible."""
+    """Returns an integer as a `Dim`, which is symbolic wherever that is possible."""
     if is_varying(number) and number.dim is not None:
         return number.dim  # type: ignore[no-any-return]
     return as_int(number, role)

@@ -47,7 +47,7 @@ Run: TypeAlias = "Callable[[Mapping[str, Array], Sizes, WeightSet | None], dict[
 
 
 class RecipePlan:
-    """`weights` names the parameters that are the same in every run. `donated` ones may be overwritten."""
+    """A compiled recipe. `weights` names parameters that never change. `donated` ones may be overwritten."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Where a value's array lies. It follows the plans that read it, and a value's device is only a wish.
+"""Moves a value's array to the plans that read it. A value's `device` is only a preference.
 
 An array from the host is uploaded with its first plan. If it is read again, or was put on the GPU by name,
 it moves there for good.

@@ -10,7 +10,7 @@ from glasswork.ir.dtype import Array
 
 @dataclass(frozen=True, eq=False)
 class FileArray:
-    """Takes no memory, so a weight that is only ever read packed is not held twice."""
+    """Elements that stay in their file, so that a weight that is only read packed is not held twice."""
 
     nbytes: int
     read: Callable[[], Array]  # returns the elements, which must not be written to

@@ -45,7 +45,7 @@ class Tape:
         return tuple(leaves), tuple(self._steps), tuple(map(self.address, roots))
 
     def literals(self) -> dict[int, bytes]:
-        """The bits of each literal, by its number among the leaves."""
+        """Returns the bits of each literal, by its number among the leaves."""
         return {k: _literal_array(x).tobytes() for x, k in self.leaves.items() if x.is_literal}
 
     def has_copies(self) -> bool:
@@ -55,7 +55,7 @@ class Tape:
         return [leaf for leaf, number in self.leaves.items() if number not in fixed]
 
     def join(self, roots: Sequence[Value], fixed: Collection[int]) -> Recipe:
-        """The recipe from the free leaves to `roots`. The `fixed` literals become constants."""
+        """Returns the recipe from the free leaves to `roots`. The `fixed` literals become constants."""
         free = self.free_leaves(fixed)
         parameters = tuple(parameter_for(number, leaf) for number, leaf in enumerate(free))
         leaves: dict[Value, Any] = dict(zip(free, parameters, strict=True))
@@ -87,7 +87,7 @@ def parameter_for(number: int, value: Value) -> Parameter:
 
 
 def instantiate(recipe: Recipe, arguments: Sequence[Node | Dim]) -> dict[Node, Node]:
-    """What each of the recipe's nodes becomes with `arguments` in the place of its parameters."""
+    """Returns what each of the recipe's nodes becomes with `arguments` in the place of its parameters."""
     made: dict[Node, Node] = {}
     symbols: dict[Any, Dim] = {}
     for parameter, argument in zip(recipe.parameters, arguments, strict=True):
@@ -105,14 +105,14 @@ def instantiate(recipe: Recipe, arguments: Sequence[Node | Dim]) -> dict[Node, N
 
 
 class Memo(Generic[T]):
-    """What was made for the latest tapes. A literal is a constant until it is seen to vary."""
+    """A cache of what was built for recent tapes. A literal is a constant until it is seen to vary."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._entries: OrderedDict[Hashable, tuple[Mapping[int, bytes], T]] = OrderedDict()
 
     def find(self, key: Hashable, tape: Tape, build: Callable[[Collection[int]], T]) -> tuple[T, list[Value]]:
-        """What `build` makes from the numbers of the fixed literals, and the leaves that are free."""
+        """Returns what `build` makes from the numbers of the fixed literals, and the free leaves."""
         literals = tape.literals()
         entry = self._entries.pop(key, None)
         if entry is None or not entry[0].items() <= literals.items():
@@ -130,7 +130,7 @@ def _as_constant(literal: Value) -> Node | int:
 
 
 def _literal_array(literal: Value) -> Any:
-    """It never leaves the host."""
+    """Returns a literal's array, which never leaves the host."""
     return literal.array
 
 

@@ -12,10 +12,10 @@ class Container(Protocol):
     """An object that holds tensors, as a network holds its parameters."""
 
     def __glasswork_children__(self) -> Mapping[str, Any]:
-        """Tensors and containers by name, in the same order each time."""
+        """Returns tensors and containers by name, in the same order each time."""
 
     def __glasswork_replace__(self, children: Mapping[str, Any]) -> Self:
-        """A copy that has these children, under the same names. The object itself stays as it is."""
+        """Returns a copy with these children under the same names, and leaves the object as it is."""
 
 
 def is_container_object(x: object) -> bool:
@@ -23,7 +23,7 @@ def is_container_object(x: object) -> bool:
 
 
 def children(x: Any) -> Mapping[Any, Any] | None:
-    """None if `x` is a leaf."""
+    """Returns a container's children by key, or None if `x` is a leaf."""
     if is_container_object(x):
         return dict(x.__glasswork_children__())
     if isinstance(x, list | tuple):
@@ -36,7 +36,7 @@ def children(x: Any) -> Mapping[Any, Any] | None:
 
 
 def rebuilt(x: Any, items: dict[Any, Any]) -> Any:
-    """A container like `x`, with other children."""
+    """Returns a container like `x`, with other children."""
     if type(x) in (list, tuple):
         return type(x)(items.values())
     if type(x) is dict:
@@ -55,7 +55,7 @@ def rebuilt(x: Any, items: dict[Any, Any]) -> Any:
 def map_leaves(
     function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
-    """A copy of `tree` with `function` applied to each leaf. None is an empty container."""
+    """Returns a copy of `tree` with `function` applied to each leaf. None is an empty container."""
     if tree is None:
         return None
     items = None if is_leaf and is_leaf(tree) else children(tree)
@@ -71,7 +71,7 @@ def leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]
 def named_leaves(
     tree: Any, path: str = "", is_leaf: Callable[[Any], bool] | None = None
 ) -> Iterator[tuple[str, Any]]:
-    """Each leaf with its path, as in `blocks.0.weight`."""
+    """Yields each leaf with its path, as in `blocks.0.weight`."""
     items = None if is_leaf and is_leaf(tree) else children(tree)
     if items is None and tree is not None:
         yield path, tree

@@ -61,7 +61,7 @@ def placeholder(number: int, type: Type) -> Node:
 
 
 def place_symbol(number: int, places: int) -> Expr:
-    """One more than the start of a slice that can start in so many places. Symbols are never 0."""
+    """Returns a symbol for a slice's start plus one, as symbols are never 0. It has `places` values."""
     return symbol(f"place{number}", 1, places)
 
 
@@ -73,7 +73,7 @@ class Origin(NamedTuple):
 
 
 class Value:
-    """Only its `array` and `operation` ever change, as it is computed or moves between devices."""
+    """An array or an operation's result. Only `array` and `operation` change, as it is computed or moved."""
 
     operation: Operation | None = None
     output = 0  # which of the operation's
@@ -92,7 +92,7 @@ class Value:
         device: str | None = None,
         is_owned: bool = False,
     ) -> None:
-        """With no `device`, the options choose one. An owned array is writable, and nothing else has it."""
+        """Makes a value. With no `device`, the options choose. An owned array is writable and unshared."""
         self.type, self.array, self.device, self.is_owned = type, array, device, is_owned
 
     def settle(self, array: AnyArray | FileArray, is_owned: bool) -> None:
@@ -105,7 +105,7 @@ class Value:
 
 
 class Pins:
-    """While a function is being differentiated, values that it reads keep their operations."""
+    """Makes values keep their operations while the function that reads them is being differentiated."""
 
     def __init__(self) -> None:
         self.is_open = True

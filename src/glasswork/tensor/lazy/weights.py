@@ -16,7 +16,7 @@ from glasswork.tensor.lazy.values import Value
 
 
 class JitWeights(WeightSet):
-    """A value keeps its name for as long as this lives, so a name always means the same bytes."""
+    """A function's weights. A value keeps its name while this lives, so a name's bytes never change."""
 
     def __init__(self, owner: str) -> None:
         self.owner = owner  # the name of the function

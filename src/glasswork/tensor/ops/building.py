@@ -47,7 +47,7 @@ def is_number(x: object) -> bool:
 
 
 def apply(build: Callable[..., Node], *operands: Any, device: str | None = None, role: str = "") -> Tensor:
-    """The tensor that `build` makes from a node for each operand. `role` is added to the layer's name."""
+    """Returns the tensor that `build` makes from the operands' nodes. `role` is added to the layer's name."""
     inputs = [x if type(x) is Value else as_value(x) for x in operands]
     parameters = tuple([parameter_for(number, x) for number, x in enumerate(inputs)])
     layer = current_layer()
@@ -66,7 +66,7 @@ def apply(build: Callable[..., Node], *operands: Any, device: str | None = None,
 def apply_promoted(
     build: Callable[..., Node], *operands: Any, widen: Callable[[DType], DType] | None = None
 ) -> Tensor:
-    """Like `apply`, with all operands in their common type, or in what `widen` makes of that."""
+    """Works like `apply`, with all operands in their common type, or in what `widen` makes of that."""
     dtype, inputs = promoted(operands, widen)
     return apply(lambda *nodes: build(*[ops.cast(x, dtype) for x in nodes]), *inputs)
 
@@ -74,14 +74,14 @@ def apply_promoted(
 def promoted(
     operands: Sequence[Any], widen: Callable[[DType], DType] | None = None
 ) -> tuple[DType, list[Value]]:
-    """The common type, and the operands' values. Numbers have that type already."""
+    """Returns the common type, and the operands' values. Numbers have that type already."""
     items = [x if is_number(x) else as_value(x) for x in operands]
     dtype = widen(common_dtype(items)) if widen else common_dtype(items)
     return dtype, [x if type(x) is Value else literal(x, dtype) for x in items]
 
 
 def common_dtype(items: Sequence[Any]) -> DType:
-    """Of values and numbers."""
+    """Returns the type to which these values and numbers are promoted."""
     dtypes = [x.type.dtype for x in items if type(x) is Value] or [own_dtype(items[0])]
     return reduce(promote_number, [x for x in items if type(x) is not Value], reduce(promote, dtypes))
 
@@ -101,12 +101,12 @@ def as_tensor(x: Any) -> Tensor:
 
 
 def adopt(value: Value) -> Tensor:
-    """A tensor for a value that came from outside. In a trace it is the function's own."""
+    """Returns a tensor for a value that came from outside. In a trace it is the function's own."""
     return apply(lambda x: x, value)
 
 
 def holds_tensors(items: Sequence[Any]) -> bool:
-    """Whether nested lists hold anything that NumPy would have to read."""
+    """Says whether nested lists hold anything that NumPy would have to read."""
     kinds = set(map(type, items))
     if kinds <= {int, float, bool}:
         return False
@@ -117,12 +117,12 @@ def holds_tensors(items: Sequence[Any]) -> bool:
 
 
 def own_dtype(number: Any) -> DType:
-    """The type of a number that has no tensor beside it."""
+    """Returns the type of a number that has no tensor beside it."""
     return from_numpy(plain(number).dtype) if isinstance(number, np.generic) else default_for(number)
 
 
 def literal(number: Any, dtype: DType) -> Value:
-    """A Python number as an operand. One that varies from call to call is an input of the trace."""
+    """Returns a Python number as an operand. One that varies between calls is an input of the trace."""
     tracer = tracing.get()
     if tracer is not None and is_varying(number):
         return tracer.scalar(number, dtype)
@@ -132,7 +132,7 @@ def literal(number: Any, dtype: DType) -> Value:
 
 
 def as_number(x: Any, role: str) -> Any:
-    """A number, which may vary from call to call. An array or a tensor of rank 0 is read."""
+    """Returns a number, which may vary from call to call. An array or a tensor of rank 0 is read."""
     number = x.item() if isinstance(x, Tensor | np.ndarray) and not x.ndim else x
     if not is_number(number):
         raise DTypeError(f"{role} must be a number, but is a {type(x).__name__}")
@@ -140,12 +140,12 @@ def as_number(x: Any, role: str) -> Any:
 
 
 def as_whole(x: Any, role: str) -> Any:
-    """Unlike `as_int`, this lets an integer vary from call to call."""
+    """Checks that `x` is an integer. Unlike `as_int`, it lets one vary from call to call."""
     return x if isinstance(x, int) else as_int(x, role)
 
 
 def as_shape(shape: Any) -> Shape:
-    """Sizes as users give them: one, or several."""
+    """Returns the shape that a user gave as one size or as several."""
     return tuple(map(as_dim, shape if isinstance(shape, Sequence | np.ndarray) else [shape]))
 
 
@@ -163,7 +163,7 @@ def as_axis(axis: Any, rank: int) -> int:
 
 
 def as_axes(axis: Axes, rank: int) -> list[int]:
-    """None stands for all."""
+    """Returns the axes counted from the front. None stands for all."""
     if axis is None:
         return list(range(rank))
     return axes_of([as_int(a, "an axis") for a in (axis if isinstance(axis, Sequence) else [axis])], rank)

@@ -94,7 +94,7 @@ def atan2(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
-    """Where the bounds cross, `max` wins."""
+    """Clamps `x` between the bounds. Where they cross, `max` wins."""
     x = x if min is None else maximum(x, min)
     return positive(x) if max is None else minimum(x, max)
 

@@ -44,7 +44,7 @@ _WHOLE = slice(None)
 
 
 class _Range(NamedTuple):
-    """Of one axis. It counts up from `start`; the elements are then taken in reverse if `is_flipped`."""
+    """A range of one axis. It counts up from `start`, and is then reversed if `is_flipped`."""
 
     start: Dim
     size: Dim
@@ -86,7 +86,7 @@ class _Key:
         return [*self.places.values(), *self.arrays.values()]
 
     def bind(self, parameters: Sequence[Any]) -> tuple[list[_Range], list[Node]]:
-        """The ranges and the indices, given a parameter for each of the operands."""
+        """Returns the ranges and the indices, given a parameter for each of the operands."""
         starts = dict(zip(self.places, parameters, strict=False))
         ranges = [r._replace(start=starts[a] - 1) if a in starts else r for a, r in enumerate(self.ranges)]
         indices = parameters[len(starts) :]
@@ -94,7 +94,7 @@ class _Key:
         return ranges, [broadcast_to(ops.cast(_unwrapped(x), DType.i64), shape, assume()) for x in indices]
 
     def region(self, x: Node, ranges: Sequence[_Range]) -> Node:
-        """With the axes that arrays pick from side by side."""
+        """Returns the region of `x`, with the axes that arrays pick from side by side."""
         x = ops.slice_(x, [r.start for r in ranges], [r.size for r in ranges], [r.step for r in ranges])
         return ops.permute(ops.reshape(_flipped(x, ranges), self.shape), self.order)
 
@@ -120,7 +120,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 
 
 def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
-    """A tensor like `x`, but for the elements that `key` names. Of repeated indices, the last wins."""
+    """Returns `x` with the elements that `key` names replaced. Of repeated indices, the last wins."""
     new = literal(value, dtype_of(x)) if is_number(value) else as_value(value)
     if (mask := _lone_mask(key, x)) is not None and len(new.type.shape) <= x.ndim - mask.ndim:
         # No count is needed, so this also works in a trace.
@@ -143,7 +143,7 @@ def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
 
 
 def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> Tensor:
-    """With no `axis`, from the flattened tensor."""
+    """Returns the elements at `indices` along `axis`, or of the flattened tensor if there is no axis."""
 
     def build(x: Node, indices: Node) -> Node:
         indices = _unwrapped(indices)
@@ -171,12 +171,12 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) ->
 
 
 def _unwrapped(indices: Node) -> Node:
-    """A huge unsigned index must stay out of range, and not count from the end."""
+    """Clamps unsigned indices, so that a huge one stays out of range and does not count from the end."""
     return ops.minimum(indices, DType.i64.highest) if indices.dtype is DType.u64 else indices
 
 
 def _put(x: Node, part: Node, ranges: Sequence[_Range]) -> Node:
-    """`x` with `part` in the place of a region."""
+    """Returns `x` with `part` in the place of a region."""
     if part.size == 0:
         return x
     starts = [r.start for r in ranges]
@@ -221,7 +221,7 @@ def _check_mask(shape: Sequence[int], extents: Sequence[int]) -> None:
 
 
 def _spelt_out(key: Any, shape: Sequence[Dim]) -> list[Any]:
-    """An item for each axis, among the new ones. An ellipsis stays too, since it parts arrays."""
+    """Expands the key to an item for each old or new axis. An ellipsis stays, since it separates arrays."""
     items = list(map(_item, key if isinstance(key, tuple) else [key]))
     widths = [
         x.ndim if _is_mask(x) else int(not (x is None or x is ... or isinstance(x, _Truth))) for x in items
@@ -244,7 +244,7 @@ def _spelt_out(key: Any, shape: Sequence[Dim]) -> list[Any]:
 
 
 def _item(item: Any) -> Any:
-    """A mask from the host stays there: where it is true is then known even in a trace."""
+    """Converts one item of a key. A mask from the host stays there, so that even a trace can read it."""
     if isinstance(item, bool | np.bool_):
         return _Truth(bool(item))
     if item is None or item is ... or isinstance(item, slice | int | np.integer):
@@ -306,7 +306,7 @@ def _range(item: slice, extent: Dim) -> _Range:
 
 
 def _places(ranges: Sequence[_Range], shape: Sequence[Any]) -> dict[int, Value]:
-    """A literal for each range that could have started elsewhere."""
+    """Returns a literal for each range that could have started elsewhere."""
     places = {}
     for axis, (r, extent) in enumerate(zip(ranges, shape, strict=True)):
         if r.size != 0 and (count := extent - (r.size - 1) * r.step) > 1:

@@ -86,7 +86,7 @@ def result_type(*arrays_and_dtypes: Any) -> NumpyDType:
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
-    """Whether promotion within one kind leads from the one type to the other."""
+    """Says whether promotion within one kind leads from the one type to the other."""
     source, goal = _dtype(from_), as_dtype(to)
     if (source.is_float, source.is_integer) != (goal.is_float, goal.is_integer):
         return False
@@ -103,7 +103,7 @@ class Info:
         return resolve({}).device
 
     def devices(self) -> tuple[str, ...]:
-        """It loads the driver of each kind of GPU, to ask it."""
+        """Returns the names of all devices. It loads the driver of each kind of GPU to ask it."""
         return (*DEVICES, *(name for kind in GPU_KINDS for name in survey(kind).devices))
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, NumpyDType]:
@@ -112,7 +112,7 @@ class Info:
         return {"real floating": to_numpy(DEFAULT_FLOAT), "integral": integer, "indexing": integer}
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, NumpyDType]:
-        """The standard's types only, so not those of 16-bit floats."""
+        """Returns the standard's types by name, which leaves out the 16-bit floats."""
         as_device(device)
         standard = {x.value: to_numpy(x) for x in DType if not x.is_half}
         return {name: x for name, x in standard.items() if kind is None or isdtype(x, kind)}

@@ -1,4 +1,4 @@
-"""The elementwise functions of the Array API standard on truths and bits, and the comparisons."""
+"""The elementwise functions of the Array API standard on booleans and bits, and the comparisons."""
 
 from __future__ import annotations
 

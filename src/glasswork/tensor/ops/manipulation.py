@@ -36,7 +36,7 @@ from glasswork.tensor.views import view_of
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
-    """One size may be -1. No two tensors share elements, so `copy` costs nothing."""
+    """Gives `x` another shape, in which one size may be -1. No tensors share elements, so `copy` is free."""
     result = _rearranged(lambda x: movement.reshape(x, as_shape(shape), assume()), x)
     return Tensor(read(result)) if copy else result
 
@@ -96,7 +96,7 @@ def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
 
 
 def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
-    """With `axis=None` the tensors are flattened first."""
+    """Joins tensors along an axis. With `axis=None` they are flattened first."""
 
     def build(*parts: Node) -> Node:
         if axis is None:
@@ -123,7 +123,7 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 
 def split(x: TensorLike, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
-    """So many equal parts, or the parts between these indices, as NumPy's `split`."""
+    """Splits into so many equal parts, or at these indices, as NumPy's `split` does."""
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     extent = x.shape[axis]
@@ -173,7 +173,7 @@ def pad(
     *,
     constant_values: float | Tensor = 0,
 ) -> Tensor:
-    """As NumPy's: `pad_width` is one width, one pair `(before, after)`, or a pair for each axis."""
+    """Pads as NumPy does. `pad_width` is one width, one pair `(before, after)`, or a pair for each axis."""
     x = as_tensor(x)
     widths = _widths(pad_width, x.ndim)
     if mode in ("edge", "reflect", "wrap"):
@@ -185,7 +185,7 @@ def pad(
 
 
 def _rearranged(build: Callable[[Node], Node], x: TensorLike) -> Tensor:
-    """Like `apply`, for a view that has each element of `x` exactly once."""
+    """Works like `apply`, for a view that has each element of `x` exactly once."""
 
     def put(base: Node, new: Node) -> Node:
         view = build(base)

@@ -96,7 +96,7 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`weight` is (output channels, input channels / groups, *taps). Padding may be a pair for each axis."""
+    """Convolves with a `weight` of (outputs, inputs / groups, *taps). Padding may be a pair for each axis."""
 
     def build(x: Node, weight: Node, bias: Node | None) -> Node:
         sweeps = _sweeps(x, list(map(assume().fix, weight.shape[2:])), stride, padding, dilation)
@@ -116,7 +116,7 @@ def conv_transpose(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`weight` is (input channels, output channels / groups, *taps). The padding is cut off the result."""
+    """Applies a transposed `weight` of (inputs, outputs / groups, *taps), and cuts the padding off."""
 
     def build(x: Node, weight: Node, bias: Node | None) -> Node:
         sweeps = _sweeps(x, list(map(assume().fix, weight.shape[2:])), stride, padding, dilation)
@@ -136,7 +136,7 @@ def max_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The stride is the window's size unless it is given."""
+    """Returns the maximum of each window. The stride is the window's size unless it is given."""
 
     def build(x: Node) -> Node:
         sweeps = _sweeps(x, size, size if stride is None else stride, padding, dilation)
@@ -170,7 +170,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """`softmax(query @ key.mT * scale) @ value`, each of them (..., heads, length, width).
+    """Returns `softmax(query @ key.mT * scale) @ value`, each of them (..., heads, length, width).
 
     Keys and values may have fewer heads than queries, each serving a group of those. A mask of bools is true
     where a key may be seen, and one of floats is added to the scores. With `causal`, the queries are the last

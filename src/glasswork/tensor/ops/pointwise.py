@@ -25,7 +25,7 @@ def pointwise(build: _Build, *operands: TensorLike, widen: Callable[[DType], DTy
 
 
 def on_floats(build: _Build, *operands: TensorLike) -> Tensor:
-    """Integers and truths become float32."""
+    """Applies an elementwise function of floats. Integers and booleans become float32 first."""
     return pointwise(build, *operands, widen=floating)
 
 

@@ -23,7 +23,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def einsum(equation: str, /, *operands: TensorLike) -> Tensor:
-    """As NumPy's. The operands are contracted from left to right."""
+    """Computes NumPy's `einsum`. The operands are contracted from left to right."""
     if not operands or not isinstance(equation, str):
         raise ShapeError("einsum takes an equation, and then at least one tensor")
     return _product(lambda *nodes: products.einsum(equation, nodes, assume()), *operands)

@@ -55,7 +55,7 @@ class UniqueInverse(NamedTuple):
 
 
 def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """Always stable. NaN is the greatest."""
+    """Returns the indices that sort an axis. The sort is always stable, and NaN is the greatest."""
     return apply(lambda x: ops.argsort(x, as_axis(axis, x.rank), descending), x)
 
 
@@ -65,7 +65,7 @@ def sort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: 
 
 
 def top_k(x: TensorLike, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK:
-    """The `k` largest elements along an axis, or the smallest, in order. Ties go to the earlier."""
+    """Returns the `k` largest elements along an axis, or the smallest, in order. Ties go to the earlier."""
 
     def build(x: Node) -> Node:
         along, count = as_axis(axis, x.rank), as_dim(k, "k")
@@ -86,7 +86,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: TensorLike | None = None,
 ) -> Tensor:
-    """Where each element of `x2` would go in the sorted vector `x1`."""
+    """Returns where each element of `x2` would go in the sorted vector `x1`."""
     if side not in ("left", "right"):
         raise InputError(f"side must be 'left' or 'right', but is {side!r}")
     table = as_tensor(x1)
@@ -98,7 +98,7 @@ def searchsorted(
 
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
-    """Whether each element of `x1` is one of those of `x2`."""
+    """Returns whether each element of `x1` is one of those of `x2`."""
 
     def build(wanted: Node, known: Node) -> Node:
         if assume().equal(known.size, 0):
@@ -124,7 +124,7 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:
-    """The values are sorted. Each NaN is a value of its own."""
+    """Returns the sorted distinct values, with their indices and counts. Each NaN is a value of its own."""
     x = as_tensor(x)
     flat = reshape(x, x.size)
     order = argsort(flat)
@@ -150,7 +150,7 @@ def unique_values(x: TensorLike, /) -> Tensor:
 
 
 def repeat(x: TensorLike, repeats: int | TensorLike, /, *, axis: int | None = None) -> Tensor:
-    """Each element so many times. With no `axis`, of the flattened tensor."""
+    """Repeats each element so many times, along `axis` or else in the flattened tensor."""
     x = as_tensor(x)
     x, along = (reshape(x, x.size), 0) if axis is None else (x, as_axis(axis, x.ndim))
     if is_number(repeats):
@@ -171,7 +171,7 @@ def _picked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def _bisect(table: Node, wanted: Node, after_equals: bool) -> Node:
-    """How many of the table's elements come before each of `wanted`, found a bit at a time from the top."""
+    """Returns how many of the table's elements come before each of `wanted`, by binary search."""
     bits = assume().hint(table.size).bit_length()
     assume().at_most(table.size, (1 << bits) - 1)
     size, found = ops.index(table.size), ops.full(wanted.shape, constant(0, DType.i64))
@@ -188,7 +188,7 @@ def _precedes(a: Node, b: Node) -> Node:
 
 
 def _pack_places(x: Node) -> Node:
-    """The flat places of the elements that are not zero, then slack, then how many they are."""
+    """Returns the flat indices of the nonzero elements, then padding, and last their count."""
     is_set = ops.cast(ops.reshape(x, [x.size]), DType.bool)
     ones = ops.cast(is_set, DType.i64)
     goals = ops.select(is_set, ops.scan(ones, Op.ADD, 0) - 1, ops.index(x.size))
@@ -202,6 +202,6 @@ def _differs_from_previous(x: Node) -> Node:
 
 
 def _ranks(is_first: Node, order: Node) -> Node:
-    """For each element, in its place before sorting, the number of the run of equal ones that it is in."""
+    """Returns, for each element in its original order, the number of its run of equal elements."""
     runs = ops.scan(ops.cast(is_first, DType.i64), Op.ADD, 0) - 1
     return ops.scatter(ops.full(order.shape, ops.index(0)), runs, [order], 0, Op.UPDATE)

@@ -59,7 +59,7 @@ def mean(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tens
 
 
 def var(x: TensorLike, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    """The sum of squared deviations, over the count less `correction`."""
+    """Returns the sum of squared deviations, divided by the count less `correction`."""
     return _spread(lambda variance: variance, x, axis, correction, keepdims)
 
 
@@ -127,7 +127,7 @@ def diff(
 
 
 def reduction(build: Callable[..., Node], x: TensorLike, axis: Axes, keepdims: bool, *more: object) -> Tensor:
-    """`build` takes the node, its axes, and a node for each of `more`."""
+    """Applies a reduction. `build` takes the node, its axes, and a node for each of `more`."""
 
     def reduce(x: Node, *others: Node) -> Node:
         axes = sorted(as_axes(axis, x.rank))

@@ -151,7 +151,7 @@ def power(c: Context, base: Value, exponent: Value) -> Node:
 
 @operator("sign")
 def sign(c: Context, x: Node) -> Node:
-    """PyTorch's is 0 for NaN."""
+    """Returns the sign, which in PyTorch is 0 for NaN."""
     return x if x.dtype is DType.bool else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 
 

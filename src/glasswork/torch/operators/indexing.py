@@ -96,7 +96,7 @@ def top_k(c: Context, x: Node, count: Dim, dim: int, largest: bool, is_sorted: b
 
 
 def _from_front(indices: Node, extent: Dim) -> Node:
-    """A gather would count a negative index back, so it is moved out of that range too."""
+    """Moves negative indices out of range, because a gather would count them from the end."""
     indices = ops.cast(indices, DType.i64)
     if indices.op is Op.IOTA:
         return indices
@@ -104,7 +104,7 @@ def _from_front(indices: Node, extent: Dim) -> Node:
 
 
 def _side_by_side(c: Context, x: Node, indices: Sequence[Node | None]) -> tuple[list[int], list[Node], int]:
-    """An order of the axes in which the indexed ones are neighbours, their indices, and the first of them."""
+    """Returns an order of axes that makes the indexed ones adjacent, their indices, and the first of them."""
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
     if any(each.dtype in (DType.bool, DType.u8) for each in given.values()):
         raise UnsupportedError("a mask picks as many elements as the data says")

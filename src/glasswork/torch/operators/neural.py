@@ -22,7 +22,7 @@ from glasswork.torch.operators.registry import Context, Value, operator, tensor
 
 @operator("mm addmm")
 def linear(c: Context, *operands: Node, beta: Value = 1, alpha: Value = 1) -> Node:
-    """PyTorch folds a batch into the rows first. Unfolded, its axes need no division to be told apart."""
+    """Multiplies with the batch unfolded from the rows, so that indexing its axes needs no division."""
     *bias, a, b = operands
     a = _unfolded(a, 1)
     y = products.matmul(a, b, c.assume)
@@ -43,7 +43,7 @@ def batched_product(c: Context, a: Node, b: Node) -> Node:
 
 
 def _unfolded(x: Node, kept: int) -> Node:
-    """What it was before its first axis was made of several, if the last `kept` are as they were."""
+    """Undoes a reshape that merged leading axes, if it left the last `kept` axes as they were."""
     is_folded = (
         x.op is Op.RESHAPE and x.inputs[0].rank > x.rank and x.inputs[0].shape[-kept:] == x.shape[-kept:]
     )
@@ -88,7 +88,7 @@ def batch_norm(
     _: float,
     epsilon: float,
 ) -> list[Node]:
-    """The other results are the batch's statistics, which are empty here."""
+    """Normalises with stored statistics. The other results are the batch's statistics, which are empty."""
     scale, shift = _or_filled(scale, mean.shape, 1, x), _or_filled(shift, mean.shape, 0, x)
     return [
         norms.batch_norm(x, scale, shift, mean, variance, epsilon, c.assume),
@@ -117,8 +117,8 @@ def attention_backward(
 
 
 class _Attention:
-    """PyTorch's differs from the usual in two ways. Its triangle starts at the top left, whatever the
-    lengths. And a query that the mask hides every key from gives zeros, where softmax would give NaN."""
+    """PyTorch's attention. Its causal triangle starts at the top left, whatever the lengths, and a query
+    whose keys are all masked gives zeros, where softmax would give NaN."""
 
     def __init__(
         self,

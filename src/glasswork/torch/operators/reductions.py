@@ -25,7 +25,7 @@ def _reduce(kind: Op, c: Context, x: Node, dims: Dims = None, *_: Any, **__: Any
 
 
 def _truth(kind: Op, c: Context, x: Node, dims: Dims = None, *_: Any) -> Node:
-    """Here alone, an empty list of axes means none."""
+    """Computes `any` or `all`. Unlike in other reductions, an empty list of axes means none."""
     return _shaped(c, ops.reduce(ops.cast(x, DType.bool), kind, () if dims == [] else _axes(x, dims)))
 
 
@@ -91,7 +91,7 @@ def softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
 
 @operator("_safe_softmax")
 def safe_softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
-    """A row that is all -inf gives zeros."""
+    """Returns a softmax in which a row that is all -inf gives zeros."""
     x, axes = ops.cast(x, c.dtype), _axes(x, dim)
     is_blank = ops.equal(ops.reduce(widen(x), Op.MAX, axes), -math.inf)
     return ops.select(reductions.restore(is_blank, axes, x.shape), 0, reductions.softmax(x, axes))
@@ -103,7 +103,7 @@ def log_softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
 
 
 def _axes(x: Node, dims: Dims) -> list[int]:
-    """A scalar has an axis 0 in PyTorch, and reducing it does nothing."""
+    """Returns the axes to reduce. In PyTorch a scalar has an axis 0, and reducing it does nothing."""
     listed = [dims] if isinstance(dims, int) else dims
     return sorted(axes_of(listed, x.rank)) if listed and x.rank else list(range(x.rank))
 

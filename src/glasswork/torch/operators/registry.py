@@ -32,7 +32,7 @@ OPERATORS: dict[Any, Callable[..., Any]] = {}
 
 
 def operator(names: str) -> Callable[[F], F]:
-    """Each of the names is one of ATen's overloads, as `add.Tensor` is, or `neg` for `neg.default`."""
+    """Registers a function for ATen's overloads, such as `add.Tensor`, or `neg` for `neg.default`."""
 
     def register(function: F) -> F:
         for name in names.split():
@@ -51,7 +51,7 @@ class Context:
 
     @property
     def dtype(self) -> DType:
-        """Of the first result."""
+        """The element type of the first result."""
         return dtype_of(self.results[0].dtype)
 
     @property
@@ -62,25 +62,25 @@ class Context:
         return tuple(map(self.sizes.dim, self.results[result].shape))
 
     def promoted(self) -> DType:
-        """The type in which PyTorch compares the first two arguments."""
+        """Returns the type in which PyTorch compares the first two arguments."""
         kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
         return dtype_of(elementwise_dtypes(*self.arguments[:2], type_promotion_kind=kind)[1])
 
     def operands(self, *values: Value, dtype: DType | None = None) -> list[Node]:
-        """Broadcast, and of one type: by default the result's, or float32 if that has 16 bits."""
+        """Broadcasts the values and casts them, by default to the result's type, or float32 for a half."""
         return broadcast([tensor(x, dtype or self.dtype.accumulator) for x in values], self.assume)
 
     def filled(self, value: Value, result: int = 0) -> Node:
-        """A value, broadcast to the type and shape of a result."""
+        """Returns a value, broadcast to the type and shape of a result."""
         dtype = dtype_of(self.results[result].dtype)
         return broadcast_to(tensor(value, dtype), self.shape_of(result), self.assume)
 
     def fixed(self, values: Sequence[Dim], count: int = 1) -> list[int]:
-        """Sizes that a kernel is specialised for. PyTorch lets a lone one stand for `count` of them."""
+        """Specialises for these sizes and returns them. In PyTorch a lone one stands for `count` of them."""
         return [self.assume.fix(value) for value in values] * (count if len(values) == 1 else 1)
 
     def gradients(self, g: Node, function: Callable[..., Node], *inputs: Node) -> list[Node]:
-        """For an operator that is the backward half of `function`."""
+        """Returns the gradients of `function` for its inputs, given the cotangent `g` of its result."""
         marked = [ops.mark(x, str(k)) for k, x in enumerate(inputs)]
         y = function(*marked)
         return gradients([y], [coerce(ops.cast(g, y.dtype), y.shape)], marked)
@@ -96,7 +96,7 @@ def tensor(value: Value, dtype: DType) -> Node:
 
 
 def number(value: Value) -> float:
-    """An argument that has to be known when the graph is built."""
+    """Returns an argument that has to be known when the graph is built."""
     if not isinstance(value, int | float):
         raise UnsupportedError("one of its numbers varies")
     return value

@@ -175,7 +175,7 @@ def select_scatter(c: Context, x: Node, part: Node, dim: int, index: Dim) -> Nod
 
 
 def _clamped(c: Context, index: Dim | None, extent: Dim) -> Dim:
-    """Where a slice starts."""
+    """Returns the start of a slice, counted from the front and clamped to the axis."""
     if index is None or c.assume.at_most(0, index):
         return 0 if index is None else c.assume.minimum(index, extent)
     return c.assume.maximum(index + extent, 0)

@@ -61,7 +61,7 @@ def convolution_backward(
 def _max_pool(
     rank: int, c: Context, x: Node, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims, ceil: bool
 ) -> list[Node]:
-    """And where each maximum first occurs, counted through its channel."""
+    """Returns the maxima, and the first index of each within its channel."""
     x, sweeps = _batched(x, rank), _sweeps(c, rank, sizes, strides, padding, dilations)
     y = pooling.max_pool(x, sweeps, c.assume, ceil=ceil)
     reach = pooling.with_overhang(x, sweeps, c.assume) if ceil else sweeps
@@ -139,7 +139,7 @@ for _rank in (2, 3):
 
 
 def _sweeps(c: Context, rank: int, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims) -> list[Sweep]:
-    """A pool's windows abut if it has no strides."""
+    """Returns how the window moves on each axis. Without strides, the stride is the window's size."""
     columns = (c.fixed(each, rank) for each in (sizes, strides or sizes, dilations, padding, padding))
     return [Sweep(*row) for row in zip(*columns, strict=True)]
 
