@@ -1,10 +1,12 @@
-"""Writes text with GPT-2 or SmolLM2, a token at a time.
+"""Writes text a token at a time, with GPT-2 or SmolLM2 as tensors, or with a language model from ONNX.
 
 python -m examples.generate "Why is the sky blue?"
 python -m examples.generate --model gpt2 --temperature 0.8 "The lighthouse keeper"
+python -m examples.generate --model smollm2-int4/ "Why is the sky blue?"
 """
 
 import json
+import os
 import sys
 import time
 from itertools import islice, takewhile
@@ -13,10 +15,12 @@ from pathlib import Path
 import click
 import numpy as np
 from huggingface_hub import hf_hub_download
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import glasswork as gw
+from examples.decoder import Decoder, read_beside
 from examples.gpt2 import GPT2
 from examples.llama import Llama
 
@@ -57,14 +61,62 @@ class Generator:
         return chosen[:, None]
 
 
+class OnnxGenerator:
+    """Runs a folder from ONNX Runtime GenAI's builder or from optimum, or one `.onnx` file in it."""
+
+    def __init__(self, name):
+        folder = os.path.dirname(name) if name.endswith(".onnx") else name.rstrip("/")
+        is_whole = name.endswith(".onnx") or (folder.startswith("hf:") and folder.count("/") == 1)
+        self.model = gw.load(name if is_whole else f"{folder}/model.onnx")
+        if not (tokenizer := read_beside(folder, "tokenizer.json")):
+            raise click.UsageError(f"there is no tokenizer.json beside {name}")
+        self.tokenizer = Tokenizer.from_str(tokenizer)
+        self.config = json.loads(read_beside(folder, "tokenizer_config.json") or "{}")
+        self.template = read_beside(folder, "chat_template.jinja") or self.config.get("chat_template")
+        self.end = self.tokenizer.token_to_id(str(self.config.get("eos_token")))
+        self.capacity = self.config.get("model_max_length", sys.maxsize)
+
+    def encode(self, prompt):
+        if not self.template:
+            return self.tokenizer.encode(prompt).ids
+        template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(
+            self.template
+        )
+        turn = {"messages": [{"role": "user", "content": prompt}], "add_generation_prompt": True}
+        return self.tokenizer.encode(template.render(self.config | turn), add_special_tokens=False).ids
+
+    def tokens(self, prompt, temperature=0.0):
+        random = np.random.default_rng()
+
+        def choose(logits):
+            """The greatest logit after Gumbel noise is a draw from their softmax."""
+            return np.argmax(
+                logits + temperature * random.gumbel(size=logits.shape) if temperature else logits
+            )
+
+        return islice(
+            Decoder(self.model).tokens(prompt, choose), min(self.capacity - len(prompt) + 1, sys.maxsize)
+        )
+
+
 @click.command(context_settings={"show_default": True})
 @click.argument("prompt")
-@click.option("--model", type=click.Choice(list(MODELS)), default="smollm2")
+@click.option(
+    "--model", default="smollm2", help="smollm2, gpt2, a folder of ONNX, or hf:OWNER/NAME[/FOLDER]."
+)
+@click.option("--weights", help="How to store float32 weights, as Glasswork's option of this name takes it.")
 @click.option("--tokens", "most", type=click.IntRange(min=1), default=128, help="The most to write.")
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="0 takes the likeliest token.")
-def main(prompt, model, most, temperature):
-    """Continues PROMPT with GPT-2, or answers it with SmolLM2."""
-    generator = Generator(model)
+def main(prompt, model, weights, most, temperature):
+    """Answers PROMPT, or continues it if the model is not one for chat."""
+    try:
+        with gw.options(**{"weights": weights} if weights else {}):
+            write(Generator(model) if model in MODELS else OnnxGenerator(model), prompt, most, temperature)
+    except gw.Error as error:
+        raise click.ClickException(str(error)) from None
+
+
+def write(generator, prompt, most, temperature):
     start = generator.encode(prompt)
     if len(start) > generator.capacity:
         raise click.UsageError(f"the prompt has {len(start)} tokens, but only {generator.capacity} fit")

@@ -1,0 +1,1 @@
+"""What the part `decoding` is made of: its files, and its engines."""
