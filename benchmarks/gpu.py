@@ -17,7 +17,7 @@ import glasswork as gw
 from benchmarks.__main__ import COUNT, run_command
 from benchmarks.measure import times
 from benchmarks.models import NAMES, TOLERANCE, Array, BenchmarkError, prepare
-from benchmarks.report import at_least, milliseconds, table
+from benchmarks.report import milliseconds, speedup, table
 from benchmarks.results import command_line, describe_versions
 from benchmarks.stats import interleave, ratios, relative_error
 from benchmarks.worker import time_round
@@ -112,9 +112,9 @@ def race(contest: Contest, rounds: int, seconds: float) -> tuple[list[str], floa
     found = interleave({name: partial(time_round, x, seconds) for name, x in players.items()}, rounds)
     error = relative_error(np.asarray(contest.ours()), contest.expected)
     ours, theirs = found["ours"], found["theirs"]
-    speedup = at_least(ratios(times(theirs), times(ours)), 1, "{:.2f}x", "slower")
+    gain = speedup(ratios(times(theirs), times(ours)))
     rate = contest.rate(median(times(ours)))
-    return [contest.title, milliseconds(ours), milliseconds(theirs), speedup, rate, f"{error:.1e}"], error
+    return [contest.title, milliseconds(ours), milliseconds(theirs), gain, rate, f"{error:.1e}"], error
 
 
 @click.command(context_settings={"show_default": True}, epilog=f"The cases: {', '.join(CASES)}.")

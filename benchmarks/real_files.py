@@ -23,7 +23,7 @@ from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, times
 from benchmarks.models import DEFAULT_FOLDER, ROOT, TOLERANCE, BenchmarkError, Feeds, Model, prepare
 from benchmarks.page import publish
-from benchmarks.report import at_least, error, milliseconds, table
+from benchmarks.report import error, milliseconds, speedup, table
 from benchmarks.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import ratios, relative_error
 from glasswork.devices.cpu.targets import default_threads
@@ -150,8 +150,7 @@ def row(bench: Bench, name: str) -> list[str]:
     model = real_file(name)
     race = bench.race(model, {OURS: Entry(tolerance=tolerance_for(model)), PEER: Entry(PEER)})
     ours, theirs = times(race[OURS]), times(race[PEER])
-    speedup = at_least(ratios(theirs, ours), 1, "{:.2f}x", "slower")
-    return [name, *map(milliseconds, race.values()), speedup, error(race[OURS])]
+    return [name, *map(milliseconds, race.values()), speedup(ratios(theirs, ours)), error(race[OURS])]
 
 
 @click.command(help=__doc__)

@@ -22,7 +22,7 @@ from benchmarks.decoding.engines import Turn
 from benchmarks.decoding.files import RECIPES, decoder_folder
 from benchmarks.measure import Bench
 from benchmarks.models import ROOT, BenchmarkError
-from benchmarks.report import at_least, judged, table
+from benchmarks.report import speedup, table
 from benchmarks.stats import interleave, ratios
 from benchmarks.worker import wait_until_idle
 from glasswork.devices.cpu.targets import find_target
@@ -31,25 +31,19 @@ CASES = tuple(RECIPES)
 QUANTISED, OURS, MISSING = "smollm2-int4", "Glasswork", "missing"
 CACHE_BYTES = 30 * 2 * 3 * 64 * 4  # for each token: SmolLM2's layers, keys and values, heads, and floats
 PROMPTS, LONG_PROMPTS = (128, 1024), (2048, 4096)
-MEMORY_LIMIT, PERPLEXITY_LIMIT = 1.25, 0.01
+PERPLEXITY_LIMIT = 0.01  # Further than this from ONNX Runtime's, the result counts as wrong.
 
 
 class Peer(NamedTuple):
     engine: Callable[..., engines.Generate]
     module: str
     package: str
-    targets: Mapping[tuple[str, int], float]  # Glasswork's least speed-up, by what is timed and the prompt
 
 
 GENAI, LLAMA = "ONNX Runtime GenAI", "llama.cpp Q4_0"
 PEERS = {
-    GENAI: Peer(
-        engines.genai,
-        "onnxruntime_genai",
-        "onnxruntime-genai",
-        {("prompt", 128): 2, ("prompt", 1024): 1.5, ("decoding", 128): 2, ("decoding", 1024): 1.5},
-    ),
-    LLAMA: Peer(engines.llama, "llama_cpp", "llama-cpp-python", {("decoding", n): 1.3 for n in PROMPTS}),
+    GENAI: Peer(engines.genai, "onnxruntime_genai", "onnxruntime-genai"),
+    LLAMA: Peer(engines.llama, "llama_cpp", "llama-cpp-python"),
 }
 
 Turns = Mapping[int, Mapping[str, Sequence[Turn]]]  # by the prompt's length and the engine, each round
@@ -82,13 +76,12 @@ def at_four_bits(bench: Bench, folder: Path) -> Iterator[str]:
     yield growth_table(turns, (folder / "model.onnx.data").stat().st_size, bandwidth)
     yield "Peak resident MiB, after a prompt of 128 and its tokens:"
     yield memory_table(peaks)
-    is_close = abs(ours / theirs - 1) <= PERPLEXITY_LIMIT
     yield (
-        f"Perplexity on a page of {len(page)} tokens is {judged(f'{ours:.2f}', is_close)}, "
-        f"and ONNX Runtime's on the same file {theirs:.2f} (limit {PERPLEXITY_LIMIT:.0%} apart). "
-        f"Compilations after the first text: {judged(str(late), not late)}."
+        f"Perplexity on a page of {len(page)} tokens is {ours:.2f}, "
+        f"and ONNX Runtime's on the same file {theirs:.2f}. "
+        f"Compilations after the first text: {late}."
     )
-    if not is_close:
+    if not abs(ours / theirs - 1) <= PERPLEXITY_LIMIT:
         bench.faults.append(f"{QUANTISED}: Glasswork's perplexity is {ours:.2f}, and not {theirs:.2f}")
 
 
@@ -139,13 +132,11 @@ def rate_table(turns: Turns) -> str:
                 for name, each in turns[length].items()
             }
             row = [f"{label} {length:,}", f"{median(rates[OURS]):,.0f}"]
-            for name, peer in PEERS.items():
+            for name in PEERS:
                 if name not in rates:
                     row += [MISSING, ""]
                     continue
-                target = peer.targets.get((kind, length), 0)
-                speedup = at_least(ratios(rates[OURS], rates[name]), target, "{:.2f}x")
-                row += [f"{median(rates[name]):,.0f}", f"{speedup}, target {target}x" if target else speedup]
+                row += [f"{median(rates[name]):,.0f}", speedup(ratios(rates[OURS], rates[name]))]
             rows.append(row)
     return table(["", OURS, *(cell for name in PEERS for cell in (name, "speed-up"))], rows)
 
@@ -167,9 +158,9 @@ def memory_table(peaks: Mapping[str, int]) -> str:
     for name in dict.fromkeys([*peaks, *PEERS]):
         share = ""
         if name.startswith(OURS) and GENAI in peaks:
-            share = judged(f"{peaks[name] / peaks[GENAI]:.2f}x", peaks[name] <= MEMORY_LIMIT * peaks[GENAI])
+            share = f"{peaks[name] / peaks[GENAI]:.2f}x"
         rows.append([name, f"{peaks[name] / 2**20:.0f}" if name in peaks else MISSING, share])
-    return table(["engine", "MiB", f"of GenAI's (limit {MEMORY_LIMIT}x)"], rows)
+    return table(["engine", "MiB", "of GenAI's"], rows)
 
 
 def greedy_row(bench: Bench, name: str) -> list[str]:
@@ -189,10 +180,9 @@ def greedy_row(bench: Bench, name: str) -> list[str]:
             bench.faults.append(f"{name}: Glasswork's tokens are not ONNX Runtime's")
         players = {OURS: partial(timed, ours), "peer": partial(timed, theirs)}
         times = bench.raw[name] = interleave(players, bench.rounds)
-    speedup = at_least(ratios(times["peer"], times[OURS]), 1, "{:.2f}x", "slower")
     return [
         name,
         *(f"{median(each) * 1e3:,.0f}" for each in times.values()),
-        speedup,
+        speedup(ratios(times["peer"], times[OURS])),
         "yes" if is_same else "no",
     ]
