@@ -31,9 +31,10 @@ def speed(bench: Bench, names: Sequence[str]) -> Iterator[str]:
     entries = bench.against_peers() | {engine: Entry(engine) for engine in bench.compilers}
     races, flops, ceiling = {}, {}, 0.0
     for model in map(bench.model, names):
-        flops[model.name] = count_flops(model.onnx_file, model.feeds())
         races[model.name] = bench.race(model, entries)
-        ceiling = max(ceiling, multiply_add_rate(find_target("native"), bench.threads, trials=3))
+        if bench.details:
+            flops[model.name] = count_flops(model.onnx_file, model.feeds())
+            ceiling = max(ceiling, multiply_add_rate(find_target("native"), bench.threads, trials=3))
     if bench.chart:
         from benchmarks.chart import draw
 
