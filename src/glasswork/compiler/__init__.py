@@ -1,1 +1,1 @@
-"""The pipeline, which takes a graph through every pass to a program. Internal."""
+"""Holds the pipeline, which takes a graph through every pass to a program. Internal."""

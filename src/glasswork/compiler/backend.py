@@ -20,7 +20,7 @@ from glasswork.support.system.host import unpinned
 
 
 class Backend:
-    """Plain threads, because an executor refuses work once the program's main thread has ended."""
+    """Compiles on plain threads, because an executor refuses work once the main thread has ended."""
 
     def __init__(self, target: Target, stored: Cache, journal: Journal = SILENT) -> None:
         self.target, self.toolchain = target, toolchain_for(target)
@@ -104,7 +104,7 @@ class Backend:
                 self._results.put((key, result))
 
     def _compile(self, sources: Mapping[str, str]) -> bytes:
-        """A batch's binary goes by a key of its own, and each of its kernels has an entry that holds that."""
+        """Compiles and caches a batch. Its binary has a key of its own, which each kernel's entry holds."""
         is_batch = len(sources) > 1
         name = make_key(*sources) if is_batch else next(iter(sources))
         with self._journal.phase(self.toolchain.language, code=name):

@@ -1,4 +1,4 @@
-"""What the pipeline tells a trace. This journal keeps nothing, and serves whenever nothing is recording."""
+"""Defines what the pipeline tells a trace. This journal keeps nothing, and serves when none is open."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The subject of a choice above the kernel: a hash of the nodes round its layer, before any fusion.
+"""Hashes the nodes round a layer before any fusion, as the subject of a choice above the kernel.
 
 It holds their operations, attributes and types, and no names. So the equal layers of a model share a subject.
 A fallback counts as its fast side. The rest of it seldom runs, and so has no bearing on the choices near it.

@@ -1,4 +1,4 @@
-"""For each kind of target, the way from Loops to a binary. Only the one in use is imported."""
+"""Gives each kind of target its way from Loops to a binary. Only the one in use is imported."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files. Nothing is ever unpickled, and a file is written whole or not at all."""
+"""Reads and writes .npy and .npz files. Nothing is unpickled, and a file is written whole or not at all."""
 
 import zipfile
 import zlib
@@ -46,13 +46,13 @@ def _member(archive: Mapping[str, object], name: str) -> Array:
 
 
 def restore_type(array: Array, dtype: np.dtype[Any]) -> Array:
-    """These files have no names for bfloat16 and the narrow formats, and keep them as plain bytes."""
+    """Restores bfloat16 or a narrow format, which these files have no name for and keep as plain bytes."""
     is_nameless = dtype.type.__module__ != "numpy"
     return array.view(dtype) if is_nameless and array.dtype == f"V{dtype.itemsize}" else array
 
 
 def accept_expected(values: Mapping[str, Any], outputs: Sequence[Port], origin: str) -> dict[str, Array]:
-    """What some of a model's outputs should be. `origin` is what messages call the values."""
+    """Checks and returns the expected values of some outputs. `origin` is what messages call them."""
     ports = {port.name: port for port in outputs}
     known = f"The model's outputs are {listing(map(repr, ports))}."
     if not values:
@@ -73,7 +73,7 @@ def _stream(file: BinaryIO) -> Any:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Not `np.savez`, which takes some names, such as `file`, for its own arguments."""
+    """Writes an .npz file. `np.savez` would take some names, such as `file`, for its own arguments."""
     with writing(path, NPZ) as file, zipfile.ZipFile(_stream(file), "w") as archive:
         for name, array in arrays.items():
             if array.dtype.str[1:] == "f1":  # float8_e5m2, under a name that NumPy writes and cannot read

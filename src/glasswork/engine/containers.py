@@ -1,4 +1,4 @@
-"""The inputs of a model that takes sequences or optionals, as a handover to the start of that model.
+"""Turns the inputs of a model that takes sequences or optionals into a handover to its start.
 
 So the lengths of the sequences, and which optionals are empty, select the first segment.
 """

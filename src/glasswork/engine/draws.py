@@ -1,4 +1,4 @@
-"""The seed that each call gives to a model with random operators."""
+"""Makes the seed that each call gives to a model with random operators."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class GraphKey(NamedTuple):
-    """All that a program depends on, but for the engine's settings."""
+    """Holds all that a program depends on, but for the engine's settings."""
 
     hash: str
     donated: tuple[str, ...] = ()  # the inputs that it may overwrite, sorted
@@ -39,7 +39,7 @@ class GraphKey(NamedTuple):
 
 
 class CompiledGraph(NamedTuple):
-    """What the cache holds for a graph."""
+    """Holds what the cache holds for a graph."""
 
     program: Program
     choices: Layers  # all that were made
@@ -51,7 +51,7 @@ class CompiledGraph(NamedTuple):
 
 
 class Engine:
-    """With a seed, the choices that the tactics file leaves open are made at random."""
+    """Finds and compiles programs. With a seed, choices that the tactics file leaves open are random."""
 
     def __init__(self, options: Options, seed: int | None = None, place: Place | None = None) -> None:
         """The child of a fork can open no GPU, and is given its parent's `place`."""

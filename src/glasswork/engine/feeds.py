@@ -50,7 +50,7 @@ def accept(inputs: Inputs, name: str, value: object) -> Array:
 
 
 def _converted(array: Array, dtype: DType, subject: str) -> Array:
-    """A float may be rounded, short of overflow. Any other number has to stay exactly what it is."""
+    """Converts an array. A float may be rounded, short of overflow, and any other number must be exact."""
     with np.errstate(all="ignore"):
         converted = array.astype(dtype.numpy, order="C")
         if dtype.is_float and array.dtype.kind not in "biu":

@@ -17,7 +17,7 @@ from glasswork.support.cache import Cache, make_key
 
 
 class GuardedGraph(NamedTuple):
-    """All that a front end says of a graph, but for its nodes."""
+    """Holds all that a front end says of a graph, but for its nodes."""
 
     hash: str
     domain: Domain
@@ -36,7 +36,7 @@ class GraphIndex:
         self._domains: dict[str, Domain] = {}  # by key, so that no entry is read just to be passed over again
 
     def find(self, sizes: Sizes, box: Box | None = None) -> Iterator[GuardedGraph]:
-        """Yields those that serve the sizes, the narrowest first. With a box, only those for just that."""
+        """Yields the graphs that serve the sizes, narrowest first. With a box, only those for just that."""
         if (box is None or is_point(box)) and (
             exact := self._cache.load(*self._address(Domain(point(sizes))))
         ):

@@ -57,12 +57,12 @@ class ReferencePlanner:
         )
 
     def may_quantise(self, sizes: Sizes) -> bool:
-        """Whether the model may round values to codes. Its later segments are not known before it runs."""
+        """Tells whether the model may round values to codes. Later segments are unknown before it runs."""
         first = self._segment(None, *sizes.items())
         return bool(first.handover or quantisers(first.graph))
 
     def bind_state(self, form: StateForm, shapes: Shapes) -> StateCall:
-        """Each output replaces its input whole, just as the model has it."""
+        """Returns a call in which each output replaces its input whole, just as the model has it."""
         run, handover = self.bind(None, self.inputs.sizes(form.spread(shapes)))
         return StateCall(lambda arrays, _: run(arrays), handover, {}, 0)
 

@@ -1,4 +1,4 @@
-"""A loaded model: it checks a call's arrays, and hands them to the function for their shapes."""
+"""Defines a loaded model, which checks a call's arrays and hands them to the plan for their shapes."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class AnyPlanner(StatePlanner, Protocol):
 
 
 class PortInfo(NamedTuple):
-    """An input or output. A dimension is a size, a name, or None; a shape of None means any rank."""
+    """Describes an input or output. A dimension is a size, a name or None; a shape of None is any rank."""
 
     name: str
     dtype: np.dtype[Any]
@@ -50,7 +50,7 @@ class PortInfo(NamedTuple):
 
 
 class Model:
-    """What `glasswork.load` returns. Any number of threads may call it, and so may the child of a fork."""
+    """Runs what `glasswork.load` read. Any number of threads may call it, and so may a forked child."""
 
     def __init__(self, planner: AnyPlanner) -> None:
         self.inputs = tuple(map(_port_info, planner.signature.inputs))

@@ -1,4 +1,4 @@
-"""The one set of options.
+"""Defines the one set of options.
 
 Each is a keyword of `load` and `jit`, a keyword of the `options` context, and a variable `GLASSWORK_<NAME>`,
 in that order of precedence. The command line makes its flags from the same table: a new option is one field
@@ -29,7 +29,7 @@ _TRUTHS |= {"0": False, "false": False, "no": False, "off": False}
 
 
 class Spec(NamedTuple):
-    """How an option is read and described."""
+    """Says how an option is read and described."""
 
     parse: Callable[[Any], object]  # takes a Python value, or text; raises OptionError
     metavar: str
@@ -148,7 +148,7 @@ class Options:
 
     @property
     def defaults(self) -> dict[str, str]:
-        """The choices that options make for every layer, by name."""
+        """Returns the choices that options make for every layer, by name."""
         return {"weights": self.weights, "precision": self.precision}
 
     def gate(
@@ -162,7 +162,7 @@ class Options:
         return Choices(forced, self.disable, seed, tuned, self.defaults, held)
 
     def cache_folder(self) -> Path | None:
-        """None where no folder was named and the user has no home: one is not made for them."""
+        """Returns the cache's folder, or None if none was named and the user has no home to hold one."""
         if self.cache is not None:
             return self.cache
         from platformdirs import user_cache_path
@@ -190,12 +190,12 @@ def options(**values: Any) -> Iterator[None]:
 
 
 def in_context() -> Mapping[str, Any]:
-    """What the enclosing `options` blocks set. It is the same object until one is entered or left."""
+    """Returns what the enclosing `options` blocks set, as one object until a block is entered or left."""
     return _context.get()
 
 
 def resolve(keywords: Mapping[str, object]) -> Options:
-    """The options in force. A keyword that is None, like a variable that is empty, is not set."""
+    """Returns the options in force. A keyword that is None, like an empty variable, is not set."""
     values = {**_context.get(), **_parse_keywords(keywords)}
     for name in SPECS:
         variable = f"GLASSWORK_{name.upper()}"

@@ -1,4 +1,4 @@
-"""Which outputs of a model feed which of its inputs, and the shapes with which those inputs start.
+"""Finds which outputs of a model feed which of its inputs, and the shapes that those start with.
 
 A file declares a cache as, say, `(batch, 3, past_length, width)`, and leaves its first shape to the caller:
 
@@ -26,14 +26,14 @@ _PAST, _PRESENT = (re.compile(rf"{word}(?:_key_values?(?=[._]|$))?[._]?(.*)") fo
 
 
 class KeptAxes(NamedTuple):
-    """The axes of an input that a state keeps."""
+    """Describes the axes of an input that a state keeps."""
 
     declared: tuple[int | str | None, ...]
     lengths: tuple[int, ...]  # those that started empty
 
 
 class StateForm(NamedTuple):
-    """All that the graph of a call with a state depends on, but for sizes."""
+    """Holds all that the graph of a call with a state depends on, but for sizes."""
 
     pairs: Pairs
     groups: tuple[tuple[KeptAxes, tuple[str, ...]], ...]  # of inputs that have one shape
@@ -127,7 +127,7 @@ def measure_widths(source: Source, pairs: Pairs, shapes: Shapes) -> dict[str, in
 
 
 def _changing_axes(before: tuple[object, ...], after: tuple[object, ...]) -> set[int]:
-    """Returns those that the input and the output call by different names."""
+    """Returns the axes that the input and the output call by different names."""
     both = enumerate(zip(before, after, strict=False))
     return {axis for axis, (a, b) in both if isinstance(a, str) and isinstance(b, str) and a != b}
 

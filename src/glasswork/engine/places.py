@@ -1,4 +1,4 @@
-"""What the options say about the machine: the target to compile for, and where to run."""
+"""Reads from the options which target to compile for, and where to run."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 def find_place(options: Options) -> Place:
-    """Serves any device but the reference. A GPU is opened, and has no use for the `target` option."""
+    """Returns the place of any device but the reference. A GPU is opened, and ignores `target`."""
     gpu = None if options.device == HOST else find_gpu(options.device)
     return Place(
         gpu.target if gpu else find_target(options.target), options.threads or default_threads(), gpu

@@ -54,7 +54,7 @@ _ENTRIES_REMEMBERED = 1024  # A number that a segment is specialised on may be n
 
 
 class SegmentPlan(EnginePlan):
-    """The plan for a segment of a model, over a domain of sizes."""
+    """Runs a segment of a model, over a domain of sizes."""
 
     def __init__(
         self, planner: Planner, importer: SegmentImporter, guarded: GuardedGraph, sizes: Sizes
@@ -95,7 +95,7 @@ class Planner:
 
     @property
     def plans(self) -> list[SegmentPlan]:
-        """Returns those of the first segment."""
+        """Returns the plans of the first segment."""
         return self._plans.get("", [])
 
     def prepare(self, box: Box) -> None:
@@ -104,7 +104,7 @@ class Planner:
                 plan.link(self.weights)
 
     def bind(self, entry: Entry | None, sizes: Sizes) -> Bound:
-        """Someone who watches a call wants to know its plans, so that may compile even under `strict`."""
+        """Returns a segment's function. A watched call must show its plans, so it compiles under `strict`."""
         plan = self.find(sizes, entry, may_compile=not self.engine.options.strict or is_watched())
         plan.link(self.weights)
         return Bound(lambda arrays: plan.run(arrays, sizes), plan.handover)
@@ -188,7 +188,7 @@ class Planner:
         return Tactics(layers, self.source.key, describe_target(self.engine.place.target))
 
     def _signature(self) -> Signature:
-        """A stored signature says that the checks which need the front end or the compiler have passed."""
+        """Returns the signature. A stored one shows that the front end's and the compiler's checks passed."""
         cache, disabled = self.engine.cache, self.engine.options.disable
         key = make_key(self.source.key, self.source.libraries, *sorted(disabled))
         signature: Signature | None = cache.load("signatures", key)
@@ -224,7 +224,7 @@ class Planner:
             )
 
     def _in_memory(self, key: str, sizes: Sizes, box: Box | None = None) -> SegmentPlan | None:
-        """With a box, it returns only a plan that was compiled for just that."""
+        """Returns a known plan for the sizes. With a box, it must have been compiled for just that."""
         plans = self._plans.get(key, ())
         return next((x for x in plans if x.domain.contains(sizes) and box in (None, x.domain.box)), None)
 

@@ -22,7 +22,7 @@ _SEGMENTS_REMEMBERED = 4096  # Bounds a server's memory. A forgotten one finds i
 
 
 class Bound(NamedTuple):
-    """A segment at one set of sizes."""
+    """Holds a segment at one set of sizes."""
 
     # It returns fresh arrays. A GPU may keep those that are handed over, and takes them back as they are.
     run: Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -30,7 +30,7 @@ class Bound(NamedTuple):
 
 
 class Relay:
-    """Any number of threads may use one at once."""
+    """Runs a model's segments in turn. Any number of threads may use one at once."""
 
     def __init__(self, model: str, bind: Callable[[Entry, Sizes], Bound]) -> None:
         self._model, self._bind = model, bind

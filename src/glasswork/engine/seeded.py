@@ -1,4 +1,4 @@
-"""Made-up data for inputs and weights that were given none: valid, and the same in every process."""
+"""Makes up data for inputs and weights that were given none. It is valid, and alike in every process."""
 
 import zlib
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Input shapes: reading them as users write them, checking them, and giving each free axis a symbol.
+"""Reads input shapes as users write them, checks them, and gives each free axis a symbol.
 
 With inputs `ids (batch, length)` and `mask (batch, length)`, the shape `ids=1..8x128` binds the box
 `{batch: 1..8, length: 128}`, from which the shape of `mask` follows.
@@ -52,7 +52,7 @@ def _tuple_text(dims: Iterable[object]) -> str:
 
 
 class Inputs:
-    """A model's inputs. Axes that are declared with one name share a symbol, and each other has its own."""
+    """Holds a model's inputs. Axes declared with one name share a symbol, and each other has its own."""
 
     def __init__(self, model: str, ports: Sequence[Port]) -> None:
         self.model = model
@@ -122,7 +122,7 @@ class Inputs:
         )
 
     def symbols(self, name: str, axis: int) -> set[str]:
-        """Returns those that may stand for an open axis: that of its name, and its own."""
+        """Returns the symbols that may stand for an open axis: that of its name, and its own."""
         return {str(self.axes(name)[axis]), self._unnamed(name, axis)}
 
     @contextmanager

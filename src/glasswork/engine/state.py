@@ -1,4 +1,4 @@
-"""What a model hands back to itself from call to call, such as a decoder's keys and values.
+"""Keeps what a model hands back to itself from call to call, such as a decoder's keys and values.
 
 A cache that grows lies in a buffer with spare rows, which a call fills in place. Any other output replaces
 its input. A call changes nothing that the state shows until it has finished, and then swaps all at once.
@@ -29,7 +29,7 @@ _LEAST_GROWTH = 128
 
 
 class StateCall(NamedTuple):
-    """A model's first segment at one set of sizes."""
+    """Holds a model's first segment at one set of sizes."""
 
     run: Callable[[Mapping[str, Any], int], dict[str, Any]]  # The number counts the buffers' spare rows.
     handover: Handover | None
@@ -43,14 +43,14 @@ class StatePlanner(Protocol):
     inputs: Inputs
 
     def bind_state(self, form: StateForm, shapes: Shapes) -> StateCall:
-        """The shapes are those of the caller's inputs, and of the first input of each group."""
+        """Returns the call for the shapes of the caller's inputs, and of the first input of each group."""
 
     def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
         """Returns what `measure_widths` does, perhaps from the cache."""
 
 
 class _Contents(NamedTuple):
-    """All by the names of the inputs."""
+    """Holds a state's axes, shapes and arrays, all by the names of the inputs."""
 
     axes: Mapping[str, KeptAxes]
     shapes: Shapes
@@ -59,7 +59,7 @@ class _Contents(NamedTuple):
 
 
 class State:
-    """What `Model.new_state` returns. Calls that share one take turns."""
+    """Keeps a model's caches between calls, for `Model.new_state`. Calls that share one take turns."""
 
     def __init__(self, runner: StateRunner, contents: _Contents | None = None) -> None:
         self.runner, self.contents, self.lock = runner, contents, threading.Lock()  # for Glasswork's own use
@@ -115,7 +115,7 @@ class StateRunner:
     def _start(
         self, arrays: Mapping[str, Array], seed: Mapping[str, Array]
     ) -> tuple[dict[str, Array], _Contents]:
-        """An open axis of unknown meaning is tried as the batch, and starts empty if it proves to grow."""
+        """Makes the first call. An unknown open axis is tried as the batch, and starts empty if it grows."""
         given = {name: array.shape for name, array in arrays.items()}
         batch = next((shape[0] for shape in given.values() if shape), 0)
         if self._widths is None:
@@ -163,7 +163,7 @@ class StateRunner:
         return outputs, _Contents(contents.axes, shapes, kept)
 
     def _bind(self, contents: _Contents, arrays: Mapping[str, Array]) -> StateCall:
-        """Sizes are new in each call, so the caches that are alike are bound as one."""
+        """Returns the call. Sizes are new in each, so the caches that are alike are bound as one."""
         groups: dict[tuple[KeptAxes, tuple[int, ...]], list[str]] = {}
         for name, shape in contents.shapes.items():
             groups.setdefault((contents.axes[name], shape), []).append(name)
@@ -195,5 +195,5 @@ def _make_room(contents: _Contents, call: StateCall) -> int:
 
 
 def _is_placeholder(shape: tuple[int, ...], axes: KeptAxes) -> bool:
-    """A merged decoder gives a tensor with an empty batch in the place of a cache that it has not changed."""
+    """Tells whether it has the empty batch that a merged decoder gives for a cache that is unchanged."""
     return any(size == 0 and axis not in axes.lengths for axis, size in enumerate(shape))

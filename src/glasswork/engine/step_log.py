@@ -1,4 +1,4 @@
-"""The `verbose` option's log on standard error: a line per step, and the text of its kernel."""
+"""Writes the `verbose` option's log on standard error: a line per step, and its kernel's text."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from glasswork.support.wording import duration, printable
 
 
 class StepLog:
-    """Level 2 adds a kernel's IR and level 3 its source, under the first step that runs it."""
+    """Logs steps. Level 2 adds a kernel's IR and level 3 its source, under the first step that runs it."""
 
     def __init__(self, level: int) -> None:
         self._level = level
         self._listed: set[str] = set()
 
     def write(self, program: Program, sizes: Sizes, seconds: Array | None = None) -> None:
-        """`seconds` holds each step's time, if the program ran."""
+        """Logs a program's steps. `seconds` holds each step's time, if the program ran."""
         results = [result_text(step, sizes) for step in program.steps]
         width = max(map(len, results), default=0)
         lines = []

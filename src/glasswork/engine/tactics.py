@@ -1,4 +1,4 @@
-"""Tactics files: the choices of one compilation, as JSON to read, diff and check in.
+"""Reads and writes tactics files: one compilation's choices, as JSON to read, diff and check in.
 
 This module knows the envelope. What a choice's value means is for the stage that makes the choice.
 """
@@ -94,7 +94,7 @@ def _block(members: Mapping[str, str], depth: int) -> str:
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    """A careless merge leaves a name twice, and `json` would drop one of the two without a word."""
+    """Refuses a name that a careless merge left twice, of which `json` would silently drop one."""
     members = dict(pairs)
     if len(members) < len(pairs):
         ((name, _),) = Counter(name for name, _ in pairs).most_common(1)

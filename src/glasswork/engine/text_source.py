@@ -1,4 +1,4 @@
-"""A file of IR text as a model. The text holds no weights, so they are seeded by their names.
+"""Reads a file of IR text as a model. The text holds no weights, so they are seeded by their names.
 
 Building puts the given dimensions in place of the text's symbols. The text comes from anyone, so
 `build` also guards what typing cannot decide about symbols, such as that a slice stays inside its axis.

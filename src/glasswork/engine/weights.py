@@ -1,4 +1,4 @@
-"""The weights that some plans share: where their bytes are, and what has been made of them."""
+"""Holds the weights that some plans share: where their bytes are, and what has been made of them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class WeightSet:
-    """A name in `data` always stands for the same bytes. `files` reads those that are spans."""
+    """Holds weights. A name in `data` always stands for the same bytes, and `files` reads the spans."""
 
     def __init__(self, files: Files | None = None) -> None:
         self.files = files

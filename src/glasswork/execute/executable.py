@@ -1,4 +1,4 @@
-"""A program that is ready to be called: its code is linked and its weights are in place."""
+"""Makes a program ready to be called, by linking its code and putting its weights in place."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Executable:
-    """It runs on the store's device. Its code and its prepared weights are freed with it."""
+    """Runs a program on the store's device. Its code and its prepared weights are freed with it."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Executable:
         times: Array | None = None,
         sheet: Timesheet | None = None,
     ) -> dict[str, Array]:
-        """Inputs must be contiguous, and of the planned types. `times` receives each step's nanoseconds."""
+        """Runs it on contiguous inputs of the planned types. `times` receives each step's nanoseconds."""
         if self._on_gpus:
             return self._on_gpus.run(inputs, sizes, times, sheet)
         binding = self._launcher.bind(sizes)

@@ -57,7 +57,7 @@ class Linked:
 
 
 class Binding(NamedTuple):
-    """A routine at one set of sizes."""
+    """Holds a routine at one set of sizes."""
 
     runs: Runs
     places: Mapping[Slot, Place]
@@ -77,7 +77,7 @@ class _Layout(NamedTuple):
 
 
 class Launcher:
-    """Any number of threads may use one at once."""
+    """Runs a routine on the CPU. Any number of threads may use one at once."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Launcher:
     def run(
         self, binding: Binding, given: Sequence[Array], times: Array | None = None, spans: Array | None = None
     ) -> None:
-        """`times` and `spans` are filled as `Driver.run` fills them."""
+        """Runs the routine, and fills `times` and `spans` as `Driver.run` does."""
         threads, scratch_bytes = binding.threads, binding.scratch_bytes
         memory = _lease(binding.arena_bytes + threads * scratch_bytes)
         arena = address(memory)
@@ -138,7 +138,7 @@ class Launcher:
         call_custom(step, self._code.functions, binding.sizes, list(map(buffer, step.slots)))
 
     def _bind(self, sizes: Mapping[str, int]) -> Binding:
-        """A position that advances makes each call a new binding, so this must not look at every step."""
+        """Binds new sizes without looking at every step, as a growing position makes each call a new one."""
         key = (
             tuple([rounded_up(evaluate(dim, sizes)) for dim in self._varying_bytes]),
             tuple([evaluate(dim, sizes) for dim in self._varying_tasks]),

@@ -1,4 +1,4 @@
-"""Memory for results. Each is the caller's own, and its memory is used again once its last view has gone.
+"""Allocates results. Each is the caller's own, and its memory is reused once its last view has gone.
 
 The system has to supply and clear new pages, which takes about half as long as a simple kernel takes to fill
 them. The heap keeps the pages of small arrays by itself, and this module keeps those of a few large ones.
@@ -32,7 +32,7 @@ _spare = deque[Array](maxlen=_MOST_KEPT)
 
 
 class Loan:
-    """The base of a result and of all its views."""
+    """Serves as the base of a result and of all its views, so that it lives as long as any of them."""
 
     def __init__(self, block: Array) -> None:
         self.block, self.__array_interface__ = block, block.__array_interface__
@@ -62,7 +62,7 @@ def fresh_array(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
 
 
 def _take(nbytes: int) -> Array:
-    """If no spare block fits, they all go first, so that they never add to the peak of a new one."""
+    """Returns a block. If no spare one fits, all are freed first, so that they never add to the peak."""
     with suppress(IndexError):  # Another thread may have taken the last.
         for _ in range(len(_spare)):
             if nbytes <= (block := _spare.popleft()).size <= nbytes + nbytes // 4:

@@ -1,4 +1,4 @@
-"""What running a step means on any device: calling a custom function, and the error of a failed check."""
+"""Calls a custom step's function, and words the error of a failed check, for any device."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Functions: TypeAlias = "Mapping[str, Callable[..., Array]]"
 def call_custom(
     step: CustomStep, functions: Functions, sizes: Mapping[str, int], buffers: Sequence[Array]
 ) -> None:
-    """`buffers` are bytes on the host that start where the step's slots do."""
+    """Calls the step's function. `buffers` are bytes on the host that start where its slots do."""
 
     def view(buffer: Array, type: Type) -> Array:
         return np.ndarray([evaluate(dim, sizes) for dim in type.shape], type.dtype.numpy, buffer)
@@ -40,7 +40,7 @@ def bounds_error(step: Step, code: int, index: int, sizes: Mapping[str, int]) ->
 
 
 def _checked(name: str, found: Array, wanted: Array) -> Array:
-    """An assignment would broadcast and convert without a word."""
+    """Checks a result's type and shape, since an assignment would silently broadcast and convert."""
     if found.dtype != wanted.dtype:
         raise DTypeError(f"custom function {name!r} must give {wanted.dtype}, but gave {found.dtype}.")
     if found.shape != wanted.shape:

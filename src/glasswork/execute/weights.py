@@ -1,4 +1,4 @@
-"""A model's weights as its kernels read them: packed, folded, or as they are. All its plans share them.
+"""Holds a model's weights as its kernels read them: packed, folded or plain. All its plans share them.
 
 They are read and prepared one at a time, so that memory never holds two copies of the whole. Nothing that
 is kept depends on a file. Each device holds its own, and packs with its own kernels. A buffer is
@@ -38,13 +38,13 @@ Data: TypeAlias = "Mapping[str, Weight]"
 
 
 class OnDevice(Protocol):
-    """An array in a GPU's memory."""
+    """Stands for an array in a GPU's memory."""
 
     def to_host(self) -> Array: ...
 
 
 class Files(Protocol):
-    """The part of a `Source` that weights are read through."""
+    """Stands for the part of a `Source` that weights are read through."""
 
     def read(self, span: Span) -> Array: ...
 
@@ -72,7 +72,7 @@ class WeightStore:
 
 
 class DeviceWeights(ABC, Generic[T]):
-    """The weights on one device, where a buffer is a `T`."""
+    """Holds the weights on one device, where a buffer is a `T`."""
 
     def __init__(self, source: Files | None) -> None:
         self._source = source
@@ -183,7 +183,7 @@ def _weights_of(routine: Routine) -> list[Slot]:
 
 
 def _carve(slots: list[Slot]) -> dict[Slot, Array]:
-    """Buffers in the order of their use, in one block, which is large enough to get huge pages."""
+    """Returns buffers in order of use, cut from one block that is large enough to get huge pages."""
     block = allocate(sum(aligned(size_of(slot)) for slot in slots))
     arrays, start = {}, 0
     for slot in slots:

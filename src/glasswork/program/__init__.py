@@ -1,1 +1,1 @@
-"""What a model and a compiled program are, as data that the compiler and the runtime share. Internal."""
+"""Defines models and compiled programs, as data that the compiler and the runtime share. Internal."""

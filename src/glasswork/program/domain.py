@@ -1,4 +1,4 @@
-"""The sizes that a plan serves, and the search for sizes in a range that no plan serves yet."""
+"""Describes the sizes that a plan serves, and finds sizes in a range that no plan serves yet."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ UNBOUNDED = 2**63 - 1  # as the high end of a range: any size that an array can 
 
 
 class Range(NamedTuple):
-    """Both ends are part of it."""
+    """Holds a range of sizes that includes both its ends."""
 
     low: int
     high: int
@@ -37,7 +37,7 @@ Box: TypeAlias = Mapping[str, Range]
 
 @dataclass(frozen=True)
 class Domain:
-    """The sizes within a box for which all the guards hold. A guard may rely on those before it."""
+    """Holds the sizes in a box for which all the guards hold. A guard may rely on those before it."""
 
     box: Box
     guards: tuple[Guard, ...] = ()

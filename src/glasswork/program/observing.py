@@ -1,4 +1,4 @@
-"""What a front end and a run tell a trace, as data."""
+"""Defines what a front end and a run tell a trace, as data."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from glasswork.ir.dtype import Array
 
 
 class Origin(NamedTuple):
-    """What a trace should know about a graph, and only its front end can tell."""
+    """Holds what a trace should know about a graph, and only its front end can tell."""
 
     name: str
     path: str | None = None
@@ -19,7 +19,7 @@ class Origin(NamedTuple):
 
 
 class Crossing(NamedTuple):
-    """An input's way from the caller to a GPU, or an output's way back."""
+    """Describes an input's way from the caller to a GPU, or an output's way back."""
 
     name: str
     device: str
@@ -28,7 +28,7 @@ class Crossing(NamedTuple):
 
 
 class Timesheet(NamedTuple):
-    """What a run fills in for a trace, in the nanoseconds of `time.monotonic_ns`."""
+    """Holds what a run fills in for a trace, in the nanoseconds of `time.monotonic_ns`."""
 
     spans: Array  # as `Driver.run` fills them. A step on a GPU counts as the first thread's
     crossings: list[tuple[Crossing, int, int]]

@@ -1,4 +1,4 @@
-"""A compiled plan: all that running needs but the weights."""
+"""Defines a compiled plan, which has all that running needs but the weights."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Step:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelStep(_Step):
-    """A step that runs compiled code."""
+    """Runs compiled code."""
 
     kernel: str  # the key of its code
     tasks: Dim  # on a GPU, the groups of all its launches
@@ -43,7 +43,7 @@ class KernelStep(_Step):
 
 @dataclass(frozen=True, kw_only=True)
 class CustomStep(_Step):
-    """A step that calls a Python function. Its slots are the arguments, and then the result."""
+    """Calls a Python function. Its slots are the arguments, and then the result."""
 
     function: str
     arguments: tuple[Type, ...]
@@ -60,7 +60,7 @@ class CustomStep(_Step):
 
 @dataclass(frozen=True, kw_only=True)
 class CopyStep(_Step):
-    """A step that takes a whole buffer from its first slot, on the `source` device, to its second."""
+    """Copies a whole buffer from its first slot, on the `source` device, to its second."""
 
     route: Route
     source: str

@@ -29,7 +29,7 @@ _LARGEST_FLOAT_SIZE = 2**24  # float32 holds each whole number up to here
 
 @dataclass(frozen=True, eq=False)
 class Handover:
-    """How a model goes on after a segment. It names arrays that are that segment's inputs or outputs."""
+    """Says how a model goes on after a segment. It names that segment's inputs and outputs."""
 
     place: int | None  # where the front end resumes; None if `values` are the model's outputs
     values: Mapping[str, Parts]  # in terms of the names in `feeds`
@@ -49,7 +49,7 @@ class Handover:
 
 
 class SpecialisedArray(NamedTuple):
-    """An array whose elements a segment knows: each is its sign times a size, or else lies in `bits`."""
+    """Holds an array whose elements a segment knows: each is its sign times a size, or lies in `bits`."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -59,7 +59,7 @@ class SpecialisedArray(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """All that a later segment is built from, but for sizes."""
+    """Holds all that a later segment is built from, but for sizes."""
 
     place: int
     values: Mapping[str, Parts]

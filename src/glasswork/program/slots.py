@@ -1,4 +1,4 @@
-"""What a step's arguments and failures stand for. A cached plan needs these, and none of the compiler."""
+"""Defines what a step's arguments and failures stand for, so a cached plan needs no compiler."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from glasswork.ir.types import Type
 
 
 class Home(StrEnum):
-    """Where a buffer's memory comes from."""
+    """Says where a buffer's memory comes from."""
 
     INPUT = auto()  # the caller's array
     OUTPUT = auto()  # a fresh array, which the caller gets
@@ -21,7 +21,7 @@ class Home(StrEnum):
 
 
 class Route(StrEnum):
-    """The way that a copy takes. One between GPUs that is not direct is a download and an upload."""
+    """Names the way that a copy takes. One between GPUs that is not direct is a download and an upload."""
 
     FILE = auto()  # from a file, into mapped device memory
     UPLOAD = auto()
@@ -36,14 +36,14 @@ class Slot(NamedTuple):
 
 
 class Check(NamedTuple):
-    """What a kernel's failure code stands for: an index outside a table of `extent` rows."""
+    """Says what a kernel's failure code stands for: an index outside a table of `extent` rows."""
 
     layer: str
     extent: Dim
 
 
 class Stored(NamedTuple):
-    """The value of the graph that a step writes, or writes a part of, and how it lies in its buffer."""
+    """Describes the graph's value that a step writes all or part of, and how it lies in its buffer."""
 
     name: str  # as in `Graph.names`
     slot: Slot

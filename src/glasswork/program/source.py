@@ -1,4 +1,4 @@
-"""What a front end gives the runtime: a model that can be turned into a graph for any input shapes."""
+"""Defines what a front end gives the runtime: a model that becomes a graph for any input shapes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from glasswork.program.segments import Entry, Handover
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output as the model declares it."""
+    """Describes an input or output as the model declares it."""
 
     name: str
     dtype: DType
@@ -51,7 +51,7 @@ SEED = Port("glasswork.seed", DType.i64, (2,))
 
 @dataclass(frozen=True)
 class Span:
-    """Where a weight's little-endian bytes lie."""
+    """Says where a weight's little-endian bytes lie."""
 
     file: str  # relative to the model's folder; "" is the model itself
     offset: int
@@ -59,7 +59,7 @@ class Span:
 
 
 class Growth(NamedTuple):
-    """How a graph fills the buffers of a state's caches."""
+    """Says how a graph fills the buffers of a state's caches."""
 
     length: Dim  # of each cache, after the call
     axes: Mapping[str, int]  # by input, the one along which it grows
@@ -83,7 +83,7 @@ def signature_of(entry: Entry) -> Signature:
 
 
 class Source(Protocol):
-    """A cached plan needs only `name`, `key`, `libraries` and `read`, so they import nothing slow."""
+    """Stands for a model. A cached plan needs only `name`, `key`, `libraries` and `read`, kept light."""
 
     @property
     def name(self) -> str:
@@ -104,7 +104,7 @@ class Source(Protocol):
         """
 
     def signature(self) -> Signature:
-        """Also raises for whatever is wrong or unsupported at every shape."""
+        """Returns the inputs and outputs, and raises for whatever is wrong or unsupported at every shape."""
 
     def build(
         self, shapes: Mapping[str, Shape], assume: Assumptions

@@ -29,7 +29,7 @@ _REWRITES_PER_RECORD = 256  # the most that a killed process loses
 
 
 class Deltas:
-    """A `Watcher` for one compilation. `epoch` is the time at which the recording began."""
+    """Watches the rewrites of one compilation. `epoch` is the time at which the recording began."""
 
     def __init__(self, compilation: int, epoch: float, write: Callable[[object], None]) -> None:
         self._compilation, self._epoch, self._write = compilation, epoch, write
@@ -116,7 +116,7 @@ class Deltas:
         return round(start - self._epoch, 9), round(seconds, 9)
 
     def _inherit_numbers(self, before: Graph, after: Graph) -> None:
-        """A node that only has other inputs keeps its number, or one change would renumber all below it."""
+        """Lets a node whose inputs alone changed keep its number, or one change would renumber all below."""
 
         def look(graph: Graph, node: ir.Node) -> Hashable:
             return node.op, node.type, *sorted(node.attrs.items()), graph.layer(node)
@@ -165,7 +165,7 @@ def _omitted(node: ir.Node) -> Omitted | None:
 
 
 def portable_path(file: str) -> str:
-    """Glasswork's own files go by their place in the package, wherever that is installed."""
+    """Returns a path in Glasswork relative to the package, wherever it is installed, and others as is."""
     package, path = Path(__file__).parents[1], Path(file)
     return path.relative_to(package.parent).as_posix() if path.is_relative_to(package) else file
 

@@ -1,4 +1,4 @@
-"""The trace file: lines of JSON, each compressed as a gzip member of its own, and only ever appended to.
+"""Reads and writes the trace file: lines of JSON, each its own gzip member, and only appended to.
 
 So `zcat` reads one, every record has a checksum, and a process that dies leaves all that it had written.
 """
@@ -51,7 +51,7 @@ TRACE = FileKind("a trace", _is_start)
 
 
 def is_folder(path: Path) -> bool:
-    """Whether a recording goes into a new file inside this path, which need not exist yet."""
+    """Tells whether a recording goes into a new file inside this path, which need not exist yet."""
     return path.is_dir() or not (path.suffix or path.exists())
 
 
@@ -60,7 +60,7 @@ def pack(line: str) -> bytes:
 
 
 def unpack(data: bytes) -> Iterator[Json]:
-    """The records. Raises TraceFileError at damage, and CutShortError after the last whole one."""
+    """Yields the records. Raises TraceFileError at damage, and CutShortError after the last whole one."""
     if not data.startswith(_MAGIC):
         raise TraceFileError(f"expected a trace, but it {'is something else' if data else 'is empty'}")
     at, room = 0, 2 * MOST_BYTES
@@ -75,7 +75,7 @@ def unpack(data: bytes) -> Iterator[Json]:
 
 
 def _member(data: bytes, at: int, room: int) -> tuple[bytes, int]:
-    """What the member at this offset holds, and where it ends."""
+    """Returns what the member at this offset holds, and where it ends."""
     inflater, member = zlib.decompressobj(_GZIP), bytearray()
     while not inflater.eof:
         if not (chunk := data[at : at + _CHUNK]):

@@ -1,4 +1,4 @@
-"""A graph and all its rewrites, from which the graph after any of them is rebuilt in linear time.
+"""Holds a graph and its rewrites, from which the graph after any of them is rebuilt in linear time.
 
 A node keeps its number for as long as it is in the graph, also when its inputs are replaced. A rewrite is
 therefore just two numbers, whatever the size of the graph: what read the old node reads the new one.
@@ -20,7 +20,7 @@ MERGE = "merge_equal_nodes"
 
 @dataclass(frozen=True)
 class Omitted:
-    """A literal that is too large to keep, since it may be a weight."""
+    """Describes a literal that is too large to keep, since it may be a weight."""
 
     hash: str
     count: int
@@ -30,7 +30,7 @@ class Omitted:
     fill: str | None = None  # every element, if they are all the same
 
     def stand_in(self) -> str:
-        """Elements that depend on the hash alone, so equal literals stay equal and others differ."""
+        """Returns elements that depend on the hash alone, so equal literals stay equal and others differ."""
         draw = random.Random(self.hash).randint
         return f"[{', '.join(self.fill or str(draw(self.least, self.most)) for _ in range(self.count))}]"
 
@@ -47,7 +47,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A rule's match, or all that a pass did without rules. That is named after the pass, and has no layer.
+    """Records a rule's match, or all that a pass did without rules, under its name and with no layer.
 
     For such a pass, `old` and `new` are the last node that went and the last that came, if any did.
     """
@@ -63,7 +63,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Settled:
-    """The state at the start, or at the end of a pass, when layers have found their new nodes."""
+    """Holds the state at the start, or at the end of a pass, when layers have found their new nodes."""
 
     rewrites: int  # how many came before
     outputs: Mapping[str, int]
@@ -80,20 +80,20 @@ class Graph:
     nodes: Mapping[int, Node]  # by number, each after its inputs
 
     def line(self, number: int, *, with_stand_ins: bool = False) -> str:
-        """A node as IR text, named `v` and its number."""
+        """Returns a node as IR text, named `v` and its number."""
         node = self.nodes[number]
         attributes = node.omitted.stand_in() if node.omitted and with_stand_ins else node.attributes
         arguments = ", ".join(filter(None, [*(f"v{k}" for k in node.inputs), attributes]))
         return f"v{number}: {node.type} = {node.op}({arguments}){format_credit(node.layers)}"
 
     def text(self, *, with_stand_ins: bool = False) -> str:
-        """IR text. It parses if no literal was omitted, or with stand-ins for those."""
+        """Returns IR text, which parses if no literal was omitted, or with stand-ins for those."""
         lines = [self.line(number, with_stand_ins=with_stand_ins) for number in self.nodes]
         outputs = format_outputs({name: f"v{number}" for name, number in self.outputs.items()})
         return "\n".join([HEADER, *self.symbols, *lines, outputs, ""])
 
     def to_ir(self, name: str = "the recorded graph") -> ir.Graph:
-        """For today's compiler. Raises ModelError, in which it is called `name`, if that cannot read it."""
+        """Parses it for today's compiler, or raises a ModelError in which it is called `name`."""
         return parse_graph(self.text(with_stand_ins=True), name)
 
 
@@ -106,7 +106,7 @@ class History:
     settled: tuple[Settled, ...]
 
     def graph(self, rewrites: int | None = None) -> Graph:
-        """After this many rewrites: 0 gives the front end's graph, and None the one that was scheduled."""
+        """Returns the graph after so many rewrites: 0 gives the front end's, and None the scheduled one."""
         count = len(self.rewrites) if rewrites is None else rewrites
         states = self.settled[:1] if rewrites == 0 else [x for x in self.settled if x.rewrites <= count]
         layers = {number: names for state in states for number, names in state.layers}
@@ -130,7 +130,7 @@ class History:
         return Graph(self.symbols, self.inputs, outputs, nodes)
 
     def _successors(self, count: int) -> dict[int, int]:
-        """What stands in the place of each node that was replaced. A new node is one not replaced so far."""
+        """Maps each node that the first `count` rewrites replaced to the node that then has its place."""
         now: dict[int, int] = {}
         for rewrite in reversed(self.rewrites[:count]):
             now[rewrite.old] = now.get(rewrite.new, rewrite.new)

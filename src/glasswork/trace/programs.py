@@ -1,4 +1,4 @@
-"""A program as a trace holds it: JSON in which a step of any kind is a row of the same fourteen columns.
+"""Converts a program to and from a trace's JSON, in which every step is a row of fourteen columns.
 
 Released versions have written this format, so it stays as it is when the types in `program` change.
 """

@@ -1,4 +1,4 @@
-"""A trace's times, laid out as groups of tracks, and as the JSON that Perfetto and Chrome read.
+"""Lays a trace's times out as groups of tracks, and as the JSON that Perfetto and Chrome read.
 
 There is a group for the compiler, with a track for each of its threads, and one for each device. A device has
 tracks for its computing and its copies, and the CPU has one for the calls and one for each thread besides.
@@ -39,7 +39,7 @@ class Track:
 
 @dataclass(frozen=True)
 class Arrow:
-    """From a step to one that needs its result. Each end is a track's number and an event's number in it."""
+    """Links a step to one that needs its result. Each end is a track's number and an event's in it."""
 
     source: tuple[int, int]
     target: tuple[int, int]
@@ -64,7 +64,7 @@ def timeline(trace: Trace) -> Timeline:
 
 
 def _place(track: Track) -> tuple[bool, str, int, int]:
-    """Callers stand above the workers, and those in the order of their numbers."""
+    """Returns a track's sort key, which puts callers above the workers and those in numeric order."""
     worker = re.fullmatch(r"worker (\d{1,9})", track.name)
     return (
         track.group != COMPILER,
@@ -123,7 +123,7 @@ def _arrows(trace: Trace, tracks: tuple[Track, ...]) -> Iterator[Arrow]:
 
 
 def chrome_trace(trace: Trace) -> Json:
-    """In the Trace Event Format: a process for each group, a thread for each track, and arrows as flows."""
+    """Returns the Trace Event Format: a process for each group, a thread for each track, and flows."""
     laid_out = timeline(trace)
     groups = {name: k for k, name in enumerate(dict.fromkeys(x.group for x in laid_out.tracks), 1)}
     # Perfetto takes a thread with its process's number for the main one, and names it so.

@@ -1,4 +1,4 @@
-"""The `tune` option: tuning a graph as it is compiled. The tuner is imported only then."""
+"""Tunes a graph as it is compiled, for the `tune` option. The tuner is imported only then."""
 
 from __future__ import annotations
 

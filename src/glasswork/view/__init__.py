@@ -1,1 +1,1 @@
-"""The viewer. A trace becomes JSON documents, which the page in `page/` draws, served or exported."""
+"""Implements the viewer. A trace becomes JSON documents, which the page in `page/` draws."""

@@ -1,4 +1,4 @@
-"""A kernel's assembly, with the line of LLVM IR that each instruction came from.
+"""Gives a kernel's assembly, with the line of LLVM IR that each instruction came from.
 
 Each instruction of the IR is given its own line number as a debug location, which LLVM carries through to
 the assembly without changing the code. LLVM aborts the process on some input, and a trace may come from a
@@ -73,7 +73,7 @@ def _read(text: str) -> Assembly:
 
 
 def _aligned(line: str) -> str:
-    """LLVM puts a tab before the mnemonic and one after it."""
+    """Aligns the operands with spaces, where LLVM puts a tab before the mnemonic and one after it."""
     mnemonic, _, operands = line.strip().partition("\t")
     return f"  {mnemonic:<13} {operands}".rstrip() if line.startswith("\t") else line
 

@@ -1,4 +1,4 @@
-"""The page's own files. Nothing else is ever served."""
+"""Loads the page's own files. Nothing else is ever served."""
 
 from __future__ import annotations
 
@@ -11,6 +11,6 @@ MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript
 
 @cache
 def assets() -> dict[str, str]:
-    """The text of each, by name."""
+    """Returns the text of each file, by name."""
     found = files("glasswork.view").joinpath("page").iterdir()
     return {x.name: x.read_text(encoding="utf-8") for x in found if PurePath(x.name).suffix in MEDIA_TYPES}

@@ -1,4 +1,4 @@
-"""Two traces side by side: the changes that `glasswork diff` finds, with each side's times and code."""
+"""Shows two traces side by side: the changes that `glasswork diff` finds, with times and code."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class TraceComparison:
         self.kernel_changes = [change for pair in self._pairs for change in (*pair.kernels, *pair.at_load)]
 
     def summary(self) -> Json:
-        """The pairs' `kernels`, taken one after another, are in the order of `kernel_changes`."""
+        """Returns the pairs, whose `kernels`, taken in turn, are in the order of `kernel_changes`."""
         return {"pairs": list(map(self._pair, self._pairs))}
 
     def code(self, change: KernelChange) -> Json:
@@ -85,7 +85,7 @@ def _fact(fact: Fact) -> list[str]:
 
 def _change(change: KernelChange, a: Steps | None, b: Steps | None, *, at_load: bool) -> Json:
     def side(steps: Steps | None, repeats: Sequence[Sequence[int]]) -> Json:
-        """The steps of the first repeat, and the time of them all."""
+        """Returns the steps of the first repeat, and the time of them all."""
         if steps is None:
             return {"steps": [], "seconds": None}
         offset = len(steps.running) if at_load else 0

@@ -1,4 +1,4 @@
-"""Which documents there are, and what makes each. Nothing is made until it is asked for."""
+"""Lists the documents, and the function that makes each. Nothing is made until it is asked for."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _summary(trace: Trace) -> Json:
 
 
 def _interest(compilation: Compilation) -> tuple[bool, float, int]:
-    """A crash comes first, and then what ran longest."""
+    """Ranks a compilation for opening: a crash comes first, and then what ran longest."""
     seconds = sum(run.end - run.start for run in compilation.runs)
     return compilation.crash is not None, seconds, len(compilation.history.nodes)
 
@@ -110,7 +110,7 @@ def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[s
 
 
 def _states(compilation: Compilation) -> list[tuple[str, int]]:
-    """The graphs that can be seen whole, each with the number of rewrites that lead to it."""
+    """Returns the graphs that can be seen whole, each with the number of rewrites that lead to it."""
     if not compilation.history.nodes:
         return []
     return [
@@ -127,7 +127,7 @@ def _groups(cards: Callable[[], Sequence[Card]], noun: str) -> dict[str, Entry]:
 
 
 def _node_list(graphs: Sequence[Sequence[Card]]) -> Json:
-    """What there is to search: each op of each layer, in the last graph that has it."""
+    """Returns the search index: each op of each layer, in the last graph that has it."""
     found: dict[tuple[str, str], list[int]] = {}
     for number, cards in reversed(list(enumerate(graphs))):
         for card in cards:

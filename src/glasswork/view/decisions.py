@@ -1,4 +1,4 @@
-"""The choices that were made for each layer, and the few of them that deserve a word beside a kernel."""
+"""Gathers the choices made for each layer, and picks the few that deserve a word beside a kernel."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _IMPOSED = ("tuned", "forced", "random")
 
 
 def choices_by_layer(compilation: Compilation) -> dict[str, list[Choice]]:
-    """A choice for one node of a layer goes by the layer's name and a role, as in `softmax/exp`."""
+    """Groups the choices by layer. One for a single node goes by a role too, as in `softmax/exp`."""
     layers = {layer for node in compilation.history.nodes for layer in node.layers}
     found: dict[str, list[Choice]] = {}
     for choice in compilation.choices:
@@ -26,7 +26,7 @@ def choices_by_layer(compilation: Compilation) -> dict[str, list[Choice]]:
 
 
 def marks(layers: Sequence[str], choices: Mapping[str, Sequence[Choice]]) -> list[str]:
-    """For a step. Only its anchor's values count: it may also write the padded input of another layer."""
+    """Returns a step's labels. Only its anchor's values count, as it may also pad another layer's input."""
     made = [choice for layer in layers for choice in choices.get(layer, ())]
     own = choices.get(layers[0], ())
     words = [

@@ -1,4 +1,4 @@
-"""All that the page shows, as JSON documents with paths. There are finitely many, so all can be exported.
+"""Serves all that the page shows as JSON documents. There are finitely many, so all can be exported.
 
 A document that cannot be made is an error in its place, and harms no other.
 """

@@ -1,4 +1,4 @@
-"""Cards joined by edges, laid out for the page. Graphs, plans and changes are all drawn from these.
+"""Lays out cards joined by edges for the page. Graphs, plans and changes are all drawn from these.
 
 A graph of any size gives a drawing of a bounded size: a long one is drawn as groups, each of which has a
 drawing of its own.
@@ -34,7 +34,7 @@ class Card:
 
 
 def draw(cards: Sequence[Card]) -> Json:
-    """Inputs that are not among the cards are left out."""
+    """Returns the drawing of the cards, leaving out inputs that are not among them."""
     lines = {card.id: _cut(card.lines) for card in cards}
     heights = {card.id: _height(len(lines[card.id]) + bool(card.layer)) for card in cards}
     layout = lay_out(heights, [(x, card.id) for card in cards for x in card.inputs if x in heights])
@@ -55,14 +55,14 @@ def draw(cards: Sequence[Card]) -> Json:
 
 
 class Grouped:
-    """The drawings of cards that stand after their inputs, and whose ids are their places."""
+    """Draws cards in groups. Each card must stand after its inputs, and have its place as its id."""
 
     def __init__(self, cards: Sequence[Card], noun: str) -> None:
         self._cards, self._noun = cards, noun
         self._layers = [card.layer for card in cards]
 
     def spans(self) -> Iterator[range]:
-        """The whole, and then each group."""
+        """Yields the span of the whole, and then of each group."""
         pending = [range(len(self._cards))]
         while pending:
             yield (span := pending.pop())

@@ -1,4 +1,4 @@
-"""The page, its code and every document in one HTML file, which loads nothing from anywhere.
+"""Writes the page, its code and every document as one HTML file, which loads nothing from anywhere.
 
 Documents are packed in compressed bundles, which the page opens as it needs them. They are in base 64, so
 no name from a model can be read as markup.
@@ -42,7 +42,7 @@ def export_page(documents: Documents, path: Path) -> None:
 
 
 def _joined_modules() -> str:
-    """A module cannot import from inside one file, so each becomes a function that returns its exports."""
+    """Joins the modules in one script, where each becomes a function that returns its exports."""
     sources = {name: text for name, text in sorted(assets().items()) if name.endswith(".js")}
     needs = {name: [needed for _, needed in _IMPORT.findall(text)] for name, text in sources.items()}
     parts = ["const modules = {};"]
@@ -54,7 +54,7 @@ def _joined_modules() -> str:
 
 
 def _packed(documents: Documents) -> Iterator[str]:
-    """The bundles, and last the table of which bundle holds each document."""
+    """Yields the bundles, and last the table of which bundle holds each document."""
     paths = list(documents.paths())
     table: dict[str, int] = {}
     entries: list[bytes] = []

@@ -1,4 +1,4 @@
-"""The documents of trace files that may be rewritten while they are on view.
+"""Serves the documents of trace files that may be rewritten while they are on view.
 
 The page asks for `revision` every second, and that is when the files are looked at. While one cannot be read,
 its last good contents stay on view.
@@ -46,7 +46,7 @@ class Follower:
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the file does."""
+    """Returns a text that changes whenever the file does."""
     try:
         status = path.stat()
     except OSError:

@@ -21,7 +21,7 @@ _PART = re.compile(r"[./]*[^./]+(?:[./]\d+\b|\.py:[^./]*)*")
 
 
 def split(layers: Sequence[str], span: range) -> list[range]:
-    """Runs that cover `span`, each shorter than it: single nodes, if few enough."""
+    """Returns runs that cover `span`, each shorter than it. They are single nodes, if few enough."""
     if len(span) <= MOST_SHOWN:
         return _singles(span)
     paths = dict(zip(span, _paths(layers[span.start : span.stop]), strict=True))
@@ -59,7 +59,7 @@ def _joined(runs: Sequence[range], longest: float) -> list[range]:
 
 
 def common_module(layers: Sequence[str]) -> str:
-    """The start of the path that all the layers share."""
+    """Returns the start of the path that all the layers share."""
     paths = [path for layer, path in zip(layers, _paths(layers), strict=True) if layer]
     shared = []
     for parts in zip(*paths, strict=False):
@@ -74,7 +74,7 @@ def last_part(module: str) -> str:
 
 
 def _paths(layers: Sequence[str]) -> list[list[str]]:
-    """A node with no layer goes with the one before it."""
+    """Returns the parts of each layer's path. A node with no layer goes with the one before it."""
     paths: list[list[str]] = [[]]
     for layer in layers:
         paths.append(_PART.findall(layer) or paths[-1])

@@ -1,4 +1,4 @@
-"""Text as coloured lines, and the differences between two texts.
+"""Turns text into coloured lines, and finds the differences between two texts.
 
 A line is a flat list: a style, its text, a style, its text... The texts add up to the line, and are never
 markup. The styles are those of code.css.
@@ -40,7 +40,7 @@ _STYLES = [
 
 
 class _IrLexer(RegexLexer):
-    """Graphs, stages and loops."""
+    """Colours the text of graphs, stages and loops."""
 
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
@@ -60,7 +60,7 @@ class _IrLexer(RegexLexer):
 
 
 class _AssemblyLexer(RegexLexer):
-    """Pygments' own knows x86 only, and takes Arm's `#1` for a comment."""
+    """Colours assembly. Pygments' own lexer knows x86 only, and takes Arm's `#1` for a comment."""
 
     tokens: ClassVar[dict[str, Any]] = {
         "root": [
@@ -98,7 +98,7 @@ def highlight(text: str, language: str) -> list[Line]:
 
 
 def differences(before: Sequence[str], after: Sequence[str], language: str, *, exact: bool) -> list[Json]:
-    """Rows with a `line` and a `mark`: " ", "-", "+", or "…" for a gap. `exact` heeds values' numbers."""
+    """Returns rows with a `line` and a `mark`: " ", "-", "+" or the gap "…". `exact` heeds numbering."""
     found = differing_lines(before[:_MOST_COMPARED], after[:_MOST_COMPARED], exact=exact)
     rows = [
         {"mark": "…", "line": []}
@@ -120,7 +120,7 @@ def _append(line: Line, style: str, text: str) -> None:
 
 @cache
 def _lexer(language: str) -> Lexer:
-    """A trace may name a language that this version has never heard of."""
+    """Returns a lexer, which is a plain one if a trace names a language that this version lacks."""
     return _LEXERS.get(language, TextLexer)()
 
 

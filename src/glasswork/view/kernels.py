@@ -1,4 +1,4 @@
-"""A kernel at each level, highlighted. Every line of a level lists its origin in the level above."""
+"""Highlights a kernel at each level, with each line's origin in the level above."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from glasswork.view.steps import Steps
 
 
 def kernel_levels(kernel: Kernel) -> Json:
-    """An origin is a stage's number, or for the source, a line of the loops."""
+    """Returns the levels. A line's origin is a stage's number, or for the source a line of the loops."""
     return {
         "stages": {"lines": highlight(kernel.stages, "ir"), "origins": kernel.stage_of_stages_line},
         "loops": {"lines": highlight(kernel.loops, "ir"), "origins": kernel.stage_of_loops_line},
@@ -38,7 +38,7 @@ def kernel_assembly(kernel: Kernel, target: Target) -> Json:
 
 
 def layer_details(lines: Mapping[str, Code], steps: Steps) -> Json:
-    """By layer: the choices that were made for it, and the user's line that it came from."""
+    """Returns each layer's choices, and the user's line that it came from."""
     layers = [
         {
             "name": name,

@@ -30,7 +30,7 @@ class Geometry(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """A connected part. Its bends are numbered after the boxes."""
+    """Holds a connected part, whose bends are numbered after the boxes."""
 
     rows: list[list[tuple[float, int]]]  # each from the left: a place in units of one box, and a number
     edges: list[Edge]
@@ -67,7 +67,7 @@ def lay_out(heights: Mapping[int, int], edges: Iterable[Edge]) -> Geometry:
 
 
 def _trunks(links: Sequence[Edge]) -> dict[Edge, Edge]:
-    """The edges that follow a longer one from the same source, and branch off it.
+    """Returns the edges that follow a longer one from the same source, and branch off it.
 
     An attention mask goes to every layer, and a lane for each would push the layers into a staircase. Only
     shortcuts are bundled, since the order of the rows does not rest on them.
@@ -91,7 +91,7 @@ def _trunks(links: Sequence[Edge]) -> dict[Edge, Edge]:
 
 
 def _parts(boxes: Sequence[int], links: Sequence[Edge]) -> list[_Part]:
-    """The largest first, and last a column of the boxes that have no edges."""
+    """Returns the connected parts, the largest first, and last a column of the boxes with no edges."""
     numbers = {box: k for k, box in enumerate(boxes)}
     edges = [(numbers[source], numbers[target]) for source, target in links]
     linked = len({end for edge in edges for end in edge})
@@ -115,7 +115,7 @@ def _parts(boxes: Sequence[int], links: Sequence[Edge]) -> list[_Part]:
 
 
 def _chains(pieces: Sequence[Edge], boxes: int) -> list[list[int]]:
-    """Each edge, from its source through its bends to its target."""
+    """Returns each edge as a path from its source through its bends to its target."""
     following = {source: target for source, target in pieces if source >= boxes}
     chains = [[source, target] for source, target in pieces if source < boxes]
     for chain in chains:

@@ -1,4 +1,4 @@
-"""A recorded graph's nodes as cards, coloured by kind, with constants and weights folded into their users.
+"""Turns a recorded graph's nodes into cards, with constants and weights folded into their users.
 
     v1 = constant(8.0)               div        f32[4, 8]
     v2 = div(v0, v1)         ->      b = 8.0
@@ -39,7 +39,7 @@ _LINE_LENGTH = 31  # characters that fit a card
 
 
 def graph_cards(graph: Graph) -> list[Card]:
-    """Each card's id is its place."""
+    """Returns the graph's cards, each with its place as its id."""
     kept = set(graph.outputs.values())
     numbers = [
         number
@@ -63,7 +63,7 @@ def is_folded(node: Node) -> bool:
 
 
 def _viewed(graph: Graph, node: Node) -> Node:
-    """What lies under a few views. A bias is reshaped and expanded, and is still just a weight."""
+    """Returns what lies under a few views. A bias is reshaped and expanded, and is still a weight."""
     for _ in range(_MOST_VIEWS):
         if _KINDS.get(node.op) == "view" and node.inputs:
             node = graph.nodes[node.inputs[0]]
@@ -97,7 +97,7 @@ def _attribute_lines(graph: Graph, node: Node) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _index_map(symbols: tuple[str, ...], op: str, source: str, attributes: str) -> tuple[str, str] | None:
-    """None for a view that today's compiler cannot read, whose attributes are then shown as they are."""
+    """Returns both sides of a view's index map, or None if today's compiler cannot read the view."""
     lines = [f'a: {source} = input(name="a")', f"b = {op}(a, {attributes})", 'outputs = {"b": b}']
     try:
         view = parse_graph("\n".join([HEADER, *symbols, *lines]), "a view").outputs["b"]

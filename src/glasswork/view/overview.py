@@ -1,4 +1,4 @@
-"""A compilation as a whole: its totals, what each pass did, and its working memory."""
+"""Describes a compilation as a whole: its totals, what each pass did, and its working memory."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def overview(trace: Trace, compilation: Compilation, steps: Steps) -> Json:
 
 
 def _covered(phases: Iterable[Phase]) -> float | None:
-    """The time during which any phase was at work. Weights may be prepared long after compiling."""
+    """Returns the time for which any phase was at work. Weights may be prepared long after compiling."""
     seconds = reached = 0.0
     for start, end in sorted((x.start, x.end) for x in phases if x.end is not None):
         seconds += max(0, end - max(start, reached))
@@ -44,7 +44,7 @@ def _covered(phases: Iterable[Phase]) -> float | None:
 
 
 def _memory(plan: Plan) -> Json:
-    """The arena's buffers, each from the step that first uses it to the last."""
+    """Returns the arena's buffers, each from the step that first uses it to the last."""
     totals: Counter[str] = Counter()
     for buffer in plan.buffers:
         totals[buffer.home] += buffer.nbytes

@@ -1,4 +1,4 @@
-"""The list of a compilation's rewrites, and each of them as a drawing and a diff.
+"""Lists a compilation's rewrites, and shows each of them as a drawing and a diff.
 
 Only the neighbourhood of a change is drawn, so a step costs little in a graph of any size. One drawing holds
 the nodes from before and from after, so that nothing moves when the reader turns from one to the other.
@@ -44,7 +44,7 @@ def excerpt(code: Code) -> Json:
 
 
 def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph], number: int) -> Json:
-    """A pass that uses no rules is one large rewrite. Its start is drawn, and the diff has the rest."""
+    """Returns a rewrite's drawing and diff. Of a whole pass without rules, only the start is drawn."""
     rewrite, before, after = rewrites[number], graph_after(number), graph_after(number + 1)
     both = replace(after, nodes={**before.nodes, **after.nodes})
     removed = [k for k in before.nodes if k not in after.nodes]
@@ -84,7 +84,7 @@ def _change(was: bool, remains: bool) -> str | None:
 
 
 def _neighbourhood(changed: Sequence[int], before: Graph, after: Graph) -> Mapping[int, int]:
-    """Each node's distance from the change."""
+    """Returns each node's distance from the change."""
     beside: dict[int, list[int]] = defaultdict(list)
     for graph in (before, after):
         for number, node in graph.nodes.items():
@@ -106,7 +106,7 @@ def _edges(graph: Graph, shown: Collection[int]) -> Edges:
 
 
 def _aligned(old: Sequence[int], new: Sequence[int], rewired: Collection[int]) -> list[int]:
-    """`old`, with what remains in its order in `new`, or a node that only moved would show as a change."""
+    """Sorts `old` by the order in `new`, or a node that only moved would show as a change."""
     places = {k: place for place, k in enumerate(new)}
     ranks, following = {}, len(new)
     for k in reversed(old):  # What is gone stands before the next node that lost an input.
@@ -116,7 +116,7 @@ def _aligned(old: Sequence[int], new: Sequence[int], rewired: Collection[int]) -
 
 
 def _lines(graph: Graph, numbers: Sequence[int]) -> list[str]:
-    """Without the layers, which move only when a pass ends."""
+    """Returns the nodes' text without their layers, which move only when a pass ends."""
     nodes = {k: replace(graph.nodes[k], layers=()) for k in numbers}
     outputs = [f"output {name!r} = v{k}" for name, k in graph.outputs.items() if k in nodes]
     return [*map(replace(graph, nodes=nodes).line, nodes), *outputs]

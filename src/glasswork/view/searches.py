@@ -1,4 +1,4 @@
-"""The tuner's searches: what each gained, and its tree as an outline."""
+"""Describes the tuner's searches: what each gained, and its tree as an outline."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def search_list(searches: Sequence[Search]) -> Json:
 
 
 def search_tree(search: Search) -> Json:
-    """Each trial is followed by its descendants, and the best path comes first."""
+    """Returns the trials as an outline, each followed by its descendants, with the best path first."""
     trials = search.trials
     children: dict[int | None, list[int]] = {}
     for number in sorted(range(len(trials)), key=lambda k: not trials[k].on_best_path):

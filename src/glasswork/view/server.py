@@ -44,7 +44,7 @@ _HEADERS = [
 
 
 def listen(port: int | None) -> socket.socket:
-    """With no port asked for, the usual one, or else any."""
+    """Returns a listening socket. With no port asked for, it takes the usual one, or else any."""
     if port is None:
         with suppress(OSError):
             return socket.create_server((HOST, USUAL_PORT))
@@ -80,7 +80,7 @@ def make_server(follower: Follower) -> uvicorn.Server:
 
 
 def open_browser(url: str) -> None:
-    """`webbrowser` follows BROWSER, and waits for some browsers to be closed."""
+    """Opens the URL in a thread, since `webbrowser` waits for some browsers. It follows BROWSER."""
     if os.environ.get("BROWSER") != "none":
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""A compilation's steps with their times: by kernel, and as cards."""
+"""Describes a compilation's steps with their times, by kernel and as cards."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
 
 
 class Steps:
-    """Those of the plan, and after them those that run at load. A step's number is its place here."""
+    """Numbers the plan's steps, and after them those that run at load."""
 
     def __init__(self, trace: Trace, compilation: Compilation) -> None:
         self._trace, self._compilation = trace, compilation
@@ -30,7 +30,7 @@ class Steps:
         self._numbers = {kernel.key: k for k, kernel in enumerate(self.kernels)}
 
     def _unplanned(self) -> tuple[Step, ...]:
-        """After a crash there may be kernels, but no plan."""
+        """Returns steps for the kernels of a compilation that crashed before it had a plan."""
         layers = {x.kernel: x.layer or "" for x in self._compilation.phases if x.kernel}
         return tuple(Step("kernel", key, (x,), (), "", (), (), (), 0, 0, 0) for key, x in layers.items())
 
@@ -44,7 +44,7 @@ class Steps:
 
     @cached_property
     def owners(self) -> dict[str, int]:
-        """By layer, the step that does most for it. A view is in no step, and goes with its first user."""
+        """Maps each layer to the step that does most for it. A view, in no step, goes with its first user."""
         rising = sorted(range(len(self.all)), key=lambda k: (k < len(self.running), self.all[k].flops, -k))
         owners = {layer: k for k in rising for layer in self.all[k].layers}
         if self.plan is None:  # Only the anchors are known, and the rest would be guesses.
@@ -72,7 +72,7 @@ class Steps:
         return [run.end - run.start for run in self._compilation.runs if run.plan is self.plan]
 
     def describe(self) -> Json:
-        """`rows` gathers the steps of each kernel, slowest first."""
+        """Returns the steps' document, whose `rows` gather the steps of each kernel, slowest first."""
         gathered: dict[tuple[bool, str], list[int]] = {}
         for k, step in enumerate(self.all):
             gathered.setdefault((k >= len(self.running), step.kernel), []).append(k)
@@ -119,7 +119,7 @@ class Steps:
         }
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:
-        """Those for the plan's device and thread count, or else the device's highest. None across devices.
+        """Returns the ceilings for the plan's threads, or else the device's highest. Across devices, None.
 
         A busy machine measures too low, so a kernel that computes faster than the ceiling raises it.
         """

@@ -1,4 +1,4 @@
-"""The timeline for the page. Events are many, so each is a short list and not an object."""
+"""Builds the timeline for the page. Events are many, so each is a short list and not an object."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _DIGITS = 9  # nanoseconds
 
 
 def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
-    """An event is its start, its end, its depth of nesting, and a number in `subjects`."""
+    """Returns the tracks. An event is its start, its end, its depth, and a number in `subjects`."""
     laid_out = timeline(trace)
     subjects: dict[tuple[str, int, int | None], int] = {}
 

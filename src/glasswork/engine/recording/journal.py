@@ -1,4 +1,4 @@
-"""The journal that writes one compilation, and then its program's runs, into a trace."""
+"""Writes one compilation, and then its program's runs, into a trace."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from glasswork.trace.model import Choice, Code, Crash, Kernel, Phase, Request, S
 
 
 class TraceJournal(Journal):
-    """Nothing is written until there is a graph. It outlives the compilation, so it then holds no nodes."""
+    """Writes nothing until there is a graph, and holds no nodes after the compilation, which it outlives."""
 
     runs: RunLog  # once it is compiled
 

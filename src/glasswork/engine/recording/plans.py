@@ -1,4 +1,4 @@
-"""A routine as a trace shows it: in plain numbers, with its buffers' lives and its steps' dependencies."""
+"""Puts a routine into a trace's plain numbers, with its buffers' lives and its steps' dependencies."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PlanSketch:
         return len(self._routine.steps)
 
     def plan(self, sizes: Mapping[str, int]) -> Plan:
-        """A symbol that is given no size gets a typical one."""
+        """Returns the plan at these sizes. A symbol that is given no size gets a typical one."""
         symbols = sorted(self._routine.symbols(), key=lambda symbol: symbol.name)
         sizes = {x.name: int(sizes.get(x.name, typical(x.expr))) for x in symbols}
         number: Callable[[Dim], int] = cache(lambda dim: evaluate(dim, sizes))
@@ -58,7 +58,7 @@ class PlanSketch:
         return Plan(sizes, tuple(steps), buffers, arena_bytes)
 
     def _arena(self, room: Mapping[Slot, int]) -> tuple[dict[Slot, int], int]:
-        """Each device has one, and they are shown one above the other."""
+        """Returns the offsets and the total size, with the devices' arenas shown one above the other."""
         offsets: dict[Slot, int] = {}
         total = 0
         for device in dict.fromkeys(self.devices):
@@ -104,7 +104,7 @@ class PlanSketch:
 
 
 def _device(step: RoutineStep) -> str:
-    """A copy is the work of the GPU whose queue it is on."""
+    """Returns the step's device, which for a copy is the GPU whose queue it is on."""
     return step.source if isinstance(step, CopyStep) and step.device == HOST else step.device
 
 

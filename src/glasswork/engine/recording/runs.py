@@ -49,7 +49,7 @@ class RunLog:
         self._lock = threading.Lock()
 
     def run(self, launch: Callable[[Timesheet | None], T], sizes: Mapping[str, int], threads: int) -> T:
-        """`launch` runs the program, and fills in the sheet that it is given."""
+        """Records a run of `launch`, which runs the program and fills in the sheet that it is given."""
         number = next(self._numbers)
         if number >= _FIRST_RUNS and number & (number - 1):
             return launch(None)

@@ -1,4 +1,4 @@
-"""Arrays that stay in a GPU's memory between plans, and the ways for one array to get there and back."""
+"""Keeps arrays in a GPU's memory between plans, and moves single arrays there and back."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_SPARE_BYTES, _MOST_SPARE_SIZES = 256 << 20, 1024
 
 
 class _Spares:
-    """The memory of arrays that have gone. A loop asks for the same sizes again, and a driver is slow at it.
+    """Keeps the memory of dropped arrays, since a loop asks for the same sizes and a driver is slow.
 
     A finaliser may come at any moment, so nothing here takes a lock. A race can only upset the count.
     """
@@ -56,7 +56,7 @@ _spares = _Spares()
 
 
 class GpuArray:
-    """Contiguous and row-major. No command is still writing to it. Its memory is reused once it has gone."""
+    """Holds a row-major array that no command still writes to. Its memory is reused once it has gone."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         check_process(gpu.name)
@@ -84,12 +84,12 @@ AnyArray: TypeAlias = "Array | GpuArray"
 
 
 def on_host(array: AnyArray) -> Array:
-    """Returns the array itself, or a fresh copy."""
+    """Returns the array if it is on the host, and else a fresh copy there."""
     return array.to_host() if isinstance(array, GpuArray) else array
 
 
 def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:
-    """Returns the array itself, or a fresh copy."""
+    """Returns the array if it is on that GPU, and else a fresh copy there."""
     if isinstance(array, GpuArray) and array.gpu is gpu:
         return array
     result = GpuArray(gpu, array.shape, array.dtype)
@@ -130,7 +130,7 @@ def pieces(*buffers: Any) -> list[Any]:
 
 
 def transfer(source: Memory | Array, destination: Memory | Array) -> list[Command]:
-    """Returns no command if there is nothing to copy."""
+    """Returns the command for a copy, or none if there is nothing to copy."""
     _check_sizes(source, destination)
     return [Transfer(source, destination)] if source.nbytes else []
 

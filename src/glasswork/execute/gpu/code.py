@@ -13,7 +13,7 @@ _functions: WeakValueDictionary[tuple[Gpu, bytes, str], Function] = WeakValueDic
 
 
 class GpuCode:
-    """All of a program's kernels on the GPUs that run them, those that prepare weights too."""
+    """Loads all of a program's kernels on the GPUs that run them, including those that prepare weights."""
 
     def __init__(self, program: Program, gpus: Mapping[str, Gpu], own: str) -> None:
         launches: dict[str, dict[str, int]] = {name: {} for name in gpus}
@@ -45,7 +45,7 @@ def load_kernels(
 def launches_of(
     functions: Sequence[Function], grids: Iterable[tuple[int, int]], arguments: Sequence[Memory | Image | int]
 ) -> list[Launch]:
-    """A grid is a number of groups, which may be none, and the threads in each."""
+    """Returns a launch for each grid that is not empty. A grid is its groups, and the threads in each."""
     return [
         Launch(function, (groups, 1, 1), (threads, 1, 1), arguments)
         for function, (groups, threads) in zip(functions, grids, strict=True)

@@ -1,4 +1,4 @@
-"""A program with steps on GPUs, ready to be called: it takes the caller's arrays there, and results back."""
+"""Runs a program with steps on GPUs, taking the caller's arrays there and the results back."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class GpuExecutable:
-    """If it `is_resident`, a result stays on the GPU that computed it. An input may be anywhere."""
+    """Takes inputs from anywhere. If it `is_resident`, a result stays on the GPU that computed it."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class GpuExecutable:
         times: Array | None = None,
         sheet: Timesheet | None = None,
     ) -> Iterator[GpuRun]:
-        """When the block ends, however it does, no GPU is at work for it any more."""
+        """Yields a run. When the block ends, however it does, no GPU is at work for it any more."""
         for name in gpus:
             check_process(name)
         lease = self._pool.take()

@@ -35,7 +35,7 @@ _NOT_GIVEN = (Home.ARENA, Home.WEIGHT, Home.PREPARED)  # to the CPU's launcher
 
 
 class GpuRun(NamedTuple):
-    """All that belongs to one call."""
+    """Holds all that belongs to one call."""
 
     sizes: Mapping[str, int]
     lease: Lease
@@ -47,7 +47,7 @@ class GpuRun(NamedTuple):
 
 
 class GpuLauncher:
-    """Any number of threads may use one at once. Each step names its device in full."""
+    """Runs steps that each name their device in full. Any number of threads may use one at once."""
 
     def __init__(
         self,

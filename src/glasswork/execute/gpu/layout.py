@@ -83,6 +83,6 @@ class GpuLayout:
 
 
 def _zeros(gpu: Gpu, nbytes: int) -> Memory:
-    """A failure record is cleared only once: a lease in which a run has failed is never used again."""
+    """Returns a cleared failure record. Once is enough, as a lease in which a run failed is dropped."""
     run_now(gpu.compute, Zero(memory := gpu.allocate(nbytes)))
     return memory

@@ -1,4 +1,4 @@
-"""The memory that one run has to itself, on all devices. Between runs, all plans share it."""
+"""Lends a run the memory that it has to itself, on all devices. Between runs, all plans share it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MEMOS_KEPT = 256  # for each plan
 
 
 class Lease:
-    """Blocks that only ever grow, and what each plan has worked out from their addresses."""
+    """Holds blocks that only ever grow, and what each plan has worked out from their addresses."""
 
     def __init__(self) -> None:
         self._blocks: dict[Hashable, Any] = {}
@@ -54,7 +54,7 @@ class Lease:
 
 
 class Pool:
-    """It lives, and keeps its memory, for as long as any plan holds it."""
+    """Keeps the idle leases, and so their memory, for as long as any plan holds it."""
 
     def __init__(self) -> None:
         self._idle: list[Lease] = []  # Popping and appending are atomic.

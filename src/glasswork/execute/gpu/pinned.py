@@ -1,4 +1,4 @@
-"""Large results lie in pinned memory, so that a GPU writes them in place and the host copies nothing.
+"""Puts large results in pinned memory, so that a GPU writes them in place and the host copies nothing.
 
 A result is the caller's own. Its block is lent again only when the last view of it has gone.
 """
@@ -27,7 +27,7 @@ _MOST_BYTES = 512 << 20  # The system cannot page them out, and a caller may kee
 
 
 class _Block:
-    """Whole pages, which it shares with nothing else."""
+    """Holds whole pages, which it shares with nothing else."""
 
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
         padded = gpu.allocate_pinned(nbytes + PAGE)

@@ -1,4 +1,4 @@
-"""One run's commands on the queues of its GPUs: what waits for what, and how long each took.
+"""Puts one run's commands on its GPUs' queues, and tracks what waits for what and how long each took.
 
 A transfer from or to ordinary host memory would hold the host up, so it is *staged*: it goes through pinned
 memory of the lease, and the host copies the rest of the way.
@@ -32,7 +32,7 @@ class _Failure(NamedTuple):
 
 
 class _Elapsed(NamedTuple):
-    """The timing of what the host did itself."""
+    """Holds the timing of what the host did itself."""
 
     start: int
     end: int
@@ -42,7 +42,7 @@ class _Elapsed(NamedTuple):
 
 
 class _Landing(NamedTuple):
-    """A piece of a staged download, which the host moves on once the event is reached."""
+    """Holds a piece of a staged download, which the host moves on once the event is reached."""
 
     event: Event
     staged: Array
@@ -50,7 +50,7 @@ class _Landing(NamedTuple):
 
 
 class Queues:
-    """Work is credited to an *owner*, such as a step's number, whose time runs from its first to its last."""
+    """Queues work for *owners*, such as steps, whose times run from their first commands to their last."""
 
     def __init__(self, gpus: Mapping[str, Gpu], lease: Lease, *, is_timed: bool) -> None:
         self.is_timed, self._gpus, self._lease = is_timed, gpus, lease
@@ -71,7 +71,7 @@ class Queues:
                 queue.put(command)
 
     def copy(self, ends: tuple[DeviceSlot, DeviceSlot], source: Any, destination: Any, owner: object) -> None:
-        """After all that the source's device has been given so far, and beside whatever it gets next.
+        """Copies after all that the source's device has been given, and beside whatever it gets next.
 
         But a small input or output takes its turn among the kernels, which is sooner than two queues meet.
         """
@@ -111,7 +111,7 @@ class Queues:
             self._land(where)
 
     def note(self, owner: object, start: int) -> None:
-        """The host has been at the owner's work since `start`."""
+        """Records that the host has been at the owner's work since `start`."""
         self._timings[owner] = [_Elapsed(start, time.monotonic_ns())]
 
     def start(self) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class LaunchScript:
-    """It keeps none of the caller's buffers alive: in a launch's arguments, their slots stand for them."""
+    """Records launches. Slots stand for the caller's buffers in them, so it keeps none of those alive."""
 
     def __init__(self, gpu: Gpu, steps: Sequence[Sequence[Launch]]) -> None:
         self._gpu, self._steps = gpu, steps

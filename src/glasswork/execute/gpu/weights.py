@@ -1,4 +1,4 @@
-"""A model's weights on a GPU. Each is read from its file and written into mapped memory, once."""
+"""Holds a model's weights on a GPU. Each is read from its file and written to mapped memory once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class GpuWeights(DeviceWeights[Any]):
-    """A buffer is `Memory`, or an `Image` once it has been prepared as one."""
+    """Holds weights in buffers that are `Memory`, or an `Image` once they have been prepared as one."""
 
     def __init__(self, source: Files | None, gpu: Gpu) -> None:
         super().__init__(source)

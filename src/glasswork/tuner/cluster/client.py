@@ -68,7 +68,7 @@ class Cluster:
             self._client.close(timeout=CONNECT_SECONDS)
 
     def search(self, rota: Rota, build: Build, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
-        """Ends early, with a warning, if no worker is left. The rota then still holds the rest.
+        """Yields each search's outcome. If no worker is left it warns, and the scheduler keeps the rest.
 
         After Ctrl-C it still yields the best that the searches under way have found.
         """
@@ -101,7 +101,7 @@ class Cluster:
         warn(f"the search goes on here, and not at {self._address}, since {cause}.")
 
     def _call_off(self) -> None:
-        """Dask cannot stop a task that has begun, so the task is asked to."""
+        """Asks the searches under way to end, since Dask cannot stop a task that has begun."""
         for flight in self._flights.values():
             with suppress(Exception):
                 self._client.run(call_off, flight.future.key, workers=[flight.worker])

@@ -1,4 +1,4 @@
-"""What runs on a cluster's workers: they describe their machine, and search the kernel of an order.
+"""Runs on a cluster's workers, which describe their machine and search the kernel of an order.
 
 An order holds no weights or inputs. The worker schedules the graph again, and so finds the same kernel.
 """
@@ -29,7 +29,7 @@ _called_off: set[str] = set()  # tickets
 
 
 class Order(NamedTuple):
-    """All that a worker needs to find a kernel, and to search it."""
+    """Holds all that a worker needs to find a kernel, and to search it."""
 
     recipe: str  # JSON: the graph's text, its donated inputs, and the choices that lead to the kernel
     target: Target

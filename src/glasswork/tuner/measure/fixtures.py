@@ -1,4 +1,4 @@
-"""Made-up data for one kernel at one set of sizes, and the result that every tactic must give for it."""
+"""Makes up data for one kernel at one set of sizes, with the result that every tactic must give."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Fixture:
 
 
 def make_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture:
-    """Prefers data with both signs, unless that gives NaN, against which any result would look alike."""
+    """Makes a fixture, with data of both signs unless that gives NaN, which would hide any fault."""
     nodes = [node for stage in kernel.stages for node in stage.nodes]
     tables = [evaluate(node.attrs["extent"], sizes) for node in nodes if node.op is Op.CHECK]
     fixture = None
@@ -61,9 +61,9 @@ def make_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture
 
 
 def nearby_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixture | None:
-    """With each symbol off by one, since a round size never runs the code for a remainder.
+    """Returns a fixture with each symbol off by one, since a round size never runs a remainder's code.
 
-    None if the kernel has no symbols, or means nothing at those sizes, which its plan's guards then rule out.
+    It is None if the kernel has no symbols, or its plan's guards would rule those sizes out.
     """
     axes = [*kernel.shared, *(axis for stage in kernel.stages for axis in (*stage.axes, *stage.reduced))]
     for step in (-1, 1) if kernel.symbols else ():
@@ -79,7 +79,7 @@ def nearby_fixture(kernel: Kernel, nbytes: Sequence[Dim], sizes: Sizes) -> Fixtu
 
 
 def tolerance_for(want: Array, dtypes: Iterable[DType]) -> tuple[float, ...]:
-    """The rule of `--check`, for the least exact of the types that the values passed through."""
+    """Returns the tolerance of `--check` for the least exact type that the values passed through."""
     if not DType.of(want.dtype).is_float:
         return ()
     factor = max(FACTORS[dtype] for dtype in (*dtypes, DType.of(want.dtype)) if dtype.is_float)
@@ -115,7 +115,7 @@ def _poison(dtype: DType) -> Array:
 
 
 def _data(buffer: Buffer, length: int, random: np.random.Generator, is_signed: bool, integers: int) -> Array:
-    """Floats are small multiples of a power of two, so that most sums are exact in any order.
+    """Draws data. Floats are small multiples of a power of two, so most sums are exact in any order.
 
     A comparison or a rounding that follows such a sum then comes out the same under every tactic.
     """

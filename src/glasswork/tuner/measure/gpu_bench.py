@@ -1,4 +1,4 @@
-"""The bench for a GPU, whose worker opens the device for itself."""
+"""Measures candidates on a GPU, through a worker that opens the device for itself."""
 
 from __future__ import annotations
 

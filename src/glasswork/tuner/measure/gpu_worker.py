@@ -1,4 +1,4 @@
-"""The process in which candidates run on a GPU. It answers the same requests as the CPU's worker.
+"""Runs candidates on a GPU, in a process that answers the same requests as the CPU's worker.
 
 Times are the device's own, from the start to the end of each launch. A device has no pages to forbid, so a
 stray store shows only in the guard bytes round the buffers that a kernel may write.
@@ -24,7 +24,7 @@ _LEAST_GUARD = 4096  # bytes
 
 
 class _Guarded:
-    """Device memory between guard bytes."""
+    """Holds device memory between guard bytes."""
 
     def __init__(self, gpu: Gpu, name: str, nbytes: int, pattern: bytes = bytes([POISON])) -> None:
         self._gpu, self._name, self._pattern = gpu, name, pattern
@@ -40,7 +40,7 @@ class _Guarded:
         transfer_now(self._gpu, data, self._whole)
 
     def read(self) -> Array:
-        """Its bytes, if the guards are intact."""
+        """Returns its bytes, or raises if the guards are not intact."""
         data = np.empty(self._whole.nbytes, np.uint8)
         transfer_now(self._gpu, self._whole, data)
         if (data[: self._inside.start] != POISON).any() or (data[self._inside.stop :] != POISON).any():
@@ -55,7 +55,7 @@ class _Fixture(NamedTuple):
 
 
 class GpuWorker:
-    """Each public method is a request."""
+    """Runs candidates on a GPU. Each public method is a request."""
 
     def __init__(self, device: str) -> None:
         self._gpu = find_gpu(device)
@@ -94,7 +94,7 @@ class GpuWorker:
         return seconds, True
 
     def race(self, numbers: Sequence[int], rounds: int, runs: int) -> list[list[float]]:
-        """For each round, each entrant's seconds. All are queued at once, as a plan's steps are."""
+        """Returns each entrant's seconds in each round. All are queued at once, as a plan's steps are."""
         entrants = [self._entrants[number] for number in numbers]
         # The first round only warms up, and so does the first of several runs in a turn.
         turns = [self._put(launches) for _ in range(rounds + 1) for launches in entrants for _ in range(runs)]

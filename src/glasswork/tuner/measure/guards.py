@@ -1,4 +1,4 @@
-"""How a faulty candidate is caught: by its result, and by memory in which a stray access shows."""
+"""Catches a faulty candidate by its result, and by memory in which a stray access shows."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ class WrongError(Error):
 
 
 class Expected:
-    """The result that every candidate has to give."""
+    """Holds the result that every candidate has to give."""
 
     def __init__(self, want: bytes, dtype: str, tolerance: Sequence[float]) -> None:
         self.nbytes, self._tolerance = len(want), Tolerance(*tolerance)
@@ -35,7 +35,7 @@ class Expected:
 
 
 class Guarded:
-    """A buffer between guard bytes, between forbidden pages.
+    """Holds a buffer between guard bytes, which lie between forbidden pages.
 
     It starts poisoned, is aligned as any other buffer, and ends as near the upper page as that allows.
     """

@@ -1,4 +1,4 @@
-"""What the tuner sends to its worker, and the worker's main program."""
+"""Defines what the tuner sends to its worker, and the worker's main program."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ START = "start"
 
 
 class Contents(NamedTuple):
-    """One buffer of a fixture."""
+    """Describes one buffer of a fixture."""
 
     name: str
     dtype: str
@@ -21,7 +21,7 @@ class Contents(NamedTuple):
 
 
 class Invocation(NamedTuple):
-    """One run of some object code."""
+    """Describes one run of some object code."""
 
     code: bytes
     tasks: int
@@ -32,7 +32,7 @@ class Invocation(NamedTuple):
 
 
 class Pack(NamedTuple):
-    """A launch that fills the new buffer `name`."""
+    """Describes a launch that fills the new buffer `name`."""
 
     name: str
     nbytes: int
@@ -41,7 +41,7 @@ class Pack(NamedTuple):
 
 
 def serve_methods(make_worker: Callable[..., object]) -> NoReturn:
-    """The first argument of each call names a method of the worker, or is `START`, which makes the worker."""
+    """Serves calls whose first argument names a method of the worker, or is `START`, which makes it."""
     worker = None
 
     def dispatch(method: str, *arguments: object) -> object:

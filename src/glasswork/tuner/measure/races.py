@@ -13,13 +13,13 @@ from glasswork.support.timing import Ratio, take_turns
 from glasswork.tuner.measure.builds import WHOLE, Build
 
 FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
-_HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1
+_HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1  # A build slower by this factor, plus this time, is not run again.
 # A quicker model may live in the cache, from which its rival has just driven it.
 _FITS_IN_CACHE_SECONDS = 0.02
 
 
 class Race:
-    """The times of builds that ran in turns, for about `seconds` in all."""
+    """Runs builds in turns for about `seconds` in all, and holds their times."""
 
     def __init__(self, builds: Sequence[Build], seconds: float) -> None:
         distinct = list({build.identity: build for build in reversed(builds)}.values())
@@ -32,7 +32,7 @@ class Race:
                 break
 
     def seconds(self, build: Build, key: str = WHOLE) -> float:
-        """The first build's median, scaled by the ratio to it. Two medians would each have their own luck."""
+        """Returns the first build's median times the ratio to it. Two medians would each have their luck."""
         ours = self._times(build, [key])
         if key not in self._rounds[self._first.identity][0]:
             return float(np.median(ours))
@@ -44,7 +44,7 @@ class Race:
         return Ratio.of(self._times(challenger, keys), self._times(holder, keys))
 
     def beats(self, challenger: Build, holder: Build) -> bool:
-        """Whether it is faster as a whole, and clearly so there or in the kernels that differ.
+        """Tells whether it is faster as a whole, and clearly so there or in the kernels that differ.
 
         In the whole, a gain in a few kernels is lost in the noise of all the others. In those kernels, what
         they save their neighbours does not show.

@@ -34,7 +34,7 @@ class Rejections:
         change: Mapping[str, Json] | None = None,
         case: Case | None = None,
     ) -> None:
-        """The candidate is the build, with a `change` to the layer's choices. It failed in `case`."""
+        """Records that the build, with a `change` to the layer's choices, failed in `case`."""
         case = case or max(build.choices, key=lambda each: layer in build.choices[each].made)
         choices = build.choices[case].made
         if change:
@@ -49,7 +49,7 @@ class Rejections:
 
 
 def _keep(builder: Builder, case: Case, choices: Layers, complaint: str) -> Path | None:
-    """The folder, unless it cannot be written."""
+    """Writes the files that reproduce a rejection, and returns their folder unless that fails."""
     if (cache := builder.options.cache_folder()) is None:
         return None
     text = format_graph(case.graph)

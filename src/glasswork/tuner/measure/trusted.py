@@ -1,4 +1,4 @@
-"""A kernel's trusted result: NumPy evaluates its stages as they are written, with sums in float64.
+"""Computes a kernel's trusted result: NumPy evaluates its stages as written, with sums in float64.
 
 No tactic, emitter or compiler has a part in it, so it shares no fault with a candidate.
 """
@@ -53,13 +53,13 @@ def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> No
 
 
 def _points(stage: Stage, sizes: Sizes) -> int:
-    """At one shared point. A contraction never holds all its products, so it counts for less."""
+    """Counts the elements at one shared point. A contraction never holds all its products at once."""
     own, depth = (prod(evaluate(axis.extent, sizes) for axis in axes) for axes in (stage.axes, stage.reduced))
     return own * (-(-depth // 64) if stage.is_contraction else depth)
 
 
 class _StageRun:
-    """Every value is an array with an axis for each of the stage's, of length 1 where it does not vary."""
+    """Runs a stage. A value has an axis for each of the stage's, of length 1 where it does not vary."""
 
     def __init__(
         self,
@@ -147,7 +147,7 @@ class _StageRun:
         return apply(node.op, node.dtype, inputs)
 
     def _view(self, buffer: str, index: Dim) -> Array | None:
-        """What a contraction's load reads, if it steps evenly. An array of its indices would be huge."""
+        """Returns a view for a contraction's load if it steps evenly, as its indices would be huge."""
         array, strides = self.memory[buffer], []
         if not self.stage.is_contraction or self.kernel.buffer(buffer).role is Role.TEMPORARY:
             return None

@@ -1,4 +1,4 @@
-"""The process in which candidates run, so that one that crashes or hangs takes only this with it.
+"""Runs candidates in a process of their own, so that a crash or a hang takes only that with it.
 
 It gets object code, and compiles nothing.
 
@@ -31,7 +31,7 @@ _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, cty
 
 
 class _Weight:
-    """A weight, with copies for timing. Each run reads another, so finds it as cold as the model would."""
+    """Holds copies of a weight. Each timed run reads another, and finds it as cold as the model would."""
 
     def __init__(self, guarded: Guarded, footprint: int) -> None:
         self.guarded, self._size = guarded, aligned(guarded.bytes.size) or ALIGNMENT
@@ -87,7 +87,7 @@ class _Entrant:
 
 
 class CpuWorker:
-    """Each public method is a request."""
+    """Runs candidates on the CPU. Each public method is a request."""
 
     def __init__(self, driver: bytes, threads: int, footprint: int) -> None:
         """`footprint` is the bytes of weights that the model reads between two runs of a step."""
@@ -122,7 +122,7 @@ class CpuWorker:
         return seconds, True
 
     def race(self, numbers: Sequence[int], rounds: int, runs: int) -> list[list[float]]:
-        """For each round, each entrant's seconds. All is one call, so threads stay awake as in a model.
+        """Returns each entrant's seconds in each round, from one call so threads stay awake as in a model.
 
         A turn is `runs` runs. Of several, the first only takes the caches back from the entrant before.
         """
@@ -155,7 +155,7 @@ class CpuWorker:
         return weight
 
     def _estimate(self, run: Invocation, buffers: Mapping[str, Guarded]) -> float:
-        """The seconds that a slow candidate would take, by its first few tasks. For any other it is 0."""
+        """Estimates a slow candidate's seconds from its first few tasks, and returns 0 for any other."""
         kernel, scratch = _Kernel(load(run.code, "kernel")), Guarded(run.scratch)
         words = np.array([buffers[name].address for name in run.buffers] + run.symbols, np.int64)
         start = time.thread_time()  # and not the clock's, on which a busy machine would count

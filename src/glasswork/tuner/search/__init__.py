@@ -1,1 +1,1 @@
-"""The searches: over one kernel's tactics, over the choices above kernels, and their share of the budget."""
+"""Holds the searches over a kernel's tactics and the choices above kernels, and shares the budget."""

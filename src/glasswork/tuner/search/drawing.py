@@ -1,4 +1,4 @@
-"""Search trees as DOT, SVG and JSON. Each tree is the list of nodes that `Tree.to_json` gives."""
+"""Writes search trees as DOT, SVG and JSON. Each is the list of nodes that `Tree.to_json` gives."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def to_dot(trees: Trees) -> str:
 
 
 def to_svg(trees: Trees) -> str:
-    """An outline, a node to a row, which stays readable at thousands of nodes."""
+    """Returns an outline with a node to a row, which stays readable at thousands of nodes."""
     shapes, row, width = [], 0, 0.0
 
     def write(x: int, text: str, colour: str, is_bold: bool) -> None:
@@ -65,7 +65,7 @@ FORMATS: dict[str, Callable[[Trees], str]] = {".dot": to_dot, ".svg": to_svg, ".
 
 
 def _outline(nodes: Sequence[Json]) -> list[tuple[int, int]]:
-    """Each node's number and depth, with its descendants straight after it."""
+    """Returns each node's number and depth, with its descendants straight after it."""
     children: list[list[int]] = [[] for _ in nodes]
     for number, node in enumerate(nodes[1:], 1):
         children[node["parent"]].append(number)

@@ -1,4 +1,4 @@
-"""What the kernels searched so far say about where the next one's gains lie.
+"""Learns from the kernels searched so far where the next one's gains may lie.
 
 Most kernels get only a few trials. Those should not go to a kind of decision, such as the vector axis, that
 the default has right in kernel after kernel, and whose every change costs a factor.
@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from glasswork.tuner.search.tree import Decision, T, Tree
 
-# By kind of decision, for each change of that alone, the time after it over the time before
+# This maps each kind of decision to the ratios of time, after over before, of the changes to it alone.
 Experience: TypeAlias = Mapping[str, Sequence[float]]
 
 _NEAR = 1.05  # A change that loses less on the bench may yet win in the model.
@@ -34,7 +34,7 @@ def combined(a: Experience, b: Experience) -> Experience:
 
 
 def by_promise(decisions: Sequence[Decision[T]], experience: Experience) -> list[Decision[T]]:
-    """By the share of a kind's changes that came near, which counts as a half if there were none."""
+    """Sorts decisions by the share of their kind's changes that nearly won, or a half if none ran."""
 
     def promise(decision: Decision[T]) -> float:
         ratios = experience.get(decision.kind, ())

@@ -1,4 +1,4 @@
-"""The greedy pass over the choices above the kernel: algorithms, fusion and layouts.
+"""Searches the choices above the kernel greedily: algorithms, fusion and layouts.
 
 It changes one answer at a time, which holds for all equal layers, and schedules the model again. The kernels
 that went and those that came then race, with their default tactics if they have no better. A change that wins
@@ -33,7 +33,7 @@ from glasswork.tuner.search.kernels import rounds_for
 _DRAWS = 64  # from a choice's space, to find other values
 _MOST_VALUES = 2  # of a choice whose values have no names, such as the many orders of a layout
 _MOST_KERNELS = 24  # A layout can spread through a whole network, and checking all that would eat the budget.
-_LEAST_GAIN = 0.03  # of the kernels touched, which ran without their neighbours
+_LEAST_GAIN = 0.03  # The kernels touched must gain this much, since they ran without their neighbours.
 # These trade work against traffic by a rule of thumb. The other flags only save, and layouts are many.
 _CLOSE_CALLS = frozenset({BAND, GROUP, MERGE})
 
@@ -48,7 +48,7 @@ class Move(NamedTuple):
 
 
 def moves_of(build: Build, seconds: Callable[[str], float], random: Random) -> list[Move]:
-    """Named alternatives, such as algorithms, come first: they change most. Close calls come next.
+    """Returns the moves to try: named alternatives such as algorithms first, and close calls next.
 
     Kinds of equal rank take turns. Within a kind, the layers in which most time is spent come first.
     """
@@ -73,7 +73,7 @@ def moves_of(build: Build, seconds: Callable[[str], float], random: Random) -> l
 
 
 def _owner(name: str) -> str:
-    """A choice or a kernel may stand under a role of its layer, as in `softmax/exp`."""
+    """Returns the layer of a name that may end in a role, as in `softmax/exp`."""
     return name.rpartition("/")[0] or name
 
 
@@ -153,7 +153,7 @@ class Greedy:
         return is_ahead and self._confirm(candidate, self.build)
 
     def _compile(self, sites: Sequence[Site]) -> None:
-        """While LLVM has one kernel, the next is lowered and gets its trusted result."""
+        """Compiles the sites' kernels. While LLVM has one, the next is lowered and gets its fixtures."""
         ready: list[tuple[Draft, list[Fixture]]] = []
 
         def prepare(coming: Sequence[Site]) -> None:

@@ -1,4 +1,4 @@
-"""The search for one kernel's tactic, from an assignment to an outcome.
+"""Searches for one kernel's tactic, from an assignment to an outcome.
 
 Both are plain data, and nothing here touches the database or the model, so it may happen on another machine.
 A candidate is timed in turns with an anchor, which is the same for all, so one's luck passes to no other.
@@ -30,14 +30,14 @@ from glasswork.tuner.space.decisions import decisions
 
 LEAST_GAIN = 0.01  # Less than this is as likely to be noise.
 
-_MOST_FINALISTS = 5
+_MOST_FINALISTS = 5  # These fill the play-off's heats, even if one of them is the holder's own.
 
 _RACE_SECONDS = 0.01
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
-_SECOND_LOOK = 3  # times as many rounds as the first
+_SECOND_LOOK = 3  # A seeming winner races again for this many times the rounds, to rule out luck.
 # A candidate is not timed further if it is slower by these factors: in its checked run, or in a short race.
 _HOPELESS, _FAR_BEHIND = 5.0, 1.15
-# Of the anchor, which is then replaced. A much slower one feels a busy machine differently, so ratios drift.
+# A candidate this much faster replaces the anchor. A slow anchor feels load differently, so ratios drift.
 _FAR_AHEAD = 1.25
 _LONG_SECONDS = 0.2  # A run that takes this long is a fair measure by itself.
 _COLD_START_SECONDS = 2e-3  # what a first run may lose to waking threads and cold caches
@@ -71,7 +71,7 @@ class Outcome:
 
 
 def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowance: Allowance) -> Outcome:
-    """Ctrl-C ends it early, with the best so far."""
+    """Searches a kernel's tactics. Ctrl-C ends it early, with the best so far."""
     outcome, tree = Outcome(), None
     bench.progress.begin(assignment.layer)
     try:
@@ -118,7 +118,7 @@ class Judge:
         self._best = self._yardstick = self._anchor_seconds = math.inf
 
     def begin(self, starts: Sequence[Tactic]) -> Tactic:
-        """The fastest of the starts, or the first if it comes to a tie. They count as no trials."""
+        """Returns the fastest of the starts, or in a tie the first. They do not count as trials."""
         for tactic in starts:
             if (text := _text(tactic)) not in self._by_text:
                 self._by_text[text] = self._try(tactic, is_trial=False)
@@ -130,7 +130,7 @@ class Judge:
         return self._by_text[text]
 
     def expect(self, tactics: Sequence[Tactic]) -> None:
-        """The first of them that is new gets lowered while the present candidate is compiled."""
+        """Notes the coming tactics. The first new one is lowered while the present one is compiled."""
         self._expected = tactics
 
     def _compile(self, tactic: Tactic) -> list[Entrant]:
@@ -146,7 +146,7 @@ class Judge:
                 return
 
     def _recall(self, text: str) -> Verdict | None:
-        """An earlier run's word is taken for a loser. A winner has to win again."""
+        """Returns an earlier run's verdict on a loser, and None for a winner, which has to win again."""
         if text not in self._remembered or math.isinf(self._yardstick):
             return None
         seconds = self._remembered[text] * self._yardstick
@@ -189,7 +189,7 @@ class Judge:
         return verdict
 
     def _measure(self, entrants: Sequence[Entrant]) -> float:
-        """Less than the best time only if the candidate won twice. Its first win may have been luck."""
+        """Returns a candidate's time, which is the best only if it won twice, as one win may be luck."""
         best, anchor = self._best, self._anchor_seconds
         cutoff = min(_HOPELESS * best, best + _LONG_SECONDS) + _COLD_START_SECONDS
         first = sum(self._bench.admit(entrant, cutoff) for entrant in entrants)
@@ -209,7 +209,7 @@ class Judge:
         return anchor * found.median if leads else max(anchor * found.median, best)
 
     def _alone(self, entrants: Sequence[Entrant], first: float) -> float:
-        """Twice, since a first run is a poor guide to how many make a turn."""
+        """Times a candidate by itself, twice, since a first run is a poor guide to how many make a turn."""
         seconds = first
         for _ in range(2):
             seconds = float(np.median(self._bench.race(entrants, rounds_for(seconds), seconds).sum(1)))
@@ -221,7 +221,7 @@ class Judge:
 
 
 def rounds_for(seconds: float) -> int:
-    """For a race in which one run of each entrant takes this long."""
+    """Returns the rounds for a race in which one run of each entrant takes this long."""
     return int(np.clip(_RACE_SECONDS / max(seconds, 1e-9), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
 

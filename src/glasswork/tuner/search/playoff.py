@@ -20,7 +20,7 @@ _SHARE_OF_MEMORY = 4  # Each heat may pack all the weights anew.
 
 
 def heats_for(build: Build) -> int:
-    """As many as there is memory for."""
+    """Returns as many heats as there is memory for."""
     gpu = build.builder.gpu
     memory = survey(gpu.name.partition(":")[0]).devices[gpu.name].memory_bytes if gpu else memory_bytes()
     return max(1, min(_MOST_HEATS, memory // _SHARE_OF_MEMORY // max(1, build.footprint)))
@@ -33,7 +33,7 @@ def play_off(
     seconds: float,
     is_right: Callable[[Build], bool],
 ) -> Build:
-    """The holder, with each finalist that is clearly faster in its place. `seconds` is for each build.
+    """Returns the holder with each clearly faster finalist in place. `seconds` is for each build.
 
     The best of several may be the luckiest, so the result has yet to win a race of its own.
     """
@@ -57,6 +57,6 @@ def play_off(
 
 
 def with_tactics(build: Build, tactics: Mapping[str, Json]) -> Build:
-    """A tactic that is the default gets no answer, so that it follows when the default improves."""
+    """Returns the build with these tactics. A default gets no answer, so it follows later defaults."""
     defaults = {key: encode(build.kernels[key].origin.question.space.default()) for key in tactics}
     return build.changed({key: None if x == defaults[key] else x for key, x in tactics.items()})

@@ -20,8 +20,10 @@ from glasswork.tuner.search.kernels import Assignment, Outcome, search_kernel
 
 # A shorter search is spent on checking the default. Kernels that would get less wait for a later run.
 _LEAST_SECONDS, _LEAST_TRIALS = 0.7, 10
-_TRIALS_THAT_HALVE = 50  # a kernel's claim, so that a later run gets round to the others
-_SURELY_NEEDED = 0.8  # of the time that a kernel would take at the pace of the model's most efficient
+# So many earlier trials halve a kernel's priority, so that a later run gets round to the others. It is
+# about one round of a kernel's single changes, after which gains are rarer.
+_TRIALS_THAT_HALVE = 50
+_SURELY_NEEDED = 0.8  # No tactic saves this part of a kernel's time at the pace of the model's best kernel.
 
 
 class Job(NamedTuple):
@@ -35,7 +37,7 @@ class Job(NamedTuple):
 
 
 def room_to_gain(build: Build, race: Race) -> dict[str, float]:
-    """In seconds, by kernel. A large one near the machine's ceiling may have less than a small, poor one."""
+    """Returns the seconds that each kernel might save, which are few near the machine's ceiling."""
     work: Counter[str] = Counter()
     for site in build.sites:
         work[site.key] += sum(x.runs * evaluate(flops(site.origin.kernel), x.sizes) for x in site.case.calls)
@@ -51,7 +53,7 @@ class Turn(NamedTuple):
 
 
 class Rota:
-    """The largest claim goes first. What a search leaves unused goes to those after it."""
+    """Hands out the budget, the highest priority first. What a search leaves goes to later ones."""
 
     def __init__(self, jobs: Sequence[Job], allowance: Allowance) -> None:
         self._waiting, self._allowance = list(jobs), allowance
@@ -78,7 +80,7 @@ class Rota:
         return turn
 
     def finish(self, turn: Turn, outcome: Outcome | None) -> None:
-        """Without an outcome, the job waits for another turn."""
+        """Ends a turn. Without an outcome, the job waits for another."""
         del self._promised[turn.job.assignment.key]
         if outcome:
             self._experience = combined(self._experience, outcome.experience)

@@ -1,4 +1,4 @@
-"""Ways to grow a tree. Each is a generator that yields after every visit, and ends when it has nothing left.
+"""Defines the ways to grow a tree. Each is a generator that yields after every visit.
 
 So the caller owns the budget, and a search knows nothing of kernels, clocks or workers.
 """
@@ -27,7 +27,7 @@ _REPEATS_THAT_END = 200  # random draws in a row that find nothing new
 
 @dataclass(eq=False)
 class _Branch(Generic[T]):
-    """The points that share their first `depth` decisions with this one, which is a guess at the rest."""
+    """Holds the points that share their first `depth` decisions with `point`, a guess at the rest."""
 
     parent: _Branch[T] | None
     depth: int
@@ -51,7 +51,7 @@ class _Branch(Generic[T]):
 
 
 def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
-    """From the best point so far: unvisited children first, then a softmax over upper confidence bounds.
+    """Searches from the best point: unvisited children first, then a softmax over confidence bounds.
 
     A new child takes its later decisions from the best point below its parent, so what one branch has learned
     serves the next, but for some that are drawn at random.
@@ -100,7 +100,7 @@ def mcts(tree: Tree[T], random: Random) -> Iterator[None]:
 
 
 def _doubt(tree: Tree[T], root: _Branch[T], branch: _Branch[T]) -> float:
-    """The chance that a later decision is drawn anew.
+    """Returns the chance that a later decision is drawn anew.
 
     It is high soon after a poor start, when the best point is hardly a better guess than chance, and in a
     branch that is far behind, which no single change would save.
@@ -125,7 +125,7 @@ def _reward(tree: Tree[T], seconds: float) -> float:
 
 
 def _spread(values: Sequence[float]) -> float:
-    """The standard deviation."""
+    """Returns the standard deviation."""
     mean = sum(values) / len(values)
     return math.sqrt(sum((x - mean) ** 2 for x in values) / len(values))
 
@@ -170,7 +170,7 @@ def at_random(tree: Tree[T], random: Random) -> Iterator[None]:
 
 
 def descend(tree: Tree[T], random: Random) -> Iterator[None]:
-    """Coordinate descent: changes one decision of the best point at a time, until none helps.
+    """Runs coordinate descent, which changes one decision of the best point at a time until none helps.
 
     The decisions take turns, a move each, so that a short search sees something of them all.
     """
@@ -189,7 +189,7 @@ def descend(tree: Tree[T], random: Random) -> Iterator[None]:
 
 
 def _in_turns(tree: Tree[T], depths: Sequence[int], random: Random) -> list[tuple[int, str, T]]:
-    """All the moves from the best point, each with its decision's depth."""
+    """Returns all the moves from the best point, each with its decision's depth."""
     each = [[(depth, *move) for move in tree.moves(depth, tree.best.point).items()] for depth in depths]
     return [
         x for turn in zip_longest(*(random.sample(moves, len(moves)) for moves in each)) for x in turn if x
@@ -198,14 +198,14 @@ def _in_turns(tree: Tree[T], depths: Sequence[int], random: Random) -> list[tupl
 
 SEARCHES: dict[str, Search] = {"mcts": mcts, "beam": beam, "random": at_random}
 
-# Parts of the budget: to get away from a poor start, for the first descent at most, and all but the last
+# These parts of the budget go to leaving a poor start, to the first descent, and to all but the last descent.
 _GETTING_AWAY, _FIRST_DESCENT, _SEARCH_ENDS = 0.4, 0.4, 0.8
 
 
 def explore(
     tree: Tree[T], search: Search, random: Random, spent: Callable[[], float], *, starts_well: bool = False
 ) -> Iterator[None]:
-    """A search, finished by coordinate descent. `spent` says what part of the budget is gone.
+    """Runs a search, and then coordinate descent. `spent` says what part of the budget is gone.
 
     What beats a good point mostly differs from it in one decision, so a descent also runs as soon as there
     is such a point: at once, or when the search has got away from a poor start.

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from glasswork.tuner.measure.races import FEWEST_ROUNDS
 
-# Parts of the budget
+# These parts of the budget go to each build in a race, and at the least to searching.
 _FOR_A_RACE, _LEAST_FOR_SEARCHING = 0.015, 0.4
 _LONGEST_RACE_SECONDS = 2.0
 _LATER_BUILD = 0.7  # of the first one's time, since it lowers and packs only for the kernels that changed
 
-# Lengths of races, as multiples of `race_seconds`
+# These are the lengths of races, as multiples of `race_seconds`.
 GLANCE = 0.25  # one that only weighs kernels, or whose winner will race again
 _HOLDER = 1  # in the play-off, beside the heats
 _LEAST_FINAL, _FINAL = 2, 4  # It decides on all the gains at once.
@@ -23,26 +23,26 @@ class Timetable(NamedTuple):
 
 
 def race_seconds(budget: float) -> float:
-    """For each build in a race."""
+    """Returns the seconds for each build in a race."""
     return min(_LONGEST_RACE_SECONDS, _FOR_A_RACE * budget)
 
 
 def final_seconds(budget: float, elapsed: float, run_seconds: float) -> float:
-    """For the last race, which takes up what the others left."""
+    """Returns the seconds for the last race, which takes up what the others left."""
     return min(
         max(budget - elapsed, _LEAST_FINAL * race_seconds(budget)), _FINAL * _racing(budget, run_seconds)
     )
 
 
 def _racing(budget: float, run_seconds: float) -> float:
-    """A slow model needs longer than `race_seconds` for its fewest rounds."""
+    """Returns a build's real time in a race: a slow model's fewest rounds outlast `race_seconds`."""
     return max(race_seconds(budget), (FEWEST_ROUNDS + 1) * run_seconds)
 
 
 def divide(
     budget: float, elapsed: float, build_seconds: float, run_seconds: float, most_heats: int
 ) -> Timetable:
-    """For a model that takes so long to build, and to run. Heats are given up before the search is cut."""
+    """Divides the budget, given a model's times to build and run. Heats are cut before the search is."""
     racing, building = _racing(budget, run_seconds), _LATER_BUILD * build_seconds
     each_heat = building + racing
     committed = elapsed + building + (_HOLDER + _FINAL) * racing

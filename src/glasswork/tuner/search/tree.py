@@ -1,4 +1,4 @@
-"""The tree that every search grows, and all that a search knows about what it is searching.
+"""Defines the tree that every search grows, which is all that it knows about what it is searching.
 
 A space is a fixed sequence of decisions, each of which edits a point. A node is one piece of code, however
 many points lead to it, and hangs below the node from which it was first reached.
@@ -81,12 +81,12 @@ class Tree(Generic[T]):
         return self.root.leader
 
     def moves(self, depth: int, point: T) -> dict[str, T]:
-        """What the decision at this depth can make of a point, other than leave it as it is."""
+        """Returns what the decision at this depth can make of a point, other than leave it as it is."""
         name, options, _ = self.decisions[depth]
         return {f"{name} {label}": other for label, other in options(point).items() if other != point}
 
     def visit(self, parent: TreeNode[T], label: str, point: T, coming: Sequence[T] = ()) -> TreeNode[T]:
-        """The node of a point's code. If the code is new, it is timed and becomes a child of `parent`."""
+        """Returns the node of a point's code. New code is timed, and becomes a child of `parent`."""
         self._expect(coming)
         verdict = self._judge(point)
         if verdict.identity in self._by_code:
@@ -103,7 +103,7 @@ class Tree(Generic[T]):
         return node
 
     def to_json(self) -> list[Json]:
-        """The nodes in the order of their first visits. A time of null is a failure."""
+        """Returns the nodes in the order of their first visits. A time of null is a failure."""
         on_best_path = set(self.best.lineage())
         return [
             {

@@ -1,1 +1,1 @@
-"""A kernel's tactics as the decisions that a search walks."""
+"""Presents a kernel's tactics as the decisions that a search walks."""

@@ -1,4 +1,4 @@
-"""The steps by which the tuner walks one stage's space on a CPU.
+"""Defines the steps by which the tuner walks one stage's space on a CPU.
 
 A decision's method takes the stage's tactic, and yields labelled edits of it, which need not be legal.
 """
@@ -38,7 +38,7 @@ class StageEdits(StageSpace):
         self.work = self.outputs * (self.depth * self.cost + finish)
 
     def is_tied(self, vector: str | None) -> bool:
-        """Temporaries lie along a shared vector axis, so no stage takes it up or changes its width alone."""
+        """Tells whether stages share this vector axis. Temporaries lie along it, so none changes it alone."""
         return len(self.kernel.stages) > 1 and any(axis.name == vector for axis in self.kernel.shared)
 
     def vectors(self, how: StageTactic) -> Edits:
@@ -49,14 +49,14 @@ class StageEdits(StageSpace):
                 yield from ((f"{axis.name}x{n}", self.vectorised(how, axis, n)) for n in (lanes, *narrower))
 
     def is_dense(self, axis: Var) -> bool:
-        """Whether something lies side by side along the axis."""
+        """Tells whether something lies side by side along the axis."""
         roots = [codes_of(x) for x in self.stage.operands] or self.stage.loads
         indices = [self.stage.index, *(x.attrs["index"] for x in roots if is_plain_load(x))]
         indices += [x.attrs["index"] for x in self.stage.loads if not self.stage.is_contraction]
         return self.extents[axis.name] > 1 and any(stride(index, axis) == 1 for index in indices)
 
     def vectorised(self, how: StageTactic, axis: Var, lanes: int) -> StageTactic:
-        """The old vector axis and the new trade their places in the tile."""
+        """Returns the tactic on a new vector axis, which trades places with the old one in the tile."""
         if axis.name == how.vector:
             return replace(how, lanes=lanes)
         traded = {axis.name: how.vector, how.vector: axis.name}
@@ -84,12 +84,12 @@ class StageEdits(StageSpace):
             yield str(list(pack)), replace(how, pack=pack)
 
     def widths(self, how: StageTactic) -> list[int]:
-        """Of a tile, in vectors. One that picks fills the registers as it is."""
+        """Returns a tile's possible widths in vectors. One that picks fills the registers as it is."""
         vectors = -(-self.extents[how.vector] // how.lanes) if how.vector else 0
         return sorted({min(wide, vectors) for wide in _WIDTHS[: 2 if self.picking else None]} - {0})
 
     def widened(self, how: StageTactic, wide: int) -> StageTactic:
-        """With the most promising tile of that width."""
+        """Returns the tactic with the most promising tile of that width."""
         if how.vector is None or how.tile.get(how.vector, 1) == wide:
             return how
         fitting = (each for _, each in self._tiles(how, how.vector, wide))
@@ -119,14 +119,14 @@ class StageEdits(StageSpace):
         return prod(tile.values()) * self.cost <= _MOST_INSTRUCTIONS
 
     def _makes_rows(self, axis: Var) -> bool:
-        """Not a batch of products that stages share: such a tile reuses nothing, and enlarges every task."""
+        """Tells whether to tile an axis. A shared batch of products reuses nothing, and enlarges tasks."""
         is_batch = self.stage.is_contraction and all(
             axis in axes_of(x) or self.is_temporary(x) for x in self.stage.operands
         )
         return self.extents[axis.name] > 1 and not (is_batch and self.is_tied(axis.name))
 
     def _heights(self, how: StageTactic, wide: int, rows: str) -> list[int]:
-        """The most promising first: those that fill the registers, and leave the least remainder."""
+        """Returns heights, first those that fill the registers and leave the least remainder."""
         extent = self.extents[rows]
         if not self.stage.is_contraction:
             is_square = wide == 1 and self._transposes(how) and how.lanes <= min(LARGEST_SQUARE, extent)

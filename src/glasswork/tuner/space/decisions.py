@@ -1,4 +1,4 @@
-"""A kernel's tactics as a sequence of decisions, each with a short list of values that suit the target.
+"""Presents a kernel's tactics as a sequence of decisions, each with a few values for the target.
 
     vector axis -> packing -> register tile -> blocks -> orders -> unrolling -> chunks -> prefetch
     -> claim -> stream -> defer
@@ -36,14 +36,14 @@ _LEAST_SHARE = 0.1  # of the kernel's work, for a stage to be searched
 
 
 def naive_tactic(kernel: Kernel) -> Tactic:
-    """Scalar loops, as the kernel is written, with a task for each step of the outermost."""
+    """Returns scalar loops as the kernel is written, with a task for each step of the outermost."""
     block: dict[str, Size] = {axis.name: "all" for axis in kernel.shared[1:]}
     stages = tuple(StageTactic(split=accurate_split(stage, StageTactic())) for stage in kernel.stages)
     return Tactic(stages, block)
 
 
 def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> list[Decision[Tactic]]:
-    """Those that usually matter most come first, since a short search never reaches the last."""
+    """Returns the decisions, the weightiest first, since a short search never reaches the last."""
     space = _KernelSpace(kernel, target, threads, sizes)
 
     def whole(kind: str, options: Callable[[Tactic], _Options], where: str = "") -> Decision[Tactic]:
@@ -95,7 +95,7 @@ def decisions(kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> lis
 
 
 class _KernelSpace:
-    """The decisions that look beyond one stage."""
+    """Makes the decisions that look beyond one stage."""
 
     def __init__(self, kernel: Kernel, target: Target, threads: int, sizes: Sizes) -> None:
         self.kernel, self.threads, self.sizes = kernel, threads, sizes
@@ -109,7 +109,7 @@ class _KernelSpace:
             yield label, _with_stage(tactic, k, how)
 
     def vectors(self, tactic: Tactic) -> _Options:
-        """All stages use the innermost shared axis, or each one of its own."""
+        """Yields tactics in which all stages use the innermost shared axis, or each one of its own."""
 
         def along(space: StageEdits, how: StageTactic, shared: Var | None) -> StageTactic:
             own = filter(space.is_dense, reversed((*space.stage.reduced, *space.stage.axes)))
@@ -127,7 +127,7 @@ class _KernelSpace:
             yield f"{how.vector}x{wide}", replace(tactic, stages=self._equally_wide(tactic.stages, wide))
 
     def _equally_wide(self, hows: Sequence[StageTactic], wide: int | None = None) -> tuple[StageTactic, ...]:
-        """Along the heaviest stage's vector axis, if that is shared. A block can then be one tile."""
+        """Gives all stages one width on the heaviest one's shared vector axis, so a block can be one tile."""
         lead = hows[self.heavy[0]]
         if lead.vector is None or not self.stages[self.heavy[0]].is_tied(lead.vector):
             return tuple(hows)
@@ -136,7 +136,7 @@ class _KernelSpace:
         return tuple(space.widened(how, wide) if how.vector == lead.vector else how for space, how in pairs)
 
     def untiled(self, tactic: Tactic) -> _Options:
-        """A poor tile in a stage that has no decisions would otherwise stay, and so would its blocks."""
+        """Yields the tactic without tiles in the light stages, where no decision would remove a poor one."""
         hows = [
             how if k in self.heavy else StageTactic(how.vector, how.lanes, x.picking, prefetch=how.prefetch)
             for k, (x, how) in enumerate(zip(self.stages, tactic.stages, strict=True))
@@ -144,7 +144,7 @@ class _KernelSpace:
         yield "plain", replace(tactic, stages=self._equally_wide(hows))
 
     def blocks(self, axis: Var, tactic: Tactic) -> _Options:
-        """A tile or two, an even share for each thread once or several times over, or half or twice now."""
+        """Yields blocks of a tile or two, of even shares for the threads, and of half or twice the size."""
         step, now = block_step(self.kernel, axis, tactic.stages), tactic.block.get(axis.name, 1)
         tiles = -(-evaluate(axis.extent, self.sizes) // step)
         shares = {-(-tiles // parts) for parts in (1, self.threads, 2 * self.threads, 4 * self.threads)}
@@ -155,7 +155,7 @@ class _KernelSpace:
             yield str(size), replace(tactic, block={**tactic.block, axis.name: size})
 
     def few_tiles(self, axis: Var, tactic: Tactic) -> _Options:
-        """A group of threads seldom gains from more."""
+        """Yields blocks of a few tiles, since a group of threads seldom gains from more."""
         step = block_step(self.kernel, axis, tactic.stages)
         for size in (step * count for count in (1, 2, 4)):
             if size < evaluate(axis.extent, self.sizes) + step:
@@ -167,7 +167,7 @@ class _KernelSpace:
             yield label, replace(tactic, order=order)
 
     def orders(self, k: int, tactic: Tactic) -> _Options:
-        """An axis of which a task holds only one tile has no loop to move."""
+        """Yields orders of a stage's loops. An axis of which a task holds only one tile has no loop."""
         space, how = self.stages[k], tactic.stages[k]
         blocks = {axis.name: tactic.block.get(axis.name, 1) for axis in self.kernel.shared}
         held = space.extents | {name: size for name, size in blocks.items() if size != "all"}
@@ -176,7 +176,7 @@ class _KernelSpace:
             yield label, _with_stage(tactic, k, replace(how, order=order))
 
     def row_prefetches(self, tactic: Tactic) -> _Options:
-        """One elementwise stage, or none, fetches the rows that all the others will read."""
+        """Yields tactics in which one elementwise stage, or none, fetches the rows for all the others."""
         hosts = [k for k, stage in enumerate(self.kernel.stages) if not stage.reduction]
         for host in (None, *hosts) if self.kernel.shared else ():
             hows = (replace(x, prefetch=k == host) if k in hosts else x for k, x in enumerate(tactic.stages))

@@ -1,4 +1,4 @@
-"""The values that each decision may take in one stage of a kernel on a GPU.
+"""Lists the values that each decision may take in one stage of a kernel on a GPU.
 
 Most are a step from the present value, by a factor of two. A contraction's threads and tile only make sense
 together, so it also gets the few shapes that the default's model ranks highest.
@@ -40,7 +40,7 @@ class GpuStageEdits(StageEdits):
         yield from self._shapes.items()
 
     def threads(self, how: StageTactic) -> Edits:
-        """Twice or half as many along an axis, or a factor of two moved from one axis to another."""
+        """Yields twice or half the threads along an axis, or a factor of two moved to another axis."""
         changes = [{name: factor} for name in self.extents for factor in (2, 0.5)]
         changes += [{more: 2, fewer: 0.5} for more, fewer in permutations(self.extents, 2)]
         if not how.threads:  # Doubling would take many steps to reach a subgroup.
@@ -74,7 +74,7 @@ class GpuStageEdits(StageEdits):
                     yield f"{axis.name}/{size}", replace(how, split={**how.split, axis.name: size})
 
     def cuts(self, tactic: Tactic) -> Iterator[tuple[str, Tactic]]:
-        """Of the longest reduced axis among tasks. No staged sum gets longer than the default's may."""
+        """Yields cuts of the longest reduced axis among tasks. No staged sum outgrows the default's limit."""
         if not cuttable(self.kernel):
             return
         axis, (how,) = max(self.stage.reduced, key=lambda axis: self.extents[axis.name]), tactic.stages
@@ -108,7 +108,7 @@ class GpuStageEdits(StageEdits):
     def _scaled(
         self, how: StageTactic, counts: Mapping[str, int], change: Mapping[str, float]
     ) -> dict[str, int] | None:
-        """None if a count would vanish, or grow along an axis that is covered already."""
+        """Returns the scaled counts, or None if one would vanish or grow along an axis already covered."""
         scaled = {**counts, **{name: int(counts.get(name, 1) * factor) for name, factor in change.items()}}
         is_wasted = any(
             factor > 1 and how.width(name) >= self.extents[name] for name, factor in change.items()
