@@ -15,9 +15,9 @@ import click
 from benchmarks.engines import COMPILERS, PEERS
 from benchmarks.measure import Bench
 from benchmarks.models import DEFAULT_FOLDER, ROOT, BenchmarkError
-from benchmarks.page import places, publish
 from benchmarks.parts import PARTS
-from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.reporting.page import places, publish
+from benchmarks.reporting.results import command_line, describe_hardware, describe_versions
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.errors import Error
 

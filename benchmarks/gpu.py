@@ -17,8 +17,8 @@ import glasswork as gw
 from benchmarks.__main__ import COUNT, run_command
 from benchmarks.measure import times
 from benchmarks.models import NAMES, TOLERANCE, Array, BenchmarkError, prepare
-from benchmarks.report import milliseconds, speedup, table
-from benchmarks.results import command_line, describe_versions
+from benchmarks.reporting.report import milliseconds, speedup, table
+from benchmarks.reporting.results import command_line, describe_versions
 from benchmarks.stats import interleave, ratios, relative_error
 from benchmarks.worker import time_round
 from glasswork.devices.gpus import find_gpu

@@ -12,7 +12,7 @@ import numpy as np
 
 import glasswork as gw
 from benchmarks.__main__ import COUNT, run_command
-from benchmarks.report import table
+from benchmarks.reporting.report import table
 from glasswork.devices.gpus import find_gpu
 from glasswork.ir.devices import gpu_name
 from glasswork.trace.reader import read_trace

@@ -22,9 +22,9 @@ from benchmarks.__main__ import COUNT, check_publishable, run_command
 from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, times
 from benchmarks.models import DEFAULT_FOLDER, ROOT, TOLERANCE, BenchmarkError, Feeds, Model, prepare
-from benchmarks.page import publish
-from benchmarks.report import error, milliseconds, speedup, table
-from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.reporting.page import publish
+from benchmarks.reporting.report import error, milliseconds, speedup, table
+from benchmarks.reporting.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import ratios, relative_error
 from glasswork.devices.cpu.targets import default_threads
 

@@ -12,8 +12,8 @@ import click
 
 from benchmarks.__main__ import COUNT, run_command
 from benchmarks.ceilings import read_rate
-from benchmarks.report import spread, table
-from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.reporting.report import spread, table
+from benchmarks.reporting.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import interleave, ratios
 from benchmarks.tensors_jobs import LOOP_STEPS, TOKENS, Figures, JobWorker
 from glasswork.devices.cpu.targets import default_threads, find_target

@@ -12,9 +12,9 @@ from benchmarks.__main__ import COUNT, check_publishable, run_command
 from benchmarks.engines import Setup
 from benchmarks.measure import times, worst_error
 from benchmarks.models import NAMES, ROOT, TOLERANCE, Model, prepare
-from benchmarks.page import publish
-from benchmarks.report import milliseconds, speedup, table
-from benchmarks.results import command_line, describe_hardware, describe_versions
+from benchmarks.reporting.page import publish
+from benchmarks.reporting.report import milliseconds, speedup, table
+from benchmarks.reporting.results import command_line, describe_hardware, describe_versions
 from benchmarks.stats import interleave, ratios
 from benchmarks.worker import Round, Start, Worker
 from glasswork.devices.cpu.targets import default_threads

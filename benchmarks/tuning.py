@@ -15,9 +15,9 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks.models import DEFAULT_FOLDER, NAMES, ROOT, TOLERANCE, prepare
-from benchmarks.page import publish
-from benchmarks.report import table
-from benchmarks.results import describe_hardware
+from benchmarks.reporting.page import publish
+from benchmarks.reporting.report import table
+from benchmarks.reporting.results import describe_hardware
 from benchmarks.tuning_kernels import KERNELS, Curves, compare_searches, from_naive
 from benchmarks.tuning_models import SEED, search_alone, tune_afresh
 from glasswork.devices.cpu.targets import default_threads

@@ -6,8 +6,8 @@ import click
 import numpy as np
 
 from benchmarks.exact import FUNCTIONS, Truth, every_float32, sample
-from benchmarks.report import table
-from benchmarks.results import describe_hardware
+from benchmarks.reporting.report import table
+from benchmarks.reporting.results import describe_hardware
 from glasswork.compiler.pipeline import compile_graph
 from glasswork.devices.cpu.targets import can_run, find_target
 from glasswork.execute.executable import Executable

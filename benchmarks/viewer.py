@@ -16,8 +16,8 @@ import click
 from playwright.sync_api import Browser, Page, Playwright, sync_playwright
 
 from benchmarks.models import DEFAULT_FOLDER, ROOT, Model, prepare
-from benchmarks.page import publish
-from benchmarks.results import describe_hardware
+from benchmarks.reporting.page import publish
+from benchmarks.reporting.results import describe_hardware
 from glasswork.support.wording import duration
 from glasswork.trace.reader import read_trace
 

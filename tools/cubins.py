@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from benchmarks.report import table
+from benchmarks.reporting.report import table
 from glasswork.codegen.gpu_c import entry, join_sources, print_c
 from glasswork.compiler.pipeline import schedule_graph
 from glasswork.devices.cuda.compiler import compile_cubin

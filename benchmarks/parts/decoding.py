@@ -22,7 +22,7 @@ from benchmarks.decoding.engines import Turn
 from benchmarks.decoding.files import RECIPES, decoder_folder
 from benchmarks.measure import Bench
 from benchmarks.models import ROOT, BenchmarkError
-from benchmarks.report import speedup, table
+from benchmarks.reporting.report import speedup, table
 from benchmarks.stats import interleave, ratios
 from benchmarks.worker import wait_until_idle
 from glasswork.devices.cpu.targets import find_target

@@ -12,7 +12,7 @@ from benchmarks.ceilings import copy, multiply_add_rate
 from benchmarks.engines import OURS
 from benchmarks.measure import Bench, Entry, Race, times
 from benchmarks.models import Array, Model
-from benchmarks.report import error, milliseconds, speed_table, spread, table
+from benchmarks.reporting.report import error, milliseconds, speed_table, spread, table
 from benchmarks.stats import ratios
 from benchmarks.synthetic import Case, convolution, group_norm, matmul, pool
 from benchmarks.worker import Round, time_round

@@ -11,7 +11,7 @@ from benchmarks.engines import OURS
 from benchmarks.flops import count_flops
 from benchmarks.measure import Bench, Entry, Race, times
 from benchmarks.models import TOLERANCE, BenchmarkError, Model
-from benchmarks.report import FAILS, error, milliseconds, speed_table, speedup, spread, table, title
+from benchmarks.reporting.report import FAILS, error, milliseconds, speed_table, speedup, spread, table, title
 from benchmarks.stats import ratios
 from glasswork.devices.cpu.targets import find_target
 
@@ -36,7 +36,7 @@ def speed(bench: Bench, names: Sequence[str]) -> Iterator[str]:
             flops[model.name] = count_flops(model.onnx_file, model.feeds())
             ceiling = max(ceiling, multiply_add_rate(find_target("native"), bench.threads, trials=3))
     if bench.chart:
-        from benchmarks.chart import draw
+        from benchmarks.reporting.chart import draw
 
         draw(races, bench.chart)
         yield f"![Each engine's speed on each model, relative to the fastest peer's]({bench.chart.name})"

@@ -13,7 +13,7 @@ from benchmarks.measure import Bench, Entry, Race, times, worst_error
 from benchmarks.models import ROOT, BenchmarkError, Model, prepare
 from benchmarks.parts.networks import ANY_LENGTH, HALF_TOLERANCE
 from benchmarks.parts.resources import PEER, relative, series
-from benchmarks.report import error, milliseconds, speed_table, spread, table, title
+from benchmarks.reporting.report import error, milliseconds, speed_table, spread, table, title
 from benchmarks.stats import ratios
 
 EIGHT_BITS = ("minilm-int8", "bert-int8", "vit-int8", "resnet50-qdq", "mobilenetv2-qdq")

@@ -10,7 +10,7 @@ import glasswork
 from benchmarks import synthetic
 from benchmarks.measure import STARTUP_PEER, Bench, Entry, Startup, throughput
 from benchmarks.models import Model
-from benchmarks.report import spread, table, title
+from benchmarks.reporting.report import spread, table, title
 from benchmarks.stats import interleave, median_ratio, ratios
 
 PEER = title(STARTUP_PEER)

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.__main__ import PAGE
 from benchmarks.models import BenchmarkError
-from benchmarks.page import places, publish
 from benchmarks.parts import PARTS
+from benchmarks.reporting.page import places, publish
 
 
 def test_only_the_text_between_the_markers_changes(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.models import BenchmarkError
 from benchmarks.parts.networks import details
 from benchmarks.parts.resources import attention_table, memory_table, sharing_table, startup_table
-from benchmarks.report import speed_table
+from benchmarks.reporting.report import speed_table
 from benchmarks.worker import Round, Start
 
 MIB = 1 << 20

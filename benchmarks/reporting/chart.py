@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.engines import OURS
 from benchmarks.measure import Race, times
-from benchmarks.report import FAILS, title
+from benchmarks.reporting.report import FAILS, title
 from benchmarks.stats import speedups
 from glasswork.support.files import replacing
 

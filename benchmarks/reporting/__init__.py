@@ -1,0 +1,1 @@
+"""Turns measured figures into tables, charts and the pages of the manual."""
