@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from glasswork.cli.flags import declare_trace, model_flags, to_write
+from glasswork.cli import ERROR
+from glasswork.cli.flags import FOUND, declare_trace, model_flags, to_write
 from glasswork.errors import OptionError
 from glasswork.support.outputs import PAGE, TIMELINE, declare_input, writing
 from glasswork.support.system.processes import termination_as_interrupt
@@ -30,7 +31,6 @@ _EPILOG = (
     "With TRACE2, the two are shown side by side. The variable BROWSER names a browser, or is `none`."
 )
 _NOT_FOR_RUN = {"model", "second", "port", "no_browser", "export", "perfetto", "as_json", "trace"}
-_MISMATCH, _ERROR = 1, 2
 _PORTS = click.IntRange(0, 65535)
 
 
@@ -69,8 +69,8 @@ def view(**flags: Any) -> int:
             path = _recording_path(flags, stack)
             before, status = stamp(path), _record(flags, path)
             # After an error there is something to see only if the compiler got to work.
-            if status == _ERROR and (stamp(path) == before or not read_trace(path).compilations):
-                return _ERROR
+            if status == ERROR and (stamp(path) == before or not read_trace(path).compilations):
+                return ERROR
         if listener:
             _serve([path, *others], listener, flags)
         else:
@@ -145,7 +145,7 @@ def _record(flags: dict[str, Any], path: Path) -> int:
     status = subprocess.run(command, env=python.environment(), stdout=2).returncode
     if status < 0:
         click.echo(f"Error: the process that compiled the model was ended by signal {-status}.", err=True)
-    return status if status in (0, _MISMATCH) else _ERROR
+    return status if status in (0, FOUND) else ERROR
 
 
 def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from glasswork.debug.paths import AnyPath
 from glasswork.debug.sides.results import Rerun, Values
-from glasswork.debug.traces.changes import compare, input_name
+from glasswork.debug.traces.changes import compare
 from glasswork.debug.traces.difference import Difference
 from glasswork.debug.traces.gathering import Gathered, gather
 from glasswork.engine.arrays import write_arrays
@@ -101,7 +101,7 @@ def recorded_inputs(a: Trace, b: Trace) -> Inputs:
     """Returns the inputs of all the compilations, with their shapes left open."""
     graphs = [compilation.graph for trace in (a, b) for compilation in trace.compilations]
     nodes = (graph.nodes[number] for graph in graphs for number in graph.inputs)
-    ports = (Port(input_name(x), DType[x.type.partition("[")[0]], None) for x in nodes)
+    ports = (Port(x.name, DType[x.type.partition("[")[0]], None) for x in nodes)
     return Inputs(f"{a.name} and {b.name}", list(ports))
 
 

@@ -44,6 +44,12 @@ class Node:
     layers: tuple[str, ...]
     omitted: Omitted | None = None
 
+    @property
+    def name(self) -> str:
+        """Returns the name of an input or a weight."""
+        quoted = self.attributes.removeprefix('name="').removesuffix('"')
+        return quoted.encode(errors="replace").decode("unicode_escape", "replace")
+
 
 @dataclass(frozen=True)
 class Rewrite:

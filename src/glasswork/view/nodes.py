@@ -81,7 +81,7 @@ def node_card(graph: Graph, number: int, id: int, inputs: Sequence[int], unfolde
         "attributes": node.attributes,
         "operands": [[letter, _operand(graph, k)] for letter, k in operands],
     }
-    layer = _name(node) if node.op == Op.INPUT else next(iter(node.layers), "")
+    layer = node.name if node.op == Op.INPUT else next(iter(node.layers), "")
     return Card(
         id, node.op.rstrip("_"), _KINDS.get(node.op, "movement"), node.type, layer, lines, inputs, more=more
     )
@@ -113,12 +113,6 @@ def _letter(place: int) -> str:
     return ascii_lowercase[place] if place < len(ascii_lowercase) else f"a{place}"
 
 
-def _name(node: Node) -> str:
-    return (
-        node.attributes.removeprefix('name="').removesuffix('"').encode().decode("unicode_escape", "replace")
-    )
-
-
 def _value(node: Node) -> str:
     if node.op == Op.CONSTANT:
         return f"constant {node.type}" if node.omitted else node.attributes
@@ -126,7 +120,7 @@ def _value(node: Node) -> str:
 
 
 def _named_value(node: Node) -> str:
-    return f"{node.op} {_name(node)}: {node.type}" if node.op in (Op.INPUT, Op.WEIGHT) else _value(node)
+    return f"{node.op} {node.name}: {node.type}" if node.op in (Op.INPUT, Op.WEIGHT) else _value(node)
 
 
 def _folded_text(graph: Graph, number: int, spell: Callable[[Node], str]) -> str:

@@ -15,7 +15,7 @@ from glasswork.debug.traces.hunks import count_stages
 from glasswork.debug.traces.pairing import StepMatch, differing_steps, pair_compilations
 from glasswork.ir.choices import Json
 from glasswork.ir.target import Target
-from glasswork.trace.graphs import MERGE, Node
+from glasswork.trace.graphs import MERGE
 from glasswork.trace.model import Compilation, Plan, Step, Trace
 
 # The order in which the compiler decides, so that causes stand before their effects. The others come first.
@@ -123,11 +123,6 @@ def steps_of(trace: Trace, number: int | None) -> Sequence[Step]:
     return plan.steps if plan else ()
 
 
-def input_name(node: Node) -> str:
-    quoted = node.attributes.removeprefix('name="').removesuffix('"')
-    return quoted.encode(errors="replace").decode("unicode_escape", "replace")
-
-
 def _kernel_changes(a: Sequence[Step], b: Sequence[Step]) -> tuple[KernelChange, ...]:
     repeats: defaultdict[tuple[tuple[str, ...], tuple[str, ...]], list[StepMatch]] = defaultdict(list)
     for group in differing_steps(a, b):
@@ -183,7 +178,7 @@ def _settings(compilation: Compilation) -> dict[str, Json]:
     request, graph = compilation.request, compilation.graph
     inputs = (graph.nodes[number] for number in graph.inputs)
     return {
-        **{f"input {input_name(x)}": x.type for x in inputs},
+        **{f"input {x.name}": x.type for x in inputs},
         **{f"target {name}": value for name, value in _target_facts(request.target).items()},
         **{name: request.options.get(name) for name in _OPTIONS_THAT_MATTER},
         "disable": ",".join(sorted(request.disabled)) or None,

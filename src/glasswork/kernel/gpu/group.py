@@ -68,7 +68,7 @@ class Team:
 
     def __init__(self, group: Group, stage: Stage, how: StageTactic, grains: Mapping[str, int]) -> None:
         """For each axis that is cut into parts, `grains` has a number that divides the length of them all."""
-        self.group, self._how, self._grains = group, how, grains
+        self.group, self._grains = group, grains
         kinds = [stage.axes[::-1], stage.reduced[::-1]]
         if any(axis.name == how.vector for axis in stage.reduced):
             kinds.reverse()
