@@ -35,6 +35,9 @@ _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only 
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
 _ROWS_THAT_REPAY_PACKING = 32
 _COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a time
+MOST_DOT_ROWS = 8  # With more rows, summing across lanes for each result costs more than packing does.
+# Cycles. A copy that outgrows L1 and is read just once makes two trips, and no arithmetic hides the first.
+_PER_UNREPAID_VECTOR = 24
 _PER_GATHERED_ELEMENT = 1  # cycle
 _MOST_CODES = 4  # in a byte
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
@@ -175,7 +178,8 @@ class ProductCosts(Costs):
             return 1
         if rows >= 2 * ROWS_PER_PANEL:
             return 1 + _UNEVEN_SHARES * _excess(rows, high, min(cores, rows // ROWS_PER_PANEL))
-        return 1 + _excess(vectors, wide, cores) if 1 < lines < 2 * ROWS_PER_PANEL else 1
+        shares_panels = 1 < lines < 2 * ROWS_PER_PANEL and len(self.kernel.stages) == 1
+        return 1 + _excess(vectors, wide, cores) if shares_panels else 1
 
     def _unrolling(self, fmas: int, rows: Var | None, dot: Mapping[str, int]) -> dict[str, int]:
         """Returns how to unroll the sum: not where shared or paired loads would hold more registers."""
@@ -215,6 +219,7 @@ class ProductCosts(Costs):
             elif self.is_strided(operand, vector) or (in_words and self._is_scattered(operand, vector)):
                 pack.append(number)
                 each = 1 + self.cycles([operand], vector, lanes, self.square(operand, lanes, own))
+                each += _PER_UNREPAID_VECTOR * self._is_read_once(used)
                 cycles += typical_points(own) / lanes * each * self._repeats(used)
             elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):
                 pack.append(number)
@@ -231,6 +236,12 @@ class ProductCosts(Costs):
         """Counts the tasks that pack the same part of an operand. Temporaries keep a group's tasks short."""
         rows = typical_points(axis for axis in self.kernel.shared if axis not in used)
         return -(-rows // _ROWS_THAT_REPAY_PACKING) if len(self.kernel.stages) > 1 else 1
+
+    def _is_read_once(self, used: set[Var]) -> bool:
+        """Tells whether an operand of any length serves one tile of rows, as a token's keys do."""
+        rows = [axis for axis in self.kept if axis not in used]
+        is_open = any(not isinstance(axis.extent, int) for axis in used & set(self.stage.axes))
+        return is_open and typical_points(rows) <= MOST_DOT_ROWS
 
     def _is_reused(self, used: set[Var]) -> bool:
         return typical_points(axis for axis in self.kept if axis not in used) >= _ROWS_THAT_REPAY_PACKING

@@ -9,7 +9,7 @@ from glasswork.ir.choices import Forms
 from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
-from glasswork.kernel.cpu.product_tiles import ProductCosts
+from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS, ProductCosts
 from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import StageTactic, word_sizes
@@ -95,10 +95,19 @@ class _Model(Costs):
         """Returns an elementwise tile. Polynomials need several copies, so another axis may add some."""
         copies = copies_abreast(self.stage)
         if copies == 1:
-            return {vector.name: self._copies(vector, lanes)}
+            wide = self._copies(vector, lanes)
+            return {vector.name: wide} | self._dot_rows(vector, wide)
         wide = self.wide or min(copies, -(-typical(vector.extent) // lanes))
         others = [axis.name for axis in self.stage.axes if axis != vector]
         return {vector.name: wide} | dict.fromkeys(others[-1:], copies // wide)
+
+    def _dot_rows(self, vector: Var, wide: int) -> dict[str, int]:
+        """Returns the few rows of dot products that can share their loads of the other operand."""
+        if not self.stage.is_contraction or vector not in self.stage.reduced:
+            return {}
+        few = [x for x in self.stage.axes if isinstance(x.extent, int) and x.extent <= MOST_DOT_ROWS]
+        most = max(1, self.target.registers // (2 * wide))
+        return {x.name: min(typical(x.extent), most) for x in few[:1]}
 
     def _copies(self, vector: Var, lanes: int) -> int:
         work = arithmetic(self.stage.operands or [self.stage.value]) + 1
@@ -116,8 +125,11 @@ class _Model(Costs):
         step = self.cycles(stage.operands, vector, lanes, None) + PER_INSTRUCTION * len(stage.operands)
         if self.wide and stage.reduction:  # Each copy waits for its own last result.
             step = max(step, FMA_LATENCY / self.wide)
-        if vector in stage.reduced:
-            finish = _FOLD_LANES + self.store_cycles(None, 1, None)
+        if vector and vector in stage.reduced:
+            # Rows of dot products share half their loads, and fold their lanes side by side.
+            rows = math.prod(self._dot_rows(vector, _COPIES).values())
+            step /= min(rows, 2)
+            finish = _FOLD_LANES / rows + self.store_cycles(None, 1, None)
         else:
             finish = share * self.store_cycles(vector, lanes, square)
         # A weight that is read as it lies is held beside other plans' packed copy.
