@@ -132,6 +132,7 @@ def test_a_token_has_its_own_plan_which_neither_copies_nor_widens_the_cache(buil
     # All that grows with the cache is the scores, which have no axis for the width.
     sizes = dict.fromkeys(visit.sizes, 1000)
     room = [slot.nbytes for slot in plan.program.main.slots(Home.ARENA)]
+    room += [step.scratch for step in plan.program.steps]
     assert max(evaluate(nbytes, sizes) for nbytes in room) < 1000 * 16 * 4
 
 

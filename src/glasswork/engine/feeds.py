@@ -32,6 +32,8 @@ def accept_all(inputs: Inputs, feeds: object) -> dict[str, Array]:
 
 def accept(inputs: Inputs, name: str, value: object) -> Array:
     dtype = inputs.ports[name].dtype
+    if type(value) is np.ndarray and value.dtype == dtype.numpy and value.flags.carray:
+        return value  # A call with a state comes here for every token.
     subject = f"{inputs.model}: input {name!r}"
     try:
         array = np.asarray(value)

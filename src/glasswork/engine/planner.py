@@ -131,10 +131,7 @@ class Planner:
         )
 
     def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
-        cache, key = (
-            self.engine.cache,
-            make_key(self.source.key, self.source.libraries, "widths", repr(pairs)),
-        )
+        cache, key = self.engine.cache, make_key(self.source.key, self.source.libraries, repr(pairs))
         widths: Mapping[str, int] | None = cache.load("signatures", key)
         if widths is None:
             with compiling:

@@ -7,7 +7,7 @@ its input. A call changes nothing that the state shows until it has finished, an
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ from glasswork.engine.pairing import KeptAxes, Pairs, Shapes, StateForm, first_s
 from glasswork.engine.relay import Bound, Relay
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import InputError, ShapeError
-from glasswork.execute.resizing import resized
+from glasswork.execute.resizing import resize
 from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array, DType
 from glasswork.program.segments import Handover
@@ -49,13 +49,23 @@ class StatePlanner(Protocol):
         """Returns what `measure_widths` does, perhaps from the cache."""
 
 
-class _Contents(NamedTuple):
-    """Holds a state's axes, shapes and arrays, all by the names of the inputs."""
+class _Group(NamedTuple):
+    """Holds the inputs that have one shape. A token's work in Python goes by groups, and not by layers."""
 
-    axes: Mapping[str, KeptAxes]
-    shapes: Shapes
-    arrays: dict[str, Any]  # Each may be a buffer that is longer than its shape.
-    is_clean: bool = True  # whether the spare rows are known to be zeros
+    axes: KeptAxes
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+
+
+class _Contents(NamedTuple):
+    groups: Sequence[_Group]
+    arrays: dict[str, Any]  # by input. Each may be a buffer that is longer than its group's shape.
+    # The axes of the last call, if it is known that their buffers are alike, with zeros in the spare rows.
+    ready_for: Mapping[str, int] | None = None
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: group.shape for group in self.groups for name in group.names}
 
 
 class State:
@@ -70,11 +80,9 @@ class State:
             if (contents := self.contents) is None:
                 return State(self.runner)
             # Only a buffer with spare rows is ever written to, so the others can be shared.
-            arrays = {
-                name: x if x.shape == (shape := contents.shapes[name]) else resized(x, shape, x.shape)
-                for name, x in contents.arrays.items()
-            }
-            return State(self.runner, contents._replace(arrays=arrays, is_clean=True))
+            arrays, shapes = dict(contents.arrays), contents.shapes
+            resize(arrays, shapes, {name: x.shape for name, x in arrays.items() if x.shape != shapes[name]})
+            return State(self.runner, contents._replace(arrays=arrays))
 
     __copy__ = copy
 
@@ -82,7 +90,7 @@ class State:
         return self.copy()
 
     def __repr__(self) -> str:
-        shapes = dict.fromkeys(self.contents.shapes.values()) if self.contents else ["no shape yet"]
+        shapes = [group.shape for group in self.contents.groups] if self.contents else ["no shape yet"]
         return f"<glasswork.State of {len(self.runner.pairs)} tensor(s): {', '.join(map(str, shapes))}>"
 
 
@@ -91,9 +99,9 @@ class StateRunner:
 
     def __init__(self, planner: StatePlanner, relay: Relay, pairs: Pairs) -> None:
         self.pairs, self._planner, self._relay = pairs, planner, relay
-        self._fed = dict(pairs)
+        self._feeders = {name: output for output, name in pairs}
         ports = planner.signature.inputs
-        self._kept = {port.name: port for port in ports if port.name in self._fed.values()}
+        self._kept = {port.name: port for port in ports if port.name in self._feeders}
         self._inputs = Inputs(planner.inputs.model, [x for x in ports if x.name not in self._kept])
         self._flags = [x.name for x in self._inputs.ports.values() if x.dtype is DType.bool]
         self._widths: Mapping[str, int] | None = None
@@ -108,7 +116,7 @@ class StateRunner:
             if (contents := state.contents) is None:
                 outputs, state.contents = self._start(arrays, seed)
             else:
-                state.contents = contents._replace(is_clean=False)  # It stays so if the call fails.
+                state.contents = contents._replace(ready_for=None)  # It stays so if the call fails.
                 outputs, state.contents = self._step(contents, arrays, seed)
         return outputs
 
@@ -119,28 +127,31 @@ class StateRunner:
         given = {name: array.shape for name, array in arrays.items()}
         batch = next((shape[0] for shape in given.values() if shape), 0)
         if self._widths is None:
-            pairs, shapes = (
-                open_widths(self._planner.signature, self.pairs),
-                self._zeros(given, {}, batch).shapes,
-            )
-            self._inputs.sizes(given)  # which checks them
-            self._widths = self._planner.widths(pairs, {**given, **shapes}) if pairs else {}
+            self._inputs.sizes(given)  # This checks them.
+            pairs = open_widths(self._planner.signature, self.pairs)
+            shapes = given | self._zeros(given, {}, batch).shapes
+            self._widths = self._planner.widths(pairs, shapes) if pairs else {}
         guess, empty = (self._zeros(given, self._widths, size) for size in (batch, 0))
+        guessed = guess.shapes
         tried = [
-            (x, axis) for x, axes in empty.axes.items() for axis in axes.lengths if guess.shapes[x][axis]
+            (x, axis)
+            for axes, names, _ in empty.groups
+            for x in names
+            for axis in axes.lengths
+            if guessed[x][axis]
         ]
         if tried:
             with suppress(ShapeError):
                 outputs, after = self._step(guess, arrays, seed)
-                if all(after.shapes[name][axis : axis + 1] == (batch,) for name, axis in tried):
+                shapes = after.shapes
+                if all(shapes[name][axis : axis + 1] == (batch,) for name, axis in tried):
                     return outputs, after
         return self._step(empty, arrays, seed)
 
     def _zeros(self, given: Shapes, widths: Mapping[str, int], batch: int) -> _Contents:
         first = first_shapes(self._planner.signature, self.pairs, given, widths, batch)
-        shapes = {name: shape for name, (_, shape) in first.items()}
-        arrays = {name: np.zeros(shape, self._kept[name].dtype.numpy) for name, shape in shapes.items()}
-        return _Contents({name: axes for name, (axes, _) in first.items()}, shapes, arrays)
+        arrays = {name: np.zeros(shape, self._kept[name].dtype.numpy) for name, (_, shape) in first.items()}
+        return _Contents(_grouped(first), arrays)
 
     def _step(
         self, contents: _Contents, arrays: Mapping[str, Array], seed: Mapping[str, Array]
@@ -152,46 +163,61 @@ class StateRunner:
             results = self._relay.run(Bound(lambda x: call.run(x, spare), call.handover), feeds)
         else:
             results = call.run(feeds, spare)
-        outputs, kept, shapes = {}, dict(contents.arrays), dict(contents.shapes)
-        for output, array in results.items():
-            if (name := self._fed.get(output)) is None:
-                outputs[output] = array if call.handover else on_host(array)
-            elif (axis := call.axes.get(name)) is not None:
-                kept[name], shapes[name] = array, (*array.shape[:axis], call.length, *array.shape[axis + 1 :])
-            elif not _is_placeholder(array.shape, contents.axes[name]):
-                kept[name], shapes[name] = array, array.shape
-        return outputs, _Contents(contents.axes, shapes, kept)
+        kept = dict(contents.arrays)
+        groups = [new for group in contents.groups for new in self._advance(group, call, results, kept)]
+        outputs = results if call.handover else {name: on_host(x) for name, x in results.items()}
+        return outputs, _Contents(groups, kept, call.axes)
 
     def _bind(self, contents: _Contents, arrays: Mapping[str, Array]) -> StateCall:
-        """Returns the call. Sizes are new in each, so the caches that are alike are bound as one."""
-        groups: dict[tuple[KeptAxes, tuple[int, ...]], list[str]] = {}
-        for name, shape in contents.shapes.items():
-            groups.setdefault((contents.axes[name], shape), []).append(name)
-        flags = tuple((name, arrays[name].item()) for name in self._flags if arrays[name].size == 1)
-        form = StateForm(
-            self.pairs, tuple((axes, tuple(names)) for (axes, _), names in groups.items()), flags
-        )
+        flags = tuple([(name, arrays[name].item()) for name in self._flags if arrays[name].size == 1])
+        form = StateForm(self.pairs, tuple([group[:2] for group in contents.groups]), flags)
         shapes = {name: array.shape for name, array in arrays.items()}
-        return self._planner.bind_state(
-            form, shapes | {names[0]: shape for (_, shape), names in groups.items()}
-        )
+        shapes |= {group.names[0]: group.shape for group in contents.groups}
+        return self._planner.bind_state(form, shapes)
+
+    def _advance(
+        self, group: _Group, call: StateCall, results: dict[str, Any], kept: dict[str, Any]
+    ) -> list[_Group]:
+        """Moves a group's outputs from the results to the `kept` arrays, and returns what it becomes."""
+        axes, names, shape = group
+        along, *others = set(map(call.axes.get, names))
+        if along is not None and not others:
+            kept.update(zip(names, map(results.pop, map(self._feeders.__getitem__, names)), strict=True))
+            return [_Group(axes, names, _with_length(shape, along, call.length))]
+        after = dict.fromkeys(names, (axes, shape))
+        for name in names:
+            array = results.pop(self._feeders[name], None)  # One that did not change may not be there.
+            if name in call.axes:
+                kept[name], after[name] = array, (axes, _with_length(shape, call.axes[name], call.length))
+            elif array is not None and not _is_placeholder(array.shape, axes):
+                kept[name], after[name] = array, (axes, array.shape)
+        return _grouped(after)
+
+
+def _grouped(inputs: Mapping[str, tuple[KeptAxes, tuple[int, ...]]]) -> list[_Group]:
+    alike: dict[tuple[KeptAxes, tuple[int, ...]], list[str]] = {}
+    for name, key in inputs.items():
+        alike.setdefault(key, []).append(name)
+    return [_Group(axes, tuple(names), shape) for (axes, shape), names in alike.items()]
 
 
 def _make_room(contents: _Contents, call: StateCall) -> int:
-    """Gives each array the shape that the call takes, and returns the rows that the call will leave spare.
-
-    The arrays are replaced one by one, so the old and the new cache are never both whole in memory.
-    """
+    """Gives each array the shape that the call takes, and returns the rows that the call will leave spare."""
     arrays = contents.arrays
     capacity: int = next((arrays[name].shape[axis] for name, axis in call.axes.items()), 0)
-    if capacity <= call.length:
-        capacity = call.length + max(_LEAST_GROWTH, call.length // 4)
-    for name, shape in contents.shapes.items():
-        axis = call.axes.get(name)
-        wanted = shape if axis is None else (*shape[:axis], capacity, *shape[axis + 1 :])
-        if arrays[name].shape != wanted or (axis is not None and not contents.is_clean):
-            arrays[name] = resized(arrays[name], shape, wanted, call.gpu)
+    is_ready = contents.ready_for == call.axes
+    if call.axes and capacity <= call.length:
+        capacity, is_ready = call.length + max(_LEAST_GROWTH, call.length // 4), False
+    if not is_ready:
+        shapes = contents.shapes
+        wanted = {name: shape for name, shape in shapes.items() if arrays[name].shape != shape}
+        wanted |= {name: _with_length(shapes[name], axis, capacity) for name, axis in call.axes.items()}
+        resize(arrays, shapes, wanted, call.gpu)
     return capacity - call.length
+
+
+def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def _is_placeholder(shape: tuple[int, ...], axes: KeptAxes) -> bool:

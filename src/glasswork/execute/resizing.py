@@ -2,37 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glasswork.support.memory import allocate
+from glasswork.execute.arena import aligned
+from glasswork.ir.dtype import Array
+from glasswork.support.memory import HUGE_PAGE, allocate
 
 if TYPE_CHECKING:
     from glasswork.devices.gpu import Gpu
 
+# Buffers share blocks of about this size. Alone, most are too small for huge pages, and on small pages
+# attention reads them at half the speed. One block for all would hold the old and the new ones at once.
+_BLOCK_BYTES = 8 * HUGE_PAGE
 
-def resized(array: Any, filled: tuple[int, ...], shape: tuple[int, ...], gpu: Gpu | None = None) -> Any:
-    """Returns an array of this shape, with the `filled` corner of the given one, and zeros in the rest.
 
-    It lies where that one does, or else on the `gpu`.
+def resize(
+    arrays: dict[str, Any],
+    filled: Mapping[str, tuple[int, ...]],
+    shapes: Mapping[str, tuple[int, ...]],
+    gpu: Gpu | None = None,
+) -> None:
+    """Replaces each array that `shapes` names with one that has its `filled` corner, and zeros in the rest.
+
+    It lies where the old one does, or else on the `gpu`. Each old one is dropped as soon as it is copied.
     """
-    result = np.ndarray(shape, array.dtype, allocate(prod(shape) * array.dtype.itemsize))
-    result.fill(0)
+    sizes = [prod(shape) * arrays[name].dtype.itemsize for name, shape in shapes.items()]
+    for (name, shape), memory in zip(shapes.items(), _zeros(sizes), strict=True):
+        arrays[name] = _moved(arrays[name], filled[name], np.ndarray(shape, arrays[name].dtype, memory), gpu)
+
+
+def _zeros(sizes: Sequence[int]) -> Iterator[Array]:
+    """Yields that many zero bytes for each size."""
+    rooms, free = list(map(aligned, sizes)), allocate(0)
+    for number, room in enumerate(rooms):
+        if room > free.size:
+            ends = accumulate(rooms[number:])
+            free = allocate(next((end for end in ends if end >= _BLOCK_BYTES), sum(rooms[number:])))
+            free.fill(0)
+        yield free[:room]
+        free = free[room:]
+
+
+def _moved(array: Any, filled: tuple[int, ...], zeros: Array, gpu: Gpu | None) -> Any:
     if isinstance(array, np.ndarray):
         corner = tuple(map(slice, filled))
-        result[corner] = array[corner]
-        if gpu is None or not result.size:
-            return result
-    from glasswork.execute.gpu.arrays import GpuArray, on_gpu, transfer_now
+        zeros[corner] = array[corner]
+        if gpu is None or not zeros.size:
+            return zeros
+    from glasswork.execute.gpu.arrays import on_gpu, transfer_now
 
-    if not isinstance(array, GpuArray):
-        assert gpu is not None
-        return on_gpu(gpu, result)
-    moved = on_gpu(array.gpu, result)
+    if gpu is not None and isinstance(array, np.ndarray):
+        return on_gpu(gpu, zeros)
+    moved = on_gpu(array.gpu, zeros)
     # From the last axis that is cut short or changes its size, the filled elements are contiguous.
-    axis = max((k for k, n in enumerate(filled) if not n == shape[k] == array.shape[k]), default=0)
+    axis = max((k for k, n in enumerate(filled) if not n == zeros.shape[k] == array.shape[k]), default=0)
     nbytes = prod(filled[axis:]) * array.dtype.itemsize
     for outer in np.ndindex(filled[:axis]) if nbytes else ():
         source, target = (x.memory.part(_offset(outer, x), nbytes) for x in (array, moved))
