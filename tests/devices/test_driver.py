@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from glasswork.devices.cpu.driver import MAX_THREADS, Driver, Failure, Launch, Table, driver_source
+from glasswork.devices.cpu.driver import MAX_THREADS, CpuLaunch, Driver, Failure, Table, driver_source
 from glasswork.devices.cpu.llvm import assembly, compile_object, load
 from glasswork.devices.cpu.targets import find_target
 from glasswork.support.memory import address, allocate
@@ -36,7 +36,7 @@ def driver():
 def launch(kernel, tasks, *args):
     """Arrays and numbers as offsets from slot 0, which `run` sets to 0."""
     words = [address(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-    return Launch(load(kernels(), kernel), tasks, [(0, word) for word in words])
+    return CpuLaunch(load(kernels(), kernel), tasks, [(0, word) for word in words])
 
 
 def run(launches, threads, times=None, spans=None):
@@ -48,7 +48,7 @@ def mixing_table(size, steps):
     """Each step reads one half of slot 0's buffer and writes the other. Slot 1 is the size."""
     halves = [(0, 0), (0, 8 * size)]
     mix = load(kernels(), "mix")
-    return Table(Launch(mix, size, [halves[1 - n % 2], halves[n % 2], (1, 0)]) for n in range(steps))
+    return Table(CpuLaunch(mix, size, [halves[1 - n % 2], halves[n % 2], (1, 0)]) for n in range(steps))
 
 
 def check_mixing(table, size, threads, seed=0):

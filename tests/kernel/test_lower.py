@@ -8,7 +8,7 @@ from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.kernel.backends import lower
 from glasswork.kernel.emit.coverage import Cut
-from glasswork.kernel.loops import Abreast, each_statement
+from glasswork.kernel.loops import Interleave, each_statement
 from tests.support.compiled import assert_close, compile_for, given, graph_of, parameters_for, schedule_for
 from tests.support.guarded import run_guarded
 
@@ -30,7 +30,7 @@ def test_a_deferred_polynomial_takes_several_rows_at_once_and_still_covers_every
     how = {"vector": "i0", "lanes": 4, "tile": {"i0": 2, "i1": 6}, "defer": True}
     forced = {"y": {"tactic": {"block": {"i0": "all", "i1": 12}, "stages": [how]}}}
     (step,) = schedule_for(graph, choices=Choices(forced)).plan.steps
-    together = [x for x in each_statement(lower(step.kernel, step.tactic).body) if isinstance(x, Abreast)]
+    together = [x for x in each_statement(lower(step.kernel, step.tactic).body) if isinstance(x, Interleave)]
     assert max(len(x.values) for x in together) == 6
     program = compile_for(graph, choices=Choices(forced))
     for n in range(27):

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.viewer import launch
-from glasswork.view.following import Follower
+from glasswork.view.following import TraceWatcher
 from glasswork.view.server import address, listen, make_server
 from tests.support.tools import require_program
 from tests.support.viewed import record_model
@@ -31,7 +31,7 @@ def serve():
     with ExitStack() as stack:
 
         def start(*paths):
-            listener, server = stack.enter_context(listen(0)), make_server(Follower(paths))
+            listener, server = stack.enter_context(listen(0)), make_server(TraceWatcher(paths))
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
             stack.callback(thread.join)

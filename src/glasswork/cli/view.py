@@ -149,10 +149,10 @@ def _record(flags: dict[str, Any], path: Path) -> int:
 
 
 def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]) -> None:
-    from glasswork.view.following import Follower
+    from glasswork.view.following import TraceWatcher
     from glasswork.view.server import address, make_server, open_browser
 
-    server, url = make_server(Follower(paths)), address(listener)
+    server, url = make_server(TraceWatcher(paths)), address(listener)
     with (
         termination_as_interrupt(),
         suppress(KeyboardInterrupt),

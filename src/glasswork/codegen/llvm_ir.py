@@ -19,10 +19,10 @@ from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Role
 from glasswork.kernel.loops import (
-    Abreast,
     Access,
     Compute,
     Fail,
+    Interleave,
     Lanes,
     Let,
     Load,
@@ -94,7 +94,7 @@ class _Printer:
             match statement:
                 case Compute(value):
                     self.arithmetic.value(value)
-                case Abreast(values):
+                case Interleave(values):
                     self.arithmetic.abreast(values)
                 case Spread(value, index, lanes):
                     self.arithmetic.bind(value, self.function.index(index, lanes.var))

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from glasswork.devices.cpu.driver import Driver, Launch, Table
+from glasswork.devices.cpu.driver import CpuLaunch, Driver, Table
 from glasswork.devices.cpu.llvm import Library, link
 from glasswork.errors import OutOfMemoryError
 from glasswork.execute.arena import aligned, plan_arena, rounded_up
@@ -165,12 +165,12 @@ class Launcher:
             raise OutOfMemoryError("at these sizes a tensor is larger than any memory.")
         places = self._places | {slot: (_ARENA, offset) for slot, offset in offsets.items()}
 
-        def launch(step: KernelStep) -> Launch:
+        def launch(step: KernelStep) -> CpuLaunch:
             arguments = [
                 *(places[slot] for slot in step.slots),
                 *(self._symbols[name] for name in step.symbols),
             ]
-            return Launch(self._code.kernel(step.kernel), _number(step.tasks, counts), arguments)
+            return CpuLaunch(self._code.kernel(step.kernel), _number(step.tasks, counts), arguments)
 
         runs = list(_runs(steps, launch))
         useful_threads = max((table.useful_threads for _, table in runs if table), default=1)
@@ -206,7 +206,7 @@ def _number(dim: Dim, values: Mapping[Dim, int]) -> int:
 
 
 def _runs(
-    steps: Sequence[Step], launch: Callable[[KernelStep], Launch]
+    steps: Sequence[Step], launch: Callable[[KernelStep], CpuLaunch]
 ) -> Iterator[tuple[int, Table | None]]:
     for is_custom, run in groupby(range(len(steps)), key=lambda k: isinstance(steps[k], CustomStep)):
         numbers = list(run)

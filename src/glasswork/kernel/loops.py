@@ -5,7 +5,7 @@ scalars or vectors of shape `(lanes,)`, whose leaves are constants, indices and 
 have bound. Every index is a `Dim` over the variables in scope.
 
 On a CPU a task is a call on one thread. On a GPU it is a group of threads, and each of them runs the body.
-`When`, `Barrier` and `Exchange` occur only there, and `Prefetch` and `Abreast` never do.
+`When`, `Barrier` and `Exchange` occur only there, and `Prefetch` and `Interleave` never do.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Abreast:
+class Interleave:
     """Evaluates expressions of one form here, a step of each in turn.
 
     A polynomial is a chain in which each step waits for the last, and a core looks too short a way ahead to
@@ -155,7 +155,7 @@ class Exchange:
 
 
 Statement: TypeAlias = (
-    "Loop | Let | Load | Store | Prefetch | Spread | Compute | Abreast | Fail | When | Barrier | Exchange"
+    "Loop | Let | Load | Store | Prefetch | Spread | Compute | Interleave | Fail | When | Barrier | Exchange"
 )
 
 

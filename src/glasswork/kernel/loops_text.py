@@ -19,12 +19,12 @@ from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.text import format_attributes
 from glasswork.kernel.loops import (
-    Abreast,
     Access,
     Barrier,
     Compute,
     Exchange,
     Fail,
+    Interleave,
     Let,
     Load,
     Loop,
@@ -110,7 +110,7 @@ class _Printer:
                 return f"{value(result)} = {index} over {lanes.width} lanes"
             case Compute(result):
                 return None if result in self._names else self._definition(result, value(result))
-            case Abreast(results):
+            case Interleave(results):
                 definitions = [self._definition(x, value(x)) for x in results if x not in self._names]
                 return f"abreast {'; '.join(definitions)}" if definitions else None
             case Fail(condition, code, detail):

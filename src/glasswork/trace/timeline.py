@@ -19,7 +19,7 @@ _TRACK_KINDS = ("phases", "calls", "compute", "copy", "thread")
 
 
 @dataclass(frozen=True)
-class Event:
+class TimelineEvent:
     name: str
     start: float
     end: float
@@ -34,7 +34,7 @@ class Track:
     group: str  # COMPILER, or a device
     name: str
     kind: str  # phases, calls, compute, copy or thread
-    events: tuple[Event, ...] = ()  # by their starts; only phases nest
+    events: tuple[TimelineEvent, ...] = ()  # by their starts; only phases nest
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Timeline:
 
 
 def timeline(trace: Trace) -> Timeline:
-    events: dict[Track, list[Event]] = {}
+    events: dict[Track, list[TimelineEvent]] = {}
     for number, compilation in enumerate(trace.compilations):
         for track, event in _events(number, compilation):
             events.setdefault(track, []).append(event)
@@ -74,23 +74,23 @@ def _place(track: Track) -> tuple[bool, str, int, int]:
     )
 
 
-def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, Event]]:
+def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, TimelineEvent]]:
     last = max((max(phase.start, phase.end or 0) for phase in compilation.phases), default=0)
     for phase in compilation.phases:
-        event = Event(phase.title, phase.start, phase.end or last, number, kernel=phase.kernel)
+        event = TimelineEvent(phase.title, phase.start, phase.end or last, number, kernel=phase.kernel)
         yield Track(COMPILER, phase.thread, "phases"), event
     for place, run in enumerate(compilation.runs):
-        call = Event(compilation.request.subject.name, run.start, run.end, number, place)
+        call = TimelineEvent(compilation.request.subject.name, run.start, run.end, number, place)
         yield from _run_events(run, call)
 
 
-def _run_events(run: Run, call: Event) -> Iterator[tuple[Track, Event]]:
+def _run_events(run: Run, call: TimelineEvent) -> Iterator[tuple[Track, TimelineEvent]]:
     steps = run.plan.steps
 
-    def event(number: int, start: float, end: float) -> Event:
+    def event(number: int, start: float, end: float) -> TimelineEvent:
         step = steps[number]
         kernel = step.kernel if step.kind == "kernel" else None
-        return Event(step.layers[0], start, end, call.compilation, call.run, number, kernel)
+        return TimelineEvent(step.layers[0], start, end, call.compilation, call.run, number, kernel)
 
     # Calls from two threads overlap, so each caller has tracks of its own.
     caller = "" if run.thread == "MainThread" else f" ({run.thread})"
@@ -148,7 +148,7 @@ def _metadata(kind: str, id: dict[str, int], **arguments: Json) -> Json:
     return {"ph": "M", "name": kind, **id, "args": arguments}
 
 
-def _complete_event(trace: Trace, event: Event) -> Json:
+def _complete_event(trace: Trace, event: TimelineEvent) -> Json:
     arguments: dict[str, Json] = {"kernel": event.kernel} if event.kernel else {}
     if event.run is not None and event.step is not None:
         step = trace.compilations[event.compilation].runs[event.run].plan.steps[event.step]

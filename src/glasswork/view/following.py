@@ -15,7 +15,7 @@ from glasswork.trace.reader import read_trace
 from glasswork.view.documents import Answer, Documents, encode
 
 
-class Follower:
+class TraceWatcher:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._lock = paths, threading.Lock()
         self._revision = self._seen = self._stamp()  # before reading, so that no change is missed

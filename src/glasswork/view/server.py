@@ -25,7 +25,7 @@ from starlette.routing import Route
 from glasswork.errors import OptionError
 from glasswork.view.assets import MEDIA_TYPES, assets
 from glasswork.view.documents import refusal
-from glasswork.view.following import Follower
+from glasswork.view.following import TraceWatcher
 
 HOST = "127.0.0.1"
 USUAL_PORT = 8735  # taken if it is free, so that links keep working from one day to the next
@@ -65,7 +65,7 @@ def address(listener: socket.socket) -> str:
     return f"http://{HOST}:{listener.getsockname()[1]}/"
 
 
-def make_server(follower: Follower) -> uvicorn.Server:
+def make_server(follower: TraceWatcher) -> uvicorn.Server:
     config = uvicorn.Config(
         _application(follower),
         headers=_HEADERS,
@@ -85,7 +85,7 @@ def open_browser(url: str) -> None:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
 
-def _application(follower: Follower) -> Starlette:
+def _application(follower: TraceWatcher) -> Starlette:
     def asset(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
         if name not in assets():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
-from glasswork.trace.timeline import Event, timeline
+from glasswork.trace.timeline import TimelineEvent, timeline
 from glasswork.view.steps import Steps
 
 _DIGITS = 9  # nanoseconds
@@ -17,7 +17,7 @@ def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
     laid_out = timeline(trace)
     subjects: dict[tuple[str, int, int | None], int] = {}
 
-    def subject(event: Event) -> int:
+    def subject(event: TimelineEvent) -> int:
         step = (
             steps[event.compilation].first_of_kernel.get(event.kernel or "")
             if event.step is None
@@ -49,7 +49,7 @@ def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
     }
 
 
-def _depths(events: Sequence[Event]) -> list[int]:
+def _depths(events: Sequence[TimelineEvent]) -> list[int]:
     depths: list[int] = []
     open_until: list[float] = []
     for event in events:

@@ -15,7 +15,7 @@ from glasswork.codegen import maths
 from glasswork.codegen.arithmetic import lanes_of
 from glasswork.codegen.gpu_c.indices import Indices
 from glasswork.codegen.gpu_c.operators import OPERANDS, literal, operation
-from glasswork.codegen.gpu_c.source import Body, Source, grouped
+from glasswork.codegen.gpu_c.source import Body, CSource, grouped
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, make, walk
@@ -78,7 +78,7 @@ class Expressions:
         ]
 
 
-def _form(node: Node, source: Source) -> str:
+def _form(node: Node, source: CSource) -> str:
     """Returns a format string for the operation that has each operand once."""
     places = [f"{{{name}}}" for name in OPERANDS[: len(node.inputs)]]
     general = node.with_inputs([_operand(k, x.dtype) for k, x in enumerate(node.inputs)])
@@ -97,7 +97,7 @@ def _operand(number: int, dtype: DType) -> Node:
     return make(Op.VALUE, name=OPERANDS[number], type=Type(dtype))
 
 
-def _is_native(node: Node, source: Source) -> bool:
+def _is_native(node: Node, source: CSource) -> bool:
     # Glasswork's own float32 power works in float64. Without that, the driver's has to do.
     lacks_range = node.op is Op.POW and node.dtype is DType.f32 and not source.gpu.has_float64
     return lacks_range or _expanded(node, source.target) is node
@@ -106,7 +106,7 @@ def _is_native(node: Node, source: Source) -> bool:
 _expanded = lru_cache(maxsize=512)(maths.expand)
 
 
-def _helper_body(node: Node, source: Source) -> list[str]:
+def _helper_body(node: Node, source: CSource) -> list[str]:
     if _is_native(node, source):
         return [f"return {operation(node, source).format_map({name: name for name in OPERANDS})};"]
     body = Body(source, OPERANDS)
@@ -115,7 +115,7 @@ def _helper_body(node: Node, source: Source) -> list[str]:
     return [*(line.text for line in body.lines), f"return {result};"]
 
 
-def _one_step(node: Node, source: Source) -> Node:
+def _one_step(node: Node, source: CSource) -> Node:
     """Expands a node one level. 16-bit arithmetic stays short by calling the float32 and cast helpers."""
     if node.op is Op.CAST or not node.inputs[0].dtype.is_half:
         return _expanded(node, source.target)

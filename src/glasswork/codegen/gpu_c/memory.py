@@ -24,7 +24,7 @@ _IMAGE_PARAMETERS = f"{IMAGE_TYPE} image, uint width, uint element"
 _CHANNELS = "xyzw"  # of a vector or a pixel
 
 
-class Place(NamedTuple):
+class CBuffer(NamedTuple):
     """Describes a buffer as the C code knows it."""
 
     name: str
@@ -50,7 +50,7 @@ class Accesses:
     def __init__(self, expressions: Expressions) -> None:
         self.expressions, self.indices = expressions, expressions.indices
         self.body, self.source = expressions.body, expressions.source
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, CBuffer] = {}
 
     def load(self, load: Load) -> None:
         access, place = load.access, self.places[load.access.buffer]
@@ -106,13 +106,13 @@ class Accesses:
         lengths = [n for n in (4, 2) if n * place.dtype.itemsize <= ALIGNMENT]
         return [n for n in lengths if offset is None or (not offset.shape and _is_multiple(offset, n))]
 
-    def _read(self, access: Access, place: Place, run: _Run) -> str:
+    def _read(self, access: Access, place: CBuffer, run: _Run) -> str:
         if not place.image_width:
             return self._element(access, place, run, "const ")
         reader = self._pixel_reader() if run.length > 1 else self._channel_reader()
         return f"{reader}({place.name}, {place.image_width}, {self._index(access, run)})"
 
-    def _element(self, access: Access, place: Place, run: _Run, qualifier: str) -> str:
+    def _element(self, access: Access, place: CBuffer, run: _Run, qualifier: str) -> str:
         element = f"{place.name}[{self._index(access, run)}]"
         if run.length == 1:
             return element
@@ -124,7 +124,7 @@ class Accesses:
         offset = self.expressions.names(access.offset, run.first + 1)[run.first]
         return offset if run.start == 0 else f"{self.indices.shared_text(run.start)} + {grouped(offset)}"
 
-    def _vector(self, place: Place, lanes: list[str]) -> str:
+    def _vector(self, place: CBuffer, lanes: list[str]) -> str:
         if len(lanes) == 1:
             return lanes[0]
         type = self.source.vector_type(place.dtype, len(lanes))

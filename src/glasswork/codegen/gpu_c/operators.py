@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from glasswork.codegen.gpu_c.source import Source
+from glasswork.codegen.gpu_c.source import CSource
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import COMPARISONS, Op
@@ -45,7 +45,7 @@ _LOGICAL = {Op.NOT: "!{a}", Op.AND: "{a} && {b}", Op.OR: "{a} || {b}", Op.XOR: "
 OPERANDS = ("a", "b", "c")
 
 
-def operation(node: Node, source: Source) -> str:
+def operation(node: Node, source: CSource) -> str:
     op, dtype = node.op, node.inputs[-1].dtype
     if op is Op.SELECT:
         return "{a} ? {b} : {c}"
@@ -64,7 +64,7 @@ def operation(node: Node, source: Source) -> str:
     return _float(node, source) if dtype.is_float else _integer(node, source)
 
 
-def literal(element: Array, dtype: DType, source: Source) -> str:
+def literal(element: Array, dtype: DType, source: CSource) -> str:
     """Returns the C literal for an array of one element."""
     type = source.type(dtype)
     if dtype is DType.bool:
@@ -81,7 +81,7 @@ def literal(element: Array, dtype: DType, source: Source) -> str:
     return f"{source.dialect.bitcasts[dtype]}({word} /* {float(element[0])} */)"
 
 
-def number(value: float, dtype: DType, source: Source) -> str:
+def number(value: float, dtype: DType, source: CSource) -> str:
     return literal(constant([value], dtype).array, dtype, source)
 
 
@@ -92,7 +92,7 @@ def _shortest(x: np.floating[Any]) -> str:
     return np.format_float_scientific(x, trim="-")
 
 
-def _integer_literal(value: int, dtype: DType, source: Source) -> str:
+def _integer_literal(value: int, dtype: DType, source: CSource) -> str:
     if dtype.bits < 32:
         return f"({source.type(dtype)})({value})" if value < 0 else f"({source.type(dtype)}){value}"
     suffix = "u" * (not dtype.is_signed) + source.dialect.long_suffix * (dtype.bits == 64)
@@ -104,14 +104,14 @@ def _infix(op: Op) -> str:
     return f"{{a}} {_SIGNS[op]} {{b}}"
 
 
-def _float(node: Node, source: Source) -> str:
+def _float(node: Node, source: CSource) -> str:
     if node.op in _FLOAT_FUNCTIONS:
         name = _FLOAT_FUNCTIONS[node.op] + source.dialect.float_suffix * (node.dtype is DType.f32)
         return f"{name}({', '.join(f'{{{x}}}' for x in OPERANDS[: len(node.inputs)])})"
     return "-{a}" if node.op is Op.NEG else _infix(node.op)
 
 
-def _integer(node: Node, source: Source) -> str:
+def _integer(node: Node, source: CSource) -> str:
     op, dtype = node.op, node.dtype
     type, word = source.type(dtype), DType[f"u{max(dtype.bits, 32)}"]
     a, b = (x if dtype is word else f"({source.type(word)}){x}" for x in ("{a}", "{b}"))
@@ -143,7 +143,7 @@ def _integer(node: Node, source: Source) -> str:
     return f"{b} < {dtype.bits} ? {shifted} : {emptied}"
 
 
-def _cast(old: DType, new: DType, source: Source) -> str:
+def _cast(old: DType, new: DType, source: CSource) -> str:
     type, dialect = source.type(new), source.dialect
     if DType.f16 in (old, new):
         name, lines = ("from_half", dialect.from_half) if old is DType.f16 else ("to_half", dialect.to_half)
@@ -158,7 +158,7 @@ def _cast(old: DType, new: DType, source: Source) -> str:
     return f"{{a}} >= {ceiling} ? {highest} : {{a}} > {floor} ? ({type}){{a}} : {{a}} < 0 ? {lowest} : 0"
 
 
-def _bitcast(old: DType, new: DType, source: Source) -> str:
+def _bitcast(old: DType, new: DType, source: CSource) -> str:
     text, held, bitcasts = "{a}", old, source.dialect.bitcasts
     if old in (DType.f32, DType.f64):
         text, held = f"{bitcasts[_signed(old)]}({text})", _signed(old)

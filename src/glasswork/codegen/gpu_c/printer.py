@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from glasswork.codegen.arithmetic import lanes_of
 from glasswork.codegen.gpu_c.expressions import Expressions
 from glasswork.codegen.gpu_c.indices import index_type
-from glasswork.codegen.gpu_c.memory import ALIGNMENT, IMAGE_TYPE, Accesses, Place, stored_type
-from glasswork.codegen.gpu_c.source import Body, Line, Source, grouped, joined_if_short
+from glasswork.codegen.gpu_c.memory import ALIGNMENT, IMAGE_TYPE, Accesses, CBuffer, stored_type
+from glasswork.codegen.gpu_c.source import Body, CSource, Line, grouped, joined_if_short
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import substitute
 from glasswork.ir.node import Node
@@ -33,12 +33,12 @@ from glasswork.program.program import entry
 
 
 def print_lines(loops: Loops, target: Target) -> list[Line]:
-    source = Source(target)
+    source = CSource(target)
     return source.lines([_Printer(launch, source).run(k) for k, launch in enumerate(loops.launches)])
 
 
 class _Printer:
-    def __init__(self, loops: Loops, source: Source) -> None:
+    def __init__(self, loops: Loops, source: CSource) -> None:
         self.loops, self.source, self.dialect = loops, source, source.dialect
         self.body = Body(source, ("failure", "step", *Memory))
         self.expressions = Expressions(self.body)
@@ -61,7 +61,9 @@ class _Printer:
 
     def _parameter(self, buffer: Buffer) -> str:
         name, dtype, space = self.body.name(buffer.name), stored_type(buffer.dtype), self.dialect.global_space
-        self.accesses.places[buffer.name] = Place(name, dtype, space, buffer.image[0] if buffer.image else 0)
+        self.accesses.places[buffer.name] = CBuffer(
+            name, dtype, space, buffer.image[0] if buffer.image else 0
+        )
         if buffer.image:
             return f"{IMAGE_TYPE} {name}"
         if buffer.role is Role.OUTPUT:
@@ -83,7 +85,7 @@ class _Printer:
             self.body.line(f"{dialect.shared_array}{aligned} char {Memory.SHARED}[{size}];")
         for name, (dtype, offset, memory) in self.loops.temporaries.items():
             space = dialect.shared_space if memory is Memory.SHARED else dialect.global_space
-            place = self.accesses.places[name] = Place(self.body.name(name), stored_type(dtype), space)
+            place = self.accesses.places[name] = CBuffer(self.body.name(name), stored_type(dtype), space)
             pointer, start = f"{space}{self.source.type(place.dtype)} *", grouped(self.indices.text(offset))
             self.body.line(f"{pointer}const {place.name} = ({pointer})({memory} + {start});")
 

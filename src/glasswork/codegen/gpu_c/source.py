@@ -1,4 +1,4 @@
-"""Builds C text. A `Source` has the types and helpers, and a `Body` the names and scopes."""
+"""Builds C text. A `CSource` has the types and helpers, and a `Body` the names and scopes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Line(NamedTuple):
     statement: Statement | None = None  # that it was written for
 
 
-class Source:
+class CSource:
     def __init__(self, target: Target) -> None:
         assert target.gpu is not None
         self.target, self.gpu, self.dialect = target, target.gpu, DIALECTS[target.gpu.dialect]
@@ -72,7 +72,7 @@ class Source:
 class Body:
     """Collects the statements of one function."""
 
-    def __init__(self, source: Source, reserved: Iterable[str] = ()) -> None:
+    def __init__(self, source: CSource, reserved: Iterable[str] = ()) -> None:
         self.source = source
         self.lines: list[Line] = []
         self.statement: Statement | None = None  # the one that is being printed

@@ -20,7 +20,7 @@ from glasswork.debug.sides.rebuilding import (
     threads_of,
 )
 from glasswork.debug.sides.results import SIDES, Values
-from glasswork.debug.sides.supplies import Supplies
+from glasswork.debug.sides.supplies import RunData
 from glasswork.devices.gpus import gpu_for
 from glasswork.engine.arrays import read_arrays
 from glasswork.errors import InputError
@@ -48,7 +48,7 @@ class _Pair:
         self._cache = Cache(request["cache"] and Path(request["cache"]))
         given = read_arrays(Path(request["inputs"]))
         assert isinstance(given, dict)
-        self._supplies = Supplies(request["model"] and open_source(request["model"]), given)
+        self._supplies = RunData(request["model"] and open_source(request["model"]), given)
         self._errors: list[str | None] = [None, None]
         self._warnings: list[str] = []
         self._as_recorded = True

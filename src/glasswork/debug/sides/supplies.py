@@ -24,7 +24,7 @@ from glasswork.support.wording import count, listing, shape_text
 from glasswork.trace.model import Compilation
 
 
-class Supplies:
+class RunData:
     def __init__(self, model: Source | None, given: Mapping[str, Array]) -> None:
         self._model, self._given = model, given
         self._arrays: dict[tuple[object, ...], Array] = {}

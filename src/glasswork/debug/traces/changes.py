@@ -109,7 +109,7 @@ def compare_pair(a: Trace, b: Trace, i: int | None, j: int | None) -> Changes:
 
 
 def failure(compilation: Compilation) -> str | None:
-    """Why the compilation has no plan, if it has none."""
+    """Returns why the compilation has no plan, if it has none."""
     if compilation.plan is not None:
         return None
     crash = compilation.crash

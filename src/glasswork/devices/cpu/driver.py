@@ -40,7 +40,7 @@ _STEPS_STARTED, _CODE, _DETAIL = 7, 12, 13
 _FRESH_STATE = bytes(8 * 7)
 
 
-class Launch(NamedTuple):
+class CpuLaunch(NamedTuple):
     """Describes one step: a kernel's address, and its arguments, each `slots[slot] + offset`."""
 
     function: int
@@ -59,7 +59,7 @@ class Failure(NamedTuple):
 class Table:
     """Packs launches as driver.ll's %Step. It never changes, so many threads may run it at once."""
 
-    def __init__(self, launches: Iterable[Launch]) -> None:
+    def __init__(self, launches: Iterable[CpuLaunch]) -> None:
         launches = list(launches)
         self._pairs = array("q", [word for launch in launches for pair in launch.args for word in pair])
         self._rows = array("q")

@@ -31,7 +31,7 @@ from glasswork.kernel.emit.coverage import Cut, TileRun, check_coverage
 from glasswork.kernel.emit.values import Evaluator, Point, shuffle, word_access
 from glasswork.kernel.estimates import copies_abreast
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
-from glasswork.kernel.loops import Abreast, Access, Compute, Lanes, Prefetch, Store
+from glasswork.kernel.loops import Access, Compute, Interleave, Lanes, Prefetch, Store
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
 
@@ -196,7 +196,7 @@ class Emitter:
                 value, *offset = (evaluator.value(root, point, result) for root in stage.epilogue)
                 stores.append(Store(value, point.access(stage.buffer, stage.index, *offset), self.how.stream))
             if len(stores) > 1:
-                self.builder.add(Abreast(tuple(store.value for store in stores)))
+                self.builder.add(Interleave(tuple(store.value for store in stores)))
             for store in stores:
                 self.builder.add(store)
 

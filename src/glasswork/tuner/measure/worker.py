@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from glasswork.devices.cpu.driver import Driver, Launch, Table
+from glasswork.devices.cpu.driver import CpuLaunch, Driver, Table
 from glasswork.devices.cpu.llvm import load
 from glasswork.execute.arena import aligned
 from glasswork.ir.dtype import Array
@@ -80,10 +80,10 @@ class _Entrant:
         self.fixture, self.run, self.weights = fixture, run, weights
         self._function = load(run.code, "kernel")
 
-    def launch(self, number: int) -> Launch:
+    def launch(self, number: int) -> CpuLaunch:
         weights, warm = self.weights, self.fixture.warm
         addresses = [weights[x].copy(number) if x in weights else address(warm[x]) for x in self.run.buffers]
-        return Launch(self._function, self.run.tasks, [(0, word) for word in addresses + self.run.symbols])
+        return CpuLaunch(self._function, self.run.tasks, [(0, word) for word in addresses + self.run.symbols])
 
 
 class CpuWorker:
@@ -170,7 +170,7 @@ class CpuWorker:
         stride = aligned(run.scratch) + ALIGNMENT
         scratch, times = Guarded(stride * self._threads), np.zeros(1, np.int64)
         words = [buffers[name].address for name in run.buffers] + run.symbols
-        table = Table([Launch(load(run.code, "kernel"), run.tasks, [(0, word) for word in words])])
+        table = Table([CpuLaunch(load(run.code, "kernel"), run.tasks, [(0, word) for word in words])])
         if self._driver.run(table, [0], scratch.address, stride, self._threads, times):
             raise WrongError("it reports an index out of range, where there is none")
         gaps = scratch.bytes.reshape(self._threads, stride)[:, run.scratch :]

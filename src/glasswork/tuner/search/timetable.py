@@ -17,7 +17,7 @@ _HOLDER = 1  # in the play-off, beside the heats
 _LEAST_FINAL, _FINAL = 2, 4  # It decides on all the gains at once.
 
 
-class Timetable(NamedTuple):
+class BudgetSplit(NamedTuple):
     search_seconds: float
     heats: int  # in the play-off
 
@@ -41,11 +41,11 @@ def _racing(budget: float, run_seconds: float) -> float:
 
 def divide(
     budget: float, elapsed: float, build_seconds: float, run_seconds: float, most_heats: int
-) -> Timetable:
+) -> BudgetSplit:
     """Divides the budget, given a model's times to build and run. Heats are cut before the search is."""
     racing, building = _racing(budget, run_seconds), _LATER_BUILD * build_seconds
     each_heat = building + racing
     committed = elapsed + building + (_HOLDER + _FINAL) * racing
     spare = (1 - _LEAST_FOR_SEARCHING) * budget - committed
     heats = int(max(1, min(most_heats, spare / each_heat)))
-    return Timetable(max(budget - committed - heats * each_heat, _LEAST_FOR_SEARCHING * budget), heats)
+    return BudgetSplit(max(budget - committed - heats * each_heat, _LEAST_FOR_SEARCHING * budget), heats)
