@@ -12,7 +12,7 @@ from typing import Any, Self, TypeAlias
 
 from glasswork.errors import DTypeError, InputError
 from glasswork.nn.checks import check_below
-from glasswork.nn.state import Source, check_fit, is_float, restore
+from glasswork.nn.state import Source, check_fit, is_float, restore, widened
 from glasswork.tensor import api as gw
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.tensor import Tensor
@@ -37,7 +37,7 @@ class Optimizer(ABC):
         for name, tensor in self._parameters.items():
             self._names.setdefault(firsts.setdefault(id(tensor), name), []).append(name)
         self._moments = {
-            name: {moment: gw.zeros_like(_widened(self._parameters[name])) for moment in moments}
+            name: {moment: gw.zeros_like(widened(self._parameters[name])) for moment in moments}
             for name in self._names
         }
 
@@ -50,7 +50,7 @@ class Optimizer(ABC):
         numbers = self._factors()
         factors = cache(lambda dtype: [gw.asarray(number, dtype=dtype) for number in numbers])
         for name, names in self._names.items():
-            value, (first, *rest) = _widened(self._parameters[name]), (found[each] for each in names)
+            value, (first, *rest) = widened(self._parameters[name]), (found[each] for each in names)
             gradient = sum(rest, first.astype(value.dtype))
             updated = self._updated(value, gradient, self._moments[name], factors(value.dtype))
             self._parameters[name][...] = updated
@@ -138,7 +138,3 @@ def _checked(parameters: dict[str, Any]) -> dict[str, Tensor]:
             found = f"a tensor of {x.dtype}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
             raise DTypeError(f"parameters must be float tensors, but {name or 'this'!r} is {found}")
     return parameters
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.astype(gw.result_type(x, gw.float32))

@@ -18,7 +18,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Var, evaluate, symbol
 from glasswork.ir.node import constant, make, transform
 from glasswork.ir.op import FLOAT_FUNCTIONS, Op
-from glasswork.ir.target import Gpu, gpu_target
+from glasswork.ir.target import GpuLimits, gpu_target
 from glasswork.ir.types import Type
 from glasswork.kernel.emit.values import shuffle
 from glasswork.kernel.kernel import Buffer, Role
@@ -45,8 +45,8 @@ from tests.support.edges import edges, faults, operations
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about NaNs and overflows
 
-OPENCL = gpu_target("opencl", Gpu("opencl", 256, 1 << 15, 8, image_width=64, image_height=64), units=2)
-CUDA = gpu_target("sm_90", Gpu("cuda", 1024, 1 << 15, 32, has_exchange=True), units=2)
+OPENCL = gpu_target("opencl", GpuLimits("opencl", 256, 1 << 15, 8, image_width=64, image_height=64), units=2)
+CUDA = gpu_target("sm_90", GpuLimits("cuda", 1024, 1 << 15, 32, has_exchange=True), units=2)
 LANE = Var("lane.", 0, 7)
 THREAD = Var("thread.", 0, 31)
 

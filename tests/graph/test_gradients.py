@@ -9,7 +9,6 @@ import pytest
 from glasswork.errors import DTypeError, ShapeError, UnsupportedError
 from glasswork.graph import activations, convolution, elementary, pooling, reductions
 from glasswork.graph.gradients import FLAT, RULES, gradients
-from glasswork.graph.marks import without_marks
 from glasswork.graph.movement import filled
 from glasswork.graph.windows import Sweep
 from glasswork.ir import index, ops
@@ -17,7 +16,7 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.node import constant, make, walk
+from glasswork.ir.node import constant, make, transform, walk
 from glasswork.ir.op import COMPARISONS, KERNEL_ONLY, MARKS, REDUCTION_KINDS, Op
 from glasswork.ir.types import signature
 from glasswork.passes.rules import simplify
@@ -315,6 +314,11 @@ def test_conventions(function, points, want):
 def test_a_gather_of_halves_adds_up_in_float32():
     t = Trial(dtype=DType.bf16)
     assert t.slopes(ops.gather(t.of([1]), [ops.full([1024], ops.index(0))], 0)) == [[1024]]
+
+
+def without_marks(roots):
+    plain = transform(roots, lambda node: node.inputs[0] if node.op in MARKS else node)
+    return [plain[root] for root in roots]
 
 
 def test_marks_tell_equal_values_apart_and_then_go():

@@ -8,7 +8,7 @@ from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.parse import parse_graph
-from glasswork.ir.target import Gpu, gpu_target
+from glasswork.ir.target import GpuLimits, gpu_target
 from glasswork.ir.text import format_graph
 from glasswork.program.program import CopyStep
 from glasswork.program.slots import Home
@@ -16,7 +16,7 @@ from glasswork.schedule.across import schedule_across
 from tests.support.compiled import given, graph_of, learned
 
 A, B = "cuda:0", "cuda:1"
-CPU, GPU = find_target("x86-64-v3"), gpu_target("sm_90", Gpu("cuda", 1024, 48 << 10, 32), units=100)
+CPU, GPU = find_target("x86-64-v3"), gpu_target("sm_90", GpuLimits("cuda", 1024, 48 << 10, 32), units=100)
 X = given("x", 8, 16)
 
 

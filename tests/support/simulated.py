@@ -15,17 +15,19 @@ import numpy as np
 from glasswork.ir.index import evaluate
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
-from glasswork.ir.target import Gpu, gpu_target
+from glasswork.ir.target import GpuLimits, gpu_target
 from glasswork.kernel import loops as lp
 from glasswork.kernel.backends import lower
 from glasswork.kernel.kernel import Role
 from glasswork.program.slots import Home
 from glasswork.reference.elementwise import apply
 
-H100 = gpu_target("sm_90", Gpu("cuda", 1024, 48 * 1024, 32, has_exchange=True), units=132, registers=255)
+H100 = gpu_target(
+    "sm_90", GpuLimits("cuda", 1024, 48 * 1024, 32, has_exchange=True), units=132, registers=255
+)
 PHONE = gpu_target(
     "opencl",
-    Gpu("opencl", 128, 8 * 1024, 16, image_width=64, image_height=4096, prefers_images=True),
+    GpuLimits("opencl", 128, 8 * 1024, 16, image_width=64, image_height=4096, prefers_images=True),
     units=2,
     registers=64,
 )

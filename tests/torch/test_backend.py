@@ -9,7 +9,7 @@ import glasswork as gw
 import glasswork.torch
 from glasswork.errors import OptionError
 from glasswork.ir.dtype import DType
-from glasswork.torch.piece import Piece
+from glasswork.torch.piece import TorchPiece
 from glasswork.torch.tensors import inverse, memory_order, to_array, to_tensor
 from glasswork.trace.reader import read_trace
 from tests.support.pytorch import assert_same, compiled, torch
@@ -34,8 +34,8 @@ class Net(nn.Module):
 @pytest.fixture
 def pieces(monkeypatch):
     """Gets an item for each piece that is made."""
-    made, construct = [], Piece.__init__
-    monkeypatch.setattr(Piece, "__init__", lambda *args: made.append(1) or construct(*args))
+    made, construct = [], TorchPiece.__init__
+    monkeypatch.setattr(TorchPiece, "__init__", lambda *args: made.append(1) or construct(*args))
     return made
 
 

@@ -31,7 +31,7 @@ from glasswork.debug.search.trials import (
 )
 from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.source import OnnxSource, open_model
 from glasswork.support import outputs
 from glasswork.support.comparison import Tolerance
@@ -103,7 +103,7 @@ class _Reducer:
         if not whole.fails:
             return Reduction(0, [], len(calls), None, True, None, None, self._runs)
 
-        def fails_alike(some: Sequence[Call]) -> bool | None:
+        def fails_alike(some: Sequence[OnnxCall]) -> bool | None:
             outcome = self._test(some)
             return outcome.fails and outcome.kind is whole.kind
 
@@ -113,18 +113,18 @@ class _Reducer:
         layers, files = [call.layer for call in kept], (str(output), str(inputs_beside(output)))
         return Reduction(len(kept), layers, len(calls), failure, is_minimal, *files, self._runs)
 
-    def _test(self, calls: Sequence[Call]) -> Outcome:
+    def _test(self, calls: Sequence[OnnxCall]) -> Outcome:
         layers = tuple(call.layer for call in calls)
         if layers not in self._known:
             self._known[layers] = self._run(calls, count(len(calls), "node"))
         return self._known[layers]
 
-    def _confirm(self, calls: Sequence[Call]) -> Outcome:
+    def _confirm(self, calls: Sequence[OnnxCall]) -> Outcome:
         first, title = self._test(calls), count(len(calls), "node")
         check_steady(title, first, self._run(calls, f"{title}, again"))
         return first
 
-    def _run(self, calls: Sequence[Call], title: str) -> Outcome:
+    def _run(self, calls: Sequence[OnnxCall], title: str) -> Outcome:
         part, command, timeout = self._cutter.part(calls), self._criterion.command, self._criterion.timeout
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
             part.save(path := Path(folder, "model.onnx"))

@@ -173,7 +173,7 @@ def atan2(y: Node, x: Node) -> Node:
 @widened
 def sinh(x: Node) -> Node:
     def of_size(size: Node) -> Node:
-        grown = make(Op.EXPM1, ops.minimum(size, 20))
+        grown = make(Op.EXPM1, ops.minimum(size, 20))  # Past 20, exp(-x) is lost beside exp(x) in float64.
         return ops.select(size < 20, (grown + grown / (grown + 1)) * 0.5, _half_exp(size))
 
     return _odd(of_size, x)

@@ -40,10 +40,8 @@ def resize_nearest(x: Node, sampling: Sampling, rounding: Rounding) -> Node:
     # In units half as large, every kind of rounding is a floor after a shift.
     step, unit = 2 * sampling.step, 2 * sampling.unit
     half = sampling.unit
-    shift = {"floor": 0, "ceil": unit - 1, "round_prefer_floor": half - 1, "round_prefer_ceil": half}[
-        rounding
-    ]
-    floored = Sampling(sampling.axis, sampling.size, step, 2 * sampling.start + shift, unit)
+    shifts = {"floor": 0, "ceil": unit - 1, "round_prefer_floor": half - 1, "round_prefer_ceil": half}
+    floored = Sampling(sampling.axis, sampling.size, step, 2 * sampling.start + shifts[rounding], unit)
     copies = _copies(floored, x.shape[sampling.axis])
     if copies is not None:
         return repeat(x, replaced([1] * x.rank, sampling.axis, copies), each=True)

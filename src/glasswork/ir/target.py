@@ -8,7 +8,7 @@ _FITS_INT16 = (DType.i8, DType.u8, DType.i16)
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuLimits:
     """The limits of a device that runs a kernel as a grid of groups of threads."""
 
     dialect: str  # of C: "opencl" or "cuda"
@@ -38,7 +38,7 @@ class Target:
     l1_bytes: int  # data cache per core
     l2_bytes: int
     cores: int  # on a GPU, its compute units
-    gpu: Gpu | None = None
+    gpu: GpuLimits | None = None
 
     @property
     def is_arm(self) -> bool:
@@ -66,7 +66,7 @@ class Target:
 
 
 def gpu_target(
-    name: str, gpu: Gpu, *, units: int, model: str = "", driver: str = "", registers: int = 128
+    name: str, gpu: GpuLimits, *, units: int, model: str = "", driver: str = "", registers: int = 128
 ) -> Target:
     """Returns a GPU's target. `model` and `driver` tell devices apart in caches and the tuning database."""
     return Target(

@@ -44,7 +44,7 @@ class Type(NamedTuple):
         return self.dtype.name + (f"[{', '.join(map(str, self.shape))}]" if self.shape else "")
 
 
-class Signature(NamedTuple):
+class OpSignature(NamedTuple):
     """The operands and attributes that a primitive takes."""
 
     operands: int
@@ -61,13 +61,13 @@ class Signature(NamedTuple):
 
 
 @cache
-def signature(op: Op) -> Signature:
+def signature(op: Op) -> OpSignature:
     if op in (Op.CAST, Op.BITCAST):
-        return Signature(1, False, frozenset({"dtype"}))
+        return OpSignature(1, False, frozenset({"dtype"}))
     if op in ELEMENTWISE:
-        return Signature(1 if op in UNARY else 2 if op in BINARY else 3, False, frozenset())
+        return OpSignature(1 if op in UNARY else 2 if op in BINARY else 3, False, frozenset())
     found = inspect.getfullargspec(_RULES[op])
-    return Signature(
+    return OpSignature(
         len(found.args),
         found.varargs is not None,
         frozenset(found.kwonlyargs),
@@ -229,10 +229,8 @@ def _concat(first: Type, *rest: Type, axis: int) -> Type:
     _check_axes(first, (axis,))
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in rest:
-        if len(part.shape) != len(first.shape) or (part.shape[:axis], part.shape[axis + 1 :]) != (
-            before,
-            after,
-        ):
+        others = part.shape[:axis], part.shape[axis + 1 :]
+        if len(part.shape) != len(first.shape) or others != (before, after):
             raise ShapeError(f"cannot join {first} and {part} along axis {axis}")
     dtype = _common_dtype(Op.CONCAT, [part.dtype for part in (first, *rest)])
     return Type(dtype, (*before, total(part.shape[axis] for part in (first, *rest)), *after))

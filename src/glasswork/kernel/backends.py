@@ -8,7 +8,7 @@ from functools import lru_cache
 from random import Random
 
 from glasswork.ir.choices import Forms, Space, agrees
-from glasswork.ir.target import Gpu, Target
+from glasswork.ir.target import GpuLimits, Target
 from glasswork.kernel.cpu.default import default_cpu_tactic
 from glasswork.kernel.cpu.lower import CpuLowering
 from glasswork.kernel.cpu.sample import random_tactic
@@ -71,7 +71,9 @@ def sharing_weights(
     return replace(space, forms=forms, suiting=suiting)
 
 
-def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tuple[Kernel, list[PackedWeight]]:
+def pack_weights(
+    kernel: Kernel, tactic: Tactic, gpu: GpuLimits | None = None
+) -> tuple[Kernel, list[PackedWeight]]:
     """Returns the kernel as it reads packed weights, and the kernels that make them."""
 
     def adapt(weight: PackedWeight, as_image: bool) -> PackedWeight:
@@ -80,7 +82,7 @@ def pack_weights(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> tupl
     return with_packed_weights(kernel, tactic, adapt)
 
 
-def lower(kernel: Kernel, tactic: Tactic, gpu: Gpu | None = None) -> Loops:
+def lower(kernel: Kernel, tactic: Tactic, gpu: GpuLimits | None = None) -> Loops:
     """Returns the kernel's loops. The tactic must be legal for it, on that GPU or else on a CPU."""
     return with_borders(
         lower_for_gpu(kernel, tactic, gpu) if gpu else CpuLowering(kernel, tactic).run(), kernel

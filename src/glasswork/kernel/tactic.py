@@ -17,7 +17,7 @@ from typing import Literal, TypeAlias
 from glasswork.errors import TacticsError
 from glasswork.ir.choices import Json, StaleChoiceError
 from glasswork.ir.index import Var, stride
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.kernel.footprint import spelled_out, staged_sizes, workspace_bytes
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_packed_at_load, is_plain_load, loads_in
 
@@ -77,7 +77,7 @@ def encode(tactic: Tactic) -> Json:
     return _without_defaults(tactic, Tactic(())) | {"stages": stages}
 
 
-def decode(data: Json, kernel: Kernel, gpu: Gpu | None = None) -> Tactic:
+def decode(data: Json, kernel: Kernel, gpu: GpuLimits | None = None) -> Tactic:
     """Returns a legal tactic, or raises TacticsError if malformed and StaleChoiceError if unfit."""
     parts = _record(data, _TACTIC_PARTS)
     stages = tuple(StageTactic(**_record(stage, _STAGE_PARTS)) for stage in parts.pop("stages", ()))
@@ -86,7 +86,7 @@ def decode(data: Json, kernel: Kernel, gpu: Gpu | None = None) -> Tactic:
     return tactic
 
 
-def check(tactic: Tactic, kernel: Kernel, gpu: Gpu | None = None) -> None:
+def check(tactic: Tactic, kernel: Kernel, gpu: GpuLimits | None = None) -> None:
     """Raises StaleChoiceError, with the reason, unless the tactic is legal on that GPU, or else on a CPU."""
     kernel, count = spelled_out(kernel) if gpu else kernel, len(kernel.stages)
     _require(len(tactic.stages) == count, f"the kernel has {count} stages, not {len(tactic.stages)}")
@@ -166,7 +166,7 @@ def _check_stage(how: StageTactic, stage: Stage, kernel: Kernel) -> None:
     _require(not (stage.is_sort and (how.vector or how.tile)), "a sort takes one row at a time")
 
 
-def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, gpu: Gpu) -> None:
+def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, gpu: GpuLimits) -> None:
     _require(threads <= gpu.max_threads, f"a group may have {gpu.max_threads} threads, not {threads}")
     _require(how.vector is not None or how.lanes == 1, "several lanes need a vector axis")
     _require(how.lanes <= MAX_GPU_LANES, f"a thread may have at most {MAX_GPU_LANES} lanes")

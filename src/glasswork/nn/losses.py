@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from glasswork.errors import DTypeError, InputError, ShapeError
+from glasswork.nn.state import widened
 from glasswork.tensor import api as gw
 from glasswork.tensor.tensor import Tensor, TensorLike
 
@@ -13,7 +14,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 def cross_entropy(logits: TensorLike, labels: TensorLike, *, reduction: Reduction = "mean") -> Tensor:
     """Returns the loss over classes on the last axis. Negative labels count in neither loss nor mean."""
-    logits, labels = _widened(logits), gw.asarray(labels)
+    logits, labels = widened(logits), gw.asarray(labels)
     if not gw.isdtype(labels.dtype, "integral"):
         raise DTypeError(f"labels must be integers, but they are {labels.dtype}")
     if not logits.ndim or labels.shape != logits.shape[:-1]:
@@ -38,13 +39,8 @@ def mean_squared_error(values: TensorLike, targets: TensorLike, *, reduction: Re
     return _reduced(gw.square(values - targets), reduction)
 
 
-def _widened(x: TensorLike) -> Tensor:
-    x = gw.asarray(x)
-    return x.astype(gw.result_type(x, gw.float32))
-
-
 def _paired(values: TensorLike, targets: TensorLike) -> tuple[Tensor, Tensor]:
-    values, targets = _widened(values), gw.asarray(targets)
+    values, targets = widened(values), gw.asarray(targets)
     if values.shape != targets.shape:
         raise ShapeError(f"expected targets of the shape {values.shape}, but they are {targets.shape}")
     return values, targets.astype(values.dtype)

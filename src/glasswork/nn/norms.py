@@ -7,6 +7,7 @@ import math
 from glasswork.errors import InputError, ShapeError
 from glasswork.nn.checks import check_below, check_channels, check_multiple, check_sizes, check_width
 from glasswork.nn.module import Module
+from glasswork.nn.state import widened
 from glasswork.tensor import api as gw
 from glasswork.tensor.tensor import Tensor, TensorLike
 
@@ -74,7 +75,7 @@ class BatchNorm(Module):
     def forward(self, x: TensorLike) -> Tensor:
         x = gw.asarray(x)
         check_channels(self, x, self.weight.shape[0])
-        wide = x.astype(gw.result_type(x, gw.float32))  # A variance soon overflows float16.
+        wide = widened(x)  # A variance soon overflows float16.
         mean, variance = self._measure(wide) if self.training else (self.running_mean, self.running_var)
         scale = self.weight / gw.sqrt(variance.astype(wide.dtype) + self.eps)
         result = (wide - _by_channel(mean, x)) * _by_channel(scale, x) + _by_channel(self.bias, x)

@@ -52,6 +52,12 @@ def is_float(x: Tensor) -> bool:
     return x.held.type.dtype.is_float
 
 
+def widened(x: TensorLike) -> Tensor:
+    """Returns `x` in float32 at least."""
+    x = gw.asarray(x)
+    return x.astype(gw.result_type(x, gw.float32))
+
+
 def _is_like(x: Tensor, y: Tensor) -> bool:
     return x.dtype == y.dtype or (is_float(x) and is_float(y))
 

@@ -20,22 +20,26 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import Node, constant, walk
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.onnx.calls import Call, inline
-from glasswork.onnx.folding import Folder, UnknownValueError, is_small
+from glasswork.onnx.calls import OnnxCall, inline
+from glasswork.onnx.folding import ConstantFolder, UnknownValueError, is_small
 from glasswork.onnx.messages import about
-from glasswork.onnx.model import Model
+from glasswork.onnx.model import ParsedModel
 from glasswork.onnx.operators.registry import Context
 from glasswork.onnx.schemas import function_body
-from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, ScanOutput, Script, Stack
-from glasswork.onnx.scripting import Scribe
-from glasswork.onnx.tensors import Tensor
-from glasswork.onnx.unrounded import (
-    ROUNDING,
-    is_unrounded,
-    standing_for,
-    unrounded,
-    without_rounding,
+from glasswork.onnx.script import (
+    Apply,
+    Assign,
+    Branch,
+    Instruction,
+    Jump,
+    LoopHeader,
+    ScanOutput,
+    Script,
+    Stack,
 )
+from glasswork.onnx.scripting import ScriptBuilder
+from glasswork.onnx.tensors import OnnxTensor
+from glasswork.onnx.unrounded import ROUNDING, is_unrounded, standing_for, unrounded, without_rounding
 from glasswork.onnx.values import TAKE_ANY_VALUE, Value, each_tensor, nodes_of, tensors_in
 from glasswork.onnx.writer import truth
 from glasswork.program.source import Span
@@ -50,8 +54,8 @@ class Stop(NamedTuple):
     stacked: Sequence[str] = ()
 
 
-class Builder:
-    def __init__(self, model: Model, assume: Assumptions, start: int = 0) -> None:
+class SegmentBuilder:
+    def __init__(self, model: ParsedModel, assume: Assumptions, start: int = 0) -> None:
         self.model, self.assume = model, assume
         self.values: dict[str, Value] = {}
         # The values that follow from weights alone. A later segment makes them again for itself.
@@ -59,7 +63,7 @@ class Builder:
         self.scans: defaultdict[str, list[Node]] = defaultdict(list)  # this segment's items
         self.data: dict[Node, Span | bytes] = {}
         self.provenance = Provenance()
-        self.folder = Folder(assume)
+        self.folder = ConstantFolder(assume)
         self._start, self._is_first = start, True
 
     def define(self, name: str, value: Value, layer: str) -> None:
@@ -67,7 +71,7 @@ class Builder:
         for node in nodes_of(value):
             self.provenance.add(node, [layer])
 
-    def add_tensor(self, name: str, tensor: Tensor, layer: str) -> None:
+    def add_tensor(self, name: str, tensor: OnnxTensor, layer: str) -> None:
         array = tensor.array
         if array is not None and tensor.is_literal:
             node = constant(array)
@@ -109,7 +113,7 @@ class Builder:
             case Assign():
                 for name, value in zip(instruction.writes, inputs, strict=True):
                     self.define(name, value, layer)
-            case Head():
+            case LoopHeader():
                 return self._begin_trip(instruction, place, start)
             case Branch():
                 (condition,) = tensors_in(inputs)
@@ -160,16 +164,16 @@ class Builder:
         simplest = self.folder.simplest(unrounded(x))
         return standing_for(simplest, x.dtype) if is_unrounded(x) else simplest
 
-    def _apply_definition(self, call: Call, inputs: Sequence[Value], layer: str) -> None:
+    def _apply_definition(self, call: OnnxCall, inputs: Sequence[Value], layer: str) -> None:
         """Builds a standard operator from its function body, all of whose nodes belong to one layer."""
         opsets = {call.domain: call.opset or 0}
         body = function_body(call, [x if isinstance(x, Node) else None for x in inputs])
-        scribe = Scribe(self._names, opsets)
-        scribe.write(inline(call, body, opsets, self._names))
-        script = scribe.finish(call.outputs)
-        if lacks := ", ".join(scribe.lacks.places):
-            raise UnsupportedError(f"in this form it needs {lacks}, which is not supported")
-        for name, tensor in scribe.tensors.items():
+        inner = ScriptBuilder(self._names, opsets)
+        inner.write(inline(call, body, opsets, self._names))
+        script = inner.finish(call.outputs)
+        if missing := ", ".join(inner.missing.places):
+            raise UnsupportedError(f"in this form it needs {missing}, which is not supported")
+        for name, tensor in inner.tensors.items():
             self.add_tensor(name, tensor, layer)
         self._run_whole(script, layer)
 
@@ -180,14 +184,14 @@ class Builder:
         if isinstance(place, Stop):
             raise UnsupportedError("in this form it needs a long loop, which is not supported")
 
-    def _begin_trip(self, head: Head, place: int, start: int) -> int | Stop:
+    def _begin_trip(self, head: LoopHeader, place: int, start: int) -> int | Stop:
         goes_on, limit = (self._constant(name) for name in head.reads)
         if goes_on == 0:
             return head.target
-        is_told = start == place and self._is_first
+        is_specialised = start == place and self._is_first
         is_short = limit is not None and limit <= head.most_unrolled
         # A segment that began inside the loop has to serve any trip.
-        if goes_on and (is_told or (is_short and not place <= start < head.target)):
+        if goes_on and (is_specialised or (is_short and not place <= start < head.target)):
             return place + 1
         return Stop(place, head.reads[:1], head.carried)
 

@@ -25,7 +25,7 @@ MOST_INLINED = 1_000_000
 
 
 @dataclass(frozen=True)
-class Call:
+class OnnxCall:
     layer: str
     domain: str
     op: str
@@ -52,7 +52,7 @@ def calls_of(
     given: Iterable[str],
     layers: UniqueNames,
     values: UniqueNames,
-) -> list[Call]:
+) -> list[OnnxCall]:
     """Returns the graph's calls. `given` names values that no node makes, and `values` names inlined ones."""
     functions = {(_domain(f.domain), f.name, f.overload): f for f in defined}
     pending = [(_call(node, opsets), 0) for node in reversed(graph.node)]
@@ -71,7 +71,9 @@ def calls_of(
     return _in_order(calls, set(given))
 
 
-def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], values: UniqueNames) -> list[Call]:
+def inline(
+    call: OnnxCall, function: FunctionProto, opsets: Mapping[str, int], values: UniqueNames
+) -> list[OnnxCall]:
     """Returns the function's body, with the arguments and attributes of `call` put in."""
     if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
         raise ModelError(f"{call.title} has more inputs or outputs than its function")
@@ -102,7 +104,8 @@ def inline(call: Call, function: FunctionProto, opsets: Mapping[str, int], value
     # Results go through Identity, since a function may return one of its inputs, or one value twice.
     for result, output in zip(function.output, call.outputs, strict=False):
         if output:
-            body.append(Call(result, "", "Identity", "", opsets.get(""), (rename(result),), (output,), {}))
+            source = (rename(result),)
+            body.append(OnnxCall(result, "", "Identity", "", opsets.get(""), source, (output,), {}))
     return body
 
 
@@ -114,7 +117,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else text(name)
 
 
-def _call(node: NodeProto, opsets: Mapping[str, int]) -> Call:
+def _call(node: NodeProto, opsets: Mapping[str, int]) -> OnnxCall:
     domain, op = _domain(node.domain), text(node.op_type)
     inputs, outputs = _names(node.input), _names(node.output)
     layer = text(node.name) or "_".join([op, *outputs[:1]])
@@ -122,7 +125,7 @@ def _call(node: NodeProto, opsets: Mapping[str, int]) -> Call:
         if entry.key == _SCOPES_KEY and (module := _INNERMOST_MODULE.search(text(entry.value))):
             layer = f"{module[1]}/{layer}"
     attributes = {text(a.name): a for a in node.attribute}
-    return Call(layer, domain, op, node.overload, opsets.get(domain), inputs, outputs, attributes)
+    return OnnxCall(layer, domain, op, node.overload, opsets.get(domain), inputs, outputs, attributes)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
@@ -132,7 +135,7 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _in_order(calls: list[Call], given: set[str]) -> list[Call]:
+def _in_order(calls: list[OnnxCall], given: set[str]) -> list[OnnxCall]:
     makers: dict[str, int] = {}
     for k, call in enumerate(calls):
         for name in filter(None, call.outputs):

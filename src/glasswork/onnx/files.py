@@ -19,7 +19,7 @@ from glasswork.program.source import Span
 from glasswork.support.reading import HeldFile, stays_inside
 
 
-class Files:
+class ModelFiles:
     """Opens all of a model's files at once, so that no weight can come from a later version of one.
 
     `locate` gives the path of an external data file from its relative name.

@@ -42,7 +42,7 @@ class _Known(NamedTuple):
     guards: tuple[Guard, ...] = ()
 
 
-class Folder:
+class ConstantFolder:
     def __init__(self, assume: Assumptions) -> None:
         self._assume = assume
         self._known: dict[Node, _Known | None] = {}

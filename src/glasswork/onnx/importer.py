@@ -17,10 +17,10 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.onnx.builder import Builder, Stop
-from glasswork.onnx.model import Model
+from glasswork.onnx.builder import SegmentBuilder, Stop
+from glasswork.onnx.model import ParsedModel
 from glasswork.onnx.unrounded import is_unrounded, rounded, standing_for, unrounded
-from glasswork.onnx.values import Series, Value, each_tensor, nodes_of
+from glasswork.onnx.values import TensorList, Value, each_tensor, nodes_of
 from glasswork.onnx.wire import SMALL
 from glasswork.program.segments import Entry, Handover, Parts, SpecialisedArray
 from glasswork.program.source import SEED, Port, Segment, Span
@@ -29,12 +29,14 @@ from glasswork.program.source import SEED, Port, Segment, Span
 _NOTHING = constant(np.zeros(0, np.float32))
 
 
-def segment(model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
+def segment(
+    model: ParsedModel, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions
+) -> Segment:
     return _Importer(model, entry, shapes, assume).segment()
 
 
 def whole(
-    model: Model, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
+    model: ParsedModel, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
 ) -> tuple[Graph, Mapping[str, Span | bytes]]:
     """Returns a model's single graph. With `every_value`, all values are outputs, by their ONNX names."""
     if any(port.is_sequence for port in model.signature.inputs):
@@ -55,9 +57,9 @@ def whole(
 
 class _Importer:
     def __init__(
-        self, model: Model, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions
+        self, model: ParsedModel, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions
     ) -> None:
-        self.builder = builder = Builder(model, assume, entry.place if entry else 0)
+        self.builder = builder = SegmentBuilder(model, assume, entry.place if entry else 0)
         self._arrays: dict[str, Node] = {}  # all that the segment is given
         self._specialised: set[Node] = set()
         if entry is None:
@@ -179,13 +181,13 @@ def _parts(name: str, value: Value, names: UniqueNames, nodes: dict[str, Node]) 
     """Names each of the value's tensors, in `nodes` too."""
     own = {names.claim(name): node for node in nodes_of(value)}
     nodes |= own
-    return list(own) if isinstance(value, Series) else next(iter(own), None)
+    return list(own) if isinstance(value, TensorList) else next(iter(own), None)
 
 
 def _value(parts: Parts, node_of: Callable[[str], Node]) -> Value:
     if isinstance(parts, str):
         return node_of(parts)
-    return None if parts is None else Series(list(map(node_of, parts)))
+    return None if parts is None else TensorList(list(map(node_of, parts)))
 
 
 def _input(port: Port, shapes: Mapping[str, Shape]) -> Node:

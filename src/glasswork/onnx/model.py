@@ -12,20 +12,20 @@ from glasswork.errors import ModelError
 from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import opsets_of
 from glasswork.onnx.script import Script
-from glasswork.onnx.scripting import Lacks, Scribe
-from glasswork.onnx.tensors import Tensor, port_of, text
+from glasswork.onnx.scripting import MissingFeatures, ScriptBuilder
+from glasswork.onnx.tensors import OnnxTensor, port_of, text
 from glasswork.program.source import SEED, Port, Signature
 
 
 @dataclass(frozen=True)
-class Model:
+class ParsedModel:
     signature: Signature
-    tensors: Mapping[str, Tensor]  # the initialisers that are used, and the results of Constant nodes
+    tensors: Mapping[str, OnnxTensor]  # the initialisers that are used, and the results of Constant nodes
     script: Script  # the other nodes
     layers: Mapping[str, str]  # of the inputs and the tensors
 
 
-def parse(skeleton: bytes) -> Model:
+def parse(skeleton: bytes) -> ParsedModel:
     proto = _decode(skeleton)
     graph, opsets = proto.graph, opsets_of(proto.opset_import)
     initialisers = dict.fromkeys(text(t.name) for t in graph.initializer)
@@ -38,23 +38,23 @@ def parse(skeleton: bytes) -> Model:
     made = [text(name) for node in graph.node for name in node.output]
     outputs = [text(info.name) for info in graph.output]
 
-    scribe = Scribe(UniqueNames([*given, *made, SEED.name]), opsets, proto.functions)
-    calls = scribe.calls_in(graph, given, opsets)
-    scribe.name_layers([*given, SEED.name])
-    scribe.write(calls)
-    script, lacks = scribe.finish(outputs), scribe.lacks
-    ports = _ports(inputs, "input", lacks), _ports(list(graph.output), "output", lacks)
+    builder = ScriptBuilder(UniqueNames([*given, *made, SEED.name]), opsets, proto.functions)
+    calls = builder.calls_in(graph, given, opsets)
+    builder.name_layers([*given, SEED.name])
+    builder.write(calls)
+    script, missing = builder.finish(outputs), builder.missing
+    ports = _ports(inputs, "input", missing), _ports(list(graph.output), "output", missing)
     signature = Signature(*ports, draws=any(SEED.name in x.reads for x in script.instructions))
-    lacks.report()
+    missing.report()
     for port in signature.outputs:
-        scribe.narrow.check_output(port.name, port.format)
+        builder.narrow.check_output(port.name, port.format)
     defined = {*given, *filter(None, made)}
     if SEED.name in defined:
         raise ModelError(f"it has a value named {SEED.name!r}, which is reserved")
     for name in outputs:
         if name not in defined:
             raise ModelError(f"nothing in the model makes its output {name!r}")
-    return Model(signature, scribe.tensors, script, scribe.given_layers)
+    return ParsedModel(signature, builder.tensors, script, builder.given_layers)
 
 
 def _decode(skeleton: bytes) -> ModelProto:
@@ -67,9 +67,9 @@ def _decode(skeleton: bytes) -> ModelProto:
     return proto
 
 
-def _ports(infos: list[ValueInfoProto], role: str, lacks: Lacks) -> tuple[Port, ...]:
+def _ports(infos: list[ValueInfoProto], role: str, missing: MissingFeatures) -> tuple[Port, ...]:
     ports = {}
     for info in infos:
-        with lacks.at(f"{role} {text(info.name)!r}"):
+        with missing.at(f"{role} {text(info.name)!r}"):
             ports[info.name] = port_of(info)
     return tuple(ports.values())

@@ -17,11 +17,11 @@ from glasswork.errors import ModelError, UnsupportedError
 from glasswork.graph import formats
 from glasswork.graph.formats import Format
 from glasswork.ir.node import Node
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.operators.elementwise import cast
 from glasswork.onnx.operators.registry import Context
 from glasswork.onnx.script import Apply
-from glasswork.onnx.tensors import Tensor, format_of, text
+from glasswork.onnx.tensors import OnnxTensor, format_of, text
 from glasswork.onnx.writer import Writer
 
 _MOVERS = frozenset({"Flatten", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
@@ -60,7 +60,7 @@ class NarrowValues:
         for name in filter(self._formats.__contains__, names):
             raise UnsupportedError(f"a subgraph that gives {self._formats[name].name}")
 
-    def concerns(self, call: Call, attributes: Mapping[str, Any]) -> bool:
+    def concerns(self, call: OnnxCall, attributes: Mapping[str, Any]) -> bool:
         return any(name in self._formats for name in call.inputs) or _asked_for(attributes) is not None
 
     def adapt(self, w: Writer, function: Callable[..., Any], attributes: Mapping[str, Any]) -> Apply:
@@ -100,7 +100,7 @@ class NarrowValues:
 def _asked_for(attributes: Mapping[str, Any]) -> Format | None:
     """Returns the format of the result, if an attribute names one."""
     to, value = attributes.get("to"), attributes.get("value")
-    if isinstance(value, Tensor):
+    if isinstance(value, OnnxTensor):
         return value.format
     return to if isinstance(to, Format) else format_of(attributes.get("output_dtype", 0))
 

@@ -16,9 +16,9 @@ from onnx import AttributeProto, FunctionProto, TypeProto, __version__, defs, he
 
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.node import Node
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.operators import BY_FUNCTION_BODY, OPERATORS
-from glasswork.onnx.tensors import Tensor, dtype_of, format_of, tensor_of, text
+from glasswork.onnx.tensors import OnnxTensor, dtype_of, format_of, tensor_of, text
 from glasswork.onnx.wire import DTYPES
 
 # Before this, broadcasting followed other rules.
@@ -33,7 +33,7 @@ _PACKAGE = f"onnx {__version__}"  # An old one lacks operators and attributes th
 _UNDEFINED = "the standard does not define it for these attributes and inputs"
 
 
-def attributes_of(call: Call) -> dict[str, Any]:
+def attributes_of(call: OnnxCall) -> dict[str, Any]:
     """Returns the attributes as Python values, with the defaults of the call's opset filled in."""
     if call.name == "LayerNormalization":  # ONNX Runtime's optimiser puts it into older opsets too.
         call = replace(call, opset=max(call.opset or 0, 17))
@@ -58,7 +58,7 @@ def attributes_of(call: Call) -> dict[str, Any]:
     return values
 
 
-def constant_of(call: Call) -> Tensor:
+def constant_of(call: OnnxCall) -> OnnxTensor:
     """Returns the value of a Constant node."""
     _check_form(call, _schema(call))
     if len(call.attributes) != 1:
@@ -72,7 +72,7 @@ def constant_of(call: Call) -> Tensor:
     return tensor_of(numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype)))
 
 
-def function_body(call: Call, inputs: list[Node | None]) -> FunctionProto:
+def function_body(call: OnnxCall, inputs: list[Node | None]) -> FunctionProto:
     """Returns the standard's definition of the operator in simpler ones, for inputs of these types."""
     schema: Any = _schema(call)  # the methods for bodies have no published types
     dependent = schema.has_context_dependent_function
@@ -112,7 +112,7 @@ def _type_proto(x: Node | None) -> TypeProto:
     )
 
 
-def _schema(call: Call) -> defs.OpSchema:
+def _schema(call: OnnxCall) -> defs.OpSchema:
     if not (call.name in OPERATORS or call.name in BY_FUNCTION_BODY or call.name == "Constant"):
         raise UnsupportedError(call.name)
     if call.opset is None:
@@ -128,14 +128,14 @@ def _schema(call: Call) -> defs.OpSchema:
     return schema
 
 
-def _is_unrevised(call: Call) -> bool:
+def _is_unrevised(call: OnnxCall) -> bool:
     """Says whether an operator of an old opset is still the same in the oldest implemented one."""
     if not defs.has(call.op, OLDEST_OPSET):
         return False
     return defs.get_schema(call.op, OLDEST_OPSET).since_version <= (call.opset or 0)
 
 
-def _check_form(call: Call, schema: defs.OpSchema) -> None:
+def _check_form(call: OnnxCall, schema: defs.OpSchema) -> None:
     for role, names, least, most in (
         ("input", call.inputs, schema.min_input, schema.max_input),
         ("output", call.outputs, schema.min_output, schema.max_output),
@@ -183,7 +183,7 @@ def _decode(name: str, attribute: AttributeProto) -> Any:
     return text(value) if isinstance(value, bytes) else value
 
 
-def _unlisted_attributes(call: Call) -> dict[str, Any]:
+def _unlisted_attributes(call: OnnxCall) -> dict[str, Any]:
     """Returns the attributes of an operator with no schema, checked against its function's signature."""
     _, *parameters = inspect.signature(OPERATORS[call.name].build).parameters.values()
     inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]

@@ -18,12 +18,12 @@ from functools import cached_property
 from typing import Any
 
 from glasswork.ir.types import Type
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 
 
 @dataclass(frozen=True)
 class Instruction:
-    call: Call  # whose layer it belongs to
+    call: OnnxCall  # whose layer it belongs to
     reads: Sequence[str]  # "" for an operand that is left out
     writes: Sequence[str]
 
@@ -53,7 +53,7 @@ class Branch(Jump):
 
 
 @dataclass(frozen=True)
-class Head(Branch):
+class LoopHeader(Branch):
     """Starts each trip of a loop. It also reads the most trips that there may be."""
 
     carried: Sequence[str]  # the values that change from trip to trip

@@ -11,7 +11,7 @@ from onnx import FunctionProto, GraphProto, TensorProto
 
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.graph import UniqueNames
-from glasswork.onnx.calls import MOST_INLINED, Call, calls_of
+from glasswork.onnx.calls import MOST_INLINED, OnnxCall, calls_of
 from glasswork.onnx.messages import about
 from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.operators import OPERATORS
@@ -19,7 +19,7 @@ from glasswork.onnx.operators.noise import draws
 from glasswork.onnx.schemas import attributes_of, constant_of
 from glasswork.onnx.script import Apply, Instruction, Script
 from glasswork.onnx.subgraphs import captured_in, defined_in, rewritten
-from glasswork.onnx.tensors import Tensor, tensor_of, text
+from glasswork.onnx.tensors import OnnxTensor, tensor_of, text
 from glasswork.onnx.wire import check_nesting
 from glasswork.onnx.writer import SCRIPTED, Writer
 from glasswork.program.source import SEED
@@ -28,7 +28,7 @@ from glasswork.program.source import SEED
 _PLACES_SHOWN = 5
 
 
-class Lacks:
+class MissingFeatures:
     """Collects the features that a model needs and Glasswork lacks, and where it needs each."""
 
     def __init__(self) -> None:
@@ -54,14 +54,14 @@ class Lacks:
             raise UnsupportedError("it needs what Glasswork does not support:" + "".join(lines))
 
 
-class Scribe:
+class ScriptBuilder:
     """Writes one script. A subgraph's values get new names from `values`, and so share the one scope."""
 
     def __init__(
         self, values: UniqueNames, opsets: Mapping[str, int], functions: Sequence[FunctionProto] = ()
     ) -> None:
-        self.values, self.layers, self.lacks = values, UniqueNames(), Lacks()
-        self.tensors: dict[str, Tensor] = {}  # the initialisers that are used, and the results of Constants
+        self.values, self.layers, self.missing = values, UniqueNames(), MissingFeatures()
+        self.tensors: dict[str, OnnxTensor] = {}  # the used initialisers, and the results of Constants
         self.given_layers: dict[str, str] = {}  # of the tensors, and of the model's inputs
         self.narrow = NarrowValues()
         self._opsets, self._functions = opsets, functions
@@ -70,20 +70,20 @@ class Scribe:
         self._trips: list[str] = []
         self._depth = 0
 
-    def calls_in(self, graph: GraphProto, given: Sequence[str], opsets: Mapping[str, int]) -> list[Call]:
+    def calls_in(self, graph: GraphProto, given: Sequence[str], opsets: Mapping[str, int]) -> list[OnnxCall]:
         """Returns the graph's calls, and notes its initialisers. `given` names values that no node makes."""
         self._initialisers |= {text(tensor.name): tensor for tensor in graph.initializer}
         self.narrow.declare_graph(graph)
         for sparse in graph.sparse_initializer:
-            self.lacks.add("a sparse tensor", f"initialiser {text(sparse.values.name)!r}")
+            self.missing.add("a sparse tensor", f"initialiser {text(sparse.values.name)!r}")
         return calls_of(graph, self._functions, opsets, given, self.layers, self.values)
 
     def name_layers(self, values: Sequence[str]) -> None:
         self.given_layers |= {name: self.layers.claim(name) for name in values}
 
-    def write(self, calls: Sequence[Call]) -> None:
+    def write(self, calls: Sequence[OnnxCall]) -> None:
         for call in calls:
-            with self.lacks.at(f"layer {call.layer!r}", call.title):
+            with self.missing.at(f"layer {call.layer!r}", call.title):
                 if call.name == "Constant":
                     name = call.outputs[0]
                     self.tensors[name], self.given_layers[name] = constant_of(call), call.layer
@@ -95,11 +95,11 @@ class Scribe:
     def finish(self, results: Sequence[str]) -> Script:
         used = {*results, *(name for instruction in self._instructions for name in instruction.reads)}
         for name in filter(used.__contains__, self._initialisers):
-            with self.lacks.at(f"initialiser {name!r}"):
+            with self.missing.at(f"initialiser {name!r}"):
                 self.tensors[name] = tensor_of(self._initialisers[name])
         return Script(self._instructions, results)
 
-    def _write_call(self, call: Call, attributes: Mapping[str, Any]) -> None:
+    def _write_call(self, call: OnnxCall, attributes: Mapping[str, Any]) -> None:
         function: Any = OPERATORS[call.name].build if call.name in OPERATORS else None
         is_narrow = self.narrow.concerns(call, attributes)
         if call.name not in SCRIPTED and not is_narrow:
@@ -115,7 +115,7 @@ class Scribe:
         results = function(writer, *call.inputs, **attributes)
         writer.assign(call.outputs, [results] if isinstance(results, str) else results)
 
-    def _subgraph(self, call: Call, graph: GraphProto, arguments: Sequence[str]) -> list[str]:
+    def _subgraph(self, call: OnnxCall, graph: GraphProto, arguments: Sequence[str]) -> list[str]:
         check_nesting(self._depth + 1)
         if len(self._instructions) > MOST_INLINED:
             raise ModelError("its subgraphs expand to too many nodes")

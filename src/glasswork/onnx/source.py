@@ -19,7 +19,7 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Shape
-from glasswork.onnx.files import Files
+from glasswork.onnx.files import ModelFiles
 from glasswork.onnx.messages import about
 from glasswork.program.segments import Entry
 from glasswork.program.source import Segment, Signature, Source, Span
@@ -29,7 +29,7 @@ from glasswork.support.reading import HeldFile, beside
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from glasswork.onnx.model import Model
+    from glasswork.onnx.model import ParsedModel
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
@@ -43,15 +43,15 @@ def open_model(model: ModelLike) -> Source:
         return OnnxSource(name, _files(model, name))
 
 
-def _files(model: ModelLike, name: str) -> Files:
+def _files(model: ModelLike, name: str) -> ModelFiles:
     if isinstance(model, str) and model.startswith(hub.PREFIX):
         path, locate = hub.find(model, USUAL_FILES)
-        return Files(HeldFile(path, "the file"), locate)
+        return ModelFiles(HeldFile(path, "the file"), locate)
     if isinstance(model, str | os.PathLike):
-        return Files(HeldFile(Path(name), "the file"), beside(Path(name)))
+        return ModelFiles(HeldFile(Path(name), "the file"), beside(Path(name)))
     if isinstance(model, bytes | bytearray | memoryview):
-        return Files(bytes(model))
-    return Files(_serialise(model))
+        return ModelFiles(bytes(model))
+    return ModelFiles(_serialise(model))
 
 
 def _serialise(model: object) -> bytes:
@@ -82,7 +82,7 @@ def _installed_onnx() -> str:
 
 
 class OnnxSource:
-    def __init__(self, name: str, files: Files) -> None:
+    def __init__(self, name: str, files: ModelFiles) -> None:
         self.name, self._files = name, files
         self.key = hashlib.sha256(self._files.skeleton).hexdigest()
         self.libraries = _installed_onnx()  # Schemas and some operators' definitions come from it.
@@ -111,7 +111,7 @@ class OnnxSource:
             return self._files.read(span)
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> ParsedModel:
         from glasswork.onnx.model import parse
 
         with about(self.name):

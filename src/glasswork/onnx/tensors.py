@@ -31,7 +31,7 @@ _NARROW = {
 
 
 @dataclass(frozen=True)
-class Tensor:
+class OnnxTensor:
     """An initialiser, or the value of a Constant node."""
 
     dtype: DType
@@ -79,7 +79,7 @@ def code_of(dtype: np.dtype[Any]) -> int:
     raise UnsupportedError(f"the element type {dtype.name}")
 
 
-def tensor_of(proto: TensorProto) -> Tensor:
+def tensor_of(proto: TensorProto) -> OnnxTensor:
     format, shape = format_of(proto.data_type), tuple(proto.dims)
     dtype = DType.u8 if format else dtype_of(proto.data_type)
     if any(n < 0 for n in shape):
@@ -91,12 +91,12 @@ def tensor_of(proto: TensorProto) -> Tensor:
         entries = {e.key: e.value for e in proto.external_data}
         span = external_span(entries, size)
         with suppress(TypeError, ValueError):
-            return Tensor(dtype, shape, span, format, bytes.fromhex(entries.get(REPEATED, "")))
+            return OnnxTensor(dtype, shape, span, format, bytes.fromhex(entries.get(REPEATED, "")))
     else:
         with suppress(ValueError):
             data = _codes(proto) if format else numpy_helper.to_array(proto).tobytes()
             if len(data) == size:
-                return Tensor(dtype, shape, data, format)
+                return OnnxTensor(dtype, shape, data, format)
     raise ModelError(f"a tensor's data does not fill its shape {tuple(proto.dims)}")
 
 

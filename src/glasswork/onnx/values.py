@@ -11,25 +11,25 @@ from glasswork.ir.node import Node
 
 
 @dataclass(frozen=True)
-class Series:
+class TensorList:
     """One of ONNX's sequences. Its length is known while a graph is built, so it is never in a graph."""
 
     items: Sequence[Node]
 
 
-Value: TypeAlias = Node | Series | None
+Value: TypeAlias = Node | TensorList | None
 
 # The functions of the operators that take any value. All others take tensors.
 TAKE_ANY_VALUE: set[object] = set()
 
 
 def nodes_of(value: Value) -> Sequence[Node]:
-    return value.items if isinstance(value, Series) else [] if value is None else [value]
+    return value.items if isinstance(value, TensorList) else [] if value is None else [value]
 
 
 def each_tensor(change: Callable[[Node], Node], value: Value) -> Value:
-    if isinstance(value, Series):
-        return Series(list(map(change, value.items)))
+    if isinstance(value, TensorList):
+        return TensorList(list(map(change, value.items)))
     return None if value is None else change(value)
 
 
@@ -37,7 +37,7 @@ def tensors_in(values: Iterable[Value]) -> list[Node]:
     tensors = []
     for value in values:
         if not isinstance(value, Node):
-            found = "a sequence" if isinstance(value, Series) else "an empty optional"
+            found = "a sequence" if isinstance(value, TensorList) else "an empty optional"
             raise DTypeError(f"expected a tensor, but found {found}")
         tensors.append(value)
     return tensors

@@ -24,9 +24,9 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.node import Node, constant
 from glasswork.ir.types import Type
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.operators.registry import Context, operator
-from glasswork.onnx.script import Apply, Assign, Branch, Head, Instruction, Jump, ScanOutput, Stack
+from glasswork.onnx.script import Apply, Assign, Branch, Instruction, Jump, LoopHeader, ScanOutput, Stack
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,7 +56,7 @@ class Trip(NamedTuple):
 class Writer:
     """Appends the instructions of one call."""
 
-    call: Call
+    call: OnnxCall
     instructions: list[Instruction]
     values: UniqueNames
     layers: UniqueNames
@@ -120,7 +120,7 @@ class Writer:
         self.instructions.append(Jump(self.call, [], [], head))
         end = len(self.instructions)
         most = _MOST_UNROLLED // (end - head) if most_unrolled is None else most_unrolled
-        self.instructions[head] = Head(self.call, [goes_on, limit], [], end, carried, most)
+        self.instructions[head] = LoopHeader(self.call, [goes_on, limit], [], end, carried, most)
         self.instructions.append(Stack(self.call, [], stacks, head, scans))
         return [*states, *stacks]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-class Draft:
+class PendingFile:
     """A hidden file beside the one that it is to replace."""
 
     def __init__(self, path: Path) -> None:
@@ -29,18 +29,18 @@ class Draft:
 
 def replacing(path: Path) -> AbstractContextManager[BinaryIO]:
     """Opens a file that takes the place of `path` if the block succeeds, and leaves no trace if it fails."""
-    return drafting(path, Draft.publish)
+    return drafting(path, PendingFile.publish)
 
 
 @contextmanager
-def drafting(path: Path, finish: Callable[[Draft], None]) -> Iterator[BinaryIO]:
+def drafting(path: Path, finish: Callable[[PendingFile], None]) -> Iterator[BinaryIO]:
     """Opens a draft of `path`, which goes to `finish` if the block succeeds, and is discarded if it fails."""
     with _naming(path):
         if path.exists() and not path.is_file():  # a pipe or a device, which must stay what it is
             with path.open("wb") as file:
                 yield file
             return
-        draft = Draft(path)
+        draft = PendingFile(path)
         try:
             with draft.path.open("xb") as file:
                 yield file

@@ -19,7 +19,7 @@ from typing import BinaryIO, NamedTuple
 
 from glasswork.errors import MissingFileError, OptionError
 from glasswork.support.console import log
-from glasswork.support.files import Draft, drafting, replacing
+from glasswork.support.files import PendingFile, drafting, replacing
 
 _HEAD_BYTES = 1 << 14  # enough to tell every kind
 
@@ -53,7 +53,7 @@ EXTERNAL_DATA = _kind("external data", rb"")  # which has no header
 class _Command:
     inputs: set[Hashable] = field(default_factory=set)
     outputs: dict[Hashable, Path] = field(default_factory=dict)
-    drafts: list[Draft] = field(default_factory=list)
+    drafts: list[PendingFile] = field(default_factory=list)
 
 
 _command: ContextVar[_Command | None] = ContextVar("glasswork.command", default=None)
@@ -131,7 +131,7 @@ def growing(path: Path, kind: FileKind) -> Iterator[None]:
     if not path.is_file():
         yield
         return
-    old, before = Draft(path), _identity(path)
+    old, before = PendingFile(path), _identity(path)
     try:
         shutil.copy2(path, old.path)
         try:
@@ -153,7 +153,7 @@ def _set_aside(path: Path, kind: FileKind) -> None:
         log(f"{path} is left as it was. What was written before the error is in {aside}.\n")
 
 
-def _publish(drafts: list[Draft]) -> None:
+def _publish(drafts: list[PendingFile]) -> None:
     try:
         for draft in drafts:
             draft.publish()

@@ -49,10 +49,10 @@ class ExitError(WorkerError):
         self.summary = (
             f"it did not end within {timeout:g} s" if self.timed_out else f"it crashed ({self.cause})"
         )
-        super().__init__(self.summary + self.last_words)
+        super().__init__(self.summary + self.last_output)
 
     @property
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         """A clause that quotes the last line of the output, if there is one."""
         return f", after {' '.join(self.output.splitlines()[-1].split())!r}" if self.output else ""
 

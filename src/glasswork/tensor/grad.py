@@ -34,7 +34,7 @@ from glasswork.tensor.lazy.values import (
 from glasswork.tensor.ops.building import apply, as_value, assume
 from glasswork.tensor.tensor import Tensor, TensorLike, read
 
-_GRADIENTS_KEPT = 128
+_GRADIENTS_KEPT = 128  # A program differentiates only a few functions, and each entry holds a whole graph.
 
 _recipes: Memo[Recipe] = Memo(_GRADIENTS_KEPT)
 

@@ -47,7 +47,7 @@ _USUAL_FILES = ("model.safetensors", "model.safetensors.index.json")
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # the format's limit
-_ALIGNMENT = 64
+_ALIGNMENT = 64  # The header is padded to this, so that the data starts on a cache line.
 
 
 def load_safetensors(path: str | os.PathLike[str], *, device: str | None = None) -> dict[str, Tensor]:

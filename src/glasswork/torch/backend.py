@@ -25,7 +25,7 @@ from glasswork.torch.decompositions import decompositions
 from glasswork.torch.lowering import fake_of
 from glasswork.torch.names import name_layers, path_of
 from glasswork.torch.partition import is_draw, partition
-from glasswork.torch.piece import Subject
+from glasswork.torch.piece import GraphInfo
 from glasswork.torch.sizes import symbols_in
 from glasswork.torch.tensors import is_dense
 
@@ -86,10 +86,8 @@ class _Compiler:
             for k, x in enumerate(placeholders)
             if x.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
         }
-        self._name, self._keywords = (
-            f"torch.compile {module.meta.get('dynamo_compile_id', '')}".strip(),
-            keywords,
-        )
+        self._name = f"torch.compile {module.meta.get('dynamo_compile_id', '')}".strip()
+        self._keywords = keywords
 
     def forward(self, module: fx.GraphModule, _: Sequence[Any], *, is_training: bool) -> Callable[..., Any]:
         placeholders = module.graph.find_nodes(op="placeholder")
@@ -105,14 +103,14 @@ class _Compiler:
         )
         paths = {node: self._paths[k] for node, k in origins.items() if k in self._paths}
         layers = name_layers(module.graph, paths, is_backward=False)
-        subject = Subject(self._name, layers, frozenset(steady), self._keywords, is_training)
+        subject = GraphInfo(self._name, layers, frozenset(steady), self._keywords, is_training)
         return self._compile(module, subject)
 
     def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         layers = name_layers(module.graph, {}, is_backward=True)
-        return self._compile(module, Subject(f"{self._name} backward", layers, frozenset(), self._keywords))
+        return self._compile(module, GraphInfo(f"{self._name} backward", layers, frozenset(), self._keywords))
 
-    def _compile(self, module: fx.GraphModule, subject: Subject) -> Callable[..., Any]:
+    def _compile(self, module: fx.GraphModule, subject: GraphInfo) -> Callable[..., Any]:
         boxed: Callable[..., Any] = make_boxed_func(partition(module, subject).forward)
         return boxed
 

@@ -20,7 +20,7 @@ from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import Node, constant
 from glasswork.torch.names import input_name
 from glasswork.torch.operators import OPERATORS
-from glasswork.torch.operators.registry import Context
+from glasswork.torch.operators.registry import AtenCall
 from glasswork.torch.sizes import Sizes
 from glasswork.torch.tensors import check_plain, dtype_of, inverse, memory_order
 
@@ -100,7 +100,7 @@ def _apply(node: fx.Node, values: Mapping[fx.Node, Any], sizes: Sizes) -> Any:
 
     fake = fake_of(node)
     fakes = list(fake) if isinstance(fake, tuple | list) else [fake]
-    context = Context(fx.node.map_arg(node.args, fake_of), fakes, sizes)
+    context = AtenCall(fx.node.map_arg(node.args, fake_of), fakes, sizes)
     args, keywords = fx.node.map_arg(_with_defaults(node), operand)
     built = OPERATORS[node.target](context, *args, **keywords)
     results = [built] if isinstance(built, Node) else built

@@ -27,7 +27,7 @@ from glasswork.support.console import warn
 from glasswork.torch.lowering import fake_of, is_data, try_lowering
 from glasswork.torch.names import operator_name
 from glasswork.torch.operators import OPERATORS
-from glasswork.torch.piece import Piece, Subject
+from glasswork.torch.piece import GraphInfo, TorchPiece
 from glasswork.torch.sizes import Sizes, evaluator, example, lone_symbol, symbols_in
 from glasswork.torch.tensors import check_plain, is_dense, to_array
 
@@ -46,13 +46,13 @@ class _Side(Enum):
     EITHER = auto()  # a view, a literal or uninitialised memory, which each side makes for itself
 
 
-def partition(module: fx.GraphModule, subject: Subject) -> fx.GraphModule:
+def partition(module: fx.GraphModule, subject: GraphInfo) -> fx.GraphModule:
     """Returns a module that computes the same by calling pieces."""
-    survey = _Survey(module)
-    return fx.GraphModule(module, _Writer(survey, subject).write())
+    placement = _Placement(module)
+    return fx.GraphModule(module, _Writer(placement, subject).write())
 
 
-class _Survey:
+class _Placement:
     """Gives each node its side and its turn. In turn n, PyTorch's nodes run first, and then piece n."""
 
     def __init__(self, module: fx.GraphModule) -> None:
@@ -142,32 +142,30 @@ class _Survey:
 class _Writer:
     """Writes the graph that calls the pieces."""
 
-    def __init__(self, survey: _Survey, subject: Subject) -> None:
-        self._survey, self._subject, self._graph = survey, subject, fx.Graph()
+    def __init__(self, placement: _Placement, subject: GraphInfo) -> None:
+        self._placement, self._subject, self._graph = placement, subject, fx.Graph()
         self._copies: dict[fx.Node, fx.Node] = {}
-        self._positions = {node: k for k, node in enumerate(survey.sides)}
+        self._positions = {node: k for k, node in enumerate(placement.sides)}
         self._turns: dict[tuple[int, _Side], list[fx.Node]] = defaultdict(list)
         self._exported: set[fx.Node] = set()
-        for node, side in survey.sides.items():
+        for node, side in placement.sides.items():
             if side is not _Side.EITHER and node.op != "output":
-                self._turns[survey.turns[node], side].append(node)
-            if side is not _Side.EITHER and not survey.is_size(node):
+                self._turns[placement.turns[node], side].append(node)
+            if side is not _Side.EITHER and not placement.is_size(node):
                 self._exported |= {x for x in self._reach([node]) if self._is_foreign(x, node)}
 
     def write(self) -> fx.Graph:
-        for turn in range(max(self._survey.turns.values()) + 1):
+        for turn in range(max(self._placement.turns.values()) + 1):
             for node in self._turns[turn, _Side.PYTORCH]:
                 self._copy(node)
             self._call(self._turns[turn, _Side.GLASSWORK])
-        self._copy(next(reversed(self._survey.sides)))
+        self._copy(next(reversed(self._placement.sides)))
         return self._graph
 
     def _is_foreign(self, node: fx.Node, reader: fx.Node) -> bool:
-        sides, turns = self._survey.sides, self._survey.turns
-        return sides[node] is not _Side.EITHER and (sides[node], turns[node]) != (
-            sides[reader],
-            turns[reader],
-        )
+        sides, turns = self._placement.sides, self._placement.turns
+        is_together = sides[node] is sides[reader] and turns[node] == turns[reader]
+        return sides[node] is not _Side.EITHER and not is_together
 
     def _reach(self, readers: Iterable[fx.Node]) -> set[fx.Node]:
         """Returns what the readers read, directly or through views, and those views."""
@@ -176,7 +174,7 @@ class _Writer:
         while pending:
             if (node := pending.pop()) not in found:
                 found.add(node)
-                pending += node.all_input_nodes if self._survey.sides[node] is _Side.EITHER else ()
+                pending += node.all_input_nodes if self._placement.sides[node] is _Side.EITHER else ()
         return found
 
     def _call(self, own: list[fx.Node]) -> None:
@@ -185,15 +183,15 @@ class _Writer:
         everything = sorted(self._reach(own).union(own), key=self._positions.__getitem__)
         nodes = [x for x in everything if not self._is_foreign(x, own[0])]
         inputs = [x for x in everything if self._is_foreign(x, own[0]) and is_data(x)]
-        symbols = sorted({name for node in nodes for name in self._survey.needs(node)})
-        piece = Piece(self._subject, nodes, inputs, symbols, outputs)
+        symbols = sorted({name for node in nodes for name in self._placement.needs(node)})
+        piece = TorchPiece(self._subject, nodes, inputs, symbols, outputs)
         call = self._write_call(piece.run, [*map(self._copy, piece.inputs), *map(self._symbol, symbols)])
         for number, node in enumerate(outputs):
             self._copies[node] = self._graph.call_function(getitem, (call, number))
 
     def _copy(self, node: fx.Node) -> fx.Node:
         if node not in self._copies:
-            if self._survey.is_size(node):
+            if self._placement.is_size(node):
                 symbols = map(self._symbol, sorted(symbols_in(fake_of(node))))
                 self._copies[node] = self._write_call(evaluator(fake_of(node)), list(symbols))
             else:
@@ -201,7 +199,7 @@ class _Writer:
         return self._copies[node]
 
     def _symbol(self, name: str) -> fx.Node:
-        node, axis = self._survey.symbols[name]
+        node, axis = self._placement.symbols[name]
         return self._copy(node) if axis is None else self._graph.call_method("size", (self._copy(node), axis))
 
     def _write_call(self, function: Any, args: list[fx.Node]) -> fx.Node:

@@ -22,11 +22,11 @@ from glasswork.torch.lowering import fake_of, lower, scalar_dtype
 from glasswork.torch.names import input_name, site_of
 from glasswork.torch.sizes import Sizes
 from glasswork.torch.tensors import dtype_of, inverse, memory_order, to_array, to_tensor
-from glasswork.torch.weights import Candidates
+from glasswork.torch.weights import WeightCandidates
 
 
 @dataclass(frozen=True)
-class Subject:
+class GraphInfo:
     """What all the pieces of one graph share."""
 
     name: str
@@ -42,12 +42,12 @@ class _Plan(NamedTuple):
     inputs: Sequence[tuple[int, str, Any]]  # each one's position and name, and what makes an array of it
 
 
-class Piece:
+class TorchPiece:
     """Takes its `inputs` and then the values of its `symbols`, and gives its `outputs`."""
 
     def __init__(
         self,
-        subject: Subject,
+        subject: GraphInfo,
         nodes: Sequence[fx.Node],
         inputs: Sequence[fx.Node],
         symbols: Sequence[str],
@@ -56,7 +56,7 @@ class Piece:
         self._subject, self._nodes, self._symbols, self._outputs = subject, nodes, symbols, outputs
         steady = [x for x in inputs if x in subject.steady]
         self.inputs = [*steady, *(x for x in inputs if x not in subject.steady)]
-        self._candidates = Candidates([subject.layers[x] for x in steady], subject.is_training)
+        self._candidates = WeightCandidates([subject.layers[x] for x in steady], subject.is_training)
         self._steady_count = len(steady)
         self._results = [
             (x.name, inverse(memory_order(fake_of(x))), dtype_of(fake_of(x).dtype)) for x in outputs

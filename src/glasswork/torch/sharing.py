@@ -28,7 +28,7 @@ def holders(tensor: torch.Tensor) -> tuple[int, int]:
     return users - 2, tensor._use_count() - 1  # One user is the storage's Python object.
 
 
-class Census:
+class AliasFinder:
     """Looks through the process, at most once and only if a tensor's reference counts leave a doubt."""
 
     def __init__(self, is_training: bool) -> None:

@@ -17,7 +17,7 @@ from glasswork.engine.weights import WeightSet
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.support.wording import listing
-from glasswork.torch.sharing import Census, holders
+from glasswork.torch.sharing import AliasFinder, holders
 from glasswork.torch.storages import is_flagged, set_flag
 from glasswork.torch.tensors import memory_order, read_in_place
 
@@ -59,7 +59,7 @@ class _Found(NamedTuple):
     as_of: int  # `_Watch.count`. While that stands, no flag has been cleared and then set again.
 
 
-class Candidates:
+class WeightCandidates:
     """The inputs of a piece that are parameters or buffers. Each module that calls it brings its own."""
 
     def __init__(self, names: Sequence[str], is_training: bool) -> None:
@@ -85,8 +85,8 @@ class Candidates:
             return self._find_anew(tensors)
 
     def _find_anew(self, tensors: Sequence[torch.Tensor]) -> tuple[TorchWeights, frozenset[int]]:
-        census = Census(self._is_training)
-        seen = {k: _watch(tensor, census) for k, tensor in enumerate(tensors) if k not in self._restless}
+        aliases = AliasFinder(self._is_training)
+        seen = {k: _watch(tensor, aliases) for k, tensor in enumerate(tensors) if k not in self._restless}
         self._note_changes()
         watches = {k: watch for k, watch in seen.items() if watch and k not in self._restless}
         unwatched = {k: holders(tensors[k]) for k, watch in seen.items() if watch is None}
@@ -118,13 +118,13 @@ class Candidates:
             )
 
 
-def _watch(tensor: torch.Tensor, census: Census) -> _Watch | None:
+def _watch(tensor: torch.Tensor, aliases: AliasFinder) -> _Watch | None:
     """Returns the storage's watch, which lasts until a write, or None if a write could go unseen."""
     storage = tensor.untyped_storage()
     if storage in _watches and is_flagged(tensor):
         return _watches[storage]
     _watches.pop(storage, None)
-    if not census.make_private(tensor):
+    if not aliases.make_private(tensor):
         return None
     set_flag(tensor)
     if not is_flagged(tensor):

@@ -20,7 +20,7 @@ from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.importer import whole
 from glasswork.onnx.script import Apply
 from glasswork.onnx.source import OnnxSource
@@ -36,7 +36,7 @@ _LEAST_IR_VERSION = 4  # Before it, initialisers had to be inputs too.
 
 
 class Submodel(NamedTuple):
-    calls: Sequence[Call]
+    calls: Sequence[OnnxCall]
     inputs: Mapping[str, Array]
     constants: Mapping[str, Array]
     outputs: Mapping[str, Array]  # as they should be
@@ -101,7 +101,7 @@ class Cutter:
         self._read = {name for call in self.calls for name in call.inputs}
         self._values = self._run()
 
-    def part(self, calls: Sequence[Call]) -> Submodel:
+    def part(self, calls: Sequence[OnnxCall]) -> Submodel:
         """Its outputs are the model's, and whatever only the rest of the model read."""
         made = dict.fromkeys(name for call in calls for name in call.outputs if name)
         read = dict.fromkeys(name for call in calls for name in call.inputs if name)
@@ -122,7 +122,7 @@ class Cutter:
         return weights | interpret(computed, {**weights, **self._feeds})
 
 
-def _live_calls(calls: Sequence[Call], outputs: set[str]) -> list[Call]:
+def _live_calls(calls: Sequence[OnnxCall], outputs: set[str]) -> list[OnnxCall]:
     """Those that the outputs depend on."""
     needed, live = set(outputs), []
     for call in reversed(calls):
@@ -132,7 +132,7 @@ def _live_calls(calls: Sequence[Call], outputs: set[str]) -> list[Call]:
     return live[::-1]
 
 
-def _node(call: Call) -> NodeProto:
+def _node(call: OnnxCall) -> NodeProto:
     node = helper.make_node(call.op, call.inputs, call.outputs, call.layer, domain=call.domain)
     for name, attribute in call.attributes.items():
         node.attribute.append(attribute)

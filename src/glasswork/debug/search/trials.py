@@ -101,7 +101,7 @@ def run_command(
         return Outcome(Kind.UNKNOWN)
     if failure.status < 0:
         return _outcome_of(failure)
-    return Outcome(Kind.WRONG, failure.cause + failure.last_words)
+    return Outcome(Kind.WRONG, failure.cause + failure.last_output)
 
 
 def substitute(command: str, paths: Mapping[str, Path]) -> str:

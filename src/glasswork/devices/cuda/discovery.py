@@ -8,7 +8,7 @@ from glasswork.devices.cuda.bindings import CallError, bindings, driver
 from glasswork.devices.cuda.compiler import architecture, nvrtc_version
 from glasswork.devices.gpu import Description
 from glasswork.errors import DeviceError
-from glasswork.ir.target import Gpu, Target, gpu_target
+from glasswork.ir.target import GpuLimits, Target, gpu_target
 
 _NO_DEVICE = (
     "the NVIDIA driver finds no GPU. If there is one, see that CUDA_VISIBLE_DEVICES does not hide it."
@@ -41,7 +41,7 @@ def target_of(device: Any) -> Target:
 
 
 def cuda_target(name: str, model: str, units: int, max_threads: int, shared_bytes: int, warp: int) -> Target:
-    gpu = Gpu("cuda", max_threads, shared_bytes, warp, has_exchange=True)
+    gpu = GpuLimits("cuda", max_threads, shared_bytes, warp, has_exchange=True)
     return gpu_target(name, gpu, units=units, model=model, driver=_compiler(), registers=_REGISTERS)
 
 

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from glasswork.devices.gpu import Description
 from glasswork.errors import DeviceError
-from glasswork.ir.target import Gpu, Target, gpu_target
+from glasswork.ir.target import GpuLimits, Target, gpu_target
 
 _USUAL_SUBGROUP = 32
 # These read through a texture cache that is larger or faster than what buffers get.
@@ -47,7 +47,7 @@ def context_of(device: cl.Device) -> cl.Context:
 
 def target_of(device: cl.Device) -> Target:
     has_images = bool(device.image_support)
-    limits = Gpu(
+    limits = GpuLimits(
         "opencl",
         max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         shared_bytes=device.local_mem_size,

@@ -28,7 +28,7 @@ from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
 from glasswork.program.program import Program
 from glasswork.support.console import warn
-from glasswork.support.files import Draft, drafting, replacing
+from glasswork.support.files import PendingFile, drafting, replacing
 from glasswork.support.outputs import check_kind
 from glasswork.support.system.threads import on_fork
 from glasswork.trace import file
@@ -50,7 +50,7 @@ class Recorder:
         check_kind(path, file.TRACE)
         try:
             if path.is_file():
-                with drafting(path, Draft.discard):  # This only finds out whether it can be replaced.
+                with drafting(path, PendingFile.discard):  # This only finds out whether it can be replaced.
                     pass
             else:
                 self._file = self._create()

@@ -24,7 +24,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, stride, unflatten
 from glasswork.ir.node import Node, constant, elementwise
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.kernel.emit.builder import Builder, Values
 from glasswork.kernel.emit.coverage import TileRun
 from glasswork.kernel.emit.emitter import Emitter, Nest, Piece, Tile
@@ -45,7 +45,7 @@ def emit_for_group(stage: Stage, how: StageTactic, team: Team) -> None:
         emitter.run()
 
 
-def accumulator(reduction: Reduction, gpu: Gpu) -> DType:
+def accumulator(reduction: Reduction, gpu: GpuLimits) -> DType:
     dtype = reduction.result.dtype
     return DType.f32 if dtype is DType.f64 and not gpu.has_float64 else dtype
 

@@ -14,7 +14,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, grain, proves_at_most
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.ir.types import Type
 from glasswork.kernel.emit.builder import Builder, Values
 from glasswork.kernel.emit.emitter import in_pairs
@@ -29,7 +29,7 @@ class Group(NamedTuple):
     """Holds what the stages of one launch have in common."""
 
     builder: Builder
-    gpu: Gpu
+    gpu: GpuLimits
     thread: Var
     temporaries: dict[str, Temporary]
 

@@ -19,7 +19,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, flatten, grain, product, row_major, substitute
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.ir.types import Type
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
@@ -34,7 +34,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
 _PARTIAL = "partial."
 
 
-def lower_for_gpu(kernel: Kernel, tactic: Tactic, gpu: Gpu) -> Loops:
+def lower_for_gpu(kernel: Kernel, tactic: Tactic, gpu: GpuLimits) -> Loops:
     if not gpu.has_float64:
         kernel = replace(kernel, stages=tuple(_without_float64(stage, gpu) for stage in kernel.stages))
     sizes = {axis: tactic.block.get(axis.name, "all") for axis in cuttable(kernel)}
@@ -65,7 +65,7 @@ def lower_for_gpu(kernel: Kernel, tactic: Tactic, gpu: Gpu) -> Loops:
     return whole(first, whole(second, None))
 
 
-def _without_float64(stage: Stage, gpu: Gpu) -> Stage:
+def _without_float64(stage: Stage, gpu: GpuLimits) -> Stage:
     """Narrows running sums to float32, and raises if the model itself computes in float64."""
 
     def narrowed(node: Node) -> Node:
@@ -91,7 +91,7 @@ def _closed(statement: Statement) -> Statement:
 
 
 class _GroupLowering(Lowering):
-    def __init__(self, kernel: Kernel, tactic: Tactic, gpu: Gpu, cut: Sequence[Var] = ()) -> None:
+    def __init__(self, kernel: Kernel, tactic: Tactic, gpu: GpuLimits, cut: Sequence[Var] = ()) -> None:
         """`cut` are the reduced axes of which a task has only a part."""
         super().__init__(kernel, tactic)
         self.group = Group(self.builder, gpu, Var("thread.", 0, tactic.threads - 1), self.temporaries)

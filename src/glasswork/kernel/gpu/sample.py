@@ -10,7 +10,7 @@ from random import Random
 
 from glasswork.ir.choices import StaleChoiceError
 from glasswork.ir.index import Var
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.gpu.streams import weights_of
 from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
@@ -21,7 +21,7 @@ _LARGEST_GROUP = 128  # Larger groups would test nothing new, and run slowly whe
 _MOST_COPIED = 16  # elements of a chunk for each thread
 
 
-def random_gpu_tactic(kernel: Kernel, gpu: Gpu, random: Random) -> Tactic:
+def random_gpu_tactic(kernel: Kernel, gpu: GpuLimits, random: Random) -> Tactic:
     """Draws until a tactic keeps to the device's limits, as most do, and as one with one thread does."""
     while True:
         with suppress(StaleChoiceError):
@@ -29,7 +29,7 @@ def random_gpu_tactic(kernel: Kernel, gpu: Gpu, random: Random) -> Tactic:
             return tactic
 
 
-def _draw(kernel: Kernel, gpu: Gpu, random: Random) -> Tactic:
+def _draw(kernel: Kernel, gpu: GpuLimits, random: Random) -> Tactic:
     size = min(gpu.max_threads, _LARGEST_GROUP)
     stages = tuple(_random_stage(kernel, stage, size, random) for stage in kernel.stages)
     block: dict[str, Size] = {}

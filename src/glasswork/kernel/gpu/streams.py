@@ -12,7 +12,7 @@ from dataclasses import replace
 from math import lcm, prod
 
 from glasswork.ir.index import Dim, Var, bounds, grain, variables
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.kernel.blocks import accurate_split, round_up
 from glasswork.kernel.estimates import least, typical, typical_points, typical_stride
 from glasswork.kernel.footprint import ALIGNMENT, reducing_threads, workspace_bytes
@@ -32,12 +32,12 @@ _REUSES = 4  # results for which a thread uses one value of an operand
 _TYPICAL_UNITS = 32  # A middling GPU is assumed where the target's units are not at hand.
 
 
-def simple_tactic(kernel: Kernel, gpu: Gpu) -> Tactic:
+def simple_tactic(kernel: Kernel, gpu: GpuLimits) -> Tactic:
     """Returns a tactic with one launch, for a kernel of the compiler's own making."""
     return _Streams(kernel, gpu, _TYPICAL_UNITS).tactic()
 
 
-def streaming_tactic(kernel: Kernel, gpu: Gpu, units: int) -> Tactic:
+def streaming_tactic(kernel: Kernel, gpu: GpuLimits, units: int) -> Tactic:
     streams = _Streams(kernel, gpu, units)
     return streams.with_cuts(streams.tactic())
 
@@ -46,7 +46,7 @@ def power_at_most(n: float) -> int:
     return 1 << max(1, int(n)).bit_length() - 1
 
 
-def group_size(gpu: Gpu) -> int:
+def group_size(gpu: GpuLimits) -> int:
     return power_at_most(min(GROUP_SIZE, gpu.max_threads))
 
 
@@ -74,7 +74,7 @@ def weights_of(kernel: Kernel, stage: Stage) -> tuple[int, ...]:
 
 
 class _Streams:
-    def __init__(self, kernel: Kernel, gpu: Gpu, units: int) -> None:
+    def __init__(self, kernel: Kernel, gpu: GpuLimits, units: int) -> None:
         self.kernel, self.gpu, self.units = kernel, gpu, units
         self.size, self.wanted = group_size(gpu), units * THREADS_PER_UNIT
         self.is_static = all(isinstance(axis.extent, int) for axis in kernel.shared)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import isqrt
 
 from glasswork.ir.dtype import DType
-from glasswork.ir.target import Gpu
+from glasswork.ir.target import GpuLimits
 from glasswork.kernel.canonical import canonical
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.packing import PackedWeight
@@ -14,7 +14,7 @@ from glasswork.kernel.packing import PackedWeight
 CHANNELS = 4
 
 
-def packed_on_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWeight:
+def packed_on_gpu(weight: PackedWeight, gpu: GpuLimits, *, as_image: bool) -> PackedWeight:
     """Returns the same copy spread over groups of threads, and for an image padded to whole rows."""
     (stage,) = weight.kernel.stages
     shared = (*weight.kernel.shared, *stage.axes)
@@ -25,7 +25,7 @@ def packed_on_gpu(weight: PackedWeight, gpu: Gpu, *, as_image: bool) -> PackedWe
     return weight._replace(size=CHANNELS * image[0] * image[1], image=image) if image else weight
 
 
-def image_shape(size: int, dtype: DType, gpu: Gpu) -> tuple[int, int] | None:
+def image_shape(size: int, dtype: DType, gpu: GpuLimits) -> tuple[int, int] | None:
     """Returns the width and height of a near-square image for `size` elements, if the device has one."""
     pixels = -(-size // CHANNELS)
     width = 1 << isqrt(pixels).bit_length() - 1

@@ -48,10 +48,8 @@ def matmul_n_bits(
     blocks = ceil_div(K, block_size)
     depth = blocks * block_size
     codes = _unpack_rows(_shaped(c, packed, (N, depth * bits // 8), "weights"), bits, depth)
-    scales, zeros = (
-        widen(_shaped(c, scales, (N, blocks), "scales")),
-        _block_zeros(c, zeros, (N, blocks), bits),
-    )
+    scales = widen(_shaped(c, scales, (N, blocks), "scales"))
+    zeros = _block_zeros(c, zeros, (N, blocks), bits)
     rows = widen(coerce(x, (*x.shape[:-1], K)))
     if groups is None:
         # The last block is filled up with zeros among the activations, so that the weights stay whole.

@@ -16,7 +16,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.onnx.calls import Call
+from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.operators.registry import OPERATORS, Context, operator
 from glasswork.onnx.tensors import dtype_of
 
@@ -114,7 +114,7 @@ def dropout(
     return [ops.cast(widen(x) * ops.select(kept, 1 / (1 - share), 0), x.dtype), kept]
 
 
-def draws(call: Call) -> bool:
+def draws(call: OnnxCall) -> bool:
     """Returns whether the call may draw random numbers. Dropout needs its `training_mode` input for that."""
     if call.name == "Dropout":
         return len(call.inputs) > 2

@@ -24,7 +24,7 @@ from glasswork.ir.dtype import Array
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
-from glasswork.onnx.folding import Folder, UnknownValueError
+from glasswork.onnx.folding import ConstantFolder, UnknownValueError
 
 Builder: TypeAlias = Callable[..., Node | Sequence[Node]]
 Ints: TypeAlias = Node | Sequence[int]  # an input, or in older opsets an attribute
@@ -39,7 +39,7 @@ class Context:
     opset: int
     outputs: int  # how many the node has
     assume: Assumptions
-    folder: Folder
+    folder: ConstantFolder
     seeds: Sequence[Node] = ()  # for a random operator: the call's seed, and the trip of each loop around it
 
     def value(self, node: Node, role: str) -> Array:

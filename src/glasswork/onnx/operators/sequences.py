@@ -14,7 +14,7 @@ from glasswork.graph.movement import axis_of, replaced
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.onnx.operators.registry import Context, expect_count, operator
-from glasswork.onnx.values import TAKE_ANY_VALUE, Series, Value, tensors_in
+from glasswork.onnx.values import TAKE_ANY_VALUE, TensorList, Value, tensors_in
 from glasswork.onnx.writer import Trip, Writer, scripted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,16 +30,16 @@ def _on_values(name: str) -> Callable[[F], F]:
 
 
 def _items(value: Value) -> Sequence[Node]:
-    if not isinstance(value, Series):
+    if not isinstance(value, TensorList):
         raise DTypeError(f"expected a sequence, but found {'nothing' if value is None else 'a tensor'}")
     return value.items
 
 
-def _series(items: Sequence[Value]) -> Series:
+def _tensor_list(items: Sequence[Value]) -> TensorList:
     tensors = tensors_in(items)
     if len(dtypes := {x.dtype.value for x in tensors}) > 1:
         raise DTypeError(f"a sequence holds one type, but this would have {' and '.join(sorted(dtypes))}")
-    return Series(tensors)
+    return TensorList(tensors)
 
 
 def _place(c: Context, position: Value, length: int, last: int) -> int:
@@ -52,13 +52,13 @@ def _place(c: Context, position: Value, length: int, last: int) -> int:
 
 
 @_on_values("SequenceEmpty")
-def empty(c: Context, *, dtype: int = 0) -> Series:
-    return Series([])
+def empty(c: Context, *, dtype: int = 0) -> TensorList:
+    return TensorList([])
 
 
 @_on_values("SequenceConstruct")
-def construct(c: Context, *items: Value) -> Series:
-    return _series(items)
+def construct(c: Context, *items: Value) -> TensorList:
+    return _tensor_list(items)
 
 
 @_on_values("SequenceLength")
@@ -73,29 +73,29 @@ def item_at(c: Context, sequence: Value, position: Value) -> Node:
 
 
 @_on_values("SequenceInsert")
-def insert(c: Context, sequence: Value, item: Value, position: Value = None) -> Series:
+def insert(c: Context, sequence: Value, item: Value, position: Value = None) -> TensorList:
     items = _items(sequence)
     place = _place(c, position, len(items), len(items))
-    return _series([*items[:place], item, *items[place:]])
+    return _tensor_list([*items[:place], item, *items[place:]])
 
 
 @_on_values("SequenceErase")
-def erase(c: Context, sequence: Value, position: Value = None) -> Series:
+def erase(c: Context, sequence: Value, position: Value = None) -> TensorList:
     items = _items(sequence)
-    return Series(replaced(items, _place(c, position, len(items), len(items) - 1)))
+    return TensorList(replaced(items, _place(c, position, len(items), len(items) - 1)))
 
 
 @_on_values("SplitToSequence")
-def split(c: Context, *inputs: Value, axis: int, keepdims: int) -> Series:
+def split(c: Context, *inputs: Value, axis: int, keepdims: int) -> TensorList:
     x, *given = tensors_in(inputs)
     axis = axis_of(axis, x.rank)
     if given and given[0].rank:
-        return Series(movement.split(x, axis, c.dims(given[0], "sizes"), c.assume))
+        return TensorList(movement.split(x, axis, c.dims(given[0], "sizes"), c.assume))
     (size,), extent = c.ints(given[0], "size") if given else [1], c.assume.fix(x.shape[axis])
     if size < 1:
         raise ShapeError(f"cannot split into parts of {size}")
     parts = movement.split(x, axis, [min(size, extent - k) for k in range(0, extent, size)], c.assume)
-    return Series(parts if given or keepdims else [movement.squeeze(x, [axis], c.assume) for x in parts])
+    return TensorList(parts if given or keepdims else [movement.squeeze(x, [axis], c.assume) for x in parts])
 
 
 @_on_values("ConcatFromSequence")
@@ -118,7 +118,7 @@ def map_(w: Writer, *inputs: str, body: GraphProto) -> list[str]:
 
 @_takes_any
 def _argument(c: Context, value: Value, number: Node) -> Value:
-    return item_at(c, value, number) if isinstance(value, Series) else value
+    return item_at(c, value, number) if isinstance(value, TensorList) else value
 
 
 @_on_values("Optional")

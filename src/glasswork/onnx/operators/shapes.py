@@ -16,7 +16,7 @@ from glasswork.ir.index import Dim, ceil_div, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, Ints, expect_count, operator
-from glasswork.onnx.tensors import Tensor, dtype_of
+from glasswork.onnx.tensors import OnnxTensor, dtype_of
 
 
 @operator("Shape")
@@ -33,7 +33,7 @@ def size_of(c: Context, x: Node) -> Node:
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(c: Context, shape: Node, *, value: Tensor | None = None) -> Node:
+def constant_of_shape(c: Context, shape: Node, *, value: OnnxTensor | None = None) -> Node:
     if value is None:
         return ops.full(c.sizes(shape, "shape"), constant(0, DType.f32))
     if value.array is None or value.array.size != 1:

@@ -42,8 +42,8 @@ from glasswork.tensor.custom import Custom
 from glasswork.tensor.jit.observer import is_standard, package_of, reads_outside
 from glasswork.tensor.jit.slots import (
     MISSING,
+    Accessor,
     Identities,
-    Slot,
     attribute_slot,
     dict_slot,
     elements_of,
@@ -95,8 +95,8 @@ class Captures:
     """A snapshot of all that a function reaches. `ran` is the code that `Observer` saw in earlier traces."""
 
     def __init__(self, function: object, objects: Sequence[object], ran: Mapping[CodeType, str]) -> None:
-        self.slots: list[Slot] = []  # where the leaves are kept
-        self.links: list[Slot] = []  # where the structure is kept
+        self.slots: list[Accessor] = []  # where the leaves are kept
+        self.links: list[Accessor] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
         self.stream: str | None = None  # something whose use cannot be seen, such as an iterator
         self.tests_types = False  # whether some code asks `type(n) is int`, which no stand-in passes
@@ -107,7 +107,7 @@ class Captures:
         self._probes: list[Callable[[], Any]] = []  # Their results must stay equal.
         self._globals: set[tuple[int, str]] = set()
         self._names: set[str] = set()
-        self._waiting: dict[str, list[tuple[object, Slot, bool]]] = {}
+        self._waiting: dict[str, list[tuple[object, Accessor, bool]]] = {}
         self._queue = deque([function, *objects])
         self._drain()
         for code, module in ran.items():  # These come last, so the key changes only if they add something.
@@ -119,7 +119,7 @@ class Captures:
         self.linked, self._probed = self._read_links(), list(map(call, self._probes))
         self._kinds = list(map(type, self.leaves()))
 
-    def slot(self, number: int) -> Slot:
+    def slot(self, number: int) -> Accessor:
         """Returns a slot by its number. The leaves' slots are numbered first, and then the links."""
         return self.slots[number] if number < len(self.slots) else self.links[number - len(self.slots)]
 
@@ -162,7 +162,7 @@ class Captures:
         contents = [part for kind, get in _CONTENTS.items() if isinstance(x, kind) for part in get(x)]
         self._queue += contents
         for get in [get for kind, get in _REFERENCES.items() if isinstance(x, kind)]:
-            self._watch(owner, None, Slot(partial(get, x)))
+            self._watch(owner, None, Accessor(partial(get, x)))
         if isinstance(x, FunctionType):
             self._function(x, owner)
         elif isinstance(x, type | ModuleType):
@@ -183,7 +183,7 @@ class Captures:
         elif not self._attributes(x, owner) and not contents:
             self._tokens.append(Identities([x]))
 
-    def _watch(self, owner: object, name: Hashable, slot: Slot) -> None:
+    def _watch(self, owner: object, name: Hashable, slot: Accessor) -> None:
         value = slot.get()
         self._tokens.append((owner, name))
         if isinstance(value, Tensor) or (slot.set and is_leaf_number(value)):
@@ -193,7 +193,7 @@ class Captures:
             self.links.append(slot)
             self._queue.append(value)
 
-    def _watch_if_named(self, owner: object, name: str, slot: Slot, is_data: bool) -> None:
+    def _watch_if_named(self, owner: object, name: str, slot: Accessor, is_data: bool) -> None:
         """Watches a slot once some code names it. Code that uses reflection may read any data unnamed."""
         if name in self._names or (is_data and not _REFLECTION.isdisjoint(self._names)):
             self._watch(owner, name, slot)
@@ -216,7 +216,7 @@ class Captures:
         if not _is_open(module):
             return
         for name in [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]:
-            self._watch(owner, name, Slot(partial(getattr, function, name)))
+            self._watch(owner, name, Accessor(partial(getattr, function, name)))
         self._probes.append(vars(function).__len__)
         for name in list(vars(function)):
             self._watch_if_named(owner, name, dict_slot(vars(function), name), False)
@@ -253,7 +253,7 @@ class Captures:
             self._queue += (*x.__bases__, type(x))
             self._probes.append(vars(x).__len__)
             for name, member in list(vars(x).items()):
-                slot = Slot(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
+                slot = Accessor(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
                 if not name.startswith("__"):
                     self._watch_if_named(owner, name, slot, not hasattr(member, "__get__"))
                 elif isinstance(member, FunctionType) and (
@@ -277,7 +277,7 @@ class Captures:
             self._probes.append(x.__len__)
             for k in range(len(x)):
                 put = None if isinstance(x, tuple) else partial(setitem, x, k)
-                self._watch(owner, k, Slot(partial(getitem, x, k), put))
+                self._watch(owner, k, Accessor(partial(getitem, x, k), put))
 
     def _all_items(self, get: Callable[[], Any]) -> None:
         held = Identities(get())

@@ -19,7 +19,7 @@ from glasswork.errors import Error, TraceError
 from glasswork.tensor.jit.arguments import Arguments, replace_leaves
 from glasswork.tensor.jit.captures import STATIC, Captures
 from glasswork.tensor.jit.observer import Observer
-from glasswork.tensor.jit.slots import Slot
+from glasswork.tensor.jit.slots import Accessor
 from glasswork.tensor.jit.tracer import History, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.numbers import plain
@@ -115,18 +115,18 @@ def _random_states(captures: Captures) -> bytes:
     return pickle.dumps([np.random.get_state(legacy=False), *generators])
 
 
-def _changes(slots: Sequence[Slot], values: Sequence[Any], first: int) -> dict[int, Any]:
+def _changes(slots: Sequence[Accessor], values: Sequence[Any], first: int) -> dict[int, Any]:
     return {first + k: held for k, slot in enumerate(slots) if (held := _held(slot)) is not values[k]}
 
 
-def _put(slots: Sequence[Slot], values: Sequence[Any]) -> None:
+def _put(slots: Sequence[Accessor], values: Sequence[Any]) -> None:
     for slot, value in zip(slots, values, strict=True):
         if slot.set and _held(slot) is not value:
             with suppress(IndexError):  # The function has shortened the list.
                 slot.set(value)
 
 
-def _held(slot: Slot) -> Any:
+def _held(slot: Accessor) -> Any:
     with suppress(LookupError, ValueError):
         return slot.get()
     return None

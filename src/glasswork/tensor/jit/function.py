@@ -32,7 +32,7 @@ from glasswork.tensor.ops.building import as_tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 _KEPT = 64  # structures of a function, and traces of a structure
-_MANY_TRACES = 50
+_MANY_TRACES = 50  # A function warns at this many, which is far more than it takes to learn what varies.
 
 
 @overload
@@ -86,7 +86,7 @@ class _Family:
             self.unchecked.append(trace)
 
 
-class _Surroundings(NamedTuple):
+class _Environment(NamedTuple):
     """The options and captures of the latest call, which the next nearly always shares."""
 
     context: Mapping[str, Any]
@@ -100,7 +100,7 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._keywords = function, options
-        self._latest: _Surroundings | None = None
+        self._latest: _Environment | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
         self._ran: dict[CodeType, str] = {}
         self._jit_cache = JitCache(function)
@@ -117,23 +117,21 @@ class Jitted:
             args, kwargs = map_arguments(lambda x: as_tensor(x) if is_array(x) else x, (args, kwargs))
             return self._function(*args, **kwargs)
         arguments = Arguments(args, kwargs)
-        around, captured = self._surroundings(arguments.objects)
+        around, captured = self._environment(arguments.objects)
         family = around.families.get(tuple(arguments.tokens))
         found = None if family is None else family.find(arguments.leaves + captured)
         if found is None:
             with compiling:
-                around, captured = self._surroundings(arguments.objects)
-                family, leaves = (
-                    _entry(around.families, tuple(arguments.tokens), _Family),
-                    arguments.leaves + captured,
-                )
+                around, captured = self._environment(arguments.objects)
+                family = _entry(around.families, tuple(arguments.tokens), _Family)
+                leaves = arguments.leaves + captured
                 call = Call(self._function, args, kwargs, arguments, around.captures, self._ran)
                 # Another thread may have been first.
                 found = family.find(leaves) or self._trace(call, family, leaves, around.options)
         trace, leaves, match = found
         return trace.run(leaves, match, around.captures, arguments.borrowed)
 
-    def _surroundings(self, objects: list[object]) -> tuple[_Surroundings, list[Any]]:
+    def _environment(self, objects: list[object]) -> tuple[_Environment, list[Any]]:
         around, context = self._latest, in_context()
         if (
             around is not None
@@ -146,7 +144,7 @@ class Jitted:
         with compiling:  # While another thread traces, stand-ins may be in the place of captured numbers.
             options, captures = resolve(self._keywords), Captures(self._function, objects, self._ran)
             families = _entry(self._families, (options, captures.key), dict)
-            around = self._latest = _Surroundings(context, objects, captures, options, families)
+            around = self._latest = _Environment(context, objects, captures, options, families)
             return around, captures.leaves()
 
     def _trace(

@@ -22,22 +22,22 @@ MISSING = object()
 _SMALL, _LARGE = 1 << 14, 16 << 20
 
 
-class Slot(NamedTuple):
+class Accessor(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], None] | None = None
     entry: tuple[dict[Any, Any], Hashable] | None = None  # the dict and the key, if it is in one
     varies: bool = False  # Its owner says that the number here changes from call to call.
 
 
-def dict_slot(table: dict[Any, Any], key: Hashable) -> Slot:
-    return Slot(partial(dict.get, table, key, MISSING), partial(setitem, table, key), (table, key))
+def dict_slot(table: dict[Any, Any], key: Hashable) -> Accessor:
+    return Accessor(partial(dict.get, table, key, MISSING), partial(setitem, table, key), (table, key))
 
 
-def attribute_slot(owner: object, name: str, store: Callable[..., None] = setattr) -> Slot:
-    return Slot(partial(getattr, owner, name, MISSING), partial(store, owner, name))
+def attribute_slot(owner: object, name: str, store: Callable[..., None] = setattr) -> Accessor:
+    return Accessor(partial(getattr, owner, name, MISSING), partial(store, owner, name))
 
 
-def reader(slots: list[Slot]) -> Callable[[], list[Any]]:
+def reader(slots: list[Accessor]) -> Callable[[], list[Any]]:
     """Sorts the slots, and returns a function that reads them all.
 
     A model has thousands, nearly all in dicts, and its weights push them out of the cache between calls.

@@ -20,7 +20,7 @@ from glasswork.tensor.lazy.numbers import Numbers, same_number
 from glasswork.tensor.lazy.values import Value
 from glasswork.tensor.tensor import Tensor, escaped
 
-LARGEST_SYMBOL = 1 << 62
+LARGEST_SYMBOL = 1 << 62  # A symbol has to fit in an int64, with room to spare.
 
 
 class History:

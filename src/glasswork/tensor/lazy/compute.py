@@ -27,7 +27,7 @@ _DEEP = 100
 # broadcast that fits in no memory.
 _LARGEST_KEPT = 64 << 20
 _BYTES_PER_OPERATION = 1 << 20  # so that a chain holds a few hundred megabytes at most, or eight arrays
-_PLANS_KEPT = 256
+_PLANS_KEPT = 256  # This bounds the memory of a program whose shapes keep changing.
 _CAN_FAIL = frozenset({Op.GATHER, Op.SCATTER, Op.CUSTOM})
 _FREE = VIEWS | {Op.INPUT, Op.CONSTANT, Op.IOTA}
 

@@ -9,9 +9,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 
 _path: ContextVar[str] = ContextVar("glasswork.layer", default="")
-_sites: dict[
-    str, tuple[str, int]
-] = {}  # by layer; there are only as many as the program has lines and modules
+_sites: dict[str, tuple[str, int]] = {}  # by layer, so only as many as the program has lines and modules
 
 
 class module_scope:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
 
 REFERENCE = "reference"
-_RECIPES_KEPT = 4096
+_RECIPES_KEPT = 4096  # A recipe is a few nodes and holds no data, so many can be kept.
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node
-from glasswork.ir.types import Type
+from glasswork.ir.types import MOST_AXES, Type
 from glasswork.tensor.lazy.compute import record
 from glasswork.tensor.lazy.dtypes import default_for, from_numpy, promote, promote_number, scalar_array
 from glasswork.tensor.lazy.host import from_host
@@ -32,7 +32,6 @@ from glasswork.tensor.tensor import Tensor, functions, read
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
-MOST_AXES = 64  # NumPy's limit
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _NO_SYMBOLS = Assumptions()
 

@@ -11,7 +11,7 @@ from glasswork.engine.options import DEVICES, resolve
 from glasswork.errors import DTypeError, InputError
 from glasswork.ir.devices import GPU_KINDS
 from glasswork.ir.dtype import DType
-from glasswork.ir.types import Type
+from glasswork.ir.types import MOST_AXES, Type
 from glasswork.tensor.lazy.dtypes import (
     DEFAULT_FLOAT,
     DEFAULT_INTEGER,
@@ -23,7 +23,7 @@ from glasswork.tensor.lazy.dtypes import (
 )
 from glasswork.tensor.lazy.host import as_device
 from glasswork.tensor.lazy.values import Value
-from glasswork.tensor.ops.building import MOST_AXES, common_dtype, dtype_of, is_number
+from glasswork.tensor.ops.building import common_dtype, dtype_of, is_number
 from glasswork.tensor.tensor import Tensor
 
 _KINDS = {

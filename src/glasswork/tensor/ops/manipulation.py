@@ -54,10 +54,8 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
         origins, places = as_axes(source, x.rank), as_axes(destination, x.rank)
         if len(origins) != len(places):
             raise ShapeError(f"cannot move the axes {source} to the places {destination}")
-        moved, others = (
-            dict(zip(places, origins, strict=True)),
-            (a for a in range(x.rank) if a not in origins),
-        )
+        moved = dict(zip(places, origins, strict=True))
+        others = (a for a in range(x.rank) if a not in origins)
         return ops.permute(x, [moved[a] if a in moved else next(others) for a in range(x.rank)])
 
     return _rearranged(build, x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from string import ascii_letters
 
 from glasswork.errors import ShapeError
 from glasswork.graph import products
@@ -14,8 +15,6 @@ from glasswork.ir.node import Node
 from glasswork.tensor.lazy.numbers import as_int
 from glasswork.tensor.ops.building import apply_promoted, as_axes, as_axis, assume
 from glasswork.tensor.tensor import Tensor, TensorLike
-
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -39,8 +38,8 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | Sequence[Sequenc
             raise ShapeError(f"cannot contract {_shapes(a, b)} over the axes {left} and {right}")
         shared = dict(zip(right, left, strict=True))
         b = coerce(b, [a.shape[shared[k]] if k in shared else n for k, n in enumerate(b.shape)])
-        first = _LETTERS[: a.rank]
-        second = "".join(_LETTERS[shared.get(k, a.rank + k)] for k in range(b.rank))
+        first = ascii_letters[: a.rank]
+        second = "".join(ascii_letters[shared.get(k, a.rank + k)] for k in range(b.rank))
         result = "".join(c for c in first + second if (c in first) != (c in second))
         return ops.contract(a, b, f"{first},{second}->{result}")
 

@@ -13,7 +13,7 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, elementwise, make
 from glasswork.ir.op import Op
-from glasswork.torch.operators.registry import Context, Value, operator, tensor
+from glasswork.torch.operators.registry import AtenCall, Value, operator, tensor
 
 
 def _ignoring_nan(pick: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
@@ -75,15 +75,15 @@ _LOGIC: dict[str, Callable[..., Node]] = {
 }
 
 
-def _function(function: Callable[..., Node], c: Context, *values: Value) -> Node:
+def _function(function: Callable[..., Node], c: AtenCall, *values: Value) -> Node:
     return function(*c.operands(*values))
 
 
-def _comparison(function: Callable[..., Node], c: Context, a: Value, b: Value) -> Node:
+def _comparison(function: Callable[..., Node], c: AtenCall, a: Value, b: Value) -> Node:
     return function(*c.operands(a, b, dtype=c.promoted()))
 
 
-def _rounding(op: Op, c: Context, x: Node) -> Node:
+def _rounding(op: Op, c: AtenCall, x: Node) -> Node:
     return make(op, x) if x.dtype.is_float else x
 
 
@@ -96,29 +96,29 @@ for _op in (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND):
 
 
 @operator("add.Tensor add.Scalar")
-def add(c: Context, a: Value, b: Value, alpha: Value) -> Node:
+def add(c: AtenCall, a: Value, b: Value, alpha: Value) -> Node:
     x, y = c.operands(a, _scaled(c, b, alpha))
     return x | y if c.dtype is DType.bool else x + y
 
 
 @operator("sub.Tensor sub.Scalar")
-def subtract(c: Context, a: Value, b: Value, alpha: Value) -> Node:
+def subtract(c: AtenCall, a: Value, b: Value, alpha: Value) -> Node:
     x, y = c.operands(a, _scaled(c, b, alpha))
     return x - y
 
 
 @operator("mul.Tensor mul.Scalar")
-def multiply(c: Context, a: Value, b: Value) -> Node:
+def multiply(c: AtenCall, a: Value, b: Value) -> Node:
     x, y = c.operands(a, b)
     return x & y if c.dtype is DType.bool else x * y
 
 
-def _scaled(c: Context, x: Value, factor: Value) -> Value:
+def _scaled(c: AtenCall, x: Value, factor: Value) -> Value:
     return x if factor == 1 else multiply(c, x, factor)
 
 
 @operator("div.Tensor_mode div.Scalar_mode")
-def divide(c: Context, a: Value, b: Value, *, rounding_mode: str | None) -> Node:
+def divide(c: AtenCall, a: Value, b: Value, *, rounding_mode: str | None) -> Node:
     x, y = _dividend_and_divisor(c, a, b)
     if rounding_mode == "floor":
         return elementary.floor_divide(x, y)
@@ -126,23 +126,23 @@ def divide(c: Context, a: Value, b: Value, *, rounding_mode: str | None) -> Node
 
 
 @operator("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
-def remainder(c: Context, a: Value, b: Value) -> Node:
+def remainder(c: AtenCall, a: Value, b: Value) -> Node:
     return elementary.modulo(*_dividend_and_divisor(c, a, b))
 
 
 @operator("fmod.Tensor fmod.Scalar")
-def fmod(c: Context, a: Value, b: Value) -> Node:
+def fmod(c: AtenCall, a: Value, b: Value) -> Node:
     return make(Op.REM, *_dividend_and_divisor(c, a, b))
 
 
-def _dividend_and_divisor(c: Context, a: Value, b: Value) -> list[Node]:
+def _dividend_and_divisor(c: AtenCall, a: Value, b: Value) -> list[Node]:
     if not c.dtype.is_float and (isinstance(b, Node) or b == 0):
         raise UnsupportedError("an integer divisor may be 0, for which PyTorch raises an error")
     return c.operands(a, b)
 
 
 @operator("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
-def power(c: Context, base: Value, exponent: Value) -> Node:
+def power(c: AtenCall, base: Value, exponent: Value) -> Node:
     x, y = c.operands(base, exponent)
     if exponent in (0.5, -0.5):  # PyTorch takes a root too, which differs from the power at -0.0 and -inf.
         return ops.sqrt(x) if exponent == 0.5 else 1 / ops.sqrt(x)
@@ -150,45 +150,45 @@ def power(c: Context, base: Value, exponent: Value) -> Node:
 
 
 @operator("sign")
-def sign(c: Context, x: Node) -> Node:
+def sign(c: AtenCall, x: Node) -> Node:
     """Returns the sign, which in PyTorch is 0 for NaN."""
     return x if x.dtype is DType.bool else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 
 
 @operator("signbit")
-def signbit(c: Context, x: Node) -> Node:
+def signbit(c: AtenCall, x: Node) -> Node:
     return elementary.signbit(x)
 
 
 @operator("isnan")
-def is_nan(c: Context, x: Node) -> Node:
+def is_nan(c: AtenCall, x: Node) -> Node:
     return elementary.is_nan(x)
 
 
 @operator("isinf")
-def is_infinite(c: Context, x: Node) -> Node:
+def is_infinite(c: AtenCall, x: Node) -> Node:
     return ops.equal(abs(x), math.inf) if x.dtype.is_float else c.filled(False)
 
 
 @operator("clamp clamp.Tensor")
-def clamp(c: Context, x: Node, low: Value | None, high: Value | None) -> Node:
+def clamp(c: AtenCall, x: Node, low: Value | None, high: Value | None) -> Node:
     for bound, limit in ((low, ops.maximum), (high, ops.minimum)):
         x = x if bound is None else limit(*c.operands(x, bound))
     return x
 
 
 @operator("where.self")
-def where(c: Context, condition: Node, a: Value, b: Value) -> Node:
+def where(c: AtenCall, condition: Node, a: Value, b: Value) -> Node:
     return ops.select(
         *broadcast([ops.cast(condition, DType.bool), *(tensor(x, c.dtype) for x in (a, b))], c.assume)
     )
 
 
 @operator("masked_fill.Scalar masked_fill.Tensor")
-def masked_fill(c: Context, x: Node, mask: Node, value: Value) -> Node:
+def masked_fill(c: AtenCall, x: Node, mask: Node, value: Value) -> Node:
     return where(c, mask, value, x)
 
 
 @operator("gelu")
-def gelu(c: Context, x: Node, *, approximate: str) -> Node:
+def gelu(c: AtenCall, x: Node, *, approximate: str) -> Node:
     return activations.gelu_by_tanh(x) if approximate == "tanh" else activations.gelu(x)

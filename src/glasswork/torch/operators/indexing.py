@@ -14,44 +14,44 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.torch.operators.registry import Context, Value, operator, tensor
+from glasswork.torch.operators.registry import AtenCall, Value, operator, tensor
 from glasswork.torch.tensors import inverse
 
 _REDUCTIONS = {"sum": Op.ADD, "prod": Op.MUL, "amax": Op.MAX, "amin": Op.MIN}
 
 
 @operator("embedding")
-def embedding(c: Context, table: Node, indices: Node, *_: Any) -> Node:
+def embedding(c: AtenCall, table: Node, indices: Node, *_: Any) -> Node:
     return indexing.take(table, _from_front(indices, table.shape[0]), 0)
 
 
 @operator("index_select")
-def index_select(c: Context, x: Node, dim: int, indices: Node) -> Node:
+def index_select(c: AtenCall, x: Node, dim: int, indices: Node) -> Node:
     axis = axis_of(dim, x.rank)
     return indexing.take(x, _from_front(ops.reshape(indices, [indices.size]), x.shape[axis]), axis)
 
 
 @operator("gather")
-def gather(c: Context, x: Node, dim: int, indices: Node, **_: Any) -> Node:
+def gather(c: AtenCall, x: Node, dim: int, indices: Node, **_: Any) -> Node:
     axis = axis_of(dim, x.rank)
     return indexing.take_along_axis(x, _from_front(indices, x.shape[axis]), axis, c.assume)
 
 
 @operator("scatter.src scatter.value")
-def scatter(c: Context, x: Node, dim: int, indices: Node, values: Value, kind: Op = Op.UPDATE) -> Node:
+def scatter(c: AtenCall, x: Node, dim: int, indices: Node, values: Value, kind: Op = Op.UPDATE) -> Node:
     axis, updates = axis_of(dim, x.rank), tensor(values, x.dtype)
     updates = coerce(updates, indices.shape) if updates.rank else ops.full(indices.shape, updates)
     return indexing.put_along_axis(x, _from_front(indices, x.shape[axis]), updates, axis, kind, c.assume)
 
 
 @operator("scatter_add")
-def scatter_add(c: Context, x: Node, dim: int, indices: Node, values: Node) -> Node:
+def scatter_add(c: AtenCall, x: Node, dim: int, indices: Node, values: Node) -> Node:
     return scatter(c, x, dim, indices, values, Op.ADD)
 
 
 @operator("scatter_reduce.two")
 def scatter_reduce(
-    c: Context, x: Node, dim: int, indices: Node, values: Node, reduce: str, *, include_self: bool
+    c: AtenCall, x: Node, dim: int, indices: Node, values: Node, reduce: str, *, include_self: bool
 ) -> Node:
     if reduce not in _REDUCTIONS:
         raise UnsupportedError(f"it reduces by {reduce}")
@@ -61,14 +61,14 @@ def scatter_reduce(
 
 
 @operator("index.Tensor")
-def index(c: Context, x: Node, indices: Sequence[Node | None]) -> Node:
+def index(c: AtenCall, x: Node, indices: Sequence[Node | None]) -> Node:
     order, picks, axis = _side_by_side(c, x, indices)
     x = ops.permute(x, order)
     return indexing.take(x, picks[0], axis) if len(picks) == 1 else ops.gather(x, picks, axis)
 
 
 @operator("index_put")
-def index_put(c: Context, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool) -> Node:
+def index_put(c: AtenCall, x: Node, indices: Sequence[Node | None], values: Node, accumulate: bool) -> Node:
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype is DType.bool and not values.rank:
         mask = broadcast_to(ops.reshape(mask, [*mask.shape, *[1] * (x.rank - mask.rank)]), x.shape, c.assume)
@@ -85,13 +85,13 @@ def index_put(c: Context, x: Node, indices: Sequence[Node | None], values: Node,
 
 
 @operator("sort sort.stable")
-def sort(c: Context, x: Node, dim: int, descending: bool, stable: bool | None = None) -> Sequence[Node]:
+def sort(c: AtenCall, x: Node, dim: int, descending: bool, stable: bool | None = None) -> Sequence[Node]:
     axis = axis_of(dim, x.rank)
     return indexing.top_k(x, x.shape[axis], axis, c.assume, largest=descending)
 
 
 @operator("topk")
-def top_k(c: Context, x: Node, count: Dim, dim: int, largest: bool, is_sorted: bool) -> Sequence[Node]:
+def top_k(c: AtenCall, x: Node, count: Dim, dim: int, largest: bool, is_sorted: bool) -> Sequence[Node]:
     return indexing.top_k(x, count, axis_of(dim, x.rank), c.assume, largest=largest)
 
 
@@ -103,7 +103,7 @@ def _from_front(indices: Node, extent: Dim) -> Node:
     return ops.select(indices < 0, indices - ops.index(extent), indices)
 
 
-def _side_by_side(c: Context, x: Node, indices: Sequence[Node | None]) -> tuple[list[int], list[Node], int]:
+def _side_by_side(c: AtenCall, x: Node, indices: Sequence[Node | None]) -> tuple[list[int], list[Node], int]:
     """Returns an order of axes that makes the indexed ones adjacent, their indices, and the first of them."""
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
     if any(each.dtype in (DType.bool, DType.u8) for each in given.values()):

@@ -17,11 +17,11 @@ from glasswork.ir import ops
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
-from glasswork.torch.operators.registry import Context, Value, operator, tensor
+from glasswork.torch.operators.registry import AtenCall, Value, operator, tensor
 
 
 @operator("mm addmm")
-def linear(c: Context, *operands: Node, beta: Value = 1, alpha: Value = 1) -> Node:
+def linear(c: AtenCall, *operands: Node, beta: Value = 1, alpha: Value = 1) -> Node:
     """Multiplies with the batch unfolded from the rows, so that indexing its axes needs no division."""
     *bias, a, b = operands
     a = _unfolded(a, 1)
@@ -36,7 +36,7 @@ def linear(c: Context, *operands: Node, beta: Value = 1, alpha: Value = 1) -> No
 
 
 @operator("bmm")
-def batched_product(c: Context, a: Node, b: Node) -> Node:
+def batched_product(c: AtenCall, a: Node, b: Node) -> Node:
     left, right = _unfolded(a, 2), _unfolded(b, 2)
     pair = (left, right) if left.shape[:-2] == right.shape[:-2] else (a, b)
     return ops.reshape(products.matmul(*pair, c.assume), c.shape)
@@ -52,7 +52,7 @@ def _unfolded(x: Node, kept: int) -> Node:
 
 @operator("native_layer_norm")
 def layer_norm(
-    c: Context, x: Node, shape: Sequence[Dim], scale: Node | None, shift: Node | None, epsilon: float
+    c: AtenCall, x: Node, shape: Sequence[Dim], scale: Node | None, shift: Node | None, epsilon: float
 ) -> list[Node]:
     axes = range(x.rank - len(shape), x.rank)
     y = norms.layer_norm(x, _or_filled(scale, (), 1, x), shift, axes, epsilon, c.assume)
@@ -61,7 +61,7 @@ def layer_norm(
 
 @operator("native_group_norm")
 def group_norm(
-    c: Context,
+    c: AtenCall,
     x: Node,
     scale: Node | None,
     shift: Node | None,
@@ -79,7 +79,7 @@ def group_norm(
 
 @operator("_native_batch_norm_legit_no_training")
 def batch_norm(
-    c: Context,
+    c: AtenCall,
     x: Node,
     scale: Node | None,
     shift: Node | None,
@@ -103,7 +103,7 @@ def _or_filled(given: Node | None, shape: Shape, value: float, x: Node) -> Node:
 
 @operator("_scaled_dot_product_flash_attention_for_cpu")
 def attention(
-    c: Context, q: Node, k: Node, v: Node, dropout: float, is_causal: bool, **keywords: Any
+    c: AtenCall, q: Node, k: Node, v: Node, dropout: float, is_causal: bool, **keywords: Any
 ) -> list[Node]:
     attention = _Attention(c, q, k, dropout, is_causal, **keywords)
     return [attention.result(q, k, v), attention.log_sums(q, k)]
@@ -111,7 +111,7 @@ def attention(
 
 @operator("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention_backward(
-    c: Context, g: Node, q: Node, k: Node, v: Node, y: Node, log_sums: Node, *flags: Any, **keywords: Any
+    c: AtenCall, g: Node, q: Node, k: Node, v: Node, y: Node, log_sums: Node, *flags: Any, **keywords: Any
 ) -> list[Node]:
     return c.gradients(g, _Attention(c, q, k, *flags, **keywords).result, q, k, v)
 
@@ -122,7 +122,7 @@ class _Attention:
 
     def __init__(
         self,
-        c: Context,
+        c: AtenCall,
         q: Node,
         k: Node,
         dropout: float,

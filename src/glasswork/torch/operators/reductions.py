@@ -15,31 +15,31 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.torch.operators.registry import Context, Value, operator, tensor
+from glasswork.torch.operators.registry import AtenCall, Value, operator, tensor
 
 Dims = Sequence[int] | int | None
 
 
-def _reduce(kind: Op, c: Context, x: Node, dims: Dims = None, *_: Any, **__: Any) -> Node:
+def _reduce(kind: Op, c: AtenCall, x: Node, dims: Dims = None, *_: Any, **__: Any) -> Node:
     return _shaped(c, ops.reduce(ops.cast(x, c.dtype), kind, _axes(x, dims)))
 
 
-def _truth(kind: Op, c: Context, x: Node, dims: Dims = None, *_: Any) -> Node:
+def _truth(kind: Op, c: AtenCall, x: Node, dims: Dims = None, *_: Any) -> Node:
     """Computes `any` or `all`. Unlike in other reductions, an empty list of axes means none."""
     return _shaped(c, ops.reduce(ops.cast(x, DType.bool), kind, () if dims == [] else _axes(x, dims)))
 
 
-def _place_of(kind: Op, c: Context, x: Node, dim: int | None, *_: Any) -> Node:
+def _place_of(kind: Op, c: AtenCall, x: Node, dim: int | None, *_: Any) -> Node:
     if dim is None or not x.rank:
         x, dim = ops.reshape(x, [x.size]), 0
     return _shaped(c, reductions.arg_extreme(x, kind, axis_of(dim, x.rank), c.assume))
 
 
-def _extreme(kind: Op, c: Context, x: Node, dim: int, *_: Any) -> list[Node]:
+def _extreme(kind: Op, c: AtenCall, x: Node, dim: int, *_: Any) -> list[Node]:
     return [_reduce(kind, c, x, dim), _place_of(kind, c, x, dim)]
 
 
-def _scan(kind: Op, c: Context, x: Node, dim: int, **_: Any) -> Node:
+def _scan(kind: Op, c: AtenCall, x: Node, dim: int, **_: Any) -> Node:
     return ops.scan(ops.cast(x, c.dtype), kind, axis_of(dim, x.rank)) if x.rank else x
 
 
@@ -58,13 +58,13 @@ operator("cumprod")(partial(_scan, Op.MUL))
 
 
 @operator("mean mean.dim")
-def mean(c: Context, x: Node, dims: Dims = None, *_: Any, **__: Any) -> Node:
+def mean(c: AtenCall, x: Node, dims: Dims = None, *_: Any, **__: Any) -> Node:
     return _shaped(c, reductions.mean(ops.cast(x, c.dtype), _axes(x, dims)))
 
 
 @operator("var_mean.correction")
 def variance_and_mean(
-    c: Context, x: Node, dims: Dims, *, correction: Value | None, keepdim: bool
+    c: AtenCall, x: Node, dims: Dims, *, correction: Value | None, keepdim: bool
 ) -> list[Node]:
     x, axes = widen(x), _axes(x, dims)
     centre = reductions.mean(x, axes)
@@ -75,22 +75,22 @@ def variance_and_mean(
 
 
 @operator("var.correction")
-def variance(c: Context, x: Node, dims: Dims, **keywords: Any) -> Node:
+def variance(c: AtenCall, x: Node, dims: Dims, **keywords: Any) -> Node:
     return variance_and_mean(c, x, dims, **keywords)[0]
 
 
 @operator("logsumexp")
-def log_sum_exp(c: Context, x: Node, dims: Dims, keepdim: bool) -> Node:
+def log_sum_exp(c: AtenCall, x: Node, dims: Dims, keepdim: bool) -> Node:
     return _shaped(c, reductions.log_sum_exp(ops.cast(x, c.dtype), _axes(x, dims)))
 
 
 @operator("_softmax")
-def softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
+def softmax(c: AtenCall, x: Node, dim: int, *_: Any) -> Node:
     return reductions.softmax(ops.cast(x, c.dtype), _axes(x, dim))
 
 
 @operator("_safe_softmax")
-def safe_softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
+def safe_softmax(c: AtenCall, x: Node, dim: int, *_: Any) -> Node:
     """Returns a softmax in which a row that is all -inf gives zeros."""
     x, axes = ops.cast(x, c.dtype), _axes(x, dim)
     is_blank = ops.equal(ops.reduce(widen(x), Op.MAX, axes), -math.inf)
@@ -98,7 +98,7 @@ def safe_softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
 
 
 @operator("_log_softmax")
-def log_softmax(c: Context, x: Node, dim: int, *_: Any) -> Node:
+def log_softmax(c: AtenCall, x: Node, dim: int, *_: Any) -> Node:
     return reductions.log_softmax(ops.cast(x, c.dtype), _axes(x, dim))
 
 
@@ -108,5 +108,5 @@ def _axes(x: Node, dims: Dims) -> list[int]:
     return sorted(axes_of(listed, x.rank)) if listed and x.rank else list(range(x.rank))
 
 
-def _shaped(c: Context, x: Node) -> Node:
+def _shaped(c: AtenCall, x: Node) -> Node:
     return ops.reshape(x, c.shape)

@@ -1,6 +1,6 @@
 """The table of operators, and what each is given.
 
-A function takes a `Context` and then all the arguments of its ATen schema, with the defaults filled in. A
+A function takes a `AtenCall` and then all the arguments of its ATen schema, with the defaults filled in. A
 tensor is a `Node`, a symbolic integer a `Dim`, and a symbolic float a `Node` of rank 0. Its results are cast
 to the types that PyTorch expects. If it raises an `Error`, that use of the operator is left to PyTorch.
 """
@@ -44,7 +44,7 @@ def operator(names: str) -> Callable[[F], F]:
     return register
 
 
-class Context:
+class AtenCall:
     def __init__(self, arguments: Sequence[Any], results: Sequence[Any], sizes: Sizes) -> None:
         self.arguments, self.results = arguments, results  # as fake tensors
         self.sizes, self.assume = sizes, sizes.assume

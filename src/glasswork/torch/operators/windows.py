@@ -22,14 +22,14 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, product
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.torch.operators.registry import Context, operator
+from glasswork.torch.operators.registry import AtenCall, operator
 
 Dims = Sequence[Dim]
 
 
 @operator("convolution")
 def convolution(
-    c: Context,
+    c: AtenCall,
     x: Node,
     weights: Node,
     bias: Node | None,
@@ -52,23 +52,21 @@ def convolution(
 
 @operator("convolution_backward")
 def convolution_backward(
-    c: Context, g: Node, x: Node, weights: Node, bias_shape: Any, *rest: Any
+    c: AtenCall, g: Node, x: Node, weights: Node, bias_shape: Any, *rest: Any
 ) -> list[Node]:
     both = c.gradients(g, lambda x, weights: convolution(c, x, weights, None, *rest[:-1]), x, weights)
     return [*both, ops.reduce(g, Op.ADD, [0, *range(2, g.rank)])]
 
 
 def _max_pool(
-    rank: int, c: Context, x: Node, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims, ceil: bool
+    rank: int, c: AtenCall, x: Node, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims, ceil: bool
 ) -> list[Node]:
     """Returns the maxima, and the first index of each within its channel."""
     x, sweeps = _batched(x, rank), _sweeps(c, rank, sizes, strides, padding, dilations)
     y = pooling.max_pool(x, sweeps, c.assume, ceil=ceil)
     reach = pooling.with_overhang(x, sweeps, c.assume) if ceil else sweeps
-    taps, nowhere = (
-        windows(channels_last(x), reach, x.dtype.lowest, c.assume),
-        ops.identity(Op.MIN, DType.i64),
-    )
+    taps = windows(channels_last(x), reach, x.dtype.lowest, c.assume)
+    nowhere = ops.identity(Op.MIN, DType.i64)
     numbers = ops.reshape(ops.iota(product(x.shape[2:])), [1, *x.shape[2:], 1])
     places = ops.expand(windows(numbers, reach, nowhere, c.assume), taps.shape)
     axes = range(x.rank, taps.rank)
@@ -77,7 +75,7 @@ def _max_pool(
     return [_unbatched(c, y), _unbatched(c, first)]
 
 
-def _max_pool_backward(rank: int, c: Context, g: Node, x: Node, *rest: Any) -> Node:
+def _max_pool_backward(rank: int, c: AtenCall, g: Node, x: Node, *rest: Any) -> Node:
     def by_channel(each: Node) -> Node:
         return ops.reshape(each, [*each.shape[:-rank], product(each.shape[-rank:])])
 
@@ -89,7 +87,7 @@ def _max_pool_backward(rank: int, c: Context, g: Node, x: Node, *rest: Any) -> N
 
 def _average_pool(
     rank: int,
-    c: Context,
+    c: AtenCall,
     x: Node,
     sizes: Dims,
     strides: Dims,
@@ -105,7 +103,7 @@ def _average_pool(
     return ops.reshape(y, y.shape[y.rank - x.rank :])
 
 
-def _adaptive_pool(c: Context, x: Node, sizes: Dims) -> Node:
+def _adaptive_pool(c: AtenCall, x: Node, sizes: Dims) -> Node:
     """Along each axis, result i is the mean of the elements that overlap the i-th of equal stretches."""
     x = widen(x)
     for axis, size in enumerate(sizes, x.rank - len(sizes)):
@@ -121,11 +119,11 @@ def _adaptive_pool(c: Context, x: Node, sizes: Dims) -> Node:
     return x
 
 
-def _adaptive_pool_backward(rank: int, c: Context, g: Node, x: Node) -> Node:
+def _adaptive_pool_backward(rank: int, c: AtenCall, g: Node, x: Node) -> Node:
     return _backward(_adaptive_pool, c, g, x, g.shape[-rank:])
 
 
-def _backward(forward: Callable[..., Node], c: Context, g: Node, x: Node, *rest: Any) -> Node:
+def _backward(forward: Callable[..., Node], c: AtenCall, g: Node, x: Node, *rest: Any) -> Node:
     return c.gradients(g, lambda x: forward(c, x, *rest), x)[0]
 
 
@@ -138,7 +136,9 @@ for _rank in (2, 3):
     operator(f"_adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_pool_backward, _rank))
 
 
-def _sweeps(c: Context, rank: int, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims) -> list[Sweep]:
+def _sweeps(
+    c: AtenCall, rank: int, sizes: Dims, strides: Dims, padding: Dims, dilations: Dims
+) -> list[Sweep]:
     """Returns how the window moves on each axis. Without strides, the stride is the window's size."""
     columns = (c.fixed(each, rank) for each in (sizes, strides or sizes, dilations, padding, padding))
     return [Sweep(*row) for row in zip(*columns, strict=True)]
@@ -148,5 +148,5 @@ def _batched(x: Node, rank: int) -> Node:
     return x if x.rank == rank + 2 else unsqueeze(x, [0])
 
 
-def _unbatched(c: Context, y: Node) -> Node:
+def _unbatched(c: AtenCall, y: Node) -> Node:
     return ops.reshape(y, y.shape[y.rank - len(c.shape) :])

@@ -209,7 +209,7 @@ class Bench:
                 return worker.call(method, *arguments, timeout=seconds)
             except ExitError as death:
                 hang = f"it hangs: it had not ended after {seconds:.1f} s"
-                reason = hang if death.timed_out else f"it crashes: {death.cause}{death.last_words}"
+                reason = hang if death.timed_out else f"it crashes: {death.cause}{death.last_output}"
                 raise RejectedError(reason) from None
             except (Error, WorkerError) as error:
                 raise RejectedError(str(error)) from None
