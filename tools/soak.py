@@ -1,4 +1,4 @@
-"""`python -m tools.soak --minutes 60` runs tests of tests/test_properties.py on fresh seeds.
+"""`python -m tools.soak --minutes 60` runs the tests of random graphs on fresh seeds.
 
 Each seed has a process of its own, so a crash or a hang costs one seed. It exits with 1 if any failed.
 """
@@ -17,14 +17,15 @@ from itertools import count, cycle
 
 import click
 
-from tests import test_properties
+from tests import test_integer_products, test_properties
 from tests.support.compiled import RUNNABLE, compile_for, given, graph_of
 
 _PATIENCE = 300  # seconds for one seed, enough for a busy machine
 _MEMORY = 8 << 30  # bytes of address space, so that one seed cannot take the machine's
 _TESTS = {
     name: test
-    for name, test in vars(test_properties).items()
+    for module in (test_properties, test_integer_products)
+    for name, test in vars(module).items()
     if name.startswith("test_") and list(signature(test).parameters) == ["seed"]
 }
 
@@ -66,7 +67,8 @@ def main(minutes: float, first: int | None, word: str) -> None:
         if status := exit_status(_TESTS[name], seed):
             failed += 1
             verdict = f"ended with {signal.Signals(-status).name}" if status < 0 else "failed"
-            click.echo(f"Seed {seed} {verdict}: TEST_SEED={seed} pytest tests/test_properties.py::{name}\n")
+            path = _TESTS[name].__module__.replace(".", "/")
+            click.echo(f"Seed {seed} {verdict}: TEST_SEED={seed} pytest {path}.py::{name}\n")
         if time.monotonic() > end:
             break
     click.echo(f"{seed - first + 1} seeds ran, and {failed} failed.")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from glasswork.graph.convolution import Sweep, convolve
+from glasswork.graph.movement import repeat
 from glasswork.graph.pooling import average_pool, max_pool
 from glasswork.graph.quantisation import from_codes, to_codes
 from glasswork.graph.reductions import restore
@@ -17,7 +18,7 @@ from glasswork.ir.op import Op
 from glasswork.passes.integers import SWITCHES
 from glasswork.program.slots import Home
 from glasswork.reference import interpret
-from tests.support.compiled import RUNNABLE, compile_for, given, graph_of, learned, schedule_for
+from tests.support.compiled import RUNNABLE, assert_close, compile_for, given, graph_of, learned, schedule_for
 from tests.support.guarded import run_guarded
 
 ASSUME, SAME = Assumptions(), [Sweep(3, before=1, after=1)] * 2
@@ -113,3 +114,57 @@ def test_a_sum_that_could_overflow_int32_stays_a_sum_of_floats():
     np.testing.assert_allclose(
         run_guarded(compile_for(graph), parameters)["y"], -3 * 255 * 128 * 70_000.0, rtol=1e-4
     )
+
+
+def assert_right(graph, parameters):
+    assert_close(run_guarded(compile_for(graph), parameters), graph, parameters)
+
+
+def times(a, b):
+    return ops.contract(a, b, "mk,kn->mn")
+
+
+@pytest.mark.parametrize("activations", [DType.f32, DType.u8, DType.i16])
+@pytest.mark.parametrize("weights", [DType.i8, DType.i16])
+def test_weights_of_four_bits_meet_activations_of_any_type(activations, weights):
+    x = given("x", 3, 32, dtype=activations)
+    w = ops.minimum(ops.maximum(learned("w", 32, 20, dtype=weights), -8), 7)
+    graph = graph_of(y=times(x if activations.is_float else dequantised(x, 0.5), dequantised(w, 0.25)))
+    assert_right(graph, data_for(graph))
+
+
+def test_a_pool_that_could_overflow_int32_stays_a_sum_of_floats():
+    x = given("x", 2, 90_000, dtype=DType.i16)
+    graph = graph_of(y=ops.reduce(dequantised(x, 0.5), Op.ADD, [1]))
+    assert_right(graph, {"x": np.full(x.shape, 30_000, np.int16)})
+
+
+def test_the_range_of_one_long_column_is_found():
+    low, high = (ops.reduce(given("x", 5000, 1), kind, [0, 1]) for kind in (Op.MIN, Op.MAX))
+    graph = graph_of(y=ops.cast(high - low, DType.u8))
+    assert_right(graph, data_for(graph))
+
+
+def test_joined_weights_keep_scales_whose_blocks_straddle_their_rows():
+    def part(name):
+        scales = ops.reshape(repeat(learned(f"{name}_scales", 3), [16], each=True), (4, 12))
+        return ops.cast(learned(name, 4, 12, dtype=DType.i8), DType.f32) * scales
+
+    x = dequantised(given("x", 3, 12, dtype=DType.u8), 0.5)
+    graph = graph_of(y=ops.contract(x, ops.concat([part("v"), part("w")], 0), "mk,nk->mn"))
+    assert_right(graph, data_for(graph))
+
+
+@pytest.mark.parametrize(("columns", "axes"), [(20, [0]), (20, [1]), (20, [0, 1]), (1, [0])])
+def test_a_product_of_codes_is_summed_again_along_any_axes(columns, axes):
+    x, w = given("x", 40, 64, dtype=DType.u8), learned("w", 64, columns, dtype=DType.i8)
+    graph = graph_of(y=ops.reduce(abs(times(dequantised(x, 0.5), dequantised(w, 0.25))), Op.ADD, axes))
+    assert_right(graph, data_for(graph))
+
+
+def test_products_whose_epilogues_take_rows_in_other_places_stay_apart():
+    x, rows = given("x", 16, 32), ops.expand(given("rows", 16, 1), (16, 16))
+    q, k = (times(x, dequantised(learned(name, 32, 16, dtype=DType.i8), 0.5)) for name in "qk")
+    columns = ops.expand(learned("columns", 1, 16), (16, 16))
+    graph = graph_of(y=times(ops.fma(q, rows, columns) * 2, ops.fma(k, columns, rows) * 2))
+    assert_right(graph, data_for(graph))

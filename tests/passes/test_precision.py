@@ -145,3 +145,21 @@ def test_int8_arithmetic_keeps_weights_of_four_bits():
     assert error(run_guarded(program, parameters, SIZES), graph, parameters) < 0.11
     held = [slot for slot in program.steps[-1].slots if slot.home is Home.PREPARED]
     assert sum(slot.nbytes for slot in held) <= 256 * 96 * 4.6 / 8
+
+
+@pytest.mark.parametrize("precision", ERRORS)
+def test_images_keep_their_own_scales_in_a_padded_batch(precision):
+    windows = ops.window(ops.pad(given("x", 2, 9, 32), [(0, 2), (1, 1), (0, 0)]), [1], [3], [1], [1])
+    graph = graph_of(y=ops.contract(windows, learned("w", 20, 32, 3), "nxcu,mcu->nxm"))
+    parameters = parameters_for(graph)
+    parameters["x"][1] *= 50
+    got = run_guarded(compile_for(graph, choices=forced("precision", precision)), parameters)
+    assert 1e-6 < error(got, graph, parameters) < ERRORS[precision]
+
+
+def test_a_sum_over_all_the_windows_of_an_image_does_not_overflow():
+    windows = ops.window(given("x", 2, 50, 8), [1], [2], [1], [1])
+    graph = graph_of(y=ops.contract(windows, learned("w", 49, 8, 20), "nxcu,xcm->num"))
+    parameters = {name: np.ones_like(array) for name, array in parameters_for(graph).items()}
+    got = run_guarded(compile_for(graph, choices=forced("precision", "int16")), parameters)
+    assert error(got, graph, parameters) < ERRORS["int16"]

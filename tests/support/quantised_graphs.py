@@ -1,4 +1,4 @@
-"""Random products of codes, each with what NumPy makes of it in 64 bits."""
+"""Random products of codes, each with what NumPy makes of it in 64 bits. Sums in int32 wrap."""
 
 from random import Random
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, symbol
 from glasswork.ir.node import constant
+from glasswork.ir.op import Op
 from tests.support.compiled import given, graph_of, learned
 
 
@@ -44,7 +45,10 @@ class _Maker:
 
     def steps(self, name, shape, make, zero_shape=()):
         """Returns codes less a zero point, which may be absent, a constant, or a tensor like the codes."""
-        node, array = self.codes(name, shape, make)
+        node, array = self.codes(name, shape, make, DType.i16 if self.rng.random() < 0.15 else None)
+        if self.rng.random() < 0.25:  # Codes of four bits are packed in pairs.
+            low = self.rng.choice([0, -8 if node.dtype.is_signed else 200])
+            node, array = ops.minimum(ops.maximum(node, low), low + 15), array.clip(low, low + 15)
         kind, wide = self.rng.choice(["none", "constant", "tensor"]), ops.cast(node, DType.i32)
         if kind == "tensor":
             zero, values = self.codes(f"{name}_zero", zero_shape, make, node.dtype)
@@ -54,7 +58,7 @@ class _Maker:
         return wide - zero, array - zero
 
     def product(self, y, want):
-        return Product(graph_of(y=y), self.parameters, self.sizes, want)
+        return Product(graph_of(y=y), self.parameters, self.sizes, want.astype(y.dtype.numpy))
 
 
 def _matmul(m):
@@ -64,7 +68,11 @@ def _matmul(m):
     b, right = m.steps("b", (depth, columns), m.rng.choice([given, learned, learned]), (1, columns))
     if m.rng.random() < 0.3:
         return m.product(ops.contract(b, a, "kn,mk->nm"), (left @ right).T)
-    return m.product(ops.contract(a, b, "mk,kn->mn"), left @ right)
+    y, want = ops.contract(a, b, "mk,kn->mn"), left @ right
+    if m.rng.random() < 0.3:  # A sum of sums may become one in blocks.
+        axes = m.rng.choice([(0,), (0,), (1,), (0, 1)])
+        y, want = ops.reduce(y & 255, Op.ADD, axes), (want & 255).sum(axes)
+    return m.product(y, want)
 
 
 def _convolution(m):

@@ -12,6 +12,7 @@ def check(seed):
     if seed == 8:
         os.kill(os.getpid(), signal.SIGKILL)
 
+check.__module__ = "tests.test_properties"
 soak._TESTS, soak.RUNNABLE = {"test_chains": check}, ()
 soak.time = types.SimpleNamespace(monotonic=itertools.count(step=25).__next__)
 soak.main(["--minutes", "1", "--first", "7"])

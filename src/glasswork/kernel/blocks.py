@@ -57,16 +57,15 @@ def accurate_split(stage: Stage, how: StageTactic) -> dict[str, int]:
         return {}
     if not reduction.result.dtype.is_float:
         return {}
-    exact = typical_points(stage.reduced[reduction.blocks :]) if reduction.term is not None else 1
+    exact = typical_points(stage.block_axes)
     return split_within(stage, how, LONGEST_DOT * exact if stage.is_contraction else _LONGEST_SUM)
 
 
 def split_within(stage: Stage, how: StageTactic, room: float) -> dict[str, int]:
     """Returns chunks of the reduced axes in which each accumulator takes at most about `room` steps."""
     split = {}
-    in_block = stage.reduced[stage.reduction.blocks :] if stage.reduction and stage.inner[2:] else ()
-    room = max(1, room / typical_points(in_block))
-    for axis in (axis for axis in reversed(stage.reduced) if axis not in in_block):
+    room = max(1, room / typical_points(stage.block_axes))
+    for axis in (axis for axis in reversed(stage.reduced) if axis not in stage.block_axes):
         chains = how.width(axis.name) if axis.name == how.vector else 1
         length = bounds(axis.extent)[1] / chains
         if length > room:

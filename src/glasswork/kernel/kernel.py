@@ -122,6 +122,21 @@ class Stage:
         return self.reduction.roots if self.reduction else []
 
     @property
+    def term(self) -> Node | None:
+        """Returns what each block adds to the result, if the stage sums a contraction in blocks."""
+        return self.reduction.term if self.reduction else None
+
+    @property
+    def block_axes(self) -> tuple[Var, ...]:
+        """Returns the axes that are summed within each block, if there are blocks."""
+        return self.reduced[self.reduction.blocks :] if self.reduction and self.term is not None else ()
+
+    @property
+    def foldable(self) -> tuple[Var, ...]:
+        """Returns the reduced axes that may lie across lanes."""
+        return () if self.is_ordered or self.term is not None else self.reduced
+
+    @property
     def is_contraction(self) -> bool:
         return len(self.operands) == 2
 

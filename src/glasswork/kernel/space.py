@@ -53,7 +53,7 @@ class StageSpace:
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
         spare += self.multiplies_apart and self.target.has_fma
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
-        sums = 2 if self.stage.inner[2:] else 1  # A block's sum is held beside the total.
+        sums = 1 if self.stage.term is None else 2  # A block's sum is held beside the total.
         return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
 
     def dot(self, vector: Var | None) -> dict[str, int]:

@@ -36,6 +36,12 @@ class Quantised(NamedTuple):
         steps = ops.cast(steps if self.zero is NO_ZERO else steps - self.zero, dtype)
         return steps if self.scale is None else steps * self.scale
 
+    @property
+    def largest_step(self) -> float:
+        """Returns how far a code can lie from its zero point."""
+        (low, high), (least, most) = value_range(self.codes), value_range(self.zero)
+        return max(high - least, most - low)
+
     def moved(self, move: Callable[[Node], Node]) -> Quantised:
         """Returns the same with its elements rearranged."""
         zero, scale = (x if x is None or not x.rank else move(x) for x in (self.zero, self.scale))
@@ -168,10 +174,8 @@ def _source_indices(x: Node, index: Shape) -> list[Dim]:
         return _source_indices(x.inputs[0], source_index(x, index))
     if x.op is Op.CONCAT:
         along = x.attrs["axis"]
-        return [
-            index[along],
-            *(at for part in x.inputs for at in _source_indices(part, replaced(index, along, 0))),
-        ]
+        parts = ((part, replaced(index, along, axis("within part", part.shape[along]))) for part in x.inputs)
+        return [index[along], *(at for part, within in parts for at in _source_indices(part, within))]
     return list(index)
 
 

@@ -26,6 +26,7 @@ from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import typical
 from glasswork.passes.codes import (
+    BYTES,
     NO_ZERO,
     Quantised,
     combined,
@@ -51,7 +52,7 @@ class Factor(NamedTuple):
     zero: Node
     scale: Node | None
     letters: str
-    is_short: bool = False  # whether its codes span at most 4 bits
+    is_short: bool = False  # whether its codes are bytes that span at most 4 bits
 
     def extent(self, letter: str) -> Dim:
         return self.codes.shape[self.letters.index(letter)]
@@ -85,7 +86,7 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
     ):
         return None
     depth = bounds(product(blocks.get(c, extents[c]) for c in summed))[1]
-    if node.dtype.is_float and depth * prod(_largest_step(x) for x, _ in pairs) > DType.i32.highest:
+    if node.dtype.is_float and depth * prod(x.largest_step for x, _ in pairs) > DType.i32.highest:
         return None
     a, b = (_factor(x, letters, blocks) for x, letters in pairs)
     spare = iter(c for c in ascii_letters if c not in node.attrs["spec"])
@@ -157,18 +158,13 @@ def _common_run(a: Dim, b: Dim, extent: Dim) -> Dim:
     return gcd(a, b) if isinstance(a, int) and isinstance(b, int) else 1
 
 
-def _largest_step(x: Quantised) -> float:
-    (low, high), (least, most) = value_range(x.codes), value_range(x.zero)
-    return max(high - least, most - low)
-
-
 def _factor(x: Quantised, letters: str, blocks: dict[str, Dim]) -> Factor:
     def smallest(values: Node) -> Node:
         runs = zip(letters, run_lengths(values, x.codes.shape), x.codes.shape, strict=True)
         return compact(values, [n if run == n else blocks.get(letter, 1) for letter, run, n in runs])
 
     (low, high), scale = value_range(x.codes), None if x.scale is None else smallest(x.scale)
-    return Factor(x.codes, smallest(x.zero), scale, letters, high - low <= _NIBBLE)
+    return Factor(x.codes, smallest(x.zero), scale, letters, x.codes.dtype in BYTES and high - low <= _NIBBLE)
 
 
 def _innermost(a: Factor, summed: list[str]) -> str | None:
@@ -180,7 +176,7 @@ def _innermost(a: Factor, summed: list[str]) -> str | None:
 def _in_target_types(a: Factor, b: Factor, inner: str | None, target: Target) -> tuple[Factor, Factor]:
     """Converts the codes to the target's types. `b`, the weights if either is, gives way at load."""
     if DType.i16 in (a.codes.dtype, b.codes.dtype):
-        return a, b
+        return a, _shifted(b, DType.i8) if b.is_short else b
     if inner is None:  # There are few weights, and with their zeros taken out the windows need no sums.
         steps = Quantised(b.codes, restored(b.zero, b.codes.shape)).decoded(DType.i16)
         return a, Factor(steps, NO_ZERO, b.scale, b.letters)
@@ -257,7 +253,10 @@ def _has_nibbles(b: Factor, inner: str, size: int) -> bool:
 
 
 def _in_nibbles(a: Factor, b: Factor, inner: str, letters: str, size: int) -> tuple[Factor, Factor]:
-    """Puts two codes in each byte, such that a word of bytes unpacks to two words of neighbouring codes."""
+    """Puts two codes in each byte, such that a word of bytes unpacks to two words of neighbouring codes.
+
+    The codes of `b` have to lie from 0 to 15, as `_shifted` leaves them.
+    """
     sizes = [b.extent(inner) // (2 * size), 2, size]
     a, b = (x.split(inner, letters + inner, sizes) for x in (a, b))
     half, shape = b.letters.index(letters[1]), b.codes.shape

@@ -93,16 +93,11 @@ def pool_codes(node: Node, x: Node, axes: tuple[int, ...]) -> Node | None:
     found = quantised(x.inputs[0].inputs[0] if is_padded else x) if node.dtype.is_float else None
     if found is None or found.zero.rank or found.scale is None or found.scale.rank:
         return None
-    if kind is Op.ADD and bounds(product(x.shape[axis] for axis in axes))[1] < 1 << 22:
-        return (
-            ops.cast(node.with_inputs([found._replace(scale=None).decoded(DType.i32)]), node.dtype)
-            * found.scale
-        )
-    if (
-        kind is not Op.MAX
-        or not _is_positive(found.scale)
-        or any(bounds(x.shape[axis])[0] < 1 for axis in axes)
-    ):
+    fewest, most = bounds(product(x.shape[axis] for axis in axes))
+    if kind is Op.ADD and most * found.largest_step <= DType.i32.highest:
+        steps = found._replace(scale=None).decoded(DType.i32)
+        return ops.cast(node.with_inputs([steps]), node.dtype) * found.scale
+    if kind is not Op.MAX or not _is_positive(found.scale) or fewest < 1:
         return None
     codes = found.codes
     if is_padded:
@@ -158,15 +153,10 @@ def _ranges(graph: Graph) -> Rule:
     def range_by_rows(node: Node, x: Node) -> Node | None:
         """Finds the least and the greatest element in one pass, with the rows shared among threads."""
         kind = node.attrs["kind"]
-        is_range = (
-            kind in (Op.MIN, Op.MAX) and {(x.type, Op.MIN), (x.type, Op.MAX)} <= wanted and not node.rank
-        )
-        if (
-            not is_range
-            or x.dtype is not DType.f32
-            or x.rank < 2
-            or prod(map(typical, x.shape)) <= _FEW_ELEMENTS
-        ):
+        if node.rank or kind not in (Op.MIN, Op.MAX) or not {(x.type, Op.MIN), (x.type, Op.MAX)} <= wanted:
+            return None
+        has_rows = x.rank > 1 and x.shape[-1] != 1
+        if x.dtype is not DType.f32 or not has_rows or prod(map(typical, x.shape)) <= _FEW_ELEMENTS:
             return None
         signed = ops.mix(ops.reshape(x, (*x.shape, 1)), x.rank, [[1], [-1]], "signs")
         by_row = narrow(ops.reduce(signed, Op.MAX, [x.rank - 1]), x.rank - 1, int(kind is Op.MIN), 1)

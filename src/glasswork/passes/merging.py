@@ -81,18 +81,16 @@ def _alike_branches(graph: Graph) -> list[list[_Branch]]:
         branch = _branch(node, readers, static) if _is_dense(node, static) else None
         if branch and outputs.isdisjoint(branch.nodes[:-1]):  # or else its product would be done twice
             x, w = node.inputs
-            form = [
-                (
-                    step.op,
-                    step.dtype,
-                    step.inputs.index(before),
-                    *(x.inputs[0] for x in step.inputs if _is_by_row(x)),
-                )
-                for before, step in pairwise([node, *branch.decoding])
-            ]
+            form = [_form(step, before) for before, step in pairwise([node, *branch.decoding])]
             found[x, node.attrs["spec"], _storage(w), *form].append(branch)
     runs = (each[k : k + _MOST_MERGED] for each in found.values() for k in range(0, len(each), _MOST_MERGED))
     return [alike for alike in runs if len(alike) > 1]
+
+
+def _form(step: Node, before: Node) -> Hashable:
+    """Returns what elementwise steps must share to be merged. Only their operands by column may differ."""
+    by_row = tuple(x.inputs[0] if _is_by_row(x) else None for x in step.inputs)
+    return step.op, step.dtype, step.inputs.index(before), by_row
 
 
 def _is_dense(node: Node, static: Container[Node]) -> bool:

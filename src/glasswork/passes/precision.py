@@ -72,6 +72,11 @@ class _Layer(NamedTuple):
         return prod(map(grain, self.x.attrs["sizes"])) if self.x.op is Op.WINDOW else 1
 
     @property
+    def slid(self) -> list[int]:
+        """Returns the axes along which a window of several taps slides."""
+        return list(self.x.attrs["axes"]) if self.taps > 1 else []
+
+    @property
     def columns(self) -> int:
         return prod(
             grain(n) for n, letter in zip(self.w.shape, self.right, strict=True) if letter not in self.left
@@ -109,7 +114,10 @@ def _layer(node: Node, learned: Container[Node]) -> _Layer | None:
     if node.dtype is not DType.f32 or x in learned or w not in learned or 0 in x.shape or quantised(x):
         return None
     layer, summed = _Layer(x, w, left, right, result), set(left) - set(result)
-    return layer if summed and summed == set(right) - set(result) and layer.terms <= _MOST_TERMS else None
+    if not summed or summed != set(right) - set(result) or layer.terms > _MOST_TERMS:
+        return None
+    # An image's scale leaves room for the sum over one window, and not for one over many.
+    return layer if set(layer.slid).isdisjoint(layer.axes(left)) else None
 
 
 def _space(node: Node, layer: _Layer, target: Target | None) -> Space[str]:
@@ -154,13 +162,11 @@ def _in_int8_blocks(layer: _Layer) -> Node:
 
 def _in_integers(layer: _Layer, name: str) -> Node:
     """Returns one integer sum for each result. A window and its padding of zeros go round the codes."""
-    views, source = [], layer.x
-    if layer.taps > 1:
-        views, source = [layer.x], layer.x.inputs[0]
-    if views and source.op is Op.PAD and source.inputs[1] is constant(0, source.dtype):
+    slid = layer.slid
+    views, source = ([layer.x], layer.x.inputs[0]) if slid else ([], layer.x)
+    summed = [k for k in layer.axes(layer.left) if k < source.rank]
+    if slid and _pads_only(source, summed + slid):
         views, source = [source, *views], source.inputs[0]
-    slid = list(layer.x.attrs["axes"]) if views else []
-    summed = [k for k in layer.axes(layer.left) if k < source.rank and k not in slid]
     x, x_scale = _rounded(source, summed, slid, layer, name)
     x = ops.cast(x, DType.i32)
     for view in views:
@@ -171,6 +177,13 @@ def _in_integers(layer: _Layer, name: str) -> Node:
     for scale, letters in ((w_scale, "".join(c for c in layer.right if c in layer.result)), (x_scale, kept)):
         y *= restored(laid(scale, letters, layer.result), y.shape)
     return y
+
+
+def _pads_only(x: Node, axes: Sequence[int]) -> bool:
+    """Tells whether it adds zeros along these axes alone. Along any other it would need more scales."""
+    if x.op is not Op.PAD or x.inputs[1] is not constant(0, x.dtype):
+        return False
+    return all(k in axes for k, widths in enumerate(x.attrs["widths"]) if widths != (0, 0))
 
 
 def _rounded(

@@ -218,9 +218,15 @@ class _Fuser:
                 needs_memory=use.needs_memory or node.op is Op.CONTRACT,
                 is_decoding=use.is_decoding,
                 is_rare=use.is_rare,
-                is_term=self.sums_blocks and node.op is Op.REDUCE and node.attrs["kind"] is Op.ADD,
+                is_term=self.sums_blocks and _sums_rows(node),
             )
             yield from ((x, inner) for x in inputs)
+
+
+def _sums_rows(node: Node) -> bool:
+    """Tells whether it is a sum that keeps the last axis, which a contraction inside it needs for vectors."""
+    is_sum = node.op is Op.REDUCE and node.attrs["kind"] is Op.ADD
+    return is_sum and node.inputs[0].rank - 1 not in node.attrs["axes"]
 
 
 def _shreds(view: Node) -> bool:

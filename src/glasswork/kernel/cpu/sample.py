@@ -28,8 +28,7 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
     if stage.is_sort:
         return StageTactic()
     kept = (*kernel.shared, *stage.axes)
-    in_block = stage.reduced[stage.reduction.blocks :] if stage.reduction and stage.inner[2:] else ()
-    candidates = kept if stage.is_ordered or stage.inner[2:] else (*kept, *stage.reduced)
+    candidates = (*kept, *stage.foldable)
     vector = random.choice(candidates).name if candidates and random.random() < 0.85 else None
     lanes = random.choice((2, 4, 8, 16)) if vector else 1
     tiled = (*kept, *(stage.reduced[-1:] if stage.is_ordered else stage.reduced))
@@ -44,7 +43,7 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
     split = {
         axis.name: how.width(axis.name) * max(1, typical(axis.extent) // 16) * random.randint(1, 4)
         for axis in stage.reduced
-        if in_any_order and axis not in in_block and random.random() < 0.25
+        if in_any_order and axis not in stage.block_axes and random.random() < 0.25
     }
     return StageTactic(
         vector,

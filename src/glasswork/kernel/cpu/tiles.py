@@ -38,7 +38,7 @@ def choose_tiles(kernel: Kernel, target: Target, held: Forms = frozenset()) -> l
 
 class _Model(Costs):
     def best_of_own(self) -> Candidate:
-        axes = [*reversed(self.stage.axes), *(() if self.stage.is_ordered else reversed(self.stage.reduced))]
+        axes = [*reversed(self.stage.axes), *reversed(self.stage.foldable)]
         return min(map(self.best, [*axes, None]), key=lambda candidate: candidate.cycles)
 
     def best(self, vector: Var | None) -> Candidate:
