@@ -21,7 +21,8 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import ModelError, OptionError
 from glasswork.ir.choices import Choices
-from glasswork.ir.devices import HOST, OWN, named_devices
+from glasswork.ir.copies import named_devices
+from glasswork.ir.devices import HOST, OWN
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, total
 from glasswork.ir.target import Target

@@ -14,7 +14,7 @@ from glasswork.engine.places import Place
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import OptionError, ShapeError, UnsupportedError
-from glasswork.ir.devices import named_devices
+from glasswork.ir.copies import named_devices
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions

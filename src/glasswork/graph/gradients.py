@@ -18,7 +18,7 @@ from glasswork.errors import DTypeError, ShapeError, UnsupportedError
 from glasswork.graph.derivatives import elementwise, indexing, movement, reductions, windows
 from glasswork.graph.movement import filled
 from glasswork.ir import ops
-from glasswork.ir.devices import source_of
+from glasswork.ir.copies import source_of
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 

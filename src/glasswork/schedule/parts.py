@@ -16,7 +16,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from glasswork.ir import ops
-from glasswork.ir.devices import FILE, HOST, OWN, find_homes, source_of
+from glasswork.ir.copies import find_homes, source_of
+from glasswork.ir.devices import FILE, HOST, OWN
 from glasswork.ir.graph import Graph, Provenance
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import VIEWS, Op

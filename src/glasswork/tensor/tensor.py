@@ -104,7 +104,7 @@ class Tensor:
         if type(value) is not Value:
             raise DTypeError("tensors are made by gw.asarray and the other creation functions")
         self.held = value  # Use `read` and `assign`, which know about traces.
-        self.view: View | None = None
+        self.view: View[Tensor] | None = None
         value.readers += 1
 
     def __del__(self) -> None:

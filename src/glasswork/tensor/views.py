@@ -11,34 +11,36 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 from glasswork.errors import InputError
 
-if TYPE_CHECKING:
-    from glasswork.tensor.tensor import Tensor
-
-Change: TypeAlias = "Callable[[Tensor], Tensor]"
+T = TypeVar("T", bound="Viewable")
 
 _LONGEST_CHAIN = 16  # A loop such as `x = x.T` must not remember all its passes.
 _STORES = frozenset(dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap)
 _BORROWS_LOCALS = "LOAD_FAST_BORROW" in dis.opmap  # From Python 3.14, using a local may add no reference.
 
 
-class View(NamedTuple):
-    base: weakref.ref[Tensor]
-    get: Change  # from the base to the view
-    put: Callable[[Tensor, Tensor], Tensor]  # from the base and the view's new elements to the new base
-    outer: View | None  # the base's own view
+class Viewable(Protocol):
+    @property
+    def view(self) -> View[Self] | None: ...
+
+
+class View(NamedTuple, Generic[T]):
+    base: weakref.ref[T]
+    get: Callable[[T], T]  # from the base to the view
+    put: Callable[[T, T], T]  # from the base and the view's new elements to the new base
+    outer: View[T] | None  # the base's own view
     depth: int
 
 
-def view_of(base: Tensor, get: Change, put: Callable[[Tensor, Tensor], Tensor]) -> View:
+def view_of(base: T, get: Callable[[T], T], put: Callable[[T, T], T]) -> View[T]:
     outer = base.view if base.view and base.view.depth < _LONGEST_CHAIN else None
     return View(weakref.ref(base), get, put, outer, outer.depth + 1 if outer else 1)
 
 
-def change_base(view: View | None, change: Change) -> tuple[Tensor, Tensor]:
+def change_base(view: View[T] | None, change: Callable[[T], T]) -> tuple[T, T]:
     """Returns the nearest tensor behind the view that still exists, and what the change makes of it."""
     if view is None:
         raise InputError(
@@ -46,7 +48,7 @@ def change_base(view: View | None, change: Change) -> tuple[Tensor, Tensor]:
             "as in `x[mask, 0] = value` for `x[mask][:, 0] = value`, or give the copy a name"
         )
 
-    def change_through(base: Tensor) -> Tensor:
+    def change_through(base: T) -> T:
         return view.put(base, change(view.get(base)))
 
     base = view.base()

@@ -23,7 +23,7 @@ from glasswork.engine.recording.switch import record_search
 from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.errors import OptionError, UnsupportedError
 from glasswork.ir.choices import Answers
-from glasswork.ir.devices import named_devices
+from glasswork.ir.copies import named_devices
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode

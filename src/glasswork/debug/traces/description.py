@@ -1,4 +1,4 @@
-"""Describes a `Difference` in words: causes, kernels, their listings, the runs and a verdict.
+"""Describes the findings of a comparison in words: causes, kernels, their listings, the runs and a verdict.
 
 The lines hold terminal styles. Every name in them has been made printable.
 """
@@ -7,21 +7,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from click import style, unstyle
 
 from glasswork.debug.names import fold, fold_loosely, shortened
 from glasswork.debug.sides.results import SIDES, Rerun, Values
 from glasswork.debug.traces.changes import ChangeKind, Changes, ChoiceChange, Fact, KernelChange, steps_of
+from glasswork.debug.traces.findings import Findings
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
 from glasswork.support.timing import WITHIN_NOISE, Speed
 from glasswork.support.wording import count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
-
-if TYPE_CHECKING:
-    from glasswork.debug.traces.difference import Difference
 
 T = TypeVar("T")
 
@@ -38,14 +36,14 @@ _MOST_BETWEEN = 8
 _COLOURS = {ChangeKind.ADDED: "green", ChangeKind.REMOVED: "red", "+": "green", "-": "red"}
 
 
-def describe(difference: Difference) -> list[str]:
-    return list(_Writer(difference).lines())
+def describe(found: Findings) -> list[str]:
+    return list(_Writer(found).lines())
 
 
 class _Writer:
-    def __init__(self, difference: Difference) -> None:
-        self._found, self._traces = difference, (difference.a, difference.b)
-        self._is_full = difference.is_full
+    def __init__(self, found: Findings) -> None:
+        self._found, self._traces = found, (found.a, found.b)
+        self._is_full = found.is_full
         self._listed: set[tuple[tuple[str, ...], ...]] = set()  # Compilations share kernels.
         self._left_out = False
 
@@ -206,7 +204,7 @@ def _in_short(pair: Changes) -> str:
     return listing(parts) if parts else "the same kernels"
 
 
-def _verdict(found: Difference) -> str:
+def _verdict(found: Findings) -> str:
     if not found.differs:
         failures = {
             "without a plan": sum(any(x.errors) for x in found.pairs),

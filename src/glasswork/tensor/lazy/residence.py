@@ -12,7 +12,8 @@ from typing import NamedTuple
 from glasswork.devices.gpus import find_gpu
 from glasswork.execute.gpu.arrays import AnyArray, on_gpu, on_host
 from glasswork.ir import ops
-from glasswork.ir.devices import FILE, HOST, find_homes, gpu_name, source_of
+from glasswork.ir.copies import find_homes, source_of
+from glasswork.ir.devices import FILE, HOST, gpu_name
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk

@@ -1,0 +1,42 @@
+"""Holds all that `diff` and `replay` find, which `description.py` puts into words."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from glasswork.debug.sides.results import Rerun
+from glasswork.debug.traces.changes import ChangeKind, Changes
+from glasswork.trace.model import Trace
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    a: Trace
+    b: Trace
+    pairs: Sequence[Changes]
+    outcomes: Mapping[int, Rerun] = field(default_factory=dict)  # by the number of the pair
+    shows_source: bool = False
+    is_full: bool = False
+
+    @property
+    def differs(self) -> bool:
+        """Tells whether anything was found. Time alone does not count: equal plans take equal time."""
+        return any(x.differs for x in self.pairs) or any(x.differs for x in self.outcomes.values())
+
+    @property
+    def changed(self) -> int:
+        """Counts the distinct kernels of A that changed, or were split, merged or regrouped."""
+        return self.count(set(ChangeKind) - {ChangeKind.ADDED, ChangeKind.REMOVED})
+
+    @property
+    def added(self) -> int:
+        return self.count({ChangeKind.ADDED})
+
+    @property
+    def removed(self) -> int:
+        return self.count({ChangeKind.REMOVED})
+
+    def count(self, kinds: Collection[ChangeKind]) -> int:
+        changes = (x for pair in self.pairs for x in pair.kernels if x.kind in kinds)
+        return len({key for change in changes for key in change.a or change.b})
