@@ -9,6 +9,8 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import symbol
+from glasswork.ir.guards import Assumptions
+from glasswork.loading import open_source
 from glasswork.program.slots import Home
 from glasswork.trace.reader import read_trace
 from tests.support.compiled import given, graph_of, learned
@@ -64,6 +66,18 @@ def test_a_convolution_keeps_its_algorithm_at_another_size():
     np.testing.assert_allclose(model.run(feeds)["y"], want, atol=1e-4)
     assert (algorithms(model), copies(model)) == (["direct", "direct"], 1)
     assert algorithms(gw.load(proto, shapes={"x": "1x64x40x40"})) != ["direct"]
+
+
+def test_winograd_filters_are_packed_once_however_many_tiles_an_image_has():
+    w = np.ones((512, 512, 3, 3), np.float32)
+    text = "g (float[1, 512, h, w] x) => (float[1, 512, ?, ?] y) { y = Conv<pads=[1, 1, 1, 1]>(x, k) }"
+    source, held, plans = open_source(onnx_model(text, k=w)), frozenset(), []
+    for side in (7, 2):
+        graph, _ = source.build({"x": (1, 512, side, side)}, Assumptions())
+        gate = Choices({"y": {"algorithm": "winograd2"}}, held=held)
+        plans.append(pipeline.schedule_graph(graph, find_target("x86-64-v4"), gate).plan)
+        held |= gate.forms
+    assert large_weights(plans[0]) == large_weights(plans[1])
 
 
 def test_a_variant_is_found_again_and_serves_first_calls_too(monkeypatch):

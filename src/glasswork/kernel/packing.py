@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride
 from glasswork.ir.node import Node, transform
+from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import (
     Buffer,
     Kernel,
@@ -139,6 +140,12 @@ def _with_loads(stage: Stage, number: int, moved: Mapping[Node, Node]) -> Stage:
     new = transform([operand, *stage.inner[2:]], lambda x: moved.get(x, x))
     reduction = replace(stage.reduction, term=None if term is None else new[term])
     return with_operand(replace(stage, reduction=reduction), number, new[operand])
+
+
+def with_all_axes_shared(copy: Kernel) -> Kernel:
+    """Returns a weight's copy in canonical form, with a task for each element."""
+    (stage,) = copy.stages
+    return canonical(replace(copy, shared=(*copy.shared, *stage.axes), stages=(replace(stage, axes=()),)))
 
 
 def _standalone(packed: Packing) -> tuple[Kernel, Tactic]:

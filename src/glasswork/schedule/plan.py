@@ -15,6 +15,7 @@ from glasswork.ir.target import Target
 from glasswork.ir.types import Type
 from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import Kernel, Role
+from glasswork.kernel.packing import with_all_axes_shared
 from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
 from glasswork.program.program import CopyStep, CustomStep
@@ -29,8 +30,8 @@ def hash_kernel(kernel: Kernel) -> str:
 
 @lru_cache(maxsize=256)
 def hash_packing(kernel: Kernel) -> str:
-    """Returns a hash of what a copy does, whatever the kernel that it serves calls its axes."""
-    return hash_kernel(canonical(kernel))
+    """Returns a hash of what a copy does, however the kernel that it serves names and splits its axes."""
+    return hash_kernel(with_all_axes_shared(kernel))
 
 
 class Origin(NamedTuple):
