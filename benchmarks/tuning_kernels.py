@@ -19,7 +19,8 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
-from glasswork.kernel.tactic import Tactic, decode, encode
+from glasswork.kernel.legality import decode
+from glasswork.kernel.tactic import Tactic, encode
 from glasswork.schedule.plan import Origin
 from glasswork.support.cache import Cache
 from glasswork.support.timing import Ratio

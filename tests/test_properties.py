@@ -15,7 +15,7 @@ import numpy as np
 from glasswork.ir.choices import Choices
 from glasswork.ir.index import evaluate
 from glasswork.ir.text import format_graph
-from glasswork.kernel import tactic
+from glasswork.kernel import legality, tactic
 from glasswork.reference import interpret
 from glasswork.schedule import scheduler
 from glasswork.trace.programs import program_from_json, program_to_json
@@ -177,5 +177,5 @@ def test_tactics_are_legal_and_survive_json(seed, monkeypatch):
     for kernel, target in asked:
         space = space_of(kernel, target)
         for each in (space.default(), *(space.sample(rng) for _ in range(5))):
-            tactic.check(each, kernel)
-            assert tactic.decode(through_json(tactic.encode(each)), kernel) == each
+            legality.check(each, kernel)
+            assert legality.decode(through_json(tactic.encode(each)), kernel) == each

@@ -8,8 +8,8 @@ from glasswork.compiler import pipeline
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
-from glasswork.ir.index import symbol
 from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import symbol
 from glasswork.loading import open_source
 from glasswork.program.slots import Home
 from glasswork.trace.reader import read_trace

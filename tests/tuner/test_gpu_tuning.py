@@ -9,7 +9,8 @@ import glasswork as gw
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import OptionError
 from glasswork.ir import ops
-from glasswork.kernel.tactic import decode, encode
+from glasswork.kernel.legality import decode
+from glasswork.kernel.tactic import encode
 from glasswork.support.cache import Cache
 from glasswork.tuner.measure import gpu_bench
 from glasswork.tuner.measure.bench import RejectedError

@@ -11,7 +11,8 @@ from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.op import Op
-from glasswork.kernel.tactic import decode, encode
+from glasswork.kernel.legality import decode
+from glasswork.kernel.tactic import encode
 from glasswork.tuner.space.decisions import decisions, naive_tactic
 from tests.support.compiled import LEVELS, given, graph_of, learned, schedule_for
 from tests.support.random_graphs import random_case

@@ -21,9 +21,10 @@ from glasswork.kernel.gpu.sample import random_gpu_tactic
 from glasswork.kernel.gpu.streams import streaming_tactic
 from glasswork.kernel.gpu.weights import packed_on_gpu
 from glasswork.kernel.kernel import Kernel
+from glasswork.kernel.legality import decode
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import PackedWeight, with_packed_weights
-from glasswork.kernel.tactic import Tactic, decode, encode
+from glasswork.kernel.tactic import Tactic, encode
 
 
 def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:

@@ -6,16 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Var, flatten, row_major
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, load
-
-if TYPE_CHECKING:
-    from glasswork.kernel.tactic import StageTactic
+from glasswork.kernel.tactic import StageTactic
 
 ALIGNMENT = 16  # bytes: the widest access of one thread
 

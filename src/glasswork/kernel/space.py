@@ -1,6 +1,6 @@
 """Lists the tactics that suit one stage on a target: its vector axes, lanes, tiles and packing.
 
-The default tactic ranks these by a model of a core, and the tuner walks them by measuring. `tactic.check`
+The default tactic ranks these by a model of a core, and the tuner walks them by measuring. `legality.check`
 says what is legal, which is far more, and only random tactics go there.
 """
 

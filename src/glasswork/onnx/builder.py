@@ -25,6 +25,7 @@ from glasswork.onnx.folding import ConstantFolder, UnknownValueError, is_small
 from glasswork.onnx.messages import about
 from glasswork.onnx.model import ParsedModel
 from glasswork.onnx.operators.registry import Context
+from glasswork.onnx.operators.writer import truth
 from glasswork.onnx.schemas import function_body
 from glasswork.onnx.script import (
     Apply,
@@ -41,7 +42,6 @@ from glasswork.onnx.scripting import ScriptBuilder
 from glasswork.onnx.tensors import OnnxTensor
 from glasswork.onnx.unrounded import ROUNDING, is_unrounded, standing_for, unrounded, without_rounding
 from glasswork.onnx.values import TAKE_ANY_VALUE, Value, each_tensor, nodes_of, tensors_in
-from glasswork.onnx.writer import truth
 from glasswork.program.source import Span
 
 

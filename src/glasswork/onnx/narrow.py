@@ -20,9 +20,9 @@ from glasswork.ir.node import Node
 from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.operators.elementwise import cast
 from glasswork.onnx.operators.registry import Context
+from glasswork.onnx.operators.writer import Writer
 from glasswork.onnx.script import Apply
 from glasswork.onnx.tensors import OnnxTensor, format_of, text
-from glasswork.onnx.writer import Writer
 
 _MOVERS = frozenset({"Flatten", "Identity", "Pad", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _READERS = frozenset(

@@ -16,12 +16,12 @@ from glasswork.onnx.messages import about
 from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.operators import OPERATORS
 from glasswork.onnx.operators.noise import draws
+from glasswork.onnx.operators.writer import SCRIPTED, Writer
 from glasswork.onnx.schemas import attributes_of, constant_of
 from glasswork.onnx.script import Apply, Instruction, Script
 from glasswork.onnx.subgraphs import captured_in, defined_in, rewritten
 from glasswork.onnx.tensors import OnnxTensor, tensor_of, text
 from glasswork.onnx.wire import check_nesting
-from glasswork.onnx.writer import SCRIPTED, Writer
 from glasswork.program.source import SEED
 
 # How many of the places that need one missing thing a message names.

@@ -13,7 +13,6 @@ from glasswork.ir.devices import OWN
 from glasswork.ir.index import Dim
 from glasswork.ir.target import Target
 from glasswork.ir.types import Type
-from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import Kernel, Role
 from glasswork.kernel.packing import with_all_axes_shared
 from glasswork.kernel.tactic import Tactic

@@ -19,7 +19,7 @@ from glasswork.tensor.lazy.dtypes import DTypeLike, as_dtype
 from glasswork.tensor.lazy.host import DLPACK_CPU
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.tape import Tape, instantiate, parameter_for
-from glasswork.tensor.lazy.values import Parameter, Value, next_serial, shared_recipe, tracing
+from glasswork.tensor.lazy.values import Callback, Parameter, Value, next_serial, shared_recipe, tracing
 from glasswork.tensor.ops.building import as_tensor, checked_shape
 from glasswork.tensor.tensor import Tensor, TensorLike, computed, read
 
@@ -121,7 +121,7 @@ class GradientRules:
         found = {each: None for operation in tape.operations for each in operation.recipe.customs}
         self.by_name = {each.name: partial(self._rule, each.gradient) for each in found if each.gradient}
         self.captured: dict[Value, Parameter] = {}  # what the rules read besides their arguments
-        self.customs: list[Custom] = []  # what they call
+        self.customs: list[Callback] = []  # what they call
 
     def _rule(
         self, gradient: Callable[..., Any], inputs: Sequence[Node], result: Node, cotangent: Node

@@ -15,9 +15,9 @@ from glasswork.ir.op import Op
 from glasswork.kernel.backends import lower
 from glasswork.kernel.blocks import LONGEST_DOT
 from glasswork.kernel.gpu.weights import image_shape
+from glasswork.kernel.legality import check
 from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
 from glasswork.kernel.loops_text import format_loops
-from glasswork.kernel.tactic import check
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of
 from tests.support.random_graphs import assert_matches, direct_choices, random_case

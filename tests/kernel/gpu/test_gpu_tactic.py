@@ -7,8 +7,9 @@ import pytest
 
 from glasswork.errors import TacticsError
 from glasswork.kernel.backends import lower
+from glasswork.kernel.legality import decode
 from glasswork.kernel.loops_text import format_loops
-from glasswork.kernel.tactic import decode, encode
+from glasswork.kernel.tactic import encode
 from tests.support.compiled import graph_of, schedule_for
 from tests.support.gpu_graphs import GRAPHS, forced, matmul, simulated, steps_of
 from tests.support.simulated import H100, PHONE

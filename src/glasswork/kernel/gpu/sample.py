@@ -14,7 +14,8 @@ from glasswork.ir.target import GpuLimits
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.gpu.streams import weights_of
 from glasswork.kernel.kernel import Kernel, Stage, is_plain_load
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
+from glasswork.kernel.legality import check
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 
 _BUDGET = 200  # instructions in a tile, lane by lane, so that it compiles about as fast as a default one
 _LARGEST_GROUP = 128  # Larger groups would test nothing new, and run slowly where a CPU emulates them.

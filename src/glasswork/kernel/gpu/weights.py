@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from math import isqrt
 
 from glasswork.ir.dtype import DType
 from glasswork.ir.target import GpuLimits
-from glasswork.kernel.canonical import canonical
 from glasswork.kernel.gpu.streams import simple_tactic
-from glasswork.kernel.packing import PackedWeight
+from glasswork.kernel.packing import PackedWeight, with_all_axes_shared
 
 CHANNELS = 4
 
 
 def packed_on_gpu(weight: PackedWeight, gpu: GpuLimits, *, as_image: bool) -> PackedWeight:
     """Returns the same copy spread over groups of threads, and for an image padded to whole rows."""
-    (stage,) = weight.kernel.stages
-    shared = (*weight.kernel.shared, *stage.axes)
-    kernel = canonical(replace(weight.kernel, shared=shared, stages=(replace(stage, axes=()),)))
+    kernel = with_all_axes_shared(weight.kernel)
     weight = weight._replace(kernel=kernel, tactic=simple_tactic(kernel, gpu))
     assert isinstance(weight.size, int)
-    image = image_shape(weight.size, stage.value.dtype, gpu) if as_image else None
+    image = image_shape(weight.size, kernel.stages[0].value.dtype, gpu) if as_image else None
     return weight._replace(size=CHANNELS * image[0] * image[1], image=image) if image else weight
 
 

@@ -15,8 +15,8 @@ from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.ir.types import Type
 from glasswork.onnx.operators.registry import Context, expect_count
+from glasswork.onnx.operators.writer import Trip, Writer, scripted
 from glasswork.onnx.tensors import dtype_of
-from glasswork.onnx.writer import Trip, Writer, scripted
 
 
 @scripted("If")

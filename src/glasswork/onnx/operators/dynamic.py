@@ -17,7 +17,7 @@ from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.onnx.operators.registry import Context, expect_count
-from glasswork.onnx.writer import Trip, Writer, scripted
+from glasswork.onnx.operators.writer import Trip, Writer, scripted
 
 
 def _true_places(w: Writer, mask: str) -> str:

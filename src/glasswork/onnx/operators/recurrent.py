@@ -22,8 +22,8 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.onnx.operators.quantised import dequantize, round_to_uint8
 from glasswork.onnx.operators.registry import Context, expect_count, expect_shape
+from glasswork.onnx.operators.writer import Trip, Writer, scripted
 from glasswork.onnx.tensors import text
-from glasswork.onnx.writer import Trip, Writer, scripted
 
 # A trip returns to Python, which takes as long as a step or two. More steps would take longer to compile.
 _STEPS_PER_TRIP = 8

@@ -23,7 +23,7 @@ from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, expect_count, expect_shape, operator
 from glasswork.onnx.operators.windows import kernel_of, sweeps_of
-from glasswork.onnx.writer import Writer, scripted
+from glasswork.onnx.operators.writer import Writer, scripted
 
 _METHODS: dict[str, Method] = {
     "nearest": "nearest",

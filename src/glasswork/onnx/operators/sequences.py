@@ -14,8 +14,8 @@ from glasswork.graph.movement import axis_of, replaced
 from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.onnx.operators.registry import Context, expect_count, operator
+from glasswork.onnx.operators.writer import Trip, Writer, scripted
 from glasswork.onnx.values import TAKE_ANY_VALUE, TensorList, Value, tensors_in
-from glasswork.onnx.writer import Trip, Writer, scripted
 
 F = TypeVar("F", bound=Callable[..., Any])
 

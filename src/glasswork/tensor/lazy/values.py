@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from glasswork.errors import DeviceError
 from glasswork.ir import ops
@@ -22,9 +22,10 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 if TYPE_CHECKING:
+    from glasswork.engine.options import Options
     from glasswork.execute.gpu.arrays import AnyArray
-    from glasswork.tensor.custom import Custom
-    from glasswork.tensor.jit.tracer import Tracer
+    from glasswork.ir.dtype import Array, DType
+    from glasswork.tensor.lazy.numbers import Numbers
     from glasswork.tensor.lazy.stored import FileArray
 
 Parameter: TypeAlias = Node | Expr  # a placeholder for a tensor, or a symbol for a place in one
@@ -33,13 +34,35 @@ REFERENCE = "reference"
 _RECIPES_KEPT = 4096  # A recipe is a few nodes and holds no data, so many can be kept.
 
 
+class Callback(Protocol):
+    """Holds what a plan and a gradient need of a `custom` function."""
+
+    name: str
+    gradient: Callable[..., Any] | None
+
+    def run(self, *arrays: Array) -> Array: ...
+
+
+class ActiveTrace(Protocol):
+    """Holds what tensors need of the `Tracer` of a jitted function."""
+
+    options: Options
+    numbers: Numbers
+
+    def read(self, tensor: Any) -> Value: ...
+
+    def intercept(self, tensor: Any, value: Value) -> bool: ...
+
+    def scalar(self, number: Any, dtype: DType) -> Value: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """A function from parameters to outputs, as a graph."""
 
     parameters: tuple[Parameter, ...]
     outputs: tuple[Node, ...]
-    customs: tuple[Custom, ...] = ()
+    customs: tuple[Callback, ...] = ()
     layers: Mapping[Node, str] = field(default_factory=dict)  # the other nodes are of the operation's layer
 
     @cached_property
@@ -79,7 +102,7 @@ class Value:
     output = 0  # which of the operation's
     depth = 0  # of the longest chain of operations behind it
     readers = 0  # tensors and operations
-    tracer: Tracer | None = None  # of the jitted function inside which it stands for any array
+    tracer: ActiveTrace | None = None  # of the jitted function inside which it stands for any array
     origin: Origin | None = None
     may_change = False  # its array is the user's, who may write to it between computations
     is_literal = False  # a Python number, which a plan may hold as a constant
@@ -117,7 +140,7 @@ class Pins:
             self.settled.pop().operation = None
 
 
-tracing: ContextVar[Tracer | None] = ContextVar("glasswork.tracing", default=None)
+tracing: ContextVar[ActiveTrace | None] = ContextVar("glasswork.tracing", default=None)
 pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
 # While this is set, a jitted function runs its plan, but assigns nothing and returns nothing.
 rehearsing: ContextVar[bool] = ContextVar("glasswork.rehearsing", default=False)

@@ -16,7 +16,8 @@ from random import Random
 import numpy as np
 
 from glasswork.ir.choices import Json
-from glasswork.kernel.tactic import Tactic, decode, encode
+from glasswork.kernel.legality import decode
+from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
 from glasswork.schedule.plan import Origin
 from glasswork.support.timing import Ratio

@@ -24,7 +24,8 @@ from glasswork.ir.index import Var, evaluate
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import accurate_split, block_step, round_up
 from glasswork.kernel.kernel import Kernel, Stage
-from glasswork.kernel.tactic import Size, StageTactic, Tactic, check, cuttable
+from glasswork.kernel.legality import check
+from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 from glasswork.program.domain import Sizes
 from glasswork.tuner.search.tree import Decision
 from glasswork.tuner.space.cpu import Edits, StageEdits
