@@ -12,6 +12,7 @@ import glasswork as gw
 
 PACKAGE = Path(gw.__file__).parent
 MOST_MODULES = 25
+FOREIGN = {"_replace", "_asdict", "_fields", "_functions", "_schema"}  # Named tuples and PyTorch have these.
 
 
 def is_private(name):
@@ -32,7 +33,7 @@ def borrowed_names(sources):
     """Yields each use of another module's private name. A subclass may use those of its base."""
     trees = {module: ast.parse(text) for module, text in sources.items()}
     own = {module: set(filter(is_private, defined_in(tree))) for module, tree in trees.items()}
-    everyone = set().union(*own.values()) - {"_replace", "_asdict", "_fields"}  # Named tuples have these.
+    everyone = set().union(*own.values()) - FOREIGN
     for module, tree in trees.items():
         for node in ast.walk(tree):
             match node:

@@ -12,11 +12,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from glasswork.errors import Error
-from glasswork.support.console import log
+from glasswork.support.console import ERROR_STATUS, log
 from glasswork.support.outputs import command
 from glasswork.support.wording import printable
 
-ERROR = 2
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as shells report an end by SIGINT and by SIGPIPE
 
 
@@ -56,7 +55,7 @@ def execute(arguments: Sequence[str]) -> int:
             f"Error: Glasswork has a bug: {type(error).__name__}: {error}\n"
             "Run it with PYTHONDEVMODE=1 for a traceback to report."
         )
-    return ERROR
+    return ERROR_STATUS
 
 
 def _dispatch(arguments: Sequence[str]) -> int:

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from glasswork.cli import ERROR
 from glasswork.cli.flags import FOUND, declare_trace, model_flags, to_write
 from glasswork.errors import OptionError
+from glasswork.support.console import ERROR_STATUS
 from glasswork.support.outputs import PAGE, TIMELINE, declare_input, writing
 from glasswork.support.system.processes import termination_as_interrupt
 from glasswork.support.wording import printable
@@ -69,8 +69,8 @@ def view(**flags: Any) -> int:
             path = _recording_path(flags, stack)
             before, status = stamp(path), _record(flags, path)
             # After an error there is something to see only if the compiler got to work.
-            if status == ERROR and (stamp(path) == before or not read_trace(path).compilations):
-                return ERROR
+            if status == ERROR_STATUS and (stamp(path) == before or not read_trace(path).compilations):
+                return ERROR_STATUS
         if listener:
             _serve([path, *others], listener, flags)
         else:
@@ -145,7 +145,7 @@ def _record(flags: dict[str, Any], path: Path) -> int:
     status = subprocess.run(command, env=python.environment(), stdout=2).returncode
     if status < 0:
         click.echo(f"Error: the process that compiled the model was ended by signal {-status}.", err=True)
-    return status if status in (0, FOUND) else ERROR
+    return status if status in (0, FOUND) else ERROR_STATUS
 
 
 def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]) -> None:

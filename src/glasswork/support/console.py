@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 from glasswork.errors import GlassworkWarning
 
+ERROR_STATUS = 2  # A command that fails exits with this, since 1 means a mismatch.
+
 _QUIET_SECONDS = 1.0  # A bar for a shorter wait would only flicker.
 
 
