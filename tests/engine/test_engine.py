@@ -13,6 +13,7 @@ from glasswork.compiler import pipeline
 from glasswork.devices.cpu import llvm
 from glasswork.engine import plan as plans
 from glasswork.execute import launcher
+from glasswork.ir import node
 from glasswork.ir.index import symbol
 from tests.support.tiny_models import onnx_model, python, saved
 
@@ -144,6 +145,18 @@ def test_the_least_used_plan_is_dropped_and_comes_back_from_the_cache(monkeypatc
     assert loaded() == [1, 9, 16]
     run_by_size(model, [4])
     assert (loaded(), len(compiled)) == ([1, 4, 16], 4)
+
+
+def test_the_compiler_keeps_nothing_of_the_plans_that_were_dropped(monkeypatch):
+    monkeypatch.setattr(plans, "_PLANS_LOADED", 2)
+    model = gw.load(by_float_size())
+
+    def nodes_after(sizes):
+        run_by_size(model, sizes)
+        gc.collect()
+        return len(node._interned)
+
+    assert nodes_after([4, 9, 16]) >= nodes_after([25, 36, 49])
 
 
 def test_the_cache_keeps_to_its_limit_but_spares_the_model_at_hand_and_the_database(cache, compiled):

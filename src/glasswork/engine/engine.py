@@ -105,7 +105,7 @@ class Engine:
         compiled = CompiledGraph(program, gate.made, stale, target.cores, forms, suited, address)
         if not program.names_devices:  # The cache's keys know of no machine but the plan's own.
             self.cache.store(*address, compiled._replace(program=replace(program, listings={})))
-            self.cache.trim(self.options.cache_limit << 20)
+        self.cache.trim(self.options.cache_limit << 20)
         return compiled
 
     def check_tactics(self, compiled: CompiledGraph, origin: Origin) -> None:

@@ -24,7 +24,8 @@ from glasswork.program.segments import Entry
 from glasswork.program.source import Port
 from glasswork.support.memo import remember
 
-_SHAPES_REMEMBERED = 4096  # Bounds a server's memory. A forgotten shape finds its plan again in microseconds.
+# Each may hold the guards of a plan that was unloaded. A forgotten shape soon finds its plan again.
+_SHAPES_REMEMBERED = 256
 
 _Call: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
 

@@ -48,7 +48,7 @@ from glasswork.program.source import Signature, Source, signature_of
 from glasswork.support.cache import make_key
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.support.memo import remember
+from glasswork.support.memo import forget_kernels, remember
 
 _ENTRIES_REMEMBERED = 1024  # A number that a segment is specialised on may be new in every call.
 
@@ -252,6 +252,8 @@ class Planner:
     def _add(self, plan: SegmentPlan) -> SegmentPlan:
         key = plan.importer_key
         plans = [*(x for x in self._plans.get(key, ()) if x.is_loaded), plan]
+        if len(plans) <= len(self._plans.get(key, ())):
+            forget_kernels()  # There are so many shapes that the memos would fill up, and seldom be of use.
         if key not in self._plans and len(self._plans) >= _ENTRIES_REMEMBERED:
             self._plans = {k: each for k, each in self._plans.items() if any(x.is_loaded for x in each)}
         self._plans[key] = plans

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from random import Random
 
 from glasswork.ir.choices import Forms, Space, agrees
@@ -25,6 +24,7 @@ from glasswork.kernel.legality import decode
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import PackedWeight, with_packed_weights
 from glasswork.kernel.tactic import Tactic, encode
+from glasswork.support.memo import kernel_memo
 
 
 def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:
@@ -42,7 +42,7 @@ def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) ->
     )
 
 
-_default = lru_cache(maxsize=256)(default_tactic)
+_default = kernel_memo(default_tactic)
 
 
 def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:

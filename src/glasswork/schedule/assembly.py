@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import add
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ from glasswork.kernel.kernel import Axis, Buffer, Kernel, Role, Stage, load
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.grouping import Group
 from glasswork.schedule.layout import Layout
+from glasswork.support.memo import kernel_memo
 
-_canonical = lru_cache(maxsize=256)(canonical)  # A model repeats its layers.
+_canonical = kernel_memo(canonical)
 
 
 class Assembled(NamedTuple):

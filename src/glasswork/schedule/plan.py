@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from glasswork.ir.choices import Question
@@ -19,15 +18,16 @@ from glasswork.kernel.tactic import Tactic
 from glasswork.kernel.text import format_kernel
 from glasswork.program.program import CopyStep, CustomStep
 from glasswork.program.slots import Check, Slot, Stored
+from glasswork.support.memo import kernel_memo
 
 
-@lru_cache(maxsize=256)
+@kernel_memo
 def hash_kernel(kernel: Kernel) -> str:
     """Returns the hash that a tactic is kept under. It leaves out symbols' bounds, as tactics do."""
     return hashlib.sha256(format_kernel(kernel).encode()).hexdigest()[:32]
 
 
-@lru_cache(maxsize=256)
+@kernel_memo
 def hash_packing(kernel: Kernel) -> str:
     """Returns a hash of what a copy does, however the kernel that it serves names and splits its axes."""
     return hash_kernel(with_all_axes_shared(kernel))

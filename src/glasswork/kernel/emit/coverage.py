@@ -8,10 +8,10 @@ check puts numbers in, as a launch would, and walks the first and the last part.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, as_var, evaluate, grain, variables
+from glasswork.support.memo import kernel_memo
 
 # What is added to each symbol's least value. They leave unlike remainders, in one part and in many.
 _PROBES = (0, 4, 22, 74, 516, 4098)
@@ -56,7 +56,7 @@ def check_coverage(axis: Var, cut: Cut, runs: Sequence[TileRun], bindings: Bindi
         raise RuntimeError(f"the loops over {axis.name} do not cover it: {fault}")
 
 
-@lru_cache(maxsize=1024)
+@kernel_memo
 def _fault(cut: Cut, runs: tuple[TileRun, ...], lets: tuple[tuple[Var, tuple[Dim, ...]], ...]) -> str | None:
     symbols = variables(cut.extent)
 
