@@ -33,7 +33,7 @@ from glasswork.kernel.loops import (
     Load,
     Loop,
     Loops,
-    Memory,
+    MemorySpace,
     Spread,
     Store,
     Temporary,
@@ -303,7 +303,7 @@ def two_launches():
     """Two groups each reverse a row in shared memory. A second launch swaps the rows, less their ends."""
     arrays = {"x": np.arange(64, dtype="f4"), "out": np.zeros(64, "f4")}
     task, t, x, y = Var("task.", 0, 1), THREAD.expr, value("x"), value("y")
-    temporaries = {"row": Temporary(DType.f32, 16, Memory.SHARED), "both": Temporary(DType.f32, 32)}
+    temporaries = {"row": Temporary(DType.f32, 16, MemorySpace.SHARED), "both": Temporary(DType.f32, 32)}
     first = [Load(x, Access("x", 32 * task.expr + t)), Store(x, Access("row", t)), Barrier()]
     first += [Load(y, Access("row", 31 - t)), Store(y, Access("both", 32 * task.expr + t))]
     swap = Load(x, Access("both", 32 - 32 * task.expr + t)), Store(x, Access("out", 32 * task.expr + t))
@@ -332,7 +332,7 @@ def test_each_line_is_linked_to_its_statement(target):
 def test_cuda_unrolls_a_loop_that_reads_only_shared_memory():
     k, arrays = Var("k.0", 0, 31), {"x": np.zeros(32, "f4")}
     loops = [Loop(k, 32, (Load(value(name), Access(name, k.expr)),)) for name in ("x", "row")]
-    temporaries = {"row": Temporary(DType.f32, 0, Memory.SHARED)}
+    temporaries = {"row": Temporary(DType.f32, 0, MemorySpace.SHARED)}
     source = print_c(kernel(loops, arrays, temporaries=temporaries, shared_bytes=128), CUDA)
     assert re.findall(r"#pragma unroll 8\n.*\n.* = (\w+)\[", source) == ["row"]
 

@@ -142,7 +142,10 @@ class _Launch:
         self.indices |= {loops.task.name: self.task, loops.thread.name: thread}
         self.values = {}
         self.parameters = {x.name: (x, held) for x, held in zip(loops.parameters, buffers, strict=True)}
-        self.fenced = {lp.Memory.SCRATCH: scratch, lp.Memory.SHARED: _Memory(self.tasks * loops.shared_bytes)}
+        self.fenced = {
+            lp.MemorySpace.SCRATCH: scratch,
+            lp.MemorySpace.SHARED: _Memory(self.tasks * loops.shared_bytes),
+        }
         for memory in (*buffers, *self.fenced.values()):
             memory.begin_launch()
 
@@ -241,7 +244,7 @@ class _Launch:
         if temporary := self.loops.temporaries.get(access.buffer):
             memory, offset = self.fenced[temporary.memory], evaluate(temporary.offset, self.indices)
             _require(offset % 16 == 0 and (start[on] >= 0).all(), f"{access.buffer} is out of place")
-            is_shared, declared = temporary.memory is lp.Memory.SHARED, temporary.dtype
+            is_shared, declared = temporary.memory is lp.MemorySpace.SHARED, temporary.dtype
             start, end = start + offset, self.loops.shared_bytes if is_shared else len(memory.bytes)
             base = self.task * end * is_shared
         else:

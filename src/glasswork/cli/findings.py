@@ -15,7 +15,7 @@ from glasswork.support.wording import count, listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.bisection import Bisection
-    from glasswork.debug.reduction import Reduction
+    from glasswork.debug.reduction import ReducedModel
     from glasswork.debug.search.mixing import Departure
     from glasswork.debug.suspects import Suspect, Suspects
 
@@ -59,7 +59,7 @@ def report_bisection(found: Bisection, output: Path | None, *, as_json: bool) ->
     report.finish()
 
 
-def report_reduction(found: Reduction, command: str | None, *, as_json: bool) -> None:
+def report_reduction(found: ReducedModel, command: str | None, *, as_json: bool) -> None:
     """Prints the result of `reduce`, with the `command` that shows the part's failure again."""
     report = _report_of(found, as_json)
     if found.nodes:
@@ -74,7 +74,7 @@ def report_reduction(found: Reduction, command: str | None, *, as_json: bool) ->
     report.finish()
 
 
-def _report_of(found: Suspects | Bisection | Reduction, as_json: bool) -> Report:
+def _report_of(found: Suspects | Bisection | ReducedModel, as_json: bool) -> Report:
     report = Report(as_json=as_json)
     report.data = asdict(found)
     return report

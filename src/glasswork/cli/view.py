@@ -153,10 +153,7 @@ def _serve(paths: Sequence[Path], listener: socket.socket, flags: dict[str, Any]
     from glasswork.view.server import address, make_server, open_browser
 
     server, url = make_server(TraceWatcher(paths)), address(listener)
-    with (
-        termination_as_interrupt(),
-        suppress(KeyboardInterrupt),
-    ):  # Ctrl-C is how this command ends.
+    with termination_as_interrupt(), suppress(KeyboardInterrupt):  # Ctrl-C is how this command ends.
         click.echo(json.dumps({"url": url}) if flags["as_json"] else f"The viewer is at {url} until Ctrl-C.")
         if not flags["no_browser"]:
             open_browser(url)

@@ -1,4 +1,4 @@
-"""The one way through the compiler:
+"""Takes every graph through the compiler in the same way:
 
     Graph -passes-> Graph -schedule-> Plan -lower-> Loops -print-> source -compile-> binary
 
@@ -67,7 +67,7 @@ def compile_graph(
     keep_text: bool = False,
     journal: Journal = SILENT,
 ) -> Program:
-    """The program may change the `donated` inputs, and leave outputs in their buffers."""
+    """Returns a program, which may change the `donated` inputs and leave outputs in their buffers."""
     with journal.compiling(graph, target, choices, donated):
         verify(graph)
         scheduled = schedule_graph(graph, target, choices, donated, journal)
@@ -81,7 +81,7 @@ def compile_graph(
 def schedule_graph(
     graph: Graph, target: Target, choices: Choices, donated: Collection[str] = (), journal: Journal = SILENT
 ) -> planned.Schedule:
-    """Goes the half of the way on which all the choices are made.
+    """Runs the passes and the scheduler, which is where all the choices are made.
 
     `target` is that of the plan's own device.
     """
@@ -126,7 +126,7 @@ def compile_schedule(
     backend: type[Backend] = Backend,
     lowerings: Lowerings | None = None,
 ) -> Program:
-    """A caller that compiles many like schedules keeps their `lowerings`, and so lowers a kernel once."""
+    """Lowers and compiles a schedule. A caller with many keeps `lowerings`, to lower each kernel once."""
     known = {} if lowerings is None else lowerings
 
     def identity(step: planned.Step) -> _Identity:

@@ -22,8 +22,8 @@ from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
     Kind,
     Note,
-    Outcome,
     Progress,
+    TrialResult,
     check_steady,
     in_child,
     progress_for,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class ReducedModel:
     """Holds the result of `reduce`. If the whole model passes, it is empty and nothing is written."""
 
     nodes: int
@@ -67,7 +67,7 @@ def reduce(
     atol: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **options: Any,
-) -> Reduction:
+) -> ReducedModel:
     """Writes to `output` a smallest part of an ONNX model that fails a test, and its inputs beside it.
 
     The keywords are the flags of `glasswork reduce`, and the options. Without `feeds`, inputs are seeded.
@@ -77,7 +77,7 @@ def reduce(
     return reduce_subject(subject, criterion, as_path(output), progress_for(subject.options))
 
 
-def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progress: Progress) -> Reduction:
+def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progress: Progress) -> ReducedModel:
     source = subject.source
     if not isinstance(source, OnnxSource):
         raise UnsupportedError(f"{source.name}: reduce cuts ONNX models, but this is Glasswork's IR text.")
@@ -92,16 +92,16 @@ def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progres
 class _Reducer:
     def __init__(self, subject: Subject, cutter: Cutter, criterion: Criterion, progress: Progress) -> None:
         self._subject, self._cutter, self._criterion, self._progress = subject, cutter, criterion, progress
-        self._known: dict[tuple[str, ...], Outcome] = {}
+        self._known: dict[tuple[str, ...], TrialResult] = {}
         self._runs = 0
 
-    def run(self, output: Path) -> Reduction:
+    def run(self, output: Path) -> ReducedModel:
         calls = self._cutter.calls
-        whole = self._confirm(calls) if calls else Outcome(Kind.GOOD)
+        whole = self._confirm(calls) if calls else TrialResult(Kind.GOOD)
         if whole.fails is None:
             raise InconclusiveError("the test cannot tell whether the whole model is bad.")
         if not whole.fails:
-            return Reduction(0, [], len(calls), None, True, None, None, self._runs)
+            return ReducedModel(0, [], len(calls), None, True, None, None, self._runs)
 
         def fails_alike(some: Sequence[OnnxCall]) -> bool | None:
             outcome = self._test(some)
@@ -111,20 +111,20 @@ class _Reducer:
         failure = self._confirm(kept).reason
         self._cutter.part(kept).save(output)
         layers, files = [call.layer for call in kept], (str(output), str(inputs_beside(output)))
-        return Reduction(len(kept), layers, len(calls), failure, is_minimal, *files, self._runs)
+        return ReducedModel(len(kept), layers, len(calls), failure, is_minimal, *files, self._runs)
 
-    def _test(self, calls: Sequence[OnnxCall]) -> Outcome:
+    def _test(self, calls: Sequence[OnnxCall]) -> TrialResult:
         layers = tuple(call.layer for call in calls)
         if layers not in self._known:
             self._known[layers] = self._run(calls, count(len(calls), "node"))
         return self._known[layers]
 
-    def _confirm(self, calls: Sequence[OnnxCall]) -> Outcome:
+    def _confirm(self, calls: Sequence[OnnxCall]) -> TrialResult:
         first, title = self._test(calls), count(len(calls), "node")
         check_steady(title, first, self._run(calls, f"{title}, again"))
         return first
 
-    def _run(self, calls: Sequence[OnnxCall], title: str) -> Outcome:
+    def _run(self, calls: Sequence[OnnxCall], title: str) -> TrialResult:
         part, command, timeout = self._cutter.part(calls), self._criterion.command, self._criterion.timeout
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
             part.save(path := Path(folder, "model.onnx"))
@@ -136,7 +136,7 @@ class _Reducer:
         self._progress(f"test {self._runs}, {title}: {outcome.brief}")
         return outcome
 
-    def _try(self, path: Path, part: Submodel, _: Note) -> Outcome:
+    def _try(self, path: Path, part: Submodel, _: Note) -> TrialResult:
         """Compiles and judges the part. It runs in the forked child."""
         whole = self._subject
         subject = Subject(open_model(path), whole.options, {}, {}, part.inputs, whole.seed, whole.place)

@@ -14,7 +14,7 @@ from glasswork.engine.containers import unpack
 from glasswork.engine.draws import fresh_seed, given_seed
 from glasswork.engine.feeds import accept_all
 from glasswork.engine.pairing import Pairs, find_pairs
-from glasswork.engine.relay import Bound, Relay
+from glasswork.engine.relay import Bound, SegmentRunner
 from glasswork.engine.seeded import Tables
 from glasswork.engine.state import State, StatePlanner, StateRunner
 from glasswork.errors import BoundsError, InputError, OutOfMemoryError, ShapeError
@@ -57,7 +57,7 @@ class Model:
         self.inputs = tuple(map(_port_info, planner.signature.inputs))
         self.outputs = tuple(map(_port_info, planner.signature.outputs))
         self.planner = planner  # for Glasswork's own tools
-        self._relay = Relay(planner.inputs.model, planner.bind)
+        self._relay = SegmentRunner(planner.inputs.model, planner.bind)
         self._takes_containers = any(x.is_sequence or x.is_optional for x in planner.signature.inputs)
         self._ready = [(port.name, port.dtype.numpy) for port in planner.signature.inputs]
         self._narrow = {x.name: x.numpy for x in planner.signature.outputs if x.format}

@@ -29,7 +29,7 @@ class Bound(NamedTuple):
     handover: Handover | None  # None if its outputs are the model's
 
 
-class Relay:
+class SegmentRunner:
     """Runs a model's segments in turn. Any number of threads may use one at once."""
 
     def __init__(self, model: str, bind: Callable[[Entry, Sizes], Bound]) -> None:

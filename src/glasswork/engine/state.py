@@ -15,7 +15,7 @@ import numpy as np
 
 from glasswork.engine.feeds import accept_all
 from glasswork.engine.pairing import KeptAxes, Pairs, Shapes, StateForm, first_shapes, open_widths
-from glasswork.engine.relay import Bound, Relay
+from glasswork.engine.relay import Bound, SegmentRunner
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import InputError, ShapeError
 from glasswork.execute.resizing import resize
@@ -97,7 +97,7 @@ class State:
 class StateRunner:
     """Runs a model for all the states that pair its outputs and inputs alike, in any number of threads."""
 
-    def __init__(self, planner: StatePlanner, relay: Relay, pairs: Pairs) -> None:
+    def __init__(self, planner: StatePlanner, relay: SegmentRunner, pairs: Pairs) -> None:
         self.pairs, self._planner, self._relay = pairs, planner, relay
         self._feeders = {name: output for output, name in pairs}
         ports = planner.signature.inputs

@@ -159,7 +159,7 @@ Statement: TypeAlias = (
 )
 
 
-class Memory(StrEnum):
+class MemorySpace(StrEnum):
     # The launcher's. On a CPU each thread has its own. On a GPU it is one buffer in global memory for all
     # the tasks and launches of a kernel, and the indices keep the tasks apart. It starts with any contents.
     SCRATCH = auto()
@@ -171,7 +171,7 @@ class Temporary(NamedTuple):
 
     dtype: DType
     offset: Dim  # in bytes from the start of its memory: a multiple of 16, and an int in shared memory
-    memory: Memory = Memory.SCRATCH
+    memory: MemorySpace = MemorySpace.SCRATCH
 
 
 @dataclass(frozen=True)

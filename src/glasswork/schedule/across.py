@@ -15,7 +15,7 @@ from glasswork.ir.graph import Graph, UniqueNames
 from glasswork.ir.target import Target
 from glasswork.program.program import CopyStep
 from glasswork.program.slots import Home, Slot
-from glasswork.schedule.parts import Part, cut
+from glasswork.schedule.parts import DevicePart, cut
 from glasswork.schedule.plan import AnyStep, Plan, Schedule, Step
 from glasswork.schedule.scheduler import schedule
 
@@ -47,7 +47,7 @@ def schedule_across(
     return Schedule(Plan(tuple(steps), outputs), prepared, targets)
 
 
-def _with_copies(steps: list[AnyStep], part: Part, waiting: list[CopyStep]) -> Iterator[AnyStep]:
+def _with_copies(steps: list[AnyStep], part: DevicePart, waiting: list[CopyStep]) -> Iterator[AnyStep]:
     """Yields the steps, each followed by the copies of its results, which it takes from `waiting`."""
     results = {part.slots[name] for name in part.graph.outputs}
     last_writers = {step.written: k for k, step in enumerate(steps) if step.written in results}
@@ -58,11 +58,11 @@ def _with_copies(steps: list[AnyStep], part: Part, waiting: list[CopyStep]) -> I
             yield copy
 
 
-def _moved_plan(plan: Plan, part: Part) -> Plan:
+def _moved_plan(plan: Plan, part: DevicePart) -> Plan:
     return replace(plan, steps=tuple(_moved(step, part, {}) for step in plan.steps))
 
 
-def _moved(step: AnyStep, part: Part, outer: Mapping[str, Slot]) -> AnyStep:
+def _moved(step: AnyStep, part: DevicePart, outer: Mapping[str, Slot]) -> AnyStep:
     """Returns a part's step with the slots and the device that it has in the whole plan."""
 
     def renamed(slot: Slot) -> Slot:
@@ -75,5 +75,5 @@ def _moved(step: AnyStep, part: Part, outer: Mapping[str, Slot]) -> AnyStep:
     return replace(step, slots=tuple(map(renamed, step.slots)), device=part.device)
 
 
-def _on(part: Part, name: str) -> str:
+def _on(part: DevicePart, name: str) -> str:
     return f"{name} on {part.device or 'the own device'}"

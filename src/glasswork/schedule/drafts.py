@@ -50,9 +50,8 @@ class Draft:
     gathers: tuple[Node, ...]  # and scatters, by the codes of its checks, from 1
     destination: Node | None = None  # of a scatter: a load of the element that it stores to
     borders: tuple[Draft, ...] = ()  # of the pads that its target lies in, which its kernel fills too
-    condition: Node | None = (
-        None  # a load of a flag. If that is set, it overwrites what the draft before stored
-    )
+    # This loads a flag. If that is set, the draft overwrites what the one before it stored.
+    condition: Node | None = None
 
     @property
     def shape(self) -> Shape:

@@ -29,7 +29,7 @@ from glasswork.schedule.fusion import is_free, static_nodes
 IsDirect = Callable[[str, str, str], bool]
 
 
-class Part(NamedTuple):
+class DevicePart(NamedTuple):
     device: str
     graph: Graph
     slots: Mapping[str, Slot]  # what its inputs and outputs are in the whole plan
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 class Level(NamedTuple):
     copies: list[CopyStep]  # whose results the parts may read
-    parts: list[Part]
+    parts: list[DevicePart]
 
 
 def cut(graph: Graph, is_direct: IsDirect) -> list[Level]:
@@ -115,7 +115,7 @@ class _Cutter:
         layers = (self._graph.layer(node),)
         return CopyStep(slots=slots, layers=layers, type=node.type, device=device, route=route, source=source)
 
-    def _part(self, level: int, device: str, results: Mapping[Slot, Node]) -> Part:
+    def _part(self, level: int, device: str, results: Mapping[Slot, Node]) -> DevicePart:
         elsewhere = _Where(lambda node: self._is_given(node, level))
         inside = walk(results.values(), known=elsewhere)
         read = dict.fromkeys([*(x for node in inside for x in node.inputs), *results.values()])
@@ -127,7 +127,7 @@ class _Cutter:
         outputs = {f"out{k}": made[node] for k, node in enumerate(results.values())}
         slots |= dict(zip(outputs, results, strict=True))
         layers = {new: self._graph.layers.get(old) or (self._graph.layer(old),) for old, new in made.items()}
-        return Part(device, Graph(tuple(made[node] for node in given), outputs, layers), slots)
+        return DevicePart(device, Graph(tuple(made[node] for node in given), outputs, layers), slots)
 
     def _is_given(self, node: Node, level: int) -> bool:
         if node.op in (Op.INPUT, Op.COPY):

@@ -60,20 +60,8 @@ def _row(step: Step) -> tuple[object, ...]:
         launch = step.kernel, step.tasks, step.scratch, step.slots, step.symbols, step.checks
         return *launch, *shared, (), step.stored, step.grids, step.device, OWN
     if isinstance(step, CustomStep):
-        return (
-            _CUSTOM + step.function,
-            0,
-            0,
-            step.slots,
-            (),
-            (),
-            *shared,
-            step.arguments,
-            None,
-            (),
-            step.device,
-            OWN,
-        )
+        call = _CUSTOM + step.function, 0, 0, step.slots, (), ()
+        return *call, *shared, step.arguments, None, (), step.device, OWN
     return _COPY + step.route, 0, 0, step.slots, (), (), *shared, (), None, (), step.device, step.source
 
 

@@ -7,11 +7,8 @@ from collections.abc import Mapping, Sequence
 from glasswork.trace.model import Choice, Compilation
 
 _WORDS = {"band": "in bands", "merge": "merged"}  # for the switches that change how a layer is computed
-_USUAL = {
-    "algorithm": "direct",
-    "weights": "float32",
-    "precision": "float32",
-}  # Any other value of these is worth showing.
+# Any other value of these choices is worth showing.
+_USUAL = {"algorithm": "direct", "weights": "float32", "precision": "float32"}
 _IMPOSED = ("tuned", "forced", "random")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from glasswork.debug.search.trials import Kind, Outcome, in_child, run_command
+from glasswork.debug.search.trials import Kind, TrialResult, in_child, run_command
 from glasswork.errors import BoundsError
 
 
@@ -16,7 +16,7 @@ def refuse(_):
 @pytest.mark.parametrize(
     ("then", "kind", "words"),
     [
-        (lambda _: Outcome(Kind.GOOD, "fine"), Kind.GOOD, "fine"),
+        (lambda _: TrialResult(Kind.GOOD, "fine"), Kind.GOOD, "fine"),
         (refuse, Kind.REFUSED, "index 9"),
         (lambda _: 1 / 0, Kind.CRASH, "ZeroDivisionError"),
         (lambda _: os.abort(), Kind.CRASH, "Abort"),

@@ -8,7 +8,7 @@ import pytest
 from glasswork.ir import ops
 from glasswork.ir.op import Op
 from glasswork.kernel.backends import lower
-from glasswork.kernel.loops import Barrier, Exchange, Memory, each_statement
+from glasswork.kernel.loops import Barrier, Exchange, MemorySpace, each_statement
 from glasswork.kernel.tactic import encode
 from tests.support.compiled import given
 from tests.support.gpu_graphs import attention, convolution, forced, matmul, simulated, softmax, steps_of
@@ -26,7 +26,7 @@ class Traffic:
 
     def __call__(self, temporary, starts, on):
         starts, on = starts[:WARP], on[:WARP]
-        if not (temporary and temporary.memory is Memory.SHARED):
+        if not (temporary and temporary.memory is MemorySpace.SHARED):
             self.used += 4 * len(np.unique(starts[on]))
             self.moved += SECTOR * len(np.unique(starts[on] // SECTOR))
             return

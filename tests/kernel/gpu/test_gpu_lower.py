@@ -16,7 +16,7 @@ from glasswork.kernel.backends import lower
 from glasswork.kernel.blocks import LONGEST_DOT
 from glasswork.kernel.gpu.weights import image_shape
 from glasswork.kernel.legality import check
-from glasswork.kernel.loops import Barrier, Loop, Memory, each_statement
+from glasswork.kernel.loops import Barrier, Loop, MemorySpace, each_statement
 from glasswork.kernel.loops_text import format_loops
 from tests.support.compiled import given, graph_of, learned, parameters_for
 from tests.support.gpu_graphs import GRAPHS, N, forced, matmul, places, simulated, softmax, steps_of
@@ -119,7 +119,7 @@ def test_steps_past_the_end_of_a_chunk_spread_no_infinity():
         np.testing.assert_array_equal(got, (x[:, :, None] * w).sum(1))
 
 
-@pytest.mark.parametrize(("length", "memory"), [(1000, Memory.SHARED), (20_000, Memory.SCRATCH)])
+@pytest.mark.parametrize(("length", "memory"), [(1000, MemorySpace.SHARED), (20_000, MemorySpace.SCRATCH)])
 def test_a_row_lies_in_shared_memory_if_it_fits(length, memory):
     (step,) = simulated(softmax(given("x", 2, length)), PHONE).plan.steps
     temporaries = lower(step.kernel, step.tactic, PHONE.gpu).temporaries

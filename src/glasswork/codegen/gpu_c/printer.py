@@ -23,7 +23,7 @@ from glasswork.kernel.loops import (
     Load,
     Loop,
     Loops,
-    Memory,
+    MemorySpace,
     Spread,
     Statement,
     Store,
@@ -40,7 +40,7 @@ def print_lines(loops: Loops, target: Target) -> list[Line]:
 class _Printer:
     def __init__(self, loops: Loops, source: CSource) -> None:
         self.loops, self.source, self.dialect = loops, source, source.dialect
-        self.body = Body(source, ("failure", "step", *Memory))
+        self.body = Body(source, ("failure", "step", *MemorySpace))
         self.expressions = Expressions(self.body)
         self.indices, self.accesses = self.expressions.indices, Accesses(self.expressions)
 
@@ -53,7 +53,7 @@ class _Printer:
         self.body.line(f"{self.dialect.kernel.format(threads=self.loops.threads)} {entry(number)}(")
         for parameter in parameters:
             self.body.line(f"    {parameter},")
-        with self.body.block(f"    {space}char *{Memory.SCRATCH}, {space}int *failure, {long} step)"):
+        with self.body.block(f"    {space}char *{MemorySpace.SCRATCH}, {space}int *failure, {long} step)"):
             self._bind_variables(sizes)
             self._declare_temporaries()
             self._statements(self.loops.body)
@@ -80,11 +80,11 @@ class _Printer:
 
     def _declare_temporaries(self) -> None:
         dialect = self.dialect
-        if any(x.memory is Memory.SHARED for x in self.loops.temporaries.values()):
+        if any(x.memory is MemorySpace.SHARED for x in self.loops.temporaries.values()):
             aligned, size = dialect.aligned.format(bytes=ALIGNMENT), max(self.loops.shared_bytes, 1)
-            self.body.line(f"{dialect.shared_array}{aligned} char {Memory.SHARED}[{size}];")
+            self.body.line(f"{dialect.shared_array}{aligned} char {MemorySpace.SHARED}[{size}];")
         for name, (dtype, offset, memory) in self.loops.temporaries.items():
-            space = dialect.shared_space if memory is Memory.SHARED else dialect.global_space
+            space = dialect.shared_space if memory is MemorySpace.SHARED else dialect.global_space
             place = self.accesses.places[name] = CBuffer(self.body.name(name), stored_type(dtype), space)
             pointer, start = f"{space}{self.source.type(place.dtype)} *", grouped(self.indices.text(offset))
             self.body.line(f"{pointer}const {place.name} = ({pointer})({memory} + {start});")
@@ -149,7 +149,7 @@ class _Printer:
 
     def _only_reads_shared(self, loop: Loop) -> bool:
         """Tells whether the loop's only accesses are loads of shared memory, as in a product's innermost."""
-        shared = {name for name, x in self.loops.temporaries.items() if x.memory is Memory.SHARED}
+        shared = {name for name, x in self.loops.temporaries.items() if x.memory is MemorySpace.SHARED}
         effects = [x for x in loop.body if not isinstance(x, Compute | Let)]
         return bool(effects) and all(isinstance(x, Load) and x.access.buffer in shared for x in effects)
 

@@ -42,7 +42,7 @@ class Submodel(NamedTuple):
     outputs: Mapping[str, Array]  # as they should be
 
     def save(self, path: Path) -> None:
-        """With its inputs beside it, and its weights too if they do not fit in the file."""
+        """Writes the model, with its inputs beside it, and its weights too if they do not fit in it."""
         model = self._model()
         if sum(array.nbytes for array in self.constants.values()) > _MOST_INLINE_BYTES:
             _move_weights(model, _data_beside(path))
@@ -69,7 +69,7 @@ class Submodel(NamedTuple):
 
 
 def declare_part(path: Path) -> None:
-    """Declares every file that `Part.save` may write."""
+    """Declares every file that `Submodel.save` may write."""
     declare_output(path, ONNX)
     declare_output(inputs_beside(path), NPZ)
     declare_output(_data_beside(path), EXTERNAL_DATA)
@@ -102,7 +102,7 @@ class Cutter:
         self._values = self._run()
 
     def part(self, calls: Sequence[OnnxCall]) -> Submodel:
-        """Its outputs are the model's, and whatever only the rest of the model read."""
+        """Returns a submodel whose outputs are the model's, and whatever only the other calls read."""
         made = dict.fromkeys(name for call in calls for name in call.outputs if name)
         read = dict.fromkeys(name for call in calls for name in call.inputs if name)
         cut = {name: self._values[name] for name in read if name not in made}
@@ -114,7 +114,7 @@ class Cutter:
         return Submodel(calls, inputs, constants, {name: self._values[name] for name in outputs})
 
     def _run(self) -> dict[str, Array]:
-        """The value on every edge. Weights stay views of the model's file."""
+        """Returns the value on every edge. Weights stay views of the model's file."""
         graph = self._graph
         weights = view_weights(self._source, graph, self._data)
         edges = (self._read | self._outputs) - weights.keys() - {""}
@@ -123,7 +123,7 @@ class Cutter:
 
 
 def _live_calls(calls: Sequence[OnnxCall], outputs: set[str]) -> list[OnnxCall]:
-    """Those that the outputs depend on."""
+    """Returns the calls that the outputs depend on."""
     needed, live = set(outputs), []
     for call in reversed(calls):
         if not needed.isdisjoint(call.outputs):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from glasswork.debug.search.running import run_schedule
-from glasswork.debug.search.trials import Kind, Outcome
+from glasswork.debug.search.trials import Kind, TrialResult
 from glasswork.debug.subject import Subject
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
@@ -55,13 +55,15 @@ class Criterion:
         made: Layers,
         want: Mapping[str, Array],
         noise: RoundingNoise | None = None,
-    ) -> Outcome:
+    ) -> TrialResult:
         """Compiles, runs and judges a schedule. `made` holds its choices; `noise` is the subject's."""
         got, seconds = run_schedule(subject, scheduled, is_timed=self.slower_than is not None)
         if self.slower_than is not None:
-            return Outcome(Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds))
+            return TrialResult(
+                Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds)
+            )
         noise = noise or RoundingNoise.of(subject.graph, subject.outputs_of)
         for name, array in want.items():
             if problem := noise.compare(name, got[name], array, self.tolerance.under(made)).problem:
-                return Outcome(Kind.WRONG, f"output {name!r}: {problem}")
-        return Outcome(Kind.GOOD)
+                return TrialResult(Kind.WRONG, f"output {name!r}: {problem}")
+        return TrialResult(Kind.GOOD)

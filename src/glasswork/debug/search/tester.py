@@ -13,7 +13,15 @@ from typing import NamedTuple
 from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
-from glasswork.debug.search.trials import Kind, Note, Outcome, Progress, check_steady, in_child, run_command
+from glasswork.debug.search.trials import (
+    Kind,
+    Note,
+    Progress,
+    TrialResult,
+    check_steady,
+    in_child,
+    run_command,
+)
 from glasswork.debug.subject import Subject
 from glasswork.engine.tactics import Tactics, describe_target, write_tactics
 from glasswork.ir.choices import Layers
@@ -25,7 +33,7 @@ _IF_FLAKY = "\nMake it steady, or save the tactics of many runs, and rank them w
 
 
 class Tested(NamedTuple):
-    outcome: Outcome
+    outcome: TrialResult
     departures: Sequence[Departure]  # in the order made, up to a crash if there was one
     made: Layers | None  # None if the child died before it could tell
     stale: Sequence[str]  # at an end, why choices in its file were not followed
@@ -81,7 +89,7 @@ class Tester:
         departures = [Departure(*value) for name, value in notes if name == "departure"]
         return Tested(outcome, list({x.site: x for x in departures}.values()), made, noted.get("stale", ()))
 
-    def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> Outcome:
+    def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> TrialResult:
         """Schedules and judges a mixture in the forked child. Each note is a name and a value."""
         subject = self._subject
         gates = good.gate(), subject.gate()
@@ -92,10 +100,10 @@ class Tester:
             note(["made", gate.made])
         note(["stale", gate.stale()])
         if self._criterion.command:
-            return Outcome(Kind.GOOD)
+            return TrialResult(Kind.GOOD)
         return self._criterion.judge(subject, scheduled, gate.made, self._want, self._noise)
 
-    def _run_command(self, command: str, made: Layers) -> Outcome:
+    def _run_command(self, command: str, made: Layers) -> TrialResult:
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
             self.write(path := Path(folder, "tactics.json"), made)
             variables = {"GLASSWORK_TACTICS": str(path)}

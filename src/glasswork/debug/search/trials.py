@@ -37,7 +37,7 @@ class Kind(StrEnum):
     HANG = auto()
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     kind: Kind
     reason: str = ""
 
@@ -64,13 +64,13 @@ def progress_for(options: Options) -> Progress:
     return lambda line: log(f"{printable(line)}\n") if options.verbose else None
 
 
-def check_steady(title: str, first: Outcome, second: Outcome, advice: str = "") -> None:
+def check_steady(title: str, first: TrialResult, second: TrialResult, advice: str = "") -> None:
     if first.fails != second.fails:
         answers = f"With {title} it said '{first}', and then '{second}'."
         raise InconclusiveError(f"the test is flaky. {answers}{advice}")
 
 
-def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, list[Json]]:
+def in_child(test: Callable[[Note], TrialResult], timeout: float) -> tuple[TrialResult, list[Json]]:
     """Returns the outcome and notes of a forked test. A malformed tactics file raises an error."""
 
     def work(note: Note) -> None:
@@ -79,7 +79,7 @@ def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, 
         except TacticsError as error:
             note([None, str(error)])
         except Exception as error:
-            note(Outcome(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error)))
+            note(TrialResult(Kind.REFUSED if isinstance(error, Error) else Kind.CRASH, error_text(error)))
 
     notes, death = run_forked(work, timeout)
     if death:
@@ -87,21 +87,21 @@ def in_child(test: Callable[[Note], Outcome], timeout: float) -> tuple[Outcome, 
     kind, reason = notes.pop()
     if kind is None:
         raise TacticsError(f"a tactics file is malformed: {reason}")
-    return Outcome(Kind(kind), reason), notes
+    return TrialResult(Kind(kind), reason), notes
 
 
 def run_command(
     command: str, paths: Mapping[str, Path], timeout: float, variables: Mapping[str, str] | None = None
-) -> Outcome:
+) -> TrialResult:
     """Runs a shell command, with each `{name}` in it replaced by the path of that name."""
     failure = run_shell(substitute(command, paths), variables or {}, timeout)
     if failure is None:
-        return Outcome(Kind.GOOD)
+        return TrialResult(Kind.GOOD)
     if failure.status == CANNOT_TELL:
-        return Outcome(Kind.UNKNOWN)
+        return TrialResult(Kind.UNKNOWN)
     if failure.status < 0:
         return _outcome_of(failure)
-    return Outcome(Kind.WRONG, failure.cause + failure.last_output)
+    return TrialResult(Kind.WRONG, failure.cause + failure.last_output)
 
 
 def substitute(command: str, paths: Mapping[str, Path]) -> str:
@@ -116,5 +116,5 @@ def substitute(command: str, paths: Mapping[str, Path]) -> str:
     return re.sub(rf"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|{place.pattern}""", fill, command, flags=re.DOTALL)
 
 
-def _outcome_of(death: ExitError) -> Outcome:
-    return Outcome(Kind.HANG if death.timed_out else Kind.CRASH, death.summary)
+def _outcome_of(death: ExitError) -> TrialResult:
+    return TrialResult(Kind.HANG if death.timed_out else Kind.CRASH, death.summary)

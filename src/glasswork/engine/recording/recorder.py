@@ -1,4 +1,4 @@
-"""One trace file that is being written. Any number of threads may write to it.
+"""Writes one trace file, for any number of threads.
 
 Once it is open, nothing here fails: a full disk, or a trace that has reached its limit, ends the recording
 with a warning, and the program goes on. The child of a `fork` writes a file of its own.
@@ -62,7 +62,7 @@ class Recorder:
         self._write(to_line(record))
 
     def _write(self, line: str | None) -> None:
-        """With no line, it only makes sure that the file exists."""
+        """Appends a line. With no line, it only makes sure that the file exists."""
         with self._lock:
             if self.is_stopped:
                 return

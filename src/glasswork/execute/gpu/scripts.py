@@ -20,9 +20,8 @@ class LaunchScript:
 
     def __init__(self, gpu: Gpu, steps: Sequence[Sequence[Launch]]) -> None:
         self._gpu, self._steps = gpu, steps
-        self._uses: dict[
-            DeviceSlot, list[tuple[int, int]]
-        ] = {}  # the numbers of a launch and of its argument
+        # Each use of a slot is the number of a launch and of its argument.
+        self._uses: dict[DeviceSlot, list[tuple[int, int]]] = {}
         for number, launch in enumerate(x for step in steps for x in step):
             for place, argument in enumerate(launch.arguments):
                 if isinstance(argument, tuple):

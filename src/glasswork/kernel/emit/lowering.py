@@ -69,10 +69,8 @@ class Lowering:
         """Returns an axis over one part of `axis`, under the same name, and `axis` in terms of it."""
         count = count_parts(axis, size)
         if size == "all" or count == 1:
-            self.cuts[axis.name], self.capacity[axis.name] = (
-                Cut(axis.extent, 1, 0, 0, axis.extent),
-                axis.extent,
-            )
+            self.cuts[axis.name] = Cut(axis.extent, 1, 0, 0, axis.extent)
+            self.capacity[axis.name] = axis.extent
             return axis, axis.expr
         length: Dim = size
         if axis.extent % size != 0:

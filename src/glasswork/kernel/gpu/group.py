@@ -19,13 +19,13 @@ from glasswork.ir.types import Type
 from glasswork.kernel.emit.builder import Builder, Values
 from glasswork.kernel.emit.emitter import in_pairs
 from glasswork.kernel.kernel import Stage
-from glasswork.kernel.loops import Access, Barrier, Exchange, Lanes, Load, Memory, Store, Temporary
+from glasswork.kernel.loops import Access, Barrier, Exchange, Lanes, Load, MemorySpace, Store, Temporary
 from glasswork.kernel.tactic import StageTactic
 
 _LARGEST_FAMILY = 8  # threads whose results one thread reads between two barriers
 
 
-class Group(NamedTuple):
+class ThreadGroup(NamedTuple):
     """Holds what the stages of one launch have in common."""
 
     builder: Builder
@@ -40,7 +40,7 @@ class Group(NamedTuple):
     def workspace(self, stem: str, dtype: DType, offset: int = 0) -> str:
         """Returns a view of the start of shared memory, which each user leaves free behind a barrier."""
         name = self.builder.name(stem)
-        self.temporaries[name] = Temporary(dtype, offset, Memory.SHARED)
+        self.temporaries[name] = Temporary(dtype, offset, MemorySpace.SHARED)
         return name
 
     def barrier(self) -> None:
@@ -66,7 +66,7 @@ class Team:
     neighbouring memory. Then come the other axes of its kind, kept or reduced, from the innermost.
     """
 
-    def __init__(self, group: Group, stage: Stage, how: StageTactic, grains: Mapping[str, int]) -> None:
+    def __init__(self, group: ThreadGroup, stage: Stage, how: StageTactic, grains: Mapping[str, int]) -> None:
         """For each axis that is cut into parts, `grains` has a number that divides the length of them all."""
         self.group, self._grains = group, grains
         kinds = [stage.axes[::-1], stage.reduced[::-1]]
@@ -148,7 +148,7 @@ class Team:
 class Slots(NamedTuple):
     """Holds some values for each thread, in shared memory."""
 
-    group: Group
+    group: ThreadGroup
     buffer: str
     dtype: DType
     lanes: Lanes | None

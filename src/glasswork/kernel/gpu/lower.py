@@ -24,11 +24,11 @@ from glasswork.ir.types import Type
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.footprint import ALIGNMENT, aligned, spelled_out, workspace_bytes
 from glasswork.kernel.gpu.emit import accumulator, emit_for_group
-from glasswork.kernel.gpu.group import Group, Team
+from glasswork.kernel.gpu.group import Team, ThreadGroup
 from glasswork.kernel.gpu.sorting import emit_group_sort
 from glasswork.kernel.gpu.streams import simple_tactic
 from glasswork.kernel.kernel import Axis, Kernel, Reduction, Stage, load, points
-from glasswork.kernel.loops import Barrier, Loop, Loops, Memory, Statement, Temporary, each_statement
+from glasswork.kernel.loops import Barrier, Loop, Loops, MemorySpace, Statement, Temporary, each_statement
 from glasswork.kernel.tactic import StageTactic, Tactic, cuttable
 
 _PARTIAL = "partial."
@@ -94,7 +94,7 @@ class _GroupLowering(Lowering):
     def __init__(self, kernel: Kernel, tactic: Tactic, gpu: GpuLimits, cut: Sequence[Var] = ()) -> None:
         """`cut` are the reduced axes of which a task has only a part."""
         super().__init__(kernel, tactic)
-        self.group = Group(self.builder, gpu, Var("thread.", 0, tactic.threads - 1), self.temporaries)
+        self.group = ThreadGroup(self.builder, gpu, Var("thread.", 0, tactic.threads - 1), self.temporaries)
         self.axes = [*cut, *kernel.shared]
         self.pairs = list(zip(kernel.stages, tactic.stages, strict=True))
         spelled = zip(spelled_out(kernel).stages, tactic.stages, strict=True)
@@ -148,7 +148,10 @@ class _GroupLowering(Lowering):
     def _allocate(self, name: str, dtype: DType, size: Dim) -> str:
         most = bounds(size)[1] * dtype.itemsize
         if most + ALIGNMENT <= self.group.gpu.shared_bytes - self.shared_bytes:
-            self.temporaries[name], self.bases[name] = Temporary(dtype, self.shared_bytes, Memory.SHARED), 0
+            self.temporaries[name], self.bases[name] = (
+                Temporary(dtype, self.shared_bytes, MemorySpace.SHARED),
+                0,
+            )
             self.shared_bytes += aligned(max(1, int(most)))
         else:
             size = ceil_div(size, ALIGNMENT // dtype.itemsize) * (ALIGNMENT // dtype.itemsize)

@@ -1,4 +1,4 @@
-"""The tuner's side of the worker: compiles candidates, and has them checked and timed.
+"""Compiles candidates in the tuner's process, and has the worker check and time them.
 
 Whatever goes wrong with a candidate comes out as a `RejectedError`. The worker is started when it is needed,
 and again after it dies, and is then sent anew whatever it has to know.
@@ -41,26 +41,26 @@ from glasswork.tuner.progress import Progress
 
 # A candidate hangs if it takes this much longer than its work could at the pace of the worst tactic.
 PATIENCE_SECONDS = 3.0
-_LEAST_FLOPS = 1e8
+_LEAST_FLOPS = 1e8  # Even scalar loops do so many operations in a second.
 _SETUP_SECONDS = 120.0
-_TURN_SECONDS, _MOST_RUNS = 5e-4, 8
+_TURN_SECONDS, _MOST_RUNS = 5e-4, 8  # A quick kernel repeats in its turn, until the caches are its own.
 
 
 class RejectedError(Exception):
     """A candidate failed. The message says how."""
 
 
-class Draft(NamedTuple):
-    """A candidate that is lowered and printed. What is left to do needs no GIL."""
+class Lowered(NamedTuple):
+    """Holds a candidate that is lowered and printed. What is left to do needs no GIL."""
 
     loops: Loops
     source: str
-    packs: Sequence[tuple[PackedWeight, Draft]] = ()
+    packs: Sequence[tuple[PackedWeight, Lowered]] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Entrant:
-    """A candidate's code, ready to run on one fixture."""
+    """Holds a candidate's code, ready to run on one fixture."""
 
     fixture: Fixture
     run: Invocation
@@ -75,7 +75,7 @@ class Entrant:
 
 
 class Bench:
-    """For the CPU. `GpuBench` differs in its worker, and in the code that it sends there."""
+    """Measures candidates on the CPU. `GpuBench` differs in its worker, and the code that it sends."""
 
     _WORKER = "glasswork.tuner.measure.worker"
 
@@ -86,7 +86,7 @@ class Bench:
         self.footprint = footprint  # bytes of weights that the model reads in a run
         self._setup = self._worker_arguments(cache)
         self._code: dict[bytes, bytes] = {}  # by a hash of its source. The cache is no place for so many.
-        self._packers: dict[tuple[Kernel, str], Draft] = {}  # Most candidates pack as others did.
+        self._packers: dict[tuple[Kernel, str], Lowered] = {}  # Most candidates pack as others did.
         self._worker: Worker | None = None
         self._sent: dict[Fixture | Entrant, int] = {}
         self._numbers = count()
@@ -100,15 +100,15 @@ class Bench:
     def compile(self, tactic: Tactic, fixtures: Sequence[Fixture]) -> list[Entrant]:
         return self.finish(self.draft(fixtures[0].kernel, tactic), fixtures, lambda: None)
 
-    def draft(self, kernel: Kernel, tactic: Tactic) -> Draft:
+    def draft(self, kernel: Kernel, tactic: Tactic) -> Lowered:
         with self.progress.spending("compiling"), _rejecting():
             kernel, weights = pack_weights(kernel, tactic, self.target.gpu)
             return self._print(kernel, tactic)._replace(packs=[(x, self._packer(x)) for x in weights])
 
     def finish(
-        self, draft: Draft, fixtures: Sequence[Fixture], meanwhile: Callable[[], object]
+        self, draft: Lowered, fixtures: Sequence[Fixture], meanwhile: Callable[[], object]
     ) -> list[Entrant]:
-        """An entrant for each fixture. `meanwhile` runs beside the compiler, and may draft the next."""
+        """Returns an entrant for each fixture. `meanwhile` runs beside the compiler, to draft the next."""
         with self.progress.spending("compiling"):
             return overlapped(lambda: self._entrants(draft, fixtures), meanwhile)
 
@@ -130,7 +130,7 @@ class Bench:
         return float(seconds)
 
     def race(self, entrants: Sequence[Entrant], rounds: int, seconds: float) -> Array:
-        """Seconds, by round and entrant. They take turns, so that a drift in speed touches all alike.
+        """Returns seconds by round and entrant. They take turns, so a drift in speed touches all alike.
 
         `seconds` is about the time of one run. Quick entrants have several to a turn, since the first finds
         its buffers spread over the cores' caches as suited the entrant before.
@@ -150,7 +150,7 @@ class Bench:
                 raise RejectedError(f"{error} (at the sizes {dict(nearby.sizes)})") from None
 
     def keep_only(self, entrants: Collection[Entrant]) -> None:
-        """Frees the worker's memory of all others."""
+        """Frees the worker's memory of all other entrants."""
         kept = {*entrants, *(entrant.fixture for entrant in entrants)}
         if numbers := [self._sent.pop(each) for each in list(self._sent) if each not in kept]:
             with suppress(RejectedError):
@@ -170,16 +170,16 @@ class Bench:
     def _limit(self, entrant: Entrant) -> float:
         return PATIENCE_SECONDS + entrant.fixture.flops / _LEAST_FLOPS
 
-    def _print(self, kernel: Kernel, tactic: Tactic) -> Draft:
+    def _print(self, kernel: Kernel, tactic: Tactic) -> Lowered:
         loops = lower(kernel, tactic, self.target.gpu)
-        return Draft(loops, self._source(loops))
+        return Lowered(loops, self._source(loops))
 
-    def _packer(self, weight: PackedWeight) -> Draft:
+    def _packer(self, weight: PackedWeight) -> Lowered:
         if (key := (weight.kernel, json.dumps(encode(weight.tactic)))) not in self._packers:
             self._packers[key] = self._print(weight.kernel, weight.tactic)
         return self._packers[key]
 
-    def _entrants(self, draft: Draft, fixtures: Sequence[Fixture]) -> list[Entrant]:
+    def _entrants(self, draft: Lowered, fixtures: Sequence[Fixture]) -> list[Entrant]:
         with _rejecting():
             packs = []
             for weight, packer in draft.packs:
@@ -188,7 +188,7 @@ class Bench:
                 packs.append(Pack(weight.name, nbytes, run, weight.image))
             return [Entrant(fixture, self._run(draft, fixture.sizes), packs) for fixture in fixtures]
 
-    def _run(self, draft: Draft, sizes: Sizes) -> Invocation:
+    def _run(self, draft: Lowered, sizes: Sizes) -> Invocation:
         loops, key = draft.loops, hashlib.sha256(draft.source.encode()).digest()
         if key not in self._code:
             self._code[key] = self._object_code(draft.source)

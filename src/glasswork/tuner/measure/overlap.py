@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def overlapped(native: Callable[[], T], meanwhile: Callable[[], object]) -> T:
-    """The result of `native`. Both have ended when it returns or raises, so neither can spoil a timing.
+    """Returns the result of `native`. Both have ended by then, so that neither can spoil a timing.
 
     That holds for Ctrl-C too, after which the best so far is timed. Only a second one does not wait.
     """

@@ -23,7 +23,7 @@ from glasswork.passes.merging import MERGE
 from glasswork.schedule.grouping import GROUP
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.support.timing import Ratio
-from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
+from glasswork.tuner.measure.bench import Bench, Entrant, Lowered, RejectedError
 from glasswork.tuner.measure.builds import Build, Site
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
 from glasswork.tuner.measure.rejections import Rejections
@@ -154,7 +154,7 @@ class Greedy:
 
     def _compile(self, sites: Sequence[Site]) -> None:
         """Compiles the sites' kernels. While LLVM has one, the next is lowered and gets its fixtures."""
-        ready: list[tuple[Draft, list[Fixture]]] = []
+        ready: list[tuple[Lowered, list[Fixture]]] = []
 
         def prepare(coming: Sequence[Site]) -> None:
             for site in coming:

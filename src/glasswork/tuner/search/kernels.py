@@ -21,7 +21,7 @@ from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
 from glasswork.schedule.plan import Origin
 from glasswork.support.timing import Ratio
-from glasswork.tuner.measure.bench import Bench, Draft, Entrant, RejectedError
+from glasswork.tuner.measure.bench import Bench, Entrant, Lowered, RejectedError
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.search.experience import Experience, by_promise, experience_of
@@ -113,7 +113,7 @@ class Judge:
         self._by_text: dict[str, Verdict] = {}
         self._by_code: dict[str, Verdict] = {}
         self._expected: Sequence[Tactic] = ()
-        self._drafts: dict[str, Draft] = {}  # of tactics that were expected, by their text
+        self._drafts: dict[str, Lowered] = {}  # of tactics that were expected, by their text
         self._anchor: list[Entrant] = []
         self._finalists: list[tuple[float, Tactic]] = []
         self._best = self._yardstick = self._anchor_seconds = math.inf
