@@ -168,3 +168,10 @@ def test_products_whose_epilogues_take_rows_in_other_places_stay_apart():
     columns = ops.expand(learned("columns", 1, 16), (16, 16))
     graph = graph_of(y=times(ops.fma(q, rows, columns) * 2, ops.fma(k, columns, rows) * 2))
     assert_right(graph, data_for(graph))
+
+
+def test_terms_of_sixteen_bits_are_rounded_before_they_are_summed():
+    x, w = given("x", 2, 32, dtype=DType.i8), learned("w", 32, 40, dtype=DType.i8)
+    y = ops.cast(times(dequantised(x, 2**-7), dequantised(w, 2**-7)), DType.f16)
+    graph = graph_of(y=ops.reduce(y * given("factors", 2, 40, dtype=DType.f16), Op.ADD, [0]))
+    assert_right(graph, data_for(graph))

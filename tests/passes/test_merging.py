@@ -6,6 +6,7 @@ from glasswork.devices.cpu.targets import find_target
 from glasswork.graph.reductions import softmax
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
+from glasswork.ir.dtype import DType
 from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.passes.merging import merge_products
@@ -93,3 +94,10 @@ def test_the_joined_weights_and_the_epilogue_belong_to_the_first_product():
     layers = attention(given("x", 9, 20))
     graph = merge_products(graph_of(layers, y=layers["y"]), find_target("native"), Choices())
     assert [graph.layer(x) for x in graph.nodes if x.op is Op.CONCAT] == ["q"] * 3
+
+
+def test_no_product_of_codes_is_done_again_for_the_way_that_its_epilogue_ends():
+    x = given("x", 8, 20)
+    weights = (ops.cast(learned(name, 20, 8, dtype=DType.i8), DType.f32) for name in "qk")
+    q, k = (ops.maximum(ops.contract(x, w, "mk,kn->mn"), 0) for w in weights)
+    assert widths_after_merging(graph_of(y=ops.contract(q, ops.permute(k, (1, 0)), "mk,kn->mn"))) == [16]

@@ -55,7 +55,7 @@ def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
         chosen |= {graph.names[each.nodes[-1]]: (merged, k) for k, each in enumerate(merged) if merged[1:]}
     credits: dict[Node, tuple[str, ...]] = {}
 
-    @rule(any_of({Op.CONTRACT, Op.ADD, Op.MUL, *_RESHAPING}), required=True)
+    @rule(any_of({Op.CONTRACT, *ELEMENTWISE, *_RESHAPING}), required=True)
     def slice_merged_product(node: Node, name: str) -> Node | None:
         if name not in chosen:
             return None

@@ -228,11 +228,13 @@ class Emitter:
         """Sums each of a tile's blocks by itself, and adds the term that comes of that to the totals."""
         assert reduction.term is not None
         totals, inner = list(before), replace(reduction, axes=reduction.axes[reduction.blocks :])
+        # A product of 16-bit floats is rounded before it is added, so it cannot join a fused multiply-add.
+        is_fused = reduction.term.op is Op.MUL and not reduction.term.dtype.is_half
+        factors = reduction.term.inputs if is_fused else [reduction.term]
         for block in self._points(tile):
             here = [point.joined(block) for point in points]
             sums = self._steps(inner, here, [self._start(Op.ADD, reduction.accumulator)] * len(here))
             evaluator = self._evaluator()
-            factors = reduction.term.inputs if reduction.term.op is Op.MUL else [reduction.term]
             for k, point in enumerate(here):
                 values = (ops.cast(evaluator.value(x, point, sums[k]), totals[k].dtype) for x in factors)
                 totals[k] = _combine(Op.ADD, totals[k], *values)
