@@ -77,7 +77,7 @@ def triangle(x: Node, diagonal: Node, *, upper: bool) -> Node:
 
 
 def _best_places(x: Node, count: Dim, axis: int, largest: bool, assume: Assumptions) -> Node:
-    """The best elements lie in the blocks whose own best are the best, so a long row is not sorted whole."""
+    """Returns the top indices. They lie in the blocks whose own best are best, so only those are sorted."""
     if count == 0 or not assume.at_most((count + 1) * _BLOCK * _LEAST_SAVING, x.shape[axis]):
         return narrow(ops.argsort(x, axis, descending=largest), axis, 0, count)
     places = _candidates(x, count, axis, largest, assume)

@@ -61,7 +61,7 @@ class Var(Atom):
         self.name, self.first, self.last = name, first, last
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A hash of text differs between processes, so unpickling calls the constructor."""
+        """Makes unpickling call the constructor, because a hash of text differs between processes."""
         return Var, (self.name, self.first, self.last)
 
     @property

@@ -37,14 +37,14 @@ class Tolerance:
         return self.rtol is None and self.atol is None
 
     def under(self, choices: Layers) -> Tolerance:
-        """For a plan that made these choices: a result is no more exact than its operands are rounded."""
+        """Returns the tolerance for a plan with these choices, which is no more exact than its operands."""
         factors = (
             table[made[name]] for made in choices.values() for name, table in _ROUNDED.items() if name in made
         )
         return replace(self, least_factor=max(factors, default=0.0))
 
     def allowance(self, want: Array, dtype: DType) -> Array | None:
-        """The error allowed in each element, given finite values. None if they have to be equal."""
+        """Returns the error allowed in each finite element, or None if the elements have to be equal."""
         size: Array = np.abs(want)
         if not self.is_default:
             rtol = _NUMPY_RTOL if self.rtol is None else self.rtol
@@ -86,7 +86,7 @@ def compare(got: Array, want: Array, tolerance: Tolerance) -> Comparison:
 
 
 def warn_unless_finite(want: Mapping[str, Array], origin: str) -> None:
-    """A NaN matches a NaN, so outputs that are expected to hold some prove little."""
+    """Warns of expected outputs that are not finite. A NaN matches a NaN, so they prove little."""
     for name, array in want.items():
         if odd := array.size - int(np.count_nonzero(np.isfinite(array))):
             warn(f"output {name!r} of {origin} has {count(odd, 'element')} with no finite value.")

@@ -47,7 +47,7 @@ class AliasFinder:
         return True
 
     def _may_be_exported(self, tensor: torch.Tensor) -> bool:
-        """DLPack holds a tensor from C++, so every such reference must be a view's or autograd's."""
+        """Says whether C++ holds a reference that is neither a view's nor autograd's, as DLPack would."""
         others, references = holders(tensor)
         if (others, references) == (0, self._held_by_call):
             return False

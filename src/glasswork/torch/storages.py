@@ -83,7 +83,7 @@ def _allocator() -> int:
 
 @cache
 def _is_layout_known() -> bool:
-    """Each field that is written differs from every other in some sample, so no two can be mistaken."""
+    """Checks the layout on samples in which each written field differs from every other at least once."""
     plain, hooked, viewed = (torch.empty(n, dtype=torch.uint8, device="cpu") for n in (2, 3, 4))
     borrowed = torch.frombuffer(bytearray(5), dtype=torch.uint8)
     torch._lazy_clone(hooked)

@@ -262,7 +262,7 @@ class Captures:
                     self._watch(owner, name, slot)
 
     def _ran_closure(self, method: FunctionType) -> bool:
-        """Whether a method that was seen to run has a closure, which its code alone does not lead to."""
+        """Says whether a method that was seen to run has a closure, which its code does not lead to."""
         return method.__code__ in self._ran and method.__code__.co_freevars not in ((), ("__class__",))
 
     def _items(self, x: Any, owner: int) -> None:
@@ -340,7 +340,7 @@ def _names_in(code: CodeType) -> _Names:
 
 
 def _compares_with_number_class(steps: Sequence[dis.Instruction]) -> bool:
-    """Whether the code has `is int`, `== float`, `in (int, str)` or the like."""
+    """Says whether the code has `is int`, `== float`, `in (int, str)` or the like."""
     for k, step in enumerate(steps):
         if step.opname == "LOAD_GLOBAL" and step.argval in ("int", "float"):
             user = next(x for x in steps[k:] if not x.opname.startswith(("LOAD_", "BUILD_")))

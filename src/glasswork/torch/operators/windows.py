@@ -104,7 +104,7 @@ def _average_pool(
 
 
 def _adaptive_pool(c: AtenCall, x: Node, sizes: Dims) -> Node:
-    """Along each axis, result i is the mean of the elements that overlap the i-th of equal stretches."""
+    """Cuts each axis into equal stretches, and returns the mean of the elements that overlap each."""
     x = widen(x)
     for axis, size in enumerate(sizes, x.rank - len(sizes)):
         extent, pairs = x.shape[axis], replaced(x.shape, axis, size, x.shape[axis])
