@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from glasswork.support.gil import quick_handovers
+from glasswork.support.gil import short_switch_interval
 
 
 def test_the_interval_is_restored_though_two_uses_overlap():
-    usual, first, second = sys.getswitchinterval(), quick_handovers(), quick_handovers()
+    usual, first, second = sys.getswitchinterval(), short_switch_interval(), short_switch_interval()
     first.__enter__()
     with second:
         assert sys.getswitchinterval() < usual / 10
@@ -17,7 +17,7 @@ def test_the_interval_is_restored_though_two_uses_overlap():
 
 def test_an_interval_that_the_program_sets_meanwhile_stays():
     usual = sys.getswitchinterval()
-    with quick_handovers():
+    with short_switch_interval():
         sys.setswitchinterval(0.25)
     kept = sys.getswitchinterval()
     sys.setswitchinterval(usual)
@@ -27,7 +27,7 @@ def test_an_interval_that_the_program_sets_meanwhile_stays():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_child_of_a_fork_gets_the_usual_interval():
     usual = sys.getswitchinterval()
-    with quick_handovers():
+    with short_switch_interval():
         if not (child := os.fork()):
             os._exit(sys.getswitchinterval() != usual)
     assert os.waitpid(child, 0)[1] == 0

@@ -38,7 +38,7 @@ from glasswork.schedule import plan as planned
 from glasswork.schedule.across import PEER, schedule_across
 from glasswork.schedule.scheduler import SWITCHES, schedule
 from glasswork.support.cache import Cache
-from glasswork.support.gil import quick_handovers
+from glasswork.support.gil import short_switch_interval
 from glasswork.support.wording import listing, suggestion
 
 Progress = Callable[[int, int], None]  # kernels done, and in all
@@ -137,7 +137,7 @@ def compile_schedule(
     for step in (x for plan in plans for x in plan.steps if isinstance(x, planned.Step)):
         distinct.setdefault(identity(step), step)
     lowered: dict[_Identity, _Lowered] = {}
-    with quick_handovers(), ExitStack() as stack:
+    with short_switch_interval(), ExitStack() as stack:
         targets = dict.fromkeys([target, *scheduled.targets.values()])
         backends = {each: stack.enter_context(backend(each, cache, journal)) for each in targets}
 

@@ -15,7 +15,7 @@ _displaced: list[float] = []  # the program's own interval, while ours is in for
 
 
 @contextmanager
-def quick_handovers() -> Iterator[None]:
+def short_switch_interval() -> Iterator[None]:
     """Shortens the GIL's switch interval. It is process-wide, so only the thread that set it restores it."""
     usual = sys.getswitchinterval()
     if usual < 2 * _SWITCH_SECONDS:

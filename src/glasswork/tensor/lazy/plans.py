@@ -29,7 +29,7 @@ from glasswork.program.domain import Sizes
 from glasswork.program.observing import Origin
 from glasswork.tensor.lazy.layers import site_of
 from glasswork.tensor.lazy.residence import (
-    Spread,
+    ResultDevices,
     host_array,
     read_for_gpus,
     read_on_host,
@@ -56,7 +56,7 @@ class RecipePlan:
         donated: Collection[int] = (),
         weights: Mapping[int, str] | None = None,
         store: JitWeights | None = None,
-        spread: Spread | None = None,
+        spread: ResultDevices | None = None,
     ) -> None:
         weights = weights or {}
         parameters = list(recipe.parameters)
@@ -135,7 +135,7 @@ def _as_weight(parameter: Any, name: str) -> Node:
 
 
 def _graph(
-    recipe: Recipe, parameters: Sequence[Node | Expr], spread: Spread | None
+    recipe: Recipe, parameters: Sequence[Node | Expr], spread: ResultDevices | None
 ) -> tuple[Graph, list[Node]]:
     """Returns the graph, and a node for each of the recipe's outputs. A parameter is none of the graph's."""
     made = instantiate(recipe, parameters)

@@ -23,7 +23,7 @@ from glasswork.tensor.lazy.tape import Tape
 from glasswork.tensor.lazy.values import REFERENCE, Value
 
 
-class Spread(NamedTuple):
+class ResultDevices(NamedTuple):
     """The devices of the results of a plan that has more than one."""
 
     devices: Sequence[str | None]
@@ -42,12 +42,12 @@ class Spread(NamedTuple):
         ]
 
 
-def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> Spread | None:
+def find_spread(tape: Tape, roots: Sequence[Value], default: str) -> ResultDevices | None:
     """Returns None if one device does it all. The reference device shares a plan with no other."""
     devices = [x.device for x in roots]
     if REFERENCE in devices or not (len(set(devices) - {None}) > 1 or tape.has_copies()):
         return None
-    return Spread(devices, HOST if default == REFERENCE else default)
+    return ResultDevices(devices, HOST if default == REFERENCE else default)
 
 
 def with_missing_copies(roots: Iterable[Node]) -> dict[Node, Node]:

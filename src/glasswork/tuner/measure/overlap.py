@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from glasswork.support.gil import quick_handovers
+from glasswork.support.gil import short_switch_interval
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def overlapped(native: Callable[[], T], meanwhile: Callable[[], object]) -> T:
         except BaseException as error:
             result.set_exception(error)
 
-    with quick_handovers():
+    with short_switch_interval():
         try:
             threading.Thread(target=run, name="glasswork-candidate").start()
             meanwhile()
