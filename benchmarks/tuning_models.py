@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from math import inf
 from pathlib import Path
 from random import Random
@@ -21,11 +22,10 @@ from glasswork.support.cache import Cache
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.measure.builds import Build, Builder
 from glasswork.tuner.measure.races import Race
-from glasswork.tuner.plans import cases_of
+from glasswork.tuner.plans import cases_of, visits_of
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment
 from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
-from glasswork.tuning import watch_model
 
 CHECK_SECONDS, CHECK_ROUNDS = 4, 25  # at least, or a gain of a few hundredths would not show
 CACHED_SECONDS = 0.05  # A slower model does not fit in the caches.
@@ -67,7 +67,9 @@ def search_alone(model: Model, seconds: float) -> dict[str, float]:
     """From a random tactic in every kernel. No search starts from the default, which is only timed after."""
     with tempfile.TemporaryDirectory() as folder:
         options = {"cache": folder, "tuned": False}
-        cases = list(cases_of(watch_model(gw.load(model.onnx_file, **options), model.feeds())).values())
+        cases = list(
+            cases_of([visits_of(partial(gw.load(model.onnx_file, **options).run, model.feeds()))]).values()
+        )
         machine = find_target("native"), default_threads(), Cache(Path(folder))
         default = Build(Builder(cases, *machine, {}, resolve(options)), {})
         spaces = {key: site.origin.question.space for key, site in default.kernels.items()}

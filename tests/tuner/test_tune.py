@@ -213,7 +213,7 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
     later = gw.load(onnx_model(graph), shapes={}, threads=1)
     (plan,) = later.planner.plans
-    assert plan.compiled.choices == tuning._tactics.layers
+    assert plan.compiled.choices == tuning.tactics.layers
     assert plan.compiled.choices["p"] == plan.compiled.choices["q"]
     assert tuning.tuned_ms < tuning.default_ms
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -53,6 +54,13 @@ def compile_(**flags: Any) -> int:
     metavar="SECONDS",
     help=f"How long to take. {DEFAULT_BUDGET:.0f}, unless --trials is given.",
 )
+@click.option(
+    "--max-error",
+    type=float,
+    metavar="E",
+    help="Also choose each layer's precision, within this relative L2 error of the float model's outputs.",
+)
+@click.option("--samples", type=Path, metavar="FOLDER", help="An .npz file of inputs for each sample.")
 @click.option("--trials", type=int, metavar="N", help="Stop after measuring this many candidates.")
 @click.option("--search", type=click.Choice(list(SEARCHES)), default="mcts", help="How to search.")
 @click.option("--seed", "search_seed", type=int, default=0, metavar="N", help="The search's seed.")
@@ -66,7 +74,9 @@ def compile_(**flags: Any) -> int:
 @model_flags
 def tune(**flags: Any) -> int:
     """Search for faster choices, and keep them for later runs."""
-    settings = Settings(*map(flags.pop, ("budget", "trials", "search", "search_seed", "cluster")))
+    settings = Settings(
+        *map(flags.pop, ("budget", "trials", "search", "search_seed", "cluster", "max_error"))
+    )
     return _perform(flags | {"tuning": settings}, always_run=False)
 
 

@@ -19,7 +19,7 @@ from glasswork.cli.compilation import Compilation
 from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
 from glasswork.cli.request import Request
-from glasswork.cli.workload import read_workload
+from glasswork.cli.workload import read_samples, read_workload
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.arrays import write_arrays
 from glasswork.engine.draws import FIXED_SEED
@@ -48,7 +48,9 @@ class Job:
         start = time.perf_counter()
         self._planner = make_planner(self._source, request.options, request.seed)
         self._load_seconds = time.perf_counter() - start
-        self._workload = read_workload(self._planner.inputs, request.inputs, request.shapes)
+        self._samples = read_samples(self._planner.inputs, request.samples) if request.samples else {}
+        first = next(iter(self._samples.values()), None)
+        self._workload = read_workload(self._planner.inputs, request.inputs, request.shapes, first)
         if request.runs:
             self._check_outputs()
         self._expected = (
@@ -110,7 +112,7 @@ class Job:
 
         assert isinstance(self._planner, Planner)
         request = self._request
-        tuning = tune_workload(self._planner, self._workload, settings, request.trees)
+        tuning = tune_workload(self._planner, self._workload, self._samples, settings, request.trees)
         report_tuning(tuning, self._report, request.output, request.trees)
         if tuning.interrupted:
             self._report.finish()

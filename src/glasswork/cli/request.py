@@ -29,6 +29,7 @@ class Request:
     compare: str | None = None
     tuning: Settings | None = None
     trees: Path | None = None
+    samples: Path | None = None
 
     def __post_init__(self) -> None:
         about_kernels = {
@@ -41,6 +42,10 @@ class Request:
         for word, is_used in about_kernels.items():
             if is_used and self.options.device == "reference":
                 raise OptionError(f"{word} is about kernels, and the reference device has none.")
+        if self.samples and self.tuning and self.tuning.max_error is None:
+            raise OptionError("--samples has no effect without --max-error.")
+        if self.samples and self.inputs:
+            raise OptionError("--samples gives the inputs, so --input cannot be used with it.")
         if (self.rtol, self.atol) != (None, None) and not (self.check or self.expect or self.compare):
             raise OptionError("--rtol and --atol have no effect without --check, --expect or --compare.")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glasswork.engine.arrays import read_arrays, restore_type
-from glasswork.engine.feeds import accept
+from glasswork.engine.feeds import accept, accept_all
 from glasswork.engine.seeded import Tables, seeded_array
 from glasswork.engine.shapes import Inputs, parse_shape
-from glasswork.errors import InputError, ShapeError, UnsupportedError
+from glasswork.errors import Error, InputError, ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import Box, Range, Sizes, largest, point
@@ -43,13 +43,19 @@ class Workload:
         return listing(f"{name}={shape_text(shapes[name])}" for name in self.defaulted)
 
 
-def read_workload(inputs: Inputs, input_flags: Sequence[str], shape_flags: Sequence[str]) -> Workload:
+def read_workload(
+    inputs: Inputs,
+    input_flags: Sequence[str],
+    shape_flags: Sequence[str],
+    sample: Mapping[str, Array] | None = None,
+) -> Workload:
+    """A `sample` takes the place of the arrays that `--input` would give."""
     for name in (name for name, port in inputs.ports.items() if port.is_sequence):
         raise UnsupportedError(
             f"{inputs.model}: input {name!r} is a sequence, which a command cannot give. "
             "Use `glasswork.load`."
         )
-    given = read_inputs(inputs, input_flags)
+    given = sample or read_inputs(inputs, input_flags)
     shapes = _read_shapes(inputs, shape_flags)
     fixed = inputs.sizes({name: array.shape for name, array in given.items()})
     box = {**point(fixed), **inputs.bind(shapes)}
@@ -103,6 +109,33 @@ def read_inputs(inputs: Inputs, flags: Sequence[str]) -> dict[str, Array]:
                 raise InputError(f"--input is given twice for input {name!r}.")
             given[name] = accept(inputs, name, restore_type(array, inputs.ports[name].numpy))
     return given
+
+
+def read_samples(inputs: Inputs, folder: Path) -> dict[str, dict[str, Array]]:
+    """Returns the inputs in each .npz file of a folder, by its path. Hidden files are passed over."""
+    wanted = "--samples takes a folder with an .npz file of inputs for each sample"
+    try:
+        paths = sorted(x for x in folder.iterdir() if x.suffix.lower() == ".npz" and x.name[0] != ".")
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. {wanted}.") from None
+    if not paths:
+        raise InputError(f"{folder}: there is no .npz file in it. {wanted}.")
+    return {str(path): _read_sample(inputs, path) for path in paths}
+
+
+def _read_sample(inputs: Inputs, path: Path) -> dict[str, Array]:
+    found = read_arrays(path)
+    if not isinstance(found, dict):
+        raise InputError(
+            f"{path}: expected arrays by input name, but found one array. Write it with np.savez."
+        )
+    try:
+        inputs.check_names(found)
+        feeds = accept_all(inputs, {x: restore_type(found[x], inputs.ports[x].numpy) for x in found})
+        inputs.sizes({name: array.shape for name, array in feeds.items()})
+    except Error as error:
+        raise type(error)(f"{path}: {error}") from None
+    return feeds
 
 
 def _named_arrays(inputs: Inputs, flag: str) -> Iterator[tuple[str, Array]]:

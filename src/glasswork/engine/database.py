@@ -46,6 +46,7 @@ class Database:
 
     def __init__(self, path: Path | None, machine: str) -> None:
         self.path, self._machine = path, machine  # The path becomes None if the file turns out unusable.
+        self.is_read_only = False
 
     def read(self, kind: str) -> dict[str, Json]:
         rows: list[Any] = []
@@ -59,7 +60,7 @@ class Database:
 
     def write(self, kind: str, entries: Mapping[str, Json]) -> None:
         """Writes all of the entries or none. A value of None removes its key."""
-        if self.path is None or not entries:
+        if self.path is None or self.is_read_only or not entries:
             return
         rows = [(self._machine, kind, key, json.dumps(x)) for key, x in entries.items() if x is not None]
         removed = [(self._machine, kind, key) for key, x in entries.items() if x is None]

@@ -45,6 +45,7 @@ _PLANS_LOADED = 32
 _clock = count()  # of calls. Taking the next is atomic.
 _loaded: WeakKeyDictionary[EnginePlan, None] = WeakKeyDictionary()  # in the order of loading
 _watched: ContextVar[dict[EnginePlan, Visit] | None] = ContextVar("glasswork.watched", default=None)
+_stand_ins: ContextVar[Mapping[EnginePlan, StandIn] | None] = ContextVar("glasswork.stand_ins", default=None)
 
 
 class Visit(NamedTuple):
@@ -59,6 +60,8 @@ class Visit(NamedTuple):
 
 # It serves the `tune` option, and returns the answers to compile the plan's graph with.
 Tuner: TypeAlias = "Callable[[EnginePlan, Graph, Visit], Answers]"
+# It is called in place of a plan's own program.
+StandIn: TypeAlias = Callable[[Mapping[str, Any], Sizes, WeightSet], dict[str, Any]]
 
 
 class EnginePlan:
@@ -242,6 +245,9 @@ class EnginePlan:
         self, executable: Executable, inputs: Mapping[str, Any], sizes: Sizes, weights: WeightSet
     ) -> dict[str, Any]:
         engine, program, log = self.engine, executable.program, self.engine.log
+        if (stand_ins := _stand_ins.get()) is not None:
+            own = stand_ins.get(self)
+            return own(inputs, sizes, weights) if own else executable.run(inputs, sizes)
         if self._tuner and (watched := _watched.get()) is not None:
             seen, log = watched.get(self), None
             watched[self] = seen._replace(runs=seen.runs + 1) if seen else _visit(inputs, sizes, weights)
@@ -263,6 +269,17 @@ def watching() -> Iterator[dict[EnginePlan, Visit]]:
         yield visits
     finally:
         _watched.reset(token)
+
+
+@contextmanager
+def standing_in(stand_ins: Mapping[EnginePlan, StandIn]) -> Iterator[None]:
+    """Runs other programs in place of some plans, in this thread. No run inside is logged or recorded."""
+    token = _stand_ins.set(stand_ins)
+    try:
+        with watching():
+            yield
+    finally:
+        _stand_ins.reset(token)
 
 
 def is_watched() -> bool:

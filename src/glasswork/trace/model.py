@@ -13,6 +13,7 @@ from statistics import median
 from glasswork.ir.choices import Json
 from glasswork.ir.target import Target
 from glasswork.trace.graphs import Graph, History
+from glasswork.trace.trade import Trade
 
 
 @dataclass(frozen=True)
@@ -259,3 +260,4 @@ class Trace:
     searches: tuple[Search, ...] = ()
     ceilings: tuple[Ceilings, ...] = ()  # none if nothing ran
     notes: tuple[str, ...] = ()  # sentences on what is missing, such as that the file is cut short
+    trades: tuple[Trade, ...] = ()  # of the tunings within an error budget

@@ -27,6 +27,7 @@ from glasswork.trace.model import (
     Search,
     Trace,
 )
+from glasswork.trace.trade import Trade
 
 T = TypeVar("T")
 
@@ -70,6 +71,7 @@ def _read(name: str, lines: Iterator[Json]) -> Trace:
         tuple(_of(Search, found)),
         tuple(_of(Ceilings, found)),
         tuple(note.text for note in _of(records.Note, found)),
+        tuple(_of(Trade, found)),
     )
     _check(trace)
     return trace

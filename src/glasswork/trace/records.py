@@ -30,6 +30,7 @@ from glasswork.trace.model import (
     Step,
     Transfer,
 )
+from glasswork.trace.trade import Trade
 
 T = TypeVar("T")
 
@@ -127,7 +128,7 @@ class Note:
     text: str
 
 
-_CLASSES = (*Part.__subclasses__(), Kernel, Search, Ceilings, Note)
+_CLASSES = (*Part.__subclasses__(), Kernel, Search, Trade, Ceilings, Note)
 KINDS: Mapping[str, type] = {each.__name__.lower(): each for each in _CLASSES}
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from glasswork.engine.plan import EnginePlan, Visit
+from glasswork.engine.plan import EnginePlan, Visit, watching
 from glasswork.engine.seeded import seeded_feeds
+from glasswork.errors import OptionError
+from glasswork.ir.choices import Layers
 from glasswork.ir.graph import Graph
 from glasswork.passes.rules import RULES
 from glasswork.tuner.measure.baseline import Start
@@ -21,12 +23,7 @@ def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, 
     cases = cases_of(calls)
     first = next(iter(cases))
     engine, forced = first.engine, first.engine.forced.layers
-    # A rule is switched off, or a weight narrowed, for the sake of the result. That is not ours to undo.
-    names = {*engine.options.defaults, *(rule.name for rule in RULES)}
-    kept = {layer: {name: x for name, x in made.items() if name in names} for layer, made in forced.items()}
-    start = Start(
-        forced, {layer: made for layer, made in kept.items() if made}, engine.seed, first.origin.hash
-    )
+    start = Start(forced, pinned_choices(forced, engine.options.defaults), engine.seed, first.origin.hash)
     with first.naming_files():
         tuning, answers = tune_cases(list(cases.values()), start, engine.options, settings, progress)
     if answers is not None:
@@ -34,11 +31,27 @@ def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, 
     return tuning
 
 
+def visits_of(call: Callable[[], object]) -> dict[EnginePlan, Visit]:
+    """Makes the call, and returns the plans that served it."""
+    with watching() as visits:
+        call()
+    return {plan: visit for plan, visit in visits.items() if plan.program.steps or len(visits) == 1}
+
+
+def pinned_choices(forced: Layers, lossy: Iterable[str]) -> Layers:
+    """Returns the rules that are switched off, and the `lossy` choices. Both bear on the result."""
+    names = {*lossy, *(rule.name for rule in RULES)}
+    kept = {layer: {name: x for name, x in made.items() if name in names} for layer, made in forced.items()}
+    return {layer: made for layer, made in kept.items() if made}
+
+
 def cases_of(calls: Iterable[Mapping[EnginePlan, Visit]]) -> dict[EnginePlan, Case]:
     visits: dict[EnginePlan, list[Visit]] = {}
     for call in calls:
         for plan, visit in call.items():
             visits.setdefault(plan, []).append(visit)
+    if not visits:
+        raise OptionError("tuning is about kernels, and the function ran none.")
     entries = [plan.entry and plan.entry.key for plan in visits]
     return {
         plan: case_of(plan, plan.graph(), own, entries.index(entry))

@@ -22,6 +22,7 @@ class Progress:
 
     def __init__(self, *, logs: bool = False, silent: bool = False) -> None:
         self.trials = self.rejected = 0
+        self.limits = math.inf, math.inf  # of the seconds and the trials
         self.spent: defaultdict[str, float] = defaultdict(float)
         self._start = self._shown_at = time.monotonic()
         self._draws = not silent and sys.stderr is not None and sys.stderr.isatty()
@@ -54,7 +55,12 @@ class Progress:
     def text(self) -> str:
         elapsed = max(self.elapsed, 1e-9)
         shares = " ".join(f"{name} {self.spent[name] / elapsed:.0%}" for name in ("compiling", "timing"))
-        parts = [f"{elapsed:.0f} s", shares, f"{count(self.trials, 'trial')} ({self.trials / elapsed:.1f}/s)"]
+        seconds, trials = self.limits
+        parts = [
+            f"{elapsed:.0f} s{_left(seconds - elapsed, ' s')}",
+            shares,
+            f"{count(self.trials, 'trial')} ({self.trials / elapsed:.1f}/s){_left(trials - self.trials)}",
+        ]
         parts += [f"{self.rejected} rejected"] * bool(self.rejected)
         if math.isfinite(self._best):
             current = duration(self._current) if math.isfinite(self._current) else "failed"
@@ -94,6 +100,10 @@ class Allowance:
         """Of what is left."""
         seconds, trials = self.left()
         return seconds * fraction, trials if math.isinf(trials) else math.ceil(trials * fraction)
+
+
+def _left(amount: float, unit: str = "") -> str:
+    return f", {max(0, amount):.0f}{unit} left" if math.isfinite(amount) else ""
 
 
 def _write(text: str) -> None:

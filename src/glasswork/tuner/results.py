@@ -12,7 +12,10 @@ from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
 from glasswork.support.outputs import TREES, writing
 from glasswork.support.wording import count, duration, listing, printable
+from glasswork.trace.trade import Trade
 from glasswork.tuner.search.drawing import FORMATS, Trees
+
+_LAYERS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,18 @@ class Tuning:
     kernels: Sequence[KernelResult] = field(repr=False)
     rejections: Sequence[Rejection] = field(repr=False)
     trees: Trees = field(repr=False)
-    _tactics: Tactics = field(repr=False)
+    tactics: Tactics = field(repr=False)
+    trade: Trade | None = field(default=None, repr=False)  # if there was an error budget
+
+    @property
+    def error(self) -> float | None:
+        """Returns the tuned model's error in the worst sample, if there was an error budget."""
+        return next((x.error for x in self.trade.settings if x.is_chosen), None) if self.trade else None
+
+    @property
+    def frontier(self) -> list[dict[str, float | None]]:
+        """Returns the time and error of the settings that no other beats in both, from the float model on."""
+        return [{"ms": x.ms, "error": x.error} for x in self.trade.frontier] if self.trade else []
 
     @property
     def rejected(self) -> int:
@@ -56,7 +70,7 @@ class Tuning:
 
     def save_tactics(self, path: str | os.PathLike[str]) -> None:
         """Writes every choice of the tuned model to a tactics file."""
-        write_tactics(Path(path), self._tactics)
+        write_tactics(Path(path), self.tactics)
 
     def save_trees(self, path: str | os.PathLike[str]) -> None:
         """Writes the search trees as DOT, SVG or JSON, by the path's suffix."""
@@ -65,7 +79,10 @@ class Tuning:
             file.write(text.encode(errors="backslashreplace"))
 
     def __str__(self) -> str:
-        """A table of the kernels that were searched or changed, and the totals."""
+        return "\n\n".join([*(trade_tables(self.trade).values() if self.trade else ()), self.kernel_table()])
+
+    def kernel_table(self) -> str:
+        """Returns a table of the kernels that were searched or changed, and the totals."""
         shown = [x for x in self.kernels if x.trials or x.skipped or x.before_ms is None]
         rows = [("before", "after", "speed", "steps", "trials", "first step's layer")]
         for x in shown:
@@ -78,8 +95,35 @@ class Tuning:
             rows.append((*times, str(sum(x.steps for x in rest)), "0", count(len(rest), "other kernel")))
         steps = str(sum(x.steps for x in self.kernels))
         rows.append((*_times(self.before_ms, self.tuned_ms), steps, str(self.trials), "the whole"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
+        return _table(rows)
+
+
+def trade_tables(trade: Trade) -> dict[str, str]:
+    """Returns the settings by their time, and the layers that add most error, each under a label."""
+    rows, exact = [("time", "speed", "error", "budget", "setting")], trade.settings[0]
+    for x in sorted(trade.settings, key=lambda x: -x.ms):
+        is_near = x.error is not None and x.error <= trade.max_error
+        verdict = "chosen" if x.is_chosen else "within" if x.is_within else "too near" if is_near else "over"
+        rows.append((duration(x.ms / 1e3), f"{exact.ms / x.ms:.2f}x", _error(x.error), verdict, x.name))
+    if not trade.layers:
+        return {"settings": _table(rows)}
+    layers = [("error", "saves", "in", "chosen", "layer")]
+    for each in trade.layers[:_LAYERS_SHOWN]:
+        name = printable(each.layers[0]) + f" (+{len(each.layers) - 1})" * (len(each.layers) > 1)
+        saved, is_chosen = duration(each.saved_ms / 1e3), "yes" if each.is_chosen else "no"
+        layers.append((_error(each.error), saved, each.setting, is_chosen, name))
+    if rest := trade.layers[_LAYERS_SHOWN:]:
+        layers.append(("", "", "", str(sum(x.is_chosen for x in rest)), f"of {len(rest)} with less error"))
+    return {"settings": _table(rows), "layers": _table(layers)}
+
+
+def _error(error: float | None) -> str:
+    return "not finite" if error is None else f"{error:.1e}" if error else "0"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
 
 
 def tree_format(path: Path) -> str:

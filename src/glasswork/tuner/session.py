@@ -22,7 +22,7 @@ from glasswork.engine.places import find_place
 from glasswork.engine.recording.switch import record_search
 from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.errors import OptionError, UnsupportedError
-from glasswork.ir.choices import Answers
+from glasswork.ir.choices import Answers, Layers
 from glasswork.ir.copies import named_devices
 from glasswork.ir.graph import UniqueNames
 from glasswork.ir.text import hash_graph
@@ -55,29 +55,44 @@ class Finish(NamedTuple):
     answers: Answers | None  # with the pinned choices, they give the tuned model. None if the start won.
 
 
-def tune_cases(
-    cases: Sequence[Case], start: Start, options: Options, settings: Settings, progress: Progress
-) -> Finish:
+def make_builder(cases: Sequence[Case], pinned: Layers, options: Options, settings: Settings) -> Builder:
     target, threads, gpu = find_place(options)
     if any(named_devices(case.graph) for case in cases):
         raise UnsupportedError("a plan that copies between devices cannot be tuned. Tune each device's part.")
     if gpu and settings.cluster:
         raise OptionError(f"a cluster tunes only for the cpu device, and not for {gpu.name}.")
-    builder = Builder(cases, target, threads, Cache(options.cache_folder()), start.pinned, options, gpu)
+    return Builder(cases, target, threads, Cache(options.cache_folder()), pinned, options, gpu)
+
+
+def tune_cases(
+    cases: Sequence[Case],
+    start: Start,
+    options: Options,
+    settings: Settings,
+    progress: Progress,
+    spent: float = 0.0,
+) -> Finish:
+    """`spent` is the seconds of the budget that went to other work. The rest is divided as if it were all."""
+    builder = make_builder(cases, start.pinned, options, settings)
+    progress.limits = settings.limits
     with ExitStack() as stack:
         stack.callback(progress.clear)
         cluster = None
         if settings.cluster:  # first, so that a wrong address costs no races
-            cluster = stack.enter_context(closing(Cluster(settings.cluster, options.target, threads)))
-        return Session(builder, start, settings, progress).run(cluster)
+            cluster = stack.enter_context(closing(Cluster(settings.cluster, options.target, builder.threads)))
+        return Session(builder, start, settings, progress, spent).run(cluster)
 
 
 class Session:
-    def __init__(self, builder: Builder, start: Start, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, builder: Builder, start: Start, settings: Settings, progress: Progress, spent: float
+    ) -> None:
         self._builder, self._start, self._settings, self._progress = builder, start, settings, progress
-        self._budget, self._trials = settings.limits
+        seconds, self._trials = settings.limits
+        self._budget, self._spent = max(0.0, seconds - spent), spent
         self._race_seconds = race_seconds(self._budget)
         self._database = open_database(builder.options, builder.target, builder.threads)
+        self._database.is_read_only = start.is_private
         self._rejections = Rejections(progress)
         self._baseline = Baseline(builder, start, self._database.read(ANSWERS), self._rejections)
         self._best, self._race = self._baseline.fastest(self._race_seconds)
@@ -87,7 +102,9 @@ class Session:
 
     def run(self, cluster: Cluster | None) -> Finish:
         paces = self._baseline.build_seconds, self._run_seconds
-        seconds, heats = divide(self._budget, self._progress.elapsed, *paces, heats_for(self._best))
+        seconds, heats = divide(
+            self._budget, self._progress.elapsed - self._spent, *paces, heats_for(self._best)
+        )
         try:
             self._search(Allowance(self._progress, seconds, self._trials), cluster)
         except KeyboardInterrupt:
@@ -185,7 +202,7 @@ class Session:
         return play_off(self._best, finalists, heats, seconds, self._baseline.is_right)
 
     def _final(self) -> tuple[Build, Race]:
-        seconds = final_seconds(self._budget, self._progress.elapsed, self._run_seconds)
+        seconds = final_seconds(self._budget, self._progress.elapsed - self._spent, self._run_seconds)
         return self._baseline.final(self._best, self._race_seconds if self._is_interrupted else seconds)
 
     def _report(self, winner: Build, race: Race) -> Tuning:
@@ -200,7 +217,7 @@ class Session:
             kernels=sorted(self._kernel_results(winner, race), key=lambda kernel: -kernel.after_ms),
             rejections=self._rejections.found,
             trees={names.claim(job.assignment.layer): x.tree for job, x in self._outcomes.values() if x.tree},
-            _tactics=Tactics(winner.made(), self._start.model, describe_target(self._builder.target)),
+            tactics=Tactics(winner.made(), self._start.model, describe_target(self._builder.target)),
         )
 
     def _kernel_results(self, winner: Build, race: Race) -> Iterator[KernelResult]:

@@ -21,11 +21,13 @@ class Settings:
     search: str = "mcts"
     seed: int = 0
     cluster: str | None = None
+    max_error: float | None = None  # With none, no lossy choice is made.
 
     def __post_init__(self) -> None:
-        budget, trials, seed = (
-            None if isinstance(x, bool) else x for x in (self.budget, self.trials, self.seed)
-        )
+        given = self.budget, self.trials, self.seed, self.max_error
+        budget, trials, seed, error = (None if isinstance(x, bool) else x for x in given)
+        if self.max_error is not None and not (isinstance(error, Real) and 0 <= self.max_error < _FOREVER):
+            raise OptionError(f"the error budget should be a number from 0 up, but is {self.max_error!r}.")
         if self.budget is not None and not (isinstance(budget, Real) and 0 <= self.budget < _FOREVER):
             raise OptionError(f"the budget should be a number of seconds from 0 up, but is {self.budget!r}.")
         if self.trials is not None and not (isinstance(trials, Integral) and int(trials) >= 0):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from glasswork.engine.recording.journal import TraceJournal
     from glasswork.engine.recording.recorder import Recorder
     from glasswork.trace.model import Compilation
+    from glasswork.trace.trade import Trade
 
 open_blocks: list[Recorder] = []  # those of the open `record` blocks in all threads, the latest last
 _own_block: ContextVar[Recorder | None] = ContextVar("glasswork.record", default=None)
@@ -112,6 +113,11 @@ def record_search(options: Options, layer: str, nodes: Sequence[Mapping[str, Jso
     """Takes a finished search, as `Tree.to_json` gives it."""
     if recorder := find_recorder(options):
         recorder.search(layer, nodes)
+
+
+def record_trade(options: Options, trade: Trade) -> None:
+    if recorder := find_recorder(options):
+        recorder.write(trade)
 
 
 def compile_again(compilation: Compilation, cache: Cache) -> Program:

@@ -119,7 +119,7 @@ class Trace:
         results = self._plan.run(arguments, sizes, self._device)
         if is_rehearsal:
             if self.is_reusable:
-                return None
+                return self._result(results, numbers, captures)
             # Tracing has changed the objects already, and their tensors wait for these results.
             warn("the function changes Python objects, which cannot be undone: tuning it counts as a call.")
         for number, position in self._passed:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from glasswork.engine.interpreted import interpret_graph
 from glasswork.ir.choices import Answers, Json, Layers
+from glasswork.passes.precision import PRECISION
 from glasswork.reference.rounding import RoundingNoise
 from glasswork.support.comparison import FACTORS, Tolerance
 from glasswork.tuner.measure.builds import Build, Builder, Call, Case
@@ -22,6 +23,7 @@ class Start(NamedTuple):
     pinned: Layers  # those of them that have to stay
     seed: int | None = None  # of random choices
     model: str | None = None  # its hash, for a tactics file
+    is_private: bool = False  # whether the result has to stay out of the database
 
 
 class Baseline:
@@ -44,7 +46,12 @@ class Baseline:
     def is_right(self, build: Build) -> bool:
         """Whether it gives the default's outputs. If not, it is rejected."""
         dtypes = {node.dtype for case in self._builder.cases for node in case.graph.nodes}
-        tolerance = Tolerance(least_factor=max((FACTORS[x] for x in dtypes if x.is_float), default=0.0))
+        # Where activations are rounded, a change in the last bit can move one by a whole step.
+        made = (each for choices in build.choices.values() for each in choices.made.items())
+        rounded = Tolerance().under({layer: {PRECISION: x[PRECISION]} for layer, x in made if PRECISION in x})
+        tolerance = Tolerance(
+            least_factor=max([rounded.least_factor, *(FACTORS[x] for x in dtypes if x.is_float)])
+        )
         for got, want, noise in zip(build.run().outputs, self._want, self._noises, strict=True):
             for name, array in want.items():
                 if problem := noise.compare(name, got[name], array, tolerance).problem:

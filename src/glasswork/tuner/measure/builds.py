@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import median
 from typing import NamedTuple
@@ -93,6 +94,12 @@ class Builder:
         self.pinned, self.options, self.gpu = pinned, options, gpu
         self.stores = {case.files: WeightStore(case.files, gpu) for case in cases}
         self.lowerings: Lowerings = {}
+
+    def derived(self, cases: Sequence[Case], defaults: Mapping[str, Json]) -> Builder:
+        """Returns a builder of these cases under other options, with this one's kernels and weights."""
+        other = copy.copy(self)
+        other.cases, other.options = cases, replace(self.options, **defaults)
+        return other
 
     def is_open(self, question: Question) -> bool:
         return question.name not in (*self.options.defaults, *self.pinned.get(question.layer, ()))
@@ -188,6 +195,10 @@ class Build:
             )
             for case, scheduled in self._schedules.items()
         }
+
+    def unload(self) -> None:
+        """Frees the code, and the packed weights that no other build reads."""
+        vars(self).pop("executables", None)
 
     def run(self) -> Run:
         """Makes every call, as often as the model does."""
