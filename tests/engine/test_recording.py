@@ -243,11 +243,12 @@ def test_a_path_that_cannot_be_a_trace_is_refused(tmp_path):
 
 
 def test_ceilings_are_measured_again_after_a_while_and_the_best_are_kept(tmp_path, monkeypatch):
-    measurements = iter([(5, 9), (8, 3)])
+    measurements = iter([{"float32": 5, "bytes": 9, "int8": 20}, {"float32": 8, "bytes": 3, "int8": 7}])
     monkeypatch.setattr(trace_runs, "_measure", lambda *_: next(measurements))
-    assert [trace_runs.find_ceilings(Cache(tmp_path), 2) for _ in range(2)] == [(5, 9), (5, 9)]
+    found = [trace_runs.find_ceilings(Cache(tmp_path), 2) for _ in range(2)]
+    assert found == [trace_runs.Ceilings("cpu", 2, 5, 9, {"int8": 20})] * 2
     monkeypatch.setattr(trace_runs, "_CEILINGS_LAST", -1)
-    assert trace_runs.find_ceilings(Cache(tmp_path), 2) == (8, 9)
+    assert trace_runs.find_ceilings(Cache(tmp_path), 2) == trace_runs.Ceilings("cpu", 2, 8, 9, {"int8": 20})
 
 
 def test_a_plan_that_is_asked_for_twice_is_recorded_once(path, tmp_path):

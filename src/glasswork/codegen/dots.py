@@ -11,12 +11,12 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 
-_PMADDWD = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
+PMADDWD = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
 
 
 def has_instruction(dot: Node, target: Target) -> bool:
     bits = 32 * dot.size
-    fits = bits in _PMADDWD and bits in range(8 * target.vector_bytes + 1)
+    fits = bits in PMADDWD and bits in range(8 * target.vector_bytes + 1)
     return fits and _size(dot) == target.dot_size(*dot.attrs["elements"])
 
 
@@ -58,7 +58,7 @@ def instruction(dot: Node, function: Function, target: Target, total: str, *word
         return function.call(sums, f"x86.avx512.vpdpbusd.{bits}", (sums, total), unsigned, signed)
     if target.has_vnni:
         return function.call(sums, f"x86.avx512.vpdpwssd.{bits}", (sums, total), a, b)
-    return f"add {sums} {total}, {function.assign(function.call(sums, _PMADDWD[bits], a, b))}"
+    return f"add {sums} {total}, {function.assign(function.call(sums, PMADDWD[bits], a, b))}"
 
 
 def _size(dot: Node) -> int:

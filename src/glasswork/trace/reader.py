@@ -191,6 +191,8 @@ def _check_numbers(numbers: Iterable[int | None], items: Sized, what: str) -> No
 def _check(trace: Trace) -> None:
     for kernel in trace.kernels.values():
         _check_numbers(kernel.loops_line_of_source_line, kernel.stage_of_loops_line, "line of loops")
+    if any(sum(x.is_chosen for x in trade.settings) != 1 for trade in trace.trades):
+        raise ValueError("a tuning does not have one chosen setting")
     for search in trace.searches:
         for number, trial in enumerate(search.trials):
             _check_numbers([trial.parent], range(number), "earlier trial")

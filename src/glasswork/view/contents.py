@@ -15,7 +15,7 @@ from glasswork.view.kernels import kernel_assembly, kernel_levels, layer_details
 from glasswork.view.nodes import graph_cards
 from glasswork.view.overview import overview
 from glasswork.view.rewrites import rewrite_list, rewrite_step
-from glasswork.view.searches import search_list, search_tree
+from glasswork.view.searches import search_list, search_tree, trade_list
 from glasswork.view.steps import Steps
 from glasswork.view.tracks import tracks
 
@@ -68,6 +68,7 @@ def _summary(trace: Trace) -> Json:
         "name": trace.name,
         "notes": trace.notes,
         "searches": len(trace.searches),
+        "trades": len(trace.trades),
         "compiles": compilations,
         "opens_on": max(range(len(compilations)), key=lambda k: _interest(trace.compilations[k]), default=0),
     }
@@ -86,6 +87,7 @@ def _trace(trace: Trace) -> dict[str, Entry]:
         "compile": _numbered([DocumentFolder(partial(_compilation, trace, *pair)) for pair in pairs]),
         "timeline": partial(tracks, trace, steps),
         "searches": partial(search_list, trace.searches),
+        "trades": partial(trade_list, trace.trades),
         "search": _numbered([partial(search_tree, search) for search in trace.searches]),
     }
 

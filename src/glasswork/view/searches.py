@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Search
+from glasswork.trace.trade import Trade
 
 
 def search_list(searches: Sequence[Search]) -> Json:
@@ -28,3 +30,8 @@ def search_tree(search: Search) -> Json:
         outline.append({"number": number, "depth": depth, **vars(trials[number])})
         pending += [(child, depth + 1) for child in reversed(children.get(number, []))]
     return {"trials": outline}
+
+
+def trade_list(trades: Sequence[Trade]) -> Json:
+    """Returns what each tuning within an error budget found."""
+    return {"trades": [asdict(x) | {"frontier": list(map(asdict, x.frontier))} for x in trades]}

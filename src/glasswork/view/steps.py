@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Choice, Compilation, Plan, Step, Trace
+from glasswork.ir.dtype import DType
+from glasswork.trace.model import Choice, Compilation, Kernel, Plan, Step, Trace
 from glasswork.view.decisions import choices_by_layer, marks
 from glasswork.view.drawing import Card
 from glasswork.view.grouping import common_module
 
 _CONTRACTS = re.compile(r"reduced = add\(reduced, \w+ \* \w+\)")
+_INTEGER_DOT = re.compile(r"dot\(.*elements=\(([iu](?:8|16)), ([iu](?:8|16))\)")
 _COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
 
 
@@ -107,6 +109,7 @@ class Steps:
             "kernel": kernel,
             "function": steps[0].kernel if steps[0].kind != "kernel" else None,
             "kind": self.kinds[numbers[0]],
+            "arithmetic": "float32" if kernel is None else self._arithmetic(self.kernels[kernel]),
             "tactic": None if kernel is None else self.kernels[kernel].tactic,
             "language": None if kernel is None else self.kernels[kernel].language,
             "is_copy": steps[0].kind == "copy",
@@ -117,6 +120,12 @@ class Steps:
             "flops": sum(step.flops for step in steps),
             "bytes": sum(step.traffic for step in steps),
         }
+
+    def _arithmetic(self, kernel: Kernel) -> str:
+        """Returns the ceiling that a kernel is set against: that of the dot product which it uses, if any."""
+        found, target = _INTEGER_DOT.search(kernel.loops), self._compilation.request.target
+        size = target.dot_size(DType[found[1]], DType[found[2]]) if found else 1
+        return {2: "int16", 4: "int8"}.get(size, "float32")
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:
         """Returns the ceilings for the plan's threads, or else the device's highest. Across devices, None.
@@ -129,8 +138,11 @@ class Steps:
         if not found:
             return None
         best = max(found, key=lambda x: (x.threads == threads, x.threads))
-        flops = max([best.flops_per_second, *(x["flops"] / x["seconds"] for x in rows if x["seconds"])])
-        return {"flops": flops, "measured_flops": best.flops_per_second, "bytes": best.bytes_per_second}
+        measured = {"float32": best.flops_per_second, **best.integers}
+        flops = {x: measured.get(x, 0.0) for x in ("float32", *(row["arithmetic"] for row in rows))}
+        for row in (x for x in rows if x["seconds"]):
+            flops[row["arithmetic"]] = max(flops[row["arithmetic"]], row["flops"] / row["seconds"])
+        return {"flops": flops, "measured_flops": measured, "bytes": best.bytes_per_second}
 
     def cards(self) -> list[Card]:
         cards = []

@@ -11,21 +11,46 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from glasswork.codegen.dots import PMADDWD
 from glasswork.devices.cpu.llvm import compile_object, load
-from glasswork.ir.dtype import Array
+from glasswork.ir.dtype import Array, DType
 from glasswork.ir.target import Target
 from glasswork.support.system.host import unpinned
 
 Loop = Callable[[Array, Array, int], None]  # (sums, data, steps)
 
 _SPARE_REGISTERS = 4  # for the factor and for products; all the others hold sums, to hide the latency
+_BRIEF_STEPS = 1_000_000  # some milliseconds
 _READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache misses in flight
 
 
-def measure_briefly(target: Target, threads: int) -> tuple[float, float]:
-    """Returns the peak operations and bytes per second."""
-    flops = multiply_add_rate(target, threads, steps=1_000_000, trials=8)
-    return flops, read_rate(target, threads, nbytes=256 << 20, trials=4)
+def measure_briefly(target: Target, threads: int) -> dict[str, float]:
+    """Returns the bytes per second, and the operations per second in `float32` and the `dot_types`."""
+    rates = {"float32": multiply_add_rate(target, threads, _BRIEF_STEPS, trials=8)}
+    rates |= {x.value: dot_rate(target, x, threads, _BRIEF_STEPS, trials=8) for x in dot_types(target)}
+    return rates | {"bytes": read_rate(target, threads, nbytes=256 << 20, trials=4)}
+
+
+def dot_types(target: Target) -> list[DType]:
+    """Returns the integers for which the target has a dot product. Without one, int8 is widened to int16."""
+    has_bytes = 4 in (target.dot_size(DType.u8, DType.i8), target.dot_size(DType.i8, DType.i8))
+    return [DType.i16] * (target.dot_size(DType.i16, DType.i16) == 2) + [DType.i8] * has_bytes
+
+
+def dot_rate(target: Target, dtype: DType, threads: int, steps: int, trials: int) -> float:
+    chains, factor = (
+        target.registers - _SPARE_REGISTERS,
+        np.ones(target.vector_bytes * 8 // dtype.bits, dtype.numpy),
+    )
+    loop, shape = dot_loop(target, dtype, chains), (chains, target.vector_bytes // 4)
+    return (
+        2
+        * factor.size
+        * chains
+        * steps
+        * threads
+        / _best_time(loop, shape, [factor] * threads, steps, trials)
+    )
 
 
 def multiply_add_rate(target: Target, threads: int, steps: int, trials: int) -> float:
@@ -68,6 +93,23 @@ def multiply_add_loop(target: Target, chains: int) -> Loop:
     return _build_loop(target, chains, [f"%factor = load {vector}, ptr %data, align 4"], body)
 
 
+def dot_loop(target: Target, dtype: DType, chains: int) -> Loop:
+    """On each step, each lane of `sums[n]` gains the dot product of its own words with those of `data`."""
+    sums, words = _vector_type(target, "i32"), f"<{target.vector_bytes * 8 // dtype.bits} x i{dtype.bits}>"
+    bits, body = target.vector_bytes * 8, []
+    for n in range(chains):
+        body.append(f"%words{n} = bitcast {sums} %sum{n} to {words}")
+        operands = f"{words} %words{n}, {words} %factor"
+        if target.is_arm or target.has_vnni:
+            on_x86 = f"x86.avx512.{'vpdpbusd' if dtype is DType.i8 else 'vpdpwssd'}.{bits}"
+            name = "aarch64.neon.sdot" if target.is_arm else on_x86
+            body.append(f"%next{n} = call {sums} @llvm.{name}({sums} %sum{n}, {operands})")
+        else:
+            body.append(f"%dot{n} = call {sums} @llvm.{PMADDWD[bits]}({operands})")
+            body.append(f"%next{n} = add {sums} %sum{n}, %dot{n}")
+    return _build_loop(target, chains, [f"%factor = load {words}, ptr %data, align 1"], body, "i32")
+
+
 def read_loop(target: Target, streams: int) -> Loop:
     """Returns a loop that does `sums[n] += data[n, step]` on each step."""
     vector = _vector_type(target)
@@ -85,9 +127,9 @@ def read_loop(target: Target, streams: int) -> Loop:
     return _build_loop(target, streams, entry, body)
 
 
-def _build_loop(target: Target, count: int, entry: list[str], body: list[str]) -> Loop:
+def _build_loop(target: Target, count: int, entry: list[str], body: list[str], lane: str = "float") -> Loop:
     """Compiles a loop that carries `count` vectors in registers. `body` makes each %nextN from its %sumN."""
-    vector, sums = _vector_type(target), range(count)
+    vector, sums = _vector_type(target, lane), range(count)
     lines = [
         "define void @loop(ptr %sums, ptr %data, i64 %steps) nounwind {",
         "entry:",
@@ -113,5 +155,5 @@ def _build_loop(target: Target, count: int, entry: list[str], body: list[str]) -
     return lambda sums, data, steps: function(sums.ctypes.data, data.ctypes.data, steps)
 
 
-def _vector_type(target: Target) -> str:
-    return f"<{target.vector_bytes // 4} x float>"
+def _vector_type(target: Target, lane: str = "float") -> str:
+    return f"<{target.vector_bytes // 4} x {lane}>"

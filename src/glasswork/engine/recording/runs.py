@@ -72,7 +72,7 @@ class RunLog:
         )
         if HOST in self._sketch.devices and self._recorder.is_first((Ceilings, threads)):
             with suppress(MemoryError, RuntimeError):  # They take memory and threads, and are only a guide.
-                self._recorder.write(Ceilings("cpu", threads, *find_ceilings(self._cache, threads)))
+                self._recorder.write(find_ceilings(self._cache, threads))
         return result
 
     def _plan(self, sizes: Mapping[str, int]) -> int:
@@ -87,15 +87,12 @@ class RunLog:
         return round(nanoseconds / 1e9 - self._recorder.epoch, 9)
 
 
-def find_ceilings(stored: Cache, threads: int) -> tuple[float, float]:
-    """Returns the most operations and bytes per second that were ever measured here.
-
-    Other work only lowers them.
-    """
+def find_ceilings(stored: Cache, threads: int) -> Ceilings:
+    """Returns the best rates that were ever measured here. Other work only lowers them."""
     target = find_target("native")
     key = make_key(repr(target), str(threads))
-    flops, traffic, when = json.loads(stored.get("ceilings", key) or b"[0, 0, 0]")
+    rates, when = json.loads(stored.get("ceilings", key) or b"[{}, 0]")
     if abs(time.time() - when) > _CEILINGS_LAST:
-        flops, traffic = map(max, (flops, traffic), _measure(target, threads))
-        stored.put("ceilings", key, json.dumps([flops, traffic, time.time()]).encode())
-    return flops, traffic
+        rates = {name: max(rate, rates.get(name, 0)) for name, rate in _measure(target, threads).items()}
+        stored.put("ceilings", key, json.dumps([rates, time.time()]).encode())
+    return Ceilings("cpu", threads, rates.pop("float32"), rates.pop("bytes"), rates)

@@ -5,7 +5,7 @@ import { facts, modal } from "./widgets.js";
 
 const KEYS = [
   ["/", "Search layers, rules and ops"],
-  ["1 … 7", "Go to a view"],
+  ["1 … 8", "Go to a view"],
   ["↑ ↓", "Previous or next in the side bar"],
   ["← →", "Step through rewrites, or a kernel's steps"],
   ["b", "A rewrite's change, before and after"],
@@ -32,7 +32,7 @@ const WORDS = [
   ["Plan", "The steps of one run. Each step calls a kernel."],
   [
     "Ceiling",
-    "The most arithmetic, or traffic to main memory, that the machine was seen to do. Data in a cache can move faster.",
+    "The most arithmetic, or traffic to main memory, that the machine was seen to do. Products of integers have their own. Data in a cache can move faster.",
   ],
 ];
 

@@ -7,6 +7,7 @@ import { clamp, fill, h } from "./dom.js";
 import { billions, bytes, count, duration, percent, shortPath } from "./format.js";
 import { levels } from "./levels.js";
 import { panel } from "./panel.js";
+import { ceilingOf } from "./ranking.js";
 import { amended, link, place, replace } from "./route.js";
 import { empty, iconButton, item, markCurrent, name, shortName } from "./widgets.js";
 
@@ -74,10 +75,11 @@ function rowItem(row, { layers, type }) {
 
 function headline({ rows, steps, ceilings }, number, turn) {
   const step = steps[number];
-  const { steps: siblings, kind, marks } = rows[step.row];
+  const { steps: siblings, kind, marks, arithmetic } = rows[step.row];
   const rate = (what, unit) => {
+    const which = what === "flops" && arithmetic !== "float32" ? `the ${arithmetic} ceiling` : "the ceiling";
     const share = ceilings
-      ? ` (${percent(step[what] / step.seconds / ceilings[what], 0)} of the ceiling)`
+      ? ` (${percent(step[what] / step.seconds / ceilingOf(ceilings, rows[step.row], what), 0)} of ${which})`
       : "";
     return `${billions(step[what] / step.seconds)} ${unit}${share}`;
   };

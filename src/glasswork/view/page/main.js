@@ -10,6 +10,7 @@ import { kernelsView } from "./kernels.js";
 import { modelView } from "./model.js";
 import { crashTitle, overviewView } from "./overview.js";
 import { failure, panel } from "./panel.js";
+import { precisionView } from "./precision.js";
 import { rewritesView } from "./rewrites.js";
 import { go, link, place, route } from "./route.js";
 import { showSearch } from "./search.js";
@@ -22,7 +23,16 @@ import { tunerView } from "./tuner.js";
  * `vacant()` what to show if not. `open(scope)` returns its `element`, a function `show(params)` to call at
  * each change of the address, and its `keys`.
  */
-const VIEWS = [overviewView, modelView, rewritesView, kernelsView, tunerView, timelineView, compareView];
+const VIEWS = [
+  overviewView,
+  modelView,
+  rewritesView,
+  kernelsView,
+  tunerView,
+  timelineView,
+  precisionView,
+  compareView,
+];
 
 const stage = panel();
 let [scope, opened, generation] = [null, null, 0];
@@ -69,10 +79,8 @@ function scopeOf(traces, params) {
 function opening() {
   const isTelling = (view) =>
     view.has(scope) && (view !== overviewView || scope.compile.has_plan || scope.compile.crash?.error);
-  return (
-    [compareView, overviewView, rewritesView, tunerView, modelView, timelineView].find(isTelling) ??
-    overviewView
-  );
+  const views = [compareView, precisionView, overviewView, rewritesView, tunerView, modelView, timelineView];
+  return views.find(isTelling) ?? overviewView;
 }
 
 function search() {

@@ -6,7 +6,7 @@ import { explorer } from "./explorer.js";
 import { billions, bytes, count, duration, percent, plain } from "./format.js";
 import { memoryChart } from "./memory.js";
 import { drawn, panel } from "./panel.js";
-import { ranking, roofline } from "./ranking.js";
+import { ceilingOf, ranking, roofline } from "./ranking.js";
 import { go, link } from "./route.js";
 import { story } from "./story.js";
 import { empty, facts, section, tile } from "./widgets.js";
@@ -74,9 +74,10 @@ function headline({ rows, ceilings }, overview) {
   const sum = (part) => running.reduce((total, row) => total + part(row), 0);
   const { run_seconds: seconds, memory } = overview;
   const flops = sum((row) => row.flops);
+  // Each kernel counts at the ceiling of its own arithmetic.
+  const ceiling = ceilings && flops / sum((row) => row.flops / ceilingOf(ceilings, row, "flops"));
   const share =
-    ceilings &&
-    `${percent(flops / seconds / ceilings.flops, 0)} of the ceiling of ${billions(ceilings.flops)}`;
+    ceiling > 0 && `${percent(flops / seconds / ceiling, 0)} of the ceiling of ${billions(ceiling)}`;
   const tiles = h(
     ".tiles",
     tile(
@@ -94,8 +95,9 @@ function headline({ rows, ceilings }, overview) {
     ),
     tile("Loading and compiling", duration(overview.compile_seconds), `for ${overview.target.name}`),
   );
+  const isRaised = ([arithmetic, rate]) => rate > BUSY * ceilings.measured_flops[arithmetic];
   const wasBusy =
-    ceilings?.flops > BUSY * ceilings?.measured_flops ||
+    Object.entries(ceilings?.flops ?? {}).some(isRaised) ||
     seconds > BUSY * sum((row) => row.seconds) + CALL_SECONDS;
   return [
     tiles,

@@ -8,14 +8,26 @@ import { tacticText } from "./tactic.js";
 import { withTooltip } from "./tooltip.js";
 import { empty, meter, name } from "./widgets.js";
 
+/** The most `flops` or `bytes` per second for a kernel. A product of integers has a higher ceiling. */
+export function ceilingOf(ceilings, row, what) {
+  return what === "flops" ? ceilings.flops[row.arithmetic] : ceilings.bytes;
+}
+
+function flopsText({ flops }) {
+  const [[, usual], ...others] = Object.entries(flops);
+  const integers = others.map(([arithmetic, rate]) => `, ${billions(rate)} in ${arithmetic}`);
+  return `${billions(usual)} GFLOP/s${integers.join("")}`;
+}
+
 export function ranking({ rows, steps, ceilings }) {
   const running = rows.filter((row) => !row.at_load);
   const total = running.reduce((sum, row) => sum + row.seconds, 0);
   const heading = (text, width, title) => h("th.number", { style: { width: `${width}px` }, title }, text);
-  const against = (ceiling) => ceiling && `The bar is full at the machine's ceiling of ${billions(ceiling)}`;
+  const against = (ceiling) => ceilings && `The bar is full at the machine's ceiling of ${ceiling}`;
   const rate = (row, what) => {
     const value = row.seconds && row[what] ? row[what] / row.seconds : null;
-    return h("td.number.hue-faint", billions(value), value && ceilings && meter(value / ceilings[what]));
+    const bar = value && ceilings && meter(value / ceilingOf(ceilings, row, what));
+    return h("td.number.hue-faint", billions(value), bar);
   };
   const line = (row) => {
     const [{ layers, type }, href] = [steps[row.steps[0]], link("kernels", { step: row.steps[0] })];
@@ -55,8 +67,8 @@ export function ranking({ rows, steps, ceilings }) {
     h("th", "Layer, result and tactic"),
     heading("Steps", 52),
     heading("Time", 136, "Of all its steps together"),
-    heading("GFLOP/s", 84, against(ceilings?.flops)),
-    heading("GB/s", 84, against(ceilings?.bytes)),
+    heading("GFLOP/s", 84, against(ceilings && flopsText(ceilings))),
+    heading("GB/s", 84, against(billions(ceilings?.bytes))),
   );
   return h("table.ranking", h("thead", head), h("tbody", running.map(line)));
 }
@@ -68,13 +80,14 @@ export function roofline({ rows, steps, ceilings }) {
   if (!timed.length || !ceilings)
     return empty("No timings", "Record a run to see how near the ceilings each kernel is.");
   const points = timed.map((row) => [row.flops / row.bytes, row.flops / row.seconds / 1e9]);
-  const [peak, slope] = [ceilings.flops / 1e9, ceilings.bytes / 1e9];
+  const peaks = Object.values(ceilings.flops).map((rate) => rate / 1e9);
+  const [peak, slope] = [Math.max(...peaks), ceilings.bytes / 1e9];
   const axis = (values, title) => {
     const [low, high] = [Math.min(...values) / 2, Math.max(...values) * 2];
     return { low, high, title, isLog: true, label: (value) => Number(value.toPrecision(1)) };
   };
   const across = axis(
-    [peak / slope / 2, peak / slope, ...points.map(([x]) => x)],
+    [Math.min(...peaks) / slope / 2, peak / slope, ...points.map(([x]) => x)],
     "Operations per byte moved",
   );
   const up = axis([peak, across.low * slope * 2, ...points.map(([, y]) => y)], "GFLOP/s");
@@ -94,13 +107,15 @@ export function roofline({ rows, steps, ceilings }) {
     return svg("a", { href: link("kernels", { step: row.steps[0] }) }, withTooltip(circle, describe));
   };
   return chart(across, up, (x, y) => [
-    svg("path.ceiling", {
-      d: `M${x(across.low)} ${y(across.low * slope)}L${x(peak / slope)} ${y(peak)}H${x(across.high)}`,
-    }),
+    peaks.map((each) =>
+      svg("path.ceiling", {
+        d: `M${x(across.low)} ${y(across.low * slope)}L${x(each / slope)} ${y(each)}H${x(across.high)}`,
+      }),
+    ),
     svg(
       "text.end",
       { x: x(across.high), y: y(up.low) - 6 },
-      `Ceilings: ${billions(ceilings.bytes)} GB/s, ${billions(ceilings.flops)} GFLOP/s`,
+      `Ceilings: ${billions(ceilings.bytes)} GB/s, ${flopsText(ceilings)}`,
     ),
     timed.map((row, k) => dot(row, x(points[k][0]), y(points[k][1]))),
   ]);

@@ -1,0 +1,62 @@
+"""The lossy options and the error budget under `torch.compile`."""
+
+import pytest
+
+import glasswork as gw
+from tests.support.pytorch import torch
+from tests.support.residual import BUDGET, WEIGHTS, error_of, lossy, needs_int16, samples, time_by_arithmetic
+
+pytestmark = [pytest.mark.slow, needs_int16]
+XS = [torch.from_numpy(x["x"]) for x in samples()]
+
+
+class Residual(torch.nn.Module):
+    def __init__(self, breaks=False):
+        super().__init__()
+        self.breaks = breaks
+        for name, w in WEIGHTS.items():
+            self.add_module(name, torch.nn.Linear(*w.shape, bias=False))
+            getattr(self, name).weight.data = torch.tensor(w.T.copy())
+
+    def forward(self, x):
+        x = x + self.first(x)
+        if self.breaks:
+            torch._dynamo.graph_break()
+        x = x + self.loud(x)
+        return x + self.last(x)
+
+
+def compiled(module, **options):
+    return torch.compile(module, backend="glasswork", options={"tuned": False, **options})
+
+
+@pytest.mark.parametrize(
+    ("options", "least", "most"),
+    [
+        ({"precision": "int16"}, 1e-5, 1e-3),
+        ({"precision": "int8"}, 1e-3, 0.02),
+        ({"weights": "int4"}, 0.02, 0.2),
+    ],
+)
+def test_inference_is_rounded(options, least, most):
+    with torch.no_grad():
+        assert least < error_of(compiled(Residual(), **options)(XS[0]), XS[0]) < most
+
+
+def test_what_is_being_trained_is_never_rounded():
+    ours, theirs = Residual(), Residual()
+    for module in compiled(ours, precision="int8", weights="int4"), theirs:
+        module(XS[0]).square().mean().backward()
+    for got, want in zip(ours.parameters(), theirs.parameters(), strict=True):
+        torch.testing.assert_close(got.grad, want.grad)
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_tuning_within_an_error(breaks, monkeypatch):
+    time_by_arithmetic(monkeypatch)
+    with torch.no_grad():
+        fast = compiled(Residual(breaks))
+        tuning = gw.tune(fast, XS, trials=0, max_error=BUDGET)
+        assert tuning.error == pytest.approx(max(error_of(fast(x), x) for x in XS), rel=1e-2)
+    assert sorted(lossy(tuning.tactics.layers).values()) == ["int16", "int8", "int8"]
+    assert 3e-4 < tuning.error < BUDGET

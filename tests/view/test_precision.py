@@ -1,0 +1,48 @@
+"""The page for a model that was tuned within an error budget."""
+
+import pytest
+from playwright.sync_api import expect
+
+import glasswork as gw
+from glasswork.trace.reader import read_trace
+from glasswork.view.steps import Steps
+from tests.support.residual import BUDGET, needs_int16, residual, samples, time_by_arithmetic
+
+pytestmark = needs_int16
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    path = tmp_path_factory.mktemp("traces") / "tuned.gwtrace"
+    with gw.record(path), pytest.MonkeyPatch.context() as patch:
+        time_by_arithmetic(patch)
+        model = gw.load(residual(), tuned=False)
+        gw.tune(model, samples(), trials=0, max_error=BUDGET)
+        for feeds in samples(3):
+            model.run(feeds)
+    return path
+
+
+def test_the_trade_is_plotted_and_the_layers_are_ranked(visit, serve, tuned):
+    page, (trade,) = visit(serve(tuned)), read_trace(tuned).trades
+    expect(page.locator("#tabs [aria-current]")).to_have_text("Precision")
+    plot, layers = (page.get_by_role("region", name=x) for x in ("Time against error", "Layers by error"))
+    expect(plot.locator(".dot")).to_have_count(len(trade.settings))
+    plot.locator(".dot.hue-added").hover()
+    expect(page.get_by_text("ms at an error of")).to_contain_text("4.0")
+    expect(layers.locator(".name")).to_have_text([x.layers[0] for x in trade.layers])
+    expect(layers.locator("tr", has_text="chosen").locator(".name")).to_have_text(["last", "first"])
+
+
+def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned):
+    trace = read_trace(tuned)
+    number, found = len(trace.compilations) - 1, Steps(trace, trace.compilations[-1]).describe()
+    rows = [x for x in found["rows"] if x["kind"] == "contraction" and not x["at_load"]]
+    (loud,) = (x for x in rows if "int16" in x["marks"])
+    assert loud["arithmetic"] == "int16"
+    assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys()
+    assert found["ceilings"]["flops"]["int16"] >= trace.ceilings[0].integers["int16"] > 0
+    page = visit(url := serve(tuned), f"kernels?compile={number}&step={loud['steps'][0]}")
+    expect(page.locator(".headline")).to_contain_text("% of the int16 ceiling")
+    page = visit(url, f"overview?compile={number}")
+    expect(page.get_by_role("region", name="Against the ceilings")).to_contain_text(" in int16")
