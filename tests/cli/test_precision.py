@@ -112,6 +112,5 @@ def test_diff_names_the_layers_whose_rounding_changed(glasswork):
 @pytest.mark.parametrize("flag", ["--tactics mixed.json", "--precision int8"])
 def test_bisect_finds_the_layer_whose_precision_is_to_blame(glasswork, flag):
     result = glasswork(f"bisect {RUN} {flag} --atol 0.02 --rtol 0 --json")
-    print(result.out)
     assert result.status == 1
     assert [(x["layer"], x["name"]) for x in result.json["choices"]] == [("loud", "precision")]
