@@ -34,7 +34,7 @@ async function open({ tracePath }) {
       headline(trade),
       h(
         ".columns",
-        section("Time against error", "The line joins the best trades", plot(trade), h(".keyed", key)),
+        section("Time against error", "Lower is faster", plot(trade), h(".keyed", key)),
         section("Layers by error", "What each adds when it alone is rounded further", ranking(trade)),
       ),
     );
@@ -73,9 +73,11 @@ function plot({ settings, frontier, max_error }) {
       const circle = svg("circle.dot", { class: look, cx, cy, r: each.is_chosen ? 7 : 4.5 });
       const title = each.name.includes(" layers") ? "mixture" : each.name;
       const figures = `${duration(each.ms / 1e3)} at an error of ${error(each.error)}`;
-      const side = !each.error ? "" : each.error > most / 3 ? "end" : "middle";
+      // The line passes above and to the right of its own points, so their labels go below and to the left.
+      const isBelow = each.error > 0 && frontier.some((other) => other.name === each.name);
+      const side = !each.error ? "" : isBelow || each.error > most / 3 ? "end" : "middle";
       return [
-        svg("text", { class: side, x: cx, y: cy + (each.is_chosen ? 22 : -10) }, title),
+        svg("text", { class: side, x: cx, y: cy + (isBelow ? 19 : -10) }, title),
         withTooltip(circle, () => [each.name, figures]),
       ];
     };
