@@ -23,7 +23,7 @@ PEER_CACHES = ROOT / "build" / "peers"
 @dataclass(frozen=True)
 class Setup:
     threads: int
-    options: dict[str, Any] = field(default_factory=dict)  # keywords of `gw.load`; the peers ignore them
+    options: dict[str, Any] = field(default_factory=dict)  # keywords of `gw.load`, or a peer's own
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,9 @@ def load_openvino(model: Model, feeds: Feeds, setup: Setup) -> Run:
     core = ov.Core()
     graph = core.read_model(model.onnx_file)
     graph.reshape({name: list(array.shape) for name, array in feeds.items()})
-    config = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is a 16-bit type wherever the CPU has one
-        "INFERENCE_NUM_THREADS": setup.threads,
-    }
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": setup.threads}
+    if setup.options.get("keeps_float32", True):  # The default is a 16-bit type wherever the CPU has one.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(graph, "CPU", config).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 

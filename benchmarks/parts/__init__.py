@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.measure import Bench
 from benchmarks.models import NAMES
-from benchmarks.parts import decoding, kernels, networks, quantised, resources
+from benchmarks.parts import decoding, kernels, max_error, networks, precision, quantised, resources
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ PARTS = {
     "symbolic": Part(networks.symbolic, networks.LENGTHS),
     "weights": Part(networks.weights, NAMES),
     "quantised": Part(quantised.quantised, quantised.FILES, seconds=0.5),
+    "precision": Part(precision.precision, NAMES, seconds=0.5),
+    "max-error": Part(max_error.max_error, max_error.CASES, seconds=0.5),
     "decoding": Part(decoding.decoding, decoding.CASES),
     "matmuls": Part(kernels.matmuls, kernels.MATMULS, seconds=0.2),
     "bandwidth": Part(kernels.bandwidth, kernels.STREAMS, seconds=0.1),
