@@ -24,6 +24,6 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def poor_default(monkeypatch):
     """Makes the default tactic ten times too slow or more, so that no noise can hide what the tuner gains."""
-    monkeypatch.setattr("glasswork.kernel.backends._default", lambda kernel, _: naive_tactic(kernel))
+    monkeypatch.setattr("glasswork.kernel.backends._default", lambda kernel, *_: naive_tactic(kernel))
     # With such a tactic, fusion gains so little that the greedy pass would undo it now and then.
     monkeypatch.setattr("glasswork.tuner.search.higher._MOST_VALUES", 0)
