@@ -99,7 +99,7 @@ def _seeded(planner: Planner, sizes: Sizes) -> Mapping[str, Any]:
 def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:
     """Returns a sample for each set of arguments. A jitted function is rehearsed, and assigns nothing."""
     from glasswork.tensor.jit.function import Jitted
-    from glasswork.tensor.lazy.values import rehearsing
+    from glasswork.tensor.lazy.values import dry_run
 
     is_from_torch = hasattr(getattr(function, "forward", function), "_torchdynamo_orig_callable")
     if not is_from_torch and not isinstance(getattr(function, "__func__", function), Jitted):
@@ -109,13 +109,13 @@ def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:
         )
 
     def rehearse(given: Any) -> Any:
-        token = rehearsing.set(True)
+        token = dry_run.set(True)
         try:
             if isinstance(given, Mapping):
                 return function(**given)
             return function(*given if isinstance(given, tuple) else [given])
         finally:
-            rehearsing.reset(token)
+            dry_run.reset(token)
 
     listed = feeds if isinstance(feeds, list) and feeds else [() if feeds is None else feeds]
     return [Sample(f"sample {k}", partial(rehearse, given)) for k, given in enumerate(listed)]

@@ -20,7 +20,7 @@ from glasswork.tensor.lazy.compute import compute
 from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, DEFAULT_INTEGER, DTypeLike, as_dtype, default_for
 from glasswork.tensor.lazy.host import as_device, from_host, import_dlpack, new_array
 from glasswork.tensor.lazy.numbers import as_dim, is_varying, plain
-from glasswork.tensor.lazy.values import REFERENCE, Origin, Value, pinning, tracing
+from glasswork.tensor.lazy.values import REFERENCE, ArrayOrigin, Value, pinning, tracing
 from glasswork.tensor.ops.building import (
     ShapeLike,
     adopt,
@@ -39,7 +39,7 @@ from glasswork.tensor.ops.building import (
 from glasswork.tensor.ops.manipulation import broadcast_arrays, reshape, stack
 from glasswork.tensor.tensor import Tensor, TensorLike, read
 
-_EMPTY = Origin("empty", "a new buffer")
+_EMPTY = ArrayOrigin("empty", "a new buffer")
 
 
 def asarray(

@@ -20,7 +20,7 @@ from glasswork.tensor.custom import GradientRules
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import record
 from glasswork.tensor.lazy.layers import current_layer
-from glasswork.tensor.lazy.tape import Memo, Tape
+from glasswork.tensor.lazy.tape import Tape, TapeCache
 from glasswork.tensor.lazy.values import (
     Pins,
     Recipe,
@@ -36,7 +36,7 @@ from glasswork.tensor.tensor import Tensor, TensorLike, read
 
 _GRADIENTS_KEPT = 128  # A program differentiates only a few functions, and each entry holds a whole graph.
 
-_recipes: Memo[Recipe] = Memo(_GRADIENTS_KEPT)
+_recipes: TapeCache[Recipe] = TapeCache(_GRADIENTS_KEPT)
 
 
 def grad(

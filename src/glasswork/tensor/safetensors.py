@@ -30,7 +30,7 @@ from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.dtypes import to_numpy
 from glasswork.tensor.lazy.host import as_device
 from glasswork.tensor.lazy.stored import FileArray
-from glasswork.tensor.lazy.values import Origin, Value
+from glasswork.tensor.lazy.values import ArrayOrigin, Value
 from glasswork.tensor.ops.building import adopt, as_tensor, dtype_of
 from glasswork.tensor.tensor import Tensor, computed
 
@@ -231,7 +231,7 @@ def _value(file: HeldFile, name: str, dtype: str, shape: tuple[int, ...], span: 
             return file.read(span.offset, size).view(stored).reshape(shape).astype(to_numpy(held), copy=False)
 
     value = Value(Type(held, shape), FileArray(math.prod(shape) * held.itemsize, read))
-    value.origin = Origin(FILE, f"{name} in {file.path.name}")
+    value.origin = ArrayOrigin(FILE, f"{name} in {file.path.name}")
     return value
 
 

@@ -67,7 +67,7 @@ def is_temporary(target: object) -> bool:
 
 
 def is_looping(frame: FrameType | None) -> bool:
-    """Whether a `for` in this frame is asking for its next item."""
+    """Says whether a `for` in this frame is asking for its next item."""
     return frame is not None and frame.f_code.co_code[frame.f_lasti] == dis.opmap["FOR_ITER"]
 
 

@@ -20,7 +20,7 @@ from glasswork.tensor.jit.arguments import Arguments, replace_leaves
 from glasswork.tensor.jit.captures import STATIC, Captures
 from glasswork.tensor.jit.observer import Observer
 from glasswork.tensor.jit.slots import Accessor
-from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.numbers import plain
 from glasswork.tensor.lazy.values import tracing
@@ -29,7 +29,7 @@ from glasswork.tensor.tensor import Tensor
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence)
 
 
-class Call(NamedTuple):
+class JitCall(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     ran: dict[CodeType, str]  # The code that the function is seen to run is added to this.
 
 
-class Outcome(NamedTuple):
+class Effects(NamedTuple):
     result: Any
     rebound: dict[int, Any]  # what each of the captures' slots, and then links, now holds, by its number
     strays: list[Tensor] | None  # traced tensors left in a changed structure; None if it did not change
@@ -49,7 +49,7 @@ class NeedsConstants(Exception):
     """Some code takes only a true int or float, and the function has consumed and changed nothing so far."""
 
 
-def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
+def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     captures, start = call.captures, len(call.arguments.leaves)
     slots, originals = captures.slots, tracer.leaves[start:]
     if history.is_new:
@@ -83,15 +83,17 @@ def run_traced(call: Call, tracer: Tracer, history: History) -> Outcome:
         for each in (slots, after.slots):
             _put(each, [plain(_held(slot)) for slot in each])
         strays = [x for x in after.leaves() if isinstance(x, Tensor) and x.held.tracer is tracer]
-        return Outcome(result, {}, strays, "it changes a container, an array or the kind of an attribute")
+        return Effects(result, {}, strays, "it changes a container, an array or the kind of an attribute")
     history.varying |= {start + k for k, x in enumerate(after.leaves()) if x is not given[start + k]}
     rebound = _changes(slots, given[start:], 0) | relinked
     _put(slots, originals)
     _put(captures.links, captures.linked)
-    return Outcome(result, rebound, None, impurity())
+    return Effects(result, rebound, None, impurity())
 
 
-def _call(call: Call, leaves: Sequence[Any], tracer: Tracer, observing: AbstractContextManager[Any]) -> Any:
+def _call(
+    call: JitCall, leaves: Sequence[Any], tracer: Tracer, observing: AbstractContextManager[Any]
+) -> Any:
     args, kwargs = replace_leaves((call.args, call.kwargs), leaves)
     before = Arguments(args, kwargs)
     token = tracing.set(tracer)

@@ -23,9 +23,9 @@ from glasswork.support.lock import compiling
 from glasswork.tensor.jit.arguments import Arguments, is_array, map_arguments
 from glasswork.tensor.jit.captures import Captures
 from glasswork.tensor.jit.conditions import Match
-from glasswork.tensor.jit.effects import Call, NeedsConstants, run_traced
-from glasswork.tensor.jit.trace import JitCache, Trace
-from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.jit.effects import JitCall, NeedsConstants, run_traced
+from glasswork.tensor.jit.trace import JitCache, JitTrace
+from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy.values import pinning, tracing
 from glasswork.tensor.ops.building import as_tensor
 
@@ -57,19 +57,19 @@ class _Family:
     """The traces for one structure."""
 
     def __init__(self) -> None:
-        self.history = History()
-        self.trusted: list[Trace] = []
-        self.unchecked: list[Trace] = []
+        self.history = CallHistory()
+        self.trusted: list[JitTrace] = []
+        self.unchecked: list[JitTrace] = []
         self.impurity: str | None = None
 
-    def find(self, leaves: list[Any]) -> tuple[Trace, list[Any], Match] | None:
+    def find(self, leaves: list[Any]) -> tuple[JitTrace, list[Any], Match] | None:
         for trace in self.trusted:
             given = leaves + trace.hidden
             if (match := trace.conditions.match(given)) is not None:
                 return trace, given, match
         return None
 
-    def add(self, trace: Trace, leaves: list[Any]) -> None:
+    def add(self, trace: JitTrace, leaves: list[Any]) -> None:
         """Compares the trace of a call with any earlier one that claims to serve that call."""
         earlier = [
             other
@@ -125,7 +125,7 @@ class Jitted:
                 around, captured = self._environment(arguments.objects)
                 family = _entry(around.families, tuple(arguments.tokens), _Family)
                 leaves = arguments.leaves + captured
-                call = Call(self._function, args, kwargs, arguments, around.captures, self._ran)
+                call = JitCall(self._function, args, kwargs, arguments, around.captures, self._ran)
                 # Another thread may have been first.
                 found = family.find(leaves) or self._trace(call, family, leaves, around.options)
         trace, leaves, match = found
@@ -148,8 +148,8 @@ class Jitted:
             return around, captures.leaves()
 
     def _trace(
-        self, call: Call, family: _Family, leaves: list[Any], options: Options
-    ) -> tuple[Trace, list[Any], Match]:
+        self, call: JitCall, family: _Family, leaves: list[Any], options: Options
+    ) -> tuple[JitTrace, list[Any], Match]:
         self._forget_changed_weights(family, leaves)
         known = len(self._ran)
         history = family.history.blank() if call.captures.tests_types else family.history
@@ -171,14 +171,14 @@ class Jitted:
         return trace, leaves + trace.hidden, match
 
     def _attempt(
-        self, call: Call, leaves: list[Any], history: History, options: Options, impurity: str | None
-    ) -> Trace:
+        self, call: JitCall, leaves: list[Any], history: CallHistory, options: Options, impurity: str | None
+    ) -> JitTrace:
         tracer = Tracer(list(leaves), history, options)
         try:
             outcome = run_traced(call, tracer, history)
             outcome = outcome._replace(impurity=outcome.impurity or impurity)
             is_placed = self._keywords.get("device") is not None
-            return Trace(call, tracer, outcome, history, self._jit_cache, is_placed)
+            return JitTrace(call, tracer, outcome, history, self._jit_cache, is_placed)
         finally:
             tracer.close()
 

@@ -13,16 +13,16 @@ from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.tensor.jit.captures import STATIC, Captures, static_token
 from glasswork.tensor.jit.conditions import Conditions, Match
-from glasswork.tensor.jit.effects import Call, Outcome
-from glasswork.tensor.jit.tracer import History, Tracer
+from glasswork.tensor.jit.effects import Effects, JitCall
+from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import compute, on_device
 from glasswork.tensor.lazy.host import copied
 from glasswork.tensor.lazy.numbers import is_varying, plain
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread, host_array
-from glasswork.tensor.lazy.tape import Memo, Tape
-from glasswork.tensor.lazy.values import Origin, Value, common_device, rehearsing
+from glasswork.tensor.lazy.tape import Tape, TapeCache
+from glasswork.tensor.lazy.values import ArrayOrigin, Value, common_device, dry_run
 from glasswork.tensor.lazy.weights import JitWeights
 from glasswork.tensor.tensor import Tensor, escaped, hold
 
@@ -30,7 +30,7 @@ from glasswork.tensor.tensor import Tensor, escaped, hold
 _Maker: TypeAlias = Callable[[list[Value], list[Any], Captures], Any]
 
 _PLANS_KEPT = 64
-_UNSHARED = Origin("copy", "of a tensor that is assigned to while something else sees it")
+_UNSHARED = ArrayOrigin("copy", "of a tensor that is assigned to while something else sees it")
 
 
 class JitCache:
@@ -38,16 +38,16 @@ class JitCache:
 
     def __init__(self, function: object) -> None:
         self.weights = JitWeights(str(getattr(function, "__qualname__", type(function).__qualname__)))
-        self.plans: Memo[tuple[RecipePlan, list[int]]] = Memo(_PLANS_KEPT)
+        self.plans: TapeCache[tuple[RecipePlan, list[int]]] = TapeCache(_PLANS_KEPT)
 
 
-class Trace:
+class JitTrace:
     def __init__(
         self,
-        call: Call,
+        call: JitCall,
         tracer: Tracer,
-        outcome: Outcome,
-        history: History,
+        outcome: Effects,
+        history: CallHistory,
         jit_cache: JitCache,
         is_placed: bool,
     ) -> None:
@@ -111,13 +111,13 @@ class Trace:
                 self._compute([leaves[k].held for _, k in self._fed])
         for number, step, type in self._scalars:
             arguments[number] = Value(type, numbers[step])
-        is_rehearsal = rehearsing.get()
+        is_dry_run = dry_run.get()
         for number in self._donated:
             value = arguments[number]
-            if is_rehearsal or not value.is_owned or value.readers != 1:
+            if is_dry_run or not value.is_owned or value.readers != 1:
                 arguments[number] = _copy(value, _UNSHARED)
         results = self._plan.run(arguments, sizes, self._device)
-        if is_rehearsal:
+        if is_dry_run:
             if self.is_reusable:
                 return self._result(results, numbers, captures)
             # Tracing has changed the objects already, and their tensors wait for these results.
@@ -218,7 +218,7 @@ def _digest(leaf: Value) -> bytes | None:
     return None if leaf.array is None else hashlib.sha256(host_array(leaf).tobytes()).digest()
 
 
-def _copy(value: Value, origin: Origin | None) -> Value:
+def _copy(value: Value, origin: ArrayOrigin | None) -> Value:
     assert value.array is not None
     array = (
         copied(value.array, value.type.dtype) if isinstance(value.array, np.ndarray) else value.array.copy()

@@ -23,7 +23,7 @@ from glasswork.tensor.tensor import Tensor, escaped
 LARGEST_SYMBOL = 1 << 62  # A symbol has to fit in an int64, with room to spare.
 
 
-class History:
+class CallHistory:
     """What has been seen at each position, in calls of one structure. Whatever has varied stays variable."""
 
     def __init__(self) -> None:
@@ -37,9 +37,9 @@ class History:
         """Whether the function may be handed a `Number`."""
         return bool(self.varying & self._numbers.keys()) or any(None in x for x in self._shapes.values())
 
-    def blank(self) -> History:
+    def blank(self) -> CallHistory:
         """Returns a history in which no number or size has varied."""
-        fresh = History()
+        fresh = CallHistory()
         fresh.is_new, fresh.varying = False, self.varying - self._numbers.keys()
         return fresh
 
@@ -56,7 +56,7 @@ class History:
 
 
 class Tracer:
-    def __init__(self, leaves: list[Any], history: History, options: Options) -> None:
+    def __init__(self, leaves: list[Any], history: CallHistory, options: Options) -> None:
         """Starts a trace. It appends to `leaves` any hidden tensor, which is read but no walk has found."""
         self.leaves, self.options, self.numbers = leaves, options, Numbers()
         self.stand_ins: dict[int, Value] = {}  # by position, of the tensors that were read

@@ -17,7 +17,7 @@ from glasswork.ir.op import VIEWS, Op
 from glasswork.support.lock import compiling
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread
-from glasswork.tensor.lazy.tape import Memo, Tape
+from glasswork.tensor.lazy.tape import Tape, TapeCache
 from glasswork.tensor.lazy.values import Operation, Recipe, Value, common_device, tracing
 
 # A chain of operations is computed when it is this long, so a loop that asks for nothing stays small. It may
@@ -31,7 +31,7 @@ _PLANS_KEPT = 256  # This bounds the memory of a program whose shapes keep chang
 _CAN_FAIL = frozenset({Op.GATHER, Op.SCATTER, Op.CUSTOM})
 _FREE = VIEWS | {Op.INPUT, Op.CONSTANT, Op.IOTA}
 
-_plans: Memo[RecipePlan] = Memo(_PLANS_KEPT)
+_plans: TapeCache[RecipePlan] = TapeCache(_PLANS_KEPT)
 _cuts: set[Hashable] = set()
 
 

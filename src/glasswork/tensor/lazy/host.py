@@ -14,10 +14,10 @@ from glasswork.ir.types import Type
 from glasswork.support.memory import allocate
 from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, from_numpy, to_numpy
 from glasswork.tensor.lazy.residence import in_memory
-from glasswork.tensor.lazy.values import Origin, Value
+from glasswork.tensor.lazy.values import ArrayOrigin, Value
 
-COPIED = Origin("copy", "from the host")
-_SHARED = Origin("share", "a host array")
+COPIED = ArrayOrigin("copy", "from the host")
+_SHARED = ArrayOrigin("share", "a host array")
 _SMALLEST_ALIGNED = 1 << 14  # in bytes; aligning less costs more than kernels gain by it
 DLPACK_CPU = 1
 

@@ -104,7 +104,7 @@ def instantiate(recipe: Recipe, arguments: Sequence[Node | Dim]) -> dict[Node, N
     return made
 
 
-class Memo(Generic[T]):
+class TapeCache(Generic[T]):
     """A cache of what was built for recent tapes. A literal is a constant until it is seen to vary."""
 
     def __init__(self, size: int) -> None:

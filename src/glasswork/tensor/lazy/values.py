@@ -88,7 +88,7 @@ def place_symbol(number: int, places: int) -> Expr:
     return symbol(f"place{number}", 1, places)
 
 
-class Origin(NamedTuple):
+class ArrayOrigin(NamedTuple):
     """How an array came to be, if no plan made it."""
 
     step: str  # as the log calls it
@@ -103,7 +103,7 @@ class Value:
     depth = 0  # of the longest chain of operations behind it
     readers = 0  # tensors and operations
     tracer: ActiveTrace | None = None  # of the jitted function inside which it stands for any array
-    origin: Origin | None = None
+    origin: ArrayOrigin | None = None
     may_change = False  # its array is the user's, who may write to it between computations
     is_literal = False  # a Python number, which a plan may hold as a constant
     places = 0  # of a literal that says where a slice starts: see `place_symbol`
@@ -143,7 +143,7 @@ class Pins:
 tracing: ContextVar[ActiveTrace | None] = ContextVar("glasswork.tracing", default=None)
 pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
 # While this is set, a jitted function runs its plan, but assigns nothing and returns nothing.
-rehearsing: ContextVar[bool] = ContextVar("glasswork.rehearsing", default=False)
+dry_run: ContextVar[bool] = ContextVar("glasswork.dry_run", default=False)
 next_serial = itertools.count().__next__
 
 
