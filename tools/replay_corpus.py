@@ -20,7 +20,7 @@ from glasswork.engine.recording.switch import compile_again, open_journal
 from glasswork.ir.choices import Choices
 from glasswork.program.observing import Origin
 from glasswork.support.cache import Cache
-from glasswork.trace.model import Subject
+from glasswork.trace.model import ModelInfo
 from glasswork.trace.reader import read_trace
 from tests.support.random_graphs import random_case
 
@@ -89,7 +89,7 @@ def main(path):
     with gw.record(path):
         for network in networks:
             for target in targets:
-                subject = Subject(f"{network.request.subject.name.rpartition('.')[2]}, {target.name}")
+                subject = ModelInfo(f"{network.request.subject.name.rpartition('.')[2]}, {target.name}")
                 request = replace(network.request, subject=subject, target=target)
                 compile_again(replace(network, request=request), cache)
         for seed, target in zip(range(RANDOM_GRAPHS), cycle(targets)):

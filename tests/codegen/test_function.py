@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 
-from glasswork.codegen.function import Function
+from glasswork.codegen.function import LlvmFunction
 from glasswork.devices.cpu.llvm import compile_object, load
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.index import Var
@@ -23,7 +23,7 @@ FORMULAS = {
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_an_index_has_the_value_that_python_gives_it(name):
-    function, a, b = Function(), Var("a", -40, 40), Var("b", 1, 9)
+    function, a, b = LlvmFunction(), Var("a", -40, 40), Var("b", 1, 9)
     function.bind(a, "%a")
     function.bind(b, "%b")
     function.line(f"ret i64 {function.index(FORMULAS[name](a.expr, b.expr))}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from glasswork.trace.model import Span
+from glasswork.trace.model import ThreadSpan
 from glasswork.trace.reader import read_trace
 from glasswork.trace.timeline import chrome_trace, timeline
 from tests.support.traces import encoder_trace
@@ -56,7 +56,7 @@ def test_each_device_has_its_own_tracks_and_arrows_cross_between_them(trace, tmp
 def test_the_caller_stands_above_the_workers_and_they_are_in_order(trace):
     [compilation] = trace.compilations
     threads = ["worker 10", "worker 2", "MainThread"]
-    run = replace(compilation.runs[0], spans=tuple(Span(0, name, 1, 2) for name in threads))
+    run = replace(compilation.runs[0], spans=tuple(ThreadSpan(0, name, 1, 2) for name in threads))
     tracks = timeline(replace(trace, compilations=(replace(compilation, runs=(run,)),))).tracks
     assert [track.name for track in tracks if track.kind == "thread"] == threads[::-1]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from glasswork.cli.report import Report
-from glasswork.cli.request import Request
+from glasswork.cli.request import ModelRequest
 from glasswork.engine.arrays import accept_expected, read_arrays
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.interpreted import ReferencePlanner
@@ -82,7 +82,7 @@ def read_expected(path: Path, outputs: Sequence[Port]) -> dict[str, Array]:
 
 def diagnose(
     report: Report,
-    request: Request,
+    request: ModelRequest,
     source: Source,
     plan: SegmentPlan,
     sizes: Sizes,

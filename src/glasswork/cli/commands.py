@@ -1,4 +1,4 @@
-"""The commands. Nothing heavy is imported until one runs, so `--help` is quick."""
+"""Defines the commands. Nothing heavy is imported until one runs, so `--help` is quick."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.devices import devices
 from glasswork.cli.flags import MODEL_HELP, declare_trace, model_flags, take_options, to_write
-from glasswork.cli.request import Request
+from glasswork.cli.request import ModelRequest
 from glasswork.cli.view import view
 from glasswork.support.outputs import NPZ, TACTICS, TREES, growing
 from glasswork.tuner.search.searches import SEARCHES
@@ -92,13 +92,13 @@ glasswork.add_command(devices)
 def _perform(flags: dict[str, Any], *, always_run: bool) -> int:
     options = take_options(flags)
     declare_trace(options.trace)
-    request = Request(options=options, always_run=always_run, **flags)
-    from glasswork.cli.job import Job
+    request = ModelRequest(options=options, always_run=always_run, **flags)
+    from glasswork.cli.job import ModelJob
     from glasswork.engine.recording.switch import record
 
     if not options.trace:
-        return Job(request).perform()
+        return ModelJob(request).perform()
     from glasswork.trace.file import TRACE
 
     with growing(options.trace, TRACE), record(options.trace):
-        return Job(request).perform()
+        return ModelJob(request).perform()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from glasswork.cli import timing
 from glasswork.cli.report import Report
-from glasswork.cli.request import Request
+from glasswork.cli.request import ModelRequest
 from glasswork.cli.workload import Workload
 from glasswork.engine.draws import given_seed
 from glasswork.engine.plan import EnginePlan, Visit
@@ -20,10 +20,10 @@ from glasswork.support.counter import compile_count
 from glasswork.support.wording import count, duration, printable
 
 
-class Compilation:
+class CompiledPlans:
     """Holds the plans for a workload's shapes, which it compiles or finds in the cache."""
 
-    def __init__(self, planner: Planner, workload: Workload, request: Request) -> None:
+    def __init__(self, planner: Planner, workload: Workload, request: ModelRequest) -> None:
         self._planner, self._request, self._box = planner, request, workload.box
         before = compile_count()
         if request.always_run and is_point(workload.box):

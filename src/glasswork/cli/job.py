@@ -15,10 +15,10 @@ import numpy as np
 
 from glasswork.cli import timing
 from glasswork.cli.check import Reference, compare_all, diagnose, read_expected
-from glasswork.cli.compilation import Compilation
+from glasswork.cli.compilation import CompiledPlans
 from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
-from glasswork.cli.request import Request
+from glasswork.cli.request import ModelRequest
 from glasswork.cli.workload import read_samples, read_workload
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.arrays import write_arrays
@@ -38,8 +38,8 @@ MISMATCH = 1
 _ROUNDS = 7  # of a race against another runtime
 
 
-class Job:
-    def __init__(self, request: Request) -> None:
+class ModelJob:
+    def __init__(self, request: ModelRequest) -> None:
         self._request = request
         self._report = Report(as_json=request.as_json)
         self._failed: set[str] = set()  # the labels of comparisons
@@ -118,10 +118,10 @@ class Job:
             self._report.finish()
             raise KeyboardInterrupt
 
-    def _compile(self) -> Compilation | None:
+    def _compile(self) -> CompiledPlans | None:
         start = time.perf_counter() - self._load_seconds
         if isinstance(self._planner, Planner):
-            compilation = Compilation(self._planner, self._workload, self._request)
+            compilation = CompiledPlans(self._planner, self._workload, self._request)
             compilation.conclude(self._report, time.perf_counter() - start)
             return compilation
         self._planner.prepare(self._workload.box)
@@ -172,7 +172,7 @@ class Job:
             self._failed.add(label)
         self._report.comparisons(label, origin, results)
 
-    def _time(self, call: Callable[[], object], first: float, compilation: Compilation | None) -> None:
+    def _time(self, call: Callable[[], object], first: float, compilation: CompiledPlans | None) -> None:
         # A trace should hold some warm runs too.
         repeats = self._request.bench or (compilation and self._request.options.trace)
         times = repeat(call, timing.BENCH_SECONDS * self._request.bench) if repeats else [first]

@@ -10,7 +10,7 @@ from glasswork.tuner.settings import Settings
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     model: str
     options: Options
     always_run: bool  # `compile` runs the model only to compare its outputs

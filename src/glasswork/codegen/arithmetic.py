@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from glasswork.codegen import dots, maths
-from glasswork.codegen.function import Function
+from glasswork.codegen.function import LlvmFunction
 from glasswork.ir import ops
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.node import Node, constant, make, walk
@@ -49,7 +49,7 @@ def type_of(node: Node) -> str:
 
 
 class Arithmetic:
-    def __init__(self, function: Function, target: Target) -> None:
+    def __init__(self, function: LlvmFunction, target: Target) -> None:
         self.function, self.target = function, target
 
     def __contains__(self, node: object) -> bool:
@@ -68,12 +68,12 @@ class Arithmetic:
         assert found is not None
         return self.function.splat(found, scalar_type(root.dtype), lanes) if lanes > lanes_of(root) else found
 
-    def abreast(self, roots: Sequence[Node]) -> None:
+    def interleave(self, roots: Sequence[Node]) -> None:
         """Emits expressions of one form interleaved step by step, including their maths functions."""
         for row in zip_longest(*[walk([root], known=self) for root in roots]):
             nodes = [node for node in dict.fromkeys(row) if node is not None and node not in self]
             if expanded := [x for node in nodes if (x := maths.expand(node, self.target)) is not node]:
-                self.abreast(expanded)
+                self.interleave(expanded)
             for node in nodes:
                 self.value(node)
             self._tie([node for node in nodes if node.op is Op.FMA and self._fills_a_register(node)])

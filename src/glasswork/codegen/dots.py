@@ -5,7 +5,7 @@ Integer sums wrap and never saturate, so every way gives the same bits. That rul
 
 from __future__ import annotations
 
-from glasswork.codegen.function import Function
+from glasswork.codegen.function import LlvmFunction
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
@@ -32,7 +32,7 @@ def spelled_out(dot: Node) -> Node:
     return total
 
 
-def instruction(dot: Node, function: Function, target: Target, total: str, *words: str) -> str:
+def instruction(dot: Node, function: LlvmFunction, target: Target, total: str, *words: str) -> str:
     """Returns the text of the last instruction, given the operands as whole vectors."""
     (lanes,), size, elements = dot.shape, _size(dot), dot.attrs["elements"]
     assert isinstance(lanes, int)

@@ -23,7 +23,7 @@ class Scope:
     known: dict[Hashable, str] = field(default_factory=dict)
 
 
-class Function:
+class LlvmFunction:
     def __init__(self) -> None:
         self.scopes = [Scope("entry")]
         self.statement: Statement | None = None  # the one that is being printed

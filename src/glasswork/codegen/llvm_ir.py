@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from glasswork.codegen.arithmetic import Arithmetic, lanes_of, scalar_type, type_of, vector_of
-from glasswork.codegen.function import Function, Scope
+from glasswork.codegen.function import LlvmFunction, Scope
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import bounds, grain, stride, substitute
@@ -55,7 +55,7 @@ def statement_of_each_line(loops: Loops, target: Target) -> list[Statement | Non
 class _Printer:
     def __init__(self, loops: Loops, target: Target) -> None:
         self.loops, self.target = loops, target
-        self.function = Function()
+        self.function = LlvmFunction()
         self.arithmetic = Arithmetic(self.function, target)
         self.buffers: dict[str, tuple[str, str]] = {}  # the address, and the element's type in memory
         self.has_streamed = False
@@ -95,7 +95,7 @@ class _Printer:
                 case Compute(value):
                     self.arithmetic.value(value)
                 case Interleave(values):
-                    self.arithmetic.abreast(values)
+                    self.arithmetic.interleave(values)
                 case Spread(value, index, lanes):
                     self.arithmetic.bind(value, self.function.index(index, lanes.var))
                 case Load():

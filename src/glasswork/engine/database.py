@@ -1,4 +1,4 @@
-"""The tuning database: what the tuner found, for one kind of CPU and one thread count, or one kind of GPU.
+"""Stores what the tuner found, for one kind of CPU and one thread count, or one kind of GPU.
 
 It is the user's data. Any number of processes may share it. One that is damaged, or of a newer version, is
 left as it is and not used, with a warning. Where there is no file, reading costs one `stat`.
@@ -42,7 +42,7 @@ class _UnusableError(Exception):
 
 
 class Database:
-    """JSON values by kind and key. With no path it holds nothing, and keeps nothing."""
+    """Stores JSON values by kind and key. With no path it holds nothing, and keeps nothing."""
 
     def __init__(self, path: Path | None, machine: str) -> None:
         self.path, self._machine = path, machine  # The path becomes None if the file turns out unusable.
@@ -99,14 +99,14 @@ def machine_key(target: Target, threads: int) -> str:
 
 
 def _connect(path: Path, mode: str, patience: float) -> Connection:
-    """Even a reader asks to write, to roll back what a killed writer left. SQLite settles for less."""
+    """Connects. Even a reader asks to write if it may, to roll back what a killed writer left."""
     import sqlite3
 
     return sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout=patience, isolation_level=None, uri=True)
 
 
 def _has_schema(connection: Connection) -> bool:
-    """Returns False for a file that was only just made."""
+    """Tells whether it has tables, which a new file lacks. Raises if it is foreign or too new."""
     owner, version, tables = (
         connection.execute(query).fetchone()[0]
         for query in ("PRAGMA application_id", "PRAGMA user_version", "SELECT count(*) FROM sqlite_master")

@@ -1,4 +1,4 @@
-"""A graph as a function, which is loaded, linked, run, tuned and freed in the same way for every front end.
+"""Makes a graph a function, which is loaded, linked, run, tuned and freed alike for every front end.
 
 A front end traces a graph, makes a plan of it, and guards the calls that the plan may serve. Nothing here is
 in a reference cycle, so code, weights and files are freed with the last reference to a plan.
@@ -49,7 +49,7 @@ _stand_ins: ContextVar[Mapping[EnginePlan, StandIn] | None] = ContextVar("glassw
 
 
 class Visit(NamedTuple):
-    """What a plan was first given, copied where it might not outlast the call, and how often it ran."""
+    """Holds what a plan was first given, copied if it might not outlast the call, and how often it ran."""
 
     feeds: Mapping[str, Array] | None  # None stands for seeded inputs.
     sizes: Sizes
@@ -65,7 +65,7 @@ StandIn: TypeAlias = Callable[[Mapping[str, Any], Sizes, WeightSet], dict[str, A
 
 
 class EnginePlan:
-    """It is compiled and linked when it is first run, at the latest. Any number of threads may run it."""
+    """Runs a graph, which is compiled and linked by its first run. Any number of threads may run it."""
 
     entry: Entry | None = None  # of a model's later segment
 
@@ -85,13 +85,8 @@ class EnginePlan:
 
         If it `is_resident`, results stay on the GPU that computes them.
         """
-        self.engine, self.key, self.origin, self.weights, self.functions = (
-            engine,
-            key,
-            origin,
-            weights,
-            functions,
-        )
+        self.engine, self.key, self.origin = engine, key, origin
+        self.weights, self.functions = weights, functions
         self._graph, self._tuner, self._is_resident = graph, tuner, is_resident
         self._awaits_tuning = bool(engine.options.tune)
         self._last_used = next(_clock)
@@ -190,10 +185,8 @@ class EnginePlan:
         with compiling:
             engines = [x for x in {plan.engine for plan in plans} if x.follow(forced, answers)]
             changed = {x: [*x._executables, x.weights] for x in _loaded if x.engine in engines}
-            for (
-                plan,
-                users,
-            ) in changed.items():  # All go first, so that no weight is held in its old form too.
+            # All are unloaded first, so that no weight is held in its old form too.
+            for plan, users in changed.items():
                 plan._unload()
                 plan._gate, plan._awaits_tuning = None, False
                 for weights in users:

@@ -10,7 +10,7 @@ from glasswork.execute.results import fresh_array
 from glasswork.execute.steps import Functions
 from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.dtype import Array
-from glasswork.program.observing import Timesheet
+from glasswork.program.observing import RunTimes
 from glasswork.program.program import Program
 from glasswork.program.slots import Home, Slot
 
@@ -52,7 +52,7 @@ class Executable:
         inputs: Mapping[str, Any],
         sizes: Mapping[str, int],
         times: Array | None = None,
-        sheet: Timesheet | None = None,
+        sheet: RunTimes | None = None,
     ) -> dict[str, Array]:
         """Runs it on contiguous inputs of the planned types. `times` receives each step's nanoseconds."""
         if self._on_gpus:

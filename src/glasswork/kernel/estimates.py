@@ -20,8 +20,8 @@ _FUNCTION_COST = 16
 _COSTLY = FLOAT_FUNCTIONS - ROUNDINGS | {Op.POW}
 # The functions that are one long chain of multiply-adds. The others have work to do while a step waits.
 _POLYNOMIALS = frozenset({Op.EXP, Op.EXPM1, Op.TANH, Op.ERF})
-_ABREAST = 6  # On 16 registers some values then spill, which costs less than waiting for each step.
-_LONGEST_ABREAST = 48  # instructions; copies of more would be slow to compile
+_INTERLEAVED = 6  # On 16 registers some values then spill, which costs less than waiting for each step.
+_LONGEST_INTERLEAVED = 48  # instructions; copies of more would be slow to compile
 CACHE_LINE = 64  # bytes
 FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core
@@ -85,11 +85,11 @@ def arithmetic(roots: Iterable[Node]) -> int:
     )
 
 
-def copies_abreast(stage: Stage) -> int:
+def interleaved_copies(stage: Stage) -> int:
     """Returns how many points a CPU should interleave. A reduction leaves no registers for that."""
     if stage.reduction or not any(node.op in _POLYNOMIALS for node in stage.nodes):
         return 1
-    return _ABREAST if arithmetic([stage.value]) <= _LONGEST_ABREAST else 1
+    return _INTERLEAVED if arithmetic([stage.value]) <= _LONGEST_INTERLEAVED else 1
 
 
 def traffic(kernel: Kernel, sizes: Sequence[Dim]) -> Dim:

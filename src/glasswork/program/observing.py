@@ -27,7 +27,7 @@ class Crossing(NamedTuple):
     nbytes: int
 
 
-class Timesheet(NamedTuple):
+class RunTimes(NamedTuple):
     """Holds what a run fills in for a trace, in the nanoseconds of `time.monotonic_ns`."""
 
     spans: Array  # as `Driver.run` fills them. A step on a GPU counts as the first thread's

@@ -1,4 +1,4 @@
-"""What a trace holds, as plain data. Nothing here needs the compiler that wrote it.
+"""Defines what a trace holds, as plain data. Nothing here needs the compiler that wrote it.
 
 Times are in seconds since the recording began, on the host's clock. Numbers that refer to something, such as
 a step or a line of text, count from 0.
@@ -18,7 +18,7 @@ from glasswork.trace.trade import Trade
 
 @dataclass(frozen=True)
 class Code:
-    """A place in a Python file, and what stands there."""
+    """Holds a place in a Python file, and the text that stands there."""
 
     file: str
     line: int  # from 1, as editors count
@@ -26,8 +26,8 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What was compiled."""
+class ModelInfo:
+    """Names what was compiled."""
 
     name: str
     path: str | None = None  # absolute, if it is a file
@@ -36,9 +36,9 @@ class Subject:
 
 @dataclass(frozen=True)
 class Request:
-    """With the graph, all that it takes to compile again."""
+    """Holds all that it takes, beside the graph, to compile again."""
 
-    subject: Subject
+    subject: ModelInfo
     target: Target
     options: Mapping[str, Json]
     donated: tuple[str, ...]  # inputs that the plan may overwrite
@@ -59,7 +59,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Phase:
-    """A part of the compiler's work. Those of one thread nest."""
+    """Times a part of the compiler's work. Those of one thread nest."""
 
     name: str
     thread: str
@@ -84,7 +84,7 @@ class Pass:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One kernel under one tactic, at each level. A link is None for a line that belongs to no one part."""
+    """Holds one kernel under one tactic, at each level. A line that belongs to no part links to None."""
 
     key: str  # a hash of `stages`, `tactic` and `source`
     stages: str
@@ -125,7 +125,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    """In numbers, for one value of each symbol."""
+    """Holds a plan in numbers, for one value of each symbol."""
 
     sizes: Mapping[str, int]
     steps: tuple[Step, ...]
@@ -134,8 +134,8 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Span:
-    """One thread's part in a step: from the start of its first task to the end of its last.
+class ThreadSpan:
+    """Times one thread's part in a step, from the start of its first task to the end of its last.
 
     A step on a GPU has one, by the GPU's own clock, which bears the name of the caller's thread.
     """
@@ -147,8 +147,8 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Transfer:
-    """An input's way from the caller to a GPU, or an output's way back. It is no step of the plan."""
+class TransferSpan:
+    """Times an input's upload to a GPU, or an output's download. It is no step of the plan."""
 
     name: str
     device: str
@@ -165,11 +165,11 @@ class Run:
     end: float
     thread: str  # the caller's
     plan: Plan  # at this run's sizes
-    spans: tuple[Span, ...]
-    transfers: tuple[Transfer, ...] = ()
+    spans: tuple[ThreadSpan, ...]
+    transfers: tuple[TransferSpan, ...] = ()
 
     def step_times(self) -> dict[int, tuple[float, float]]:
-        """The start and end of each step that had work to do."""
+        """Returns the start and end of each step that had work to do."""
         times: dict[int, tuple[float, float]] = {}
         for span in self.spans:
             start, end = times.get(span.step, (span.start, span.end))
@@ -186,7 +186,7 @@ class Crash:
 
 @dataclass(frozen=True)
 class Compilation:
-    """One graph's way through the compiler. After a crash, it holds what was done until then."""
+    """Records one graph's way through the compiler. After a crash, it holds what was done until then."""
 
     request: Request
     history: History
@@ -205,11 +205,11 @@ class Compilation:
 
     @property
     def graph(self) -> Graph:
-        """As the front end gave it."""
+        """Returns the graph as the front end gave it."""
         return self.history.graph(0)
 
     def step_seconds(self) -> tuple[Plan, list[float]] | None:
-        """The plan at the sizes that ran most, and each step's median time there. None if nothing ran."""
+        """Returns the plan at the sizes that ran most with each step's median time, or None if none ran."""
         if not self.runs:
             return None
         alike = ([run for run in self.runs if run.plan is each.plan] for each in self.runs)
@@ -221,7 +221,7 @@ class Compilation:
 
 @dataclass(frozen=True)
 class Trial:
-    """A node of a search tree. A time of None is a failure."""
+    """Holds a node of a search tree. A time of None is a failure."""
 
     parent: int | None
     decision: str
@@ -240,7 +240,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """The most that a device was seen to do."""
+    """Holds the highest rates that a device was seen to reach."""
 
     device: str
     threads: int

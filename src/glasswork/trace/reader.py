@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
-    """A trace that is still being written, or whose process died, gives all its whole records."""
+    """Reads a trace. One that is still being written, or whose process died, gives its whole records."""
     name = os.fspath(path)
     try:
         return _read(name, unpack(Path(name).read_bytes()))
@@ -103,7 +103,7 @@ def _of(kind: type[T], found: Iterable[object]) -> list[T]:
 
 
 class _Draft:
-    """A compilation, while its records come in."""
+    """Assembles a compilation as its records come in."""
 
     def __init__(self, opened: records.Opened) -> None:
         self._opened = opened

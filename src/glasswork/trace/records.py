@@ -1,4 +1,4 @@
-"""The records of a trace file, and how dataclasses become JSON and come back with every type checked.
+"""Defines a trace file's records, and converts dataclasses to JSON and back with every type checked.
 
 A record is `{"<kind>": {<fields>}}`. Those of one compilation carry its number, since threads interleave.
 A reader passes over kinds and fields that it does not know, so adding one needs no new version.
@@ -26,9 +26,9 @@ from glasswork.trace.model import (
     Plan,
     Request,
     Search,
-    Span,
     Step,
-    Transfer,
+    ThreadSpan,
+    TransferSpan,
 )
 from glasswork.trace.trade import Trade
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Header:
-    """The first line, which stands alone, without a kind."""
+    """Holds the first line, which stands alone, without a kind."""
 
     format: str
     version: int
@@ -49,7 +49,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Part:
-    """A record that belongs to one compilation."""
+    """Is the base of the records that belong to one compilation."""
 
     compilation: int
 
@@ -66,7 +66,7 @@ class Opened(Part):
 
 @dataclass(frozen=True)
 class Delta(Part):
-    """Nodes and rewrites are numbered on from the last."""
+    """Adds nodes and rewrites, which are numbered on from the last."""
 
     nodes: tuple[Node, ...]
     rewrites: tuple[Rewrite, ...]
@@ -114,8 +114,8 @@ class Ran(Part):
     start: float
     end: float
     thread: str
-    spans: tuple[Span, ...]
-    transfers: tuple[Transfer, ...] = ()
+    spans: tuple[ThreadSpan, ...]
+    transfers: tuple[TransferSpan, ...] = ()
 
 
 @dataclass(frozen=True)

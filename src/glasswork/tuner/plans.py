@@ -1,4 +1,4 @@
-"""The one way from an engine's plans to the tuner, and back."""
+"""Hands an engine's plans to the tuner, and the result back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A tuning run's clock and counts, and the line on standard error that shows them."""
+"""Keeps a tuning run's clock and counts, and shows them in a line on standard error."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LOG_SECONDS = 10.0  # between lines, where there is no terminal to redraw
 
 
 class Progress:
-    """It draws on a terminal. Elsewhere it is silent, unless it `logs`."""
+    """Shows progress on a terminal. Elsewhere it is silent, unless it `logs`."""
 
     def __init__(self, *, logs: bool = False, silent: bool = False) -> None:
         self.trials = self.rejected = 0
@@ -35,7 +35,7 @@ class Progress:
 
     @contextmanager
     def spending(self, activity: str) -> Iterator[None]:
-        """A spell inside another of the same activity counts once."""
+        """Adds the block's time to the activity's. A block inside another of the same one counts once."""
         start = time.monotonic() - self.spent[activity]
         try:
             yield
@@ -75,13 +75,13 @@ class Progress:
             _write(f"\r{self.text()[:width]}\x1b[K" if self._draws else f"{self.text()}\n")
 
     def clear(self) -> None:
-        """Before anything else is written to the terminal."""
+        """Erases the line. It must come before anything else is written to the terminal."""
         if self._draws:
             _write("\r\x1b[K")
 
 
 class Allowance:
-    """Seconds and trials, counted from now. It is used up when either is."""
+    """Counts seconds and trials down from now. It is used up when either is."""
 
     def __init__(self, progress: Progress, seconds: float, trials: float) -> None:
         self._progress, self.seconds, self.trials = progress, seconds, trials
@@ -92,12 +92,12 @@ class Allowance:
         return max(0, self.seconds - seconds), max(0, self.trials - trials)
 
     def spent(self) -> float:
-        """As a fraction."""
+        """Returns the fraction that is used up."""
         pairs = zip(self.left(), (self.seconds, self.trials), strict=True)
         return max(1 if left <= 0 else 0 if math.isinf(whole) else 1 - left / whole for left, whole in pairs)
 
     def share(self, fraction: float) -> tuple[float, float]:
-        """Of what is left."""
+        """Returns this fraction of the seconds and trials that are left."""
         seconds, trials = self.left()
         return seconds * fraction, trials if math.isinf(trials) else math.ceil(trials * fraction)
 

@@ -1,4 +1,4 @@
-"""What a tuning run is asked to do. Importing this loads none of the compiler."""
+"""Defines what a tuning run is asked to do. Importing this loads none of the compiler."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Settings:
 
     @property
     def limits(self) -> tuple[float, float]:
-        """Seconds and trials. A number of trials alone sets no limit on the time."""
+        """Returns the most seconds and trials. A number of trials alone sets no limit on the time."""
         unasked = DEFAULT_BUDGET if self.trials is None else math.inf
         return (
             unasked if self.budget is None else self.budget,

@@ -35,7 +35,7 @@ from glasswork.program.program import Program
 from glasswork.schedule.plan import Schedule, Step
 from glasswork.trace import records
 from glasswork.trace.deltas import Deltas, portable_path
-from glasswork.trace.model import Choice, Code, Crash, Kernel, Phase, Request, Subject
+from glasswork.trace.model import Choice, Code, Crash, Kernel, ModelInfo, Phase, Request
 
 
 class TraceJournal(Journal):
@@ -150,7 +150,7 @@ class TraceJournal(Journal):
     def _request(self, choices: Choices, donated: Collection[str]) -> Request:
         origin = self._origin
         return Request(
-            Subject(origin.name, origin.path, origin.hash),
+            ModelInfo(origin.name, origin.path, origin.hash),
             self._target,
             {name: _plain(value) for name, value in vars(self._options).items()},
             tuple(sorted(donated)),

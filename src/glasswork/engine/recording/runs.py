@@ -19,10 +19,10 @@ from glasswork.engine.options import Options
 from glasswork.engine.recording.plans import PlanSketch
 from glasswork.engine.recording.recorder import Recorder
 from glasswork.ir.devices import HOST
-from glasswork.program.observing import Timesheet
+from glasswork.program.observing import RunTimes
 from glasswork.support.cache import Cache, make_key
 from glasswork.trace import records
-from glasswork.trace.model import Ceilings, Span, Transfer
+from glasswork.trace.model import Ceilings, ThreadSpan, TransferSpan
 
 T = TypeVar("T")
 
@@ -48,24 +48,25 @@ class RunLog:
         self._numbers = count()
         self._lock = threading.Lock()
 
-    def run(self, launch: Callable[[Timesheet | None], T], sizes: Mapping[str, int], threads: int) -> T:
+    def run(self, launch: Callable[[RunTimes | None], T], sizes: Mapping[str, int], threads: int) -> T:
         """Records a run of `launch`, which runs the program and fills in the sheet that it is given."""
         number = next(self._numbers)
         if number >= _FIRST_RUNS and number & (number - 1):
             return launch(None)
-        sheet = Timesheet(np.zeros((self._sketch.count_steps, threads, 2), np.int64), [])
+        sheet = RunTimes(np.zeros((self._sketch.count_steps, threads, 2), np.int64), [])
         start = time.monotonic_ns()
         result = launch(sheet)
         times = self._seconds(start), self._seconds(time.monotonic_ns())
         caller = threading.current_thread().name
         taken = tuple(
-            Span(step, f"worker {thread}" if thread else caller, *map(self._seconds, ends))
+            ThreadSpan(step, f"worker {thread}" if thread else caller, *map(self._seconds, ends))
             for step, row in enumerate(sheet.spans.tolist())
             for thread, ends in enumerate(row)
             if ends[0]
         )
         moved = tuple(
-            Transfer(*x, self._seconds(began), self._seconds(ended)) for x, began, ended in sheet.crossings
+            TransferSpan(*x, self._seconds(began), self._seconds(ended))
+            for x, began, ended in sheet.crossings
         )
         self._recorder.write(
             records.Ran(self._compilation, self._plan(sizes), number, *times, caller, taken, moved)

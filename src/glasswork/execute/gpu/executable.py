@@ -26,7 +26,7 @@ from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.devices import HOST
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import evaluate
-from glasswork.program.observing import Crossing, Timesheet
+from glasswork.program.observing import Crossing, RunTimes
 from glasswork.program.program import CopyStep, Program, Routine, Step
 from glasswork.program.slots import Home, Route, Slot
 
@@ -95,7 +95,7 @@ class GpuExecutable:
         inputs: Mapping[str, AnyArray],
         sizes: Mapping[str, int],
         times: Array | None = None,
-        sheet: Timesheet | None = None,
+        sheet: RunTimes | None = None,
     ) -> dict[str, Any]:
         if self._is_resident and self._main.aliases:
             gpu, changed = self._gpus[self._own], self._main.aliases.values()
@@ -115,7 +115,7 @@ class GpuExecutable:
         gpus: Mapping[str, Gpu],
         sizes: Mapping[str, int],
         times: Array | None = None,
-        sheet: Timesheet | None = None,
+        sheet: RunTimes | None = None,
     ) -> Iterator[GpuRun]:
         """Yields a run. When the block ends, however it does, no GPU is at work for it any more."""
         for name in gpus:
@@ -220,7 +220,7 @@ def _host_array(
     return array
 
 
-def _write_times(queues: Queues, times: Array | None, sheet: Timesheet | None) -> None:
+def _write_times(queues: Queues, times: Array | None, sheet: RunTimes | None) -> None:
     for owner, (start, end) in queues.spans().items():
         if isinstance(owner, Crossing):
             if sheet:

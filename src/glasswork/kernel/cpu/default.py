@@ -21,7 +21,7 @@ from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrow
 from glasswork.kernel.cpu.tiles import choose_tiles
 from glasswork.kernel.estimates import (
     arithmetic,
-    copies_abreast,
+    interleaved_copies,
     least_points,
     typical,
     typical_bytes,
@@ -54,7 +54,7 @@ def _for_cpu(kernel: Kernel, target: Target, held: Forms) -> Tactic:
         stages = _with_prefetching(kernel, stages, target)
     elif tactic := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
         return tactic
-    elif outgrows_l2(kernel, target) and copies_abreast(kernel.stages[0]) > 1:
+    elif outgrows_l2(kernel, target) and interleaved_copies(kernel.stages[0]) > 1:
         stages = [replace(stages[0], prefetch=True)]  # Its loads are too far apart to overlap by themselves.
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
     return Tactic(tuple(stages), fill(kernel, outward, stages, _points_per_task(kernel, stages, target)))

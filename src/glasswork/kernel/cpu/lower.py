@@ -41,7 +41,7 @@ from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
-from glasswork.kernel.estimates import copies_abreast
+from glasswork.kernel.estimates import interleaved_copies
 from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, is_plain_load, load
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
@@ -118,7 +118,7 @@ class CpuLowering(Lowering):
         if how.vector and (along := transposed_axis(stage, stage.axes, how.vector, how.lanes)):
             self._nest(epilogue, StageTactic(along.name, how.lanes, {how.vector: how.lanes}, (along.name,)))
         else:
-            self._nest(epilogue, _with_rows_abreast(plain, how, epilogue))
+            self._nest(epilogue, _with_rows_interleaved(plain, how, epilogue))
 
     def _partial_results(self, stage: Stage, reduction: Reduction, how: StageTactic) -> Node:
         dtype = reduction.result.dtype
@@ -183,9 +183,9 @@ def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:
     return StageTactic(how.vector, how.lanes, {how.vector: how.tile.get(how.vector, 1)}, (how.vector,))
 
 
-def _with_rows_abreast(plain: StageTactic, how: StageTactic, epilogue: Stage) -> StageTactic:
+def _with_rows_interleaved(plain: StageTactic, how: StageTactic, epilogue: Stage) -> StageTactic:
     """Adds rows to the tile, as polynomials need more copies. They divide the reduction's tile's rows."""
-    tile, copies = dict(plain.tile), copies_abreast(epilogue)
+    tile, copies = dict(plain.tile), interleaved_copies(epilogue)
     for name in (axis.name for axis in epilogue.axes if plain.vector not in (None, axis.name)):
         wanted = copies // prod(tile.values())
         if rows := [n for n in range(2, wanted + 1) if how.tile.get(name, 1) % n == 0]:

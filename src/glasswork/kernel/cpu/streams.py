@@ -15,7 +15,7 @@ from glasswork.kernel.blocks import fill
 from glasswork.kernel.estimates import (
     CACHE_LINE,
     arithmetic,
-    copies_abreast,
+    interleaved_copies,
     least_points,
     typical_points,
     typical_stride,
@@ -52,7 +52,7 @@ def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
         and how.width(vector.name) % line == 0
         and grain(stage.index - vector.expr) % line == 0
         and stride(stage.index, vector) == 1
-        and all(copies_abreast(each) == 1 for each in kernel.stages)
+        and all(interleaved_copies(each) == 1 for each in kernel.stages)
     )
 
 

@@ -10,7 +10,7 @@ from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
 from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS, ProductCosts
-from glasswork.kernel.estimates import arithmetic, copies_abreast, least_points, typical
+from glasswork.kernel.estimates import arithmetic, interleaved_copies, least_points, typical
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import StageTactic, word_sizes
 
@@ -93,7 +93,7 @@ class _Model(Costs):
 
     def _plain_tile(self, vector: Var, lanes: int) -> dict[str, int]:
         """Returns an elementwise tile. Polynomials need several copies, so another axis may add some."""
-        copies = copies_abreast(self.stage)
+        copies = interleaved_copies(self.stage)
         if copies == 1:
             wide = self._copies(vector, lanes)
             return {vector.name: wide} | self._dot_rows(vector, wide)

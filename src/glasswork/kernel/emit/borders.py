@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from glasswork.ir.index import Dim, Var, ceil_div, product, stride, substitute, unflatten
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import LoopBuilder, Values
 from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.estimates import CACHE_LINE, typical
@@ -32,12 +32,12 @@ def with_borders(loops: Loops, kernel: Kernel) -> Loops:
     return replace(loops, body=(*loops.body, *builder.statements))
 
 
-class _BorderBuilder(Builder):
+class _BorderBuilder(LoopBuilder):
     def name(self, stem: str) -> str:
         return super().name(f"border.{stem}")  # The stages' names came from another builder.
 
 
-def _fill_by_runs(border: Stage, task: Var, builder: Builder) -> None:
+def _fill_by_runs(border: Stage, task: Var, builder: LoopBuilder) -> None:
     """Gives a task neighbouring pieces, which lie near its own results if the tasks go row by row."""
     line = CACHE_LINE // border.value.dtype.itemsize
     runs = [axis for axis in border.axes if stride(border.index, axis) == 1 and typical(axis.extent) >= line]
@@ -64,7 +64,7 @@ def _fill_by_runs(border: Stage, task: Var, builder: Builder) -> None:
     builder.loop("step", builder.let("pieces", [end - first], 0, pieces), (), piece)
 
 
-def _fill_by_threads(border: Stage, task: Var, thread: Var, builder: Builder) -> None:
+def _fill_by_threads(border: Stage, task: Var, thread: Var, builder: LoopBuilder) -> None:
     """Fills a border so that neighbouring threads take neighbouring elements."""
     count, threads = points(border.axes), task.extent * thread.extent
 

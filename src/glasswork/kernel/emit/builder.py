@@ -16,7 +16,7 @@ from glasswork.kernel.loops import Carried, Let, Loop, Statement, When
 Values: TypeAlias = "Sequence[Node]"
 
 
-class Builder:
+class LoopBuilder:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.bindings: dict[Var, tuple[Dim, ...]] = {}  # what `let` has bound, in order

@@ -26,10 +26,10 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, substitute
 from glasswork.ir.node import Node, constant, elementwise, make
 from glasswork.ir.op import Op
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import LoopBuilder, Values
 from glasswork.kernel.emit.coverage import Cut, TileRun, check_coverage
 from glasswork.kernel.emit.values import Evaluator, Point, shuffle, word_access
-from glasswork.kernel.estimates import copies_abreast
+from glasswork.kernel.estimates import interleaved_copies
 from glasswork.kernel.kernel import Reduction, Stage, axes_of
 from glasswork.kernel.loops import Access, Compute, Interleave, Lanes, Prefetch, Store
 from glasswork.kernel.packing import FLATTEST_SQUARE
@@ -60,14 +60,14 @@ class Piece(NamedTuple):
 Tile: TypeAlias = "tuple[Piece, ...]"
 
 
-def emit(nest: Nest, builder: Builder) -> None:
+def emit(nest: Nest, builder: LoopBuilder) -> None:
     emitter = Emitter(nest, builder)
     emitter.check_coverage()
     emitter.run()
 
 
 class Emitter:
-    def __init__(self, nest: Nest, builder: Builder) -> None:
+    def __init__(self, nest: Nest, builder: LoopBuilder) -> None:
         self.nest, self.stage, self.how, self.builder = nest, nest.stage, nest.how, builder
         self.lane = Var("lane.", 0, nest.how.lanes - 1)
         self.across_lanes = any(axis.name == self.how.vector for axis in self.stage.reduced)
@@ -184,7 +184,7 @@ class Emitter:
 
     def _store(self, points: Sequence[Point], results: Values = ()) -> None:
         stage, evaluator = self.stage, self._evaluator()
-        pairs, count = list(zip_longest(points, results)), self._abreast()
+        pairs, count = list(zip_longest(points, results)), self._interleaved()
         for first in range(0, len(pairs), count):
             stores = []
             for point, result in pairs[first : first + count]:
@@ -200,8 +200,8 @@ class Emitter:
             for store in stores:
                 self.builder.add(store)
 
-    def _abreast(self) -> int:
-        return copies_abreast(self.stage)
+    def _interleaved(self) -> int:
+        return interleaved_copies(self.stage)
 
     def _scatter(self, points: Sequence[Point], tile: Tile, _: Values) -> Values:
         for step in self._points(tile):  # Each step loads afresh, since the last may have stored there.

@@ -19,7 +19,7 @@ from glasswork.ir.index import (
 )
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.kernel.emit.builder import Builder
+from glasswork.kernel.emit.builder import LoopBuilder
 from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.estimates import CACHE_LINE
 from glasswork.kernel.kernel import Axis, Kernel, Role, Stage, load, overwritten
@@ -30,7 +30,7 @@ from glasswork.kernel.tactic import Size, StageTactic, Tactic
 class Lowering:
     def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
         self.kernel, self.tactic = kernel, tactic
-        self.builder = Builder()
+        self.builder = LoopBuilder()
         self.temporaries: dict[str, Temporary] = {}
         self.scratch: Dim = CACHE_LINE  # the first line holds a failure's detail
         # By name, for the axes that are cut into parts: how, and the most that a part holds.

@@ -14,7 +14,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds
 from glasswork.ir.node import Node
 from glasswork.ir.types import Type
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import LoopBuilder, Values
 from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.kernel import Stage
 from glasswork.kernel.loops import Access, Let, Load, Store
@@ -35,7 +35,7 @@ class _Rows(NamedTuple):
     length: Dim
 
 
-def emit_sort(stage: Stage, builder: Builder, allocate: Callable[[str, DType, Dim], str]) -> None:
+def emit_sort(stage: Stage, builder: LoopBuilder, allocate: Callable[[str, DType, Dim], str]) -> None:
     (key,), (axis,) = stage.operands, stage.reduced
     keys = allocate(builder.name("keys"), key.dtype, 2 * axis.extent)
     places = allocate(builder.name("places"), DType.i64, 2 * axis.extent)
@@ -50,7 +50,7 @@ def emit_sort(stage: Stage, builder: Builder, allocate: Callable[[str, DType, Di
     each_row(stage.axes, {})
 
 
-def _sort_row(stage: Stage, builder: Builder, rows: _Rows, at: Mapping[Var, Dim]) -> Values:
+def _sort_row(stage: Stage, builder: LoopBuilder, rows: _Rows, at: Mapping[Var, Dim]) -> Values:
     (key,), (axis,) = stage.operands, stage.reduced
 
     def fill(k: Dim, _: Values) -> Values:
@@ -71,7 +71,7 @@ def _sort_row(stage: Stage, builder: Builder, rows: _Rows, at: Mapping[Var, Dim]
     return builder.loop("drain", rows.length, (), drain)
 
 
-def _merge_runs(builder: Builder, rows: _Rows, width: Node, source: Node) -> Values:
+def _merge_runs(builder: LoopBuilder, rows: _Rows, width: Node, source: Node) -> Values:
     """Merges each pair of runs, unless only one is left. Returns the new runs' width and half."""
     length = ops.index(rows.length)
     is_needed, target = width < length, length - source
@@ -98,7 +98,7 @@ def _merge_runs(builder: Builder, rows: _Rows, width: Node, source: Node) -> Val
     return width + width, ops.select(is_needed, target, source)
 
 
-def _load(builder: Builder, buffer: str, dtype: DType, offset: Node) -> Node:
+def _load(builder: LoopBuilder, buffer: str, dtype: DType, offset: Node) -> Node:
     value = builder.value("x", Type(dtype))
     builder.add(Load(value, Access(buffer, 0, None, offset)))
     return value

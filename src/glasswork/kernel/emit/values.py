@@ -18,7 +18,7 @@ from glasswork.ir.index import Dim, Var, stride, substitute, variables
 from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
-from glasswork.kernel.emit.builder import Builder
+from glasswork.kernel.emit.builder import LoopBuilder
 from glasswork.kernel.kernel import is_plain_load
 from glasswork.kernel.loops import Access, Fail, Lanes, Load, Spread
 
@@ -56,7 +56,7 @@ class Point(NamedTuple):
 class Evaluator:
     """Evaluates expressions for one run of statements with no loop in it."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: LoopBuilder) -> None:
         self._builder = builder
         self._loaded: dict[Access, Node] = {}
 

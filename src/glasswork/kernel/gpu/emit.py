@@ -25,7 +25,7 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, bounds, ceil_div, product, stride, unflatten
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.target import GpuLimits
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import LoopBuilder, Values
 from glasswork.kernel.emit.coverage import TileRun
 from glasswork.kernel.emit.emitter import Emitter, Nest, Piece, Tile
 from glasswork.kernel.emit.values import Evaluator, Point
@@ -53,7 +53,7 @@ def accumulator(reduction: Reduction, gpu: GpuLimits) -> DType:
 class GroupEvaluator(Evaluator):
     """Evaluates on a GPU, where a failed thread goes on, so a bad index must lead nowhere harmful."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: LoopBuilder) -> None:
         super().__init__(builder)
         self.failures: list[Node] = []
         self._may_be_empty: list[Dim] = []  # extents of tables, which then have no element to read instead
@@ -96,7 +96,7 @@ class _GroupEmitter(Emitter):
     def _evaluator(self) -> GroupEvaluator:
         return GroupEvaluator(self.builder)
 
-    def _abreast(self) -> int:
+    def _interleaved(self) -> int:
         return 1  # Other threads run while one waits.
 
     def _accumulator(self, reduction: Reduction) -> DType:

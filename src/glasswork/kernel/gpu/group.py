@@ -16,7 +16,7 @@ from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.ir.target import GpuLimits
 from glasswork.ir.types import Type
-from glasswork.kernel.emit.builder import Builder, Values
+from glasswork.kernel.emit.builder import LoopBuilder, Values
 from glasswork.kernel.emit.emitter import in_pairs
 from glasswork.kernel.kernel import Stage
 from glasswork.kernel.loops import Access, Barrier, Exchange, Lanes, Load, MemorySpace, Store, Temporary
@@ -28,7 +28,7 @@ _LARGEST_FAMILY = 8  # threads whose results one thread reads between two barrie
 class ThreadGroup(NamedTuple):
     """Holds what the stages of one launch have in common."""
 
-    builder: Builder
+    builder: LoopBuilder
     gpu: GpuLimits
     thread: Var
     temporaries: dict[str, Temporary]

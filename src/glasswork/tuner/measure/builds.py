@@ -1,4 +1,4 @@
-"""The whole model under a set of choices: scheduled at once, and compiled, checked and timed when asked."""
+"""Builds the whole model under a set of choices. It is scheduled at once, and compiled when run."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """A graph to tune, with all that it takes to run it."""
+    """Holds a graph to tune, with all that it takes to run it."""
 
     graph: Graph
     calls: Sequence[Call]
@@ -54,7 +54,7 @@ class Case:
 
 
 class Site(NamedTuple):
-    """One step of a build."""
+    """Describes one step of a build."""
 
     case: Case
     step: Step
@@ -66,7 +66,7 @@ class Site(NamedTuple):
 
     @property
     def identity(self) -> Hashable:
-        """It is equal for steps that run the same code."""
+        """Returns a key that is equal for steps that run the same code."""
         return self.case, self.key, json.dumps(encode(self.step.tactic), sort_keys=True)
 
     @property
@@ -78,7 +78,7 @@ class Site(NamedTuple):
 
 
 class Builder:
-    """`pinned` choices hold in every build. They are not tuned, nor are those that an option makes."""
+    """Holds what builds share. `pinned` choices, and those that an option makes, are never tuned."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Build:
         }
 
     def changed(self, changes: Answers) -> Build:
-        """A value of None goes back to the default."""
+        """Returns a build with some answers changed. A value of None goes back to the default."""
         answers = {key: value for key, value in {**self.answers, **changes}.items() if value is not None}
         return Build(self.builder, answers)
 
@@ -137,7 +137,7 @@ class Build:
 
     @cached_property
     def kernels(self) -> dict[str, Site]:
-        """Returns the first site of each, by its key."""
+        """Returns the first site of each kernel, by its key."""
         sites: dict[str, Site] = {}
         for site in self.sites:
             sites.setdefault(site.key, site)
@@ -151,7 +151,7 @@ class Build:
         return [(sites[identity], count) for identity, count in counts.items() if count]
 
     def questions(self) -> Iterator[tuple[Question, Json]]:
-        """Yields those that are open to tuning, each with the value that it got."""
+        """Yields the questions that are open to tuning, each with the value that it got."""
         for choices in self.choices.values():
             for question in filter(self.builder.is_open, choices.questions):
                 yield question, choices.made[question.layer][question.name]
@@ -200,9 +200,9 @@ class Build:
         """Frees the code, and the packed weights that no other build reads."""
         vars(self).pop("executables", None)
 
-    def run(self) -> Run:
+    def run(self) -> BuildRun:
         """Makes every call, as often as the model does."""
-        result = Run([], defaultdict(float))
+        result = BuildRun([], defaultdict(float))
         for case in self.executables:
             for call in case.calls:
                 for _ in range(call.runs):
@@ -232,6 +232,6 @@ class Build:
         return numbers
 
 
-class Run(NamedTuple):
+class BuildRun(NamedTuple):
     outputs: list[dict[str, Array]]  # of each call
     seconds: defaultdict[str, float]  # under each kernel's key, and under WHOLE
