@@ -97,7 +97,7 @@ def _seeded(planner: Planner, sizes: Sizes) -> Mapping[str, Any]:
 
 
 def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:
-    """Returns a sample for each set of arguments. A jitted function is rehearsed, and assigns nothing."""
+    """Returns a sample for each set of arguments. A jitted function makes a dry run, assigning nothing."""
     from glasswork.tensor.jit.function import Jitted
     from glasswork.tensor.lazy.values import dry_run
 
@@ -108,7 +108,7 @@ def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:
             f"tune takes what `load`, `jit` or `torch.compile` returns, but was given a {found}."
         )
 
-    def rehearse(given: Any) -> Any:
+    def run_dry(given: Any) -> Any:
         token = dry_run.set(True)
         try:
             if isinstance(given, Mapping):
@@ -118,7 +118,7 @@ def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:
             dry_run.reset(token)
 
     listed = feeds if isinstance(feeds, list) and feeds else [() if feeds is None else feeds]
-    return [Sample(f"sample {k}", partial(rehearse, given)) for k, given in enumerate(listed)]
+    return [Sample(f"sample {k}", partial(run_dry, given)) for k, given in enumerate(listed)]
 
 
 def _distance(got: Any, want: Any) -> float:

@@ -142,7 +142,7 @@ class Pins:
 
 tracing: ContextVar[ActiveTrace | None] = ContextVar("glasswork.tracing", default=None)
 pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
-# While this is set, a jitted function runs its plan, but assigns nothing and returns nothing.
+# While this is set, a jitted function runs its plan, but assigns nothing.
 dry_run: ContextVar[bool] = ContextVar("glasswork.dry_run", default=False)
 next_serial = itertools.count().__next__
 
