@@ -29,8 +29,8 @@ from glasswork.tuner.measure.fixtures import make_fixture
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment, search_kernel
 from glasswork.tuner.search.searches import SEARCHES, Search
-from glasswork.tuner.search.tree import Decision, Tree, Verdict
 from glasswork.tuner.space.decisions import decisions, naive_tactic
+from glasswork.tuner.tree import Decision, Tree, Verdict
 
 ROUNDS, SLOW_SECONDS = 7, 1e-3
 RATE_SECONDS = 0.1  # for which a tactic runs in each round, to find its GFLOP/s

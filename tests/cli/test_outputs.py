@@ -12,7 +12,7 @@ import glasswork as gw
 from glasswork.errors import OptionError
 from glasswork.support import outputs
 from glasswork.trace.reader import read_trace
-from glasswork.tuner.search.drawing import FORMATS
+from glasswork.tuner.drawing import FORMATS
 
 TACTICS = '{"version": 1, "layers": {}, "format": "glasswork-tactics"}'
 

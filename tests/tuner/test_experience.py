@@ -1,5 +1,5 @@
 from glasswork.tuner.search.experience import by_promise, combined, experience_of
-from glasswork.tuner.search.tree import Decision, Tree, Verdict
+from glasswork.tuner.tree import Decision, Tree, Verdict
 
 NAMES = {"vector": "vector", "stage 0 tile": "tile", "prefetch": "prefetch", "prefetch rows": "prefetch rows"}
 DECISIONS = [Decision(name, lambda _: {}, kind) for name, kind in NAMES.items()]

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from glasswork.tuner.search.searches import SEARCHES, descend, explore
-from glasswork.tuner.search.tree import Decision, Tree, Verdict
+from glasswork.tuner.tree import Decision, Tree, Verdict
 
 
 def grid(*sizes):

@@ -13,7 +13,7 @@ from glasswork.ir.choices import Json
 from glasswork.support.outputs import TREES, writing
 from glasswork.support.wording import count, duration, listing, printable
 from glasswork.trace.trade import Trade
-from glasswork.tuner.search.drawing import FORMATS, Trees
+from glasswork.tuner.drawing import FORMATS, Trees
 
 _LAYERS_SHOWN = 6
 

@@ -34,7 +34,7 @@ from glasswork.tuner.measure.baseline import Baseline, Start
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.measure.builds import Build, Builder, Case, Site
 from glasswork.tuner.measure.gpu_bench import GpuBench
-from glasswork.tuner.measure.races import Race
+from glasswork.tuner.measure.races import GLANCE, Race
 from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.results import KernelResult, Tuning
@@ -42,7 +42,7 @@ from glasswork.tuner.search.higher import Greedy, moves_of
 from glasswork.tuner.search.kernels import Assignment, Outcome
 from glasswork.tuner.search.playoff import heats_for, play_off
 from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
-from glasswork.tuner.search.timetable import GLANCE, divide, final_seconds, race_seconds
+from glasswork.tuner.search.timetable import divide, final_seconds, race_seconds
 from glasswork.tuner.settings import Settings
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from random import Random
 from typing import NamedTuple, TypeAlias
 
 from glasswork.tuner.search.searches import Search
-from glasswork.tuner.search.tree import Decision, Tree, Verdict
+from glasswork.tuner.tree import Decision, Tree, Verdict
 
 _VISITS = 400  # of one tree. They take under a millisecond each, and more seldom find anything.
 _ROUNDS = 8  # of packing and measuring

@@ -11,9 +11,8 @@ from glasswork.passes.precision import PRECISION
 from glasswork.reference.rounding import RoundingNoise
 from glasswork.support.comparison import FACTORS, Tolerance
 from glasswork.tuner.measure.builds import Build, Builder, Call, Case
-from glasswork.tuner.measure.races import Race
+from glasswork.tuner.measure.races import GLANCE, Race
 from glasswork.tuner.measure.rejections import Rejections
-from glasswork.tuner.search.timetable import GLANCE
 
 
 class Start(NamedTuple):

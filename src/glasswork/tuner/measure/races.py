@@ -12,6 +12,7 @@ from glasswork.ir.dtype import Array
 from glasswork.support.timing import Ratio, take_turns
 from glasswork.tuner.measure.builds import WHOLE, Build
 
+GLANCE = 0.25  # of the usual length, for a race that only weighs kernels or whose winner will race again
 FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
 _HOPELESS, _LONG_WAIT_SECONDS = 5, 0.1  # A build slower by this factor, plus this time, is not run again.
 # A quicker model may live in the cache, from which its rival has just driven it.

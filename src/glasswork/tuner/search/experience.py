@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from glasswork.tuner.search.tree import Decision, T, Tree
+from glasswork.tuner.tree import Decision, T, Tree
 
 # This maps each kind of decision to the ratios of time, after over before, of the changes to it alone.
 Experience: TypeAlias = Mapping[str, Sequence[float]]

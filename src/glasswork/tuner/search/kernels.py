@@ -26,8 +26,8 @@ from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixt
 from glasswork.tuner.progress import Allowance
 from glasswork.tuner.search.experience import Experience, by_promise, experience_of
 from glasswork.tuner.search.searches import SEARCHES, explore
-from glasswork.tuner.search.tree import Tree, Verdict
 from glasswork.tuner.space.decisions import decisions
+from glasswork.tuner.tree import Tree, Verdict
 
 LEAST_GAIN = 0.01  # Less than this is as likely to be noise.
 

@@ -12,7 +12,7 @@ from itertools import count, zip_longest
 from random import Random
 from typing import Any, Generic, TypeAlias
 
-from glasswork.tuner.search.tree import KEEP, T, Tree, TreeNode
+from glasswork.tuner.tree import KEEP, T, Tree, TreeNode
 
 Search: TypeAlias = Callable[[Tree[Any], Random], Iterator[None]]
 

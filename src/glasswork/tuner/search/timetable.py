@@ -12,7 +12,6 @@ _LONGEST_RACE_SECONDS = 2.0
 _LATER_BUILD = 0.7  # of the first one's time, since it lowers and packs only for the kernels that changed
 
 # These are the lengths of races, as multiples of `race_seconds`.
-GLANCE = 0.25  # one that only weighs kernels, or whose winner will race again
 _HOLDER = 1  # in the play-off, beside the heats
 _LEAST_FINAL, _FINAL = 2, 4  # It decides on all the gains at once.
 

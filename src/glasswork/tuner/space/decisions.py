@@ -27,9 +27,9 @@ from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.legality import check
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, cuttable
 from glasswork.program.domain import Sizes
-from glasswork.tuner.search.tree import Decision
 from glasswork.tuner.space.cpu import Edits, StageEdits
 from glasswork.tuner.space.gpu import FEEDING, SHAPING, GpuStageEdits
+from glasswork.tuner.tree import Decision
 
 _Options: TypeAlias = "Iterator[tuple[str, Tactic]]"
 
