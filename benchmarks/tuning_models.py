@@ -25,7 +25,7 @@ from glasswork.tuner.measure.races import Race
 from glasswork.tuner.plans import cases_of, visits_of
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment
-from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuner.search.scheduling import BudgetScheduler, Job, room_to_gain, search_here
 
 CHECK_SECONDS, CHECK_ROUNDS = 4, 25  # at least, or a gain of a few hundredths would not show
 CACHED_SECONDS = 0.05  # A slower model does not fit in the caches.
@@ -97,5 +97,5 @@ def search_once(build: Build, bench: Bench, seconds: float, run: int) -> Build:
         Job(x, Assignment(key, key, x.calls, [encode(x.step.tactic)], {}, "mcts", run, run > 0), room[key])
         for key, x in build.kernels.items()
     ]
-    outcomes = search_here(Rota(jobs, allowance), bench)
+    outcomes = search_here(BudgetScheduler(jobs, allowance), bench)
     return build.changed({job.assignment.key: x.finalists[0] for job, x in outcomes if x.finalists})

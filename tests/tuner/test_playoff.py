@@ -12,10 +12,10 @@ from glasswork.engine.options import resolve
 from glasswork.ir import ops
 from glasswork.support.cache import Cache
 from glasswork.tuner.measure import races
-from glasswork.tuner.measure.builds import WHOLE, Build, Builder, Call, Case, Run
+from glasswork.tuner.measure.builds import WHOLE, Build, Builder, BuildRun, Call, Case
 from glasswork.tuner.measure.races import Race
 from glasswork.tuner.search.playoff import play_off
-from glasswork.tuner.search.rota import room_to_gain
+from glasswork.tuner.search.scheduling import room_to_gain
 from tests.support.compiled import given, graph_of
 
 
@@ -40,7 +40,7 @@ def holder(monkeypatch):
             factor = factors[key].get(site.step.tactic.block.get("i0"), 1)
             seconds[key] = factor * (spell if random.random() < 0.3 else 1) * random.lognormal(0, 0.03)
         seconds[WHOLE] = sum(seconds.values())
-        return Run([], seconds)
+        return BuildRun([], seconds)
 
     monkeypatch.setattr(Build, "run", run)
     return build
@@ -69,7 +69,7 @@ def race_of(monkeypatch, holder, challenger, factor, others):
 
     def run(self):
         seconds = {first: factor if self is challenger else 1, second: 20 * next(turns[self])}
-        return Run([], seconds | {WHOLE: sum(seconds.values())})
+        return BuildRun([], seconds | {WHOLE: sum(seconds.values())})
 
     monkeypatch.setattr(Build, "run", run)
     monkeypatch.setattr(races, "_MOST_ROUNDS", 30)

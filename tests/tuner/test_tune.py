@@ -269,7 +269,7 @@ def test_the_trees_are_kept_and_drawn(tmp_path):
 
 
 def test_each_plan_keeps_its_tree(monkeypatch):
-    monkeypatch.setattr("glasswork.tuner.search.rota._LEAST_TRIALS", 0.01)
+    monkeypatch.setattr("glasswork.tuner.search.scheduling._LEAST_TRIALS", 0.01)
     monkeypatch.setattr(higher, "_MOST_VALUES", 0)
     tuning = gw.tune(gw.load(dense()), [dense_feeds(64), dense_feeds(63)], trials=6)
     assert list(tuning.trees) == ["product", "product#2"]

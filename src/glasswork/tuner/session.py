@@ -41,7 +41,7 @@ from glasswork.tuner.results import KernelResult, Tuning
 from glasswork.tuner.search.higher import Greedy, moves_of
 from glasswork.tuner.search.kernels import Assignment, Outcome
 from glasswork.tuner.search.playoff import heats_for, play_off
-from glasswork.tuner.search.rota import Job, Rota, room_to_gain, search_here
+from glasswork.tuner.search.scheduling import BudgetScheduler, Job, room_to_gain, search_here
 from glasswork.tuner.search.timetable import divide, final_seconds, race_seconds
 from glasswork.tuner.settings import Settings
 
@@ -130,9 +130,9 @@ class Session:
         progress = self._progress
         with self._bench() as bench:
             self._search_higher(bench, Allowance(progress, *allowance.share(_FOR_HIGHER_CHOICES)))
-            rota = Rota(list(self._jobs()), allowance)
-            elsewhere = cluster.search(rota, self._best, bench) if cluster else ()
-            for job, outcome in chain(elsewhere, search_here(rota, bench)):
+            scheduler = BudgetScheduler(list(self._jobs()), allowance)
+            elsewhere = cluster.search(scheduler, self._best, bench) if cluster else ()
+            for job, outcome in chain(elsewhere, search_here(scheduler, bench)):
                 self._record(job, outcome)
                 if outcome.interrupted:
                     raise KeyboardInterrupt

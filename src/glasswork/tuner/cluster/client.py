@@ -1,7 +1,7 @@
 """Spreads the kernels' searches over a dask.distributed cluster.
 
 A machine gets one search at a time, however many workers it has, and only if they compile as this process
-does. A search travels as IR text and JSON. One whose worker is lost goes back to the rota. However the
+does. A search travels as IR text and JSON. One whose worker is lost goes back in the queue. However the
 tuner ends, its searches are called off.
 """
 
@@ -24,7 +24,7 @@ from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.measure.builds import Build
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.search.kernels import Outcome
-from glasswork.tuner.search.rota import Job, Rota, Turn
+from glasswork.tuner.search.scheduling import BudgetScheduler, Job, Turn
 
 CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.1
@@ -67,8 +67,8 @@ class Cluster:
         with suppress(Exception):
             self._client.close(timeout=CONNECT_SECONDS)
 
-    def search(self, rota: Rota, build: Build, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
-        """Yields each search's outcome. If no worker is left it warns, and the scheduler keeps the rest.
+    def search(self, budget: BudgetScheduler, build: Build, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
+        """Yields each search's outcome. If no worker is left it warns, and `budget` keeps the rest.
 
         After Ctrl-C it still yields the best that the searches under way have found.
         """
@@ -77,13 +77,13 @@ class Cluster:
             while self._workers or flights:
                 machines = {machine: worker for worker, machine in self._workers.items()}
                 for machine in machines.keys() - flights.keys():
-                    if turn := rota.take(len(machines)):
+                    if turn := budget.take(len(machines)):
                         flights[machine] = self._send(turn, machines[machine], build, bench)
                 if not flights:
                     return
                 time.sleep(_POLL_SECONDS)
                 bench.progress.show()
-                yield from self._collect(rota, bench.progress)
+                yield from self._collect(budget, bench.progress)
             cause = "no worker is left"
         except KeyboardInterrupt:
             self._call_off()
@@ -91,12 +91,12 @@ class Cluster:
             with suppress(OSError, RuntimeError):
                 while flights and time.monotonic() < end:
                     time.sleep(_POLL_SECONDS)
-                    yield from self._collect(rota, bench.progress)
+                    yield from self._collect(budget, bench.progress)
             raise
         except (OSError, RuntimeError) as error:
             cause = f"the scheduler is lost: {error}"
         while flights:
-            rota.finish(flights.popitem()[1].turn, None)
+            budget.finish(flights.popitem()[1].turn, None)
         bench.progress.clear()
         warn(f"the search goes on here, and not at {self._address}, since {cause}.")
 
@@ -132,14 +132,14 @@ class Cluster:
         bench.progress.begin(f"{turn.job.assignment.layer} on {worker}")
         return _Flight(turn, worker, future, time.monotonic() + turn.seconds + _OVERDUE_SECONDS)
 
-    def _collect(self, rota: Rota, progress: Progress) -> Iterator[tuple[Job, Outcome]]:
+    def _collect(self, budget: BudgetScheduler, progress: Progress) -> Iterator[tuple[Job, Outcome]]:
         alive, flights = self._client.nthreads(), self._flights
         for machine, (turn, worker, future, deadline) in list(flights.items()):
             if not future.done() and worker in alive and time.monotonic() < deadline:
                 continue
             reply = self._reply(future, worker, progress)
             del flights[machine]
-            rota.finish(turn, reply.outcome if reply else None)
+            budget.finish(turn, reply.outcome if reply else None)
             if reply is None:
                 self._failed.add(worker)
                 self._survey()

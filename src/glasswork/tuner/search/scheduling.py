@@ -32,7 +32,7 @@ class Job(NamedTuple):
     seconds: float  # that the model spends in the kernel, less what no tactic could save
 
     @property
-    def claim(self) -> float:
+    def priority(self) -> float:
         return max(self.seconds, 1e-9) / (1 + len(self.assignment.remembered) / _TRIALS_THAT_HALVE)
 
 
@@ -52,7 +52,7 @@ class Turn(NamedTuple):
     trials: float
 
 
-class Rota:
+class BudgetScheduler:
     """Hands out the budget, the highest priority first. What a search leaves goes to later ones."""
 
     def __init__(self, jobs: Sequence[Job], allowance: Allowance) -> None:
@@ -65,13 +65,15 @@ class Rota:
         trials -= sum(self._promised.values()) if math.isfinite(trials) else 0
         if not self._waiting or seconds <= 0 or trials <= 0:
             return None
-        self._waiting.sort(key=lambda job: -job.claim)
-        claims = [job.claim for job in self._waiting]
+        self._waiting.sort(key=lambda job: -job.priority)
+        weights = [job.priority for job in self._waiting]
         room = min(seconds * machines / _LEAST_SECONDS, trials / _LEAST_TRIALS)
         served = (
-            total for claim, total in zip(claims, accumulate(claims), strict=True) if claim * room >= total
+            total
+            for weight, total in zip(weights, accumulate(weights), strict=True)
+            if weight * room >= total
         )
-        share = claims[0] / max(served, default=claims[0])
+        share = weights[0] / max(served, default=weights[0])
         trials = math.ceil(trials * share) if math.isfinite(trials) else trials
         job = self._waiting.pop(0)
         job = job._replace(assignment=replace(job.assignment, experience=self._experience))
@@ -88,9 +90,9 @@ class Rota:
             self._waiting.append(turn.job)
 
 
-def search_here(rota: Rota, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
-    while turn := rota.take():
+def search_here(scheduler: BudgetScheduler, bench: Bench) -> Iterator[tuple[Job, Outcome]]:
+    while turn := scheduler.take():
         job, allowance = turn.job, Allowance(bench.progress, turn.seconds, turn.trials)
         outcome = search_kernel(bench, job.site.origin, job.assignment, allowance)
-        rota.finish(turn, outcome)
+        scheduler.finish(turn, outcome)
         yield job, outcome

@@ -2,7 +2,7 @@ import math
 
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment, Outcome
-from glasswork.tuner.search.rota import Job, Rota
+from glasswork.tuner.search.scheduling import BudgetScheduler, Job
 
 
 def shares(jobs, trials):
@@ -12,11 +12,11 @@ def shares(jobs, trials):
         Job(None, Assignment(key, key, [], [], dict.fromkeys(map(str, range(past)), 1.0), "mcts", 0), seconds)
         for key, (seconds, past) in jobs.items()
     ]
-    rota = Rota(made, Allowance(progress, math.inf, trials))
-    while turn := rota.take():
+    scheduler = BudgetScheduler(made, Allowance(progress, math.inf, trials))
+    while turn := scheduler.take():
         granted[turn.job.assignment.key] = turn.trials
         progress.trials += turn.trials
-        rota.finish(turn, Outcome())
+        scheduler.finish(turn, Outcome())
     return granted
 
 
