@@ -21,7 +21,7 @@ from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.kernel.legality import decode
 from glasswork.kernel.tactic import Tactic, encode
-from glasswork.schedule.plan import Origin
+from glasswork.schedule.plan import StepOrigin
 from glasswork.support.cache import Cache
 from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.bench import Bench, Entrant
@@ -72,7 +72,7 @@ KERNELS: dict[str, Callable[[], Node]] = {
 
 
 @contextmanager
-def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
+def benched(result: Node, threads: int) -> Iterator[tuple[Bench, StepOrigin]]:
     """The one kernel that computes a node, and a bench for it."""
     target = find_target("native")
     graph = Graph(tuple(node for node in walk([result]) if node.op is Op.INPUT), {"y": result})
@@ -86,7 +86,7 @@ def benched(result: Node, threads: int) -> Iterator[tuple[Bench, Origin]]:
 class Yardstick:
     """Times each tactic once, as a multiple of the default's time, and alike whether it leads or not."""
 
-    def __init__(self, bench: Bench, origin: Origin) -> None:
+    def __init__(self, bench: Bench, origin: StepOrigin) -> None:
         question, kernel, nbytes = origin
         self._bench, self._fixtures = bench, [make_fixture(kernel, nbytes, {})]
         (self._default,) = bench.compile(question.space.default(), self._fixtures)

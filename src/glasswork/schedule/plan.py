@@ -33,7 +33,7 @@ def hash_packing(kernel: Kernel) -> str:
     return hash_kernel(with_all_axes_shared(kernel))
 
 
-class Origin(NamedTuple):
+class StepOrigin(NamedTuple):
     """Holds what it takes to try a step under another tactic."""
 
     question: Question
@@ -49,7 +49,7 @@ class Step:
     layers: tuple[str, ...]  # the anchor's first
     type: Type  # of what it computes
     checks: tuple[Check, ...] = ()  # by code, from 1
-    origin: Origin | None = field(default=None, compare=False)  # None if there was no tactic to choose
+    origin: StepOrigin | None = field(default=None, compare=False)  # None if there was no tactic to choose
     stored: Stored | None = None  # None if it packs a weight
     stage_layers: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
     device: str = OWN

@@ -28,7 +28,7 @@ from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
-from glasswork.schedule.plan import Origin, Plan, Schedule, Step, hash_kernel, hash_packing
+from glasswork.schedule.plan import Plan, Schedule, Step, StepOrigin, hash_kernel, hash_packing
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
@@ -132,7 +132,7 @@ class _Scheduler:
         tactic = self.choices.choose(*question) if is_tunable else self.choices.settle(question)
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
-        origin = Origin(question, kernel, nbytes) if is_tunable else None
+        origin = StepOrigin(question, kernel, nbytes) if is_tunable else None
         kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
         slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
         return Step(

@@ -1,4 +1,4 @@
-"""What a tuning run found."""
+"""Holds what a tuning run found."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class KernelResult:
-    """Both times are for as many steps as the kernel has now, as measured in the whole model."""
+    """Holds a kernel's times, both for as many steps as it has now, as measured in the whole model."""
 
     layer: str  # of its first step
     steps: int
@@ -40,7 +40,7 @@ class KernelResult:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `glasswork.tune` returns. The times are medians, of one call at each of the shapes."""
+    """Holds the result of `glasswork.tune`. The times are medians, of one call at each of the shapes."""
 
     default_ms: float
     before_ms: float  # under the tactics file and the database as they were

@@ -1,4 +1,4 @@
-"""One tuning run over a whole model:
+"""Tunes a whole model, in these steps:
 
     race the starting points -> the choices above the kernel -> each kernel's finalists -> play-off -> store
 
@@ -180,7 +180,7 @@ class Session:
                 yield Job(site, assignment, room[key])
 
     def _notes_on(self, site: Site) -> str:
-        """Times hold for one compiler and one set of sizes, and depend on how cold the weights are."""
+        """Returns the key of a kernel's times, which depend on the compiler, the sizes and the footprint."""
         sizes = json.dumps(site.calls if site.origin.kernel.symbols else None)
         return "trials " + make_key(site.key, sizes, str(self._baseline.default.footprint.bit_length()))
 

@@ -16,7 +16,7 @@ from glasswork.engine.database import machine_key
 from glasswork.ir.choices import Choices
 from glasswork.ir.parse import parse_graph
 from glasswork.ir.target import Target
-from glasswork.schedule.plan import Origin, Step
+from glasswork.schedule.plan import Step, StepOrigin
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.counter import compile_count
 from glasswork.support.system.host import machine_identity
@@ -82,7 +82,7 @@ def serve(order: Order) -> Reply:
 
 
 @lru_cache(maxsize=2)
-def _origins(recipe: str, target: Target) -> dict[str, Origin]:
+def _origins(recipe: str, target: Target) -> dict[str, StepOrigin]:
     text, donated, forced, disabled, defaults = json.loads(recipe)
     steps = schedule_graph(
         parse_graph(text, "the order"), target, Choices(forced, disabled, defaults=defaults), donated

@@ -1,4 +1,4 @@
-"""What a tuning run starts from and has to beat: the default, the database's answers, the user's choices."""
+"""Holds what a tuning run has to beat: the default, the database's answers and the user's choices."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from glasswork.tuner.measure.rejections import Rejections
 
 
 class Start(NamedTuple):
-    """The choices that are in force before tuning, but for the database's."""
+    """Holds the choices that are in force before tuning, but for the database's."""
 
     forced: Layers
     pinned: Layers  # those of them that have to stay
@@ -26,7 +26,7 @@ class Start(NamedTuple):
 
 
 class Baseline:
-    """Builds that make the same choices are one object, so `is` tells them apart."""
+    """Holds the starting builds. Those that make the same choices are one object, so `is` compares."""
 
     def __init__(self, builder: Builder, start: Start, known: Answers, rejections: Rejections) -> None:
         self._builder, self._known, self._rejections = builder, known, rejections
@@ -43,7 +43,7 @@ class Baseline:
         self.rivals = [self.default, *filter(self.is_right, others)]
 
     def is_right(self, build: Build) -> bool:
-        """Whether it gives the default's outputs. If not, it is rejected."""
+        """Tells whether a build gives the default's outputs, and rejects it if not."""
         dtypes = {node.dtype for case in self._builder.cases for node in case.graph.nodes}
         # Where activations are rounded, a change in the last bit can move one by a whole step.
         made = (each for choices in build.choices.values() for each in choices.made.items())
@@ -60,7 +60,7 @@ class Baseline:
         return True
 
     def fastest(self, seconds: float) -> tuple[Build, Race]:
-        """The build to go on from, which follows answers alone, and a race in which it took part."""
+        """Returns the build to go on from, which follows answers alone, and a race that it took part in."""
         race = Race(self.rivals, seconds * (1 if len(self.rivals) > 1 else GLANCE))
         best = min(self.rivals, key=race.seconds)
         if not self.is_forced(best):
@@ -69,14 +69,14 @@ class Baseline:
         return best, Race([best], seconds * GLANCE)
 
     def final(self, challenger: Build, seconds: float) -> tuple[Build, Race]:
-        """The winner of a race that is run afresh, so that no build wins by the luck that got it there."""
+        """Races afresh and returns the winner, so that no build wins by the luck that got it there."""
         race = Race([*self.rivals, self.before, self.stored, challenger], seconds)
         holder = min(self.rivals, key=race.seconds)
         wins = challenger not in self.rivals and race.beats(challenger, holder) and self.is_right(challenger)
         return challenger if wins else holder, race
 
     def is_forced(self, build: Build) -> bool:
-        """Whether its choices are the user's own, which no answers would give."""
+        """Tells whether the build's choices are the user's own, which no answers would give."""
         return build is self.before and build is not self.stored
 
     def is_worth_storing(self, winner: Build, race: Race) -> bool:
@@ -85,13 +85,13 @@ class Baseline:
         )
 
     def changes(self, winner: Build) -> dict[str, Json]:
-        """To the database's answers, where None removes one. Those to other models' questions stay."""
+        """Returns changes to the database's answers, where None removes one. Other models' answers stay."""
         keys = {question.key for question, _ in winner.questions()}
         answers = {key: winner.answers.get(key) for key in keys}
         return {key: value for key, value in answers.items() if value != self._known.get(key)}
 
     def answers_for(self, winner: Build) -> Answers | None:
-        """All that the database knew, with those changes."""
+        """Returns all the database's answers with the winner's changes, or None if the winner is forced."""
         if self.is_forced(winner):
             return None
         return {key: x for key, x in {**self._known, **self.changes(winner)}.items() if x is not None}

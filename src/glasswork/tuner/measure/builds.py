@@ -28,7 +28,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.tactic import encode
 from glasswork.program.domain import Sizes
 from glasswork.program.slots import Home
-from glasswork.schedule.plan import Origin, Step
+from glasswork.schedule.plan import Step, StepOrigin
 from glasswork.support.cache import Cache
 
 WHOLE = "whole"
@@ -58,7 +58,7 @@ class Site(NamedTuple):
 
     case: Case
     step: Step
-    origin: Origin
+    origin: StepOrigin
 
     @property
     def key(self) -> str:

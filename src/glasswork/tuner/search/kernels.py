@@ -19,7 +19,7 @@ from glasswork.ir.choices import Json
 from glasswork.kernel.legality import decode
 from glasswork.kernel.tactic import Tactic, encode
 from glasswork.program.domain import Sizes
-from glasswork.schedule.plan import Origin
+from glasswork.schedule.plan import StepOrigin
 from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.bench import Bench, Entrant, Lowered, RejectedError
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
@@ -71,7 +71,7 @@ class Outcome:
     interrupted: bool = False
 
 
-def search_kernel(bench: Bench, origin: Origin, assignment: Assignment, allowance: Allowance) -> Outcome:
+def search_kernel(bench: Bench, origin: StepOrigin, assignment: Assignment, allowance: Allowance) -> Outcome:
     """Searches a kernel's tactics. Ctrl-C ends it early, with the best so far."""
     outcome, tree = Outcome(), None
     bench.progress.begin(assignment.layer)
