@@ -49,7 +49,7 @@ def read_workload(
     shape_flags: Sequence[str],
     sample: Mapping[str, Array] | None = None,
 ) -> Workload:
-    """A `sample` takes the place of the arrays that `--input` would give."""
+    """Returns the flags' workload. A `sample` takes the place of the arrays of `--input`."""
     for name in (name for name, port in inputs.ports.items() if port.is_sequence):
         raise UnsupportedError(
             f"{inputs.model}: input {name!r} is a sequence, which a command cannot give. "

@@ -49,7 +49,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Part:
-    """Is the base of the records that belong to one compilation."""
+    """Gives a record the number of the compilation that it belongs to."""
 
     compilation: int
 

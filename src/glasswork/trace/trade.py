@@ -1,4 +1,4 @@
-"""What tuning within an error budget found. The tuner reports it, and a trace keeps it."""
+"""Holds what tuning within an error budget found. The tuner reports it, and a trace keeps it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Setting:
-    """The whole model under one set of lossy choices, as it was measured."""
+    """Describes the whole model under one set of lossy choices, as it was measured."""
 
     name: str
     ms: float
@@ -18,7 +18,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class LayerError:
-    """What rounding one layer does. Products of one input, such as queries and keys, go together."""
+    """Says what rounding one layer does. Products of one input, such as queries and keys, go together."""
 
     layers: tuple[str, ...]
     setting: str
@@ -29,7 +29,7 @@ class LayerError:
 
 @dataclass(frozen=True)
 class Trade:
-    """Time against error. The settings begin with the float model, and the layers with the largest error."""
+    """Sets time against error. The float model is the first setting, and the worst layer comes first."""
 
     max_error: float
     samples: int

@@ -72,7 +72,7 @@ def tune_cases(
     progress: Progress,
     spent: float = 0.0,
 ) -> Finish:
-    """`spent` is the seconds of the budget that went to other work. The rest is divided as if it were all."""
+    """Tunes the cases. `spent` seconds of the budget are gone, and the rest is divided as if it were all."""
     builder = make_builder(cases, start.pinned, options, settings)
     progress.limits = settings.limits
     with ExitStack() as stack:
@@ -117,7 +117,7 @@ class Session:
         return Finish(self._report(winner, race), self._baseline.answers_for(winner))
 
     def _despite_ctrl_c(self, step: Callable[[], T]) -> T:
-        """A first Ctrl-C starts the step again, since all that was found would be lost without it."""
+        """Runs the step, and again after a first Ctrl-C, since without it all that was found is lost."""
         try:
             return step()
         except KeyboardInterrupt:

@@ -65,9 +65,9 @@ def address(listener: socket.socket) -> str:
     return f"http://{HOST}:{listener.getsockname()[1]}/"
 
 
-def make_server(follower: TraceWatcher) -> uvicorn.Server:
+def make_server(watcher: TraceWatcher) -> uvicorn.Server:
     config = uvicorn.Config(
-        _application(follower),
+        _application(watcher),
         headers=_HEADERS,
         log_config=None,
         log_level="error",
@@ -85,7 +85,7 @@ def open_browser(url: str) -> None:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
 
-def _application(follower: TraceWatcher) -> Starlette:
+def _application(watcher: TraceWatcher) -> Starlette:
     def asset(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
         if name not in assets():
@@ -96,7 +96,7 @@ def _application(follower: TraceWatcher) -> Starlette:
         if request.query_params:
             status, body = refusal(400, "Documents take no query parameters.")
         else:
-            status, body = follower.answer(request.path_params["path"])
+            status, body = watcher.answer(request.path_params["path"])
         return Response(body, status, media_type="application/json")
 
     # The check of the Host header stops a web page that has pointed its own name at this machine.

@@ -94,7 +94,7 @@ def multiply_add_loop(target: Target, chains: int) -> Loop:
 
 
 def dot_loop(target: Target, dtype: DType, chains: int) -> Loop:
-    """On each step, each lane of `sums[n]` gains the dot product of its own words with those of `data`."""
+    """Returns a loop in which each lane of `sums[n]` gains the dot product of its words with `data`'s."""
     sums, words = _vector_type(target, "i32"), f"<{target.vector_bytes * 8 // dtype.bits} x i{dtype.bits}>"
     bits, body = target.vector_bytes * 8, []
     for n in range(chains):

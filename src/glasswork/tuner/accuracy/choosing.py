@@ -134,7 +134,7 @@ class PrecisionSearch:
 
 
 def _fastest(contenders: Sequence[Contender], limit: float, race: Race) -> Contender:
-    """Of those within the limit. More error is taken only for a gain that is clear."""
+    """Returns the fastest within the limit. More error is taken only for a gain that is clear."""
     best, *others = sorted((x for x in contenders if x.bound <= limit), key=lambda x: x.bound)
     for other in others:
         best = other if race.beats(other.build, best.build) else best

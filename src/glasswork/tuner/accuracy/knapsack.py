@@ -24,7 +24,7 @@ _AIM = 0.96  # of the room that seems to be there, so that the next packing land
 
 
 class Offer(NamedTuple):
-    """One way to round a group of layers further than the base setting does."""
+    """Describes one way to round a group of layers further than the base setting does."""
 
     group: int
     setting: str
@@ -44,7 +44,7 @@ def cost_of(basket: Basket) -> float:
 
 
 class Knapsack:
-    """`seconds` is the model's time with no offer taken."""
+    """Packs offers into an error budget. `seconds` is the model's time with no offer taken."""
 
     def __init__(self, offers: Sequence[Offer], seconds: float, search: Search, random: Random) -> None:
         self._ranked = sorted((x for x in offers if math.isfinite(x.cost)), key=lambda x: x.cost / x.saving)

@@ -1,4 +1,4 @@
-"""A graph that can take on any mixture of precisions without being compiled again.
+"""Builds a graph that can take on any mixture of precisions without being compiled again.
 
     contract(x, w)   ->   select(switch == 1, <the product in int8>, <the product in int16>)
 

@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 
 
 class SampleSet:
-    """The samples with the results of the `exact` variant. They go by their numbers."""
+    """Holds the samples, which go by their numbers, with the results of the `exact` variant."""
 
     def __init__(self, samples: Sequence[Sample], metric: Metric, exact: Variant, progress: Progress) -> None:
         self._samples, self._metric, self._progress = samples, metric, progress
@@ -89,7 +89,7 @@ def with_margin(errors: Sequence[float]) -> float:
 
 
 def if_finite(error: float) -> float | None:
-    """JSON has no infinity."""
+    """Returns the error, or None if it is not finite, since JSON has no infinity."""
     return error if math.isfinite(error) else None
 
 

@@ -32,7 +32,7 @@ from glasswork.tuner.settings import Settings
 def tune_within_error(
     samples: Sequence[Sample], metric: Metric, settings: Settings, progress: Progress
 ) -> Tuning:
-    """The plans that the samples visit follow the result."""
+    """Tunes precisions and kernels. The plans that the samples visit follow the result."""
     progress.limits = settings.limits
     try:
         cases = cases_of([_typical_visits(samples)])
@@ -61,7 +61,7 @@ def _typical_visits(samples: Sequence[Sample]) -> dict[EnginePlan, Visit]:
 
 
 class _Run:
-    """Making one chooses the precisions. Its builds, and their packed weights, are gone when that is done."""
+    """Chooses the precisions when it is made, and then frees its builds and their packed weights."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class _Run:
         return merged(self._pinned, {layer: made for layer, made in departures.items() if made})
 
     def _follow(self, answers: Answers) -> None:
-        """A function's graphs each have an engine, which would warn of the layers of the others."""
+        """Gives each engine the choices for its own layers only, since it would warn of the others."""
         for engine in {plan.engine for plan in self._cases}:
             plans = [plan for plan in self._cases if plan.engine is engine]
             own = {layer for plan in plans for layer in self._layers[plan]} & self._roundings.keys()

@@ -1,4 +1,4 @@
-"""The whole model under lossy choices: its builds, its groups of layers, and the time that each takes."""
+"""Builds the whole model under lossy choices, groups its layers, and times each group."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ EXACT: Mapping[str, Json] = {PRECISION: FLOAT32, WEIGHTS: FLOAT32}
 
 
 class LayerGroup(NamedTuple):
-    """Products of one input. They are rounded alike, so that they can still share a kernel."""
+    """Holds the products of one input, which are rounded alike so that they can share a kernel."""
 
     names: tuple[str, ...]  # that their choices go by
     layers: frozenset[str]
@@ -38,7 +38,7 @@ class LayerGroup(NamedTuple):
 
 @dataclass(eq=False)
 class Contender:
-    """A build with what was measured of it."""
+    """Holds a build with what was measured of it."""
 
     name: str
     build: Build
@@ -58,7 +58,7 @@ class Contender:
 
 
 class Variants:
-    """Its builds share their kernels and their packed weights."""
+    """Makes builds that share their kernels and their packed weights."""
 
     def __init__(
         self, plans: Sequence[EnginePlan], builder: Builder, answers: Answers, progress: Progress
@@ -111,7 +111,7 @@ class Variants:
         return seconds
 
     def _find_groups(self) -> list[LayerGroup]:
-        """The plans for several shapes have the same layers, and the first plan groups them."""
+        """Groups the layers as the first plan has them. The plans for other shapes have the same layers."""
         found: dict[object, dict[str, str]] = {}
         seen: set[str] = set()
         for number, graph in enumerate(self._simplified):
@@ -130,7 +130,7 @@ def roundings(build: Build) -> dict[str, dict[str, Json]]:
 
 
 def merged(*all_layers: Layers) -> dict[str, dict[str, Json]]:
-    """Where two give the same choice of a layer, the later one holds."""
+    """Merges choices by layer. Where two give the same choice of a layer, the later one holds."""
     result: dict[str, dict[str, Json]] = {}
     for layers in all_layers:
         for layer, made in layers.items():
@@ -151,7 +151,7 @@ def _run(
     sizes: Sizes,
     weights: WeightSet,
 ) -> dict[str, Any]:
-    """One plan may serve many of PyTorch's modules, each with weights of its own."""
+    """Runs a stand-in, linked anew for each of the PyTorch modules whose weights one plan serves."""
     if weights.files is None and weights.data:
         if weights not in linked:
             store = weights.store(builder.gpu)
