@@ -12,7 +12,7 @@ import glasswork as gw
 
 PACKAGE = Path(gw.__file__).parent
 MOST_MODULES = 25
-FOREIGN = {"_replace", "_asdict", "_fields", "_functions", "_schema"}  # Named tuples and PyTorch have these.
+OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields"}
 
 
 def is_private(name):
@@ -33,7 +33,7 @@ def borrowed_names(sources):
     """Yields each use of another module's private name. A subclass may use those of its base."""
     trees = {module: ast.parse(text) for module, text in sources.items()}
     own = {module: set(filter(is_private, defined_in(tree))) for module, tree in trees.items()}
-    everyone = set().union(*own.values()) - FOREIGN
+    everyone = set().union(*own.values()) - OF_NAMED_TUPLES
     for module, tree in trees.items():
         for node in ast.walk(tree):
             match node:
@@ -53,7 +53,9 @@ def test_no_folder_holds_too_many_modules():
 
 def test_no_module_uses_the_private_names_of_another():
     sources = {path: path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py")}
-    assert list(borrowed_names(sources)) == []
+    # That front end reads PyTorch's private attributes, whose names other folders may happen to use too.
+    for_torch = {path: sources.pop(path) for path in (PACKAGE / "torch").rglob("*.py")}
+    assert [*borrowed_names(sources), *borrowed_names(for_torch)] == []
 
 
 def test_a_borrowed_name_is_noticed():

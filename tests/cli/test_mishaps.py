@@ -112,6 +112,7 @@ def test_a_recording_that_is_killed_in_a_write_still_opens(glasswork):
     line = "run m.onnx --input in.npz --trace t.gwtrace"
     assert glasswork(line).status == 0
     size = os.path.getsize("t.gwtrace")
+    os.remove("t.gwtrace")  # An earlier trace would stay, since the command fails.
     assert status_of(start(record)) == -signal.SIGXFSZ
     (compilation,) = read_trace("t.gwtrace").compilations
     assert compilation.crash is not None
