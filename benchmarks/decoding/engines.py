@@ -72,7 +72,10 @@ def llama(folder: Path, threads: int) -> Generate:
     import llama_cpp
 
     path, room = str(folder.parent / GGUF), 4096 + 4 * TOKENS
-    model = llama_cpp.Llama(path, n_ctx=room, n_threads=threads, n_threads_batch=threads, verbose=False)
+    # llama.cpp's own tools use flash attention unasked, and this wrapper does not.
+    model = llama_cpp.Llama(
+        path, n_ctx=room, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False
+    )
 
     def generate(prompt: Sequence[int]) -> Iterator[int]:
         model.reset()
