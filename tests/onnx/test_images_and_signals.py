@@ -125,6 +125,11 @@ def test_a_compiled_spectrogram():
     assert_close(run(model, feeds, "cpu"), run_onnxruntime(model, feeds), 1e-3, 1e-3)
 
 
+@pytest.mark.parametrize("window", [None, np.hanning(10).astype(np.float32)])
+def test_a_real_signal_may_lack_its_last_axis(window):
+    agrees("STFT", normal(3, 40), np.int64(5), window, np.int64(10), dtype=np.float32)
+
+
 def test_determinants_need_pivots_and_may_be_zero():
     x = normal(3, 6, 6, dtype=np.float64)
     x[0, 0, 0], x[1, :, 2] = 0, 0

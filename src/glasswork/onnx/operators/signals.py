@@ -52,6 +52,7 @@ def dft(
 def stft(
     c: Context, x: Node, step: Node, window: Node | None = None, length: Node | None = None, *, onesided: int
 ) -> Node:
+    x = unsqueeze(x, [2]) if x.rank == 2 else x  # PyTorch exports a real signal without its last axis.
     expect_count(x.shape, 3, "signal's shape")
     hop = _number(c, step, "step")
     size = c.assume.fix(x.shape[1] if window is None else window.size)
