@@ -1,11 +1,11 @@
-"""Turns the inputs of a model that takes sequences or optionals into a handover to its start.
+"""Turns a call that has sequences, optionals or overridden weights into a handover to the model's start.
 
-So the lengths of the sequences, and which optionals are empty, select the first segment.
+So the lengths of the sequences, which optionals are empty and which weights are fed select the first segment.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from glasswork.engine.feeds import accept
 from glasswork.engine.shapes import Inputs
@@ -15,7 +15,10 @@ from glasswork.ir.graph import UniqueNames
 from glasswork.program.segments import Handover, Parts
 
 
-def unpack(inputs: Inputs, feeds: object, seed: Mapping[str, Array]) -> tuple[Handover, dict[str, Array]]:
+def unpack(
+    inputs: Inputs, overridable: Container[str], feeds: object, seed: Mapping[str, Array]
+) -> tuple[Handover, dict[str, Array]]:
+    """Returns the handover and its arrays. An `overridable` input that is left out keeps its weight."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"{inputs.model}: expected a dict by input name, but found {type(feeds).__name__}.")
     inputs.check_names(feeds)
@@ -24,9 +27,10 @@ def unpack(inputs: Inputs, feeds: object, seed: Mapping[str, Array]) -> tuple[Ha
     names = UniqueNames(inputs.ports)
     for name, port in inputs.ports.items():
         if (value := feeds.get(name)) is None:
-            if not port.is_optional:
+            if port.is_optional:
+                values[name] = None
+            elif name not in overridable:
                 raise InputError(f"{inputs.model}: no value was given for input {name!r}.")
-            values[name] = None
         elif not port.is_sequence:
             values[name], arrays[name] = name, accept(inputs, name, value)
         elif isinstance(value, list | tuple):

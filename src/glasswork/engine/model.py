@@ -16,6 +16,7 @@ from glasswork.engine.feeds import accept_all
 from glasswork.engine.pairing import Pairs, find_pairs
 from glasswork.engine.relay import Bound, SegmentRunner
 from glasswork.engine.seeded import Tables
+from glasswork.engine.shapes import Inputs
 from glasswork.engine.state import State, StatePlanner, StateRunner
 from glasswork.errors import BoundsError, InputError, OutOfMemoryError, ShapeError
 from glasswork.ir.dtype import Array
@@ -59,6 +60,10 @@ class Model:
         self.planner = planner  # for Glasswork's own tools
         self._relay = SegmentRunner(planner.inputs.model, planner.bind)
         self._takes_containers = any(x.is_sequence or x.is_optional for x in planner.signature.inputs)
+        self._overridable = {port.name for port in planner.signature.overridable}
+        self._all_inputs = Inputs(
+            planner.inputs.model, planner.signature.inputs + planner.signature.overridable
+        )
         self._ready = [(port.name, port.dtype.numpy) for port in planner.signature.inputs]
         self._narrow = {x.name: x.numpy for x in planner.signature.outputs if x.format}
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
@@ -83,11 +88,17 @@ class Model:
         One of ONNX's sequences is a list of arrays, and an optional that is empty is None. Random operators
         draw afresh in each call, unless a `seed` is given: calls with one seed draw the same numbers.
         The inputs that a `state` keeps are not given, and the outputs that feed them are not returned.
+        An input that has an initialiser may be given, and otherwise has that value.
         """
         drawn_from = self._seed(seed)
         try:
             if state is None:
                 outputs = self._run_alone(inputs, drawn_from)
+            elif names := self._overridden(inputs):
+                raise InputError(
+                    f"{self.planner.inputs.model}: input {names[0]!r} has an initialiser, "
+                    "which a call with a state cannot override."
+                )
             else:
                 outputs = self._runner(state).run(state, inputs, drawn_from)
         except (BoundsError, OutOfMemoryError, ShapeError) as error:
@@ -106,8 +117,8 @@ class Model:
     def _run_alone(self, inputs: object, drawn_from: dict[str, Array]) -> dict[str, Array]:
         arrays: Any = inputs
         shapes = self._shapes_if_ready(inputs)
-        if shapes is None and self._takes_containers:
-            handover, arrays = unpack(self.planner.inputs, inputs, drawn_from)
+        if shapes is None and (self._takes_containers or self._overridden(inputs)):
+            handover, arrays = unpack(self._all_inputs, self._overridable, inputs, drawn_from)
             call: _Call = partial(self._relay.run, self._relay.find(handover, arrays))
         else:
             if shapes is None:
@@ -115,6 +126,11 @@ class Model:
                 shapes = tuple(array.shape for array in arrays.values())
             call = self._calls.get(shapes) or self._bind(shapes)
         return call(arrays | drawn_from if drawn_from else arrays)
+
+    def _overridden(self, inputs: object) -> list[str]:
+        """Returns the names of the weights that a call feeds."""
+        names = inputs if self._overridable and isinstance(inputs, Mapping) else ()
+        return [name for name in names if name in self._overridable]
 
     def _runner(self, state: object) -> StateRunner:
         if not isinstance(state, State) or self._runners.get(state.runner.pairs) is not state.runner:

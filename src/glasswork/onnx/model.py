@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto
 
-from glasswork.errors import ModelError
+from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import opsets_of
 from glasswork.onnx.script import Script
 from glasswork.onnx.scripting import MissingFeatures, ScriptBuilder
-from glasswork.onnx.tensors import OnnxTensor, port_of, text
+from glasswork.onnx.tensors import OnnxTensor, format_of, port_of, text
 from glasswork.program.source import SEED, Port, Signature
+
+# Before this version of the format, every initialiser had to be listed among the inputs.
+_FIRST_WITH_DEFAULTS = 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,6 @@ def parse(skeleton: bytes) -> ParsedModel:
     graph, opsets = proto.graph, opsets_of(proto.opset_import)
     initialisers = dict.fromkeys(text(t.name) for t in graph.initializer)
     sparse = [text(t.values.name) for t in graph.sparse_initializer]
-    # Old models list their initialisers among the inputs.
     inputs = [info for info in graph.input if text(info.name) not in initialisers]
     given = [*(text(info.name) for info in inputs), *initialisers, *sparse]
     if len(set(given)) < len(given) or "" in given:
@@ -44,7 +47,8 @@ def parse(skeleton: bytes) -> ParsedModel:
     builder.write(calls)
     script, missing = builder.finish(outputs), builder.missing
     ports = _ports(inputs, "input", missing), _ports(list(graph.output), "output", missing)
-    signature = Signature(*ports, draws=any(SEED.name in x.reads for x in script.instructions))
+    draws = any(SEED.name in x.reads for x in script.instructions)
+    signature = Signature(*ports, draws, _overridable(proto))
     missing.report()
     for port in signature.outputs:
         builder.narrow.check_output(port.name, port.format)
@@ -65,6 +69,19 @@ def _decode(skeleton: bytes) -> ModelProto:
     if not proto.graph.output:
         raise ModelError("it is not an ONNX model, or it is cut short (it has no graph with outputs)")
     return proto
+
+
+def _overridable(proto: ModelProto) -> tuple[Port, ...]:
+    """Returns the inputs that have initialisers. Those of a type that cannot be fed stay plain weights."""
+    if proto.ir_version < _FIRST_WITH_DEFAULTS:
+        return ()
+    ports, types = [], {tensor.name: tensor.data_type for tensor in proto.graph.initializer}
+    for info in proto.graph.input:
+        if types.get(info.name) == info.type.tensor_type.elem_type:
+            format = format_of(types[info.name])
+            with suppress(ModelError, UnsupportedError):
+                ports += [] if format and format.bits < 8 else [port_of(info)]
+    return tuple(ports)
 
 
 def _ports(infos: list[ValueInfoProto], role: str, missing: MissingFeatures) -> tuple[Port, ...]:

@@ -43,6 +43,7 @@ class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     draws: bool = False  # whether it has random operators, and so its graph has the further input SEED
+    overridable: tuple[Port, ...] = ()  # the weights that a call may replace, by feeding them as inputs
 
 
 # The first number seeds the operators that have no seed of their own, and the second those that have one.
