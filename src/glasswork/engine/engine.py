@@ -85,20 +85,8 @@ class Engine:
 
     def compile(self, graph: Graph, key: GraphKey, held: Forms, journal: Journal) -> CompiledGraph:
         """Compiles the graph to suit the `held` forms, and stores the result."""
-        from glasswork.compiler.pipeline import compile_graph
-
         target, gate = self.place.target, self.gate(held)
-        with compile_progress() as progress:
-            program = compile_graph(
-                graph,
-                target,
-                gate,
-                self.cache,
-                donated=key.donated,
-                progress=progress,
-                keep_text=self.options.verbose >= 2,
-                journal=journal,
-            )
+        program = self.build(graph, gate, key.donated, journal)
         stale, forms = gate.stale(set(graph.names.values()) if key.is_part else None), frozenset(gate.forms)
         suited = held if "shared" in gate.origins.values() or not agrees(forms, held) else frozenset()
         *_, address = self._addresses(key, suited, any_variant=False)
@@ -107,6 +95,22 @@ class Engine:
             self.cache.store(*address, compiled._replace(program=replace(program, listings={})))
         self.cache.trim(self.options.cache_limit << 20)
         return compiled
+
+    def build(self, graph: Graph, gate: Choices, donated: Sequence[str], journal: Journal) -> Program:
+        """Takes the graph through the compiler. `bisect` and `reduce` override this, and `gate`."""
+        from glasswork.compiler.pipeline import compile_graph
+
+        with compile_progress() as progress:
+            return compile_graph(
+                graph,
+                self.place.target,
+                gate,
+                self.cache,
+                donated=donated,
+                progress=progress,
+                keep_text=self.options.verbose >= 2,
+                journal=journal,
+            )
 
     def check_tactics(self, compiled: CompiledGraph, origin: Origin) -> None:
         """Warns once if the tactics file does not fit. Under `strict`, a stale choice is an error."""

@@ -29,6 +29,7 @@ from glasswork.support.memo import remember
 _SHAPES_REMEMBERED = 256
 
 _Call: TypeAlias = Callable[[Mapping[str, Array]], dict[str, Array]]
+Binder: TypeAlias = Callable[[Entry | None, Sizes], Bound]
 
 
 class AnyPlanner(StatePlanner, Protocol):
@@ -54,11 +55,13 @@ class PortInfo(NamedTuple):
 class Model:
     """Runs what `glasswork.load` read. Any number of threads may call it, and so may a forked child."""
 
-    def __init__(self, planner: AnyPlanner) -> None:
+    def __init__(self, planner: AnyPlanner, bind: Binder | None = None) -> None:
+        """A debugging tool gives its own `bind`, to look at each segment that a call runs."""
+        self._bind_segment = bind or planner.bind
         self.inputs = tuple(map(_port_info, planner.signature.inputs))
         self.outputs = tuple(map(_port_info, planner.signature.outputs))
         self.planner = planner  # for Glasswork's own tools
-        self._relay = SegmentRunner(planner.inputs.model, planner.bind)
+        self._relay = SegmentRunner(planner.inputs.model, self._bind_segment)
         self._takes_containers = any(x.is_sequence or x.is_optional for x in planner.signature.inputs)
         self._overridable = {port.name for port in planner.signature.overridable}
         self._all_inputs = Inputs(
@@ -161,7 +164,7 @@ class Model:
 
     def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
         inputs = self.planner.inputs
-        first = self.planner.bind(None, inputs.sizes(dict(zip(inputs.ports, shapes, strict=True))))
+        first = self._bind_segment(None, inputs.sizes(dict(zip(inputs.ports, shapes, strict=True))))
         call = partial(self._relay.run, first) if first.handover else first.run
         return remember(self._calls, shapes, call, _SHAPES_REMEMBERED)
 
