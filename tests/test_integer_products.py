@@ -95,12 +95,23 @@ def loops_with(pattern, graph, target):
 
 
 @pytest.mark.parametrize("target", [*LEVELS, *WITH_DOTS])
-@pytest.mark.parametrize("graph", [bytes_product(), four_bit_product()], ids=["8 bits", "4 bits"])
-def test_the_inner_loop_is_the_targets_dot_product_and_spills_nothing(graph, target):
-    loops = loops_with(INSTRUCTIONS[target], graph, target)
+@pytest.mark.parametrize("bits", [8, 4])
+def test_the_inner_loop_is_the_targets_dot_product_and_spills_nothing(bits, target):
+    loops = loops_with(INSTRUCTIONS[target], bytes_product() if bits == 8 else four_bit_product(), target)
     assert loops
     assert spills(loops) == []
-    assert not any("pmaddubsw" in line for loop in loops for line in loop)
+    # This instruction would saturate on whole bytes.
+    is_best = bits == 4 and target in ("x86-64-v2", "x86-64-v3", "x86-64-v4")
+    assert any("pmaddubsw" in line for loop in loops for line in loop) == is_best
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dtype", "value"), [(DType.i8, -128), (DType.i8, 127), (DType.u8, 255)])
+def test_long_sums_of_the_largest_products_with_nibbles_do_not_overflow(dtype, value, target):
+    w = ops.cast(unpack(learned("w", 16 * 64, dtype=DType.u8), 4, (16, 128)), DType.i32)
+    graph = graph_of(y=ops.contract(ops.cast(given("x", 2, 128, dtype=dtype), DType.i32), w, "mk,nk->mn"))
+    parameters = {"x": np.full((2, 128), value, dtype.numpy), "w": np.full(16 * 64, 255, np.uint8)}
+    np.testing.assert_array_equal(run_guarded(compile_for(graph, target), parameters)["y"], 128 * 15 * value)
 
 
 def test_bfloat16_operands_are_multiplied_in_pairs():

@@ -51,6 +51,7 @@ def type_of(node: Node) -> str:
 class Arithmetic:
     def __init__(self, function: LlvmFunction, target: Target) -> None:
         self.function, self.target = function, target
+        self.dots = dots.DotPrinter(function, target)
 
     def __contains__(self, node: object) -> bool:
         return self.function.lookup(node) is not None
@@ -114,8 +115,7 @@ class Arithmetic:
     def _dot(self, node: Node) -> str:
         if not dots.has_instruction(node, self.target):
             return self.value(dots.spelled_out(node), lanes_of(node))
-        operands = (self.value(x, lanes_of(node)) for x in node.inputs)
-        return self.function.assign(dots.instruction(node, self.function, self.target, *operands))
+        return self.dots.value(node, *(self.value(x, lanes_of(node)) for x in node.inputs))
 
     def _shuffle(self, node: Node) -> str:
         a, b = (f"{type_of(x)} {self.value(x)}" for x in node.inputs)

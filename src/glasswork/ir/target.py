@@ -52,15 +52,18 @@ class Target:
     def has_vnni(self) -> bool:
         return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes <= 32)
 
-    def dot_size(self, a: DType, b: DType) -> int:
-        """Returns how many products of these types one instruction adds to each 32-bit lane."""
+    def dot_size(self, a: DType, b: DType, nibbles: bool = False) -> int:
+        """Returns how many products of these types one instruction makes in each 32-bit lane.
+
+        With `nibbles`, one operand's bytes lie from 0 to 15, so that a pair of products fits 16 bits.
+        """
         if self.gpu:
             return 1
         if a is b is DType.bf16:
             return 2 if self.has("avx512bf16") else 1
         if self.is_arm:
             return 4 if a is b and a in (DType.i8, DType.u8) and self.has("dotprod") else 1
-        if self.has_vnni and {a, b} == {DType.u8, DType.i8}:
+        if (self.has_vnni or (nibbles and self.has("ssse3"))) and {a, b} == {DType.u8, DType.i8}:
             return 4
         return 2 if a in _FITS_INT16 and b in _FITS_INT16 else 1
 

@@ -22,9 +22,11 @@ from itertools import dropwhile
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Var, product, substitute, variables
-from glasswork.ir.node import Node, make, transform, walk
+from glasswork.ir.node import Node, constant, make, transform, walk
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
+
+NIBBLE = 15  # the largest code of 4 bits, and the mask that unpacks one
 
 
 class Axis(Var):
@@ -77,6 +79,11 @@ class Reduction:
     @property
     def accumulator(self) -> DType:
         return self.dtype or self.operands[0].dtype.accumulator
+
+    @cached_property
+    def nibbles(self) -> int | None:
+        """Returns the number of the operand that unpacks 4-bit codes to bytes, if there is one."""
+        return next((k for k, x in enumerate(self.operands) if _is_nibble(x)), None)
 
     @property
     def block_sum(self) -> Node:
@@ -238,6 +245,14 @@ def overwritten(kernel: Kernel, buffer: Buffer) -> str | None:
 def is_plain_load(node: Node) -> bool:
     """Tells whether the node reads a place that does not depend on data."""
     return node.op is Op.LOAD and not node.inputs
+
+
+def _is_nibble(node: Node) -> bool:
+    if node.dtype.bits != 8:
+        return False
+    if node.op is Op.BITCAST:
+        return _is_nibble(node.inputs[0])
+    return node.op is Op.AND and node.inputs[1] is constant(NIBBLE, node.dtype)
 
 
 def loads_in(*roots: Node) -> list[Node]:

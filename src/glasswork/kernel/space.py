@@ -48,10 +48,14 @@ class StageSpace:
         )
         return has_codes and not (self.target.has_vnni or self.target.is_arm)
 
+    @property
+    def has_nibbles(self) -> bool:
+        return self.stage.reduction is not None and self.stage.reduction.nibbles is not None
+
     def fits_registers(self, wide: int, high: int, held: int) -> bool:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
-        spare += self.multiplies_apart and self.target.has_fma
+        spare += self.multiplies_apart and (self.target.has_fma or self.has_nibbles)
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
         sums = 1 if self.stage.term is None else 2  # A block's sum is held beside the total.
         return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
@@ -64,7 +68,8 @@ class StageSpace:
             or not word_sizes(self.kernel, self.stage)
         ):
             return {}
-        size, axis = self.target.dot_size(*(x.dtype for x in self.stage.operands)), self.stage.reduced[-1]
+        (a, b), axis = self.stage.operands, self.stage.reduced[-1]
+        size = self.target.dot_size(a.dtype, b.dtype, self.has_nibbles)
         is_shared = all(axis in axes_of(x) for x in self.stage.operands) and self.extents[axis.name] >= size
         is_elementwise = all(vector in self.axes(x) for x in self.stage.operands)  # as a depthwise filter is
         return {axis.name: size} if size > 1 and is_shared and not is_elementwise else {}

@@ -25,6 +25,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import typical
+from glasswork.kernel.kernel import NIBBLE
 from glasswork.passes.codes import (
     BYTES,
     NO_ZERO,
@@ -41,7 +42,6 @@ from glasswork.passes.codes import (
 )
 
 _SHORTEST_BLOCK = 16  # With fewer terms, scaling each block costs more than integers save.
-_NIBBLE = 15
 _WORD = 4  # bytes
 
 
@@ -94,8 +94,9 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
         result = result[:-1] + (outer := next(spare)) + result[-1:]
         a, b = (x.split(letter, outer + letter, [extents[letter] // run, run]) for x in (a, b))
     inner = _innermost(a, summed)
-    a, b = _in_target_types(a, b, inner, target)
-    size = target.dot_size(a.codes.dtype, b.codes.dtype)
+    nibbles = inner is not None and b.codes in static and _has_nibbles(b, inner, _WORD)
+    a, b = _in_target_types(a, b, inner, target, nibbles)
+    size = target.dot_size(a.codes.dtype, b.codes.dtype, nibbles)
     if inner and b.codes in static:
         a, b = _in_whole_words(a, b, inner, size)
     corrections = _corrections(a, b, result)
@@ -164,7 +165,7 @@ def _factor(x: Quantised, letters: str, blocks: dict[str, Dim]) -> Factor:
         return compact(values, [n if run == n else blocks.get(letter, 1) for letter, run, n in runs])
 
     (low, high), scale = value_range(x.codes), None if x.scale is None else smallest(x.scale)
-    return Factor(x.codes, smallest(x.zero), scale, letters, x.codes.dtype in BYTES and high - low <= _NIBBLE)
+    return Factor(x.codes, smallest(x.zero), scale, letters, x.codes.dtype in BYTES and high - low <= NIBBLE)
 
 
 def _innermost(a: Factor, summed: list[str]) -> str | None:
@@ -173,16 +174,18 @@ def _innermost(a: Factor, summed: list[str]) -> str | None:
     return next((c for c in reversed(a.letters[: source.rank]) if c in summed and a.extent(c) != 1), None)
 
 
-def _in_target_types(a: Factor, b: Factor, inner: str | None, target: Target) -> tuple[Factor, Factor]:
+def _in_target_types(
+    a: Factor, b: Factor, inner: str | None, target: Target, nibbles: bool
+) -> tuple[Factor, Factor]:
     """Converts the codes to the target's types. `b`, the weights if either is, gives way at load."""
     if DType.i16 in (a.codes.dtype, b.codes.dtype):
         return a, _shifted(b, DType.i8) if b.is_short else b
     if inner is None:  # There are few weights, and with their zeros taken out the windows need no sums.
         steps = Quantised(b.codes, restored(b.zero, b.codes.shape)).decoded(DType.i16)
         return a, Factor(steps, NO_ZERO, b.scale, b.letters)
-    if target.has_vnni and b.is_short and a.codes.dtype.is_signed:
-        return a, _shifted(b, DType.u8)
-    if target.has_vnni:
+    if target.dot_size(DType.u8, DType.i8, nibbles) == 4:
+        if b.is_short and a.codes.dtype.is_signed:
+            return a, _shifted(b, DType.u8)
         return _shifted(a, DType.u8), _shifted(b, DType.i8)
     if target.dot_size(DType.i8, DType.i8) == 4:
         return _shifted(a, DType.i8), _shifted(b, DType.i8)
@@ -262,5 +265,5 @@ def _in_nibbles(a: Factor, b: Factor, inner: str, letters: str, size: int) -> tu
     half, shape = b.letters.index(letters[1]), b.codes.shape
     low, high = (narrow(ops.bitcast(b.codes, DType.u8), half, k, 1) for k in range(2))
     shifts = ops.reshape(ops.cast(ops.iota(2) * 4, DType.u8), replaced([1] * len(shape), half, 2))
-    codes = ops.expand(low | high << 4, shape) >> ops.expand(shifts, shape) & _NIBBLE
+    codes = ops.expand(low | high << 4, shape) >> ops.expand(shifts, shape) & NIBBLE
     return a, b._replace(codes=ops.bitcast(codes, b.codes.dtype))

@@ -40,6 +40,7 @@ MOST_DOT_ROWS = 8  # With more rows, summing across lanes for each result costs 
 _PER_UNREPAID_VECTOR = 24
 _PER_GATHERED_ELEMENT = 1  # cycle
 _MOST_CODES = 4  # in a byte
+_WORDS_IN_A_RUN = 4  # Their 32 products with signed bytes are as many as two 16-bit sums can hold.
 _FEW_TAPS = 3  # a reduced axis this short is not worth a loop
 _LONG_OWN_AXIS = 32  # From this length on, a stage's own axis serves as rows, which keeps tasks small.
 _COLLIDING_ROWS = 6  # leaves L1 some ways for the panel
@@ -186,7 +187,7 @@ class ProductCosts(Costs):
         if not self.stage.reduced or (self.target.is_arm and 2 * fmas > self.target.registers):
             return {}
         if (halves := self._halves()) or self.multiplies_apart:
-            return halves
+            return halves | self._run_of_nibbles(halves, dot)
         axis = self.stage.reduced[-1]
         for index in indices_in(self.stage.operands):
             step, row = typical_stride(index, axis), typical_stride(index, rows) if rows else 0
@@ -202,6 +203,14 @@ class ProductCosts(Costs):
         shared = (axes_of(x) - axes_of(codes_of(x)) for x in self.stage.operands if loads_in(x))
         axes = [axis for axis in set().union(*shared) if axis in self.stage.reduced]
         return {x.name: self.extents[x.name] for x in axes if self.extents[x.name] <= _MOST_CODES}
+
+    def _run_of_nibbles(self, halves: Mapping[str, int], dot: Mapping[str, int]) -> dict[str, int]:
+        """Returns how many words of nibbles to unroll, where only unrolled steps are summed in 16 bits."""
+        inner = self.stage.block_axes or self.stage.reduced
+        words = [axis.name for axis in inner if axis.name not in {*halves, *dot}]
+        if not (self.multiplies_apart and self.has_nibbles and words and 4 in dot.values()):
+            return {}
+        return {words[-1]: min(self.extents[words[-1]], _WORDS_IN_A_RUN)}
 
     def _packing(
         self, vector: Var, lanes: int, axes: Sequence[set[Var]], in_words: bool

@@ -257,7 +257,8 @@ class Emitter:
     def _step(self, reduction: Reduction, evaluator: Evaluator, point: Point, total: Node) -> Node:
         if point.word:
             words = (evaluator.word(x, point) for x in reduction.operands)
-            return make(Op.DOT, total, *words, elements=tuple(x.dtype for x in reduction.operands))
+            elements = tuple(x.dtype for x in reduction.operands)
+            return make(Op.DOT, total, *words, elements=elements, nibbles=reduction.nibbles)
         return _combine(
             reduction.kind, total, *(ops.cast(x, total.dtype) for x in self._operands(evaluator, point))
         )
