@@ -56,6 +56,8 @@ class StageSpace:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
         spare += self.multiplies_apart and (self.target.has_fma or self.has_nibbles)
+        if self.multiplies_apart and self.has_nibbles:
+            spare += 2 * wide - 1  # The whole block is unrolled, so each vector's codes and scales are live.
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
         sums = 1 if self.stage.term is None else 2  # A block's sum is held beside the total.
         return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
