@@ -61,3 +61,30 @@ def on_two_devices(records):
     for step in steps[1:]:
         step["device"] = "cuda:0"
     return records
+
+
+TRIPS = 200
+
+
+def looping_model():
+    """A product, a branch, a loop of many trips, and a product."""
+    graph = """looping (float[16, 64] x) => (float[16, 64] y) {
+        stem = MatMul(x, a)
+        total = ReduceSum<keepdims = 0>(stem)
+        is_up = Greater(total, zero)
+        gate = If(is_up) <
+            then_branch = up () => (float[16, 64] raised) { raised = Sigmoid(stem) },
+            else_branch = down () => (float[16, 64] lowered) { lowered = Tanh(stem) }
+        >
+        repeat = Loop(trips, "", gate) <
+            body = trip (int64 i, bool c, float[16, 64] v) => (bool d, float[16, 64] u) {
+                d = Identity(c)
+                mixed = MatMul(v, b)
+                u = Tanh(mixed)
+            }
+        >
+        y = MatMul(repeat, e)
+    }"""
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal((64, 64), np.float32) / 8 for name in "abe"}
+    return onnx_model(graph, zero=np.float32(0), trips=np.int64(TRIPS), **weights)

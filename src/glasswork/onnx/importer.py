@@ -129,7 +129,10 @@ class _Importer:
             name: x.dtype.value for name, items in builder.scans.items() for x in items if x.dtype.is_half
         }
         values |= {name: name for name in stop.stacked}
-        return Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves)
+        layer = builder.model.script.instructions[stop.place].call.layer
+        return Handover(
+            stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves, layer
+        )
 
     def _is_known(self, node: Node) -> bool:
         """Says whether to specialise the next segment for this value, so that it need not stop to ask."""

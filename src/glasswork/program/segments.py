@@ -42,6 +42,7 @@ class Handover:
     unrounded: Mapping[str, str] = field(default_factory=dict)
     # The same for scan outputs. The segment that ends a loop may have seen none of its items.
     unrounded_scans: Mapping[str, str] = field(default_factory=dict)
+    layer: str = ""  # the one that `place` belongs to
 
     @cached_property
     def text(self) -> str:
@@ -66,6 +67,7 @@ class Entry:
     arrays: Mapping[str, tuple[DType, int]]  # the types and ranks of the others
     specialised: Mapping[str, SpecialisedArray]
     unrounded: Mapping[str, str]
+    layer: str = ""  # the one that `place` belongs to
 
     @cached_property
     def key(self) -> str:
@@ -81,7 +83,8 @@ def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str
             specialised[name], sizes[name] = _specialise(array)
         else:
             arrays[name], sizes[name] = (DType.of(array.dtype), len(array.shape)), array.shape
-    return Entry(handover.place, handover.values, arrays, specialised, handover.unrounded), sizes
+    entry = Entry(handover.place, handover.values, arrays, specialised, handover.unrounded, handover.layer)
+    return entry, sizes
 
 
 def _specialise(array: Array) -> tuple[SpecialisedArray, tuple[int, ...]]:

@@ -8,8 +8,8 @@ index for each of that node's axes, with None where the index comes from data.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from typing import NamedTuple
@@ -37,6 +37,13 @@ class Read(NamedTuple):
         return [index for index in self.at if index is not None]
 
 
+class Spelling(NamedTuple):
+    """Holds a draft's expressions as they were first written, for a trace to say where they came from."""
+
+    roots: Sequence[Node] = ()  # those of the reduction, and then the value
+    sources: Mapping[Node, Node] = {}  # for each operation, the node of the graph that it spells out
+
+
 @dataclass(frozen=True, eq=False)
 class Draft:
     target: Node  # the stored value, of which this may be only a part
@@ -52,6 +59,7 @@ class Draft:
     borders: tuple[Draft, ...] = ()  # of the pads that its target lies in, which its kernel fills too
     # This loads a flag. If that is set, the draft overwrites what the one before it stored.
     condition: Node | None = None
+    spelling: Spelling = field(default_factory=Spelling)
 
     @property
     def shape(self) -> Shape:
@@ -184,6 +192,7 @@ class _Writer:
         self.anchor: Node | None = None
         self.anchor_offset: Dim | None = None
         self.members: dict[Node, None] = {}
+        self.sources: dict[Node, Node] = {}
         self.gathers: list[Node] = []
         self.reduced: list[Var] = []
         self.numbers = count()
@@ -218,6 +227,7 @@ class _Writer:
             anchor,
             self.anchor_offset,
             tuple(self.gathers),
+            spelling=Spelling([*(self.reduction.roots if self.reduction else ()), value], self.sources),
         )
 
     def _expression(self, root: _Element) -> Node:
@@ -233,6 +243,7 @@ class _Writer:
             elif element in needs:
                 self.members[node] = None
                 done[element] = self._combine(node, index, [done[x] for x in needs[element]])
+                self.sources.setdefault(done[element], node)
             else:
                 needs[element] = self._operands(node, index)
                 stack += reversed(needs[element])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from glasswork.ir.choices import Question
 from glasswork.ir.devices import OWN
 from glasswork.ir.index import Dim
+from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Kernel, Role
@@ -41,6 +42,14 @@ class StepOrigin(NamedTuple):
     nbytes: tuple[Dim, ...]  # of each of its parameters
 
 
+class StageCredit(NamedTuple):
+    """Says which layers a stage computes, and which of them each of its operations belongs to."""
+
+    layers: tuple[str, ...]  # the anchor's first
+    roots: Sequence[Node]  # of the same form as the stage's reduced expressions and value, with other loads
+    operations: Mapping[Node, str]  # those under the roots
+
+
 @dataclass(frozen=True)
 class Step:
     kernel: Kernel
@@ -51,7 +60,7 @@ class Step:
     checks: tuple[Check, ...] = ()  # by code, from 1
     origin: StepOrigin | None = field(default=None, compare=False)  # None if there was no tactic to choose
     stored: Stored | None = None  # None if it packs a weight
-    stage_layers: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
+    credits: tuple[StageCredit, ...] = field(default=(), compare=False)
     device: str = OWN
 
     @property

@@ -28,7 +28,7 @@ from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
-from glasswork.schedule.plan import Plan, Schedule, Step, StepOrigin, hash_kernel, hash_packing
+from glasswork.schedule.plan import Plan, Schedule, StageCredit, Step, StepOrigin, hash_kernel, hash_packing
 
 SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
@@ -61,6 +61,9 @@ class _Scheduler:
             for node in graph.nodes
             if node.op is Op.WEIGHT
         }
+        # A step that writes into a convolution's or a pool's padded input computes none of that layer.
+        windowed = {graph.layer(node) for node in graph.nodes if node.op in (Op.CONTRACT, Op.REDUCE)}
+        self.halos = {node for node in graph.nodes if node.op is Op.PAD and graph.layer(node) in windowed}
 
     def plan(self, outputs: Mapping[str, Node], static: Collection[Node], donated: set[Node]) -> Plan:
         fusion = fuse(self.graph, list(outputs.values()), self.choices, self.weights, static, self.target)
@@ -144,13 +147,20 @@ class _Scheduler:
             tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
             origin,
             Stored(self.graph.names[result], written, result.type, layout.strides, layout.start),
-            tuple(self._layers(draft.anchor, [draft]) for draft in drafts),
+            tuple(map(self._credit, drafts)),
         )
 
+    def _credit(self, draft: Draft) -> StageCredit:
+        roots, sources = draft.spelling
+        operations = {x: self.graph.layer(node) for x, node in sources.items() if node.op not in _NO_WORK}
+        return StageCredit(self._layers(draft.anchor, [draft]), roots, operations)
+
     def _layers(self, anchor: Node, drafts: Iterable[Draft]) -> tuple[str, ...]:
-        computed = (node for draft in drafts for node in draft.members if node.op not in _NO_WORK)
+        nodes = (node for draft in drafts for node in draft.members if node.op not in _NO_WORK)
+        computed = [self.graph.layer(node) for node in nodes if node not in self.halos]
+        own = [] if computed and anchor in self.halos else [self.graph.layer(anchor)]
         merged = self.graph.layers.get(anchor, ()) if anchor.op is Op.CONTRACT else ()
-        return tuple(dict.fromkeys([self.graph.layer(anchor), *merged, *map(self.graph.layer, computed)]))
+        return tuple(dict.fromkeys([*own, *merged, *computed]))
 
 
 class _InMemory:

@@ -32,7 +32,10 @@ class PlanSketch:
         self._routine = routine
         self.devices = [_device(step) or own for step in routine.steps]
         self._kernels = [key_of(x) if isinstance(x, planned.Step) else _title(x) for x in plan.steps]
-        self._stage_layers = [x.stage_layers if isinstance(x, planned.Step) else () for x in plan.steps]
+        self._stage_layers = [
+            tuple(x.layers for x in step.credits) if isinstance(step, planned.Step) else ()
+            for step in plan.steps
+        ]
         self._written = list(map(_written, plan.steps))
 
     @property
