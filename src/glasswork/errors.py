@@ -17,19 +17,23 @@ class UnsupportedError(Error, NotImplementedError):
     """A valid model needs something that Glasswork lacks."""
 
 
-class ShapeError(Error, ValueError):
+class ArgumentError(Error):
+    """The base of the errors about what a call was given: its names, shapes, types and indices."""
+
+
+class ShapeError(ArgumentError, ValueError):
     """Shapes do not fit an operation, or a model's inputs."""
 
 
-class DTypeError(Error, TypeError):
+class DTypeError(ArgumentError, TypeError):
     """Element types do not fit an operation, or a model's inputs."""
 
 
-class InputError(Error, ValueError):
+class InputError(ArgumentError, ValueError):
     """An input is missing, unknown or unreadable."""
 
 
-class BoundsError(Error, IndexError):
+class BoundsError(ArgumentError, IndexError):
     """An index in the data is outside its table."""
 
 

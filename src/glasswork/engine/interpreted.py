@@ -35,7 +35,7 @@ _GRAPHS_KEPT = 16  # To build one again costs little beside interpreting it.
 class ReferencePlanner:
     def __init__(self, source: Source, nudge: float = 0.0) -> None:
         """A `nudge` moves each value before it is rounded to a code."""
-        self._source, self._nudge = source, nudge
+        self.source, self._nudge = source, nudge
         with compiling:
             self.signature = source.signature()
         self.inputs = Inputs(source.name, self.signature.inputs)
@@ -50,7 +50,7 @@ class ReferencePlanner:
         segment, weights = partial(self._segment, entry, *sizes.items()), self._weights
         graph, data, handover, _ = segment()
         unread = {x.attrs["name"] for x in graph.nodes if x.op is Op.WEIGHT} - weights.keys()
-        weights |= {name: weight_bytes(data[name], self._source) for name in unread}
+        weights |= {name: weight_bytes(data[name], self.source) for name in unread}
         return Bound(
             lambda arrays: interpret_graph(nudged(segment().graph, self._nudge), None, weights, arrays),
             handover,
@@ -68,7 +68,7 @@ class ReferencePlanner:
 
     def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
         with compiling:
-            return measure_widths(self._source, pairs, shapes)
+            return measure_widths(self.source, pairs, shapes)
 
     def tables(self, sizes: Sizes) -> Tables:
         return find_tables(self._segment(None, *sizes.items()).graph)

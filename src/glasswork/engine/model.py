@@ -22,7 +22,7 @@ from glasswork.errors import BoundsError, InputError, OutOfMemoryError, ShapeErr
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Box, Sizes
 from glasswork.program.segments import Entry
-from glasswork.program.source import Port
+from glasswork.program.source import Port, Source
 from glasswork.support.memo import remember
 
 # Each may hold the guards of a plan that was unloaded. A forgotten shape soon finds its plan again.
@@ -34,6 +34,9 @@ Binder: TypeAlias = Callable[[Entry | None, Sizes], Bound]
 
 class AnyPlanner(StatePlanner, Protocol):
     """Gives the functions that run a model's segments on one device, which may be the reference."""
+
+    @property
+    def source(self) -> Source: ...
 
     def prepare(self, box: Box) -> None:
         """Does now all the work that `bind` could need for the first segment, at sizes in the box."""

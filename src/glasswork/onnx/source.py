@@ -84,7 +84,8 @@ def _installed_onnx() -> str:
 class OnnxSource:
     def __init__(self, name: str, files: ModelFiles) -> None:
         self.name, self._files = name, files
-        self.key = hashlib.sha256(self._files.skeleton).hexdigest()
+        self.skeleton = files.skeleton
+        self.key = hashlib.sha256(self.skeleton).hexdigest()
         self.libraries = _installed_onnx()  # Schemas and some operators' definitions come from it.
 
     def signature(self) -> Signature:
@@ -115,7 +116,7 @@ class OnnxSource:
         from glasswork.onnx.model import parse
 
         with about(self.name):
-            model = parse(self._files.skeleton)
+            model = parse(self.skeleton)
             for tensor in model.tensors.values():
                 if isinstance(tensor.data, Span):
                     self._files.check(tensor.data)

@@ -128,6 +128,12 @@ class Driver:
         need(self.stack, "INVALID_CONTEXT", "no context is current")
         context[0] = self._primary(self.stack.pop().device)
 
+    def cuCtxSynchronize(self):
+        context = self._current()
+        for stream in list(self.objects.values()):
+            if isinstance(stream, Stream) and stream.context is context:
+                stream.end().reach()
+
     def cuCtxEnablePeerAccess(self, peer: Handle, flags: c_uint):
         context, peer = self._current(), self._context(peer)
         need(flags == 0, "INVALID_VALUE", "the flags must be 0")

@@ -39,6 +39,14 @@ class CudaGpu:
     def allocate(self, nbytes: int) -> Memory:
         return memory.allocate(self._context, nbytes)
 
+    def borrow(self, address: int, nbytes: int) -> Memory:
+        """Returns memory that another library, such as PyTorch, owns and keeps alive."""
+        return memory.CudaMemory(self._context, address, nbytes, None)
+
+    def wait_for_all(self) -> None:
+        """Waits for everything that is queued on this GPU, by other libraries too."""
+        self._context.call("cuCtxSynchronize")
+
     def allocate_pinned(self, nbytes: int) -> Array:
         return memory.allocate_pinned(self._context, nbytes)
 
