@@ -30,7 +30,7 @@ def test_stale_choices_fall_back_and_are_reported():
 
 def test_a_malformed_value_is_named():
     with pytest.raises(TacticsError, match="layer 'a', choice 'fuse': expected true or false"):
-        Choices({"a": {"fuse": 1}}).switch("a", "fuse")
+        Choices({"a": {"fuse": 1}}).switch("a", "fuse", True, "It saves a step.")
 
 
 def test_random_choices_replay_and_are_independent():
@@ -45,7 +45,10 @@ def test_random_choices_replay_and_are_independent():
 
 def test_disabling_beats_forcing():
     choices = Choices({"a": {"fuse": True, "fold": True}}, disabled=["fuse", "fold"])
-    assert (choices.switch("a", "fuse"), choices.rule("a", "fold")) == (False, False)
+    assert (choices.switch("a", "fuse", True, "It saves a step."), choices.rule("a", "fold")) == (
+        False,
+        False,
+    )
 
 
 def test_rules_are_recorded_only_when_off():

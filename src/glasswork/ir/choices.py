@@ -10,24 +10,37 @@ every layer of every model that is alike there.
 
 Some choices settle the *form* in which a weight is kept, such as the width of its panels. If other plans
 hold that weight already, the default is the best value that reads it as it is held.
+
+A gate that is asked to `explain` also keeps each choice's reason and alternatives, and the choices that were
+ruled out. Any other gate works none of that out.
 """
 
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from glasswork.errors import TacticsError
+from glasswork.ir.reasons import FIXED, Explanation, Reason, spell
 
 T = TypeVar("T")
 Json: TypeAlias = Any
 Layers: TypeAlias = Mapping[str, Mapping[str, Json]]  # layer -> choice -> value
 Answers: TypeAlias = Mapping[str, Json]  # by the `key` of a question
 Forms: TypeAlias = frozenset[tuple[str, str]]  # pairs of a weight and a form of it
+
+_OVERRULED_BY = {
+    "forced": "This value is forced.",
+    "option": "An option asks for this value.",
+    "tuned": "The tuner measured this value to be the fastest.",
+    "random": "This value was drawn at random.",
+    "shared": "Another plan holds the weights already, and this is the best value that needs no second copy.",
+    "disabled": "The `disable` option turns it off in every layer.",
+}
 
 
 class StaleChoiceError(Exception):
@@ -44,6 +57,8 @@ class Space(Generic[T]):
     encode: Callable[[T], Json]
     forms: Callable[[T], Forms] = lambda value: frozenset()  # of the weights that a value reads
     suiting: Callable[[Forms], T] | None = None  # returns the best value that keeps to these forms, if any
+    reason: Reason = ""  # for the default
+    offered: Callable[[], Iterable[T]] = tuple  # returns the values to show a user. Each can be forced
 
 
 class Question(NamedTuple):
@@ -84,6 +99,13 @@ class Choices:
         self._subject_of: Callable[[str], str] = str
         self.asked: set[tuple[str, str]] = set()
         self._stale: dict[tuple[str, str], str] = {}
+        self._unmet: dict[tuple[str, str], str] = {}  # why an option's value was passed over
+        self.explanations: dict[tuple[str, str], Explanation] = {}
+        self.explains = self._keeps_ruled_out = False
+
+    def explain(self) -> None:
+        """Makes the gate fill `explanations` from now on."""
+        self.explains = self._keeps_ruled_out = True
 
     def again(self) -> Choices:
         """Returns a fresh gate that gives the same answers."""
@@ -99,6 +121,7 @@ class Choices:
         value = self.resolve(layer, name, space, question)
         self.made.setdefault(layer, {})[name] = space.encode(value)
         self.forms |= space.forms(value)
+        self._explain(layer, name, space, value)
         return value
 
     def settle(self, question: Question) -> Any:
@@ -113,13 +136,28 @@ class Choices:
             return self.choose(layer, name, space)
         self.asked.add((layer, name))
         self.made.setdefault(layer, {})[name] = space.encode(off)
-        return self._from("disabled", layer, name, off)
+        self._explain(layer, name, space, self._from("disabled", layer, name, off))
+        return off
 
-    def switch(self, layer: str, name: str, default: bool = True) -> bool:
+    def switch(self, layer: str, name: str, default: bool, reason: Reason) -> bool:
         """Chooses between on and off. Disabling its name turns it off everywhere."""
         # Mostly on, or random plans would seldom hold a large fused kernel.
-        space = Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool)
+        space = Space(lambda: default, lambda r: r.random() < 0.8, _flag, bool, reason=reason, offered=_flags)
         return self.unless_disabled(name, layer, name, space, False)
+
+    def rule_out(self, layer: str, name: str, value: Json, reason: Reason) -> None:
+        """Notes why a choice is not on offer, and the value that holds instead, if any."""
+        if self._keeps_ruled_out and (layer, name) not in self.asked:
+            self.explanations[layer, name] = Explanation(layer, name, value, FIXED, spell(reason))
+
+    @contextmanager
+    def ignoring_ruled_out(self) -> Iterator[None]:
+        """Drops what is ruled out inside the block, for work that the user's model does not show."""
+        kept, self._keeps_ruled_out = self._keeps_ruled_out, False
+        try:
+            yield
+        finally:
+            self._keeps_ruled_out = kept
 
     def rule(self, layer: str, name: str) -> bool:
         """Returns whether a rewrite rule may change a layer.
@@ -131,6 +169,7 @@ class Choices:
             allowed = self._from("disabled", layer, name, False)
         if not allowed:
             self.made.setdefault(layer, {})[name] = False
+        self._explain(layer, name, _RULE, allowed)
         return allowed
 
     def stale(self, layers: Container[str] | None = None) -> list[str]:
@@ -154,8 +193,10 @@ class Choices:
             except TacticsError as error:
                 raise TacticsError(f"layer {layer!r}, choice {name!r}: {error}") from None
         if name in self.defaults:
-            with suppress(StaleChoiceError):
+            try:
                 return self._from("option", layer, name, space.decode(self.defaults[name]))
+            except StaleChoiceError as reason:
+                self._unmet[layer, name] = str(reason)
             return space.default()
         if self.seed is not None and name not in self.forced.get(layer, ()):
             # A generator to each choice, so that forcing one leaves the others as they were.
@@ -181,6 +222,33 @@ class Choices:
         self.origins[layer, name] = origin
         return value
 
+    def _explain(self, layer: str, name: str, space: Space[T], value: T) -> None:
+        if not self.explains:
+            return
+        origin, chosen = self.origins.get((layer, name), "default"), space.encode(value)
+        try:
+            default, reason = space.encode(space.default()), spell(space.reason)
+            offered = [default, *map(space.encode, space.offered())]
+        except Exception as error:  # A value may be forced precisely because the default crashes.
+            default, reason, offered = chosen, f"Explaining the default failed: {error!r}.", []
+        if origin == "option" and chosen == default:  # Each such option has a value, given or not.
+            origin = "default"
+        sentences = [*self._overruling(layer, name, origin, chosen, default), reason]
+        others = [x for k, x in enumerate(offered) if x != chosen and x not in offered[:k]]
+        self.explanations[layer, name] = Explanation(
+            layer, name, chosen, origin, " ".join(sentences), () if origin == "disabled" else tuple(others)
+        )
+
+    def _overruling(self, layer: str, name: str, origin: str, chosen: Json, default: Json) -> Iterator[str]:
+        """Yields the sentences that go before the default's reason, if anything else had a say."""
+        if stale := self._stale.get((layer, name)):
+            yield f"The forced value was passed over: {stale}."
+        if unmet := self._unmet.get((layer, name)):
+            yield f"The option asks for {self.defaults[name]}, but {unmet}."
+        if origin != "default":
+            yield _OVERRULED_BY[origin]
+            yield "It is also the default." if chosen == default else f"The default is {_word(default)}."
+
 
 def agrees(forms: Forms, held: Forms) -> bool:
     """Says whether the `forms` need no second copy of any weight that is held."""
@@ -188,7 +256,7 @@ def agrees(forms: Forms, held: Forms) -> bool:
     return not new or new.isdisjoint(weight for weight, _ in held)
 
 
-def one_of(names: Sequence[str], default: str, drawn: Sequence[str]) -> Space[str]:
+def one_of(names: Sequence[str], default: str, drawn: Sequence[str], reason: Reason) -> Space[str]:
     """Returns a choice among names. Only those that are `drawn` are tried at random, or by the tuner."""
 
     def decode(value: Json) -> str:
@@ -196,7 +264,24 @@ def one_of(names: Sequence[str], default: str, drawn: Sequence[str]) -> Space[st
             raise TacticsError(f"expected one of {', '.join(names)}, but found {value!r}.")
         return str(value)
 
-    return Space(lambda: default, lambda random: random.choice(drawn), decode, str)
+    return Space(
+        lambda: default,
+        lambda random: random.choice(drawn),
+        decode,
+        str,
+        reason=reason,
+        offered=lambda: names,
+    )
+
+
+def _word(value: Json) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "the first alternative" if isinstance(value, dict) else str(value)
+
+
+def _flags() -> tuple[bool, bool]:
+    return True, False
 
 
 def _flag(value: Json) -> bool:
@@ -205,4 +290,6 @@ def _flag(value: Json) -> bool:
     return value
 
 
-_RULE = Space(lambda: True, lambda _: True, _flag, bool)
+_RULE = Space(
+    lambda: True, lambda _: True, _flag, bool, reason="A rule applies wherever it matches.", offered=_flags
+)

@@ -42,6 +42,10 @@ class Graph:
                 result[node] = layer if node is main else names.claim(f"{layer}/{role}")
         return result
 
+    def is_main(self, node: Node) -> bool:
+        """Tells whether the node has its layer's own name, with no role after it."""
+        return self.names[node] == self.layer(node)
+
     def credited(self, layers: Mapping[Node, tuple[str, ...]]) -> Graph:
         """Returns the graph with these nodes' layers replaced, for a pass that knows where they came from."""
         return Graph(

@@ -10,12 +10,14 @@ from glasswork.ir.choices import Forms, Space, agrees
 from glasswork.ir.target import GpuLimits, Target
 from glasswork.kernel.cpu.default import default_cpu_tactic
 from glasswork.kernel.cpu.lower import CpuLowering
+from glasswork.kernel.cpu.reasons import explain_cpu_tactic
 from glasswork.kernel.cpu.sample import random_tactic
 from glasswork.kernel.emit.borders import with_borders
 from glasswork.kernel.footprint import spelled_out
 from glasswork.kernel.forms import forms_of
 from glasswork.kernel.gpu.lower import lower_for_gpu
 from glasswork.kernel.gpu.products import product_tactic, ranked_tactics
+from glasswork.kernel.gpu.reasons import explain_gpu_tactic
 from glasswork.kernel.gpu.sample import random_gpu_tactic
 from glasswork.kernel.gpu.streams import streaming_tactic
 from glasswork.kernel.gpu.weights import packed_on_gpu
@@ -33,7 +35,7 @@ def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) ->
         return default_cpu_tactic(kernel, target, held)
     spelled = spelled_out(kernel)
     suiting = (
-        (x for x in ranked_tactics(spelled, target) if agrees(forms_of(kernel, x), held)) if held else ()
+        (x for _, x in ranked_tactics(spelled, target) if agrees(forms_of(kernel, x), held)) if held else ()
     )
     return (
         next(iter(suiting), None)
@@ -45,6 +47,11 @@ def default_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) ->
 _default = kernel_memo(default_tactic)
 
 
+@kernel_memo
+def _explained(kernel: Kernel, target: Target) -> tuple[str, list[Tactic]]:
+    return (explain_gpu_tactic if target.gpu else explain_cpu_tactic)(kernel, target)
+
+
 def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
     """Returns the kernel's tactics as the gate sees them."""
     gpu = target.gpu
@@ -52,7 +59,14 @@ def tactic_space(kernel: Kernel, target: Target) -> Space[Tactic]:
     def sample(random: Random) -> Tactic:
         return random_gpu_tactic(kernel, gpu, random) if gpu else random_tactic(kernel, random)
 
-    return Space(lambda: _default(kernel, target), sample, lambda data: decode(data, kernel, gpu), encode)
+    return Space(
+        default=lambda: _default(kernel, target),
+        sample=sample,
+        decode=lambda data: decode(data, kernel, gpu),
+        encode=encode,
+        reason=lambda: _explained(kernel, target)[0],
+        offered=lambda: _explained(kernel, target)[1],
+    )
 
 
 def sharing_weights(

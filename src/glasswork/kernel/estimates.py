@@ -10,6 +10,7 @@ from glasswork.ir.index import Dim, Var, bounds, evaluate, substitute, total, va
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, ROUNDINGS, Op
 from glasswork.kernel.kernel import Axis, Kernel, Stage, axes_of, loads_in, points
+from glasswork.support.wording import duration
 
 # What a symbolic extent is taken to be. It is not the size in the first call, so that a plan is the same
 # whichever call caused it. Blocks for this size stay efficient for much smaller and much larger ones.
@@ -27,6 +28,13 @@ FMAS_PER_CYCLE = 2  # whole vectors, on one core
 BYTES_PER_CYCLE = 6  # from main memory, to one core
 # Rows this far apart, or a multiple of it, compete for the same few sets of the L1 cache.
 COLLIDING_BYTES = 2048
+_GIGAHERTZ = 3  # Estimates are in cycles, and are shown as times on a core of this speed.
+ESTIMATED = f"as estimated for one core at {_GIGAHERTZ} GHz"
+
+
+def estimates_text(cycles: Iterable[tuple[str, float]]) -> str:
+    """Returns named counts of cycles as times, such as `winograd4 410 us, direct 930 us`."""
+    return ", ".join(f"{name} {duration(each / _GIGAHERTZ / 1e9)}" for name, each in cycles)
 
 
 def typical(extent: Dim) -> int:

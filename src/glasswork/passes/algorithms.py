@@ -7,22 +7,31 @@ default is the least by a count of cycles on one core.
 from __future__ import annotations
 
 from dataclasses import replace
-from math import hypot, prod
+from math import hypot, inf, prod
 
 from glasswork.ir.choices import Choices, Space, one_of
 from glasswork.ir.graph import Graph
 from glasswork.ir.node import Node
 from glasswork.ir.pattern import Contract, wildcards
+from glasswork.ir.reasons import Reason
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import split_spec
-from glasswork.kernel.estimates import BYTES_PER_CYCLE, FMAS_PER_CYCLE, least, typical
+from glasswork.kernel.estimates import (
+    BYTES_PER_CYCLE,
+    ESTIMATED,
+    FMAS_PER_CYCLE,
+    estimates_text,
+    least,
+    typical,
+)
 from glasswork.kernel.forms import SMALLEST_SHARED_WEIGHT
 from glasswork.passes.codes import quantised
-from glasswork.passes.winograd import TAPS, TILES, slides, winograd
+from glasswork.passes.winograd import TAPS, TILES, obstacle, slides, winograd
 from glasswork.schedule.decoding import decoded_nodes
 from glasswork.schedule.fusion import static_nodes
+from glasswork.support.wording import listing
 
 ALGORITHM, DIRECT, WINOGRAD = "algorithm", "direct", "winograd"
 
@@ -41,16 +50,14 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
 
     @rule(Contract(x, w), required=True)
     def convolve_by_winograd(node: Node, w: Node, name: str) -> Node | None:
-        if w not in static or node in static or node in fallbacks:
+        if node in static or node in fallbacks:
             return None
-        if not slides(node) or not _mixes_channels(node):
+        if objection := _objection(node, w in static):
+            choices.rule_out(name, ALGORITHM, DIRECT, objection)
             return None
-        # On a GPU the transforms would go through global memory, which costs about what they save.
-        # A filter of codes is faster as it is, since it may be multiplied as integers.
-        options = [DIRECT] if target.gpu or quantised(w) else _NAMES
         narrowing = least(w.type.nbytes) / decoded[w] if w in decoded else 1
-        default = min(options, key=lambda algorithm: _cycles(node, _TILES.get(algorithm), target, narrowing))
-        space = _sharing_weights(one_of(_NAMES, default, _NAMES), w)
+        default, reason = _default(node, target, narrowing)
+        space = _sharing_weights(one_of(_NAMES, default, _NAMES, reason), w)
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         if chosen == DIRECT:
             return None
@@ -59,6 +66,34 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
         return guarded
 
     return rewrite(graph, [convolve_by_winograd], choices)
+
+
+def _objection(node: Node, has_known_filter: bool) -> Reason | None:
+    """Returns why a contraction can only be direct, or None if it has a choice."""
+    if not slides(node):
+        return lambda: obstacle(node)
+    if not has_known_filter:
+        return "Its filter is not known at load, when Winograd's algorithm would transform it."
+    if not _mixes_channels(node):
+        return "It does not mix channels, so nothing would share the cost of Winograd's transforms."
+    return None
+
+
+def _default(node: Node, target: Target, narrowing: float) -> tuple[str, Reason]:
+    if target.gpu:
+        return DIRECT, "On a GPU the transforms go through global memory, which costs about what they save."
+    if quantised(node.inputs[1]):
+        return DIRECT, "Its filter is quantised, and only the direct algorithm can multiply it as integers."
+    cycles = {name: _cycles(node, _TILES.get(name), target, narrowing) for name in _NAMES}
+    ranked = sorted(cycles, key=cycles.__getitem__)
+
+    def reason() -> str:
+        text = f"Times {ESTIMATED}: {estimates_text((x, cycles[x]) for x in ranked if cycles[x] < inf)}."
+        if wasteful := [x for x in ranked if cycles[x] == inf]:
+            text += f" With {listing(wasteful)} the narrow weights would be widened, and outgrow L2."
+        return text
+
+    return ranked[0], reason
 
 
 def _sharing_weights(space: Space[str], weights: Node) -> Space[str]:
@@ -107,6 +142,6 @@ def _cycles(node: Node, tile: int | None, target: Target, narrowing: float) -> f
     if tile is None:
         return hypot(multiplying, nbytes / narrowing / BYTES_PER_CYCLE)
     if narrowing > 1 and nbytes > target.l2_bytes:
-        return float("inf")  # It would undo the saving in memory that 16-bit weights were chosen for.
+        return inf  # It would undo the saving in memory that 16-bit weights were chosen for.
     transforms = rows * (-(-inputs // lanes) - (-outputs // lanes)) * _TRANSFORM_CYCLES
     return hypot(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES

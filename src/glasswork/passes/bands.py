@@ -13,7 +13,7 @@ The convolution of a padded input with few channels is cut likewise, so that eac
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from math import prod
 from string import ascii_letters
 from typing import NamedTuple
@@ -27,11 +27,13 @@ from glasswork.ir.index import Shape
 from glasswork.ir.node import Node, constant, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
 from glasswork.ir.pattern import any_of
+from glasswork.ir.reasons import Verdict
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import least
 from glasswork.schedule.fusion import static_nodes
+from glasswork.support.wording import count, size_text
 
 BAND = "band"
 
@@ -41,6 +43,12 @@ _INPUT_BANDS_PER_CORE = 8  # They cost little more than a few, and even out the 
 _FEW_CHANNELS = 8  # With more, the weights have to be shared out too.
 _MOST_REPEATED = 0.3  # of the rows. Expanding more of them twice costs what the cache saves.
 _LONGEST_EPILOGUE = 64  # nodes. Without a limit, each search would go back along all the residual sums.
+
+_NO_CONVOLUTION = "Only direct convolutions with known weights and a fixed image size are cut into bands."
+_IN_NO_CHAIN = (
+    "It is in no bottleneck, which is a 1x1 convolution and a direct one with a window that alone reads its "
+    f"result. Nor does it read a padded input of at most {_FEW_CHANNELS} channels."
+)
 
 
 class _Chain(NamedTuple):
@@ -71,10 +79,12 @@ class _Chain(NamedTuple):
 
 
 def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
-    chosen = {}
-    for each in _Finder(graph).chains():
-        height, pays = (_input_height if each.pads_input else _height)(each, target)
-        if height and choices.switch(graph.names[each.first], BAND, pays and not target.gpu):
+    finder, chosen = _Finder(graph), {}
+    if choices.explains:  # The chains then replace these reasons with their own.
+        for node, reason in finder.objections():
+            choices.rule_out(graph.names[node], BAND, False, reason)
+    for each in finder.chains():
+        if height := _choose_height(each, graph, target, choices):
             chosen[graph.names[each.nodes[-1]]] = each, height
     credits: dict[Node, tuple[str, ...]] = {}
 
@@ -88,6 +98,23 @@ def cut_into_bands(graph: Graph, target: Target, choices: Choices) -> Graph:
         return ops.reshape(_swap_first_axes(banded[each.nodes[-1]]), node.shape)
 
     return rewrite(graph, [band_bottleneck], choices).credited(credits) if chosen else graph
+
+
+def _choose_height(each: _Chain, graph: Graph, target: Target, choices: Choices) -> int | None:
+    """Returns the result's rows in a band, or None if the chain stays whole."""
+    name = graph.names[each.first]
+    height, verdict = (_input_height if each.pads_input else _height)(each, target)
+    if height is None:
+        choices.rule_out(name, BAND, False, "Its rows cannot be cut into equal bands of two rows or more.")
+    elif target.gpu:
+        verdict = False, "Bands keep values in a CPU core's cache, and a GPU has no such cache."
+    is_cut = height is not None and choices.switch(name, BAND, *verdict)
+    for node in each.nodes:
+        if node.op is Op.CONTRACT and node is not each.first:
+            choices.rule_out(
+                graph.names[node], BAND, is_cut, f"It follows {name}, which begins its bottleneck."
+            )
+    return height if is_cut else None
 
 
 class _Finder:
@@ -112,6 +139,12 @@ class _Finder:
                 taken.add(node)
             taken.update(found[node].nodes if node in found else ())
         return [*inputs, *found.values()]
+
+    def objections(self) -> Iterator[tuple[Node, str]]:
+        """Yields each layer's contraction, with why it cannot be cut if it turns out to be in no chain."""
+        for node in self._graph.nodes:
+            if node.op is Op.CONTRACT and node not in self._static and self._graph.is_main(node):
+                yield node, _IN_NO_CHAIN if self._is_convolution(node) else _NO_CONVOLUTION
 
     def _is_convolution(self, node: Node) -> bool:
         """Tells whether it convolves (batch, *space, channels), with known weights and a fixed size."""
@@ -180,31 +213,58 @@ def _is_by_channel(x: Node, order: Sequence[int], static: Container[Node]) -> bo
     return is_known and all(x.inputs[0].shape[k] == 1 for k in order[:-1])
 
 
-def _height(each: _Chain, target: Target) -> tuple[int | None, bool]:
+def _height(each: _Chain, target: Target) -> tuple[int | None, Verdict]:
     """Returns the result's rows in a band, if they divide evenly, and whether bands then pay."""
-    counts = each.counts()
-    suitable = _suitable_heights(each, _BANDS_PER_CORE * target.cores, target.l2_bytes // 2)
+    counts, fewest, room = each.counts(), _BANDS_PER_CORE * target.cores, target.l2_bytes // 2
+    suitable = _suitable_heights(each, fewest, room)
     if not suitable:
-        return min(counts, default=None), False
+        return min(counts, default=None), (
+            False,
+            lambda: (
+                f"No even cut of its rows gives {fewest} bands or more ({_BANDS_PER_CORE} for each core) "
+                f"that each fit half of L2, {size_text(room)}."
+            ),
+        )
     height = max(suitable)
     held, step = each.rows(height)
-    spills = counts[height] * each.nbytes(step) > target.cores * target.l2_bytes // 2
-    return height, spills and held <= step * (1 + _MOST_REPEATED)
+    nbytes = counts[height] * each.nbytes(step)
+    spills, repeats_little = nbytes > target.cores * room, held <= step * (1 + _MOST_REPEATED)
+
+    def reason() -> str:
+        size = f"The wide value takes {size_text(nbytes)}"
+        cache = f"half of the cores' L2, {size_text(target.cores * room)}"
+        if not spills:
+            return f"{size}, and so stays in {cache}, without bands."
+        return (
+            f"{size}, more than {cache}. Bands of {count(height, 'row')} fit, "
+            f"{'and' if repeats_little else 'but'} compute {max(0, held / step - 1):.0%} of the rows twice. "
+            f"Up to {_MOST_REPEATED:.0%} pays."
+        )
+
+    return height, (spills and repeats_little, reason)
 
 
-def _input_height(each: _Chain, target: Target) -> tuple[int | None, bool]:
+def _input_height(each: _Chain, target: Target) -> tuple[int | None, Verdict]:
     """Does as `_height` for a padded input, where rows that two bands both copy cost next to nothing."""
     counts = each.counts()
     suitable = _suitable_heights(each, _INPUT_BANDS_PER_CORE * target.cores, target.l2_bytes // 8)
     height = max(suitable, default=min(counts, default=None))
-    return height, height is not None and counts[height] >= _BANDS_PER_CORE * target.cores
+    bands, fewest = counts[height] if height else 0, _BANDS_PER_CORE * target.cores
+
+    def reason() -> str:
+        return (
+            f"In bands, each task pads its own rows of the input. There would be {bands} bands of {height} "
+            f"rows, and it takes {fewest} to keep {count(target.cores, 'core')} busy."
+        )
+
+    return height, (bands >= fewest, reason)
 
 
 def _suitable_heights(each: _Chain, fewest_bands: int, most_bytes: int) -> list[int]:
     return [
         height
-        for height, count in each.counts().items()
-        if count >= fewest_bands and each.nbytes(each.rows(height)[0]) <= most_bytes
+        for height, bands in each.counts().items()
+        if bands >= fewest_bands and each.nbytes(each.rows(height)[0]) <= most_bytes
     ]
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,12 +28,20 @@ from glasswork.ir.types import split_spec
 from glasswork.passes.codes import quantised, value_range
 from glasswork.schedule.decoding import is_widening
 from glasswork.schedule.fusion import static_nodes
+from glasswork.support.wording import listing
 
 MERGE = "merge"
 
 _RESHAPING = frozenset({Op.RESHAPE, Op.PERMUTE})
 # A merged result is held until its last slice is read, and all the layers of a decoder may read one input.
 _MOST_MERGED = 6
+
+_NOT_DENSE = "Only products with known weights, which give the result its last axis, are merged."
+_OTHER_WORK = (
+    "Products are merged only if their results go on to other products alone, through no more than a bias, "
+    "a scale and reshapes."
+)
+_ALONE = "No other product that it could be merged with reads the same input."
 
 
 class _Branch(NamedTuple):
@@ -50,8 +59,9 @@ class _Branch(NamedTuple):
 
 def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
     chosen: dict[str, tuple[list[_Branch], int]] = {}
-    for alike in _alike_branches(graph):
-        merged = [each for each in alike if choices.switch(graph.names[each.product], MERGE)]
+    for alike in _alike_branches(graph, choices):
+        reason = partial(_reason, [graph.names[each.product] for each in alike])
+        merged = [each for each in alike if choices.switch(graph.names[each.product], MERGE, True, reason)]
         chosen |= {graph.names[each.nodes[-1]]: (merged, k) for k, each in enumerate(merged) if merged[1:]}
     credits: dict[Node, tuple[str, ...]] = {}
 
@@ -70,7 +80,13 @@ def merge_products(graph: Graph, target: Target, choices: Choices) -> Graph:
     return rewrite(graph, [slice_merged_product], choices).credited(credits) if chosen else graph
 
 
-def _alike_branches(graph: Graph) -> list[list[_Branch]]:
+def _reason(names: Sequence[str]) -> str:
+    return (
+        f"{listing(names)} read the same input. As one product they are one step, with more tasks to share."
+    )
+
+
+def _alike_branches(graph: Graph, choices: Choices) -> list[list[_Branch]]:
     static, outputs = static_nodes(graph), set(graph.outputs.values())
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -78,11 +94,18 @@ def _alike_branches(graph: Graph) -> list[list[_Branch]]:
             readers[x].append(node)
     found: dict[Hashable, list[_Branch]] = defaultdict(list)
     for node in graph.nodes:
-        branch = _branch(node, readers, static) if _is_dense(node, static) else None
+        if node.op is not Op.CONTRACT or node in static:
+            continue
+        is_dense = _is_dense(node, static)
+        branch = _branch(node, readers, static) if is_dense else None
+        objection = _OTHER_WORK if is_dense else _NOT_DENSE
         if branch and outputs.isdisjoint(branch.nodes[:-1]):  # or else its product would be done twice
+            objection = _ALONE  # If it is not, its choice takes the place of this.
             x, w = node.inputs
             form = [_form(step, before) for before, step in pairwise([node, *branch.decoding])]
             found[x, node.attrs["spec"], _storage(w), *form].append(branch)
+        if choices.explains and graph.is_main(node):
+            choices.rule_out(graph.names[node], MERGE, False, objection)
     runs = (each[k : k + _MOST_MERGED] for each in found.values() for k in range(0, len(each), _MOST_MERGED))
     return [alike for alike in runs if len(alike) > 1]
 
@@ -95,7 +118,7 @@ def _form(step: Node, before: Node) -> Hashable:
 
 def _is_dense(node: Node, static: Container[Node]) -> bool:
     """Tells whether it is a product with known weights, from which only its last axis comes."""
-    if node.op is not Op.CONTRACT or node in static or node.inputs[1] not in static:
+    if node.inputs[1] not in static:
         return False
     left, right, result = split_spec(node.attrs["spec"])
     is_suitable = node.dtype.is_float or quantised(node.inputs[1]) is not None

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from glasswork.graph.quantisation import (
@@ -41,7 +41,8 @@ from glasswork.passes.storage import learned_nodes
 PRECISION = "precision"
 FLOAT32, INT16, INT8 = "float32", "int16", "int8"
 
-_SPACE = one_of((FLOAT32, INT16, INT8), FLOAT32, [FLOAT32])
+_LOSSY = "Integer arithmetic rounds the operands, so the compiler never picks it by itself."
+_SPACE = one_of((FLOAT32, INT16, INT8), FLOAT32, [FLOAT32], _LOSSY)
 _TERMS_PER_SCALE = 128
 _MOST_TERMS = 100_000  # Neither kind of sum can overflow with so few.
 # Rounding an activation, and scaling a sum, cost about as much as so many multiply-adds in float32.
@@ -89,11 +90,13 @@ def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
 
     @rule(Contract(a, b), required=True)
     def round_operands(node: Node, name: str) -> Node | None:
-        layer = None if node in made else _layer(node, learned)
-        if layer is None:
+        if node in made:
+            return None
+        if isinstance(layer := _layer(node, learned), str):
+            choices.rule_out(name, PRECISION, None, layer)
             return None
         is_forced = PRECISION in choices.forced.get(name, {})
-        chosen = choices.choose(name, PRECISION, _space(node, layer, None if is_forced else target))
+        chosen = choices.choose(name, PRECISION, _space(node, layer, target, is_forced))
         if chosen == FLOAT32:
             return None
         made.add(
@@ -106,42 +109,63 @@ def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
     return rewrite(graph, [round_operands], choices)
 
 
-def _layer(node: Node, learned: Container[Node]) -> _Layer | None:
+def _layer(node: Node, learned: Container[Node]) -> _Layer | str:
+    """Returns the product as a layer, or else why it cannot be computed in integers."""
     *spellings, result = split_spec(node.attrs["spec"])
     (x, left), (w, right) = sorted(
         zip(node.inputs, spellings, strict=True), key=lambda pair: pair[0] in learned
     )
-    if node.dtype is not DType.f32 or x in learned or w not in learned or 0 in x.shape or quantised(x):
-        return None
+    if node.dtype is not DType.f32:
+        return "It is not a float32 product, and keeps the arithmetic that the model gives it."
+    if x in learned or w not in learned or 0 in x.shape:
+        return "Only a product of activations with weights can be rounded to integers."
+    if quantised(x):
+        return "The model quantises its activations already."
     layer, summed = _Layer(x, w, left, right, result), set(left) - set(result)
-    if not summed or summed != set(right) - set(result) or layer.terms > _MOST_TERMS:
-        return None
+    if not summed or summed != set(right) - set(result):
+        return "Its operands are not summed along the same axes."
+    if layer.terms > _MOST_TERMS:
+        return f"A sum of {layer.terms:,} terms could overflow in integers."
     # An image's scale leaves room for the sum over one window, and not for one over many.
-    return layer if set(layer.slid).isdisjoint(layer.axes(left)) else None
+    if not set(layer.slid).isdisjoint(layer.axes(left)):
+        return "It sums over many windows, which could overflow in integers."
+    return layer
 
 
-def _space(node: Node, layer: _Layer, target: Target | None) -> Space[str]:
-    """Returns the choice. Given a target, it refuses an arithmetic that would not be faster there."""
+def _space(node: Node, layer: _Layer, target: Target, is_forced: bool) -> Space[str]:
+    """Returns the choice. Unless it is forced, it refuses an arithmetic that would not be faster."""
+
+    def is_possible(name: str) -> bool:
+        return not (quantised(layer.w) and (name == INT16 or layer.taps > 1))
+
+    def integers() -> list[str]:
+        return list(filter(is_possible, (INT16, INT8)))
 
     def decode(data: Json) -> str:
         name = _SPACE.decode(data)
-        if name != FLOAT32 and quantised(layer.w) and (name == INT16 or layer.taps > 1):
+        if name != FLOAT32 and not is_possible(name):
             raise StaleChoiceError(f"its weights are codes already, which {name} would not keep")
-        if name != FLOAT32 and target and not _is_faster(node, layer, name, target):
+        if name != FLOAT32 and not is_forced and _time_ratio(node, layer, name, target) >= 1:
             raise StaleChoiceError(f"it would be no faster in {name}")
         return name
 
-    return replace(_SPACE, decode=decode)
+    def reason() -> str:
+        times = ", ".join(f"{x} {_time_ratio(node, layer, x, target):.0%}" for x in integers())
+        if not times:
+            return "Its filter is quantised already, and rounding it again would not keep its codes."
+        return f"{_LOSSY} Estimated time against float32: {times}."
+
+    return replace(_SPACE, decode=decode, reason=reason, offered=integers)
 
 
-def _is_faster(node: Node, layer: _Layer, name: str, target: Target) -> bool:
-    """Counts in multiply-adds of float32. No size that varies has a say, so all plans of a model agree."""
+def _time_ratio(node: Node, layer: _Layer, name: str, target: Target) -> float:
+    """Estimates the time against float32. No size that varies has a say, so all plans of a model agree."""
     pairs = [(DType.i16, DType.i16)] if name == INT16 else [(DType.u8, DType.i8), (DType.i8, DType.i8)]
     gain, channels = max(target.dot_size(*pair) for pair in pairs), layer.terms // layer.taps
     work = layer.terms * layer.columns
     padded = work * (-(-channels // gain) * gain) / channels
     rounding = channels * _ROUNDING_COST + layer.columns * _SCALING_COST
-    return padded / gain + rounding < work * best_time_share(node, target)
+    return (padded / gain + rounding) / (work * best_time_share(node, target)) if work else inf
 
 
 def _in_int8_blocks(layer: _Layer) -> Node:

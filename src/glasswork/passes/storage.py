@@ -9,7 +9,7 @@ the weights, so it is never the compiler's own choice.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from glasswork.graph.movement import narrow
@@ -33,7 +33,8 @@ WEIGHTS = "weights"
 
 _FLOATS = {dtype.value: dtype for dtype in (DType.f32, DType.f16, DType.bf16)}
 _INTEGERS = {"int8": (8, 128), "int4": (4, 32)}  # the bits of a code, and the most codes that share a scale
-_SPACE = one_of([*_FLOATS, *_INTEGERS], DType.f32.value, [DType.f32.value])
+_LOSSY = "Any narrower type rounds the weights, so the compiler never picks one by itself."
+_SPACE = one_of([*_FLOATS, *_INTEGERS], DType.f32.value, [DType.f32.value], _LOSSY)
 _SHORTEST_ROW = 16  # Scales for fewer weights, such as a depthwise filter's, would take what the codes save.
 
 a, b = wildcards("a b")
@@ -41,12 +42,16 @@ a, b = wildcards("a b")
 
 def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
-    wide = learned_nodes(graph) - decoded_nodes(graph.nodes, static).keys()
+    decoded = decoded_nodes(graph.nodes, static)
+    wide = learned_nodes(graph) - decoded.keys()
 
     @rule(Contract(a, b), required=True)
     def narrow_weights(node: Node, name: str) -> Node | None:
         weights = [x for x in node.inputs if x in wide and _would_shrink(x)]
-        if len(weights) != 1 or node in static or node.dtype is not DType.f32:
+        if node in static:
+            return None
+        if len(weights) != 1 or node.dtype is not DType.f32:
+            choices.rule_out(name, WEIGHTS, None, lambda: _objection(node, wide, decoded))
             return None
         (w,), (*spellings, result) = weights, split_spec(node.attrs["spec"])
         summed = [k for k, letter in enumerate(spellings[node.inputs.index(w)]) if letter not in result]
@@ -76,13 +81,24 @@ def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     return rewrite(graph, [narrow_weights, narrow_table], choices)
 
 
-def _among(names: Container[str]) -> Space[str]:
+def _objection(node: Node, wide: Container[Node], decoded: Container[Node]) -> str:
+    """Says why a product has no weights to narrow."""
+    if any(x in decoded for x in node.inputs):
+        return "The model keeps its weights in a narrow type already."
+    if not any(x in wide for x in node.inputs):
+        return "Neither of its operands is a weight."
+    if node.dtype is not DType.f32:
+        return f"It is computed in {node.dtype.value}, and only float32 weights are narrowed."
+    return "Its weights repeat a smaller array, so a narrow copy of them would save nothing."
+
+
+def _among(names: Sequence[str]) -> Space[str]:
     def decode(data: Json) -> str:
         if _SPACE.decode(data) not in names:
             raise StaleChoiceError(f"these weights cannot be kept as {data}")
         return str(data)
 
-    return replace(_SPACE, decode=decode)
+    return replace(_SPACE, decode=decode, offered=lambda: names)
 
 
 def _in_blocks(w: Node, axis: int, name: str) -> tuple[Node, Node]:

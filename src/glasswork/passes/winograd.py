@@ -26,6 +26,7 @@ from glasswork.ir.index import Dim, ceil_div
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.ir.types import split_spec
+from glasswork.support.wording import listing, shape_text
 
 TAPS = 3
 _MOST_AXES = 2  # Along a third, a tile would no longer fit the registers.
@@ -61,6 +62,24 @@ def slides(contraction: Node) -> list[Slide]:
         if form == [TAPS, 1, 1] and place in set(result) - set(right) and tap in set(right) - set(result):
             found.append(Slide(k, place, tap))
     return found[-_MOST_AXES:]
+
+
+def obstacle(contraction: Node) -> str:
+    """Says why a contraction has no `slides`."""
+    x, _ = contraction.inputs
+    if x.op is not Op.WINDOW:
+        return "Winograd's algorithm is for convolutions, and this product has no window."
+    if x.dtype not in (DType.f32, DType.f64):
+        return f"It is computed in {x.dtype.value}, and Winograd's algorithm needs float32 or float64."
+    sizes, strides, dilations = (x.attrs[part] for part in ("sizes", "strides", "dilations"))
+    facts = [f"a window of {shape_text(sizes)}"] * any(n != TAPS for n in sizes)
+    facts += [f"stride {n}" for n in dict.fromkeys(strides) if n != 1]
+    facts += [f"dilation {n}" for n in dict.fromkeys(dilations) if n != 1]
+    if not facts:
+        return "Its input is empty, or it does not sum over each window by itself as a convolution does."
+    return (
+        f"It has {listing(facts)}. Winograd's algorithm needs a window of {TAPS} with stride and dilation 1."
+    )
 
 
 def winograd(contraction: Node, tile: int) -> Node:

@@ -21,12 +21,14 @@ from glasswork.schedule.scheduler import schedule
 
 PEER = "peer"
 
+_DIRECT = "The two GPUs can reach each other's memory, which saves a trip through the host."
+
 
 def schedule_across(
     graph: Graph, targets: Mapping[str, Target], are_peers: Callable[[str, str], bool], choices: Choices
 ) -> Schedule:
     """Schedules each device's parts. `targets` has the plan's own device, and each that a copy names."""
-    levels = cut(graph, lambda layer, *ends: are_peers(*ends) and choices.switch(layer, PEER))
+    levels = cut(graph, lambda layer, *ends: are_peers(*ends) and choices.switch(layer, PEER, True, _DIRECT))
     waiting = [copy for level in levels for copy in level.copies]
     steps: list[AnyStep] = []
     prepared: dict[str, Plan | bytes] = {}

@@ -22,6 +22,11 @@ from glasswork.schedule.drafts import Draft
 
 EMBED = "embed"
 
+_SAVES_COPY = "Written straight into the pad or concatenation that holds it, it needs no copy."
+_OWN_BUFFER = (
+    "It or its pad or concatenation needs a buffer of its own, for an output, custom step or update."
+)
+
 
 class Host(NamedTuple):
     """Says where a value lies in a larger one."""
@@ -41,9 +46,12 @@ def embed(
     needed, hosts = [], dict[Node, Host]()
     for draft in drafts:
         guest, host = _copied(draft) or (None, None)
-        is_free = guest in stored and guest not in hosts and guest not in pinned
-        may_host = draft.target in stored and draft.target not in pinned
-        if guest is not None and host and is_free and may_host and choices.switch(names[guest], EMBED):
+        if guest is None or host is None or guest not in stored or guest in hosts:
+            needed.append(draft)
+        elif guest in pinned or draft.target in pinned or draft.target not in stored:
+            choices.rule_out(names[guest], EMBED, False, _OWN_BUFFER)
+            needed.append(draft)
+        elif choices.switch(names[guest], EMBED, True, _SAVES_COPY):
             hosts[guest] = host
         else:
             needed.append(draft)

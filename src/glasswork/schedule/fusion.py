@@ -22,6 +22,7 @@ from glasswork.ir.graph import Graph
 from glasswork.ir.index import bounds
 from glasswork.ir.node import Node, variables_in, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
+from glasswork.ir.reasons import Reason
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least
 from glasswork.schedule.decoding import decoded_nodes, is_widening
@@ -107,7 +108,7 @@ class _Fuser:
         target: Target,
     ) -> None:
         self.sums_blocks = target.gpu is None
-        self.names, self.choices, self.static = graph.names, choices, static
+        self.graph, self.choices, self.static = graph, choices, static
         self.nodes = walk(outputs, known=ready)
         self.decoded = decoded_nodes(walk(outputs), static)
         self.cheap = _cheap_nodes(self.nodes) | {x for x in self.nodes if _scales_weights(x, static)}
@@ -130,7 +131,7 @@ class _Fuser:
                 fusion.prepared.append(node)
             elif node.size == 0:
                 fusion.stored.append(node)
-            elif not is_pinned and self._inlines(node, uses):
+            elif self._inlines(node, uses):
                 self._pass_on(node, uses)
             elif node in self.static:
                 (rare if uses and all(use.is_rare for use in uses) else fusion.prepared).append(node)
@@ -143,34 +144,82 @@ class _Fuser:
         return fusion
 
     def _inlines(self, node: Node, uses: set[_Use]) -> bool:
+        if node in self.pinned:
+            return self._stored(
+                node, "An output, a gather's table or a custom step needs all of it in memory."
+            )
         if node.op in VIEWS or is_free(node):
-            return True
-        if node.op in ASSEMBLED or node.op in ORDERED or node.op is Op.CUSTOM:
-            return False
+            return self._inlined(node, "It is only a view or a constant, so there is nothing to store.")
+        if node.op in ASSEMBLED:
+            return self._stored(node, "Pads, concatenations and updates are stored, so no load needs a test.")
+        if node.op in ORDERED or node.op is Op.CUSTOM:
+            return self._stored(node, "A scan, a sort or a custom step cannot compute one element by itself.")
         is_operand = all(use.needs_memory and not use.is_repeated for use in uses)
-        if node in self.decoded and (is_operand or is_widening(node)):  # Narrow weights stay so in memory.
-            return self.choices.switch(self.names[node], WIDEN)
-        if is_operand and _widens_update(node):  # So does a 16-bit cache.
-            return self.choices.switch(self.names[node], WIDEN)
+        if node in self.decoded and (is_operand or is_widening(node)):
+            return self._offer(
+                node, WIDEN, "Decoding the weights as they are read keeps them small in memory."
+            )
+        if is_operand and _widens_update(node):
+            return self._offer(
+                node, WIDEN, "Widening the 16-bit cache as it is read saves a wide copy of it."
+            )
         if all(use.is_decoding for use in uses) and not any(x.op in PARAMETERS for x in walk([node])):
             return node in self.cheap  # Such are the shifts that unpack codes.
-        if any(use.needs_memory or self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
-            return False
+        if any(use.needs_memory for use in uses):
+            return self._stored(node, "A product reads it many times over, and so needs it in memory.")
+        if any(self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):
+            return self._stored(node, "The stage that reads it has as many operations as a stage may have.")
         use = next(iter(uses))
         if len(uses) > 1 or use.is_repeated or node in self.static:
-            return node in self.cheap and self.choices.switch(self.names[node], RECOMPUTE)
+            if node in self.cheap:
+                return self._offer(node, RECOMPUTE, "Its few operations cost less than a store and a load.")
+            return self._stored(node, lambda: f"{_repetition(uses)}, and it is not cheap to compute again.")
+        return self._inlines_once(node, use)
+
+    def _inlines_once(self, node: Node, use: _Use) -> bool:
+        """Decides for a value that one stage reads, each element once."""
         if node.op is Op.CONTRACT and "dtype" in node.attrs and use.is_term and use.stage not in self.blocked:
             self.blocked.add(use.stage)
-            return self.choices.switch(self.names[node], INLINE)
-        if node.op in _REDUCING and (not use.is_whole or use.stage in self.reducing):
-            return False
+            return self._offer(node, INLINE, "Each block's integer sum goes straight into the total.")
+        if node.op in _REDUCING and (crowding := self._crowding(use)):
+            return self._stored(node, crowding)
         if node in self.requantised:  # If its contraction cannot follow, bytes are less to store than sums.
-            if not use.is_whole or use.stage in self.reducing or use.stage in self.requantising:
-                return False
+            if self._crowding(use) or use.stage in self.requantising:
+                return self._stored(node, "Its product cannot join its reader, and bytes are least to store.")
             self.requantising.add(use.stage)
         if node.op is Op.FALLBACK and use.is_rare:
-            return False
-        return use.is_rare or self.choices.switch(self.names[node], INLINE)
+            return self._stored(node, "One fallback cannot lie inside another.")
+        if use.is_rare:
+            return self._inlined(node, "Only a fallback reads it, and that seldom runs.")
+        return self._offer(node, INLINE, "One stage reads each element once, so inlining repeats no work.")
+
+    def _crowding(self, use: _Use) -> str | None:
+        """Returns why a stage has no room for a sum, if it has none."""
+        if use.stage in self.reducing:
+            return "It is a sum or a reduction, and the stage that reads it has one already."
+        if not use.is_whole:
+            return (
+                "It is a sum or a reduction, and its reader takes it through a slice, a shuffle or the like."
+            )
+        return None
+
+    def _offer(self, node: Node, switch: str, reason: Reason) -> bool:
+        return self.choices.switch(self.graph.names[node], switch, True, reason)
+
+    def _stored(self, node: Node, reason: Reason) -> bool:
+        """Returns False, and tells the gate why the node cannot be inlined."""
+        if self.choices.explains and node not in self.static:
+            self.choices.rule_out(self.graph.names[node], INLINE, False, reason)
+        elif self.choices.explains and self.graph.is_main(node):
+            at_load = "It depends on no input, so it is computed once, at load."
+            self.choices.rule_out(self.graph.names[node], INLINE, False, at_load)
+        return False
+
+    def _inlined(self, node: Node, reason: Reason) -> bool:
+        """Returns True, and tells the gate why the node is never stored, if it stands for its layer."""
+        if self.choices.explains and self.graph.is_main(node):
+            self.choices.rule_out(self.graph.names[node], INLINE, True, reason)
+        return True
 
     def _pass_on(self, node: Node, uses: set[_Use]) -> None:
         if node.op is Op.CUSTOM:
@@ -221,6 +270,12 @@ class _Fuser:
                 is_term=self.sums_blocks and _sums_rows(node),
             )
             yield from ((x, inner) for x in inputs)
+
+
+def _repetition(uses: Collection[_Use]) -> str:
+    """Says how a value comes to be read more than once."""
+    stages = len({use.stage for use in uses})
+    return f"{stages} stages read it" if stages > 1 else "Its reader takes each element several times"
 
 
 def _sums_rows(node: Node) -> bool:

@@ -10,7 +10,7 @@ are what the rule finds.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -18,11 +18,13 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.index import Var
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
+from glasswork.ir.reasons import Reason, Verdict
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least, least_points, typical, typical_points
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.sharing import Shared, joined, with_whole_runs
+from glasswork.support.wording import count, size_text
 
 GROUP = "group"
 
@@ -81,12 +83,19 @@ class _Grouper:
         self.position = {draft: k for k, draft in enumerate(drafts)}
         tables = {gather.inputs[0] for draft in drafts for gather in draft.gathers}
         parts = Counter(draft.target for draft in drafts)
-        self.producer = {
-            draft.target: draft
-            for draft in drafts
-            if not (draft.target in pinned or draft.target in tables or parts[draft.target] > 1)
-            and (draft.target.op not in ASSEMBLED or _pads_input(draft, weights))
-        }
+        self.producer: dict[Node, Draft] = {}
+        for draft in drafts:
+            value = draft.target
+            if value in pinned or value in tables:
+                self._rule_out(
+                    value, "All of it is needed in memory, as an output, a table or part of a pad."
+                )
+            elif parts[value] > 1 or (value.op in ASSEMBLED and not _pads_input(draft, weights)):
+                self._rule_out(
+                    value, "It is written in parts, or into a larger buffer, so it is stored whole."
+                )
+            else:
+                self.producer[value] = draft
         self.readers: dict[Node, set[Draft]] = defaultdict(set)
         for draft in drafts:
             for read in draft.reads:
@@ -100,17 +109,9 @@ class _Grouper:
         last = with_whole_runs(draft, self.producer)
         shared = {last: last.axes}
         pending = [read.value for read in reversed(last.reads)]
-        while pending and len(shared) < _MOST_STAGES:
+        while pending:
             producer = self.producer.get(pending.pop())
-            if producer is None or producer in shared:
-                continue
-            if not self.readers[producer.target] <= {draft, *shared}:
-                continue
-            wider = joined(shared, producer, self.weights)
-            if not wider or not self._is_small(wider):
-                continue
-            pays = self._pays_on_gpu(wider) if self.target.gpu else self._pays(wider)
-            if self.choices.switch(self.names[producer.target], GROUP, pays):
+            if producer and producer not in shared and (wider := self._with(producer, shared, draft)):
                 shared = wider
                 pending += [read.value for read in reversed(producer.reads)]
         self.taken.update(shared)
@@ -118,51 +119,100 @@ class _Grouper:
         parts = {part: shared[each] for each in producers for part in (*each.borders, each)}
         return Group(parts | {last: shared[last]}, {each.target for each in producers})
 
+    def _with(self, producer: Draft, shared: Shared, last: Draft) -> dict[Draft, tuple[Var, ...]] | None:
+        """Returns the group with the producer added, if that is possible and the gate agrees."""
+        value = producer.target
+        if others := self.readers[value] - {last, *shared}:
+            self._rule_out(value, lambda: self._shared_with(last, others))
+        elif len(shared) >= _MOST_STAGES:
+            self._rule_out(value, f"Its readers' kernel has {_MOST_STAGES} stages, which is the limit.")
+        elif not (wider := joined(shared, producer, self.weights)):
+            self._rule_out(value, "It is not computed along all the axes that its readers' kernel is cut by.")
+        elif excess := self._excess(wider):
+            self._rule_out(value, excess)
+        else:
+            verdict = self._pays_on_gpu(wider) if self.target.gpu else self._pays(wider)
+            return wider if self.choices.switch(self.names[value], GROUP, *verdict) else None
+        return None
+
+    def _rule_out(self, value: Node, reason: Reason) -> None:
+        self.choices.rule_out(self.names[value], GROUP, False, reason)
+
+    def _shared_with(self, last: Draft, others: Iterable[Draft]) -> str:
+        first, other = (self.names[x.anchor] for x in (last, min(others, key=self.position.__getitem__)))
+        return f"More than one kernel reads it: one computes {first}, and another {other}."
+
     def _is_shared_out(self, shared: Shared) -> bool:
         return least_points(next(iter(shared.values()))) >= _POINTS_PER_CORE * self.target.cores
 
-    def _is_small(self, shared: Shared) -> bool:
+    def _excess(self, shared: Shared) -> str | None:
+        """Returns how the group's tasks would be too large, or None if they are small enough."""
         for number, (draft, axes) in enumerate(shared.items()):
             own = [axis for axis in draft.axes if axis not in axes]
             every = [*own, *(draft.reduction.axes if draft.reduction else ())]
-            # With two symbols the temporaries could grow with the square of the length.
             if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
-                return False
+                return "In one kernel with its readers, each task would grow with too many sizes that vary."
             held = prod(map(typical, draft.target.shape)) // typical_points(axes) if number else 0
             if (
                 self._is_shared_out(shared)
                 and held * draft.target.dtype.itemsize <= self.target.l2_bytes // 2
             ):
                 continue
-            if held > _LARGEST_TEMPORARY or typical_points(every) > (
-                _MOST_WORK if axes else _MOST_WORK_ALONE
-            ):
-                return False
-        return True
+            if held > _LARGEST_TEMPORARY:
+                return (
+                    f"In one kernel with its readers, each task would hold a temporary of "
+                    f"{size_text(held * draft.target.dtype.itemsize)}, which is too large."
+                )
+            if (steps := typical_points(every)) > (_MOST_WORK if axes else _MOST_WORK_ALONE):
+                return (
+                    f"In one kernel with its readers, there would be {count(least_points(axes), 'task')} of "
+                    f"{steps:,} operations or more, too few to keep the cores busy."
+                )
+        return None
 
-    def _pays(self, shared: Shared) -> bool:
+    def _pays(self, shared: Shared) -> Verdict:
         """Tells whether the weights, which every task reads, stay in L2 while some value would not."""
         # A filter that is learned is an input, but a convolution reads it as it does weights.
         spares_copy = any(draft.borders for draft in list(shared)[1:])
         factors = {read.value for draft in shared for read in draft.factors}
         weights = {x for x in factors if x in self.weights or (spares_copy and x.op is not Op.PAD)}
         if not weights:
-            return True
+            return (
+                True,
+                "Its readers take it a part at a time, and in one kernel each part stays in the cache.",
+            )
         if any(
             draft.factors and weights.isdisjoint(read.value for read in draft.factors) for draft in shared
         ):
-            return False  # Attention does better with tasks for each head, which a dense layer cannot share.
+            return False, (
+                "It would join a product with weights to one without. The latter, as in attention, does "
+                "better with tasks for each head, which the former cannot share."
+            )
         # A small value is worth taking in for the sake of a large one behind it.
         values = (read.value for draft in shared for read in draft.reads if read.value in self.producer)
-        room = self.target.l2_bytes
-        spills = max(map(_least_bytes, values)) > self.target.cores * room // 2
-        return (
-            (spills or spares_copy)
-            and sum(map(_least_bytes, weights)) <= room * _WEIGHTS_IN_L2
-            and self._is_shared_out(shared)
-        )
+        largest, cache = max(map(_least_bytes, values)), self.target.cores * self.target.l2_bytes // 2
+        nbytes, room = sum(map(_least_bytes, weights)), self.target.l2_bytes * _WEIGHTS_IN_L2
 
-    def _pays_on_gpu(self, shared: Shared) -> bool:
+        def passing() -> str:
+            return (
+                f"The largest value that the stages read takes {size_text(largest)}, and half of the cores' "
+                f"L2 is {size_text(cache)}."
+            )
+
+        def rereading() -> str:
+            return f"Each task would read {size_text(nbytes)} of weights, and {size_text(room)} stay in L2."
+
+        if largest <= cache and not spares_copy:
+            return False, lambda: f"It stays in the cache between two kernels too. {passing()}"
+        if nbytes > room:
+            return False, lambda: f"One kernel's weights would not fit the cache. {rereading()}"
+        if not self._is_shared_out(shared):
+            return False, f"One kernel would have fewer than {_POINTS_PER_CORE} tasks for each core."
+        if spares_copy:
+            return True, lambda: f"One kernel saves a padded copy of the whole input. {rereading()}"
+        return True, lambda: f"One kernel keeps its values in the cache. {passing()} {rereading()}"
+
+    def _pays_on_gpu(self, shared: Shared) -> Verdict:
         """Tells whether the stages are light enough for one group of threads, without square tiles."""
         for draft, axes in shared.items():
             own = [axis for axis in draft.axes if axis not in axes]
@@ -170,10 +220,10 @@ class _Grouper:
             if draft.factors:
                 is_light = own and work <= _LARGEST_FACTOR and typical_points(own) <= _LONGEST_ROW
                 if not is_light or any(read.value in self.weights for read in draft.factors):
-                    return False
+                    return False, "A product with weights or long rows needs square tiles, in its own kernel."
             elif work > _MOST_WORK_IN_GROUP and typical_points(axes) < self.target.cores:
-                return False
-        return True
+                return False, "One kernel would have long tasks, and fewer of them than the GPU has units."
+        return True, "One group of threads can run all the stages, which saves a launch and a trip to memory."
 
 
 def _pads_input(draft: Draft, weights: Container[Node]) -> bool:

@@ -19,6 +19,7 @@ from glasswork.ir.op import Op
 from glasswork.kernel.estimates import CACHE_LINE, COLLIDING_BYTES, typical, typical_points, typical_stride
 from glasswork.kernel.kernel import is_plain_load
 from glasswork.schedule.drafts import Draft
+from glasswork.support.wording import shape_text
 
 LAYOUT = "layout"
 
@@ -65,15 +66,38 @@ def choose_order(
     """Returns the axes of the value that the drafts store, outermost first. Its readers want `last` last."""
     shape = parts[0].target.shape
     axes = tuple(range(len(shape)))
-    if sum(extent != 1 for extent in shape) < 2:
+    long = [axis for axis in axes if shape[axis] != 1]
+    if len(long) < 2:
+        choices.rule_out(name, LAYOUT, list(axes), "At most one of its axes is longer than 1.")
         return axes
     boxes = [draft for draft in parts if draft.destination is None]
     main = max(boxes, key=lambda draft: (bool(draft.reads), typical_points(draft.axes)))
+
+    def default() -> Order:
+        return _with_last(_natural_order(main, layouts)[0], last)
+
+    def reason() -> str:
+        inner = next(axis for axis in reversed(default()) if axis in long)
+        why = (
+            "Dot products read its codes along that axis."
+            if inner == last
+            else _natural_order(main, layouts)[1]
+        )
+        return f"It is {shape_text(shape)}, with axis {inner} innermost. {why}"
+
+    def offered() -> Iterable[Order]:
+        """Returns the row-major order, and each axis innermost. Axes of extent 1 make no difference."""
+        best = default()
+        orders = [best, axes, *(_with_last(best, axis) for axis in long)]
+        return {tuple(k for k in order if k in long): order for order in reversed(orders)}.values()
+
     space = Space(
-        default=lambda: tuple(sorted(_natural_order(main, layouts), key=lambda axis: axis == last)),
+        default=default,
         sample=lambda random: tuple(random.sample(axes, len(axes))),
         decode=lambda data: _decode(data, axes),
         encode=list,
+        reason=reason,
+        offered=offered,
     )
     return choices.choose(name, LAYOUT, space)
 
@@ -90,20 +114,28 @@ def summed_axes(drafts: Iterable[Draft]) -> dict[Node, int]:
     return found
 
 
-def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> Order:
-    """Returns the order of the contraction's result or the largest read. Axes not in it stay put."""
+def _with_last(order: Order, last: int | None) -> Order:
+    return tuple(sorted(order, key=lambda axis: axis == last))
+
+
+def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> tuple[Order, str]:
+    """Returns the order of the contraction's result or the largest read, and why. Other axes stay put."""
     if _is_padded_input(draft):
-        return tuple(range(draft.target.rank))
-    guide = draft.anchor_offset
+        return tuple(
+            range(draft.target.rank)
+        ), "Padding copies the input anyway, so the channels can go last."
+    guide, reason = draft.anchor_offset, "Its product computes the results in that order."
     if guide is None:
+        reason = "That follows the largest value that it reads, so nothing is transposed."
         offsets = [layouts[value].offset(index) for value, index in draft.reads]
         guide = max(offsets, key=lambda offset: _reach(offset, draft), default=0)
     steps = [min((typical_stride(guide, axis) for axis in variables(at)), default=0) for at in draft.index]
     moved = iter(sorted((k for k, step in enumerate(steps) if step), key=lambda k: -steps[k]))
     order = [next(moved) if step else k for k, step in enumerate(steps)]
-    if draft.gathers:  # Whole rows of the table are then copied, and not single elements.
+    if draft.gathers:
         order.sort(key=lambda k: steps[k] == 1)
-    return tuple(order)
+        reason = "Whole rows of the table are then copied, and not single elements."
+    return tuple(order), reason
 
 
 def _is_padded_input(draft: Draft) -> bool:

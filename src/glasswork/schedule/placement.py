@@ -13,7 +13,19 @@ from glasswork.program.slots import Home, Slot
 from glasswork.schedule.drafts import Draft
 from glasswork.schedule.embedding import Host
 from glasswork.schedule.grouping import Group
-from glasswork.schedule.layout import Layout, Order, choose_order, ordered_layout, plain_layout, summed_axes
+from glasswork.schedule.layout import (
+    LAYOUT,
+    Layout,
+    Order,
+    choose_order,
+    ordered_layout,
+    plain_layout,
+    summed_axes,
+)
+
+_SETTLED = "It shares the buffer of a pad or concatenation, whose layout an earlier value in it has settled."
+_UPDATED = "It is updated in place, and keeps the layout of the value that it updates."
+_HANDED_OVER = "Outputs, and the values that custom steps take, are in row-major order."
 
 
 class Placement:
@@ -66,6 +78,10 @@ class Placement:
             whole |= {value: self.layouts[value] for value in others}
             if node in self.slots or node in self._origins:
                 self.place_plainly([node])
+                if node in self._hosts or node in self._guests:
+                    choices.rule_out(name, LAYOUT, None, _SETTLED)
+                else:
+                    choices.rule_out(name, LAYOUT, None, _UPDATED if node in self._origins else _HANDED_OVER)
             elif node in shared:
                 order = choose_order(parts, whole, name, choices, last.get(node))
                 whole[node] = ordered_layout(node, order, padded=True)

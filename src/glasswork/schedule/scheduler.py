@@ -34,6 +34,9 @@ SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
 TACTIC = "tactic"
 
 _NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
+_SELDOM_RUNS = (
+    "This kernel is a fallback for inputs with outliers. It seldom runs, so it has no time to save."
+)
 
 
 def schedule(
@@ -93,9 +96,9 @@ class _Scheduler:
 
     def _prepare(self, node: Node) -> None:
         key = hash_nodes([node])
-        self.prepared[key] = (
-            node.attrs["bits"] if node.op is Op.CONSTANT else self.plan({key: node}, (), set())
-        )
+        with self.choices.ignoring_ruled_out():
+            is_literal = node.op is Op.CONSTANT
+            self.prepared[key] = node.attrs["bits"] if is_literal else self.plan({key: node}, (), set())
         self.weights[node] = Slot(Home.PREPARED, key, node.type.nbytes)
 
     def _pack(self, weight: PackedWeight, source: Slot, layer: str) -> Slot:
@@ -131,8 +134,11 @@ class _Scheduler:
         names = {buffer: slot.name for buffer, slot in slots.items()}
         space = sharing_weights(tactic_space(kernel, self.target), kernel, self.target, names)
         question = Question(name, TACTIC, space, partial(hash_kernel, kernel))
-        is_tunable = kernel.condition is None  # A kernel that seldom runs has no time to save.
-        tactic = self.choices.choose(*question) if is_tunable else self.choices.settle(question)
+        if is_tunable := kernel.condition is None:
+            tactic = self.choices.choose(*question)
+        else:
+            tactic = self.choices.settle(question)
+            self.choices.rule_out(name, TACTIC, space.encode(tactic), _SELDOM_RUNS)
         written = copy_to or places.slots[result]
         nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
         origin = StepOrigin(question, kernel, nbytes) if is_tunable else None

@@ -33,6 +33,13 @@ def duration(seconds: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
+def size_text(nbytes: float) -> str:
+    unit, scale = (
+        ("MiB", 1 << 20) if nbytes >= 1 << 20 else ("KiB", 1 << 10) if nbytes >= 1 << 10 else ("B", 1)
+    )
+    return f"{nbytes / scale:.{1 if nbytes < 10 * scale else 0}f}".removesuffix(".0") + f" {unit}"
+
+
 def printable(text: str) -> str:
     """Escapes control characters, so that names from an untrusted file cannot control a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

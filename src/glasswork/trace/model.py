@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from glasswork.ir.choices import Json
+from glasswork.ir.reasons import Explanation
 from glasswork.ir.target import Target
 from glasswork.trace.graphs import Graph, History
 from glasswork.trace.trade import Trade
@@ -202,6 +203,7 @@ class Compilation:
     # The runtime's own table of the plan, with symbols. It names kernels by their keys here, and has None for
     # a large literal. Its layout is that of the version that wrote it, and is not checked.
     program: Json = None
+    explanations: tuple[Explanation, ...] = ()  # none in a trace of version 0.1.0
 
     @property
     def graph(self) -> Graph:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from glasswork.errors import MissingFileError, TraceFileError
 from glasswork.ir.choices import Json
+from glasswork.ir.reasons import Explanation
 from glasswork.trace import records
 from glasswork.trace.file import FORMAT, VERSION, CutShortError, unpack
 from glasswork.trace.graphs import History, Rewrite
@@ -113,6 +114,7 @@ class _Draft:
         self._phases: list[Phase] = []
         self._passes: dict[int, tuple[str, Code, int]] = {}  # by phase; the last is its first rewrite
         self._choices: tuple[Choice, ...] = ()
+        self._explanations: tuple[Explanation, ...] = ()
         self._request = opened.request
         self._compiled: records.Compiled | None = None
         self._plans: list[Plan] = []
@@ -133,7 +135,8 @@ class _Draft:
             case records.Ended(_, number, end, kernel):
                 phase = _item(self._phases, number, "phase")
                 self._phases[number] = replace(phase, end=end, kernel=kernel or phase.kernel)
-            case records.Chose(_, choices, tuned):
+            case records.Chose(_, choices, tuned, explanations):
+                self._explanations = explanations
                 self._choices, self._request = choices, replace(self._request, tuned=tuned)
             case records.Compiled():
                 self._compiled, self._plans = record, [record.plan]
@@ -162,6 +165,7 @@ class _Draft:
             tuple(self._runs),
             self._crash or (None if compiled else self._death()),
             compiled.program if compiled else None,
+            self._explanations,
         )
 
     def _finish_passes(self) -> Iterator[Pass]:

@@ -15,6 +15,7 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from glasswork.ir.choices import Json
+from glasswork.ir.reasons import Explanation
 from glasswork.trace.graphs import Node, Rewrite, Settled
 from glasswork.trace.model import (
     Ceilings,
@@ -93,6 +94,7 @@ class Ended(Part):
 class Chose(Part):
     choices: tuple[Choice, ...]
     tuned: Mapping[str, Json]
+    explanations: tuple[Explanation, ...] = ()
 
 
 @dataclass(frozen=True)

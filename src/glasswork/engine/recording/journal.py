@@ -60,6 +60,7 @@ class TraceJournal(Journal):
         self, graph: Graph, target: Target, choices: Choices, donated: Collection[str]
     ) -> Iterator[None]:
         self._target = target
+        choices.explain()
         self._deltas = Deltas(self._number, self._recorder.epoch, self._write)
         early, self._early = self._early or [], None
         self._deltas.open(graph, self._request(choices, donated), self._lines(graph))
@@ -171,7 +172,9 @@ class TraceJournal(Journal):
             for layer, values in choices.made.items()
             for name, value in values.items()
         )
-        self._write(records.Chose(self._number, made, choices.answers_used))
+        self._write(
+            records.Chose(self._number, made, choices.answers_used, tuple(choices.explanations.values()))
+        )
         if choices.answers_used:  # The searches that found them, perhaps in another process.
             threads = self._options.threads or default_threads()
             trees = open_database(self._options, self._target, threads).read("trees")

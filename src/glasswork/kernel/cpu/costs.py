@@ -6,7 +6,7 @@ the candidates, which differ by whole factors: idle lanes, strided access, and l
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from glasswork.ir.choices import Forms, agrees
@@ -39,6 +39,8 @@ _THROUGH_SCRATCH = 3  # for a result to be stored, loaded and stored again
 class Candidate(NamedTuple):
     cycles: float
     how: StageTactic
+    # This returns a contraction's tiles as they were ranked, each with the cycles of its sums alone.
+    rivals: Callable[[], Iterable[Candidate]] = tuple
 
 
 class Costs(StageSpace):

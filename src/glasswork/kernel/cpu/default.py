@@ -18,7 +18,7 @@ from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_with
 from glasswork.kernel.cpu.panels import by_panels
 from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
-from glasswork.kernel.cpu.tiles import choose_tiles
+from glasswork.kernel.cpu.tiles import Tiling, ranked_tilings
 from glasswork.kernel.estimates import (
     arithmetic,
     interleaved_copies,
@@ -34,10 +34,21 @@ _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the ot
 _SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunks
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
+_EVEN_BLOCKS = (
+    f"Blocks aim at {_TASKS_PER_CORE} tasks for each core, as far as each task is worth starting and its "
+    "scratch memory fits the cache."
+)
+
 
 def default_cpu_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:
-    tactic = _for_cpu(kernel, target, held)
-    return replace(tactic, stages=tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages)))
+    return tactic_from_tiles(kernel, target, ranked_tilings(kernel, target, held)[0])[0]
+
+
+def tactic_from_tiles(kernel: Kernel, target: Target, tiling: Tiling) -> tuple[Tactic, str]:
+    """Returns the whole tactic that has these tiles, and the reason for its blocks."""
+    tactic, reason = _in_blocks(kernel, target, [each.how for each in tiling])
+    stages = tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages))
+    return replace(tactic, stages=stages), reason
 
 
 def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
@@ -46,18 +57,18 @@ def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     return replace(how, claim=claim, stream=is_worth_streaming(kernel, stage, how))
 
 
-def _for_cpu(kernel: Kernel, target: Target, held: Forms) -> Tactic:
-    tiles = choose_tiles(kernel, target, held)
+def _in_blocks(kernel: Kernel, target: Target, tiles: Sequence[StageTactic]) -> tuple[Tactic, str]:
     stages = [_with_loops(kernel, *pair) for pair in zip(kernel.stages, tiles, strict=True)]
     if len(stages) > 1:
         stages = [_in_chunks(kernel, *pair, target) for pair in zip(kernel.stages, stages, strict=True)]
         stages = _with_prefetching(kernel, stages, target)
-    elif tactic := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
-        return tactic
+    elif found := by_panels(kernel, stages[0], target) or by_streams(kernel, stages[0], target):
+        return found
     elif outgrows_l2(kernel, target) and interleaved_copies(kernel.stages[0]) > 1:
         stages = [replace(stages[0], prefetch=True)]  # Its loads are too far apart to overlap by themselves.
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
-    return Tactic(tuple(stages), fill(kernel, outward, stages, _points_per_task(kernel, stages, target)))
+    block = fill(kernel, outward, stages, _points_per_task(kernel, stages, target))
+    return Tactic(tuple(stages), block), _EVEN_BLOCKS
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:

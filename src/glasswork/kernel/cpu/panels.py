@@ -34,9 +34,15 @@ _SMALL_IN_L2S = 4  # An input up to this many times L2 is mostly in the next cac
 _PANELS_PER_CORE = 8  # so that one more for some core makes little difference
 _CHUNKS_IN_L2 = 6  # A chunk of a deep panel takes this part of L2, leaving room for the rows.
 
+_PACKED_ROWS = "Each task packs its rows, so a block has few rows and many columns to repay that."
+_PANELS_STAY = "Too few rows fit L2 to repay packing the columns, so a few columns stay and rows stream past."
+_ONE_PANEL_STAYS = "The rows are in a near cache, so each task packs one tile's columns and takes many rows."
+_DEEP_PANELS = "One tile's columns of weights would crowd the rows out of L2, so the sum goes in chunks."
+_ROWS_STAY = "A block has no more rows than stay in L2 while the other operand's columns stream past."
 
-def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
-    """Returns a tactic in panels, or None for another kind of kernel or weights that fit the cache."""
+
+def by_panels(kernel: Kernel, how: StageTactic, target: Target) -> tuple[Tactic, str] | None:
+    """Returns a tactic in panels and its reason, or None for another kind of kernel or small weights."""
     (stage,) = kernel.stages
     vector = how.vector_among(kernel.shared)
     if vector is None or not stage.is_contraction:
@@ -68,30 +74,34 @@ class _Product:
             step = typical_stride(other.attrs["index"], self.rows[0]) * other.dtype.itemsize
             self.row_bytes = min(self.row_bytes, step) or self.row_bytes
 
-    def tactic(self) -> Tactic | None:
+    def tactic(self) -> tuple[Tactic, str] | None:
         room, panel_bytes = self.target.l2_bytes, self.width * self.itemsize
         if self.nbytes <= room // 2 and self.height >= self.columns and not self.is_repacked:
             return None
         if self.packs_rows:
             how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=True)
-            return self._in_blocks(how, ROWS_PER_PANEL, ROWS_PER_PANEL, min(self.columns, _COLUMNS_PER_PACK))
+            columns = min(self.columns, _COLUMNS_PER_PACK)
+            return self._in_blocks(how, ROWS_PER_PANEL, ROWS_PER_PANEL, columns), _PACKED_ROWS
         fitting = room * 3 // 4 // self.row_bytes
         one_panel_stays = self.is_repacked and self._can_keep_one_panel()
         if self.is_repacked and not one_panel_stays and fitting < min(self.height, _ROWS_PER_PACK):
             columns = round_up(min(self.columns, _STAYING_COLUMNS), self.width)
             split = split_within(self.stage, self.how, room // _STAYING_IN_L2 // (columns * self.itemsize))
             how = replace(self.how, order=(self.vector.name,), split=split, prefetch=True)
-            return self._in_blocks(how, _ROWS_PER_PACK, _STREAMING_ROWS, columns)
+            return self._in_blocks(how, _ROWS_PER_PACK, _STREAMING_ROWS, columns), _PANELS_STAY
         # A small input is mostly in some cache already, and asking for it takes instructions.
         prefetch = self.is_weight or (self.is_repacked and self.nbytes > _SMALL_IN_L2S * room)
         how = replace(self.how, order=tuple(axis.name for axis in reversed(self.rows)), prefetch=prefetch)
         if one_panel_stays:
-            return self._in_blocks(how, _STREAMING_ROWS, max(fitting, _STREAMING_ROWS), self.width)
+            return self._in_blocks(
+                how, _STREAMING_ROWS, max(fitting, _STREAMING_ROWS), self.width
+            ), _ONE_PANEL_STAYS
         if self.is_weight and self.depth * panel_bytes > room // 4 and self._has_many_rows():
             # This panel and the next would push the rows out. In chunks they do not, and rows may stream.
             how = replace(how, split=split_within(self.stage, how, room // _CHUNKS_IN_L2 // panel_bytes))
             fitting = max(fitting, _ROWS_PER_CHUNK)
-        return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width)
+            return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width), _DEEP_PANELS
+        return self._in_blocks(how, ROWS_PER_PANEL, fitting, self.width), _ROWS_STAY
 
     def _can_keep_one_panel(self) -> bool:
         """Tells whether the rows are in a near cache, a panel fits L2, and there are panels to share."""

@@ -73,7 +73,19 @@ class ProductCosts(Costs):
         tiles = self._rated_tiles(vector, vectors, lines, axes)
         ranked = sorted(tiles, key=lambda tile: tile.cycles)
         suiting = (x for x in ranked if self.suits(replace(x.tactic(vector, lanes), pack=pack)))
-        step, wide, high, rows = next(suiting, ranked[0])
+
+        def rivals() -> Iterator[Candidate]:
+            for x in ranked:
+                yield Candidate(x.cycles * self.depth, self._with_tile(x, vector, lanes, pack).how)
+
+        cycles, how, _ = self._with_tile(next(suiting, ranked[0]), vector, lanes, pack)
+        return Candidate(cycles + packing_cycles, how, rivals)
+
+    def _with_tile(self, rated: _Rated, vector: Var, lanes: int, pack: tuple[int, ...]) -> Candidate:
+        """Returns the stage's tactic with this tile, and its cycles apart from packing."""
+        (step, wide, high, rows), dot = rated, self.dot(vector)
+        axes = [self.axes(operand) for operand in self.stage.operands]
+        vectors, lines = -(-typical(vector.extent) // lanes), self.outputs // typical(vector.extent)
         tile = (
             {vector.name: wide}
             | ({rows.name: high} if rows else {})
@@ -92,7 +104,7 @@ class ProductCosts(Costs):
         )
         if any(self.stage.operands.index(x) not in pack for x in self._jumping(vector)):
             step *= _JUMPING
-        return Candidate(step * self.depth + finish + packing_cycles, how)
+        return Candidate(step * self.depth + finish, how)
 
     def _stencil(self, vector: Var, axes: Sequence[set[Var]]) -> dict[str, int]:
         """Returns a patch with its taps unrolled, which shares loads in a depthwise filter, or else {}."""

@@ -56,12 +56,16 @@ def is_worth_streaming(kernel: Kernel, stage: Stage, how: StageTactic) -> bool:
     )
 
 
-def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> Tactic | None:
-    """Returns a tactic in strips or runs, or None if the kernel is of another kind."""
+def by_streams(kernel: Kernel, how: StageTactic, target: Target) -> tuple[Tactic, str] | None:
+    """Returns a tactic in strips or runs and its reason, or None if the kernel is of another kind."""
     vector = how.vector_among(kernel.shared)
     if vector is None or not outgrows_l2(kernel, target):
         return None
-    return _by_strips(kernel, how, vector) or _by_runs(kernel, how, vector)
+    if tactic := _by_strips(kernel, how, vector):
+        return tactic, "It transposes more than fits L2, so each task takes a strip whose lines stay there."
+    if tactic := _by_runs(kernel, how, vector):
+        return tactic, "It moves more short rows than fit L2, so each task reads a run of them as they lie."
+    return None
 
 
 def _by_strips(kernel: Kernel, how: StageTactic, vector: Var) -> Tactic | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from glasswork.ir.choices import Forms
 from glasswork.ir.index import Var, stride
@@ -21,19 +23,21 @@ _LONG_COLUMN = 32  # A sum down this many rows is long enough to repay a wide ti
 _SECOND_COPY = 4  # A kernel must be this many times as fast to be worth another copy of its weights.
 _SHARED_WIDTHS = (2, 3, 4, 1)  # in order of preference
 
+Tiling: TypeAlias = Sequence[Candidate]  # a tile for each stage
 
-def choose_tiles(kernel: Kernel, target: Target, held: Forms = frozenset()) -> list[StageTactic]:
-    """Returns each stage's tile. Temporaries lie along the vector axis, so all or none share that axis."""
+
+def ranked_tilings(kernel: Kernel, target: Target, held: Forms = frozenset()) -> list[Tiling]:
+    """Returns the fastest first. Temporaries lie along the vector axis, so all or no stages share it."""
     # Stages that agree on their width can take a block of one tile, whose temporaries stay in L1.
     widths = _SHARED_WIDTHS if len(kernel.stages) > 1 else (None,)
-    plans = [
+    plans: list[Tiling] = [
         [_Model(kernel, stage, target, wide, held).best(axis) for stage in kernel.stages]
         for axis in reversed(kernel.shared)
         for wide in widths
         if typical(axis.extent) > ((wide or 1) - 1) * target.vector_bytes // 4
     ]
     plans.append([_Model(kernel, stage, target, None, held).best_of_own() for stage in kernel.stages])
-    return [candidate.how for candidate in min(plans, key=lambda plan: sum(c.cycles for c in plan))]
+    return sorted(plans, key=lambda plan: sum(c.cycles for c in plan))
 
 
 class _Model(Costs):
@@ -42,8 +46,8 @@ class _Model(Costs):
         return min(map(self.best, [*axes, None]), key=lambda candidate: candidate.cycles)
 
     def best(self, vector: Var | None) -> Candidate:
-        cycles, how = self._fastest(vector)
-        return Candidate(cycles if self.suits(how) else cycles * _SECOND_COPY, how)
+        cycles, how, rivals = self._fastest(vector)
+        return Candidate(cycles if self.suits(how) else cycles * _SECOND_COPY, how, rivals)
 
     def _fastest(self, vector: Var | None) -> Candidate:
         lanes = self.lanes(vector) if vector else 1
@@ -53,8 +57,8 @@ class _Model(Costs):
         if vector is None or vector not in self.kept:
             return self._plain(vector, lanes)
         product = ProductCosts(self.kernel, self.stage, self.target, self.wide, self.held)
-        cycles, how = (product.best if self.stage.is_contraction else self._plain)(vector, lanes)
-        return Candidate(cycles * self._idleness(vector, lanes), how)
+        cycles, how, rivals = (product.best if self.stage.is_contraction else self._plain)(vector, lanes)
+        return Candidate(cycles * self._idleness(vector, lanes), how, rivals)
 
     def _idleness(self, vector: Var, lanes: int) -> float:
         """Returns the penalty for idle lanes on a symbolic axis, which may well be a batch of one."""

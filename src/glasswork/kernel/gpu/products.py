@@ -33,19 +33,19 @@ def product_tactic(kernel: Kernel, target: Target) -> Tactic | None:
     """Returns a staging tactic, or None unless the kernel's contractions repay staging."""
     if len(kernel.stages) > 1:
         return _fused_tactic(kernel, target)
-    return next(ranked_tactics(kernel, target), None)
+    return next((tactic for _, tactic in ranked_tactics(kernel, target)), None)
 
 
-def ranked_tactics(kernel: Kernel, target: Target) -> Iterator[Tactic]:
-    """Yields the tactics that stage the operands of a lone contraction, the most promising first."""
+def ranked_tactics(kernel: Kernel, target: Target) -> Iterator[tuple[float, Tactic]]:
+    """Yields the cycles and the tactics that stage the operands of a lone contraction, the fastest first."""
     stage, *others = kernel.stages
     if others or (sides := _sides(kernel, stage, (*kernel.shared, *stage.axes))) is None:
         return
     model = ProductModel(kernel, stage, target)
     options = [(cycles, how, cut) for how in model.candidates(sides) for cycles, cut in model.with_cuts(how)]
-    for _, how, cut in sorted(options, key=lambda option: option[0]):
+    for cycles, how, cut in sorted(options, key=lambda option: option[0]):
         if model.workspace(how) <= model.gpu.shared_bytes:
-            yield Tactic((how,), whole_tiles(kernel.shared, [how]) | cut)
+            yield cycles, Tactic((how,), whole_tiles(kernel.shared, [how]) | cut)
 
 
 def _sides(kernel: Kernel, stage: Stage, may_be_vector: Sequence[Var]) -> Sides | None:

@@ -30,7 +30,7 @@ class GpuStageEdits(StageEdits):
     @cached_property
     def _shapes(self) -> dict[str, StageTactic]:
         found: dict[str, StageTactic] = {}
-        for (how,) in (tactic.stages for tactic in ranked_tactics(self.kernel, self.target)):
+        for (how,) in (tactic.stages for _, tactic in ranked_tactics(self.kernel, self.target)):
             found.setdefault(f"{_label(how.threads)} of {_label(how.tile)}", how)
             if len(found) == _SHAPES:
                 break
