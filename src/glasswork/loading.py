@@ -35,6 +35,8 @@ def load(
     # Under `strict` there is no later time to compile, and a model with fixed shapes has none to declare.
     if shapes is not None or (settings.strict and not planner.inputs.unsettled({})):
         planner.prepare(planner.inputs.declare(shapes or {}))
+    elif settings.strict:
+        planner.check_build()
     return Model(planner)
 
 

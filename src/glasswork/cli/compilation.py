@@ -17,7 +17,7 @@ from glasswork.ir.index import evaluate
 from glasswork.program.domain import is_point
 from glasswork.support.console import warn
 from glasswork.support.counter import compile_count
-from glasswork.support.wording import count, duration, printable
+from glasswork.support.wording import count, duration, listing, printable
 
 
 class CompiledPlans:
@@ -42,6 +42,9 @@ class CompiledPlans:
             self._visits = visit_plans(planner, workload.feeds(planner.tables(workload.sizes)))
         self._plans = {*plans, *self._visits}
         self._compiled = compile_count() - before
+        if planner.engine.options.strict and not request.always_run:  # A plan that is found leaves them out.
+            for plan in [*plans, *self._visits]:
+                plan.compile_for_other_targets()
 
     @property
     def plan(self) -> SegmentPlan:
@@ -106,4 +109,9 @@ class CompiledPlans:
         size = f"{count(steps, 'step') if plans == 1 else count(plans, 'plan')}, {count(kernels, 'kernel')}"
         if self._compiled < kernels:
             size += f" ({kernels - self._compiled if self._compiled else 'all'} from the cache)"
+        if others := [engine.options.target for engine in planner.engine.others]:
+            size = (
+                f"{count(steps, 'step') if plans == 1 else count(plans, 'plan')}, also for {listing(others)}"
+            )
+        report.data["other_targets"] = others
         report.say("compile", f"{size}, in {duration(seconds)}")

@@ -11,8 +11,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from glasswork.devices.cpu.targets import best_first, find_target
 from glasswork.engine.database import ANSWERS, open_database
 from glasswork.engine.options import Options
 from glasswork.engine.places import Place, find_place
@@ -23,8 +25,10 @@ from glasswork.ir.choices import Answers, Choices, Forms, Layers, agrees
 from glasswork.ir.graph import Graph
 from glasswork.program.observing import Origin
 from glasswork.program.program import Program
+from glasswork.support.builds import Build, fingerprint
 from glasswork.support.cache import Cache, make_key
 from glasswork.support.console import compile_progress, warn
+from glasswork.version import __version__
 
 if TYPE_CHECKING:
     from glasswork.compiler.journal import Journal
@@ -61,6 +65,36 @@ class Engine:
         self.answers: Answers = open_database(options, self.place.target, self.place.threads).read(ANSWERS)
         self.log = StepLog(options.verbose) if options.verbose else None
         self._has_warned = False
+
+    @cached_property
+    def others(self) -> list[Engine]:
+        """Returns an engine for each target in the options but its own, to fill the same cache."""
+        names = [] if self.place.gpu else best_first(self.options.target)
+        engines = [
+            Engine(replace(self.options, target=name, verbose=0), self.seed)
+            for name in names
+            if find_target(name) != self.place.target
+        ]
+        for engine in engines:
+            engine.cache = self.cache  # Trimming spares only what one object has used.
+        return engines
+
+    def describe_build(self, libraries: str) -> Build:
+        """Returns all the settings that its programs' keys cover, given the front end's `libraries`."""
+        options, target = self.options, replace(self.place.target, cores=0)
+        is_level = not target.gpu and self.place.target == find_target(target.name)
+        return {
+            "`target`": target.name if is_level else f"{target.cpu} {fingerprint(repr(target))}",
+            **{f"`{name}`": value for name, value in options.defaults.items()},
+            "`disable`": ",".join(sorted(options.disable)) or "none",
+            "`tactics`": fingerprint(self.forced.layers) if self.forced.layers else "none",
+            "`tune`": f"{options.tune:g}",
+            "`--random-tactics`": "none" if self.seed is None else str(self.seed),
+            "the answers that `tuned` and `threads` select": (
+                fingerprint(self.answers) if self.answers else "none"
+            ),
+            "the versions of Glasswork, LLVM and onnx": f"{__version__} {fingerprint(make_key(libraries))}",
+        }
 
     def gate(self, held: Forms = frozenset()) -> Choices:
         """Returns a fresh gate, for one compilation."""

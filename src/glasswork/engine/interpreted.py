@@ -46,6 +46,9 @@ class ReferencePlanner:
         if is_point(box):
             self.tables(largest(box))
 
+    def check_build(self) -> None:
+        """Does nothing, since nothing is compiled."""
+
     def bind(self, entry: Entry | None, sizes: Sizes) -> Bound:
         segment, weights = partial(self._segment, entry, *sizes.items()), self._weights
         graph, data, handover, _ = segment()

@@ -41,6 +41,9 @@ class AnyPlanner(StatePlanner, Protocol):
     def prepare(self, box: Box) -> None:
         """Does now all the work that `bind` could need for the first segment, at sizes in the box."""
 
+    def check_build(self) -> None:
+        """Raises if the cache has the model only under other settings, and names those."""
+
     def bind(self, entry: Entry | None, sizes: Sizes) -> Bound: ...
 
     def tables(self, sizes: Sizes) -> Tables:

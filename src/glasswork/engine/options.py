@@ -62,9 +62,13 @@ def _weight_type(value: object) -> str:
 def _target(value: object) -> str:
     from glasswork.devices.cpu.targets import find_target
 
-    if value != "native":
-        find_target(str(value))
-    return str(value)
+    names = sorted(_names(value))
+    if not names:
+        raise OptionError(f"expected the name of a target, but found {value!r}.")
+    for name in names:
+        if name != "native":
+            find_target(name)
+    return ",".join(names)
 
 
 def _at_least(least: int) -> Callable[[Any], int]:
@@ -112,7 +116,8 @@ class Options:
     ] = "cpu"
     threads: Annotated[int | None, Spec(_at_least(1), "N", "CPU threads. By default, one per core.")] = None
     target: Annotated[
-        str, Spec(_target, "NAME", "The CPU to compile for: native (the default), or a level like x86-64-v3.")
+        str,
+        Spec(_target, "NAME,...", "The CPUs to compile for: native (the default), or levels like x86-64-v3."),
     ] = "native"
     tactics: Annotated[Path | None, Spec(_path, "FILE", "A tactics file to follow.")] = None
     strict: Annotated[

@@ -34,6 +34,7 @@ from glasswork.program.observing import Origin
 from glasswork.program.program import Program
 from glasswork.program.segments import Entry
 from glasswork.program.source import Span
+from glasswork.support.builds import note_build
 from glasswork.support.lock import compiling
 
 if TYPE_CHECKING:
@@ -127,6 +128,8 @@ class EnginePlan:
         """Takes a program that agrees with the `held` forms from the cache. Returns False if none does."""
         if found := self.engine.find(self.key, held, any_variant=any_variant):
             self._adopt(found)
+            if not self.engine.options.strict:
+                self.compile_for_other_targets()
         return found is not None
 
     def compile(self, graph: Graph, journal: Journal, held: Forms, sample: Visit | None) -> None:
@@ -141,6 +144,20 @@ class EnginePlan:
                     self.engine.answers = self._tuner(self, graph, sample)
             compiled = self.engine.compile(graph, self.key, held, journal)
         self._adopt(compiled)
+        self.compile_for_other_targets(graph)
+
+    def compile_for_other_targets(self, graph: Graph | None = None) -> None:
+        """Stores the programs that other machines will look for, if `target` names several."""
+        forms = self.weights.forms_by_target
+        for engine in () if self.program.names_devices else self.engine.others:
+            held = forms.get(engine.options.target, frozenset())
+            if (compiled := engine.find(self.key, held)) is None:
+                graph = graph or self.graph()
+                with compiling, self.naming_files():
+                    journal = open_journal(engine.options, self.origin)
+                    compiled = engine.compile(graph, self.key, held, journal)
+            forms[engine.options.target] = held | compiled.forms
+            self._note(engine, compiled)
 
     def link(self, weights: WeightSet, call: tuple[Mapping[str, Any], Sizes] | None = None) -> Executable:
         """Returns the program with these weights in place. A call's arguments serve the `tune` option."""
@@ -209,7 +226,7 @@ class EnginePlan:
 
     def _adopt(self, compiled: CompiledGraph) -> None:
         engine, place = self.engine, self.entry and self.entry.place
-        engine.check_tactics(compiled, self.origin)
+        self._note(engine, compiled)
         rivals = [x for x in _loaded if x.engine is engine and (x.entry and x.entry.place) == place]
         # `strict` could not compile what the cache has lost meanwhile.
         if len(rivals) >= _PLANS_LOADED and not engine.options.strict:
@@ -218,6 +235,12 @@ class EnginePlan:
         _loaded[self] = None
         self.weights.forms |= compiled.forms
         find_journal(engine.options, compiled.program, self._recompile)  # also if it never runs
+
+    def _note(self, engine: Engine, compiled: CompiledGraph) -> None:
+        """Checks a program against the tactics file, and notes in the cache what a model was built under."""
+        engine.check_tactics(compiled, self.origin)
+        if self.origin.hash:
+            note_build(engine.cache, self.origin.hash, engine.describe_build(self.origin.libraries))
 
     def _unload(self) -> None:
         """Frees the program, its code and what only it needs of the weights. The next run loads it again."""

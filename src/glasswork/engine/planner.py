@@ -45,6 +45,7 @@ from glasswork.program.domain import (
 from glasswork.program.observing import Origin
 from glasswork.program.segments import Entry
 from glasswork.program.source import Signature, Source, signature_of
+from glasswork.support.builds import describe_other_build
 from glasswork.support.cache import make_key
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
@@ -84,7 +85,7 @@ class Planner:
     def __init__(self, source: Source, engine: Engine, tuner: Tuner) -> None:
         self.source, self.engine, self.tuner, self.weights = source, engine, tuner, WeightSet(source)
         path = os.path.abspath(source.name) if os.path.isfile(source.name) else None
-        self.origin = Origin(source.name, path, source.key)
+        self.origin = Origin(source.name, path, source.key, libraries=source.libraries)
         find_recorder(engine.options)  # A trace that cannot be written is said before any work is done.
         self.signature = self._signature()
         self._first = SegmentImporter(engine.cache, source, None, self.signature)
@@ -102,6 +103,14 @@ class Planner:
         for plan in self.cover(box):
             if self.engine.place.can_run:
                 plan.link(self.weights)
+
+    def check_build(self) -> None:
+        build = self.engine.describe_build(self.source.libraries)
+        if other := describe_other_build(self.engine.cache, self.source.key, build):
+            raise StrictError(
+                f"{self.source.name}: the cache was built with {other}, and `strict` forbids compiling after "
+                "load. Fill the cache under the same settings as the load."
+            )
 
     def bind(self, entry: Entry | None, sizes: Sizes) -> Bound:
         """Returns a segment's function. A watched call must show its plans, so it compiles under `strict`."""

@@ -18,6 +18,7 @@ class WeightSet:
         self.files = files
         self.data: dict[str, Weight] = {}
         self.forms: Forms = frozenset()  # in which the plans so far read them
+        self.forms_by_target: dict[str, Forms] = {}  # the same, for the targets that are only compiled for
         self._stores: dict[Gpu | None, WeightStore] = {}
 
     def store(self, gpu: Gpu | None) -> WeightStore:

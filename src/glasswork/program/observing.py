@@ -16,6 +16,7 @@ class Origin(NamedTuple):
     hash: str | None = None
     sizes: Mapping[str, int] = {}  # at which to show a plan that has symbols
     site_of: Callable[[str], tuple[str, int] | None] = lambda layer: None  # the file and line of a layer
+    libraries: str = ""  # the versions of the packages that read the model
 
 
 class Crossing(NamedTuple):

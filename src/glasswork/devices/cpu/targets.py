@@ -34,9 +34,23 @@ _EXTENDED = {
     "x86-64-v4-bf16": ("x86-64-v4", "+avx512vnni,+avx512bf16"),
     "armv8-a-dotprod": ("armv8-a", "+dotprod"),
 }
+# Of two targets that a machine can run, the later is the faster. Wider vectors count before dot products.
+_PREFERENCE = [
+    *(name for level in _LEVELS for name in [level, *(x for x in _EXTENDED if _EXTENDED[x][0] == level)]),
+    "native",
+]
+
+
+def best_first(names: str) -> list[str]:
+    """Returns the names in a list that is joined by commas, from the fastest target down."""
+    return sorted(set(names.split(",")), key=_PREFERENCE.index, reverse=True)
 
 
 def find_target(name: str) -> Target:
+    """Returns the target of that name. Of several, joined by commas, it is the best that runs here."""
+    if "," in name:
+        targets = list(map(find_target, best_first(name)))
+        return next(filter(can_run, targets), targets[0])
     if name == "native":
         return _native()
     if name in _EXTENDED:
