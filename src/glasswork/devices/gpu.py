@@ -37,7 +37,7 @@ class Image(Protocol):
 
 
 class Function(Protocol):
-    """Represents a kernel on one GPU, and keeps its code loaded."""
+    """Represents a kernel on one GPU, and keeps its code loaded. It can be weakly referenced."""
 
 
 class Rebinding(NamedTuple):
@@ -142,6 +142,10 @@ class Gpu(Hashable, Protocol):
     @property
     def target(self) -> Target:
         """Returns the target, which names the model and the compiler's version as it keys cached code."""
+
+    @property
+    def memory_bytes(self) -> int:
+        """Returns the size of all its memory, free or not."""
 
     @property
     def alignment(self) -> int:

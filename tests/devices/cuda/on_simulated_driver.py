@@ -89,7 +89,8 @@ def use_everything(kept):
     assert second.is_peer(first)
     second.copies.wait_for(first.compute.mark())
     second.copies.put(Transfer(y, there))
-    assert read(second.copies, there) == (2 * (2 * NUMBERS + 3)).tolist()
+    second.wait_for_all()
+    assert read(second.compute, second.borrow(there.address, 64)) == (2 * (2 * NUMBERS + 3)).tolist()
     timing.span()
 
 

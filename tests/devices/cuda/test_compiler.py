@@ -13,6 +13,15 @@ def test_a_cubin_is_made_without_a_gpu():
     assert "entry function 'k' for 'sm_90'" in cubin.log
 
 
+@pytest.mark.parametrize(("version", "has_cache"), [((12, 8), False), ((12, 9), True), ((13, 0), True)])
+def test_the_cache_of_nvrtc_is_off_where_there_is_one(monkeypatch, version, has_cache):
+    calls = {}
+    monkeypatch.setattr(compiler, "nvrtc_version", lambda: version)
+    monkeypatch.setattr(compiler, "nvrtc", lambda name, *arguments: calls.update({name: arguments}) or 0)
+    compiler.compile_cubin(KERNEL, "sm_90")
+    assert (b"--no-cache" in calls["nvrtcCompileProgram"][-1]) == has_cache
+
+
 def test_nothing_is_fused_flushed_or_approximated(monkeypatch):
     fetch = compiler._fetch
     monkeypatch.setattr(compiler, "_fetch", lambda program, x: fetch(program, "PTX" if x == "CUBIN" else x))

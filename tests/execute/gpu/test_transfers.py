@@ -4,6 +4,7 @@ import mmap
 import weakref
 from collections import defaultdict
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -165,8 +166,28 @@ def test_a_jitted_function_is_one_replay_wherever_its_arguments_lie_and_keeps_no
         np.testing.assert_array_equal([np.asarray(each) for each in got], [x - y.sum(), x.sum() * y])
     memory = weakref.ref(tensors[2].held.array.memory)
     del tensors, results, got
-    arrays._spares.__init__()
+    arrays._spares(device).release()
     assert memory() is None
+
+
+@pytest.mark.parametrize(("memory_bytes", "allocations"), [(80 << 30, 1), (2 << 30, 3)])
+def test_large_results_are_reused_on_a_large_gpu(memory_bytes, allocations):
+    gpu = Mock(memory_bytes=memory_bytes, allocate=Mock(side_effect=lambda nbytes: Mock(nbytes=nbytes)))
+    gpu.name = "mock:0"
+    for _ in range(3):
+        arrays.GpuArray(gpu, (1 << 30,), np.dtype(np.uint8))
+    assert gpu.allocate.call_count == allocations
+
+
+def test_spare_memory_is_freed_before_an_allocation_fails(gpu, monkeypatch):
+    device = find_gpu(gpu)
+    spare, allocate = (
+        weakref.ref(arrays.GpuArray(device, (12345,), np.dtype(np.uint8)).memory),
+        device.allocate,
+    )
+    assert spare() is not None
+    monkeypatch.setattr(device, "allocate", lambda nbytes: allocate(1 << 60 if spare() else nbytes))
+    assert arrays.allocate_on(device, 64).nbytes == 64
 
 
 def test_nothing_orders_a_copy_and_the_kernels_that_do_not_touch_it(gpu, monkeypatch):

@@ -12,7 +12,7 @@ from typing import Any
 
 from glasswork.errors import DeviceError, OutOfMemoryError
 
-INSTALL = "Install Glasswork with the extra 'cuda', as in `pip install '.[cuda]'`."
+INSTALL = "Install Glasswork with the extra 'cuda', as in `pip install '.[cuda]'`, or 'cuda12' for CUDA 12."
 
 
 class CallError(DeviceError):

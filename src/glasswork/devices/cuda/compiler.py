@@ -10,6 +10,7 @@ from glasswork.errors import DeviceError
 
 # The first four keep the guarantees of docs/numbers.md. The last has the log list registers and spills.
 _OPTIONS = (b"--fmad=false", b"--ftz=false", b"--prec-div=true", b"--prec-sqrt=true", b"--ptxas-options=-v")
+_FIRST_WITH_CACHE = (12, 9)
 
 
 class Cubin(NamedTuple):
@@ -36,8 +37,9 @@ def architecture(major: int, minor: int) -> str | None:
 
 def compile_cubin(source: str, architecture: str) -> Cubin:
     """Compiles a source. Several threads may do so at once, since NVRTC runs without the GIL."""
-    nvrtc_version()
     options = [f"--gpu-architecture={architecture}".encode(), *_OPTIONS]
+    if nvrtc_version() >= _FIRST_WITH_CACHE:
+        options.append(b"--no-cache")  # A hit in it would leave the log empty, and Glasswork has its own.
     program = nvrtc("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
         try:

@@ -27,6 +27,7 @@ class CudaGpu:
         self.name = f"cuda:{number}"
         device = driver("cuDeviceGet", number)
         self.target = target_of(device)
+        self.memory_bytes: int = driver("cuDeviceTotalMem", device)
         self._context = CudaContext(self.name, device)
         clock = Clock(self._context)
         self.compute, self.copies = CudaQueue(self._context, clock), CudaQueue(self._context, clock)

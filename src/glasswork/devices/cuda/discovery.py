@@ -62,7 +62,7 @@ def _start_driver() -> str:
     if major < needed:
         raise DeviceError(
             f"the NVIDIA driver runs CUDA {major}.{rest // 10}, but the code of {_compiler()} needs "
-            f"{needed}.0 or newer. Update the driver."
+            f"{needed}.0 or newer. Update the driver, or for CUDA 12 use Glasswork's extra 'cuda12'."
         )
     return f"{major}.{rest // 10}"
 

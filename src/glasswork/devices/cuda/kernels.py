@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from glasswork.devices.cuda.bindings import bindings
@@ -12,7 +13,8 @@ from glasswork.devices.cuda.memory import CudaMemory
 from glasswork.devices.gpu import Launch, Rebinding
 
 
-class CudaFunction(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class CudaFunction:
     handle: Any
     module: Resource
 

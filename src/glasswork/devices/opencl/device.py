@@ -29,6 +29,7 @@ class Device:
             self._device = device = find_devices()[number]
             self._context = context = context_of(device)
             self.target = target_of(device)
+            self.memory_bytes: int = device.global_mem_size
             # In bits. A peer's parts have to suit this device too.
             self.alignment = max(_LEAST_ALIGNMENT, *(x.mem_base_addr_align // 8 for x in context.devices))
             clock = ClClock()

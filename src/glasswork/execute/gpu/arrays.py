@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
+from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 # Where the host cannot address a GPU's memory, what is mapped is a pinned copy, so it should not be large.
 _LARGEST_MAPPING = 32 << 20
 _PIECE_BYTES = 2 << 20  # To queue one takes a small part of the time that it takes to copy it.
-_MOST_SPARE_BYTES, _MOST_SPARE_SIZES = 256 << 20, 1024
+# Spare memory may take a quarter of a GPU, which leaves the rest to other libraries in the process.
+_SPARE_SHARE = 0.25
+_MOST_SPARE_SIZES = 1024
 
 
 class _Spares:
@@ -31,28 +34,37 @@ class _Spares:
     A finaliser may come at any moment, so nothing here takes a lock. A race can only upset the count.
     """
 
-    def __init__(self) -> None:
-        self._by_size: dict[tuple[Gpu, int], list[Memory]] = {}
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._by_size: dict[int, list[Memory]] = {}
         self._nbytes = 0
 
-    def take(self, gpu: Gpu, nbytes: int) -> Memory:
+    def take(self, nbytes: int) -> Memory:
         with suppress(KeyError, IndexError):
-            memory = self._by_size[gpu, nbytes].pop()
+            memory = self._by_size[nbytes].pop()
             self._nbytes -= nbytes
             return memory
-        with suppress(OutOfMemoryError):
-            return gpu.allocate(nbytes)
-        self._by_size, self._nbytes = {}, 0
-        return gpu.allocate(nbytes)
+        return allocate_on(self._gpu, nbytes)
 
-    def give(self, gpu: Gpu, memory: Memory) -> None:
-        self._by_size.setdefault((gpu, memory.nbytes), []).append(memory)
+    def give(self, memory: Memory) -> None:
+        self._by_size.setdefault(memory.nbytes, []).append(memory)
         self._nbytes += memory.nbytes
-        if self._nbytes > _MOST_SPARE_BYTES or len(self._by_size) > _MOST_SPARE_SIZES:
-            self._by_size, self._nbytes = {}, 0
+        if self._nbytes > _SPARE_SHARE * self._gpu.memory_bytes or len(self._by_size) > _MOST_SPARE_SIZES:
+            self.release()
+
+    def release(self) -> None:
+        self._by_size, self._nbytes = {}, 0
 
 
-_spares = _Spares()
+_spares = cache(_Spares)
+
+
+def allocate_on(gpu: Gpu, nbytes: int) -> Memory:
+    """Returns new memory. If there is no room for it, the spare memory is freed first."""
+    with suppress(OutOfMemoryError):
+        return gpu.allocate(nbytes)
+    _spares(gpu).release()
+    return gpu.allocate(nbytes)
 
 
 class GpuArray:
@@ -62,9 +74,9 @@ class GpuArray:
         check_process(gpu.name)
         self.gpu, self.shape, self.dtype = gpu, shape, dtype
         self.nbytes = prod(shape) * dtype.itemsize
-        self.memory = _spares.take(gpu, self.nbytes)
+        self.memory = _spares(gpu).take(self.nbytes)
         # Not at exit, when the array is still alive, and the program's own handlers may yet compute.
-        weakref.finalize(self, _spares.give, gpu, self.memory).atexit = False
+        weakref.finalize(self, _spares(gpu).give, self.memory).atexit = False
 
     def copy(self) -> GpuArray:
         twin = GpuArray(self.gpu, self.shape, self.dtype)

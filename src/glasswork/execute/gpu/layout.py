@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glasswork.devices.gpu import FAILURE_BYTES, Zero, run_now
 from glasswork.execute.arena import plan_arena, rounded_up
+from glasswork.execute.gpu.arrays import allocate_on
 from glasswork.execute.gpu.groups import DeviceSlot, device_slots
 from glasswork.execute.gpu.leases import Lease
 from glasswork.ir.devices import HOST
@@ -63,7 +64,7 @@ class GpuLayout:
         """Returns a buffer outside the arenas. On the host it is pinned, so that copies can overlap."""
         device = where[0]
         gpu = self._gpus.get(device) or next(iter(self._gpus.values()))
-        allocate: Callable[[int], Any] = gpu.allocate_pinned if device == HOST else gpu.allocate
+        allocate: Callable[[int], Any] = gpu.allocate_pinned if device == HOST else partial(allocate_on, gpu)
         return lease.block((*self._keys[where], allocate), nbytes, allocate)
 
     def _place(self, lease: Lease, room: Callable[[Dim], int]) -> Places:
@@ -74,15 +75,15 @@ class GpuLayout:
             uses = [[slot for slot in step.slots if slot.home is Home.ARENA] for step in steps]
             nbytes = {x: -(-room(x.nbytes) // gpu.alignment) * gpu.alignment for used in uses for x in used}
             offsets, total = plan_arena(uses, nbytes)
-            arena = lease.block((name, "arena"), total, gpu.allocate)
+            arena = lease.block((name, "arena"), total, partial(allocate_on, gpu))
             buffers |= {(name, slot): arena.part(offset, nbytes[slot]) for slot, offset in offsets.items()}
             most = max((room(step.scratch) for step in kernel_steps(steps)), default=0)
-            scratch[name] = lease.block((name, "scratch"), most, gpu.allocate)
+            scratch[name] = lease.block((name, "scratch"), most, partial(allocate_on, gpu))
             failures[name] = lease.block((name, "failure"), FAILURE_BYTES, partial(_zeros, gpu))
         return Places(buffers, scratch, failures)
 
 
 def _zeros(gpu: Gpu, nbytes: int) -> Memory:
     """Returns a cleared failure record. Once is enough, as a lease in which a run failed is dropped."""
-    run_now(gpu.compute, Zero(memory := gpu.allocate(nbytes)))
+    run_now(gpu.compute, Zero(memory := allocate_on(gpu, nbytes)))
     return memory

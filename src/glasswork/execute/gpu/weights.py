@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from glasswork.execute.gpu.arrays import GpuArray, write_mapped
+from glasswork.execute.gpu.arrays import GpuArray, allocate_on, write_mapped
 from glasswork.execute.weights import DeviceWeights, Files, Weight, weight_bytes
 from glasswork.ir.dtype import Array
 
@@ -21,7 +21,7 @@ class GpuWeights(DeviceWeights[Any]):
         self._lenders: set[GpuArray] = set()
 
     def _allocate(self, nbytes: int) -> Memory:
-        return self._gpu.allocate(nbytes)
+        return allocate_on(self._gpu, nbytes)
 
     def _fill(self, buffer: Memory, contents: Array) -> None:
         write_mapped(self._gpu, contents, buffer)

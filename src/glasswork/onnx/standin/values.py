@@ -18,7 +18,7 @@ import numpy.typing as npt
 
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError
-from glasswork.execute.gpu.arrays import bytes_of, transfer_now
+from glasswork.execute.gpu.arrays import allocate_on, bytes_of, transfer_now
 from glasswork.ir.dtype import Array
 from glasswork.onnx.standin.description import tensor_type
 
@@ -82,7 +82,7 @@ class OrtValue:
         sizes, dtype = _sizes(shape), element_dtype(element_type)
         if (gpu := find_device(device_type, device_id)) is None:
             return cls(np.zeros(sizes, dtype))
-        memory = cast("CudaMemory", gpu.allocate(prod(sizes) * dtype.itemsize))
+        memory = cast("CudaMemory", allocate_on(gpu, prod(sizes) * dtype.itemsize))
         return cls(_CudaTensor(gpu, memory, sizes, dtype))
 
     @classmethod
