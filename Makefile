@@ -110,7 +110,7 @@ $(VENV)/torch.stamp: pyproject.toml | $(BIN)/pip
 $(LOWEST)/stamp: pyproject.toml | $(VENV)/dev.stamp
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --python $(LOWEST) --compile-bytecode --resolution lowest-direct \
-		--editable '.[cluster,cuda,opencl,test]'
+		--editable '.[cluster,cuda,opencl,test,view]'
 	@touch $@
 
 # OpenVINO reports each import to its maker unless its telemetry package is absent.

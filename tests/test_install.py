@@ -1,4 +1,4 @@
-"""Glasswork as a user gets it: a wheel, in an environment with no extras, run far from the checkout."""
+"""Glasswork as a user gets it: a wheel, with only the viewer's extra, run far from the checkout."""
 
 import ast
 import json
@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glasswork.cli.view import view
+from glasswork.errors import UnsupportedError
 from tests.support.tiny_models import onnx_model, saved
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +25,7 @@ PACKAGE = ROOT / "src" / "glasswork"
 OPTIONAL = {
     "cuda": "devices/cuda",
     "distributed": "tuner",
+    "fast_sugiyama": "view/layout.py",
     "onnxruntime": "cli/peer.py",
     "pyopencl": "devices/opencl",
     "sympy": "torch",
@@ -62,7 +65,7 @@ def installed(tmp_path_factory):
         patch.delenv("PYTHONPATH", raising=False)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-        subprocess.run([*pip, "install", "--quiet", "--no-compile", ROOT], check=True)
+        subprocess.run([*pip, "install", "--quiet", "--no-compile", f"{ROOT}[view]"], check=True)
         yield folder
 
 
@@ -130,3 +133,20 @@ def test_what_needs_an_extra_names_it(glasswork):
     assert "extra 'opencl'" in glasswork("run m.onnx --device opencl", 2)
     assert "extra 'cuda'" in glasswork("run m.onnx --device cuda", 2)
     assert "extra 'cluster'" in glasswork("tune m.onnx --trials 1 --cluster tcp://127.0.0.1:1", 2)
+
+
+def test_the_viewer_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fast_sugiyama", None)
+    with pytest.raises(UnsupportedError, match="extra 'view'"):
+        view.main(["model.onnx"], standalone_mode=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+@pytest.mark.parametrize("beside", ["", "optimum-onnx[onnxruntime]"], ids=["alone", "optimum"])
+def test_it_resolves_from_wheels_alone_with_glibc_2_28(machine, beside):
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", ROOT / "pyproject.toml", "-"]
+    wheels = ["--only-binary=:all:", f"--python-platform={machine}-manylinux_2_28"]
+    done = subprocess.run([*command, *wheels], input=beside, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "llvmlite==" in done.stdout and ("optimum-onnx==" in done.stdout) == bool(beside)

@@ -182,7 +182,7 @@ def test_what_is_missing_is_named(hub, name, message):
 
 
 def test_offline_and_not_cached(hub, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(MissingFileError, match="not in the local cache, and the download failed"):
         open_model("hf:own/net")
 

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ import click
 from click.core import ParameterSource
 
 from glasswork.cli.flags import FOUND, declare_trace, model_flags, to_write
-from glasswork.errors import OptionError
+from glasswork.errors import OptionError, UnsupportedError
 from glasswork.support.console import ERROR_STATUS
 from glasswork.support.outputs import PAGE, TIMELINE, declare_input, writing
 from glasswork.support.system.processes import termination_as_interrupt
@@ -58,6 +59,8 @@ def view(**flags: Any) -> int:
     writes = flags["export"] or flags["perfetto"]
     others = [flags["second"]] if flags["second"] else []
     _check_files(flags)
+    if flags["export"] or not writes:
+        _check_extra()
     with ExitStack() as stack:
         listener = None if writes else stack.enter_context(listen(_port(flags)))
         if is_trace(flags["model"]):
@@ -76,6 +79,14 @@ def view(**flags: Any) -> int:
         else:
             _write([path, *others], flags)
     return status
+
+
+def _check_extra() -> None:
+    if find_spec("fast_sugiyama") is None:
+        raise UnsupportedError(
+            "the viewer lays out graphs with the package fast-sugiyama. "
+            "Install Glasswork's extra 'view', or: pip install fast-sugiyama"
+        )
 
 
 def _port(flags: dict[str, Any]) -> int | None:

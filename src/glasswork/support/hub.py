@@ -122,7 +122,7 @@ def _download(repository: str, revision: str, file: str) -> Path | None:
             raise
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
             # A mirror's plain 404 comes as the cause of a failure to find the file locally.
-            answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+            answer = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
             if isinstance(answer, errors.HfHubHTTPError) and answer.response.status_code == 404:
                 return None
             raise

@@ -10,8 +10,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple, TypeAlias
 
-from fast_sugiyama import from_edges
-
 Edge: TypeAlias = tuple[int, int]
 Point: TypeAlias = tuple[int, int]
 
@@ -92,6 +90,8 @@ def _trunks(links: Sequence[Edge]) -> dict[Edge, Edge]:
 
 def _parts(boxes: Sequence[int], links: Sequence[Edge]) -> list[_Part]:
     """Returns the connected parts, the largest first, and last a column of the boxes with no edges."""
+    from fast_sugiyama import from_edges  # It comes with the extra 'view', which a timeline does not need.
+
     numbers = {box: k for k, box in enumerate(boxes)}
     edges = [(numbers[source], numbers[target]) for source, target in links]
     linked = len({end for edge in edges for end in edge})
