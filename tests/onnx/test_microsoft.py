@@ -13,6 +13,9 @@ X, WIDE = normal(2, 5, 8), normal(8, 24) / 3
 FLAGS = np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
 IDS, TABLES = np.int32([[3, 0, 6, 2, 2], [1, 5, 4, 4, 0]]), [normal(n, 8) for n in (7, 9, 2)]
 NORM = [normal(8), normal(8)[::-1]]
+PLAIN_ACTIVATIONS = "Relu Sigmoid Softplus Softsign Tanh"
+ACTIVATIONS_WITH_PARAMETERS = "Celu Elu HardSigmoid ParametricSoftplus ScaledTanh Selu ThresholdedRelu"
+PARAMETERS = {"activation_alpha": 0.7, "activation_beta": 0.3, "activation_gamma": 1.5}
 
 # Each is an operator, its operands, how many outputs to ask for, and its attributes.
 CASES = [
@@ -23,6 +26,11 @@ CASES = [
     ("FusedMatMul", [X, normal(2, 3, 8)], 1, {"alpha": 0.5, "transB": 1}),
     ("FusedMatMul", [normal(4, 2, 3), normal(4, 2, 5)], 1, {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
     ("FusedGemm", [X[0], WIDE, normal(24)], 1, {"activation": "LeakyRelu", "activation_alpha": 0.2}),
+    *(
+        ("FusedGemm", [X[0], WIDE], 1, {"activation": name, **PARAMETERS})
+        for name in f"{PLAIN_ACTIVATIONS} {ACTIVATIONS_WITH_PARAMETERS}".split()
+    ),
+    ("FusedConv", [normal(1, 2, 5, 5), normal(3, 2, 1, 1), normal(3), normal(1, 3, 5, 5)], 1, {}),
     (
         "FusedConv",
         [normal(1, 2, 5, 5), normal(3, 2, 3, 3), normal(3), normal(1, 3, 5, 5)],
@@ -43,6 +51,12 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_it_agrees_with_onnxruntime(case, device):
     check(*contrib_model(*case), device=device)
+
+
+def test_an_activation_needs_its_parameters():
+    model, feeds = contrib_model("FusedGemm", [X[0], WIDE], 1, {"activation": "Elu"})
+    with pytest.raises(ModelError, match="attribute 'activation_alpha' is missing"):
+        gw.load(model, device="reference").run(feeds)
 
 
 def test_every_operator_has_a_case():

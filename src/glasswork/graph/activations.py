@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from glasswork.graph.precision import widened
+from glasswork.graph.precision import widen, widened
 from glasswork.ir import ops
 from glasswork.ir.node import Node, Operand, make
 from glasswork.ir.op import Op
@@ -12,6 +12,10 @@ from glasswork.ir.op import Op
 
 def relu(x: Node) -> Node:
     return ops.maximum(x, 0)
+
+
+def thresholded_relu(x: Node, threshold: float) -> Node:
+    return ops.select(widen(x) > threshold, x, 0)
 
 
 def clip(x: Node, low: Operand | None, high: Operand | None) -> Node:

@@ -173,7 +173,7 @@ def leaky_relu(c: Context, x: Node, *, alpha: float) -> Node:
 
 @operator("ThresholdedRelu")
 def thresholded_relu(c: Context, x: Node, *, alpha: float) -> Node:
-    return ops.select(widen(x) > alpha, x, 0)
+    return activations.thresholded_relu(x, alpha)
 
 
 @operator("Elu")

@@ -19,13 +19,30 @@ from glasswork.onnx.operators.windows import conv
 
 _EPSILON = 1e-12
 
-_ACTIVATIONS: dict[str, Callable[..., Node]] = {
+_CONV_ACTIVATIONS: dict[str, Callable[..., Node]] = {
+    "": lambda x: x,
     "Relu": activations.relu,
     "Sigmoid": activations.sigmoid,
     "Tanh": lambda x: make(Op.TANH, x),
     "LeakyRelu": activations.leaky_relu,
     "HardSigmoid": activations.hard_sigmoid,
     "Clip": activations.clip,
+}
+# FusedGemm's activations, each with the names of the parameters that it takes.
+_GEMM_ACTIVATIONS: dict[str, tuple[Callable[..., Node], Sequence[str]]] = {
+    "Celu": (activations.celu, ["alpha"]),
+    "Elu": (activations.elu, ["alpha"]),
+    "HardSigmoid": (activations.hard_sigmoid, ["alpha", "beta"]),
+    "LeakyRelu": (activations.leaky_relu, ["alpha"]),
+    "ParametricSoftplus": (lambda x, alpha, beta: activations.softplus(x * beta) * alpha, ["alpha", "beta"]),
+    "Relu": (activations.relu, []),
+    "ScaledTanh": (lambda x, alpha, beta: make(Op.TANH, x * beta) * alpha, ["alpha", "beta"]),
+    "Selu": (activations.selu, ["alpha", "gamma"]),
+    "Sigmoid": (activations.sigmoid, []),
+    "Softplus": (activations.softplus, []),
+    "Softsign": (activations.softsign, []),
+    "Tanh": (lambda x: make(Op.TANH, x), []),
+    "ThresholdedRelu": (activations.thresholded_relu, ["alpha"]),
 }
 
 
@@ -75,7 +92,7 @@ def fused_matmul(
     return ops.cast(products.matmul(widen(left), widen(right), c.assume) * alpha, a.dtype)
 
 
-@operator("com.microsoft.FusedGemm", activation=_ACTIVATIONS.keys() - {"Clip"})
+@operator("com.microsoft.FusedGemm", activation=_GEMM_ACTIVATIONS)
 def fused_gemm(
     c: Context,
     a: Node,
@@ -85,16 +102,21 @@ def fused_gemm(
     activation: str,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Node:
     y = gemm(c, a, b, bias, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _ACTIVATIONS[activation](y, *(x for x in (activation_alpha, activation_beta) if x is not None))
+    function, taken = _GEMM_ACTIVATIONS[activation]
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    if missing := [name for name in taken if given[name] is None]:
+        raise ModelError(f"its attribute 'activation_{missing[0]}' is missing")
+    return function(y, *(given[name] for name in taken))
 
 
-@operator("com.microsoft.FusedConv", 1, conv, activation=_ACTIVATIONS)
+@operator("com.microsoft.FusedConv", 1, conv, activation=_CONV_ACTIVATIONS)
 def fused_conv(
     c: Context,
     x: Node,
@@ -102,14 +124,14 @@ def fused_conv(
     bias: Node | None = None,
     shortcut: Node | None = None,
     *,
-    activation: str,
+    activation: str = "",
     activation_params: Sequence[float] = (),
     auto_pad: str = "NOTSET",
     group: int = 1,
     **geometry: Sequence[int],
 ) -> Node:
     y = conv(c, x, weights, bias, auto_pad=auto_pad, group=group, **geometry)
-    return _ACTIVATIONS[activation](plus(c, y, shortcut), *activation_params)
+    return _CONV_ACTIVATIONS[activation](plus(c, y, shortcut), *activation_params)
 
 
 @operator("com.microsoft.SkipLayerNormalization", outputs=4)
