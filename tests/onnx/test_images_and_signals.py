@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.errors import ShapeError
 from tests.support.onnx_models import (
     ModelBuilder,
     assert_close,
@@ -13,6 +14,7 @@ from tests.support.onnx_models import (
     one_node,
     run_onnxruntime,
 )
+from tests.support.onnx_text import check, parsed
 
 IMAGE = normal(2, 3, 9, 12)
 
@@ -91,6 +93,29 @@ def test_max_pool_gives_the_first_of_equal_maxima(order):
     agrees("MaxPool", IMAGE.round() - 9, outputs=2, ceil_mode=1, storage_order=order, **geometry)
 
 
+@pytest.mark.parametrize("ceil", [0, 1])
+@pytest.mark.parametrize(("size", "stride"), [(11, 2), (14, 14), (11, 1), (13, 2)])
+def test_a_window_may_be_longer_than_its_axis(ceil, size, stride):
+    """The padded axis has 10 elements. The last two cases give no result along it."""
+    geometry = {"kernel_shape": [size, 3], "strides": [stride, 3], "pads": [1, 0, 0, 0], "ceil_mode": ceil}
+    agrees("MaxPool", IMAGE - 9, **geometry)
+    agrees("LpPool", IMAGE, **geometry)
+    for opset in (17, 19):
+        for counted in (0, 1):
+            agrees("AveragePool", IMAGE, count_include_pad=counted, opset=opset, **geometry)
+
+
+def test_a_window_that_is_two_strides_too_long_is_refused():
+    with pytest.raises(ShapeError, match=r"a window of \(13, 1\) does not fit"):
+        run(*one_node("MaxPool", IMAGE, kernel_shape=[13, 1], strides=[2, 1]))
+
+
+def test_a_plan_for_any_length_does_not_serve_an_axis_shorter_than_the_window():
+    pool = "y, places = MaxPool<kernel_shape=[5], strides=[3]>(x)"
+    model = parsed(f"m (float[1, 2, n] x) => (float[] y, int64[] places) {{ {pool} }}")
+    check(model, *({"x": normal(1, 2, n)} for n in (9, 12, 4, 3, 2, 8)), device="cpu")
+
+
 def test_lp_pool_that_overhangs():
     agrees("LpPool", IMAGE, p=3, kernel_shape=[2, 3], strides=[2, 2], pads=[0, 1, 0, 0], ceil_mode=1)
 
@@ -107,7 +132,7 @@ def test_col2im_adds_where_windows_overlap():
     )
 
 
-@pytest.mark.parametrize("length", [1, 67, 400, 8192])
+@pytest.mark.parametrize("length", [1, 67, 257, 400, 2 * 509, 8192, 100_003])
 def test_fourier_transforms_of_any_length(length):
     def paired(z):
         return np.stack([z.real, z.imag], -1)
@@ -118,6 +143,14 @@ def test_fourier_transforms_of_any_length(length):
     assert_close(run(*one_node("DFT", x, inverse=1)), [paired(np.fft.ifft(z))], 0, 1e-10)
     to_real = one_node("DFT", x, np.int64(length + 2), inverse=1, onesided=1)
     assert_close(run(*to_real), [np.fft.irfft(z, length + 2)[..., None]], 0, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_compiled_transform_of_a_prime_length():
+    x = normal(3, 4001, 1)
+    want = np.fft.rfft(x[..., 0].astype(np.float64))
+    got = run(*one_node("DFT", x, onesided=1), "cpu")
+    assert_close(got, [np.stack([want.real, want.imag], -1).astype(np.float32)], 1e-6, 1e-6)
 
 
 def test_a_compiled_spectrogram():

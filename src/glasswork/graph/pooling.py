@@ -24,11 +24,18 @@ def max_pool(x: Node, sweeps: Sequence[Sweep], assume: Assumptions, *, ceil: boo
     return channels_first(_pool(channels_last(x), Op.MAX, reach, assume))
 
 
-@widened
 def average_pool(
     x: Node, sweeps: Sequence[Sweep], assume: Assumptions, *, ceil: bool = False, count_padding: bool = False
 ) -> Node:
     reach = with_overhang(x, sweeps, assume) if ceil else sweeps
+    return averages(x, sweeps, reach, assume, count_padding=count_padding)
+
+
+@widened
+def averages(
+    x: Node, sweeps: Sequence[Sweep], reach: Sequence[Sweep], assume: Assumptions, *, count_padding: bool
+) -> Node:
+    """Averages each window. `reach` is the sweeps with what the last windows overhang as further padding."""
     sums = _pool(channels_last(x), Op.ADD, reach, assume)
     space = x.shape[2:]
     if count_padding:

@@ -87,11 +87,34 @@ def max_pool(
     storage_order: int = 0,
 ) -> list[Node]:
     sweeps = _auto_padded(c, x, sweeps_of(x, kernel_shape, strides, dilations, pads), auto_pad)
-    y = pooling.max_pool(x, sweeps, c.assume, ceil=_rounds_up(ceil_mode, auto_pad))
-    if c.outputs == 1:
-        return [y]
-    places = patches.max_places(x, y, sweeps, c.assume)
-    return [y, _column_major(places, x.shape) if storage_order else places]
+    reach, empty = _reach(c, x, sweeps, _rounds_up(ceil_mode, auto_pad))
+    results = [pooling.max_pool(x, reach, c.assume)]
+    if c.outputs > 1:
+        places = patches.max_places(x, results[0], sweeps, c.assume)
+        results.append(_column_major(places, x.shape) if storage_order else places)
+    return [_emptied(y, empty) for y in results]
+
+
+def _reach(c: Context, x: Node, sweeps: Sequence[Sweep], ceil: bool) -> tuple[list[Sweep], list[int]]:
+    """Returns a pool's sweeps, padded for the last window of each, and the axes that have no window.
+
+    ONNX Runtime rounds the count of strides toward zero. So a window that is too long for its axis by less
+    than a stride still gives one result, and by less than two strides an empty one.
+    """
+    reach, empty = pooling.with_overhang(x, sweeps, c.assume) if ceil else list(sweeps), []
+    for k, (extent, s) in enumerate(zip(x.shape[2:], sweeps, strict=True)):
+        excess = s.span - s.before - extent - s.after
+        if c.assume.at_most(excess, reach[k].after - s.after):
+            continue
+        if c.assume.at_most(1, extent) and c.assume.at_most(excess, 2 * s.stride - 1):
+            reach[k] = replace(s, after=s.after + excess)
+            empty += [2 + k] if c.assume.at_most(s.stride, excess) else []
+    return reach, empty
+
+
+def _emptied(y: Node, axes: Sequence[int]) -> Node:
+    shape = [0 if axis in axes else extent for axis, extent in enumerate(y.shape)]
+    return ops.full(shape, constant(0, y.dtype)) if axes else y
 
 
 def _column_major(numbers: Node, shape: Shape) -> Node:
@@ -156,9 +179,10 @@ def lp_pool(
     ceil_mode: int = 0,
 ) -> Node:
     sweeps = _auto_padded(c, x, sweeps_of(x, kernel_shape, strides, dilations, pads), auto_pad)
-    shape = pooling.max_pool(x, sweeps, c.assume, ceil=_rounds_up(ceil_mode, auto_pad)).shape
+    reach, empty = _reach(c, x, sweeps, _rounds_up(ceil_mode, auto_pad))
+    shape = pooling.max_pool(x, reach, c.assume).shape
     sums = patches.window_sums(elementwise(Op.POW, abs(widen(x)), p), sweeps, shape, c.assume)
-    return ops.cast(_root(sums, p), x.dtype)
+    return _emptied(ops.cast(_root(sums, p), x.dtype), empty)
 
 
 @operator("GlobalLpPool")
@@ -191,7 +215,11 @@ def average_pool(
     if ceil and count_include_pad and any(map(partial(_overhangs_with_gaps, c), x.shape[2:], sweeps)):
         # The standard's tests count what overhangs such a window, and ONNX Runtime does not.
         raise UnsupportedError("count_include_pad with a dilated window that overhangs is not supported")
-    return pooling.average_pool(x, sweeps, c.assume, ceil=ceil, count_padding=bool(count_include_pad))
+    reach, empty = _reach(c, x, sweeps, ceil)
+    # Before opset 19, ONNX Runtime counts all of a window that is longer than the padded input.
+    padded = reach if c.opset < 19 and not ceil else sweeps
+    y = pooling.averages(x, padded, reach, c.assume, count_padding=bool(count_include_pad))
+    return _emptied(y, empty)
 
 
 def _overhangs_with_gaps(c: Context, extent: Dim, s: Sweep) -> bool:
