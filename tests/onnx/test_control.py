@@ -214,7 +214,7 @@ def test_nesting_has_a_limit():
     assert gw.load(nested_ifs(24), device="reference").run({"x": 2.0, "c": True})["r"] == 2
     with pytest.raises(ModelError, match="nested more than 24 deep"):
         gw.load(nested_ifs(25))
-    with pytest.raises(ModelError, match="nested more than 24 deep"):
+    with pytest.raises(ModelError, match="'Choose' calls itself"):
         gw.load(parsed(IN_FUNCTION.replace("Identity(v)", "local.Choose<slope=1.0>(v, flag)")))
 
 
@@ -242,3 +242,17 @@ def test_a_sequence_is_a_list():
     model, (feeds,) = CASES["sequences"]
     with pytest.raises(InputError, match="list of arrays"):
         gw.load(model, device="reference").run(feeds | {"given": normal(4, 2)})
+
+
+@pytest.mark.parametrize("declared", ["float[width]", "float[]"])
+def test_the_rows_of_a_loop_that_makes_no_trip_can_be_joined(declared):
+    body = (
+        f"<body = b (int64 i, bool c) => (bool same, {declared} row) {{ same = Identity(c) row = Neg(x) }}>"
+    )
+    text = f"""m (float[n] x, int64 a, int64 b) => (float[] y) {{
+        first = Loop(a, "") {body}
+        second = Loop(b, "") {body}
+        y = Concat<axis=0>(first, second)
+    }}"""
+    counts = [(2, 3), (0, 3), (2, 0)]
+    check(parsed(text), *({"x": normal(4), "a": np.array(a), "b": np.array(b)} for a, b in counts))

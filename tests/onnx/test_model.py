@@ -101,6 +101,26 @@ def test_functions_are_inlined_with_their_attributes():
     assert list(map(graph.graph.layer, selects)) == ["block/first/leak", "block/second/leak"]
 
 
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_functions_that_expand_too_far_are_refused_before_any_is_inlined(in_branch, monkeypatch):
+    def twice(name):
+        nodes = [helper.make_node(name, [a], [b], domain="local") for a, b in ("at", "tr")]
+        branch = helper.make_graph(nodes, "branch", [], [helper.make_empty_tensor_value_info("r")])
+        return (
+            [helper.make_node("If", ["a"], ["r"], then_branch=branch, else_branch=branch)]
+            if in_branch
+            else nodes
+        )
+
+    functions = [function(f"F{k + 1}", ["a"], ["r"], twice(f"F{k}")) for k in range(20)]
+    functions.append(function("F0", ["a"], ["r"], [helper.make_node("Tanh", ["a"], ["r"])]))
+    builder = ModelBuilder()
+    y = builder.node("F20", builder.input(X), domain="local")
+    monkeypatch.delattr("glasswork.onnx.calls.inline")
+    with pytest.raises(ModelError, match="expand to too many nodes"):
+        open_model(builder.model(y, dtype=np.float32, functions=functions)).signature()
+
+
 def test_a_function_may_not_call_itself():
     endless = function("F", ["a"], ["r"], [helper.make_node("F", ["a"], ["r"], domain="local")])
     builder = ModelBuilder()

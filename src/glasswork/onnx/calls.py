@@ -9,12 +9,13 @@ import graphlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from glasswork.errors import ModelError
 from glasswork.ir.graph import UniqueNames
-from glasswork.onnx.subgraphs import captured_by, rewritten
+from glasswork.onnx.subgraphs import captured_by, rewritten, with_inner_nodes
 from glasswork.onnx.tensors import text
 
 # PyTorch records a list of the enclosing modules' paths, and last the name of the operation.
@@ -22,6 +23,8 @@ _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 _INNERMOST_MODULE = re.compile(r"'([^']+)', '[^']*'\]$")
 # Functions that each call the next one twice would otherwise fill the memory.
 MOST_INLINED = 1_000_000
+
+_Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
 
 
 @dataclass(frozen=True)
@@ -55,20 +58,43 @@ def calls_of(
 ) -> list[OnnxCall]:
     """Returns the graph's calls. `given` names values that no node makes, and `values` names inlined ones."""
     functions = {(_domain(f.domain), f.name, f.overload): f for f in defined}
-    pending = [(_call(node, opsets), 0) for node in reversed(graph.node)]
-    calls, inlined = [], 0
+    if functions:
+        _check_expansion(graph, functions)
+    pending = [_call(node, opsets) for node in reversed(graph.node)]
+    calls = []
     while pending:
-        call, depth = pending.pop()
+        call = pending.pop()
         function = functions.get((call.domain, call.op, call.overload))
         if function is None:
             calls.append(replace(call, layer=layers.claim(call.layer)))
             continue
-        inlined += len(function.node) + 1
-        if depth >= len(functions) or inlined > MOST_INLINED:
-            raise ModelError(f"the function {call.op!r} calls itself, or expands to too many nodes")
         body = inline(call, function, opsets, values)
-        pending += [(replace(c, layer=f"{call.layer}/{c.layer}"), depth + 1) for c in reversed(body)]
+        pending += [replace(c, layer=f"{call.layer}/{c.layer}") for c in reversed(body)]
     return _in_order(calls, set(given))
+
+
+def _check_expansion(graph: GraphProto, functions: Mapping[_Key, FunctionProto]) -> None:
+    """Refuses functions that call themselves or expand to too many nodes, by counting and not inlining."""
+
+    def callees(nodes: Iterable[NodeProto]) -> list[_Key]:
+        return [key for x in nodes if (key := (_domain(x.domain), x.op_type, x.overload)) in functions]
+
+    sizes: dict[_Key, int] = {}
+    called: dict[_Key, list[_Key]] = {}
+    roots = callees(with_inner_nodes(graph.node))
+    pending = list(roots)
+    while pending:
+        if (key := pending.pop()) not in called:
+            nodes = with_inner_nodes(functions[key].node)
+            sizes[key], called[key] = len(nodes) + 1, callees(nodes)
+            pending += called[key]
+    try:
+        for key in graphlib.TopologicalSorter(called).static_order():
+            sizes[key] = min(sizes[key] + sum(sizes[x] for x in called[key]), MOST_INLINED + 1)
+    except graphlib.CycleError as error:
+        raise ModelError(f"the function {error.args[1][0][1]!r} calls itself") from None
+    if sum(sizes[key] for key in roots) > MOST_INLINED:
+        raise ModelError(f"its functions expand to too many nodes, more than {MOST_INLINED:,}")
 
 
 def inline(

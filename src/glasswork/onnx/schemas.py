@@ -135,23 +135,30 @@ def _is_unrevised(call: OnnxCall) -> bool:
     return defs.get_schema(call.op, OLDEST_OPSET).since_version <= (call.opset or 0)
 
 
+def _formal(schema: defs.OpSchema, position: int) -> defs.OpSchema.FormalParameter:
+    return schema.inputs[min(position, len(schema.inputs) - 1)]
+
+
+def _is_optional(schema: defs.OpSchema, position: int) -> bool:
+    return _formal(schema, position).option == defs.OpSchema.FormalParameterOption.Optional
+
+
 def _check_form(call: OnnxCall, schema: defs.OpSchema) -> None:
+    # Optional inputs count toward the schema's minimum if a list follows them, as in a Loop with no state.
+    inputs = call.inputs
+    while len(inputs) < schema.min_input and _is_optional(schema, len(inputs)):
+        inputs += ("",)
     for role, names, least, most in (
-        ("input", call.inputs, schema.min_input, schema.max_input),
+        ("input", inputs, schema.min_input, schema.max_input),
         ("output", call.outputs, schema.min_output, schema.max_output),
     ):
         if not least <= len(names) <= most:
             limit = f"at least {least}" if len(names) < least else f"at most {most}"
             raise ModelError(f"expected {limit} {role}(s), but found {len(names)}")
     for k, name in enumerate(call.inputs):
-        formal = None if name else schema.inputs[min(k, len(schema.inputs) - 1)]
         # Exporters leave out Resize's roi and scales in opset 11 too, where the standard wants empty tensors.
-        if (
-            formal
-            and formal.option != defs.OpSchema.FormalParameterOption.Optional
-            and (call.op != "Resize" or not k)
-        ):
-            raise ModelError(f"its input {formal.name!r} is missing")
+        if not name and not _is_optional(schema, k) and (call.op != "Resize" or not k):
+            raise ModelError(f"its input {_formal(schema, k).name!r} is missing")
     declared: dict[str, Any] = schema.attributes
     for name, attribute in call.attributes.items():
         if name not in declared:

@@ -43,6 +43,14 @@ def captured_in(graph: GraphProto) -> Iterator[str]:
     return (name for name in map(text, [*read, *(x.name for x in graph.output)]) if name not in own)
 
 
+def with_inner_nodes(nodes: Iterable[NodeProto]) -> list[NodeProto]:
+    """Returns the nodes, and those of their graphs at any depth."""
+    found = list(nodes)
+    for node in found:
+        found += [inner for a in node.attribute if a.HasField("g") for inner in a.g.node]
+    return found
+
+
 def _with_inner_graphs(graph: GraphProto) -> list[GraphProto]:
     graphs = [graph]
     for each in graphs:

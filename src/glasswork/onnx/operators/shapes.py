@@ -126,7 +126,15 @@ def tile(c: Context, x: Node, repeats: Node) -> Node:
 
 @operator("Concat")
 def concat(c: Context, *parts: Node, axis: int) -> Node:
-    return movement.concat(parts, axis_of(axis, parts[0].rank), c.assume)
+    """Builds Concat. As in ONNX Runtime, a part that adds nothing may have any extents on its other axes.
+
+    A Loop that makes no trip gives such a part. It is a vector if the body does not declare its rank.
+    """
+    rank = max(x.rank for x in parts)
+    axis = axis_of(axis, rank)
+    ranked = [x for x in parts if x.shape != (0,) or rank == 1]
+    filled = [x for x in ranked if x.rank != rank or x.shape[axis] != 0 or x.dtype is not parts[0].dtype]
+    return movement.concat(filled or ranked[:1], axis, c.assume)
 
 
 @operator("Split", outputs=None)
