@@ -12,6 +12,7 @@ import numpy as np
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import ShapeError
 from glasswork.execute.results import on_host
+from glasswork.execute.sequences import run_step
 from glasswork.ir.dtype import Array
 from glasswork.program.domain import Sizes
 from glasswork.program.segments import Entry, Handover, Parts, enter
@@ -41,13 +42,19 @@ class SegmentRunner:
         """Returns the model's outputs, from this segment on."""
         scans: defaultdict[str, list[Array]] = defaultdict(list)
         halves: dict[str, str] = {}
+        held: dict[str, Sequence[Array]] = {}
         while True:
             arrays, handover = segment.run(feeds), segment.handover
             if handover is None:
                 return {name: on_host(array) for name, array in arrays.items()}
-            feeds = _hand_over(handover, {**feeds, **arrays}, scans)
+            arrays = {**feeds, **arrays}
+            feeds = _hand_over(handover, arrays, scans)
+            if handover.held or handover.step:
+                held = _hand_over_sequences(handover, held, arrays, feeds)
             if handover.place is None:
-                return {name: _assemble(parts, feeds) for name, parts in handover.values.items()}
+                # An item may stand twice in a held sequence, or be one of the caller's inputs.
+                copies = {name: [x.copy() for x in held[name]] for name in handover.held}
+                return {name: _assemble(parts, feeds) for name, parts in handover.values.items()} | copies
             halves |= handover.unrounded_scans
             if halves and (ended := {x: halves[x] for x in handover.stacked if x in halves and x in feeds}):
                 handover = replace(handover, unrounded={**handover.unrounded, **ended})
@@ -78,6 +85,19 @@ def _hand_over(
         if items := scans.pop(name, None):
             feeds[name] = _stack(name, items)
     return feeds
+
+
+def _hand_over_sequences(
+    handover: Handover, held: Mapping[str, Sequence[Array]], arrays: Mapping[str, Any], feeds: dict[str, Any]
+) -> dict[str, Sequence[Array]]:
+    """Returns the sequences to hold next. A step's result is one of them, or else is added to `feeds`."""
+    after = {
+        name: held[source] if isinstance(source, str) else [on_host(arrays[x]) for x in source]
+        for name, source in handover.held.items()
+    }
+    if step := handover.step:
+        (after if step.gives_sequence else feeds)[step.result] = run_step(step, held, arrays)
+    return after
 
 
 def _stack(name: str, items: Sequence[Array]) -> Array:

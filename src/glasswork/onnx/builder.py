@@ -41,7 +41,7 @@ from glasswork.onnx.script import (
 from glasswork.onnx.scripting import ScriptBuilder
 from glasswork.onnx.tensors import OnnxTensor
 from glasswork.onnx.unrounded import ROUNDING, is_unrounded, standing_for, unrounded, without_rounding
-from glasswork.onnx.values import TAKE_ANY_VALUE, Value, each_tensor, nodes_of, tensors_in
+from glasswork.onnx.values import TAKE_ANY_VALUE, HeldOperation, Value, each_tensor, nodes_of, tensors_in
 from glasswork.program.source import Span
 
 
@@ -52,6 +52,7 @@ class Stop(NamedTuple):
     specialised: Collection[str] = ()  # values whose elements it has to know
     hidden: Collection[str] = ()  # values that it must not know, so that it serves every trip of a loop
     stacked: Sequence[str] = ()
+    operation: HeldOperation | None = None  # what the runner does for the instruction before that place
 
 
 class SegmentBuilder:
@@ -98,6 +99,8 @@ class SegmentBuilder:
                     after = self._follow(instruction, place, instruction.call.layer, self._start)
                 except UnknownValueError as unknown:
                     after = Stop(place, self._operands_behind(unknown, instruction))
+                except HeldOperation as operation:
+                    after = Stop(place + 1, operation=operation)
             if isinstance(after, Stop):
                 return after
             place, self._is_first = after, False

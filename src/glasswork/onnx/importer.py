@@ -19,10 +19,11 @@ from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.onnx.builder import SegmentBuilder, Stop
 from glasswork.onnx.model import ParsedModel
+from glasswork.onnx.script import LoopHeader
 from glasswork.onnx.unrounded import is_unrounded, rounded, standing_for, unrounded
-from glasswork.onnx.values import TensorList, Value, each_tensor, nodes_of
+from glasswork.onnx.values import HeldList, TensorList, Value, each_tensor, nodes_of
 from glasswork.onnx.wire import SMALL
-from glasswork.program.segments import Entry, Handover, Parts, SpecialisedArray
+from glasswork.program.segments import Entry, Handover, Parts, SequenceStep, SpecialisedArray
 from glasswork.program.source import SEED, Port, Segment, Span
 
 # For a segment that has nothing to compute, since a graph needs an output.
@@ -45,7 +46,10 @@ def whole(
     graph, weights, handover, _ = importer.segment()
     if handover:
         instructions, place = model.script.instructions, handover.place
-        cause = "it gives a sequence" if place is None else f"{instructions[place].call.title} waits for data"
+        if place is None or handover.step:
+            cause = "it gives a sequence" if place is None else "the length of a sequence varies in it"
+        else:
+            cause = f"{instructions[place].call.title} waits for data"
         raise UnsupportedError(f"this takes a model that is one graph, but {cause}")
     if not every_value:
         return graph, weights
@@ -87,7 +91,8 @@ class _Importer:
         # Each array is the caller's own, so none may be an input, or stand twice.
         outputs: dict[str, Node] = {}
         values = {name: _parts(name, x, self._output_names, outputs) for name, x in results.items()}
-        return self._finish(Handover(None, values, {name: name for name in outputs}), outputs)
+        held = {name: x.name for name, x in results.items() if isinstance(x, HeldList)}
+        return self._finish(Handover(None, values, {name: name for name in outputs}, held=held), outputs)
 
     def _resume(self, entry: Entry, shapes: Mapping[str, Shape]) -> None:
         self._arrays = {
@@ -102,16 +107,21 @@ class _Importer:
             if isinstance(parts, str) and parts not in self._arrays:
                 continue  # the scan output of a loop that made no trip
             self.builder.define(name, _value(parts, nodes.__getitem__), name)
+        self.builder.values |= {name: HeldList(name) for name in entry.held}
 
     def _handover(self, stop: Stop) -> Handover:
         builder = self.builder
+        step = self._step(stop)
+        made = [*stop.stacked, *([step.result] if step else [])]  # by the runner
         live = builder.model.script.live(stop.place).intersection(builder.values)
-        names, nodes = UniqueNames(stop.stacked), dict[str, Node]()
-        values = {
-            name: _parts(name, builder.values[name], names, nodes)
-            for name in sorted(live)
+        handed = {
+            name: builder.values[name]
+            for name in sorted(live.difference([step.result] if step else []))
             if name in stop.specialised or name not in builder.static
         }
+        held = self._held(handed, stop)
+        names, nodes = UniqueNames(made), dict[str, Node]()
+        values = {name: _parts(name, x, names, nodes) for name, x in handed.items() if name not in held}
         declared = {name: x.dtype.value for name, x in nodes.items() if is_unrounded(x)}
         nodes = {name: unrounded(x) for name, x in nodes.items()}
         specialised = [
@@ -128,11 +138,32 @@ class _Importer:
         halves = {
             name: x.dtype.value for name, items in builder.scans.items() for x in items if x.dtype.is_half
         }
-        values |= {name: name for name in stop.stacked}
-        layer = builder.model.script.instructions[stop.place].call.layer
+        values |= {name: name for name in made if not (step and step.gives_sequence)}
+        layer = builder.model.script.instructions[stop.place - bool(step)].call.layer
         return Handover(
-            stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves, layer
+            stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves, layer, held, step
         )
+
+    def _step(self, stop: Stop) -> SequenceStep | None:
+        if (operation := stop.operation) is None:
+            return None
+        instruction = self.builder.model.script.instructions[stop.place - 1]
+        (result,), sequence = instruction.writes, operation.sequence.name if operation.sequence else ""
+        arrays = [self._array_of(rounded(x), f"{result}/operand") for x in operation.operands]
+        title = instruction.call.title
+        return SequenceStep(operation.kind, sequence, arrays, operation.attributes, result, title)
+
+    def _held(self, values: Mapping[str, Value], stop: Stop) -> dict[str, str | list[str]]:
+        """Returns the sequences for the runner to hold. At the start of a loop's trip, it takes all."""
+        following = self.builder.model.script.instructions[stop.place : stop.place + 1]
+        is_trip = any(isinstance(x, LoopHeader) for x in following)
+        held: dict[str, str | list[str]] = {}
+        for name, value in values.items():
+            if isinstance(value, HeldList):
+                held[name] = value.name
+            elif isinstance(value, TensorList) and is_trip:
+                held[name] = [self._array_of(rounded(x), name) for x in value.items]
+        return held
 
     def _is_known(self, node: Node) -> bool:
         """Says whether to specialise the next segment for this value, so that it need not stop to ask."""

@@ -7,6 +7,7 @@ whether a loop goes on. Its `Handover` says which arrays the next segment gets, 
     segment 1: n = count(mask)    specialised on n = 17    segment 2: y = the first n of ...
 
 Such a number is a size like any other, so it becomes a symbol once it varies, under the usual guards.
+A sequence whose length varies is *held*: it stays with the runner, so that no segment depends on its length.
 Each segment is planned, cached, traced and run as a whole model is. Most models are one segment.
 """
 
@@ -16,15 +17,31 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from glasswork.ir.dtype import Array, DType
 
 # What a value of the model consists of: one array, a sequence of them, or nothing. Arrays go by name.
 Parts: TypeAlias = "str | Sequence[str] | None"
+SequenceKind: TypeAlias = Literal["length", "at", "insert", "erase", "concat", "split"]
 
 _LARGEST_SIZE = 2**62  # Beyond it, a number means "to the end".
 _LARGEST_FLOAT_SIZE = 2**24  # float32 holds each whole number up to here
+
+
+class SequenceStep(NamedTuple):
+    """Describes an operation on a held sequence, which the runner does between two segments."""
+
+    kind: SequenceKind
+    sequence: str  # "" for a split
+    arrays: Sequence[str]  # its other operands, by their names so far
+    attributes: Mapping[str, int]
+    result: str
+    title: str  # of its layer, for errors
+
+    @property
+    def gives_sequence(self) -> bool:
+        return self.kind in ("insert", "erase", "split")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +60,9 @@ class Handover:
     # The same for scan outputs. The segment that ends a loop may have seen none of its items.
     unrounded_scans: Mapping[str, str] = field(default_factory=dict)
     layer: str = ""  # the one that `place` belongs to
+    # The sequences that the runner holds from here on: each was held under a name, or is made of arrays.
+    held: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    step: SequenceStep | None = None
 
     @cached_property
     def text(self) -> str:
@@ -68,10 +88,12 @@ class Entry:
     specialised: Mapping[str, SpecialisedArray]
     unrounded: Mapping[str, str]
     layer: str = ""  # the one that `place` belongs to
+    held: tuple[str, ...] = ()
 
     @cached_property
     def key(self) -> str:
-        return repr((self.place, json.dumps(self.values), self.arrays, self.specialised, self.unrounded))
+        values = json.dumps(self.values)
+        return repr((self.place, values, self.arrays, self.specialised, self.unrounded, self.held))
 
 
 def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str, tuple[int, ...]]]:
@@ -83,7 +105,11 @@ def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str
             specialised[name], sizes[name] = _specialise(array)
         else:
             arrays[name], sizes[name] = (DType.of(array.dtype), len(array.shape)), array.shape
-    entry = Entry(handover.place, handover.values, arrays, specialised, handover.unrounded, handover.layer)
+    step = handover.step
+    held = (*handover.held, step.result) if step and step.gives_sequence else tuple(handover.held)
+    entry = Entry(
+        handover.place, handover.values, arrays, specialised, handover.unrounded, handover.layer, held
+    )
     return entry, sizes
 
 

@@ -1,4 +1,8 @@
-"""Sequences and optionals. They exist only while a graph is built, so each length has its own plans."""
+"""Sequences and optionals.
+
+A sequence of a known length exists only while a graph is built. One that a long loop uses, or that is split
+from an axis of any length, is held by the runner, and each operator on it ends a segment.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +12,16 @@ from typing import Any, TypeVar
 
 from onnx import GraphProto
 
-from glasswork.errors import BoundsError, DTypeError, InputError, ShapeError
+from glasswork.errors import DTypeError, InputError, ShapeError
+from glasswork.execute.sequences import check_one_type, place_in
 from glasswork.graph import movement
 from glasswork.graph.movement import axis_of, replaced
 from glasswork.ir import ops
+from glasswork.ir.index import bounds
 from glasswork.ir.node import Node, constant
 from glasswork.onnx.operators.registry import Context, expect_count, operator
 from glasswork.onnx.operators.writer import Trip, Writer, scripted
-from glasswork.onnx.values import TAKE_ANY_VALUE, TensorList, Value, tensors_in
+from glasswork.onnx.values import TAKE_ANY_VALUE, HeldList, HeldOperation, TensorList, Value, tensors_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,18 +43,19 @@ def _items(value: Value) -> Sequence[Node]:
 
 def _tensor_list(items: Sequence[Value]) -> TensorList:
     tensors = tensors_in(items)
-    if len(dtypes := {x.dtype.value for x in tensors}) > 1:
-        raise DTypeError(f"a sequence holds one type, but this would have {' and '.join(sorted(dtypes))}")
+    check_one_type({x.dtype.value for x in tensors})
     return TensorList(tensors)
 
 
 def _place(c: Context, position: Value, length: int, last: int) -> int:
-    """Returns a position counted from the front. The default is `last`, the greatest that is allowed."""
     places = [last] if position is None else c.ints(tensors_in([position])[0], "position")
     expect_count(places, 1, "position")
-    if not -length <= places[0] <= last:
-        raise BoundsError(f"position {places[0]} is out of range for a sequence of {length}")
-    return places[0] + length * (places[0] < 0)
+    return place_in(length, last, places[0])
+
+
+def _position(c: Context, position: Value) -> list[Node]:
+    """Returns a position in a held sequence as a scalar, in a list that is empty if none is given."""
+    return [] if position is None else [c.scalar(tensors_in([position])[0], "position")]
 
 
 @_on_values("SequenceEmpty")
@@ -63,17 +70,23 @@ def construct(c: Context, *items: Value) -> TensorList:
 
 @_on_values("SequenceLength")
 def length(c: Context, sequence: Value) -> Node:
+    if isinstance(sequence, HeldList):
+        raise HeldOperation("length", sequence)
     return ops.index(len(_items(sequence)))
 
 
 @_on_values("SequenceAt")
 def item_at(c: Context, sequence: Value, position: Value) -> Node:
+    if isinstance(sequence, HeldList):
+        raise HeldOperation("at", sequence, *_position(c, position))
     items = _items(sequence)
     return items[_place(c, position, len(items), len(items) - 1)]
 
 
 @_on_values("SequenceInsert")
 def insert(c: Context, sequence: Value, item: Value, position: Value = None) -> TensorList:
+    if isinstance(sequence, HeldList):
+        raise HeldOperation("insert", sequence, *tensors_in([item]), *_position(c, position))
     items = _items(sequence)
     place = _place(c, position, len(items), len(items))
     return _tensor_list([*items[:place], item, *items[place:]])
@@ -81,6 +94,8 @@ def insert(c: Context, sequence: Value, item: Value, position: Value = None) -> 
 
 @_on_values("SequenceErase")
 def erase(c: Context, sequence: Value, position: Value = None) -> TensorList:
+    if isinstance(sequence, HeldList):
+        raise HeldOperation("erase", sequence, *_position(c, position))
     items = _items(sequence)
     return TensorList(replaced(items, _place(c, position, len(items), len(items) - 1)))
 
@@ -91,15 +106,20 @@ def split(c: Context, *inputs: Value, axis: int, keepdims: int) -> TensorList:
     axis = axis_of(axis, x.rank)
     if given and given[0].rank:
         return TensorList(movement.split(x, axis, c.dims(given[0], "sizes"), c.assume))
-    (size,), extent = c.ints(given[0], "size") if given else [1], c.assume.fix(x.shape[axis])
+    (size,) = c.ints(given[0], "size") if given else [1]
     if size < 1:
         raise ShapeError(f"cannot split into parts of {size}")
+    if bounds(x.shape[axis])[1] == math.inf:
+        raise HeldOperation("split", None, x, axis=axis, size=size, keepdims=bool(given or keepdims))
+    extent = c.assume.fix(x.shape[axis])
     parts = movement.split(x, axis, [min(size, extent - k) for k in range(0, extent, size)], c.assume)
     return TensorList(parts if given or keepdims else [movement.squeeze(x, [axis], c.assume) for x in parts])
 
 
 @_on_values("ConcatFromSequence")
 def concat(c: Context, sequence: Value, *, axis: int, new_axis: int) -> Node:
+    if isinstance(sequence, HeldList):
+        raise HeldOperation("concat", sequence, axis=axis, new_axis=new_axis)
     if not (items := _items(sequence)):
         raise ShapeError("an empty sequence cannot be joined")
     axis = axis_of(axis, items[0].rank + bool(new_axis))
@@ -118,7 +138,7 @@ def map_(w: Writer, *inputs: str, body: GraphProto) -> list[str]:
 
 @_takes_any
 def _argument(c: Context, value: Value, number: Node) -> Value:
-    return item_at(c, value, number) if isinstance(value, TensorList) else value
+    return item_at(c, value, number) if isinstance(value, TensorList | HeldList) else value
 
 
 @_on_values("Optional")
