@@ -159,3 +159,13 @@ def test_a_symbol_that_starts_at_zero_still_cancels_against_its_axis():
     seen = axis("i", position + 1)
     assert index.proves_at_most(seen, position)
     assert not index.proves_at_most(seen, position - 1)
+
+
+def test_the_size_after_several_strided_layers_is_one_quotient():
+    size = h = symbol("h")
+    for _ in range(5):
+        size = (size - 1) // 2 + 1
+    assert size == (h + 31) // 32
+    assert index.proves_at_most((h + 15) // 16, 2 * size)
+    for n in range(1, 70):
+        assert evaluate(((h + 2) // 3 - 5) // 4, {"h": n}) == ((n + 2) // 3 - 5) // 4

@@ -30,10 +30,11 @@ _FLOAT_INTRINSICS = {
 }
 _FLOAT_PREDICATES = {Op.EQ: "oeq", Op.NE: "une", Op.LT: "olt", Op.LE: "ole"}
 _SPELLED_AS_IS = {Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR}
+_SCALAR_TYPES = {x: f"i{x.bits}" for x in DType} | {DType.bool: "i1", DType.f32: "float", DType.f64: "double"}
 
 
 def scalar_type(dtype: DType) -> str:
-    return {DType.bool: "i1", DType.f32: "float", DType.f64: "double"}.get(dtype, f"i{dtype.bits}")
+    return _SCALAR_TYPES[dtype]
 
 
 def vector_of(element: str, lanes: int) -> str:

@@ -2,6 +2,10 @@
 
 LLVM's optimiser is not run, so the little that matters is done here. Each index and address is computed once,
 in the outermost loop where its variables are known, and its constant part is left to the addressing mode.
+
+An address or a stride from outside a loop is passed in through `freeze`, which costs no instruction. It hides
+how the value was made from LLVM's strength reduction, which would try every way to regroup those sums. With
+symbolic sizes that took two thirds of LLVM's time, and gave no faster code.
 """
 
 from __future__ import annotations
@@ -10,7 +14,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import count
 
-from glasswork.ir.index import Atom, Dim, Division, Expr, Var, bounds, split_constant, total, variables
+from glasswork.ir.index import Atom, Dim, Division, Expr, Monomial, Var, bounds, split_constant, variables
 from glasswork.kernel.loops import Statement
 
 
@@ -28,7 +32,8 @@ class LlvmFunction:
         self.scopes = [Scope("entry")]
         self.statement: Statement | None = None  # the one that is being printed
         self.declarations: dict[str, None] = {}
-        self._variables: dict[Var, tuple[int, str]] = {}
+        self._values: dict[Var, str] = {}
+        self._depths: dict[Var, int] = {}
         self._numbers = count()
 
     def name(self, stem: str = "v") -> str:
@@ -78,10 +83,11 @@ class LlvmFunction:
         return self.pure(f"shufflevector {vector} {first}, {vector} poison, {picks}", depth)
 
     def bind(self, var: Var, value: str) -> None:
-        self._variables[var] = len(self.scopes) - 1, value
+        self._values[var], self._depths[var] = value, len(self.scopes) - 1
 
     def depth(self, dim: Dim) -> int:
-        return max((self._variables[var][0] for var in variables(dim) if var in self._variables), default=0)
+        """Returns the outermost scope in which the index is known. A lane is known in all."""
+        return max([self._depths.get(var, 0) for var in variables(dim)], default=0)
 
     def index(self, dim: Dim, lane: Var | None = None) -> str:
         """Returns the index as an i64, or with `lane` as a vector of them."""
@@ -89,43 +95,70 @@ class LlvmFunction:
             return self.splat(self.index(dim), "i64", _lanes(lane), self.depth(dim))
         if isinstance(dim, int):
             return str(dim)
-        result = ""
-        depth = 0
-        for term in sorted(_terms(dim), key=self.depth):
-            value, depth = self._term(term, lane), max(depth, self.depth(term))
-            result = self.pure(f"add {_type(lane)} {result}, {value}", depth) if result else value
-        return result
+        depth = self.depth(dim)
+        if (found := self.lookup((dim, lane), depth)) is None:
+            outer, inner = self._split(dim, depth)
+            values = [self._product(atoms, scale, lane, depth) for atoms, scale in inner.items()]
+            found, *others = values if outer == 0 else [*values, self.index(outer, lane)]
+            for value in others:
+                found = self.pure(f"add {_type(lane)} {found}, {value}", depth)
+            self.scopes[depth].known[dim, lane] = found
+        return found
 
     def address(self, base: str, element: str, dim: Dim) -> str:
-        varying, constant = split_constant(dim)
-        pointer = self.lookup((base, varying))  # The copies in a tile differ only in their constants.
-        if pointer is None:
-            pointer, terms = base, _terms(varying) if isinstance(varying, Expr) else []
-            for depth in sorted(set(map(self.depth, terms))):
-                step = self.index(total(term for term in terms if self.depth(term) == depth))
-                pointer = self.pure(f"getelementptr {element}, ptr {pointer}, i64 {step}", depth)
-            self.scopes[-1].known[base, varying] = pointer
+        varying, constant = split_constant(dim)  # The copies in a tile differ only in their constants.
+        pointer = self._pointer(base, element, varying, len(self.scopes) - 1)
         return self.pure(f"getelementptr {element}, ptr {pointer}, i64 {constant}") if constant else pointer
 
-    def _term(self, term: Dim, lane: Var | None) -> str:
-        if isinstance(term, int) or (lane is not None and lane not in term.variables):
+    def _pointer(self, base: str, element: str, dim: Dim, used_at: int) -> str:
+        if isinstance(dim, int):
+            return base
+        depth = self.depth(dim)
+        if (pointer := self.lookup((base, dim), depth)) is None:
+            outer = self._split(dim, depth)[0]
+            start, step = self._pointer(base, element, outer, depth), self.index(dim - outer)
+            pointer = self.pure(f"getelementptr {element}, ptr {start}, i64 {step}", depth)
+            self.scopes[depth].known[base, dim] = pointer
+        return self.pure(f"freeze ptr {pointer}", depth) if depth < used_at else pointer
+
+    def _split(self, dim: Expr, depth: int) -> tuple[Dim, dict[Monomial, Dim]]:
+        """Returns the part of an index that is known outside a scope, and the rest as multiples of its atoms.
+
+        So `i*h*w + 2*i*w` takes one multiplication in the loop over `i`, by a stride from outside it.
+        """
+        scales: dict[Monomial, Dim] = {}
+        for monomial, factor in dim.ordered:
+            inner = tuple([atom for atom in monomial if self._is_bound_at(atom, depth)])
+            rest = tuple([atom for atom in monomial if atom not in inner])
+            scales[inner] = scales.get(inner, 0) + (Expr({rest: factor}) if rest else factor)
+        return scales.pop((), 0), scales
+
+    def _is_bound_at(self, atom: Atom, depth: int) -> bool:
+        return depth == 0 or depth in map(self._depths.get, atom.variables)
+
+    def _product(self, atoms: Monomial, scale: Dim, lane: Var | None, depth: int) -> str:
+        if lane is not None and lane not in variables(term := Expr({atoms: 1}) * scale):
             return self.index(term, lane)
-        ((monomial, factor),) = term.terms.items()
-        values = [self._atom(atom, lane) for atom in monomial]
-        result, *others = values if factor == 1 else [*values, self.index(factor, lane)]
+        values = [self._atom(atom, lane) for atom in atoms]
+        if scale != 1:
+            factor = self.index(scale, lane)
+            if isinstance(scale, Expr):
+                factor = self.pure(f"freeze {_type(lane)} {factor}", self.depth(scale))
+            values.append(factor)
+        result, *others = values
         for value in others:
-            result = self.pure(f"mul {_type(lane)} {result}, {value}", self.depth(term))
+            result = self.pure(f"mul {_type(lane)} {result}, {value}", depth)
         return result
 
     def _atom(self, atom: Atom, lane: Var | None) -> str:
-        if lane is not None and lane not in atom.expr.variables:
+        if lane is not None and lane not in atom.variables:
             return self.index(atom.expr, lane)
         if isinstance(atom, Division):
             return self._division(atom, lane)
         assert isinstance(atom, Var)
         if atom == lane:
             return f"<{', '.join(f'i64 {k}' for k in range(_lanes(atom)))}>"
-        return self._variables[atom][1]
+        return self._values[atom]
 
     def _division(self, atom: Division, lane: Var | None) -> str:
         type, depth = _type(lane), self.depth(atom.expr)
@@ -143,10 +176,6 @@ class LlvmFunction:
         if not atom.is_remainder:
             return quotient
         return self.pure(f"sub {type} {top}, {self.pure(f'mul {type} {quotient}, {bottom}', depth)}", depth)
-
-
-def _terms(dim: Expr) -> list[Dim]:
-    return [Expr({monomial: factor}) if monomial else factor for monomial, factor in dim.ordered]
 
 
 def _lanes(lane: Var) -> int:

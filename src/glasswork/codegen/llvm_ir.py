@@ -14,7 +14,7 @@ from glasswork.codegen.arithmetic import Arithmetic, lanes_of, scalar_type, type
 from glasswork.codegen.function import LlvmFunction, Scope
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import bounds, grain, stride, substitute
+from glasswork.ir.index import bounds, grain, substitute, variables
 from glasswork.ir.node import Node
 from glasswork.ir.target import Target
 from glasswork.kernel.kernel import Role
@@ -223,7 +223,9 @@ class _Printer:
         if access.offset is not None:
             steps.append((type_of(access.offset), self.arithmetic.value(access.offset)))
         if lanes := access.lanes:
-            is_dense, first = stride(first, lanes.var) == access.word, substitute(first, {lanes.var: 0})
+            is_dense = lanes.var not in variables(first := first - lanes.var.expr * access.word)
+            if not is_dense:
+                first = substitute(access.index, {lanes.var: 0})
             if not is_dense or (access.offset is not None and lanes_of(access.offset) > 1):
                 steps.append((vector_of("i64", lanes.width), function.index(access.index - first, lanes.var)))
         type, pointer = "ptr", function.address(base, element, first)

@@ -38,7 +38,7 @@ from glasswork.schedule import plan as planned
 from glasswork.schedule.across import PEER, schedule_across
 from glasswork.schedule.scheduler import SWITCHES, schedule
 from glasswork.support.cache import Cache
-from glasswork.support.gil import short_switch_interval
+from glasswork.support.gil import fewer_collections, short_switch_interval
 from glasswork.support.wording import listing, suggestion
 
 Progress = Callable[[int, int], None]  # kernels done, and in all
@@ -68,7 +68,7 @@ def compile_graph(
     journal: Journal = SILENT,
 ) -> Program:
     """Returns a program, which may change the `donated` inputs and leave outputs in their buffers."""
-    with journal.compiling(graph, target, choices, donated):
+    with fewer_collections(), journal.compiling(graph, target, choices, donated):
         verify(graph)
         scheduled = schedule_graph(graph, target, choices, donated, journal)
         program = compile_schedule(

@@ -14,9 +14,12 @@ from __future__ import annotations
 
 import keyword
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
-from typing import TypeAlias
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, Generic, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -24,47 +27,64 @@ Monomial: TypeAlias = "tuple[Atom, ...]"  # sorted by text; () is the constant t
 Terms: TypeAlias = "dict[Monomial, int]"
 
 
-class Atom:
+T = TypeVar("T")
+
+_NO_VARIABLES: frozenset[Var] = frozenset()
+_text_of = attrgetter("text")
+_atoms: WeakValueDictionary[tuple[object, ...], Atom] = WeakValueDictionary()
+_interning = threading.Lock()
+
+
+class _Cached(Generic[T]):
+    """Acts as `cached_property`, without the lock that makes that slow in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self._name = compute, compute.__name__
+
+    def __get__(self, instance: object, owner: type) -> T:
+        setattr(instance, self._name, value := self._compute(instance))
+        return value
+
+
+class _Interned(type):
+    """Makes equal atoms one object. They are then hashed and compared by identity, at the speed of C."""
+
+    def __call__(cls, *arguments: Any) -> Any:
+        if (atom := _atoms.get(key := (cls, *arguments))) is None:
+            fresh = super().__call__(*arguments)
+            fresh.arguments = arguments
+            with _interning:
+                atom = _atoms.setdefault(key, fresh)
+        return atom
+
+
+class Atom(metaclass=_Interned):
     """A factor that multiplication cannot take apart. `low` and `high` bound it in numbers."""
 
-    def __init__(self, text: str, parts: tuple[object, ...], low: float, high: float) -> None:
-        self.text, self.low, self.high = text, low, high
-        self._key = (text, *parts)
-        self._hash = hash(self._key)
+    arguments: tuple[object, ...]  # that it was made from
 
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Atom) and self._key == other._key)
+    def __init__(self, text: str, low: float, high: float, variables: frozenset[Var]) -> None:
+        self.text, self.low, self.high, self.variables = text, low, high, variables
+        self.expr: Expr = Expr({(self,): 1})
 
-    def __hash__(self) -> int:
-        return self._hash
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self.arguments
 
     def __repr__(self) -> str:
         return self.text
-
-    @cached_property
-    def expr(self) -> Expr:
-        return Expr({(self,): 1})
 
 
 class Var(Atom):
     """A symbol or a loop's axis, from `first` to `last` inclusive. `last` may hold symbols, or be None."""
 
-    def __init__(self, name: str, first: int, last: Dim | None) -> None:
+    def __init__(self, name: str, first: int, last: Dim | None, /) -> None:
         # Models name their dimensions freely, and "n + 1" must not print as a sum.
         is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        super().__init__(
-            name if is_plain else ascii(name),
-            (first, last),
-            first,
-            math.inf if last is None else bounds(last)[1],
-        )
+        high = math.inf if last is None else bounds(last)[1]
+        super().__init__(name if is_plain else ascii(name), first, high, frozenset({self}))
         self.name, self.first, self.last = name, first, last
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """Makes unpickling call the constructor, because a hash of text differs between processes."""
-        return Var, (self.name, self.first, self.last)
-
-    @property
+    @_Cached
     def extent(self) -> Dim:
         """The number of values that an axis takes."""
         assert self.last is not None
@@ -74,7 +94,7 @@ class Var(Atom):
 class Division(Atom):
     """The floor quotient or the remainder of `top` by `bottom`."""
 
-    def __init__(self, top: Dim, bottom: Dim, *, is_remainder: bool) -> None:
+    def __init__(self, top: Dim, bottom: Dim, is_remainder: bool, /) -> None:
         self.top, self.bottom, self.is_remainder = top, bottom, is_remainder
         (low, high), (least, most) = bounds(top), bounds(bottom)
         least = max(least, 1)
@@ -84,10 +104,7 @@ class Division(Atom):
             low = _floor(low, least if low < 0 else most)
             high = _floor(high, most if high < 0 else least)
         sign = "%" if is_remainder else "//"
-        super().__init__(f"({_operand(top)} {sign} {_operand(bottom)})", (top, bottom), low, high)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return partial(Division, is_remainder=self.is_remainder), (self.top, self.bottom)
+        super().__init__(f"({_operand(top)} {sign} {_operand(bottom)})", low, high, variables(top, bottom))
 
 
 class Expr:
@@ -95,7 +112,7 @@ class Expr:
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = 0  # Most expressions are never hashed.
 
     def __reduce__(self) -> tuple[object, ...]:
         return Expr, (self.terms,)
@@ -104,27 +121,34 @@ class Expr:
         return self is other or (isinstance(other, Expr) and self.terms == other.terms)
 
     def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __bool__(self) -> bool:
         raise TypeError(f"the truth of {self} depends on its symbols")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, (int, Expr)):
+        if isinstance(other, int):
+            if not other:
+                return self
+            terms = self.terms.copy()
+            if constant := terms.pop((), 0) + other:
+                terms[()] = constant
+            return Expr(terms)
+        if not isinstance(other, Expr):
             return NotImplemented
-        return self if other == 0 else total((self, other))
+        terms = self.terms.copy()
+        for monomial, factor in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
             return self if other == 1 else _from_terms({m: c * other for m, c in self.terms.items()})
         if not isinstance(other, Expr):
             return NotImplemented
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _from_terms(terms)
+        return _from_terms(_multiplied(self.terms, other.terms))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -153,25 +177,19 @@ class Expr:
     def __repr__(self) -> str:
         return self._text
 
-    @cached_property
+    @_Cached
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms in an order that is the same in every process, with the constant last."""
         return sorted(self.terms.items(), key=lambda t: (not t[0], -abs(t[1]), [a.text for a in t[0]]))
 
-    @cached_property
+    @_Cached
     def variables(self) -> frozenset[Var]:
-        found: set[Var] = set()
-        for atom in {atom for monomial in self.terms for atom in monomial}:
-            if isinstance(atom, Division):
-                found |= variables(atom.top) | variables(atom.bottom)
-            elif isinstance(atom, Var):
-                found.add(atom)
-        return frozenset(found)
+        return _NO_VARIABLES.union(*[atom.variables for monomial in self.terms for atom in monomial])
 
     def atoms(self) -> list[Atom]:
         return [atom for monomial, _ in self.ordered for atom in monomial]
 
-    @cached_property
+    @_Cached
     def _text(self) -> str:
         text = ""
         for monomial, factor in self.ordered:
@@ -199,7 +217,11 @@ def as_var(dim: Dim) -> Var | None:
 
 
 def variables(*dims: Dim) -> frozenset[Var]:
-    return frozenset().union(*(dim.variables for dim in dims if isinstance(dim, Expr)))
+    found = _NO_VARIABLES
+    for dim in dims:
+        if isinstance(dim, Expr):
+            found = found | dim.variables if found else dim.variables
+    return found
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -237,10 +259,20 @@ def substitute(dim: Dim, values: Mapping[Var, Dim]) -> Dim:
         return dim
     terms: Terms = {}
     for monomial, factor in dim.terms.items():
-        # Unrolling a tile comes here for every load, and nearly every term of an index has one atom.
-        is_lone = len(monomial) == 1
-        part = _put(monomial[0], values) if is_lone else product(_put(atom, values) for atom in monomial)
-        for key, scale in _terms(part).items():
+        kept: list[Atom] = []
+        part: Terms | None = None
+        for atom in monomial:
+            if atom.variables.isdisjoint(values):
+                kept.append(atom)
+            elif isinstance(value := _put(atom, values), Expr):
+                part = value.terms if part is None else _multiplied(part, value.terms)
+            else:
+                factor *= value
+        rest = tuple(kept)
+        if part is None:
+            terms[rest] = terms.get(rest, 0) + factor
+            continue
+        for key, scale in (_multiplied(part, {rest: 1}) if rest else part).items():
             terms[key] = terms.get(key, 0) + scale * factor
     return _from_terms(terms)
 
@@ -267,11 +299,11 @@ def stride(dim: Dim, var: Var) -> Dim | None:
         return 0
     terms: Terms = {}
     for monomial, factor in dim.terms.items():
-        others = tuple(atom for atom in monomial if atom != var)
-        if len(monomial) - len(others) > 1 or any(var in atom.expr.variables for atom in others):
-            return None
-        if len(others) < len(monomial):
-            terms[others] = factor
+        for k, atom in enumerate(monomial):
+            if var in atom.variables:
+                if atom is not var or var in monomial[:k]:
+                    return None
+                terms[monomial[:k] + monomial[k + 1 :]] = factor
     return _from_terms(terms)
 
 
@@ -304,14 +336,17 @@ def bounds(dim: Dim) -> tuple[float, float]:
     low: float = 0
     high: float = 0
     for monomial, factor in dim.terms.items():
-        ends: Sequence[float] = (factor,)
-        for atom in monomial:
-            if len(ends) == 1:  # most terms are a multiple of one atom
-                ends = (factor * atom.low, factor * atom.high)
-            else:
-                ends = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
-                ends = (min(ends), max(ends))
-        low, high = low + min(ends), high + max(ends)
+        least: float = factor
+        most: float = factor
+        if len(monomial) == 1:  # as most terms are
+            least, most = factor * monomial[0].low, factor * monomial[0].high
+            if factor < 0:
+                least, most = most, least
+        else:
+            for atom in monomial:
+                ends = [a * b if a and b else 0 for a in (least, most) for b in (atom.low, atom.high)]
+                least, most = min(ends), max(ends)
+        low, high = low + least, high + most
     return low, high
 
 
@@ -321,6 +356,11 @@ def proves_at_most(small: Dim, large: Dim) -> bool:
     low, high = bounds(gap)
     if low >= 0 or high < 0 or isinstance(gap, int):
         return low >= 0
+    return _proves_not_negative(gap)
+
+
+@lru_cache(maxsize=1 << 12)
+def _proves_not_negative(gap: Expr) -> bool:
     # An axis's end may be a symbol, which numeric bounds lose: put the ends in, and let the symbols cancel.
     if isinstance(worst := -_ceiling(-gap, _axes(gap)), int):
         return worst >= 0
@@ -340,8 +380,19 @@ def _terms(dim: Dim) -> Terms:
 
 
 def _from_terms(terms: Terms) -> Dim:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    """Returns the sum of the terms. It may keep the dict."""
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
     return Expr(terms) if any(terms) else terms.get((), 0)
+
+
+def _multiplied(a: Terms, b: Terms) -> Terms:
+    terms: Terms = {}
+    for left, x in a.items():
+        for right, y in b.items():
+            monomial = tuple(sorted(left + right, key=_text_of)) if left and right else left or right
+            terms[monomial] = terms.get(monomial, 0) + x * y
+    return terms
 
 
 def _lone_atom(dim: Dim) -> Atom | None:
@@ -363,11 +414,10 @@ def _floor(top: float, bottom: float) -> float:
 
 
 def _put(atom: Atom, values: Mapping[Var, Dim]) -> Dim:
+    """Returns the value of an atom that holds some of the variables."""
     if isinstance(atom, Var):
-        return values.get(atom, atom.expr)
+        return values[atom]
     assert isinstance(atom, Division)
-    if atom.expr.variables.isdisjoint(values):
-        return atom.expr
     return _divide(substitute(atom.top, values), substitute(atom.bottom, values))[atom.is_remainder]
 
 
@@ -389,7 +439,7 @@ def _ceiling(dim: Dim, axes: frozenset[Var]) -> Dim:
 
 
 def _end(atom: Atom, axes: frozenset[Var], *, upper: bool) -> Dim:
-    if axes.isdisjoint(atom.expr.variables):
+    if axes.isdisjoint(atom.variables):
         return atom.expr  # only symbols, which are left to cancel
     if not upper:
         return int(atom.low)
@@ -480,12 +530,14 @@ def _divide(top: Dim, bottom: Dim) -> tuple[Dim, Dim]:
         if proves_within(low, factor):
             quotient, remainder = _divide(high, _take_multiples(bottom, factor)[0])
             return whole + quotient, remainder * factor + low
-    quotient = Division(rest, bottom, is_remainder=False).expr
-    remainder = Division(rest, bottom, is_remainder=True).expr
-    inner = _lone_atom(rest)
+    quotient, remainder = (Division(rest, bottom, is_remainder).expr for is_remainder in (False, True))
+    varying, constant = split_constant(rest)
+    inner = _lone_atom(varying)
     if isinstance(inner, Division) and not inner.is_remainder:
-        quotient = inner.top // (inner.bottom * bottom)
-    elif isinstance(inner, Division) and inner.bottom % bottom == 0:
+        # So the size after any number of strided layers is one quotient.
+        if not constant or (isinstance(inner.bottom, int) and isinstance(bottom, int)):
+            quotient = (inner.top + constant * inner.bottom) // (inner.bottom * bottom)
+    elif isinstance(inner, Division) and not constant and inner.bottom % bottom == 0:
         remainder = inner.top % bottom
     return whole + quotient, remainder
 

@@ -122,7 +122,7 @@ _interning = threading.Lock()
 def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
     """Returns the node for `op`. Raises ShapeError or DTypeError if the inputs do not fit it."""
     # Inputs go in by id: a key that held them would free a long chain by recursion.
-    key = (op, *map(id, inputs), *sorted(attrs.items()))
+    key = (op, *map(id, inputs), *(sorted(attrs.items()) if attrs else ()))
     node = _interned.get(key)
     if node is None:
         fresh = Node(op, inputs, attrs, infer(op, [x.type for x in inputs], attrs))
@@ -156,7 +156,7 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
         elif node not in seen and node not in known:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((x, False) for x in reversed(node.inputs))
+            stack += [(x, False) for x in reversed(node.inputs)]
     return order
 
 

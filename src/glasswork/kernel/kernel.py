@@ -32,9 +32,8 @@ NIBBLE = 15  # the largest code of 4 bits, and the mask that unpacks one
 class Axis(Var):
     """Represents a loop's axis. It never equals a symbol, even one of the same name."""
 
-    def __init__(self, name: str, extent: Dim) -> None:
+    def __init__(self, name: str, extent: Dim, /) -> None:
         super().__init__(name, 0, extent - 1)
-        self._key += (Axis,)
 
 
 class Role(StrEnum):

@@ -59,8 +59,11 @@ class Evaluator:
     def __init__(self, builder: LoopBuilder) -> None:
         self._builder = builder
         self._loaded: dict[Access, Node] = {}
+        self._by_place: dict[tuple[object, ...], Node] = {}  # saves working out the same access again
 
     def value(self, root: Node, point: Point, reduced: Node | None = None) -> Node:
+        if not root.inputs:
+            return self._combine(root, (), point, reduced)
         done: dict[Node, Node] = {}
         stack = [root]
         while stack:
@@ -137,17 +140,20 @@ class Evaluator:
         return index
 
     def _load(self, node: Node, point: Point, offset: Node | None = None) -> Node:
-        access = point.access(node.attrs["buffer"], node.attrs["index"], offset)
-        if access not in self._loaded and access.lanes and offset is None:
-            self._avoid_gather(node, point, access, access.lanes)
-        return self._read(access, node.dtype)
+        place = (node, offset, point.lanes, *map(point.at.get, variables(node.attrs["index"])))
+        if (value := self._by_place.get(place)) is None:
+            access = point.access(node.attrs["buffer"], node.attrs["index"], offset)
+            if access.lanes and offset is None and access not in self._loaded:
+                self._avoid_gather(node, point, access, access.lanes)
+            value = self._by_place[place] = self._read(access, node.dtype)
+        return value
 
     def _read(self, access: Access, dtype: DType) -> Node:
-        if access not in self._loaded:
+        if (value := self._loaded.get(access)) is None:
             value = self._builder.value("x", Type(dtype, (access.lanes.width,) if access.lanes else ()))
             self._builder.add(Load(value, access))
             self._loaded[access] = value
-        return self._loaded[access]
+        return value
 
     def _avoid_gather(self, node: Node, point: Point, access: Access, lanes: Lanes) -> None:
         """Reads strided lanes as whole vectors and shuffles them, where there is a way."""
