@@ -62,3 +62,36 @@ def test_an_option_stands_in_for_the_default_and_only_a_forced_choice_beats_it()
     choices = Choices({"b": {"weights": "forced"}}, (), 1, {"weights:a": "tuned"}, {"weights": "narrow"})
     assert [choices.choose(layer, "weights", space) for layer in "ab"] == ["narrow", "forced"]
     assert choices.origins == {("a", "weights"): "option", ("b", "weights"): "forced"}
+
+
+def test_no_reason_is_worked_out_unless_the_gate_explains():
+    def reason():
+        calls.append(1)
+        return "It saves a step."
+
+    calls, silent, asked = [], Choices(), Choices()
+    asked.explain()
+    for choices, count in ((silent, 0), (asked, 2)):
+        choices.switch("a", "fuse", True, reason)
+        choices.rule_out("b", "fuse", False, reason)
+        assert len(calls) == len(choices.explanations) == count
+
+
+def test_a_choice_that_is_made_takes_the_place_of_one_that_was_ruled_out():
+    choices = Choices(disabled=["band"])
+    choices.explain()
+    choices.rule_out("a", "fuse", False, "Too early.")
+    choices.switch("a", "fuse", True, "It saves a step.")
+    choices.rule_out("a", "fuse", False, "Too late.")
+    choices.switch("a", "band", True, "It fits.")
+    fuse, band = choices.explanations.values()
+    assert (fuse.value, fuse.reason, fuse.alternatives) == (True, "It saves a step.", (False,))
+    assert (band.value, band.origin, band.alternatives) == (False, "disabled", ())
+    assert band.reason.endswith("The default is on. It fits.")
+
+
+def test_explaining_does_not_crash_a_compilation_that_avoids_a_crashing_default():
+    choices = Choices({"a": {"width": "4"}})
+    choices.explain()
+    assert choices.choose("a", "width", Space(lambda: 1 // 0, lambda _: 1, decode, str)) == 4
+    assert "ZeroDivisionError" in choices.explanations["a", "width"].reason

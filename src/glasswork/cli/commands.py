@@ -10,6 +10,7 @@ import click
 from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.devices import devices
+from glasswork.cli.explain import explain
 from glasswork.cli.flags import MODEL_HELP, declare_trace, model_flags, take_options, to_write
 from glasswork.cli.request import ModelRequest
 from glasswork.cli.view import view
@@ -81,6 +82,7 @@ def tune(**flags: Any) -> int:
 
 
 glasswork.add_command(view)
+glasswork.add_command(explain)
 glasswork.add_command(diff)
 glasswork.add_command(replay)
 glasswork.add_command(diff_tactics)

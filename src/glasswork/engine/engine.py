@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from glasswork.devices.cpu.targets import best_first, find_target
 from glasswork.engine.database import ANSWERS, open_database
+from glasswork.engine.forcing import with_forced
 from glasswork.engine.options import Options
 from glasswork.engine.places import Place, find_place
 from glasswork.engine.step_log import StepLog
@@ -61,7 +62,8 @@ class Engine:
         """The child of a fork can open no GPU, and is given its parent's `place`."""
         self.options, self.seed, self.place = options, seed, place or find_place(options)
         self.cache = Cache(options.cache_folder())
-        self.forced = read_tactics(options.tactics) if options.tactics else Tactics()
+        file = read_tactics(options.tactics) if options.tactics else Tactics()
+        self.forced = replace(file, layers=with_forced(file.layers, options.force))
         self.answers: Answers = open_database(options, self.place.target, self.place.threads).read(ANSWERS)
         self.log = StepLog(options.verbose) if options.verbose else None
         self._has_warned = False
@@ -87,7 +89,7 @@ class Engine:
             "`target`": target.name if is_level else f"{target.cpu} {fingerprint(repr(target))}",
             **{f"`{name}`": value for name, value in options.defaults.items()},
             "`disable`": ",".join(sorted(options.disable)) or "none",
-            "`tactics`": fingerprint(self.forced.layers) if self.forced.layers else "none",
+            "`tactics` and `force`": fingerprint(self.forced.layers) if self.forced.layers else "none",
             "`tune`": f"{options.tune:g}",
             "`--random-tactics`": "none" if self.seed is None else str(self.seed),
             "the answers that `tuned` and `threads` select": (
@@ -153,10 +155,10 @@ class Engine:
             self.forced, compiled.stale, origin.name, origin.hash, target, options.strict
         )
         if compiled.stale and options.strict:
-            raise StrictError(f"{options.tactics}: {misfit}")
+            raise StrictError(f"{options.forced_by}: {misfit}")
         if misfit and not self._has_warned:
             self._has_warned = True
-            warn(f"{options.tactics}: {misfit}")
+            warn(f"{options.forced_by}: {misfit}")
 
     def _addresses(self, key: GraphKey, held: Forms, any_variant: bool) -> Iterator[tuple[str, str]]:
         """Yields the place of the plain program, then that of the variant for `held`, then all variants."""

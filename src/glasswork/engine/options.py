@@ -16,6 +16,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
+from glasswork.engine.forcing import parse_forced
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Answers, Choices, Forms, Layers
 from glasswork.ir.devices import GPU_KINDS, gpu_name
@@ -109,6 +110,16 @@ def _names(value: object) -> frozenset[str]:
     return frozenset(",".join(items).replace(",", " ").split())
 
 
+def _forced(value: object) -> tuple[str, ...]:
+    items: list[Any] = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise OptionError(f"expected a list of LAYER:CHOICE=VALUE, but found {value!r}.")
+    lines = tuple(line for item in items for line in item.split("\n") if line.strip())
+    for line in lines:
+        parse_forced(line)
+    return lines
+
+
 @dataclass(frozen=True)
 class Options:
     device: Annotated[
@@ -120,6 +131,10 @@ class Options:
         Spec(_target, "NAME,...", "The CPUs to compile for: native (the default), or levels like x86-64-v3."),
     ] = "native"
     tactics: Annotated[Path | None, Spec(_path, "FILE", "A tactics file to follow.")] = None
+    force: Annotated[
+        tuple[str, ...],
+        Spec(_forced, "LAYER:CHOICE=VALUE", "A choice to make so, as `explain` shows it.", flag="list"),
+    ] = ()
     strict: Annotated[
         bool, Spec(_truth, "", "Make a stale choice, or compiling after load, an error.", flag="switch")
     ] = False
@@ -155,6 +170,11 @@ class Options:
     def defaults(self) -> dict[str, str]:
         """Returns the choices that options make for every layer, by name."""
         return {"weights": self.weights, "precision": self.precision}
+
+    @property
+    def forced_by(self) -> str:
+        """Names, for a message, where the forced choices come from."""
+        return " and ".join([str(self.tactics)] * bool(self.tactics) + ["option 'force'"] * bool(self.force))
 
     def gate(
         self,

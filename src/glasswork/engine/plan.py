@@ -192,7 +192,7 @@ class EnginePlan:
             yield
         except Error as error:
             model = self.origin.name if self.origin.hash else None
-            if file := self.engine.options.tactics if isinstance(error, TacticsError) else model:
+            if file := self.engine.options.forced_by if isinstance(error, TacticsError) else model:
                 raise type(error)(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
             raise
 

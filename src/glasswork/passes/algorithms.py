@@ -6,6 +6,7 @@ default is the least by a count of cycles on one core.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import hypot, inf, prod
 
@@ -56,8 +57,10 @@ def choose_algorithms(graph: Graph, target: Target, choices: Choices) -> Graph:
             choices.rule_out(name, ALGORITHM, DIRECT, objection)
             return None
         narrowing = least(w.type.nbytes) / decoded[w] if w in decoded else 1
-        default, reason = _default(node, target, narrowing)
-        space = _sharing_weights(one_of(_NAMES, default, _NAMES, reason), w)
+        ranked, reason = _ranked(node, target, narrowing)
+        space = _sharing_weights(
+            replace(one_of(_NAMES, ranked[0], _NAMES, reason), offered=lambda: ranked), w
+        )
         chosen = choices.unless_disabled(WINOGRAD, name, ALGORITHM, space, DIRECT)
         if chosen == DIRECT:
             return None
@@ -79,11 +82,12 @@ def _objection(node: Node, has_known_filter: bool) -> Reason | None:
     return None
 
 
-def _default(node: Node, target: Target, narrowing: float) -> tuple[str, Reason]:
+def _ranked(node: Node, target: Target, narrowing: float) -> tuple[Sequence[str], Reason]:
+    """Returns the algorithms with the default first, and the reason."""
     if target.gpu:
-        return DIRECT, "On a GPU the transforms go through global memory, which costs about what they save."
+        return _NAMES, "On a GPU the transforms go through global memory, which costs about what they save."
     if quantised(node.inputs[1]):
-        return DIRECT, "Its filter is quantised, and only the direct algorithm can multiply it as integers."
+        return _NAMES, "Its filter is quantised, and only the direct algorithm can multiply it as integers."
     cycles = {name: _cycles(node, _TILES.get(name), target, narrowing) for name in _NAMES}
     ranked = sorted(cycles, key=cycles.__getitem__)
 
@@ -93,7 +97,7 @@ def _default(node: Node, target: Target, narrowing: float) -> tuple[str, Reason]
             text += f" With {listing(wasteful)} the narrow weights would be widened, and outgrow L2."
         return text
 
-    return ranked[0], reason
+    return ranked, reason
 
 
 def _sharing_weights(space: Space[str], weights: Node) -> Space[str]:

@@ -124,7 +124,7 @@ def _natural_order(draft: Draft, layouts: Mapping[Node, Layout]) -> tuple[Order,
         return tuple(
             range(draft.target.rank)
         ), "Padding copies the input anyway, so the channels can go last."
-    guide, reason = draft.anchor_offset, "Its product computes the results in that order."
+    guide, reason = draft.anchor_offset, "The product that makes it writes its results in that order."
     if guide is None:
         reason = "That follows the largest value that it reads, so nothing is transposed."
         offsets = [layouts[value].offset(index) for value, index in draft.reads]

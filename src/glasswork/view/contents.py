@@ -70,11 +70,11 @@ def _summary(trace: Trace) -> Json:
         "searches": len(trace.searches),
         "trades": len(trace.trades),
         "compiles": compilations,
-        "opens_on": max(range(len(compilations)), key=lambda k: _interest(trace.compilations[k]), default=0),
+        "opens_on": max(range(len(compilations)), key=lambda k: interest(trace.compilations[k]), default=0),
     }
 
 
-def _interest(compilation: Compilation) -> tuple[bool, float, int]:
+def interest(compilation: Compilation) -> tuple[bool, float, int]:
     """Ranks a compilation for opening: a crash comes first, and then what ran longest."""
     seconds = sum(run.end - run.start for run in compilation.runs)
     return compilation.crash is not None, seconds, len(compilation.history.nodes)
@@ -100,7 +100,7 @@ def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[s
     return {
         "overview": partial(overview, trace, compilation, steps),
         "steps": steps.describe,
-        "layers": partial(layer_details, compilation.lines, steps),
+        "layers": partial(layer_details, compilation),
         "plan": DocumentFolder(partial(_groups, steps.cards, "step")),
         "graph": _numbered([DocumentFolder(partial(_groups, graph, "node")) for graph in graphs]),
         "nodes": lambda: _node_list([graph() for graph in graphs]),

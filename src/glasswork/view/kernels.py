@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from glasswork.errors import UnsupportedError
 from glasswork.ir.choices import Json
 from glasswork.ir.target import Target
-from glasswork.trace.model import Code, Kernel
+from glasswork.trace.model import Compilation, Kernel
 from glasswork.view.assembly import assemble
 from glasswork.view.highlight import highlight
+from glasswork.view.reasons import explained_choices
 from glasswork.view.rewrites import excerpt
-from glasswork.view.steps import Steps
 
 
 def kernel_levels(kernel: Kernel) -> Json:
@@ -37,14 +35,15 @@ def kernel_assembly(kernel: Kernel, target: Target) -> Json:
     return {"lines": highlight("\n".join(lines), "assembly"), "origins": origins, "target": target.cpu}
 
 
-def layer_details(lines: Mapping[str, Code], steps: Steps) -> Json:
+def layer_details(compilation: Compilation) -> Json:
     """Returns each layer's choices, and the user's line that it came from."""
+    lines, choices = compilation.lines, explained_choices(compilation)
     layers = [
         {
             "name": name,
             "line": excerpt(lines[name]) if name in lines else None,
-            "choices": list(map(vars, steps.choices.get(name, ()))),
+            "choices": choices.get(name, []),
         }
-        for name in {**lines, **steps.choices}
+        for name in {**lines, **choices}
     ]
     return {"layers": layers}

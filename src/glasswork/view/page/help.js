@@ -8,6 +8,7 @@ const KEYS = [
   ["1 … 8", "Go to a view"],
   ["↑ ↓", "Previous or next in the side bar"],
   ["← →", "Step through rewrites, or a kernel's steps"],
+  ["Tab Enter", "Pick a kernel's choice, to see why"],
   ["b", "A rewrite's change, before and after"],
   ["w s", "Zoom the timeline"],
   ["a d", "Pan the timeline"],

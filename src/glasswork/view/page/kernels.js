@@ -121,14 +121,15 @@ async function contents(path, { rows, steps }, number, params) {
     );
   }
   const [{ layers }, { rewrites }] = await Promise.all([get(`${path}/layers`), get(`${path}/rewrites`)]);
-  const own = layers.filter((layer) => step.layers.includes(layer.name));
+  const own = step.layers.flatMap((each) => layers.find((layer) => layer.name === each) ?? []);
   const lines = new Map(own.filter((layer) => layer.line).map((layer) => [layer.name, userLine(layer.line)]));
   const choices = own.flatMap((layer) => layer.choices);
   const matches = rewrites
     .map((rewrite, k) => ({ ...rewrite, number: k }))
     .filter((rewrite) => rewrite.step === number || rewrite.layer === step.layers[0]);
   const code = levels(path, row, step, params, lines);
-  return [h(".summary", code.layers, decisions(row.tactic, choices, matches)), code.panes];
+  const decided = decisions(step, row.tactic, choices, matches, params.choice);
+  return [h(".decided", h(".summary", code.layers, decided.rows), decided.box), code.panes];
 }
 
 function userLine({ file, line, lines }) {
