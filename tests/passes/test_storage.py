@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from glasswork.devices.cpu.targets import find_target
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import constant
+from glasswork.passes.storage import choose_storage
 from glasswork.program.slots import Home
 from tests.support.compiled import (
     RUNNABLE,
@@ -50,6 +52,18 @@ def test_one_layer_can_be_left_alone(dtype):
     got = run_program(compile_for(GRAPH, choices=choices), GRAPH, parameters)
     assert_close(got, GRAPH, rounded(parameters, dtype, "w2"))
     assert [choices.made[layer]["weights"] for layer in ("first", "second")] == ["float32", dtype.value]
+
+
+@pytest.mark.parametrize("weights", ["bfloat16", "int4"])
+def test_the_tables_and_rates_of_a_rotary_embedding_keep_their_bits(weights):
+    places = ops.input_("places", DType.i64, (5,))
+    words, cosines = (ops.gather(learned(name, 9, 32), [places], 0) for name in ("words", "cosines"))
+    angles = ops.contract(given("at", 5, 1), learned("rates", 1, 32), "mk,kn->mn")
+    y = words * words * ops.flip(cosines, [1]) + angles
+    graph = graph_of({"words": words, "cosines": cosines, "angles": angles}, y=y)
+    choose_storage(graph, find_target("x86-64"), choices := Choices(defaults={"weights": weights}))
+    rounded = {layer for layer, made in choices.made.items() if made["weights"] != "float32"}
+    assert rounded == ({"words"} if weights == "int4" else set())
 
 
 def test_random_choices_never_round_a_weight():

@@ -44,6 +44,7 @@ def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = static_nodes(graph)
     decoded = decoded_nodes(graph.nodes, static)
     wide = learned_nodes(graph) - decoded.keys()
+    factors = _factors(graph)
 
     @rule(Contract(a, b), required=True)
     def narrow_weights(node: Node, name: str) -> Node | None:
@@ -57,7 +58,10 @@ def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
         summed = [k for k, letter in enumerate(spellings[node.inputs.index(w)]) if letter not in result]
         along = max(summed, key=lambda k: grain(w.shape[k]), default=None)
         has_rows = along is not None and grain(w.shape[along]) >= _SHORTEST_ROW
-        chosen = choices.choose(name, WEIGHTS, _among([*_FLOATS, *(_INTEGERS if has_rows else ())]))
+        names = [*_FLOATS, *(_INTEGERS if has_rows else ())]
+        # With no sum, these are rates such as a rotary embedding's, whose error grows with the position.
+        is_outer = all(w.shape[k] == 1 for k in summed)
+        chosen = choices.choose(name, WEIGHTS, _among([DType.f32.value] if is_outer else names))
         if along is not None and chosen in _INTEGERS:
             stored = from_blocks(*_in_blocks(w, along, chosen), along)
         else:
@@ -75,10 +79,29 @@ def choose_storage(graph: Graph, target: Target, choices: Choices) -> Graph:
             or grain(table.shape[1]) < _SHORTEST_ROW
         ):
             return None
-        chosen = choices.choose(name, WEIGHTS, _among([DType.f32.value, *_INTEGERS]))
+        names = [DType.f32.value, *(() if table in factors else _INTEGERS)]
+        chosen = choices.choose(name, WEIGHTS, _among(names))
         return _gathered(node, *_in_blocks(table, 1, chosen), chosen) if chosen in _INTEGERS else None
 
     return rewrite(graph, [narrow_weights, narrow_table], choices)
+
+
+def _factors(graph: Graph) -> set[Node]:
+    """Returns the nodes whose elements only ever multiply activations, as a rotary embedding's tables do.
+
+    Such a table is no embedding. It is small, and its error would enter every layer.
+    """
+    varying = set(graph.inputs)
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.add(node)
+    others = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if node.op is Op.MUL and len(varying.intersection(node.inputs)) == 2:
+            continue
+        if node in others or node.op not in {*VIEWS, Op.GATHER, Op.CONCAT, Op.CAST}:
+            others.update(node.inputs)
+    return set(graph.nodes) - others
 
 
 def _objection(node: Node, wide: Container[Node], decoded: Container[Node]) -> str:
