@@ -90,6 +90,8 @@ CASES = [
     grouped(3, 2, causal=0),
     grouped(3, 0, outputs=4, qk_output=2),
     grouped(1, 3, outputs=4, qk_output=1),
+    grouped(3, 2, None, None, None, normal(1, 4, 3, 5), outputs=4, qk_output=1, softcap=1.5),
+    grouped(3, 2, outputs=4, qk_output=1, local_window_size=2),
 ]
 
 
@@ -121,6 +123,16 @@ def test_each_sample_of_a_padded_batch_has_its_own_length(new, past, lengths):
     assert [x.shape for x in got] == [x.shape for x in want]
     for sample, length in enumerate(lengths):
         assert_close(*([x[sample, ..., :length, :] for x in side] for side in (got, want)))
+
+
+def test_the_padding_of_a_cache_is_never_read():
+    """A buffer that the past and the present share need not be initialised."""
+    case = grouped(1, 9, lengths=[3, 6], total=6)
+    for cache in case[1][3:5]:
+        cache[0, :, 2:] = cache[1, :, 5:] = np.nan
+    got = run(case)[0]
+    assert np.isfinite(got).all()
+    assert_close([got], peer(*case)[:1])
 
 
 def test_heads_may_be_normalised():

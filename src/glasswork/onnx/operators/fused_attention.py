@@ -187,25 +187,28 @@ def group_query_attention(
         written_at(past, new, rows, total, c.assume) for past, new in ((past_keys, k), (past_values, v))
     )
     k, v = narrow(keys, 2, 0, total), narrow(values, 2, 0, total)
+    if batch != 1 and past_values is not None and past_values.shape == values.shape:
+        # A shared buffer may be uninitialised behind a short sample, and a weight of 0 does not hide a NaN.
+        v = ops.select(_is_filled(v.shape, 2, last), v, 0)
 
     scores = attention_scores(widen(q), widen(k), scale or 1 / math.sqrt(c.assume.fix(width)), c.assume)
-    shown = scores
-    scores = (scores.capped(softcap) if softcap > 0 else scores).masked(added)
+    scores = unmasked = (scores.capped(softcap) if softcap > 0 else scores).masked(added)
     if causal:
         before = local_window_size - 1 if local_window_size > 0 else None
         scores = scores.banded(unsqueeze(first, [1, 2, 3]), before, 0)
     else:
-        shape = (batch, 1, 1, total)
-        scores = scores.masked(positions(shape, 3) <= ops.expand(unsqueeze(last, [1, 2, 3]), shape))
+        scores = scores.masked(_is_filled((batch, 1, 1, total), 3, last))
     if sinks is not None:
         weights = scores.with_sinks(widen(expect_shape(c, sinks, [num_heads], "head_sink")))
     elif smooth_softmax == 1:
         weights = scores.with_sinks(constant(np.zeros(1), scores.grouped.dtype))
     else:
         weights = scores.normalised(softmax)
-    shown = weights if qk_output == _AFTER_SOFTMAX else shown
+    shown = weights.by_head
+    if qk_output != _AFTER_SOFTMAX:  # A key that is not seen gets 0 here too.
+        shown = ops.select(scores.by_head < unmasked.by_head, 0, unmasked.by_head)
     y = ops.cast(join_heads(weights.mix(widen(v))), q.dtype)
-    return [y, keys, values, ops.cast(shown.by_head, q.dtype)]
+    return [y, keys, values, ops.cast(shown, q.dtype)]
 
 
 @operator("com.microsoft.RotaryEmbedding", is_packed_batching=(0, 1))
@@ -296,6 +299,11 @@ def _angles(start: Dim, length: Dim, width: int) -> Node:
 
 def _used_length(c: Context, given: Node | None) -> Dim | None:
     return None if given is None else _one_size(c, given, "past_sequence_length")
+
+
+def _is_filled(shape: Sequence[Dim], axis: int, last: Node) -> Node:
+    """Returns which places along an axis lie within their sample, given the `last` place of each."""
+    return positions(shape, axis) <= ops.expand(unsqueeze(last, [1, 2, 3]), shape)
 
 
 def _extended(c: Context, past: Node | None, new: Node, used: Dim | None) -> tuple[Node, Node]:
