@@ -145,7 +145,7 @@ def test_a_cache_stays_on_a_gpu(build, gpu, monkeypatch):
     got = decode(model, feeds[:2], state)
     got += decode(model, feeds[2:], state.copy())
     assert_close(got, expected(build, feeds), 1e-4, 1e-4)
-    assert fetched == [y.shape for y in got]
+    assert [shape for shape in fetched if len(shape) > 2] == [y.shape for y in got]
     assert all(isinstance(x, GpuArray) for x in state.contents.arrays.values())
 
 
@@ -153,7 +153,11 @@ def test_a_padded_batch_gives_what_each_sample_gives_alone():
     model, ids = gw.load(grouped()), np.random.default_rng(0).integers(11, size=(2, 7))
     mask = np.int64([[1, 1, 0, 0, 1, 1, 1], [1] * 7])
     feeds = [{"ids": ids[:, a:b], "mask": mask[:, :b]} for a, b in ((0, 4), (4, 5), (5, 6), (6, 7))]
-    got = np.concatenate(decode(model, feeds), axis=1)
+    got = decode(model, feeds[:2], state := model.new_state())
+    buffer = state.contents.arrays["past_key"]
+    got += decode(model, feeds[2:3], state)
+    assert state.contents.arrays["past_key"] is buffer
+    got = np.concatenate(got + decode(model, feeds[3:], state), axis=1)
     for y, own, seen in zip(got, ids, mask == 1, strict=True):
         alone = {"ids": own[None, seen], "mask": np.ones((1, seen.sum()), np.int64)}
         assert_close([y[None, seen]], expected(grouped, [alone]))
@@ -193,6 +197,30 @@ def test_a_failed_or_interrupted_call_leaves_the_state(model, monkeypatch):
         got += decode(model, [each], state)
     assert_close(got, expected(concatenating, feeds))
     assert not state.contents.arrays["past_key_values_0"][:, :, 6:].any()
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("survived", [0, 1])
+def test_a_failed_call_whose_mask_drops_tokens_leaves_them(batch, survived, monkeypatch):
+    """GroupQueryAttention writes after the tokens that the mask counts, which here is over older ones."""
+    model, feeds = gw.load(grouped()), list(calls(5, 1, 1, batch=batch, masked=True))
+    state, run, runs = model.new_state(), EnginePlan.run, []
+    got = decode(model, feeds[:2], state)
+    dropping = feeds[2] | {"mask": np.int64([[1, 1, 0, 0, 0, 0, 1], [1] * 7])[:batch]}
+
+    def interrupted(*arguments):
+        runs.append(run(*arguments))
+        if len(runs) > survived:
+            raise KeyboardInterrupt
+        return runs[-1]
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(EnginePlan, "run", interrupted)
+        model.run(dropping, state=state)
+    with pytest.raises(BoundsError):
+        model.run(feeds[2] | {"mask": feeds[2]["mask"] * 2}, state=state)
+    assert_close(decode(model, [dropping], state.copy()), expected(grouped, [*feeds[:2], dropping])[2:])
+    assert_close(got + decode(model, feeds[2:], state), expected(grouped, feeds))
 
 
 def test_a_merged_decoder_keeps_the_cache_of_its_encoder():

@@ -2,6 +2,7 @@
 
 A cache that grows lies in a buffer with spare rows, which a call fills in place. Any other output replaces
 its input. A call changes nothing that the state shows until it has finished, and then swaps all at once.
+So the rare call that writes over rows that are in use runs on a copy of the buffers.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from glasswork.execute.resizing import resize
 from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array, DType
 from glasswork.program.segments import Handover
-from glasswork.program.source import Signature
+from glasswork.program.source import FIRST_FREE, ROWS, Signature
 
 # A buffer grows by a quarter, so that little memory lies idle, and by this many rows at least.
 _LEAST_GROWTH = 128
@@ -62,10 +63,17 @@ class _Contents(NamedTuple):
     arrays: dict[str, Any]  # by input. Each may be a buffer that is longer than its group's shape.
     # The axes of the last call, if it is known that their buffers are alike, with zeros in the spare rows.
     ready_for: Mapping[str, int] | None = None
+    first_free: Array | None = None  # By sample, the row after those that the last call scattered to.
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: group.shape for group in self.groups for name in group.names}
+
+    def copy(self) -> _Contents:
+        """Copies the buffers that have spare rows. No other array is ever written to."""
+        arrays, shapes = dict(self.arrays), self.shapes
+        resize(arrays, shapes, {name: x.shape for name, x in arrays.items() if x.shape != shapes[name]})
+        return self._replace(arrays=arrays)
 
 
 class State:
@@ -77,12 +85,7 @@ class State:
     def copy(self) -> State:
         """Returns a state with the same contents, which goes its own way from here."""
         with self.lock:
-            if (contents := self.contents) is None:
-                return State(self.runner)
-            # Only a buffer with spare rows is ever written to, so the others can be shared.
-            arrays, shapes = dict(contents.arrays), contents.shapes
-            resize(arrays, shapes, {name: x.shape for name, x in arrays.items() if x.shape != shapes[name]})
-            return State(self.runner, contents._replace(arrays=arrays))
+            return State(self.runner, self.contents and self.contents.copy())
 
     __copy__ = copy
 
@@ -159,14 +162,22 @@ class StateRunner:
         call = self._bind(contents, arrays)
         spare = _make_room(contents, call)
         feeds = {**arrays, **seed, **contents.arrays}
+        if call.axes:
+            feeds[FIRST_FREE] = _first_free(contents, call)
         if call.handover:
             results = self._relay.run(Bound(lambda x: call.run(x, spare), call.handover), feeds)
         else:
             results = call.run(feeds, spare)
+        first_free = None
+        if ROWS in results and (rows := on_host(results.pop(ROWS))).size:
+            if (rows < feeds[FIRST_FREE][:, None]).any():
+                copied = contents.copy()._replace(first_free=np.zeros(len(rows), np.int64))
+                return self._step(copied, arrays, seed)
+            first_free = rows.max(axis=1) + 1
         kept = dict(contents.arrays)
         groups = [new for group in contents.groups for new in self._advance(group, call, results, kept)]
         outputs = results if call.handover else {name: on_host(x) for name, x in results.items()}
-        return outputs, _Contents(groups, kept, call.axes)
+        return outputs, _Contents(groups, kept, call.axes, first_free)
 
     def _bind(self, contents: _Contents, arrays: Mapping[str, Array]) -> StateCall:
         flags = tuple([(name, arrays[name].item()) for name in self._flags if arrays[name].size == 1])
@@ -214,6 +225,15 @@ def _make_room(contents: _Contents, call: StateCall) -> int:
         wanted |= {name: _with_length(shapes[name], axis, capacity) for name, axis in call.axes.items()}
         resize(arrays, shapes, wanted, call.gpu)
     return capacity - call.length
+
+
+def _first_free(contents: _Contents, call: StateCall) -> Array:
+    """Returns each sample's first row that a call may write to. Any after it are padding, or spare."""
+    if contents.first_free is not None:
+        return contents.first_free
+    name, axis = next(iter(call.axes.items()))
+    shape = next(group.shape for group in contents.groups if name in group.names)
+    return np.full(shape[0], shape[axis], np.int64)
 
 
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:

@@ -59,6 +59,10 @@ class Span:
     size: int
 
 
+# An input and an output of a graph that scatters into a state's buffers. passes/caches.py explains them.
+FIRST_FREE, ROWS = "first free row of the state", "rows written to the state"
+
+
 class Growth(NamedTuple):
     """Says how a graph fills the buffers of a state's caches."""
 
