@@ -11,6 +11,7 @@ from glasswork.cli.comparing import diff, replay
 from glasswork.cli.debugging import bisect, diff_tactics, reduce
 from glasswork.cli.devices import devices
 from glasswork.cli.explain import explain
+from glasswork.cli.exporting import export
 from glasswork.cli.flags import MODEL_HELP, declare_trace, model_flags, take_options, to_write
 from glasswork.cli.request import ModelRequest
 from glasswork.cli.view import view
@@ -81,6 +82,7 @@ def tune(**flags: Any) -> int:
     return _perform(flags | {"tuning": settings}, always_run=False)
 
 
+glasswork.add_command(export)
 glasswork.add_command(view)
 glasswork.add_command(explain)
 glasswork.add_command(diff)

@@ -57,6 +57,13 @@ timeout_flag = click.option(
     metavar="SECONDS",
     help=f"A compilation or a run that takes longer has failed. By default, {DEFAULT_TIMEOUT:g}.",
 )
+shape_flag = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SHAPE",
+    help="An input's shape, as 1x128 or 1..32x1..512. Inputs that share its dimensions follow.",
+)
 input_flag = click.option(
     "--input",
     "inputs",
@@ -76,18 +83,19 @@ def _option_flag(name: str, spec: Spec) -> Callable[[Command], Command]:
     return click.option(flag, metavar=spec.metavar, multiple=spec.flag == "list", help=spec.help)
 
 
+def option_flags(command: Command) -> Command:
+    """Adds a flag for each option."""
+    for name, spec in reversed(SPECS.items()):
+        command = _option_flag(name, spec)(command)
+    return command
+
+
 def model_flags(command: Command) -> Command:
     """Adds the flags that all commands with a model share."""
     flags = [
         click.argument("model"),
         input_flag,
-        click.option(
-            "--shape",
-            "shapes",
-            multiple=True,
-            metavar="NAME=SHAPE",
-            help="An input's shape, as 1x128 or 1..32x1..512. Inputs that share its dimensions follow.",
-        ),
+        shape_flag,
         click.option("--check", is_flag=True, help="Compare the outputs with the reference device's."),
         click.option("--expect", type=Path, metavar="OUT.npz", help="Compare the outputs with saved ones."),
         click.option("--rtol", **_TOLERANCE, help="Compare by NumPy's rule, with this relative tolerance."),
@@ -102,7 +110,7 @@ def model_flags(command: Command) -> Command:
             "--random-tactics", "seed", type=int, metavar="SEED", help="Choose legal tactics at random."
         ),
         json_flag,
-        *(_option_flag(name, spec) for name, spec in SPECS.items()),
+        option_flags,
     ]
     for flag in reversed(flags):
         command = flag(command)

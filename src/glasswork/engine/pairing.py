@@ -44,14 +44,18 @@ class StateForm(NamedTuple):
         return {**shapes, **{name: shapes[names[0]] for _, names in self.groups for name in names}}
 
 
+def pairs_by_name(signature: Signature) -> dict[str, str]:
+    """Returns the input named `past...` for each output named `present...` that has one."""
+    pasts = {found[1]: x.name for x in signature.inputs if (found := _PAST.fullmatch(x.name))}
+    presents = {x.name: found[1] for x in signature.outputs if (found := _PRESENT.fullmatch(x.name))}
+    return {output: pasts[rest] for output, rest in presents.items() if rest in pasts}
+
+
 def find_pairs(model: str, signature: Signature, given: Mapping[str, str] | None) -> Pairs:
     """Checks the pairs that are given, or else finds them by the names `present` and `past`."""
     inputs, outputs = ({x.name: x for x in side} for side in (signature.inputs, signature.outputs))
     if given is None:
-        pasts = {found[1]: name for name in inputs if (found := _PAST.fullmatch(name))}
-        given = {
-            x: pasts[found[1]] for x in outputs if (found := _PRESENT.fullmatch(x)) and found[1] in pasts
-        }
+        given = pairs_by_name(signature)
     if not isinstance(given, Mapping) or not given:
         raise InputError(
             f"{model}: a state needs outputs that feed inputs, as in new_state({{'output': 'input'}}). "

@@ -139,6 +139,10 @@ class Planner:
             self.engine.place.gpu,
         )
 
+    def find_with_state(self, importer: StateImporter, sizes: Sizes, box: Box) -> SegmentPlan:
+        """Returns the plan for just that box, as `bind_state` would find or compile it."""
+        return self._load(importer, sizes, box, may_compile=True)
+
     def widths(self, pairs: Pairs, shapes: Shapes) -> Mapping[str, int]:
         cache, key = self.engine.cache, make_key(self.source.key, self.source.libraries, repr(pairs))
         widths: Mapping[str, int] | None = cache.load("signatures", key)

@@ -26,7 +26,7 @@ from glasswork.program.segments import Handover
 from glasswork.program.source import FIRST_FREE, ROWS, Signature
 
 # A buffer grows by a quarter, so that little memory lies idle, and by this many rows at least.
-_LEAST_GROWTH = 128
+GROWTH_DIVISOR, LEAST_GROWTH = 4, 128
 
 
 class StateCall(NamedTuple):
@@ -218,7 +218,7 @@ def _make_room(contents: _Contents, call: StateCall) -> int:
     capacity: int = next((arrays[name].shape[axis] for name, axis in call.axes.items()), 0)
     is_ready = contents.ready_for == call.axes
     if call.axes and capacity <= call.length:
-        capacity, is_ready = call.length + max(_LEAST_GROWTH, call.length // 4), False
+        capacity, is_ready = call.length + max(LEAST_GROWTH, call.length // GROWTH_DIVISOR), False
     if not is_ready:
         shapes = contents.shapes
         wanted = {name: shape for name, shape in shapes.items() if arrays[name].shape != shape}

@@ -51,7 +51,7 @@
 ; has no scratch memory, cannot claim from it. A batch is one task, unless there are over a million.
 %Seat = type {
   i64,        ; 0: its share
-  [15 x i64],
+  [15 x i64], ; 1: its thread, in the first word
   i64,        ; 2: 1 if it is asleep, or about to be
   [8 x i64],  ; 3: a pthread_mutex_t, which is largest on macOS
   [7 x i64]   ; 4: the pthread_cond_t that it sleeps on. A semaphore would do, but macOS has no sem_init.
@@ -60,6 +60,7 @@
 @seats = internal global [${MAX_THREADS} x %Seat] zeroinitializer, align 128
 @seated = internal global i64 0, align 128  ; seats in use: the caller's, and one for each worker
 @busy = internal global i64 0               ; 1 while a call owns the pool
+@dismissed = internal global i64 0          ; 1 while the workers are to end
 @call = internal global ptr null, align 128 ; that call
 
 ; What waiting threads watch: serial number << 16 | participants wanted. It changes when a step is dealt,
@@ -105,6 +106,29 @@ exit:
 define i64 @count_seats() nounwind {
   %seated = load atomic i64, ptr @seated monotonic, align 8
   ret i64 %seated
+}
+
+; Ends the workers, and waits for them. No call may be running. Only an exported library does this.
+define void @dismiss_workers() nounwind {
+entry:
+  %seated = load i64, ptr @seated
+  store atomic i64 1, ptr @dismissed monotonic, align 8
+  call void @announce(i64 %seated)
+  br label %loop
+loop:
+  %k = phi i64 [ 1, %entry ], [ %k.next, %join ]
+  %more = icmp slt i64 %k, %seated
+  br i1 %more, label %join, label %exit
+join:
+  %thread.at = getelementptr %Seat, ptr @seats, i64 %k, i32 1
+  %thread = load i64, ptr %thread.at
+  call i32 @pthread_join(i64 %thread, ptr null)
+  %k.next = add i64 %k, 1
+  br label %loop
+exit:
+  store atomic i64 0, ptr @dismissed monotonic, align 8
+  call void @forget_workers()
+  ret void
 }
 
 ; Empties the pool in the child of a fork, which has none of the parent's threads.
@@ -401,10 +425,16 @@ entry:
   %me = ptrtoint ptr %number to i64
   br label %loop
 loop:
-  %seen = phi i64 [ 0, %entry ], [ %last_seen, %loop ]
+  %seen = phi i64 [ 0, %entry ], [ %last_seen, %work ]
   %news = call i64 @wait(i64 %me, i64 %seen)
+  %dismissed = load atomic i64, ptr @dismissed monotonic, align 8
+  %goes_on = icmp eq i64 %dismissed, 0
+  br i1 %goes_on, label %work, label %exit
+work:
   %last_seen = call i64 @work(i64 %me, i64 %news, i64 0)
   br label %loop
+exit:
+  ret ptr null
 }
 
 ; Runs batches until none is left to claim, and goes on to the next step if it was the last to finish.
@@ -673,7 +703,6 @@ exit:
 ; A worker inherits a mask that blocks all signals, so that they go to threads that Python knows.
 define internal i1 @fill_seat(i64 %k) nounwind {
 entry:
-  %thread = alloca i64
   %all_signals = alloca [16 x i64]
   %old_mask = alloca [16 x i64]
   %mutex = getelementptr %Seat, ptr @seats, i64 %k, i32 3
@@ -689,6 +718,7 @@ create:
   call i32 @sigfillset(ptr %all_signals)
   call i32 @pthread_sigmask(i32 ${SIG_SETMASK}, ptr %all_signals, ptr %old_mask)
   %number = inttoptr i64 %k to ptr
+  %thread = getelementptr %Seat, ptr @seats, i64 %k, i32 1
   %create_error = call i32 @pthread_create(ptr %thread, ptr null, ptr @serve, ptr %number)
   call i32 @pthread_sigmask(i32 ${SIG_SETMASK}, ptr %old_mask, ptr null)
   %created = icmp eq i32 %create_error, 0
@@ -725,6 +755,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_signal(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)

@@ -41,9 +41,14 @@ def host_processor() -> Processor:
         return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
-def compile_object(source: str, target: Target) -> bytes:
-    """Compiles IR that names no triple or data layout. It is taken as it is, with no optimising passes."""
+def compile_object(source: str, target: Target, *, optimise: bool = False) -> bytes:
+    """Compiles IR that names no triple or data layout. Kernels are taken as they are, with no optimiser."""
     with _parsed(source, target) as (machine, module):
+        if optimise:
+            tuning = binding.create_pipeline_tuning_options(speed_level=2)
+            tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+            passes = binding.create_pass_builder(machine, tuning)
+            passes.getModulePassManager().run(module, passes)
         return bytes(machine.emit_object(module))
 
 

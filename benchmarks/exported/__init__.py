@@ -1,0 +1,1 @@
+"""Exported libraries, run by a C program in an empty environment."""

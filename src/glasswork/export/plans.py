@@ -1,0 +1,183 @@
+"""Finds the plans that a library holds for one target. They are the ones that Python would run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from glasswork.engine.importers import SPARE, StateImporter
+from glasswork.engine.pairing import KeptAxes, Pairs, Shapes, StateForm, first_shapes, open_widths
+from glasswork.engine.planner import Planner, SegmentPlan
+from glasswork.engine.shapes import Inputs
+from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.ir.guards import Assumptions
+from glasswork.program.domain import Box, Domain, Range, Sizes, dims, largest, split_zeros, uncovered
+from glasswork.program.program import CustomStep
+from glasswork.program.source import Port, Signature
+
+# Plans are looked for up to a past of this length, or of the longest input. They serve longer ones too.
+_PAST_SEARCHED = 4096
+
+
+class Interface(NamedTuple):
+    """Describes what the library's caller gives and gets."""
+
+    inputs: Inputs  # without those that a state keeps
+    outputs: Sequence[Port]
+    pairs: Pairs
+    box: Box
+
+    @property
+    def ranges(self) -> dict[str, tuple[Range, ...]]:
+        shapes = self.inputs.shapes(self.box)
+        return {x: tuple(Range(n, n) if isinstance(n, int) else n for n in shapes[x]) for x in shapes}
+
+    @property
+    def smallest(self) -> Sizes:
+        """Returns the least sizes that are not empty."""
+        return {name: min(max(low, 1), high) for name, (low, high) in self.box.items()}
+
+
+class ExportedPlan(NamedTuple):
+    plan: SegmentPlan
+    axes: Mapping[str, tuple[int | str, ...]]  # the size or symbol of each axis, of a state's tensors too
+    sizes: Sizes  # some that it serves
+
+
+class ExportedPlans(NamedTuple):
+    plans: Sequence[ExportedPlan]  # A call takes the first that serves it.
+    first_shapes: Shapes  # of a new state. -1 - k stands for axis k among all those of the caller's inputs.
+
+
+def callers_ports(model: str, signature: Signature, pairs: Pairs) -> tuple[Inputs, list[Port]]:
+    """Returns the inputs and outputs that no state keeps."""
+    for port in (*signature.inputs, *signature.outputs):
+        if port.is_sequence or port.is_optional:
+            kind = "a sequence" if port.is_sequence else "optional"
+            raise UnsupportedError(f"{model}: {port.name!r} is {kind}, and a library has only tensors.")
+    feeding = dict(pairs)
+    inputs = Inputs(model, [port for port in signature.inputs if port.name not in feeding.values()])
+    return inputs, [port for port in signature.outputs if port.name not in feeding]
+
+
+def find_plans(planner: Planner, interface: Interface) -> ExportedPlans:
+    if interface.pairs:
+        found = _plans_with_state(planner, interface)
+    else:
+        covering = planner.cover(interface.box).items()
+        found = ExportedPlans([ExportedPlan(x, _axes(planner.inputs, x), sizes) for x, sizes in covering], {})
+    for plan, axes, sizes in found.plans:
+        if plan.handover:
+            shapes = {x: tuple(n if isinstance(n, int) else sizes[n] for n in axes[x]) for x in axes}
+            _refuse_segments(planner, shapes)
+        for step in (step for routine in plan.program.routines for step in routine.steps):
+            if isinstance(step, CustomStep) or step.device:
+                work = (
+                    f"calls {step.function!r} in Python" if isinstance(step, CustomStep) else "names a device"
+                )
+                raise UnsupportedError(
+                    f"{planner.source.name}: layer {step.layers[0]!r} {work}, so it cannot be exported."
+                )
+    return found
+
+
+def _axes(inputs: Inputs, plan: SegmentPlan) -> dict[str, tuple[int | str, ...]]:
+    return inputs.shapes({name: name for name in plan.domain.box})
+
+
+def _refuse_segments(planner: Planner, shapes: Shapes) -> None:
+    """Raises with the name of the layer at which the model's first segment ends."""
+    try:
+        planner.source.build(shapes, Assumptions())
+    except UnsupportedError as error:
+        advice = "A model whose shapes or control flow depend on data cannot be exported."
+        raise UnsupportedError(f"{error} {advice}") from None
+
+
+def _plans_with_state(planner: Planner, interface: Interface) -> ExportedPlans:
+    first = _first_state(planner, interface)
+    groups: dict[tuple[KeptAxes, tuple[int, ...]], tuple[str, ...]] = {}
+    for name, key in first.items():
+        groups[key] = (*groups.get(key, ()), name)
+    form = StateForm(interface.pairs, tuple((axes, names) for (axes, _), names in groups.items()), ())
+    importer = StateImporter(planner.engine.cache, planner.source, planner.signature, form)
+
+    plans, refusals = [], list[ShapeError]()
+    for part in _parts(interface, grows=bool(importer.lengths)):
+        ranges = interface._replace(box=part).ranges
+        given = [extent for shape in ranges.values() for extent in shape]
+        past = Range(0, max([_PAST_SEARCHED, *largest(part).values()]))
+        for (axes, shape), (name, *_) in groups.items():
+            extents = (given[-1 - n] if n < 0 else Range(n, n) for n in shape)
+            ranges[name] = tuple(past if axis in axes.lengths else x for axis, x in enumerate(extents))
+        region = box = importer.inputs.bind(ranges)
+        if importer.lengths:
+            box = importer.box(largest(region := {**region, SPARE: Range(1, 1)}))
+        for sizes in _sizes_to_plan(importer, region, box, refusals):
+            plan = planner.find_with_state(importer, sizes, box)
+            plans.append(ExportedPlan(plan, form.spread(_axes(importer.inputs, plan)), sizes))
+    if not plans:
+        raise refusals[0]
+    # The narrower plans were compiled later, as they are when a prompt comes before single tokens.
+    return ExportedPlans(plans[::-1], {name: shape for name, (_, shape) in first.items()})
+
+
+def _first_state(planner: Planner, interface: Interface) -> dict[str, tuple[KeptAxes, tuple[int, ...]]]:
+    """Settles now what `StateRunner` does in a state's first call."""
+    signature, pairs, given = planner.signature, interface.pairs, interface.inputs.shapes(interface.smallest)
+    sizes = [n for shape in given.values() for n in shape]
+    marks = iter(range(-1, -1 - len(sizes), -1))
+    marked = {name: tuple(next(marks) for _ in shape) for name, shape in given.items()}
+    batch = -1 if sizes else 0
+
+    def at_first(widths: Mapping[str, int]) -> Shapes:
+        kept = first_shapes(signature, pairs, marked, widths, batch)
+        return given | {x: tuple(sizes[-1 - n] if n < 0 else n for n in kept[x][1]) for x in kept}
+
+    widths = planner.widths(wide, at_first({})) if (wide := open_widths(signature, pairs)) else {}
+    guess, empty = (first_shapes(signature, pairs, marked, widths, each) for each in (batch, 0))
+    if guess == empty:
+        return guess
+    try:
+        segment = planner.source.segment(None, at_first(widths), assume := Assumptions())
+    except ShapeError:
+        return empty
+    if segment.handover:
+        _refuse_segments(planner, at_first(widths))
+    after = {name: [assume.hint(n) for n in segment.graph.outputs[output].shape] for output, name in pairs}
+    tried = [(x, axis) for x, (axes, _) in empty.items() for axis in axes.lengths if guess[x][1][axis]]
+    return guess if all(after[name][axis : axis + 1] == sizes[:1] for name, axis in tried) else empty
+
+
+def _parts(interface: Interface, *, grows: bool) -> list[Box]:
+    """Splits the box so that one token, and one sample, get plans of their own. The widest part is first."""
+    first_input = next(iter(interface.inputs.shapes({name: name for name in interface.box}).values()), ())
+
+    def ranges(name: str, extent: Range) -> list[Range]:
+        is_split = grows and name in first_input and extent.low == 1 < extent.high
+        return [Range(2, extent.high), Range(1, 1)] if is_split else [extent]
+
+    return [
+        dict(zip(box, part, strict=True))
+        for box in split_zeros(interface.box)
+        for part in product(*map(ranges, box, box.values()))
+    ]
+
+
+def _sizes_to_plan(importer: StateImporter, region: Box, box: Box, refusals: list[ShapeError]) -> list[Sizes]:
+    """Returns sizes for each plan over `box` that the region needs, and adds to the refusals.
+
+    Where a cache can grow in place, only those plans count. GroupQueryAttention has others for a mask that
+    is shorter than the past, which would double the library.
+    """
+    settled: list[Domain] = []
+    grows: list[tuple[Sizes, bool]] = []
+    for sizes in uncovered(region, settled):
+        assume = Assumptions(sizes)
+        try:
+            grows.append((sizes, importer.segment(dims(box), assume).growth is not None))
+        except ShapeError as error:
+            refusals.append(error)
+        settled.append(Domain(region, tuple(assume.guards)))
+    return [sizes for sizes, in_place in grows if in_place] or [sizes for sizes, _ in grows]
