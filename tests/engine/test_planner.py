@@ -53,14 +53,24 @@ def assert_heads(model, lengths):
         np.testing.assert_array_equal(model.run({"x": x})["y"], -x[:8], strict=True)
 
 
-def test_dimensions_become_symbols_once_they_vary(compiled):
+def test_the_second_plan_serves_all_the_open_axes(compiled):
     model = gw.load(encoder())
     assert compiled == []
-    encode(model, (2, 5), (2, 5), (2, 6), (2, 7), (3, 7))
+    encode(model, (1, 5), (1, 5), (1, 6))
     count = gw.compile_count()
     encode(model, *np.random.default_rng(0).integers(1, POSITIONS + 1, (200, 2)), (1, 1), (1000, POSITIONS))
-    assert compiled == ["i64[2, 5]", "i64[2, length]", "i64[batch, length]"]
+    assert compiled == ["i64[1, 5]", "i64[batch, length]"]
     assert gw.compile_count() == count > 0
+
+
+def test_an_open_axis_that_the_weights_settle_stays_a_number(compiled):
+    w = np.arange(12, dtype=np.float32).reshape(3, 4)
+    model = gw.load(onnx_model("g (float[n, c] x) => (float[n, 4] y) { y = MatMul(x, w) }", w=w))
+    for n in (2, 3, 7):
+        np.testing.assert_array_equal(model.run({"x": np.ones((n, 3), np.float32)})["y"], np.ones((n, 3)) @ w)
+    assert compiled == ["f32[2, 3]", "f32[n, 3]"]
+    with pytest.raises(ShapeError):
+        model.run({"x": np.ones((2, 5), np.float32)})
 
 
 def test_a_size_of_zero_gets_a_plan_of_its_own(compiled):
@@ -93,7 +103,7 @@ def test_a_range_is_covered_at_load_by_as_many_plans_as_it_takes(compiled):
 
 def test_a_shape_outside_the_range_compiles_unless_strict(compiled):
     encode(gw.load(encoder(), shapes={"ids": "1x1..8"}), (1, 8), (1, 9), (1, 30))
-    assert compiled == ["i64[1, length]"] * 2
+    assert compiled == ["i64[1, length]", "i64[batch, length]"]
 
 
 def test_strict_compiles_a_model_with_fixed_shapes_at_load():

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from glasswork.engine.graph_index import GraphIndex
 from glasswork.engine.pairing import StateForm
 from glasswork.engine.shapes import Inputs
 from glasswork.ir.dtype import DType
-from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import Dim, Shape
+from glasswork.ir.guards import Assumptions, Guard
+from glasswork.ir.index import Dim, Shape, Var, as_var, stride, substitute, variables
 from glasswork.program.domain import UNBOUNDED, Box, Range, Sizes
 from glasswork.program.segments import Entry, SpecialisedArray
 from glasswork.program.source import SEED, Segment, Signature, Source
@@ -31,8 +31,17 @@ class SegmentImporter:
         self.index = GraphIndex(cache, make_key(source.key, source.libraries, self.key))
 
     def segment(self, sizes: Mapping[str, Dim], assume: Assumptions) -> Segment:
-        with self.inputs.explaining(sizes):
-            return self.source.segment(self.entry, self.inputs.shapes(sizes), assume)
+        """Returns the graph. If it needs some symbols to be equal, it is built again with one for all."""
+        given, before = sizes, len(assume.guards)
+        while True:
+            with self.inputs.explaining(sizes):
+                segment = self.source.segment(self.entry, self.inputs.shapes(sizes), assume)
+            if not (solved := _solve_equations(assume.guards[before:], sizes, assume)):
+                return segment
+            sizes = {name: substitute(dim, solved) for name, dim in sizes.items()}
+            del assume.guards[before:]
+            for name, dim in sizes.items():
+                assume.equal(given[name], dim)
 
 
 class StateImporter(SegmentImporter):
@@ -93,3 +102,26 @@ class StateImporter(SegmentImporter):
         arrays = {x.name: (x.dtype, len(shapes[x.name])) for x in ports if x.name not in known}
         entry = Entry(0, {port.name: port.name for port in ports}, arrays, known, {})
         return self.source.segment(entry, shapes | dict.fromkeys(known, ()), assume)
+
+
+def _solve_equations(
+    guards: Sequence[Guard], sizes: Mapping[str, Dim], assume: Assumptions
+) -> dict[Var, Dim]:
+    """Returns a number or another symbol for each symbol that the guards tie to one.
+
+    Sizes that are equal now are joined only if that settles an equation, since they may be so by chance.
+    """
+    symbols = [var for dim in dict.fromkeys(sizes.values()) if (var := as_var(dim))]
+    solved: dict[Var, Dim] = {}
+    for guard in guards:
+        dim = substitute(guard.dim, solved)
+        own = [var for var in symbols if var in variables(dim)]
+        if guard.relation != "==" or not variables(guard.dim) <= set(symbols):
+            continue
+        firsts = {assume.hint(var.expr): var.expr for var in reversed(own)}
+        values: dict[Var, Dim] = {var: firsts[assume.hint(var.expr)] for var in own}
+        if len(own) == 1 and isinstance(stride(dim, own[0]), int):
+            values[own[0]] = assume.hint(own[0].expr)
+        if substitute(dim, values) == 0:
+            solved = {var: substitute(value, values) for var, value in solved.items()} | values
+    return {var: value for var, value in solved.items() if value != var.expr}

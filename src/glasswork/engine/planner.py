@@ -1,7 +1,7 @@
 """Picks the plan for any sizes of a model's inputs: one in memory, else one on disk, else a new one.
 
-The first sizes get a plan of their own. A dimension that then turns out to vary becomes a symbol, so a
-model settles on a few plans however many shapes it sees. Within a process, sizes keep the plan that they had.
+The first sizes get a plan of their own. The next is for all the sizes that can vary, so a model settles on
+two plans however many shapes it sees. Within a process, sizes keep the plan that they had.
 """
 
 from __future__ import annotations
@@ -9,11 +9,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.engine import Engine, GraphKey
+from glasswork.engine.generalising import choose_box
 from glasswork.engine.graph_index import GuardedGraph
 from glasswork.engine.importers import SPARE, SegmentImporter, StateImporter
 from glasswork.engine.model import Model
@@ -30,10 +32,8 @@ from glasswork.ir.choices import Forms
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import (
-    UNBOUNDED,
     Box,
     Domain,
-    Range,
     Sizes,
     dims,
     is_point,
@@ -60,9 +60,9 @@ class SegmentPlan(EnginePlan):
     def __init__(
         self, planner: Planner, importer: SegmentImporter, guarded: GuardedGraph, sizes: Sizes
     ) -> None:
-        self.entry, self.sizes, self._index = importer.entry, sizes, importer.index  # It serves these sizes.
+        self.importer, self.entry, self.sizes = importer, importer.entry, sizes  # It serves these sizes.
         self.domain, self.tables, self.handover = guarded.domain, guarded.tables, guarded.handover
-        self.growth, self.importer_key = guarded.growth, importer.key
+        self.growth = guarded.growth
         is_part = guarded.handover is not None or bool(importer.key)
         super().__init__(
             planner.engine,
@@ -76,7 +76,7 @@ class SegmentPlan(EnginePlan):
         self.weights.data |= guarded.weights
 
     def is_stored(self) -> bool:
-        return self.program.names_devices or (super().is_stored() and self._index.holds(self.domain))
+        return self.program.names_devices or (super().is_stored() and self.importer.index.holds(self.domain))
 
 
 class Planner:
@@ -224,7 +224,8 @@ class Planner:
                 if plan := self._on_disk(importer, sizes, frozenset()):
                     return plan
                 raise StrictError(self._unplanned(importer, sizes))
-            if not is_point(box := box or self._generalise(importer.key, sizes)):
+            box = box or choose_box(importer, sizes, [*chain.from_iterable(self._plans.values())])
+            if not is_point(box):
                 # If the sizes are at fault, and not the symbols, the next try says so in plain numbers.
                 with suppress(ShapeError):
                     return self._import(importer, box, Assumptions(sizes))
@@ -263,7 +264,7 @@ class Planner:
         return self._add(plan)
 
     def _add(self, plan: SegmentPlan) -> SegmentPlan:
-        key = plan.importer_key
+        key = plan.importer.key
         plans = [*(x for x in self._plans.get(key, ()) if x.is_loaded), plan]
         if len(plans) <= len(self._plans.get(key, ())):
             forget_kernels()  # There are so many shapes that the memos would fill up, and seldom be of use.
@@ -271,14 +272,6 @@ class Planner:
             self._plans = {k: each for k, each in self._plans.items() if any(x.is_loaded for x in each)}
         self._plans[key] = plans
         return plan
-
-    def _generalise(self, key: str, sizes: Sizes) -> Box:
-        """Frees each dimension that some earlier plan has at another size, or as a symbol."""
-        box, plans = dict(point(sizes)), self._plans.get(key, ())
-        for name, extent in box.items():
-            if extent.low > 0 and any(plan.domain.box.get(name, extent) != extent for plan in plans):
-                box[name] = Range(1, UNBOUNDED)
-        return box
 
     def _refusal(self, sizes: Sizes) -> ShapeError | None:
         """Returns why the model does not take these sizes, if it does not."""

@@ -98,12 +98,16 @@ class SegmentBuilder:
                 try:
                     after = self._follow(instruction, place, instruction.call.layer, self._start)
                 except UnknownValueError as unknown:
-                    after = Stop(place, self._operands_behind(unknown, instruction))
+                    if names := self._operands_behind(unknown, instruction):
+                        after = Stop(place, names)
+                    else:
+                        self.folder.may_fix = True
+                        continue
                 except HeldOperation as operation:
                     after = Stop(place + 1, operation=operation)
             if isinstance(after, Stop):
                 return after
-            place, self._is_first = after, False
+            place, self._is_first, self.folder.may_fix = after, False, False
         return None
 
     def _follow(self, instruction: Instruction, place: int, layer: str, start: int) -> int | Stop:
@@ -213,14 +217,20 @@ class SegmentBuilder:
         return ops.full((0, *empty.shape), constant(0, empty.dtype))
 
     def _operands_behind(self, unknown: UnknownValueError, instruction: Instruction) -> list[str]:
-        """Returns the operands that the unknown value is made from. Once they are known, it can be built."""
+        """Returns the operands that the unknown value is made from. Once they are known, it can be built.
+
+        There are none if the operands are known already, and it is the operator that symbols cannot follow.
+        """
         values = {name: self.read(name) for name in instruction.reads}
-        operands = {n: x for n, x in values.items() if isinstance(x, Node) and not self.folder.knows(x)}
+        is_known = self.folder.could_fix if self._is_first else self.folder.knows
+        operands = {n: x for n, x in values.items() if isinstance(x, Node) and not is_known(x)}
         inside = walk([unknown.node], known=set(operands.values()))
         read = {unknown.node, *(x for node in inside for x in node.inputs)}
         names = [name for name, x in operands.items() if x in read]
         # An operator may have looked through an operand, to the value that this was cast from.
         names = names or [name for name, x in operands.items() if unknown.node in x.inputs]
+        if not names and self.folder.could_fix(unknown.node):
+            return []
         if not names or not all(is_small(operands[name].shape, self.assume) for name in names):
             raise UnsupportedError(f"there is too much data behind its {unknown.role} to work that out ahead")
         return names

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class _Importer:
             if entry is None or name not in entry.values:
                 builder.add_tensor(name, tensor, model.layers[name])
         if entry is not None:
-            self._resume(entry, _with_equal_sizes_joined(shapes, assume))
+            self._resume(entry, shapes)
         self._outputs: dict[Node, str] = {}
         self._output_names = UniqueNames(self._arrays)
         self._given = {node: name for name, node in self._arrays.items()}
@@ -140,9 +140,16 @@ class _Importer:
         }
         values |= {name: name for name in made if not (step and step.gives_sequence)}
         layer = builder.model.script.instructions[stop.place - bool(step)].call.layer
-        return Handover(
-            stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves, layer, held, step
-        )
+        varying = {name: self._varying(node, name in specialised) for name, node in nodes.items()}
+        varying |= {name: [0] for name in stop.stacked}
+        handover = Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves)
+        return replace(handover, layer=layer, held=held, step=step, varying=varying)
+
+    def _varying(self, node: Node, is_specialised: bool) -> list[int]:
+        """Returns the axes that are no constants, or of a specialised array such elements."""
+        if is_specialised:
+            return self.builder.folder.varying_elements(node)
+        return [axis for axis, extent in enumerate(node.shape) if not isinstance(extent, int)]
 
     def _step(self, stop: Stop) -> SequenceStep | None:
         if (operation := stop.operation) is None:
@@ -185,30 +192,27 @@ class _Importer:
         return Segment(graph, weights, handover)
 
 
-def _with_equal_sizes_joined(shapes: Mapping[str, Shape], assume: Assumptions) -> dict[str, Shape]:
-    """Merges the symbols of axes that are equal now, since they most likely were one symbol before."""
-    firsts: dict[int, Dim] = {}
-
-    def joined(dim: Dim) -> Dim:
-        first = dim if isinstance(dim, int) else firsts.setdefault(assume.hint(dim), dim)
-        return first if assume.equal(dim, first) else dim
-
-    return {name: tuple(map(joined, shape)) for name, shape in shapes.items()}
-
-
 def _known(array: SpecialisedArray, sizes: Sequence[Dim]) -> Node:
     rest, each = np.frombuffer(array.bits, array.dtype.numpy), iter(sizes)
-    elements: list[Any] = [
-        sign * next(each) if sign else x for sign, x in zip(array.signs, rest.tolist(), strict=True)
-    ]
-    if all(isinstance(size, int) for size in sizes):
-        return constant(np.array(elements if sizes else rest, rest.dtype).reshape(array.shape))
-    scalars = [
-        number(x, array.dtype) if sign else constant(x, array.dtype)
-        for sign, x in zip(array.signs, elements, strict=True)
-    ]
+    if not sizes:
+        return constant(rest.reshape(array.shape))
+
+    def element(sign: int) -> Node:
+        if array.holds_ratios:
+            return _ratio(next(each), next(each))
+        return number(sign * next(each), array.dtype)
+
+    scalars = [element(sign) if sign else constant(x) for sign, x in zip(array.signs, rest, strict=True)]
+    if all(x.op is Op.CONSTANT for x in scalars):
+        return constant(np.array([x.array for x in scalars]).reshape(array.shape))
     joined = ops.concat([ops.reshape(x, (1,)) for x in scalars], 0) if array.shape else scalars[0]
     return ops.reshape(joined, array.shape)
+
+
+def _ratio(top: Dim, bottom: Dim) -> Node:
+    if isinstance(top, int) and isinstance(bottom, int):
+        return constant(top / bottom, DType.f32)
+    return ops.cast(number(top, DType.f64) / number(bottom, DType.f64), DType.f32)
 
 
 def _parts(name: str, value: Value, names: UniqueNames, nodes: dict[str, Node]) -> Parts:

@@ -14,10 +14,13 @@ Each segment is planned, cached, traced and run as a whole model is. Most models
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from glasswork.ir.dtype import Array, DType
 
@@ -27,6 +30,8 @@ SequenceKind: TypeAlias = Literal["length", "at", "insert", "erase", "concat", "
 
 _LARGEST_SIZE = 2**62  # Beyond it, a number means "to the end".
 _LARGEST_FLOAT_SIZE = 2**24  # float32 holds each whole number up to here
+_LARGEST_SCALE = 2**12  # Up to it, a size times the terms of its fraction fits 64 bits.
+LARGEST_DENOMINATOR = 4096  # of a fraction that a float32 is taken to stand for
 
 
 class SequenceStep(NamedTuple):
@@ -63,6 +68,8 @@ class Handover:
     # The sequences that the runner holds from here on: each was held under a name, or is made of arrays.
     held: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     step: SequenceStep | None = None
+    # Of each array, the axes that are no constants in this plan. Of a specialised one, such elements.
+    varying: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     @cached_property
     def text(self) -> str:
@@ -70,12 +77,24 @@ class Handover:
 
 
 class SpecialisedArray(NamedTuple):
-    """Holds an array whose elements a segment knows: each is its sign times a size, or lies in `bits`."""
+    """Holds an array whose elements a segment knows: each is its sign times a size, or lies in `bits`.
+
+    In a vector of float32, such as the scales of a Resize, it is one size over another instead.
+    """
 
     dtype: DType
     shape: tuple[int, ...]
     signs: tuple[int, ...]  # 0 for an element that is no size
     bits: bytes  # with zeros in the places of the sizes
+
+    @property
+    def holds_ratios(self) -> bool:
+        return self.dtype is DType.f32 and len(self.shape) == 1
+
+    @property
+    def owners(self) -> list[int]:
+        """Returns the element that each of its sizes belongs to."""
+        return [k for k, sign in enumerate(self.signs) if sign for _ in range(1 + self.holds_ratios)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +132,35 @@ def enter(handover: Handover, feeds: Mapping[str, Any]) -> tuple[Entry, dict[str
     return entry, sizes
 
 
+def open_sizes(handover: Handover, entry: Entry) -> Iterator[tuple[str, int]]:
+    """Yields the entry's sizes that vary in the handover, each as an array and a place among its sizes."""
+    for name, places in handover.varying.items():
+        if name in entry.specialised and name in handover.specialised:
+            owners = entry.specialised[name].owners
+            yield from ((name, k) for k, owner in enumerate(owners) if owner in places)
+        elif name in entry.arrays and name not in handover.specialised:
+            yield from ((name, axis) for axis in places if axis < entry.arrays[name][1])
+
+
+def meant_fraction(scale: float) -> Fraction:
+    """Returns the fraction that was meant. As a float32, 0.7 is a little less, and takes 10 rows to 6."""
+    simple = Fraction(scale).limit_denominator(LARGEST_DENOMINATOR)
+    return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
+
+
 def _specialise(array: Array) -> tuple[SpecialisedArray, tuple[int, ...]]:
     dtype, elements, rest = DType.of(array.dtype), array.ravel().tolist(), array.flatten()
     if dtype.is_integer:
         signs = [(-1 if x < 0 else 1) * (abs(x) < _LARGEST_SIZE) for x in elements]
     elif dtype in (DType.f32, DType.f64) and array.ndim == 0:  # as the limit of a range
         signs = [int(x.is_integer() and 1 <= x <= _LARGEST_FLOAT_SIZE) for x in elements]
+    elif dtype is DType.f32 and array.ndim == 1:  # An axis with a scale of 1 is not resized at all.
+        signs = [int(1 / _LARGEST_SCALE <= x <= _LARGEST_SCALE and x != 1) for x in elements]
     else:
         signs = [0] * len(elements)
     rest[[k for k, sign in enumerate(signs) if sign]] = 0
-    sizes = tuple(int(abs(x)) for x, sign in zip(elements, signs, strict=True) if sign)
-    return SpecialisedArray(dtype, array.shape, tuple(signs), rest.tobytes()), sizes
+    known = SpecialisedArray(dtype, array.shape, tuple(signs), rest.tobytes())
+    values = [abs(x) for x, sign in zip(elements, signs, strict=True) if sign]
+    if known.holds_ratios:
+        return known, tuple(n for x in values for n in meant_fraction(x).as_integer_ratio())
+    return known, tuple(map(int, values))

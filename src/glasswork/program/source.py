@@ -79,7 +79,7 @@ class Segment(NamedTuple):
 
 def signature_of(entry: Entry) -> Signature:
     """Returns a later segment's inputs. Each axis is free, and a specialised array's sizes are its axes."""
-    sizes = {name: (x.dtype, sum(map(abs, x.signs))) for name, x in entry.specialised.items()}
+    sizes = {name: (x.dtype, len(x.owners)) for name, x in entry.specialised.items()}
     ports = (
         Port(name, dtype, tuple(f"{name}_{axis}" for axis in range(rank)))
         for name, (dtype, rank) in {**entry.arrays, **sizes}.items()

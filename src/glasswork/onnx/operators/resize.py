@@ -5,11 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from typing import NamedTuple, get_args
-
-import numpy as np
 
 from glasswork.errors import DTypeError, ModelError, ShapeError
 from glasswork.graph import interpolation
@@ -32,6 +29,7 @@ from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, expect_count, expect_shape, operator
+from glasswork.program.segments import meant_fraction
 
 _CROP = "tf_crop_and_resize"
 _COORDINATES = (
@@ -215,20 +213,22 @@ def _to_sizes(c: Context, x: Node, axes: Sequence[int], given: Node) -> list[_St
 def _by_scales(c: Context, x: Node, axes: Sequence[int], given: Node | Sequence[float]) -> list[_Stretch]:
     if isinstance(given, Node) and not given.dtype.is_float:
         raise DTypeError(f"expected floats for its scales, but found {given.dtype.value}")
-    scales = c.value(given, "scales").ravel().tolist() if isinstance(given, Node) else given
+    scales: Sequence[float | tuple[Dim, Dim]]
+    if isinstance(given, Node):
+        scales = c.folder.ratios(given) or c.value(given, "scales").ravel().tolist()
+    else:
+        scales = given
     expect_count(scales, len(axes), "scales")
-    ratios = [_fraction(scale).as_integer_ratio() for scale in scales]
+    ratios = [scale if isinstance(scale, tuple) else _ratio(scale) for scale in scales]
     return [
         _Stretch(a, x.shape[a], x.shape[a] * p // q, p, q) for a, (p, q) in zip(axes, ratios, strict=True)
     ]
 
 
-def _fraction(scale: float) -> Fraction:
-    """Returns the fraction that was meant. As a float32, 0.7 is a little less, and takes 10 rows to 6."""
+def _ratio(scale: float) -> tuple[int, int]:
     if not 0 < scale < math.inf:
         raise ModelError(f"its scales must be positive, but one is {scale}")
-    simple = Fraction(scale).limit_denominator(4096)
-    return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
+    return meant_fraction(scale).as_integer_ratio()
 
 
 def _sampling(c: Context, stretch: _Stretch, coordinates: str) -> Sampling:
