@@ -73,6 +73,13 @@ def test_an_open_axis_that_the_weights_settle_stays_a_number(compiled):
         model.run({"x": np.ones((2, 5), np.float32)})
 
 
+def test_each_compilation_is_logged(caplog):
+    with caplog.at_level("INFO", "glasswork"):
+        assert_heads(gw.load(head()), [3, 4, 5])
+    assert caplog.messages[::2] == [f"<model in memory>: compiling for x: f32[{n}]" for n in (3, "n")]
+    assert all(re.fullmatch(r".*: compiled in [0-9.]+ s", text) for text in caplog.messages[1::2])
+
+
 def test_a_size_of_zero_gets_a_plan_of_its_own(compiled):
     encode(gw.load(encoder()), (2, 5), (0, 6), (0, 7))
     assert compiled == ["i64[2, 5]", "i64[0, length]"]

@@ -135,12 +135,12 @@ def test_guards_admit_just_the_sizes_with_the_same_answers(build, hint, sizes):
     assert admitted(build, hint=hint) == sizes
 
 
-def test_a_shape_worked_out_in_floats_fixes_the_size():
+def test_a_shape_worked_out_in_floats_stays_symbolic():
     def build(op, x):
         halved = op("Ceil", op("Mul", as_float(op, op("Shape", x)), np.float32(0.5)))
         return op("ConstantOfShape", op("Cast", halved, to=TensorProto.INT64))
 
-    assert admitted(build) == [6]
+    assert admitted(build) == list(SIZES)
 
 
 def test_two_symbols_that_must_be_equal_are_guarded():

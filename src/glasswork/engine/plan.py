@@ -35,12 +35,14 @@ from glasswork.program.program import Program
 from glasswork.program.segments import Entry
 from glasswork.program.source import Span
 from glasswork.support.builds import note_build
+from glasswork.support.console import logged_compilation
 from glasswork.support.lock import compiling
+from glasswork.support.wording import listing
 
 if TYPE_CHECKING:
     from glasswork.compiler.journal import Journal
 
-# For each segment of a model. Most settle on three, and one that is unloaded comes back from the disk.
+# For each segment of a model. Most settle on two, and one that is unloaded comes back from the disk.
 _PLANS_LOADED = 32
 
 _clock = count()  # of calls. Taking the next is atomic.
@@ -137,7 +139,12 @@ class EnginePlan:
         from glasswork.compiler.pipeline import check_disabled
 
         check_disabled(self.engine.options.disable)
-        with self.naming_files():
+        inputs = listing((f"{x.attrs['name']}: {x.type}" for x in graph.inputs), most=4)
+        # Only a model has a hash. Tensors compile a graph for each new expression.
+        with (
+            logged_compilation(self.origin.name, inputs, is_routine=not self.origin.hash),
+            self.naming_files(),
+        ):
             if self._awaits_tuning and self._tuner and sample:
                 self._awaits_tuning = False
                 with journal.phase("tune"):

@@ -15,9 +15,9 @@ from typing import Any
 from glasswork.devices.cpu.llvm import release_compiler
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.engine import Engine, GraphKey
-from glasswork.engine.generalising import choose_box
-from glasswork.engine.graph_index import GuardedGraph
-from glasswork.engine.importers import SPARE, SegmentImporter, StateImporter
+from glasswork.engine.graphs.generalising import choose_box
+from glasswork.engine.graphs.importers import SPARE, SegmentImporter, StateImporter
+from glasswork.engine.graphs.index import GuardedGraph
 from glasswork.engine.model import Model
 from glasswork.engine.pairing import Pairs, Shapes, StateForm, measure_widths
 from glasswork.engine.plan import EnginePlan, Tuner, Visit, is_watched, watching

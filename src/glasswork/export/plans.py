@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from glasswork.engine.importers import SPARE, StateImporter
+from glasswork.engine.graphs.importers import SPARE, StateImporter
 from glasswork.engine.pairing import KeptAxes, Pairs, Shapes, StateForm, first_shapes, open_widths
 from glasswork.engine.planner import Planner, SegmentPlan
 from glasswork.engine.shapes import Inputs

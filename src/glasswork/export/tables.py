@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
-from glasswork.engine.importers import SPARE
+from glasswork.engine.graphs.importers import SPARE
 from glasswork.engine.state import GROWTH_DIVISOR, LEAST_GROWTH
 from glasswork.errors import UnsupportedError
 from glasswork.export.formulas import Formulas

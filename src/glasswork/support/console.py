@@ -1,6 +1,7 @@
 """What the runtime says while it works: logs, warnings, and the progress of a long compilation."""
 
 import inspect
+import logging
 import sys
 import time
 import warnings
@@ -12,6 +13,8 @@ from glasswork.errors import GlassworkWarning
 ERROR_STATUS = 2  # A command that fails exits with this, since 1 means a mismatch.
 
 _QUIET_SECONDS = 1.0  # A bar for a shorter wait would only flicker.
+
+_logger = logging.getLogger("glasswork")
 
 
 def log(text: str) -> None:
@@ -26,6 +29,16 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "glasswork":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, GlassworkWarning, stacklevel=level)
+
+
+@contextmanager
+def logged_compilation(name: str, inputs: str, *, is_routine: bool) -> Iterator[None]:
+    """Tells `logging` when a compilation starts and ends. One that is routine matters only if it is long."""
+    level, start = logging.DEBUG if is_routine else logging.INFO, time.monotonic()
+    _logger.log(level, "%s: compiling for %s", name, inputs)
+    yield
+    seconds = time.monotonic() - start
+    _logger.log(logging.INFO if seconds > _QUIET_SECONDS else level, "%s: compiled in %.1f s", name, seconds)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from glasswork.engine.graph_index import GraphIndex
+from glasswork.engine.graphs.index import GraphIndex
 from glasswork.engine.pairing import StateForm
 from glasswork.engine.shapes import Inputs
 from glasswork.ir.dtype import DType

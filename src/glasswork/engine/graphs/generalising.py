@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from glasswork.engine.importers import SegmentImporter
+from glasswork.engine.graphs.importers import SegmentImporter
 from glasswork.errors import ShapeError
 from glasswork.ir.guards import Assumptions
 from glasswork.program.domain import UNBOUNDED, Box, Domain, Range, Sizes, dims, is_point
