@@ -48,18 +48,20 @@ def holder(monkeypatch):
 
 def test_each_kernel_gets_the_finalist_that_is_fastest_in_the_model(holder):
     finalists = {key: [blocked(1001), blocked(1002)] for key in holder.kernels}
-    winner = play_off(holder, finalists, 2, 60, lambda _: True)
-    assert list(winner.answers.values()) == [blocked(1001), blocked(1002)]
+    winner, ratios, winners = play_off(holder, finalists, 2, 60, lambda _: True)
+    assert list(winner.answers.values()) == list(winners.values()) == [blocked(1001), blocked(1002)]
+    medians = [ratio.median for each in ratios.values() for _, ratio in each]
+    assert medians == pytest.approx([0.9, 1.2, 1.2, 0.9], rel=0.05)
 
 
 def test_the_best_on_the_bench_is_dropped_if_it_is_slower_in_the_model(holder):
     first, _ = holder.kernels
-    assert play_off(holder, {first: [blocked(1002)]}, 2, 60, lambda _: True) is holder
+    assert play_off(holder, {first: [blocked(1002)]}, 2, 60, lambda _: True).build is holder
 
 
 def test_a_heat_with_wrong_outputs_does_not_run(holder):
     first, _ = holder.kernels
-    assert play_off(holder, {first: [blocked(1001)]}, 2, 60, lambda _: False) is holder
+    assert play_off(holder, {first: [blocked(1001)]}, 2, 60, lambda _: False).build is holder
 
 
 def race_of(monkeypatch, holder, challenger, factor, others):

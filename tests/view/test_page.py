@@ -52,7 +52,7 @@ def test_the_overview_ranks_the_kernels_and_leads_to_them(page, compilation):
     }
     firsts = {x.kernel: x.layers[0] for x in reversed(plan.steps)}
     ranked = [firsts[key] for key in sorted(totals, key=totals.get, reverse=True)]
-    expect(box(page, "Kernels by time").locator("tbody a")).to_have_text(ranked)
+    expect(box(page, "Where the time goes").locator("tbody a")).to_have_text(ranked)
     expect(box(page, "Plan").locator(".card")).to_have_count(len(plan.steps))
     expect(box(page, "Memory over time").locator(".block")).to_have_count(
         sum(x.home == "arena" for x in plan.buffers)
@@ -61,7 +61,7 @@ def test_the_overview_ranks_the_kernels_and_leads_to_them(page, compilation):
     box(page, "Plan").locator(".card").last.click()
     expect(page.locator("h1")).to_have_text(plan.steps[-1].layers[0])
     page.go_back()
-    box(page, "Kernels by time").locator("tbody tr").first.click()
+    box(page, "Where the time goes").locator("tbody tr").first.click()
     expect(page.locator("h1")).to_have_text(ranked[0])
 
 
@@ -170,7 +170,7 @@ def test_the_tuner_shows_the_best_path_and_what_was_pruned(page):
     decisions = page.locator(".outline .decision")
     expect(decisions).to_have_text(["start", "tile narrow", "pack both", "pack nothing", "tile wide"])
     expect(page.locator(".trial.pruned")).to_contain_text(["failed", "too slow"])
-    expect(page.locator(".headline")).to_contain_text("From 4.00 ms to 1.00 ms in 5 trials: 4.00")
+    expect(page.locator(".headline")).to_contain_text("from 4.00 ms to 1.00 ms in 5 trials: 4.00")
     expect(box(page, "Best time against trials").locator(".dot")).to_have_count(5)
     page.get_by_role("link", name="Best path").click()
     expect(decisions).to_have_text(["start", "tile narrow", "pack both"])
@@ -325,19 +325,30 @@ def test_a_panel_that_fails_leaves_the_others_working(visit, serve, trace, tmp_p
     assert "422" in page.complaints.pop()  # The browser logs any refusal.
 
 
-def test_a_link_to_nothing_falls_back(visit, serve, trace):
+def test_a_link_to_nothing_says_so_and_shows_nothing_else(visit, serve, trace):
     url = serve(trace)
-    page = visit(url, "kernels?step=999&trace=7&compile=-1&line=loops-x")
-    for view in (
-        "rewrites?rewrite=1e9&by=constructor",
-        "graph?node=9999&graph=x",
-        "timeline?from=3&to=1",
-        "nothing",
-    ):
-        expect(page.locator(".box").first).to_be_visible()
-        expect(page.locator("[aria-busy], .failure")).to_have_count(0)
+    page = visit(url)
+    for view, missing in [
+        ("kernels?step=9999", "step 9999"),
+        ("kernels?trace=7", "trace 7"),
+        ("rewrites?rewrite=1e9", "rewrite 1e9"),
+        ("overview?compile=-1", "compile -1"),
+    ]:
         page.goto(f"{url}#/{view}")
+        expect(page.locator("main")).to_contain_text(f"asks for {missing}, but")
+        expect(page.locator(".box")).to_have_count(0)
+    page.get_by_role("link", name="Go to the start").click()
     expect(page.locator(".ranking")).to_be_visible()
+    for view, title in [
+        ("kernels?line=loops-x", "Loops"),
+        ("rewrites?by=constructor", "Diff"),
+        ("graph?node=9999", "Node"),
+        ("timeline?from=3&to=1", "In sight"),
+        ("nothing?sort=constructor", "Plan"),
+    ]:
+        page.goto(f"{url}#/{view}")
+        expect(box(page, title)).to_be_visible()
+        expect(page.locator("[aria-busy], .failure")).to_have_count(0)
 
 
 def test_the_page_follows_a_file_that_is_rewritten(visit, serve, trace, unfused_trace, tmp_path):

@@ -76,13 +76,7 @@ class CompiledPlans:
         self._planner.engine.log = None
 
     def profile(self, report: Report, feeds: Mapping[str, Array]) -> None:
-        rows, sizes = [], dict[str, int]()
-        feeds = {**feeds, **given_seed(self._planner.signature)}
-        for plan, (own_feeds, own_sizes, *_, runs) in self._visits.items():
-            executable, seconds = plan.link(plan.weights), timing.BENCH_SECONDS / len(self._visits)
-            rows += timing.profile(plan.program, executable, own_feeds or feeds, own_sizes, runs, seconds)
-            sizes |= own_sizes
-        report.profile(sorted(rows, key=lambda row: -row.seconds), sizes)
+        report.profile(timing.profile(self._visits, {**feeds, **given_seed(self._planner.signature)}))
 
     def _count_steps(self) -> int:
         return sum(len(plan.program.steps) for plan in self._visits)

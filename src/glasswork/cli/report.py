@@ -14,9 +14,8 @@ import click
 import numpy as np
 
 from glasswork.cli.timing import KernelProfile
-from glasswork.engine.step_log import billions_per_second, layers_text, result_text
+from glasswork.engine.step_log import billions_per_second, layers_text
 from glasswork.ir.dtype import Array
-from glasswork.program.domain import Sizes
 from glasswork.support.comparison import Comparison
 from glasswork.support.timing import Speed
 from glasswork.support.wording import duration, printable, shape_text
@@ -57,19 +56,20 @@ class Report:
         times = f"{duration(race.a_ms / 1e3)} against {duration(race.b_ms / 1e3)}"
         self.say("", f"{speed}: {times}, in {race.rounds} alternating rounds")
 
-    def profile(self, kernels: Sequence[KernelProfile], sizes: Sizes) -> None:
+    def profile(self, kernels: Sequence[KernelProfile]) -> None:
         self.data["profile"] = [
             {
-                "layers": [step.layers for step in kernel.steps],
-                "result": result_text(kernel.steps[0], sizes),
-                "ms": kernel.seconds * 1e3,
-                "gflops": billions_per_second(kernel.flops, kernel.seconds),
-                "gbps": billions_per_second(kernel.traffic, kernel.seconds),
+                "layers": [step.layers for step in steps],
+                "result": result,
+                "trips": total.trips,
+                "ms": total.seconds * 1e3,
+                "gflops": billions_per_second(total.flops, total.seconds),
+                "gbps": billions_per_second(total.traffic, total.seconds),
             }
-            for kernel in kernels
+            for steps, result, total in kernels
         ]
         if not self._as_json:
-            click.echo("\n".join(["", *_profile_table(kernels, sizes)]))
+            click.echo("\n".join(["", *_profile_table(kernels)]))
 
     def finish(self) -> None:
         if self._as_json:
@@ -109,20 +109,21 @@ def _aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
     ]
 
 
-def _profile_table(kernels: Sequence[KernelProfile], sizes: Sizes) -> list[str]:
-    total = sum(kernel.seconds for kernel in kernels)
+def _profile_table(kernels: Sequence[KernelProfile]) -> list[str]:
+    seconds = sum(kernel.total.seconds for kernel in kernels)
     rows = [
         (
-            duration(kernel.seconds),
-            f"{kernel.seconds / (total or 1):.1%}",
-            str(len(kernel.steps)),
-            *(f"{billions_per_second(n, kernel.seconds):.1f}" for n in (kernel.flops, kernel.traffic)),
-            result_text(kernel.steps[0], sizes),
+            duration(total.seconds),
+            f"{total.seconds / (seconds or 1):.1%}",
+            str(len(steps)) + f" x {total.trips}" * (total.trips > 1),
+            *(f"{billions_per_second(n, total.seconds):.1f}" for n in (total.flops, total.traffic)),
+            result,
         )
-        for kernel in kernels
+        for steps, result, total in kernels
     ]
-    titles = ("time", "share", "steps", "GFLOP/s", "GB/s", "result")
-    sums = (duration(total), "", str(sum(len(kernel.steps) for kernel in kernels)), "", "", "")
+    counted = "steps x trips" if any(kernel.total.trips > 1 for kernel in kernels) else "steps"
+    titles = ("time", "share", counted, "GFLOP/s", "GB/s", "result")
+    sums = (duration(seconds), "", str(sum(len(x.steps) * x.total.trips for x in kernels)), "", "", "")
     head, *lines, foot = _aligned([titles, *rows, sums], numbers=5)
     names = [_fitted(printable(layers_text(kernel.steps[0], most=1)), len(head) + 2) for kernel in kernels]
     body = (f"{line}  {name}" for line, name in zip(lines, names, strict=True))

@@ -3,54 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from glasswork.execute.executable import Executable
+from glasswork.engine.plan import EnginePlan, Visit
+from glasswork.engine.recording.switch import record_profile
+from glasswork.engine.step_log import result_text
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import Sizes
-from glasswork.program.program import KernelStep, Program, Step
+from glasswork.program.profile import CostTotal, StepCost, add_up
+from glasswork.program.program import KernelStep, Step
 from glasswork.support.timing import repeat
 
 BENCH_SECONDS = 2.0  # how long a model is timed for, as a whole or by kernel
 
 
-@dataclass(frozen=True)
-class KernelProfile:
-    """Holds the totals over the steps that run one kernel."""
+class KernelProfile(NamedTuple):
+    """Holds the steps of a segment that run one kernel, and what they cost in a call."""
 
     steps: list[Step]
-    seconds: float
-    flops: int
-    traffic: int
+    result: str  # the type of the first one's
+    total: CostTotal
 
 
-def profile(
-    program: Program,
-    executable: Executable,
-    feeds: Mapping[str, Array],
-    sizes: Sizes,
-    runs: int,
-    budget: float,
-) -> list[KernelProfile]:
-    """Returns each kernel's profile: its steps' median times, multiplied by the `runs` in one call."""
-    samples: list[Array] = []
+def profile(visits: Mapping[EnginePlan, Visit], feeds: Mapping[str, Array]) -> list[KernelProfile]:
+    """Returns the kernels of the plans that serve one call, slowest first."""
+    steps: list[tuple[Step, Sizes]] = []
+    costs = []
+    for segment, (plan, visit) in enumerate(visits.items()):
+        times = _step_seconds(plan, visit.feeds or feeds, visit.sizes, BENCH_SECONDS / len(visits))
+        for step, seconds in zip(plan.program.steps, times, strict=True):
+            steps.append((step, visit.sizes))
+            work = evaluate(step.flops, visit.sizes), evaluate(step.traffic, visit.sizes)
+            costs.append(StepCost(segment, visit.runs, seconds, *work))
+    kernels = [step.kernel if isinstance(step, KernelStep) else k for k, (step, _) in enumerate(steps)]
+    return [
+        KernelProfile([steps[k][0] for k in x.steps], result_text(*steps[x.steps[0]]), x)
+        for x in add_up(costs, kernels)
+    ]
+
+
+def _step_seconds(plan: EnginePlan, feeds: Mapping[str, Array], sizes: Sizes, budget: float) -> list[float]:
+    """Returns each step's median time. A trace gets these too, so that the viewer shows the same."""
+    executable, samples = plan.link(plan.weights), list[Array]()
 
     def sample() -> None:
-        samples.append(np.zeros(len(program.steps), np.int64))
+        samples.append(np.zeros(len(plan.program.steps), np.int64))
         executable.run(feeds, sizes, samples[-1])
 
     repeat(sample, budget)
-    seconds = np.median(samples[1:], axis=0) / 1e9
-    numbers: dict[str, list[int]] = {}
-    for number, step in enumerate(program.steps):
-        numbers.setdefault(step.kernel if isinstance(step, KernelStep) else str(number), []).append(number)
-    rows = []
-    for group in numbers.values():
-        steps = [program.steps[number] for number in group]
-        flops = sum(evaluate(step.flops, sizes) for step in steps)
-        traffic = sum(evaluate(step.traffic, sizes) for step in steps)
-        rows.append(KernelProfile(steps, runs * float(seconds[group].sum()), runs * flops, runs * traffic))
-    return rows
+    seconds: list[float] = (np.median(samples[1:], axis=0) / 1e9).tolist()
+    record_profile(plan.engine.options, plan.program, sizes, seconds)
+    return seconds

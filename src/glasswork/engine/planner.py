@@ -68,7 +68,7 @@ class SegmentPlan(EnginePlan):
             planner.engine,
             GraphKey(guarded.hash, tuple(sorted(self.growth.axes)) if self.growth else (), is_part),
             lambda: importer.segment(dims(guarded.domain.box), Assumptions(sizes)).graph,
-            planner.origin._replace(sizes=sizes),
+            planner.origin_of(importer.entry, sizes),
             planner.weights,
             planner.tuner,
             is_resident=guarded.handover is not None or isinstance(importer, StateImporter),
@@ -98,6 +98,9 @@ class Planner:
     def plans(self) -> list[SegmentPlan]:
         """Returns the plans of the first segment."""
         return self._plans.get("", [])
+
+    def origin_of(self, entry: Entry | None, sizes: Sizes) -> Origin:
+        return self.origin._replace(sizes=sizes, resumes_at=(entry and entry.layer) or None)
 
     def prepare(self, box: Box) -> None:
         for plan in self.cover(box):
@@ -251,7 +254,7 @@ class Planner:
     def _import(self, importer: SegmentImporter, box: Box, assume: Assumptions) -> SegmentPlan:
         from glasswork.ir.text import hash_graph
 
-        journal = open_journal(self.engine.options, self.origin._replace(sizes=assume.hints))
+        journal = open_journal(self.engine.options, self.origin_of(importer.entry, assume.hints))
         with journal.phase("import"):
             graph, data, handover, growth = importer.segment(dims(box), assume)
         domain = Domain(box, tuple(assume.guards))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glasswork.engine.recording.switch import is_recording, recording_call
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import ShapeError
 from glasswork.execute.results import on_host
@@ -40,6 +41,12 @@ class SegmentRunner:
 
     def run(self, segment: Bound, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the model's outputs, from this segment on."""
+        if not is_recording():
+            return self._run(segment, feeds)
+        with recording_call():
+            return self._run(segment, feeds)
+
+    def _run(self, segment: Bound, feeds: Mapping[str, Any]) -> dict[str, Any]:
         scans: defaultdict[str, list[Array]] = defaultdict(list)
         halves: dict[str, str] = {}
         held: dict[str, Sequence[Array]] = {}

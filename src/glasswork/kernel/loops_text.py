@@ -9,8 +9,8 @@ for r0.1 < 768, with acc.2 = 0.0:
 from __future__ import annotations
 
 import re
-from collections import ChainMap, Counter
-from collections.abc import Iterable
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -45,6 +45,9 @@ class LoopsText(NamedTuple):
     text: str
     stage_of_line: list[int | None]
     line_of_statement: dict[int, int]  # by `id`, since equal statements may stand in several places
+    nodes_of_line: Mapping[
+        int, Sequence[Node]
+    ]  # the operations that a line spells out, or the value it loads
 
 
 def format_loops(loops: Loops) -> LoopsText:
@@ -60,7 +63,7 @@ def format_loops(loops: Loops) -> LoopsText:
             stages += [begun - 1 if begun else None] * (len(printer.lines) - len(stages))
         printer.forget()
     text = _QUOTED_NAME.sub(r"\1", "\n".join(printer.lines))
-    return LoopsText(text, stages, printer.line_of_statement)
+    return LoopsText(text, stages, printer.line_of_statement, printer.nodes_of_line)
 
 
 def _heading(loops: Loops) -> str:
@@ -74,10 +77,13 @@ class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.line_of_statement: dict[int, int] = {}
+        self.nodes_of_line: defaultdict[int, list[Node]] = defaultdict(list)
+        self._inlined: list[Node] = []  # in the statement that is being put together
         self._names: ChainMap[Node, str] = ChainMap()  # a map for each open loop
         self._numbers = count()
 
-    def line(self, text: str) -> None:
+    def line(self, text: str, nodes: Iterable[Node] = ()) -> None:
+        self.nodes_of_line[len(self.lines)] += nodes
         self.lines.append("  " * len(self._names.maps) + text)
 
     def forget(self) -> None:
@@ -86,10 +92,14 @@ class _Printer:
     def statements(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
             if text := self._head(statement):
-                self.line(text)
+                self._end_statement(text)
             self.line_of_statement[id(statement)] = len(self.lines) - 1
             if isinstance(statement, Loop | When):
                 self._body(statement)
+
+    def _end_statement(self, text: str) -> None:
+        self.line(text, self._inlined)
+        self._inlined = []
 
     def _head(self, statement: Statement) -> str | None:
         value = self._value
@@ -101,6 +111,7 @@ class _Printer:
                 parts = [value(x) if isinstance(x, Node) else str(x) for x in least_of]
                 return f"{var} = {parts[0] if len(parts) == 1 else 'min(' + ', '.join(parts) + ')'}"
             case Load(result, access):
+                self._inlined.append(result)
                 return f"{value(result)} = {self._place(access)}{_lanes(access)}"
             case Store(stored, access, streamed):
                 return f"{'stream ' * streamed}{self._place(access)} = {value(stored)}{_lanes(access)}"
@@ -127,7 +138,7 @@ class _Printer:
         self.statements(block.body)
         carried = block.carried if isinstance(block, Loop) else ()
         if following := [f"{self._value(x.value)} = {self._value(x.following)}" for x in carried]:
-            self.line(f"next {', '.join(following)}")
+            self._end_statement(f"next {', '.join(following)}")
         self._names = self._names.parents
 
     def _place(self, access: Access) -> str:
@@ -141,12 +152,15 @@ class _Printer:
         nodes = walk([root], known=self._names)
         readers = Counter(x for node in nodes for x in node.inputs)
         texts: dict[Node, str] = {}
+        within: dict[Node, list[Node]] = {}  # the operations in each of those texts
         for node in nodes:
             text = _spelled(node, [texts.get(x) or self._names[x] for x in node.inputs])
+            spelled = [y for x in node.inputs for y in within.get(x, ())] + [node] * bool(node.inputs)
             if node is not root and node.inputs and (readers[node] > 1 or len(text) > _LONGEST_INLINED):
-                self.line(self._definition(node, text))
+                self.line(self._definition(node, text), spelled)
             else:
-                texts[node] = text
+                texts[node], within[node] = text, spelled
+        self._inlined += within.get(root, ())
         return texts.get(root) or self._names[root]
 
     def _definition(self, node: Node, text: str) -> str:

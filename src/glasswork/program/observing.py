@@ -17,6 +17,7 @@ class Origin(NamedTuple):
     sizes: Mapping[str, int] = {}  # at which to show a plan that has symbols
     site_of: Callable[[str], tuple[str, int] | None] = lambda layer: None  # the file and line of a layer
     libraries: str = ""  # the versions of the packages that read the model
+    resumes_at: str | None = None  # the layer at which a later segment of a model begins
 
 
 class Crossing(NamedTuple):

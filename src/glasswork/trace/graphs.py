@@ -45,6 +45,11 @@ class Node:
     omitted: Omitted | None = None
 
     @property
+    def is_operation(self) -> bool:
+        """Tells whether it computes anything. A joined segment's input only reads what is handed to it."""
+        return bool(self.inputs) and self.op != "input"
+
+    @property
     def name(self) -> str:
         """Returns the name of an input or a weight."""
         quoted = self.attributes.removeprefix('name="').removesuffix('"')

@@ -15,6 +15,7 @@ from glasswork.ir.reasons import Explanation
 from glasswork.ir.target import Target
 from glasswork.trace.graphs import Graph, History
 from glasswork.trace.trade import Trade
+from glasswork.trace.tuning import TuningReport
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Request:
     defaults: Mapping[str, Json]  # by the name of a choice
     disabled: tuple[str, ...]
     seed: int | None  # of random tactics
+    resumes_at: str | None = None  # the layer at which it begins, if it is a later segment of a model
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ class Kernel:
     stage_of_stages_line: tuple[int | None, ...]
     stage_of_loops_line: tuple[int | None, ...]
     loops_line_of_source_line: tuple[int | None, ...]
+    stages_lines_of_loops_line: tuple[
+        tuple[int, ...], ...
+    ] = ()  # the operations that each computes, if known
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,7 @@ class Step:
     flops: int
     traffic: int  # bytes read and written
     device: str = "cpu"
+    layer_of_stages_line: tuple[int | None, ...] = ()  # places in `layers`, if it has several
 
 
 @dataclass(frozen=True)
@@ -179,6 +185,32 @@ class Run:
 
 
 @dataclass(frozen=True)
+class ModelCall:
+    """Records a call of a model that has several segments. Of their runs, the trace keeps only some."""
+
+    start: float
+    end: float
+    thread: str
+    trips: tuple[tuple[int, int], ...]  # each segment's compilation and runs, in the order of first runs
+    gaps: tuple[tuple[float, float], ...]  # the stretches whose runs were not kept
+
+    @property
+    def route(self) -> tuple[int, ...]:
+        return tuple(compilation for compilation, _ in self.trips)
+
+
+@dataclass(frozen=True)
+class JoinedSegment:
+    """Says where a segment lies in a compilation that was joined from several."""
+
+    compilation: int  # its own, in the trace
+    resumes_at: str | None
+    trips: int
+    steps: range
+    preparation: range
+
+
+@dataclass(frozen=True)
 class Crash:
     where: str  # the phase, and its layer if it has one
     error: str | None  # None if the process was killed, or is still at work
@@ -204,6 +236,9 @@ class Compilation:
     # a large literal. Its layout is that of the version that wrote it, and is not checked.
     program: Json = None
     explanations: tuple[Explanation, ...] = ()  # none in a trace of version 0.1.0
+    profile: tuple[Plan, list[float]] | None = None  # the steps' times, if they were measured apart
+    is_replaced: bool = False  # whether a tuning began with it, and the trace has a later one
+    segments: tuple[JoinedSegment, ...] = ()  # only in what `joining.py` makes
 
     @property
     def graph(self) -> Graph:
@@ -211,9 +246,9 @@ class Compilation:
         return self.history.graph(0)
 
     def step_seconds(self) -> tuple[Plan, list[float]] | None:
-        """Returns the plan at the sizes that ran most with each step's median time, or None if none ran."""
-        if not self.runs:
-            return None
+        """Returns the plan that was profiled or ran most, with each step's median time. None if none ran."""
+        if self.profile or not self.runs:
+            return self.profile
         alike = ([run for run in self.runs if run.plan is each.plan] for each in self.runs)
         runs = max(alike, key=len)
         times = [run.step_times() for run in runs]
@@ -238,6 +273,7 @@ class Trial:
 class Search:
     layer: str
     trials: tuple[Trial, ...]  # in the order in which they were made
+    is_earlier: bool = False  # whether it came from the tuning database
 
 
 @dataclass(frozen=True)
@@ -265,3 +301,5 @@ class Trace:
     ceilings: tuple[Ceilings, ...] = ()  # none if nothing ran
     notes: tuple[str, ...] = ()  # sentences on what is missing, such as that the file is cut short
     trades: tuple[Trade, ...] = ()  # of the tunings within an error budget
+    tunings: tuple[TuningReport, ...] = ()
+    calls: tuple[ModelCall, ...] = ()

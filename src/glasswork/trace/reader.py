@@ -21,6 +21,7 @@ from glasswork.trace.model import (
     Compilation,
     Crash,
     Kernel,
+    ModelCall,
     Pass,
     Phase,
     Plan,
@@ -29,6 +30,7 @@ from glasswork.trace.model import (
     Trace,
 )
 from glasswork.trace.trade import Trade
+from glasswork.trace.tuning import TuningReport
 
 T = TypeVar("T")
 
@@ -73,9 +75,21 @@ def _read(name: str, lines: Iterator[Json]) -> Trace:
         tuple(_of(Ceilings, found)),
         tuple(note.text for note in _of(records.Note, found)),
         tuple(_of(Trade, found)),
+        tuple(_of(TuningReport, found)),
+        tuple(_renumbered(_of(ModelCall, found), drafts)),
     )
     _check(trace)
-    return trace
+    has_tuned = trace.tunings or trace.trades or any(not x.is_earlier for x in trace.searches)
+    return replace(trace, compilations=_marked_if_replaced(trace.compilations)) if has_tuned else trace
+
+
+def _marked_if_replaced(compilations: Sequence[Compilation]) -> tuple[Compilation, ...]:
+    """Marks each compilation whose graph is compiled again later under the same options."""
+    keys = [
+        (x.request.subject, x.request.donated, repr(x.request.options), x.graph.text()) for x in compilations
+    ]
+    last = {key: number for number, key in enumerate(keys)}
+    return tuple(replace(x, is_replaced=last[keys[k]] != k) for k, x in enumerate(compilations))
 
 
 def _header(data: Json) -> records.Header:
@@ -103,6 +117,15 @@ def _of(kind: type[T], found: Iterable[object]) -> list[T]:
     return [record for record in found if isinstance(record, kind)]
 
 
+def _renumbered(calls: Iterable[ModelCall], numbers: Iterable[int]) -> Iterator[ModelCall]:
+    """Yields the calls with their compilations as places in the trace, since the file's numbers have gaps."""
+    places = {number: place for place, number in enumerate(numbers)}
+    for call in calls:
+        if not call.trips or any(number not in places or trips < 1 for number, trips in call.trips):
+            raise ValueError("a call runs no compilation of the trace")
+        yield replace(call, trips=tuple((places[number], trips) for number, trips in call.trips))
+
+
 class _Draft:
     """Assembles a compilation as its records come in."""
 
@@ -119,6 +142,7 @@ class _Draft:
         self._compiled: records.Compiled | None = None
         self._plans: list[Plan] = []
         self._runs: list[Run] = []
+        self._profile: tuple[Plan, list[float]] | None = None
         self._crash: Crash | None = None
 
     def take(self, record: records.Part) -> None:
@@ -146,6 +170,10 @@ class _Draft:
                 self._runs.append(
                     Run(number, start, end, thread, _item(self._plans, place, "plan"), spans, transfers)
                 )
+            case records.Profiled(_, place, seconds):
+                self._profile = _item(self._plans, place, "plan"), list(seconds)
+                if len(seconds) != len(self._plans[place].steps):
+                    raise ValueError("a profile does not have a time for each step")
             case records.Crashed(_, crash):
                 self._crash = crash
 
@@ -166,6 +194,7 @@ class _Draft:
             self._crash or (None if compiled else self._death()),
             compiled.program if compiled else None,
             self._explanations,
+            self._profile,
         )
 
     def _finish_passes(self) -> Iterator[Pass]:
@@ -200,12 +229,17 @@ def _check(trace: Trace) -> None:
     for search in trace.searches:
         for number, trial in enumerate(search.trials):
             _check_numbers([trial.parent], range(number), "earlier trial")
+    _check_numbers((x.search for tuning in trace.tunings for x in tuning.searches), trace.searches, "search")
+    if any(trace.compilations[k].plan is None for call in trace.calls for k, _ in call.trips):
+        raise ValueError("a call runs a compilation that has no plan")
     for compilation in trace.compilations:
         _check_history(compilation.history)
-        plans = {id(plan): plan for plan in (compilation.plan, *(x.plan for x in compilation.runs)) if plan}
+        timed = (*(x.plan for x in compilation.runs), compilation.profile and compilation.profile[0])
+        plans = {id(plan): plan for plan in (compilation.plan, *timed) if plan}
         for plan in plans.values():
             for number, step in enumerate(plan.steps):
                 _check_numbers((*step.reads, *step.writes), plan.buffers, "buffer")
+                _check_numbers(step.layer_of_stages_line, step.layers, "layer")
                 _check_numbers(step.after, range(number), "earlier step")
             _check_numbers((k for x in plan.buffers for k in (x.first, x.last)), plan.steps, "step")
         for step in (*compilation.preparation, *(step for plan in plans.values() for step in plan.steps)):

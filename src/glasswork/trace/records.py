@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -23,6 +23,7 @@ from glasswork.trace.model import (
     Code,
     Crash,
     Kernel,
+    ModelCall,
     Phase,
     Plan,
     Request,
@@ -32,6 +33,7 @@ from glasswork.trace.model import (
     TransferSpan,
 )
 from glasswork.trace.trade import Trade
+from glasswork.trace.tuning import TuningReport
 
 T = TypeVar("T")
 
@@ -121,6 +123,12 @@ class Ran(Part):
 
 
 @dataclass(frozen=True)
+class Profiled(Part):
+    plan: int
+    seconds: tuple[float, ...]  # of each step
+
+
+@dataclass(frozen=True)
 class Crashed(Part):
     crash: Crash
 
@@ -130,7 +138,7 @@ class Note:
     text: str
 
 
-_CLASSES = (*Part.__subclasses__(), Kernel, Search, Trade, Ceilings, Note)
+_CLASSES = (*Part.__subclasses__(), Kernel, ModelCall, Search, TuningReport, Trade, Ceilings, Note)
 KINDS: Mapping[str, type] = {each.__name__.lower(): each for each in _CLASSES}
 
 
@@ -165,7 +173,7 @@ def _decoder(kind: Any) -> Callable[[Json], Any]:
     if origin is Mapping:
         value = _decoder(arguments[1])
         return lambda data: {key: value(item) for key, item in _checked(dict, data).items()}
-    if origin is tuple and arguments[-1] is Ellipsis:
+    if origin is Sequence or (origin is tuple and arguments[-1] is Ellipsis):
         item = _decoder(arguments[0])
         return lambda data: tuple(map(item, _checked(list, data)))
     if origin is tuple:

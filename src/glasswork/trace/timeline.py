@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Compilation, Run, Trace
+from glasswork.trace.model import Compilation, ModelCall, Run, Trace
 
 COMPILER = "compiler"
 _HOST = "cpu"
@@ -53,9 +54,10 @@ class Timeline:
 
 def timeline(trace: Trace) -> Timeline:
     events: dict[Track, list[TimelineEvent]] = {}
-    for number, compilation in enumerate(trace.compilations):
-        for track, event in _events(number, compilation):
-            events.setdefault(track, []).append(event)
+    segments = {number for call in trace.calls for number in call.route}
+    found = [_events(k, x, is_segment=k in segments) for k, x in enumerate(trace.compilations)]
+    for track, event in chain(*found, *(_call_events(trace, call) for call in trace.calls)):
+        events.setdefault(track, []).append(event)
     tracks = tuple(
         replace(track, events=tuple(sorted(events[track], key=lambda x: (x.start, -x.end))))
         for track in sorted(events, key=_place)
@@ -74,14 +76,31 @@ def _place(track: Track) -> tuple[bool, str, int, int]:
     )
 
 
-def _events(number: int, compilation: Compilation) -> Iterator[tuple[Track, TimelineEvent]]:
+def _events(
+    number: int, compilation: Compilation, *, is_segment: bool
+) -> Iterator[tuple[Track, TimelineEvent]]:
     last = max((max(phase.start, phase.end or 0) for phase in compilation.phases), default=0)
     for phase in compilation.phases:
         event = TimelineEvent(phase.title, phase.start, phase.end or last, number, kernel=phase.kernel)
         yield Track(COMPILER, phase.thread, "phases"), event
     for place, run in enumerate(compilation.runs):
         call = TimelineEvent(compilation.request.subject.name, run.start, run.end, number, place)
+        if not is_segment:
+            yield _track(_HOST, "calls", run.thread), call
         yield from _run_events(run, call)
+
+
+def _call_events(trace: Trace, call: ModelCall) -> Iterator[tuple[Track, TimelineEvent]]:
+    first = call.route[0]
+    name = trace.compilations[first].request.subject.name
+    yield _track(_HOST, "calls", call.thread), TimelineEvent(name, call.start, call.end, first)
+    for start, end in call.gaps:
+        yield _track(_HOST, "compute", call.thread), TimelineEvent("trips not recorded", start, end, first)
+
+
+def _track(device: str, kind: str, caller: str) -> Track:
+    """Returns one of a caller's tracks. Each has its own, since calls from two threads overlap."""
+    return Track(device, kind if caller == "MainThread" else f"{kind} ({caller})", kind)
 
 
 def _run_events(run: Run, call: TimelineEvent) -> Iterator[tuple[Track, TimelineEvent]]:
@@ -92,15 +111,12 @@ def _run_events(run: Run, call: TimelineEvent) -> Iterator[tuple[Track, Timeline
         kernel = step.kernel if step.kind == "kernel" else None
         return TimelineEvent(step.layers[0], start, end, call.compilation, call.run, number, kernel)
 
-    # Calls from two threads overlap, so each caller has tracks of its own.
-    caller = "" if run.thread == "MainThread" else f" ({run.thread})"
-    yield Track(_HOST, f"calls{caller}", "calls"), call
     for number, (start, end) in run.step_times().items():
         kind = "copy" if steps[number].kind == "copy" else "compute"
-        yield Track(steps[number].device, kind + caller, kind), event(number, start, end)
+        yield _track(steps[number].device, kind, run.thread), event(number, start, end)
     for x in run.transfers:
         yield (
-            Track(x.device, f"copy{caller}", "copy"),
+            _track(x.device, "copy", run.thread),
             replace(call, name=f"{x.route} {x.name}", start=x.start, end=x.end),
         )
     for span in run.spans:

@@ -17,6 +17,7 @@ def tune_on_compile(plan: EnginePlan, graph: Graph, sample: Visit) -> Answers:
     from glasswork.tuner.measure.baseline import Start
     from glasswork.tuner.plans import case_of
     from glasswork.tuner.progress import Progress
+    from glasswork.tuner.results import record_tuning
     from glasswork.tuner.session import tune_cases
     from glasswork.tuner.settings import Settings
 
@@ -39,6 +40,7 @@ def tune_on_compile(plan: EnginePlan, graph: Graph, sample: Visit) -> Answers:
             f"`tune` is skipped, since made-up inputs do not suit: {error} Pass real ones to glasswork.tune."
         )
         return database.read(ANSWERS)
+    record_tuning(options, tuning)
     if tuning.interrupted:
         raise KeyboardInterrupt
     database.write(_EFFORTS, {key: float(options.tune)})

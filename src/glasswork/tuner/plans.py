@@ -13,7 +13,7 @@ from glasswork.passes.rules import RULES
 from glasswork.tuner.measure.baseline import Start
 from glasswork.tuner.measure.builds import Call, Case
 from glasswork.tuner.progress import Progress
-from glasswork.tuner.results import Tuning
+from glasswork.tuner.results import Tuning, record_tuning
 from glasswork.tuner.session import tune_cases
 from glasswork.tuner.settings import Settings
 
@@ -26,6 +26,7 @@ def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, 
     start = Start(forced, pinned_choices(forced, engine.options.defaults), engine.seed, first.origin.hash)
     with first.naming_files():
         tuning, answers = tune_cases(list(cases.values()), start, engine.options, settings, progress)
+    record_tuning(engine.options, tuning)
     if answers is not None:
         EnginePlan.follow(cases, start.pinned, answers)
     return tuning

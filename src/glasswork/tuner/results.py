@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from glasswork.engine.options import Options
+from glasswork.engine.recording.switch import record_result
 from glasswork.engine.tactics import Tactics, write_tactics
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Json
 from glasswork.support.outputs import TREES, writing
-from glasswork.support.wording import count, duration, listing, printable
+from glasswork.support.wording import duration, listing, printable
 from glasswork.trace.trade import Trade
+from glasswork.trace.tuning import TuningReport
 from glasswork.tuner.drawing import FORMATS, Trees
 
 _LAYERS_SHOWN = 6
@@ -26,29 +28,9 @@ class Rejection:
 
 
 @dataclass(frozen=True)
-class KernelResult:
-    """Holds a kernel's times, both for as many steps as it has now, as measured in the whole model."""
-
-    layer: str  # of its first step
-    steps: int
-    before_ms: float | None  # None if the model had no such kernel before
-    after_ms: float
-    trials: int
-    tactic: Json
-    skipped: str | None  # why it could not be searched
-
-
-@dataclass(frozen=True)
-class Tuning:
+class Tuning(TuningReport):
     """Holds the result of `glasswork.tune`. The times are medians, of one call at each of the shapes."""
 
-    default_ms: float
-    before_ms: float  # under the tactics file and the database as they were
-    tuned_ms: float
-    trials: int
-    seconds: float
-    interrupted: bool
-    kernels: Sequence[KernelResult] = field(repr=False)
     rejections: Sequence[Rejection] = field(repr=False)
     trees: Trees = field(repr=False)
     tactics: Tactics = field(repr=False)
@@ -83,19 +65,18 @@ class Tuning:
 
     def kernel_table(self) -> str:
         """Returns a table of the kernels that were searched or changed, and the totals."""
-        shown = [x for x in self.kernels if x.trials or x.skipped or x.before_ms is None]
-        rows = [("before", "after", "speed", "steps", "trials", "first step's layer")]
-        for x in shown:
-            note = f" (not searched: {x.skipped})" if x.skipped else ""
-            rows.append(
-                (*_times(x.before_ms, x.after_ms), str(x.steps), str(x.trials), printable(x.layer + note))
-            )
-        if rest := [x for x in self.kernels if x not in shown]:
-            times = _times(sum(x.before_ms or 0 for x in rest), sum(x.after_ms for x in rest))
-            rows.append((*times, str(sum(x.steps for x in rest)), "0", count(len(rest), "other kernel")))
-        steps = str(sum(x.steps for x in self.kernels))
-        rows.append((*_times(self.before_ms, self.tuned_ms), steps, str(self.trials), "the whole"))
-        return _table(rows)
+        rows = [
+            (*_times(x.before_ms, x.after_ms), str(x.steps), str(x.trials), printable(x.label))
+            for x in self.rows()
+        ]
+        return _table([("before", "after", "speed", "steps", "trials", "first step's layer"), *rows])
+
+
+def record_tuning(options: Options, tuning: Tuning) -> None:
+    """Writes the result into the trace, if one is being recorded."""
+    record_result(options, TuningReport(*(getattr(tuning, x.name) for x in fields(TuningReport))))
+    if tuning.trade:
+        record_result(options, tuning.trade)
 
 
 def trade_tables(trade: Trade) -> dict[str, str]:

@@ -29,6 +29,7 @@ from glasswork.ir.text import hash_graph
 from glasswork.kernel.tactic import encode
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.support.cache import Cache, make_key
+from glasswork.trace.tuning import Contender, Finalist, KernelResult, MoveResult, SearchResult
 from glasswork.tuner.cluster.client import Cluster
 from glasswork.tuner.measure.baseline import Baseline, Start
 from glasswork.tuner.measure.bench import Bench
@@ -37,10 +38,10 @@ from glasswork.tuner.measure.gpu_bench import GpuBench
 from glasswork.tuner.measure.races import GLANCE, Race
 from glasswork.tuner.measure.rejections import Rejections
 from glasswork.tuner.progress import Allowance, Progress
-from glasswork.tuner.results import KernelResult, Tuning
+from glasswork.tuner.results import Tuning
 from glasswork.tuner.search.higher import Greedy, moves_of
 from glasswork.tuner.search.kernels import Assignment, Outcome
-from glasswork.tuner.search.playoff import heats_for, play_off
+from glasswork.tuner.search.playoff import PlayOff, heats_for, play_off
 from glasswork.tuner.search.scheduling import BudgetScheduler, Job, room_to_gain, search_here
 from glasswork.tuner.search.timetable import divide, final_seconds, race_seconds
 from glasswork.tuner.settings import Settings
@@ -98,6 +99,8 @@ class Session:
         self._best, self._race = self._baseline.fastest(self._race_seconds)
         self._run_seconds = self._race.seconds(self._best)
         self._outcomes: dict[str, tuple[Job, Outcome]] = {}
+        self._moves: Sequence[MoveResult] = ()
+        self._recorded: dict[str, int | None] = {}  # the number in the trace of each kernel's search
         self._is_interrupted = False
 
     def run(self, cluster: Cluster | None) -> Finish:
@@ -110,11 +113,12 @@ class Session:
         except KeyboardInterrupt:
             self._is_interrupted = True
         self._progress.begin("confirming")
-        self._best = self._despite_ctrl_c(lambda: self._play_off(heats))
+        played = self._despite_ctrl_c(lambda: self._play_off(heats))
+        self._best = played.build
         winner, race = self._despite_ctrl_c(self._final)
         if self._baseline.is_worth_storing(winner, race):
             self._database.write(ANSWERS, self._baseline.changes(winner))
-        return Finish(self._report(winner, race), self._baseline.answers_for(winner))
+        return Finish(self._report(played, winner, race), self._baseline.answers_for(winner))
 
     def _despite_ctrl_c(self, step: Callable[[], T]) -> T:
         """Runs the step, and again after a first Ctrl-C, since without it all that was found is lost."""
@@ -156,7 +160,7 @@ class Session:
         try:
             greedy.run(moves, self._database.read(notes), allowance)
         finally:
-            self._best = greedy.build
+            self._best, self._moves = greedy.build, greedy.results
             self._database.write(notes, dict.fromkeys(greedy.losers, True))
         if self._best is not holder:
             self._race = Race([self._best], self._race_seconds * GLANCE)
@@ -190,11 +194,11 @@ class Session:
         self._database.write(self._notes_on(job.site), outcome.trials)
         if outcome.tree:
             self._database.write("trees", {key: {"layer": layer, "nodes": outcome.tree}})
-            record_search(self._builder.options, layer, outcome.tree)
+            self._recorded[key] = record_search(self._builder.options, layer, outcome.tree)
         for tactic, reason in outcome.rejections:
             self._rejections.add(self._best, layer, reason, {TACTIC: tactic}, job.site.case)
 
-    def _play_off(self, heats: int) -> Build:
+    def _play_off(self, heats: int) -> PlayOff:
         finalists = {key: outcome.finalists for key, (_, outcome) in self._outcomes.items()}
         heats, seconds = (
             (1, self._race_seconds * GLANCE) if self._is_interrupted else (heats, self._race_seconds)
@@ -205,7 +209,7 @@ class Session:
         seconds = final_seconds(self._budget, self._progress.elapsed - self._spent, self._run_seconds)
         return self._baseline.final(self._best, self._race_seconds if self._is_interrupted else seconds)
 
-    def _report(self, winner: Build, race: Race) -> Tuning:
+    def _report(self, played: PlayOff, winner: Build, race: Race) -> Tuning:
         names = UniqueNames()  # Plans share layers.
         return Tuning(
             default_ms=race.seconds(self._baseline.default) * 1e3,
@@ -215,10 +219,36 @@ class Session:
             seconds=self._progress.elapsed,
             interrupted=self._is_interrupted,
             kernels=sorted(self._kernel_results(winner, race), key=lambda kernel: -kernel.after_ms),
+            moves=self._moves,
+            searches=[self._search_result(key, played) for key in self._recorded],
+            race=self._contenders(winner, race),
+            dropped=None if winner.identity == self._best.identity else "the new choices lost the final race",
             rejections=self._rejections.found,
             trees={names.claim(job.assignment.layer): x.tree for job, x in self._outcomes.values() if x.tree},
             tactics=Tactics(winner.made(), self._start.model, describe_target(self._builder.target)),
         )
+
+    def _search_result(self, key: str, played: PlayOff) -> SearchResult:
+        _, outcome = self._outcomes[key]
+        tactics, nodes = outcome.finalists, outcome.finalist_nodes
+        finalists = [
+            Finalist(nodes[tactics.index(x)], ratio.median, ratio.at_most, x == played.winners.get(key))
+            for x, ratio in played.ratios.get(key, ())
+        ]
+        return SearchResult(self._recorded[key], finalists)
+
+    def _contenders(self, winner: Build, race: Race) -> list[Contender]:
+        """Returns the builds of the final race. Of those that make the same choices, the first stands."""
+        baseline, found = self._baseline, dict[str, Contender]()
+        for name, build in [
+            ("the default choices", baseline.default),
+            ("the choices of earlier tunings", baseline.stored),
+            ("the choices that were given", baseline.before),
+            ("the new choices", self._best),
+        ]:
+            has_won = build.identity == winner.identity
+            found.setdefault(build.identity, Contender(name, race.seconds(build) * 1e3, has_won))
+        return list(found.values())
 
     def _kernel_results(self, winner: Build, race: Race) -> Iterator[KernelResult]:
         before = self._baseline.before

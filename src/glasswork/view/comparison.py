@@ -3,27 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
+
+from click import unstyle
 
 from glasswork.debug.names import fold
 from glasswork.debug.traces.changes import Changes, Fact, KernelChange, compare
+from glasswork.debug.traces.description import verdict
+from glasswork.debug.traces.findings import Findings
 from glasswork.debug.traces.hunks import differing_parts, tactic_lines, value_text
 from glasswork.ir.choices import Json
 from glasswork.trace.model import Trace
 from glasswork.view.highlight import differences
-from glasswork.view.steps import Steps
+from glasswork.view.models import ViewedModels, Whereabouts
 
 _LANGUAGES = {"stages": "ir", "tactic": "ir", "loops": "ir"}
 
 
 class TraceComparison:
-    def __init__(self, a: Trace, b: Trace) -> None:
-        self._traces, self._pairs = (a, b), compare(a, b)
-        self.kernel_changes = [change for pair in self._pairs for change in (*pair.kernels, *pair.at_load)]
+    def __init__(self, a: ViewedModels, b: ViewedModels) -> None:
+        self._models, self._traces = (a, b), (a.trace, b.trace)
+        self._found = Findings(a.trace, b.trace, compare(a.trace, b.trace))
+        # The segments of a model are compared one by one, and shown together.
+        self._by_model: dict[tuple[int | None, ...], list[Changes]] = {}
+        for pair in self._found.pairs:
+            self._by_model.setdefault(tuple(x and x.model for x in self._places(pair)), []).append(pair)
+        pairs = (pair for own in self._by_model.values() for pair in own)
+        self.kernel_changes = [change for pair in pairs for change in (*pair.kernels, *pair.at_load)]
 
     def summary(self) -> Json:
         """Returns the pairs, whose `kernels`, taken in turn, are in the order of `kernel_changes`."""
-        return {"pairs": list(map(self._pair, self._pairs))}
+        return {
+            "verdict": unstyle(verdict(self._found)),
+            "notes": [self._found.notes(0), self._found.notes(1)],
+            "pairs": [self._pair(numbers, pairs) for numbers, pairs in self._by_model.items()],
+        }
 
     def code(self, change: KernelChange) -> Json:
         # Sources in two languages have no line in common, so the first one's colours will do.
@@ -39,18 +54,22 @@ class TraceComparison:
             for level, language in languages.items()
         }
 
-    def _pair(self, pair: Changes) -> Json:
-        a, b = (
-            None if k is None else Steps(x, x.compilations[k])
-            for x, k in zip(self._traces, (pair.a, pair.b), strict=True)
-        )
+    def _places(self, pair: Changes) -> list[Whereabouts | None]:
+        return [
+            None if k is None else x.whereabouts[k]
+            for x, k in zip(self._models, (pair.a, pair.b), strict=True)
+        ]
+
+    def _pair(self, numbers: Sequence[int | None], pairs: Sequence[Changes]) -> Json:
+        found = replace(self._found, pairs=pairs)
         return {
-            "name": pair.name,
-            "differs": pair.differs,
-            "rewired": pair.rewired,
-            "sides": [_whole(a, pair.a, pair.errors[0]), _whole(b, pair.b, pair.errors[1])],
-            "settings": list(map(_fact, pair.settings)),
-            "rules": list(map(_fact, pair.rules)),
+            "name": pairs[0].name,
+            "differs": found.differs,
+            "counts": {name: getattr(found, name) for name in ("changed", "added", "removed", "choices")},
+            "rewired": any(pair.rewired for pair in pairs),
+            "sides": list(map(_whole, self._models, numbers, pairs[0].errors)),
+            "settings": list(dict.fromkeys(_fact(x) for pair in pairs for x in pair.settings)),
+            "rules": [_fact(x) for pair in pairs for x in pair.rules],
             "choices": [
                 {
                     "name": x.name,
@@ -58,18 +77,42 @@ class TraceComparison:
                     "layers": fold(x.layers),
                     "count": len(x.layers),
                 }
+                for pair in pairs
                 for x in pair.choices
             ],
             "kernels": [
-                *(_change(x, a, b, at_load=False) for x in pair.kernels),
-                *(_change(x, a, b, at_load=True) for x in pair.at_load),
+                self._change(pair, x, at_load=at_load)
+                for pair in pairs
+                for at_load, changes in ((False, pair.kernels), (True, pair.at_load))
+                for x in changes
             ],
         }
 
+    def _change(self, pair: Changes, change: KernelChange, *, at_load: bool) -> Json:
+        def side(models: ViewedModels, place: Whereabouts | None, repeats: Sequence[Sequence[int]]) -> Json:
+            """Returns the steps of the first repeat, and the time of them all."""
+            if place is None:
+                return {"steps": [], "seconds": None}
+            steps, segment = models.steps[place.model], place.segment
+            first = len(steps.running) + segment.preparation.start if at_load else segment.steps.start
+            return {
+                "steps": [{"number": first + k, "layer": steps.all[first + k].layers[0]} for k in repeats[0]],
+                "seconds": steps.seconds_of([first + k for repeat in repeats for k in repeat]),
+            }
 
-def _whole(steps: Steps | None, number: int | None, error: str | None) -> Json:
-    if steps is None:
+        return {
+            "kind": change.kind,
+            "layers": fold(change.layers),
+            "count": len(change.places),
+            "at_load": at_load,
+            "sides": list(map(side, self._models, self._places(pair), zip(*change.places, strict=True))),
+        }
+
+
+def _whole(models: ViewedModels, number: int | None, error: str | None) -> Json:
+    if number is None:
         return None
+    steps = models.steps[number]
     runs = steps.run_seconds()
     return {
         "compile": number,
@@ -79,28 +122,8 @@ def _whole(steps: Steps | None, number: int | None, error: str | None) -> Json:
     }
 
 
-def _fact(fact: Fact) -> list[str]:
-    return [fact.name, value_text(fact.a), value_text(fact.b)]
-
-
-def _change(change: KernelChange, a: Steps | None, b: Steps | None, *, at_load: bool) -> Json:
-    def side(steps: Steps | None, repeats: Sequence[Sequence[int]]) -> Json:
-        """Returns the steps of the first repeat, and the time of them all."""
-        if steps is None:
-            return {"steps": [], "seconds": None}
-        offset = len(steps.running) if at_load else 0
-        return {
-            "steps": [{"number": offset + k, "layer": steps.all[offset + k].layers[0]} for k in repeats[0]],
-            "seconds": steps.seconds_of([offset + k for repeat in repeats for k in repeat]),
-        }
-
-    return {
-        "kind": change.kind,
-        "layers": fold(change.layers),
-        "count": len(change.places),
-        "at_load": at_load,
-        "sides": [side(a, [x.a for x in change.places]), side(b, [x.b for x in change.places])],
-    }
+def _fact(fact: Fact) -> tuple[str, ...]:
+    return fact.name, value_text(fact.a), value_text(fact.b)
 
 
 def _lines(trace: Trace, keys: Sequence[str], level: str) -> list[str]:

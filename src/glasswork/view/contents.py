@@ -12,6 +12,7 @@ from glasswork.trace.model import Compilation, Trace
 from glasswork.view.comparison import TraceComparison
 from glasswork.view.drawing import Card, Grouped
 from glasswork.view.kernels import kernel_assembly, kernel_levels, layer_details
+from glasswork.view.models import ViewedModels, distinct_names
 from glasswork.view.nodes import graph_cards
 from glasswork.view.overview import overview
 from glasswork.view.rewrites import rewrite_list, rewrite_step
@@ -34,27 +35,28 @@ class DocumentFolder:
 
 
 def contents(traces: Sequence[Trace]) -> DocumentFolder:
+    models = cache(lambda: list(map(ViewedModels, traces)))
+    labels = distinct_names([trace.name for trace in traces])
     entries: dict[str, Entry] = {
-        "index": lambda: {"traces": list(map(_summary, traces))},
-        "trace": _numbered([DocumentFolder(partial(_trace, trace)) for trace in traces]),
+        "index": lambda: {"traces": list(map(_summary, models(), labels))},
+        "trace": DocumentFolder(lambda: {str(k): _trace(x) for k, x in enumerate(models())}),
     }
     if len(traces) == 2:
-        entries["comparison"] = DocumentFolder(partial(_comparison, *traces))
+        entries["comparison"] = DocumentFolder(lambda: _comparison(*models()))
     return DocumentFolder(lambda: entries)
 
 
-def _comparison(a: Trace, b: Trace) -> dict[str, Entry]:
+def _comparison(a: ViewedModels, b: ViewedModels) -> dict[str, Entry]:
     comparison = TraceComparison(a, b)
     changes = [partial(comparison.code, change) for change in comparison.kernel_changes]
     return {"summary": comparison.summary, "change": _numbered(changes)}
 
 
-def _summary(trace: Trace) -> Json:
+def _summary(models: ViewedModels, label: str) -> Json:
+    trace = models.trace
     compilations = [
         {
-            "name": x.request.subject.name,
-            "sizes": x.plan.sizes if x.plan else {},
-            "is_tuned": bool(x.request.tuned),
+            "name": name,
             "graphs": [name for name, _ in _states(x)],
             "rewrites": len(x.history.rewrites),
             "has_plan": bool(x.plan and x.plan.steps),
@@ -62,34 +64,29 @@ def _summary(trace: Trace) -> Json:
             "has_times": bool(x.phases or x.runs),
             "crash": x.crash and {"where": x.crash.where, "error": x.crash.error},
         }
-        for x in trace.compilations
+        for x, name in zip(models.compilations, models.labels(), strict=True)
     ]
     return {
-        "name": trace.name,
+        "name": label,
         "notes": trace.notes,
         "searches": len(trace.searches),
+        "tunings": len(trace.tunings),
         "trades": len(trace.trades),
         "compiles": compilations,
-        "opens_on": max(range(len(compilations)), key=lambda k: interest(trace.compilations[k]), default=0),
+        "opens_on": models.opens_on,
     }
 
 
-def interest(compilation: Compilation) -> tuple[bool, float, int]:
-    """Ranks a compilation for opening: a crash comes first, and then what ran longest."""
-    seconds = sum(run.end - run.start for run in compilation.runs)
-    return compilation.crash is not None, seconds, len(compilation.history.nodes)
-
-
-def _trace(trace: Trace) -> dict[str, Entry]:
-    steps = [Steps(trace, compilation) for compilation in trace.compilations]
-    pairs = zip(trace.compilations, steps, strict=True)
-    return {
+def _trace(models: ViewedModels) -> DocumentFolder:
+    trace, pairs = models.trace, zip(models.compilations, models.steps, strict=True)
+    entries: dict[str, Entry] = {
         "compile": _numbered([DocumentFolder(partial(_compilation, trace, *pair)) for pair in pairs]),
-        "timeline": partial(tracks, trace, steps),
-        "searches": partial(search_list, trace.searches),
+        "timeline": partial(tracks, models),
+        "searches": partial(search_list, trace),
         "trades": partial(trade_list, trace.trades),
         "search": _numbered([partial(search_tree, search) for search in trace.searches]),
     }
+    return DocumentFolder(lambda: entries)
 
 
 def _compilation(trace: Trace, compilation: Compilation, steps: Steps) -> dict[str, Entry]:

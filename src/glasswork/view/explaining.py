@@ -8,8 +8,9 @@ from glasswork.debug.names import owner_of
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
 from glasswork.support.wording import listing, suggestion
+from glasswork.trace.joining import whole_models
 from glasswork.trace.model import Compilation, Trace
-from glasswork.view.contents import interest
+from glasswork.view.models import interest
 from glasswork.view.reasons import explained_choices
 from glasswork.view.steps import Steps
 
@@ -18,7 +19,7 @@ _MOST_NAMED = 5  # layers, in an error
 
 def explain_layer(trace: Trace, wanted: str, source: str) -> Json:
     """Explains a layer, or one of its parts. Among plans that have it, it picks as the page does."""
-    compilations = sorted(trace.compilations, key=interest, reverse=True)
+    compilations = sorted(whole_models(trace), key=interest, reverse=True)
     layers = {id(x): _layers(x) for x in compilations}
     parts = {y.layer for x in compilations for y in x.explanations or x.choices}
     every = dict.fromkeys(layer for each in layers.values() for layer in each)
@@ -63,7 +64,7 @@ def _steps(steps: Steps, layer: str) -> Iterator[Json]:
                 "layers": step.layers,
                 "type": step.type,
                 "at_load": number >= len(steps.running),
-                "trips": 1,
+                "trips": steps.costs[number].trips,
                 "ms": None if seconds is None else seconds * 1e3,
                 "share": None if seconds is None else seconds / (total or 1),
             }

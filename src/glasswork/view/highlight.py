@@ -19,7 +19,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.lexers.special import TextLexer
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
-from glasswork.debug.traces.hunks import GAP, differing_lines
+from glasswork.debug.traces.hunks import differing_rows
 from glasswork.ir.choices import Json
 
 Line: TypeAlias = list[str]
@@ -98,14 +98,15 @@ def highlight(text: str, language: str) -> list[Line]:
 
 
 def differences(before: Sequence[str], after: Sequence[str], language: str, *, exact: bool) -> list[Json]:
-    """Returns rows with a `line` and a `mark`: " ", "-", "+" or the gap "…". `exact` heeds numbering."""
-    found = differing_lines(before[:_MOST_COMPARED], after[:_MOST_COMPARED], exact=exact)
-    rows = [
-        {"mark": "…", "line": []}
-        if x == GAP
-        else {"mark": x[0], "line": highlight(x[2:] or " ", language)[0]}
-        for x in found
-    ]
+    """Returns rows with a `line` and a `mark`: " ", "-", "+" or the gap "…". `exact` heeds numbering.
+
+    Lines that match in spite of other numbers or indents also have the first side's own text, as `before`.
+    """
+    rows: list[Json] = []
+    for old, new in differing_rows(before[:_MOST_COMPARED], after[:_MOST_COMPARED], exact=exact):
+        lines = [highlight(x or " ", language)[0] for x in dict.fromkeys((new, old)) if x is not None]
+        mark = "…" if not lines else "-" if new is None else "+" if old is None else " "
+        rows.append({"mark": mark, "line": [], **dict(zip(("line", "before"), lines, strict=False))})
     if before[_MOST_COMPARED:] != after[_MOST_COMPARED:]:
         rows.append({"mark": "…", "line": ["comment", f"They also differ after line {_MOST_COMPARED}."]})
     return rows

@@ -16,7 +16,11 @@ def kernel_levels(kernel: Kernel) -> Json:
     """Returns the levels. A line's origin is a stage's number, or for the source a line of the loops."""
     return {
         "stages": {"lines": highlight(kernel.stages, "ir"), "origins": kernel.stage_of_stages_line},
-        "loops": {"lines": highlight(kernel.loops, "ir"), "origins": kernel.stage_of_loops_line},
+        "loops": {
+            "lines": highlight(kernel.loops, "ir"),
+            "origins": kernel.stage_of_loops_line,
+            "computes": kernel.stages_lines_of_loops_line,
+        },
         "source": {
             "lines": highlight(kernel.source, kernel.language),
             "origins": kernel.loops_line_of_source_line,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from statistics import median
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Compilation, Phase, Plan, Trace
+from glasswork.trace.joining import busy_seconds
+from glasswork.trace.model import Compilation, Plan, Trace
 from glasswork.view.steps import Steps
 
 
@@ -18,35 +18,27 @@ def overview(trace: Trace, compilation: Compilation, steps: Steps) -> Json:
         "target": {"name": request.target.name, "cpu": request.target.cpu},
         "options": request.options,
         "sizes": steps.plan.sizes if steps.plan else {},
-        "layers": len({layer for node in nodes for layer in node.layers}),
-        "operations": sum(bool(node.inputs) for node in nodes),
+        "layers": len(steps.layers),
+        "operations": sum(node.is_operation for node in nodes),
         "passes": [
             {"name": x.name, "summary": x.summary, "first": x.rewrites.start, "rewrites": len(x.rewrites)}
             for x in compilation.passes
             if x.rewrites
         ],
-        "compile_seconds": _covered(compilation.phases),
+        "compile_seconds": busy_seconds(compilation.phases) or None,
         "run_seconds": median(runs) if runs else None,
         "runs": len(runs),
+        "is_profiled": any(trace.compilations[x.compilation].profile for x in compilation.segments),
         "memory": steps.plan and _memory(steps.plan),
         "crash": compilation.crash and vars(compilation.crash),
         "recorded": {name: getattr(trace, name) for name in ("machine", "program", "began", "versions")},
     }
 
 
-def _covered(phases: Iterable[Phase]) -> float | None:
-    """Returns the time for which any phase was at work. Weights may be prepared long after compiling."""
-    seconds = reached = 0.0
-    for start, end in sorted((x.start, x.end) for x in phases if x.end is not None):
-        seconds += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return seconds or None
-
-
 def _memory(plan: Plan) -> Json:
     """Returns the arena's buffers, each from the step that first uses it to the last."""
     totals: Counter[str] = Counter()
-    for buffer in plan.buffers:
+    for buffer in {(x.home, x.name): x for x in plan.buffers}.values():  # Segments share weights.
         totals[buffer.home] += buffer.nbytes
     return {
         "arena": plan.arena_bytes,

@@ -59,7 +59,7 @@ def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph
     old = _aligned([k for k in before.nodes if k in quoted], new, set(rewired))
     return {
         "drawing": _drawing(shown, before, after, both),
-        "focus": roots,
+        "focus": roots or [*(k for k in changed if k in after.nodes), *(k for k in changed if k in removed)],
         "undrawn": sum(k not in shown for k in (*gone, *come)),
         "diff": differences(_lines(before, old), _lines(after, new), "ir", exact=True),
     }

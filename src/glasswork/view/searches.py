@@ -1,4 +1,4 @@
-"""Describes the tuner's searches: what each gained, and its tree as an outline."""
+"""Describes what each tuning kept, and the tuner's searches with their trees as outlines."""
 
 from __future__ import annotations
 
@@ -6,16 +6,32 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Search
+from glasswork.trace.model import Search, Trace
 from glasswork.trace.trade import Trade
+from glasswork.trace.tuning import SearchResult, TuningReport
 
 
-def search_list(searches: Sequence[Search]) -> Json:
+def search_list(trace: Trace) -> Json:
+    """Returns what each tuning kept, and each search with what became of its result."""
+    results = {x.search: (k, x) for k, tuning in enumerate(trace.tunings) for x in tuning.searches}
     rows = []
-    for search in searches:
+    for number, search in enumerate(trace.searches):
         start, best = (search.trials[0].seconds, search.trials[0].best) if search.trials else (None, None)
-        rows.append({"layer": search.layer, "trials": len(search.trials), "start": start, "best": best})
-    return {"searches": rows}
+        row: Json = {"layer": search.layer, "trials": len(search.trials), "start": start, "best": best}
+        row |= {"tuning": None, "finalists": [], "fate": "earlier" if search.is_earlier else "unknown"}
+        if number in results:
+            tuning, result = results[number]
+            fate = _fate(result, trace.tunings[tuning], has_gained=best != start)
+            row |= {"tuning": tuning, "finalists": list(map(asdict, result.finalists)), "fate": fate}
+        rows.append(row)
+    tunings = [asdict(x) | {"rows": [row._asdict() for row in x.rows()]} for x in trace.tunings]
+    return {"searches": rows, "tunings": tunings}
+
+
+def _fate(result: SearchResult, tuning: TuningReport, *, has_gained: bool) -> str:
+    if any(x.has_won for x in result.finalists):
+        return "dropped" if tuning.dropped else "kept"
+    return "lost" if result.finalists else "unraced" if has_gained else "unchanged"
 
 
 def search_tree(search: Search) -> Json:

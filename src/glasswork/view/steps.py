@@ -8,6 +8,7 @@ from functools import cached_property
 
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import DType
+from glasswork.program.profile import CostTotal, StepCost, add_up, total
 from glasswork.trace.model import Choice, Compilation, Kernel, Plan, Step, Trace
 from glasswork.view.decisions import choices_by_layer, marks
 from glasswork.view.drawing import Card
@@ -66,25 +67,49 @@ class Steps:
         kinds = {kernel.key: _kind(kernel.stages) for kernel in self.kernels}
         return [kinds.get(x.kernel, "movement" if x.kind == "copy" else "custom") for x in self.all]
 
+    @cached_property
+    def layers(self) -> set[str]:
+        """Returns the layers of the model's operations, and so none that only names a weight or an input."""
+        nodes = self._compilation.graph.nodes.values()
+        return {layer for node in nodes if node.is_operation for layer in node.layers}
+
+    @cached_property
+    def costs(self) -> list[StepCost]:
+        """Returns each step's cost. Those that run at load count as one more segment, and take no time."""
+        segments = self._compilation.segments
+        places = {k: (number, x.trips) for number, x in enumerate(segments) for k in x.steps}
+        times = dict(enumerate(self.seconds))
+        return [
+            StepCost(*places.get(k, (-1, 1)), times.get(k, 0.0), x.flops, x.traffic)
+            for k, x in enumerate(self.all)
+        ]
+
     def seconds_of(self, numbers: Sequence[int]) -> float | None:
-        times = [self.seconds[k] for k in numbers if k < len(self.seconds)]
-        return sum(times) if times else None
+        """Returns the time that the steps take in one call, over all their trips."""
+        return total(self.costs, numbers).seconds if any(k < len(self.seconds) for k in numbers) else None
 
     def run_seconds(self) -> list[float]:
         return [run.end - run.start for run in self._compilation.runs if run.plan is self.plan]
 
     def describe(self) -> Json:
-        """Returns the steps' document, whose `rows` gather the steps of each kernel, slowest first."""
-        gathered: dict[tuple[bool, str], list[int]] = {}
-        for k, step in enumerate(self.all):
-            gathered.setdefault((k >= len(self.running), step.kernel), []).append(k)
-        rows = [self._row(numbers) for numbers in gathered.values()]
-        rows.sort(key=lambda row: (row["at_load"], -(row["seconds"] or 0), -row["flops"]))
+        """Returns the steps' document. `rows` add them up by kernel, and `by_layer` by their first layers."""
+        is_late = [k >= len(self.running) for k in range(len(self.all))]
+        kernels = [(is_late[k], x.kernel if x.kind == "kernel" else k) for k, x in enumerate(self.all)]
+        rows = sorted(map(self._row, add_up(self.costs, kernels)), key=lambda row: row["at_load"])
         places = {k: place for place, row in enumerate(rows) for k in row["steps"]}
+        by_layer = add_up(self.costs[: len(self.running)], [x.layers[0] for x in self.running])
+        named = self.layers - {x.resumes_at for x in self._compilation.segments}
+        named |= {layer for step in self.running for layer in step.layers}
         return {
             "rows": rows,
+            "by_layer": list(map(self._figures, by_layer)),
+            "segments": [
+                self._figures(total(self.costs, x.steps)) | {"resumes_at": x.resumes_at}
+                for x in self._compilation.segments
+                if x.steps and len(self._compilation.segments) > 1
+            ],
             "steps": [self._step(k) | {"row": places[k]} for k in range(len(self.all))],
-            "owners": list(self.owners.items()),
+            "owners": [(layer, k) for layer, k in self.owners.items() if layer in named],
             "ceilings": self._ceilings(rows),
         }
 
@@ -93,32 +118,42 @@ class Steps:
         return {
             "layers": step.layers,
             "stage_layers": step.stage_layers,
+            "line_layers": step.layer_of_stages_line,
             "module": common_module(step.layers) if len(step.layers) > 1 else "",
             "type": step.type,
-            "seconds": self.seconds_of([number]),
+            "seconds": self.seconds[number] if number < len(self.seconds) else None,
+            "trips": self.costs[number].trips,
             "flops": step.flops,
             "bytes": step.traffic,
             "tasks": step.tasks,
             "device": step.device,
         }
 
-    def _row(self, numbers: list[int]) -> Json:
-        steps = [self.all[k] for k in numbers]
-        kernel = self._numbers.get(steps[0].kernel)
+    def _figures(self, cost: CostTotal) -> Json:
+        """Returns what some steps cost in one call. `main` is the slowest of them."""
+        return {
+            "steps": cost.steps,
+            "main": max(cost.steps, key=lambda k: (self.costs[k].seconds, self.costs[k].flops)),
+            "trips": cost.trips,
+            "seconds": self.seconds_of(cost.steps),
+            "flops": cost.flops,
+            "bytes": cost.traffic,
+        }
+
+    def _row(self, cost: CostTotal) -> Json:
+        first = self.all[number := cost.steps[0]]
+        kernel = self._numbers.get(first.kernel)
         return {
             "kernel": kernel,
-            "function": steps[0].kernel if steps[0].kind != "kernel" else None,
-            "kind": self.kinds[numbers[0]],
+            "function": first.kernel if first.kind != "kernel" else None,
+            "kind": self.kinds[number],
             "arithmetic": "float32" if kernel is None else self._arithmetic(self.kernels[kernel]),
             "tactic": None if kernel is None else self.kernels[kernel].tactic,
             "language": None if kernel is None else self.kernels[kernel].language,
-            "is_copy": steps[0].kind == "copy",
-            "marks": marks(steps[0].layers, self.choices),
-            "steps": numbers,
-            "at_load": numbers[0] >= len(self.running),
-            "seconds": self.seconds_of(numbers),
-            "flops": sum(step.flops for step in steps),
-            "bytes": sum(step.traffic for step in steps),
+            "is_copy": first.kind == "copy",
+            "marks": marks(first.layers, self.choices),
+            "at_load": number >= len(self.running),
+            **self._figures(cost),
         }
 
     def _arithmetic(self, kernel: Kernel) -> str:
@@ -128,21 +163,17 @@ class Steps:
         return {2: "int16", 4: "int8"}.get(size, "float32")
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:
-        """Returns the ceilings for the plan's threads, or else the device's highest. Across devices, None.
-
-        A busy machine measures too low, so a kernel that computes faster than the ceiling raises it.
-        """
+        """Returns the ceilings as measured for the plan's threads, or else for most. Across devices, None."""
         devices = {step.device for step in self.all}
         threads = self._compilation.request.options.get("threads")
         found = [x for x in self._trace.ceilings if {x.device} == devices]
         if not found:
             return None
         best = max(found, key=lambda x: (x.threads == threads, x.threads))
-        measured = {"float32": best.flops_per_second, **best.integers}
-        flops = {x: measured.get(x, 0.0) for x in ("float32", *(row["arithmetic"] for row in rows))}
-        for row in (x for x in rows if x["seconds"]):
-            flops[row["arithmetic"]] = max(flops[row["arithmetic"]], row["flops"] / row["seconds"])
-        return {"flops": flops, "measured_flops": measured, "bytes": best.bytes_per_second}
+        used = {row["arithmetic"] for row in rows}
+        integers = {name: rate for name, rate in best.integers.items() if name in used}
+        flops = {"float32": best.flops_per_second, **integers}
+        return {"flops": flops, "bytes": best.bytes_per_second, "threads": best.threads}
 
     def cards(self) -> list[Card]:
         cards = []
@@ -150,7 +181,8 @@ class Steps:
             kind, seconds = self.kinds[k], self.seconds_of([k])
             title = kind if step.kind == "kernel" else step.kind
             fused = f"  +{len(step.layers) - 1} fused" if len(step.layers) > 1 else ""
-            lines = [step.type + fused]
+            trips = self.costs[k].trips
+            lines = [step.type + fused, *[f"{trips:,} trips"] * (trips > 1)]
             cards.append(Card(k, title, kind, "", step.layers[0], lines, step.after, seconds))
         return cards
 

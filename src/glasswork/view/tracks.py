@@ -5,26 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from glasswork.ir.choices import Json
-from glasswork.trace.model import Trace
 from glasswork.trace.timeline import TimelineEvent, timeline
-from glasswork.view.steps import Steps
+from glasswork.view.models import ViewedModels
 
 _DIGITS = 9  # nanoseconds
 
 
-def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
+def tracks(models: ViewedModels) -> Json:
     """Returns the tracks. An event is its start, its end, its depth, and a number in `subjects`."""
+    trace, steps = models.trace, models.steps
     laid_out = timeline(trace)
     subjects: dict[tuple[str, int, int | None], int] = {}
 
     def subject(event: TimelineEvent) -> int:
-        step = (
-            steps[event.compilation].first_of_kernel.get(event.kernel or "")
-            if event.step is None
-            else event.step
-        )
-        return subjects.setdefault((event.name, event.compilation, step), len(subjects))
+        model, segment = models.whereabouts[event.compilation]
+        step = steps[model].first_of_kernel.get(event.kernel or "")
+        step = step if event.step is None else segment.steps.start + event.step
+        return subjects.setdefault((event.name, model, step), len(subjects))
 
+    routes = {tuple(x.compilation for x in each.segments): k for k, each in enumerate(models.compilations)}
+    calls = [(x.start, x.end, routes[x.route]) for x in trace.calls]
+    whole = (k for route, k in routes.items() if route not in {x.route for x in trace.calls})
+    calls += [(x.start, x.end, k) for k in whole for x in models.compilations[k].runs]
     rows = []
     for track in laid_out.tracks:
         pairs = zip(
@@ -41,11 +43,7 @@ def tracks(trace: Trace, steps: Sequence[Steps]) -> Json:
             {"name": name, "compile": k, "step": step, "kind": None if step is None else steps[k].kinds[step]}
             for name, k, step in subjects
         ],
-        "runs": [
-            {"compile": k, "start": run.start, "end": run.end}
-            for k, compilation in enumerate(trace.compilations)
-            for run in compilation.runs
-        ],
+        "runs": [{"compile": k, "start": start, "end": end} for start, end, k in sorted(calls)],
     }
 
 

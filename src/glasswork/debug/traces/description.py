@@ -49,8 +49,9 @@ class _Writer:
 
     def lines(self) -> Iterator[str]:
         found = self._found
-        for side, row in zip(SIDES, _aligned(map(_origin, self._traces)), strict=True):
-            yield from _labelled(side, [row, *map(_plain, self._traces[SIDES.index(side)].notes)])
+        numbers = [x.a for x in found.pairs], [x.b for x in found.pairs]
+        for side, row in enumerate(_aligned(map(_origin, self._traces, numbers))):
+            yield from _labelled(SIDES[side], [row, *map(_plain, found.notes(side))])
         pairs = [(x, found.outcomes.get(k)) for k, x in enumerate(found.pairs)]
         pairs = [(x, outcome) for x, outcome in pairs if x.differs or any(x.errors) or outcome]
         # What was asked for by name, a time or values, is never left out.
@@ -62,7 +63,7 @@ class _Writer:
         if rest := [(_plain(_heading(pair)), _in_short(pair)) for pair, _ in pairs[len(shown) :]]:
             yield from ("", *_labelled("also", self._rows(rest)))
         hint = [style("--full shows what was left out.", dim=True)] * self._left_out
-        yield from ("", *_labelled("result", [_verdict(found), *hint]))
+        yield from ("", *_labelled("result", [verdict(found), *hint]))
 
     def _pair(self, pair: Changes, outcome: Rerun | None) -> Iterator[str]:
         if pair.a is not None and pair.b is not None:
@@ -184,9 +185,10 @@ class _Writer:
         return items[:most]
 
 
-def _origin(trace: Trace) -> tuple[str, ...]:
-    steps = [step for number in range(len(trace.compilations)) for step in steps_of(trace, number)]
-    parts = [count(len(trace.compilations), "compilation")] * (len(trace.compilations) != 1)
+def _origin(trace: Trace, numbers: Iterable[int | None]) -> tuple[str, ...]:
+    compared = [number for number in numbers if number is not None]
+    steps = [step for number in compared for step in steps_of(trace, number)]
+    parts = [count(len(compared), "compilation")] * (len(compared) != 1)
     parts.append(f"{count(len(steps), 'step')} of {count(len({x.kernel for x in steps}), 'kernel')}")
     version = trace.versions.get("glasswork")
     return _plain(trace.name), ", ".join(parts), _dim(_plain(f"Glasswork {version}" if version else ""))
@@ -204,7 +206,8 @@ def _in_short(pair: Changes) -> str:
     return listing(parts) if parts else "the same kernels"
 
 
-def _verdict(found: Findings) -> str:
+def verdict(found: Findings) -> str:
+    """Returns the last line of the report, with its styles."""
     if not found.differs:
         failures = {
             "without a plan": sum(any(x.errors) for x in found.pairs),
@@ -219,8 +222,8 @@ def _verdict(found: Findings) -> str:
     ]
     changed = f"{count(found.changed, 'kernel')} changed" + f" ({listing(kinds)})" * bool(kinds)
     parts = [f"{changed}, {found.added} added, {found.removed} removed"]
-    if choices := sum(len(x.layers) for pair in found.pairs for x in pair.choices):
-        parts.append(f"{count(choices, 'choice')} changed")
+    if found.choices:
+        parts.append(f"{count(found.choices, 'choice')} changed")
     if len(found.pairs) > 1:
         parts.append(
             f"differences in {sum(x.differs for x in found.pairs)} of {len(found.pairs)} compilations"

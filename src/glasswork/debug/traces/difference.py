@@ -22,6 +22,7 @@ class Difference(Findings):
             "changed": self.changed,
             "added": self.added,
             "removed": self.removed,
+            "choices": self.choices,
             **{
                 str(kind): self.count({kind})
                 for kind in (ChangeKind.SPLIT, ChangeKind.MERGED, ChangeKind.REGROUPED)

@@ -37,6 +37,16 @@ class Findings:
     def removed(self) -> int:
         return self.count({ChangeKind.REMOVED})
 
+    @property
+    def choices(self) -> int:
+        return sum(len(change.layers) for pair in self.pairs for change in pair.choices)
+
+    def notes(self, side: int) -> list[str]:
+        """Returns sentences on what the comparison lacks of A, for 0, or of B."""
+        trace, paired = (self.a, self.b)[side], {(x.a, x.b)[side] for x in self.pairs}
+        has_others = any(x.is_replaced and k not in paired for k, x in enumerate(trace.compilations))
+        return [*trace.notes, *["The tuned model is compared, and not the one before tuning."] * has_others]
+
     def count(self, kinds: Collection[ChangeKind]) -> int:
         changes = (x for pair in self.pairs for x in pair.kernels if x.kind in kinds)
         return len({key for change in changes for key in change.a or change.b})

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from glasswork.ir.choices import Json
 
@@ -19,26 +20,42 @@ _CONTEXT = 2
 _NUMBERED = re.compile(r"\b([vbtp])\d+\b|(%[A-Za-z_.]*)\d+\b|^([A-Za-z_.]+)\d+(?=:$)")
 
 
+class DiffRow(NamedTuple):
+    """Holds a line of either side, or one of each that match. A row with neither is a gap."""
+
+    a: str | None
+    b: str | None
+
+
 def differing_lines(a: Sequence[str], b: Sequence[str], *, exact: bool = False) -> list[str]:
     """Returns a diff's lines, each a GAP or starting with `-`, `+` or a space. Equal lists give none."""
+    return [
+        (GAP if old is None else f"- {old}") if new is None else f"{'+' if old is None else ' '} {new}"
+        for old, new in differing_rows(a, b, exact=exact)
+    ]
+
+
+def differing_rows(a: Sequence[str], b: Sequence[str], *, exact: bool = False) -> list[DiffRow]:
     if exact:
-        return list(_lines(a, b, SequenceMatcher(None, a, b)))
+        return list(_rows(a, b, SequenceMatcher(None, a, b)))
     loose = SequenceMatcher(None, list(map(_bare, a)), list(map(_bare, b)))
-    return list(_lines(a, b, loose)) or differing_lines(a, b, exact=True)
+    return list(_rows(a, b, loose)) or differing_rows(a, b, exact=True)
 
 
 def _bare(line: str) -> str:
     return _NUMBERED.sub(r"\1\2\3", line.strip())
 
 
-def _lines(a: Sequence[str], b: Sequence[str], matcher: SequenceMatcher[str]) -> Iterator[str]:
+def _rows(a: Sequence[str], b: Sequence[str], matcher: SequenceMatcher[str]) -> Iterator[DiffRow]:
     for number, hunk in enumerate(matcher.get_grouped_opcodes(_CONTEXT)):
         if number:
-            yield GAP
+            yield DiffRow(None, None)
         for tag, a_start, a_end, b_start, b_end in hunk:
-            if tag != "equal":
-                yield from (f"- {line}" for line in a[a_start:a_end])
-            yield from (f"{' ' if tag == 'equal' else '+'} {line}" for line in b[b_start:b_end])
+            if tag == "equal":
+                yield from map(DiffRow, a[a_start:a_end], b[b_start:b_end])
+            else:
+                yield from (DiffRow(line, None) for line in a[a_start:a_end])
+                yield from (DiffRow(None, line) for line in b[b_start:b_end])
 
 
 def differing_parts(a: Json, b: Json) -> list[str]:

@@ -1,6 +1,6 @@
 """Decides what to compare with what: the compilations of two traces, and the steps of two plans.
 
-Everything on either side lands in exactly one pair or group. Nothing here compiles or runs.
+Nothing lands in more than one pair or group. Nothing here compiles or runs.
 """
 
 from __future__ import annotations
@@ -24,8 +24,9 @@ class StepMatch(NamedTuple):
 class _Pool:
     """Holds the numbers on each side that have no partner yet."""
 
-    def __init__(self, a: int, b: int) -> None:
-        self.a, self.b = dict.fromkeys(range(a)), dict.fromkeys(range(b))
+    def __init__(self, a: Iterable[int], b: Iterable[int]) -> None:
+        self.a: dict[int, None] = dict.fromkeys(a)
+        self.b: dict[int, None] = dict.fromkeys(b)
 
     def match(self, a: Sequence[T], b: Sequence[T], key: Callable[[T], Hashable]) -> list[tuple[int, int]]:
         """Takes out pairs with equal keys. Among several, the first goes with the first."""
@@ -46,14 +47,19 @@ class _Pool:
 def pair_compilations(
     a: Sequence[Compilation], b: Sequence[Compilation]
 ) -> list[tuple[int | None, int | None]]:
-    """Pairs compilations by ever looser keys, so that an extra one does not shift all that follow."""
+    """Pairs compilations by ever looser keys, so that an extra one does not shift all that follow.
+
+    A plan that a tuning replaced is paired only with another such, and is otherwise left out.
+    """
     marks_a, marks_b = [_Marks.of(x) for x in a], [_Marks.of(x) for x in b]
-    pool = _Pool(len(a), len(b))
+    pool = _Pool(*((k for k, x in enumerate(side) if not x.is_replaced) for side in (a, b)))
     pairs = [pair for key in _LIKENESSES for pair in pool.match(marks_a, marks_b, key)]
     if len(pool.a) == len(pool.b) == 1:
         pairs += pool.match(a, b, lambda _: None)
-    partners = dict(pairs)
-    return [*((i, partners.get(i)) for i in range(len(a))), *((None, j) for j in pool.b)]
+    replaced = _Pool(*((k for k, x in enumerate(side) if x.is_replaced) for side in (a, b)))
+    pairs += [pair for key in _LIKENESSES for pair in replaced.match(marks_a, marks_b, key)]
+    partners: dict[int, int | None] = {**pool.a, **dict(pairs)}
+    return [*sorted(partners.items()), *((None, j) for j in pool.b)]
 
 
 class _Marks(NamedTuple):
@@ -95,7 +101,7 @@ def differing_steps(a: Sequence[Step], b: Sequence[Step]) -> list[StepMatch]:
     """Returns the groups whose kernels differ, in the order of the plans."""
     if [step.kernel for step in a] == [step.kernel for step in b]:
         return []
-    pool = _Pool(len(a), len(b))
+    pool = _Pool(range(len(a)), range(len(b)))
     pool.match(a, b, lambda step: (step.kernel, step.layers[:1]))
     groups = _linked(a, b, pool)
     pool.take(groups)

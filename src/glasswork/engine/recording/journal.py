@@ -18,6 +18,7 @@ from glasswork.compiler.toolchains import toolchain_for
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.database import open_database
 from glasswork.engine.options import Options
+from glasswork.engine.recording.lines import StageLines
 from glasswork.engine.recording.plans import PlanSketch, portable_program
 from glasswork.engine.recording.recorder import Recorder
 from glasswork.engine.recording.runs import RunLog
@@ -128,7 +129,8 @@ class TraceJournal(Journal):
             lines = (
                 text.line_of_statement.get(id(x)) for x in toolchain.statement_of_each_line(loops, target)
             )
-            links = _stage_of_each_line(step.kernel), tuple(text.stage_of_line), tuple(lines)
+            own = StageLines(step.kernel)
+            links = tuple(own.stages), tuple(text.stage_of_line), tuple(lines), own.behind(loops, text)
             self._write(Kernel(key, stages, tactic, text.text, source, toolchain.language, *links))
 
     def compiled(self, scheduled: Schedule, program: Program) -> None:
@@ -160,6 +162,7 @@ class TraceJournal(Journal):
             choices.defaults,
             tuple(sorted(choices.disabled)),
             choices.seed,
+            origin.resumes_at,
         )
 
     def _lines(self, graph: Graph) -> dict[str, Code]:
@@ -181,7 +184,7 @@ class TraceJournal(Journal):
             for question in choices.questions:
                 if choices.origins.get((question.layer, question.name)) == "tuned":
                     with suppress(KeyError, TypeError, ValueError):  # It has none, or is another version's.
-                        self._recorder.search(question.layer, trees[question.key]["nodes"])
+                        self._recorder.search(question.layer, trees[question.key]["nodes"], is_earlier=True)
 
     def _write(self, record: object) -> None:
         if self._early is None:
@@ -195,15 +198,6 @@ class TraceJournal(Journal):
 
 def _identity(step: Step, target: Target) -> tuple[kernels.Kernel, str, Target]:
     return step.kernel, json.dumps(encode(step.tactic)), target
-
-
-def _stage_of_each_line(kernel: kernels.Kernel) -> tuple[int | None, ...]:
-    def count_lines(*stages: kernels.Stage) -> int:
-        return len(format_kernel(replace(kernel, stages=stages)).split("\n"))
-
-    head = count_lines()
-    body = (k for k, stage in enumerate(kernel.stages) for _ in range(count_lines(stage) - head))
-    return (*[None] * head, *body)
 
 
 def _code(file: str, line: int) -> Code:

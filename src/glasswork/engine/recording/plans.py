@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import cache
 
+from glasswork.engine.recording.lines import StageLines
 from glasswork.execute.arena import plan_arena, rounded_up
 from glasswork.ir.choices import Json
 from glasswork.ir.devices import HOST
@@ -35,6 +36,11 @@ class PlanSketch:
         self._stage_layers = [
             tuple(x.layers for x in step.credits) if isinstance(step, planned.Step) else ()
             for step in plan.steps
+        ]
+        lines = cache(StageLines)
+        self._line_layers = [
+            lines(x.kernel).layers(x) if isinstance(x, planned.Step) and len(x.layers) > 1 else ()
+            for x in plan.steps
         ]
         self._written = list(map(_written, plan.steps))
 
@@ -101,6 +107,7 @@ class PlanSketch:
                     number(step.flops),
                     number(step.traffic),
                     self.devices[len(steps)],
+                    self._line_layers[len(steps)],
                 )
             )
         return steps

@@ -32,7 +32,7 @@ from glasswork.support.files import PendingFile, drafting, replacing
 from glasswork.support.outputs import check_kind
 from glasswork.support.system.threads import on_fork
 from glasswork.trace import file
-from glasswork.trace.model import Search
+from glasswork.trace.model import Search, Trial
 from glasswork.trace.records import Header, Note, from_json, to_line
 from glasswork.version import __version__
 
@@ -85,10 +85,14 @@ class Recorder:
     def note(self, text: str) -> None:
         self.write(Note(text))
 
-    def search(self, layer: str, nodes: Sequence[Mapping[str, Json]]) -> None:
-        search = from_json(Search, {"layer": layer, "trials": list(nodes)})
-        if self.is_first(search.trials):
-            self.write(search)
+    def search(self, layer: str, nodes: Sequence[Mapping[str, Json]], *, is_earlier: bool = False) -> int:
+        """Writes a search unless the trace has it already, and returns its number."""
+        search = from_json(Search, {"layer": layer, "trials": list(nodes), "is_earlier": is_earlier})
+        with self._lock:
+            if search.trials not in self._searches:
+                self._searches[search.trials] = len(self._searches)
+                self.write(search)
+            return self._searches[search.trials]
 
     def is_first(self, thing: Hashable) -> bool:
         """Returns whether it is asked about this for the first time."""
@@ -122,6 +126,7 @@ class Recorder:
         self.is_stopped = False
         self._lock: threading.RLock = threading.RLock()
         self._seen: set[Hashable] = set()
+        self._searches: dict[tuple[Trial, ...], int] = {}
         self._written = 0
 
     def _create(self) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from glasswork.engine.recording.recorder import Recorder
     from glasswork.trace.model import Compilation
     from glasswork.trace.trade import Trade
+    from glasswork.trace.tuning import TuningReport
 
 open_blocks: list[Recorder] = []  # those of the open `record` blocks in all threads, the latest last
 _own_block: ContextVar[Recorder | None] = ContextVar("glasswork.record", default=None)
@@ -60,6 +61,18 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         _own_block.reset(token)
         open_blocks.remove(recorder)
         recorder.close()
+
+
+def is_recording() -> bool:
+    """Tells whether any model of this process may be writing a trace."""
+    return bool(open_blocks or _by_option)
+
+
+def recording_call() -> AbstractContextManager[None]:
+    """Returns a block whose runs are the segments of one call."""
+    from glasswork.engine.recording.runs import one_call
+
+    return one_call()
 
 
 def find_recorder(options: Options) -> Recorder | None:
@@ -109,15 +122,23 @@ def find_journal(options: Options, program: Program, recompile: Callable[[], Pro
     return journal
 
 
-def record_search(options: Options, layer: str, nodes: Sequence[Mapping[str, Json]]) -> None:
-    """Takes a finished search, as `Tree.to_json` gives it."""
-    if recorder := find_recorder(options):
-        recorder.search(layer, nodes)
+def record_profile(
+    options: Options, program: Program, sizes: Mapping[str, int], seconds: Sequence[float]
+) -> None:
+    """Takes the steps' times that `--profile` reports."""
+    if (recorder := find_recorder(options)) and program in recorder.journals:
+        recorder.journals[program].runs.profile(sizes, seconds)
 
 
-def record_trade(options: Options, trade: Trade) -> None:
+def record_search(options: Options, layer: str, nodes: Sequence[Mapping[str, Json]]) -> int | None:
+    """Takes a finished search, as `Tree.to_json` gives it, and returns its number in the trace."""
+    recorder = find_recorder(options)
+    return recorder.search(layer, nodes) if recorder else None
+
+
+def record_result(options: Options, result: TuningReport | Trade) -> None:
     if recorder := find_recorder(options):
-        recorder.write(trade)
+        recorder.write(result)
 
 
 def compile_again(compilation: Compilation, cache: Cache) -> Program:

@@ -12,7 +12,6 @@ from math import prod
 
 from glasswork.engine.database import ANSWERS, open_database
 from glasswork.engine.plan import EnginePlan, Visit
-from glasswork.engine.recording.switch import record_trade
 from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.ir.choices import Answers, Layers
 from glasswork.support.console import warn
@@ -24,7 +23,7 @@ from glasswork.tuner.measure.baseline import Start
 from glasswork.tuner.measure.builds import Case
 from glasswork.tuner.plans import cases_of, pinned_choices, visits_of
 from glasswork.tuner.progress import Progress
-from glasswork.tuner.results import Tuning
+from glasswork.tuner.results import Tuning, record_tuning
 from glasswork.tuner.session import make_builder, tune_cases
 from glasswork.tuner.settings import Settings
 
@@ -41,7 +40,7 @@ def tune_within_error(
     finally:
         progress.clear()
     assert tuning.trade is not None
-    record_trade(next(iter(cases)).engine.options, tuning.trade)
+    record_tuning(next(iter(cases)).engine.options, tuning)
     for caution in tuning.trade.cautions:
         warn(caution)
     return tuning
@@ -102,6 +101,7 @@ class _Run:
         ):  # Other tactics change the last bits, and so what is rounded which way.
             self._follow(self._known)
             tuning = replace(tuning, tuned_ms=tuning.before_ms, kernels=[], tactics=self._untuned)
+            tuning = replace(tuning, dropped="the new tactics took the error over its budget")
             error = chosen.error or 0.0
         trade = _retimed(self._trade, chosen, tuning, error)
         # The file has to say the same of every graph's layers, and not only of the first's.

@@ -23,6 +23,7 @@ from glasswork.passes.merging import MERGE
 from glasswork.schedule.grouping import GROUP
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.support.timing import Ratio
+from glasswork.trace.tuning import MoveResult
 from glasswork.tuner.measure.bench import Bench, Entrant, Lowered, RejectedError
 from glasswork.tuner.measure.builds import Build, Site
 from glasswork.tuner.measure.fixtures import Fixture, UntestableError, make_fixture, nearby_fixture
@@ -96,6 +97,7 @@ class Greedy:
         """`confirm` has the last word. It is told the challenger and the holder."""
         self.build = build  # the best so far
         self.losers: list[str] = []
+        self.results: list[MoveResult] = []  # of the moves that changed any kernel
         self._bench, self._rejections, self._confirm = bench, rejections, confirm
         self._compiled: dict[Hashable, list[Entrant]] = {}  # The best build's kernels race again and again.
         self._seen = {_signature(build)}
@@ -116,28 +118,37 @@ class Greedy:
         except Exception as error:
             reason = f"{name} = {move.value} does not schedule: {error}"
             self._rejections.add(self.build, layer, reason, {name: move.value})
-            return False
+            return self._note(move, None, "it does not schedule")
         if (signature := _signature(candidate)) in self._seen:
             return False
         self._seen.add(signature)
         try:
-            is_faster = self._is_faster(candidate)
+            ratio, loss = self._challenge(candidate)
         except (UntestableError, MemoryError):
-            is_faster = False
+            ratio, loss = None, "it could not be checked"
         except RejectedError as error:
             progress.trials += 1
             self._rejections.add(candidate, layer, str(error))
-            is_faster = False
+            ratio, loss = None, "it was rejected"
         self._bench.keep_only([])
-        self.build = candidate if is_faster else self.build
+        if is_taken := self._note(move, ratio, loss):
+            self.build = candidate
         held = {site.identity for site in self.build.sites}
         self._compiled = {key: entrants for key, entrants in self._compiled.items() if key in held}
-        return is_faster
+        return is_taken
 
-    def _is_faster(self, candidate: Build) -> bool:
+    def _note(self, move: Move, ratio: float | None, loss: str | None) -> bool:
+        """Notes how a move fared, and tells whether it won."""
+        question = move.question
+        before = self.build.made().get(question.layer, {}).get(question.name)
+        self.results.append(MoveResult(question.layer, question.name, before, move.value, ratio, loss))
+        return loss is None
+
+    def _challenge(self, candidate: Build) -> tuple[float | None, str | None]:
+        """Returns the ratio of the times on the bench if it got that far, and why it lost if it did."""
         touched = candidate.differences(self.build)
         if len(touched) > _MOST_KERNELS:
-            return False
+            return None, "it changes too many kernels to check"
         self._compile([site for site, _ in touched if site.identity not in self._compiled])
         counts = {entrant: count for site, count in touched for entrant in self._compiled[site.identity]}
         round_seconds = sum(map(self._bench.admit, counts))
@@ -149,8 +160,10 @@ class Greedy:
         times = self._bench.race(list(counts), rounds_for(round_seconds), round_seconds / len(counts))
         came, went = (times @ x.clip(min=0) + 1e-9 for x in (weights, -weights))
         self._bench.progress.measured(float(np.median(came)))
-        is_ahead = Ratio.of(came, went).at_most < 1 - _LEAST_GAIN
-        return is_ahead and self._confirm(candidate, self.build)
+        ratio = Ratio.of(came, went)
+        if ratio.at_most >= 1 - _LEAST_GAIN:
+            return ratio.median, "not clearly faster on the bench"
+        return ratio.median, None if self._confirm(candidate, self.build) else "not confirmed in the model"
 
     def _compile(self, sites: Sequence[Site]) -> None:
         """Compiles the sites' kernels. While LLVM has one, the next is lowered and gets its fixtures."""

@@ -66,6 +66,7 @@ class Outcome:
     measured: int = 0  # how many of them counted as trials
     rejections: list[tuple[Json, str]] = field(default_factory=list)  # the tactic, and the reason
     tree: list[Json] = field(default_factory=list)
+    finalist_nodes: list[int | None] = field(default_factory=list)  # where each is in the tree, if it is
     experience: Experience = field(default_factory=dict)
     skipped: str | None = None  # why there was no search
     interrupted: bool = False
@@ -94,6 +95,8 @@ def search_kernel(bench: Bench, origin: StepOrigin, assignment: Assignment, allo
         outcome.interrupted = True
     if tree:
         outcome.tree, outcome.experience = tree.to_json(), experience_of(tree)
+        numbers = {_text(node.point): node.number for node in tree.nodes}
+        outcome.finalist_nodes = [numbers.get(json.dumps(x, sort_keys=True)) for x in outcome.finalists]
     return outcome
 
 

@@ -7,16 +7,24 @@ the bench is often not the best. One run times every kernel: a *heat* is a build
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from glasswork.devices.gpus import survey
 from glasswork.ir.choices import Json
 from glasswork.kernel.tactic import encode
 from glasswork.support.system.host import memory_bytes
+from glasswork.support.timing import Ratio
 from glasswork.tuner.measure.builds import Build
 from glasswork.tuner.measure.races import Race
 
 _MOST_HEATS = 4
 _SHARE_OF_MEMORY = 4  # Each heat may pack all the weights anew.
+
+
+class PlayOff(NamedTuple):
+    build: Build
+    ratios: Mapping[str, Sequence[tuple[Json, Ratio]]]  # by kernel: each tactic's time over the holder's
+    winners: Mapping[str, Json]
 
 
 def heats_for(build: Build) -> int:
@@ -32,7 +40,7 @@ def play_off(
     heats: int,
     seconds: float,
     is_right: Callable[[Build], bool],
-) -> Build:
+) -> PlayOff:
     """Returns the holder with each clearly faster finalist in place. `seconds` is for each build.
 
     The best of several may be the luckiest, so the result has yet to win a race of its own.
@@ -45,15 +53,18 @@ def play_off(
     builds = {with_tactics(holder, entry): entry for entry in entries if entry}
     builds = {build: entry for build, entry in builds.items() if is_right(build)}
     if not builds:
-        return holder
-    race, winners = Race([holder, *builds], seconds * (1 + len(builds))), {}
-    for key in rivals:
-        ratios = {build: race.ratio(build, holder, [key]).at_most for build in builds if key in builds[build]}
-        if ratios and ratios[best := min(ratios, key=ratios.__getitem__)] < 1:
-            winners[key] = builds[best][key]
+        return PlayOff(holder, {}, {})
+    race = Race([holder, *builds], seconds * (1 + len(builds)))
+    ratios = {
+        key: [(entry[key], race.ratio(x, holder, [key])) for x, entry in builds.items() if key in entry]
+        for key in rivals
+    }
+    best = {key: min(each, key=lambda pair: pair[1].at_most) for key, each in ratios.items() if each}
+    winners = {key: tactic for key, (tactic, ratio) in best.items() if ratio.at_most < 1}
     if not winners:
-        return holder
-    return next((x for x in builds if builds[x] == winners), None) or with_tactics(holder, winners)
+        return PlayOff(holder, ratios, winners)
+    build = next((x for x in builds if builds[x] == winners), None) or with_tactics(holder, winners)
+    return PlayOff(build, ratios, winners)
 
 
 def with_tactics(build: Build, tactics: Mapping[str, Json]) -> Build:

@@ -1,7 +1,6 @@
 // The bar at the top: the views, what is on view, and the tools.
 
 import { fill, h } from "./dom.js";
-import { fileName } from "./format.js";
 import { showHelp } from "./help.js";
 import { go, link } from "./route.js";
 import { toggleTheme } from "./theme.js";
@@ -59,18 +58,11 @@ function subject(view, { traces, trace, traceNumber, compileNumber }) {
       },
       options.map((text, k) => h("option", { value: k, selected: k === chosen }, text)),
     );
-  const sizes = (each) =>
-    Object.entries(each.sizes)
-      .map(([symbol, size]) => `, ${symbol} ${size}`)
-      .join("");
-  const state = (each) => (each.crash ? " (crashed)" : each.is_tuned ? " (tuned)" : "");
-  const compiles = trace.compiles.map(
-    (each, k) => `${k + 1}. ${fileName(each.name)}${sizes(each)}${state(each)}`,
-  );
-  const files = traces.map((each, k) => `${"AB"[k]}: ${fileName(each.name)}`);
+  const compiles = trace.compiles.map((each, k) => `${k + 1}. ${each.name}`);
+  const files = traces.map((each, k) => `${"AB"[k]}: ${each.name}`);
   return [
     files.length > 1 && picker("Trace", files, traceNumber, (k) => ({ trace: k, compile: null })),
     compiles.length > 1 && picker("Compilation", compiles, compileNumber, (k) => ({ compile: k })),
-    files.length === 1 && compiles.length <= 1 && name(fileName(trace.compiles[0]?.name ?? trace.name)),
+    files.length === 1 && compiles.length <= 1 && name(trace.compiles[0]?.name ?? trace.name),
   ];
 }

@@ -23,7 +23,7 @@ export function splitDiff(rows) {
   const level = () => (left.length = right.length = Math.max(left.length, right.length));
   for (const row of rows) {
     if (row.mark !== "-" && row.mark !== "+") level();
-    if (row.mark !== "+") left.push(row);
+    if (row.mark !== "+") left.push({ ...row, line: row.before ?? row.line });
     if (row.mark !== "-") right.push(row);
   }
   level();

@@ -3,7 +3,7 @@
 import { splitDiff } from "./code.js";
 import { get } from "./data.js";
 import { clamp, h } from "./dom.js";
-import { count, duration, fileName } from "./format.js";
+import { count, duration } from "./format.js";
 import { drawn, panel } from "./panel.js";
 import { amended, go, link, place, replace } from "./route.js";
 import { empty, item, markCurrent, name, section, segments, shortName, tile } from "./widgets.js";
@@ -21,35 +21,36 @@ export const compareView = {
 };
 
 async function open({ traces }) {
-  const { pairs } = await get("comparison/summary");
+  const { verdict, notes, pairs } = await get("comparison/summary");
   const listed = pairs.flatMap((pair) => pair.kernels.map((change) => Object.assign(change, { pair })));
   const changes = bySize(listed);
-  const names = traces.map((trace) => fileName(trace.name));
+  const names = traces.map((trace) => trace.name);
   const href = (change) => link("compare", { change: changes.indexOf(change) });
-  const note = (change) =>
-    `${change.kind}${change.at_load ? ", at load" : ""} · ${count(change.count, "place")}`;
+  const note = (change) => `${change.kind} · ${count(change.count, "place")}`;
   const top = item(link("compare"), h("b", "Summary"), "");
   const items = changes.map((change) =>
     item(href(change), shortName(change.layers[0]), shift(change.sides), note(change)),
   );
-  const side = h(
-    "aside.side",
-    h("h3", "A against B"),
-    top,
-    items.length > 0 && h("h3", "Kernels that differ"),
-    items,
-  );
+  const group = (title, atLoad) => {
+    const members = items.filter((_, k) => changes[k].at_load === atLoad);
+    return members.length > 0 && [h("h3", title), members];
+  };
+  const groups = [group("In every run", false), group("Once, at load", true)];
+  const side = h("aside.side", h("h3", "A against B"), top, groups);
+  const result = () => [
+    h("h1", verdict[0].toUpperCase() + verdict.slice(1)),
+    notes.map((own, k) => own.map((text) => h("p.caution", `${"AB"[k]}: ${text}`))),
+    pairs.map((pair) => summary(pair, names, pairs.length > 1, href)),
+  ];
   const main = panel(".page.scrolls");
   let number = -1;
 
   function show(params) {
-    number = place(params.change, changes.length, -1);
+    number = place(params, "change", changes.length, -1);
     markCurrent(side, items[number] ?? top);
     main.classList.toggle("scrolls", number < 0);
     main.show(() =>
-      number < 0
-        ? pairs.map((pair) => summary(pair, names, pairs.length > 1, href))
-        : details(changes[number], listed.indexOf(changes[number]), names, params),
+      number < 0 ? result() : details(changes[number], listed.indexOf(changes[number]), names, params),
     );
   }
 
@@ -63,7 +64,8 @@ function growth([a, b]) {
 }
 
 function bySize(changes) {
-  return changes.toSorted((x, y) => Math.abs(growth(y.sides)) - Math.abs(growth(x.sides)));
+  const size = (change) => Math.abs(growth(change.sides));
+  return changes.toSorted((x, y) => x.at_load - y.at_load || size(y) - size(x));
 }
 
 function shift(sides) {
@@ -76,7 +78,7 @@ function summary(pair, names, isOneOfMany, href) {
     tile(
       `${"AB"[k]}: ${names[k]}`,
       duration(each?.seconds),
-      each ? (each.error ?? count(each.steps, "step")) : "not in this trace",
+      each ? (each.error ? "did not compile" : count(each.steps, "step")) : "not in this trace",
     );
   const [a, b] = pair.sides.map((each) => each?.seconds);
   const part = (title, hint, heads, rows) =>
@@ -106,6 +108,7 @@ function summary(pair, names, isOneOfMany, href) {
       "tr",
       layers(each),
       h("td", each.name),
+      h("td.number", each.count),
       h("td", h(".chips.all", parts.slice(0, MOST_PARTS), rest)),
     );
   };
@@ -114,39 +117,62 @@ function summary(pair, names, isOneOfMany, href) {
       "tr.link",
       { onclick: () => go(href(each)) },
       layers(each),
-      h(
-        "td",
-        h("a.tag", { href: href(each), class: HUES[each.kind] }, each.kind),
-        each.at_load && h("span.hint", " at load"),
-      ),
+      h("td", h("a.tag", { href: href(each), class: HUES[each.kind] }, each.kind)),
       [each.count, ...each.sides.map((x) => duration(x.seconds)), shift(each.sides)].map((text) =>
         h("td.number", text),
       ),
     );
+  const { changed, added, removed, choices } = pair.counts;
+  const hasFailed = pair.sides.some((each) => each?.error);
+  const [atLoad, running] = [true, false].map((is) => bySize(pair.kernels).filter((x) => x.at_load === is));
   const figures = ["Places", "Time in A", "Time in B", "B − A"].map((title) => h("th.number.slim", title));
   return [
-    isOneOfMany && h("h1", name(pair.name)),
+    isOneOfMany && h("h2", name(pair.name)),
     h(
       ".tiles",
       pair.sides.map(side),
       tile("Time of B over A", a && b ? `${(b / a).toFixed(2)}×` : "–", "not timed in turns"),
-      tile("Differences", count(pair.kernels.length, "kernel"), count(pair.choices.length, "choice")),
+      hasFailed
+        ? tile("Kernels", "–", "none to compare")
+        : tile("Kernels", `${changed} changed`, `${added} added, ${removed} removed`),
+      tile("Choices", `${choices} changed`, hasFailed && "of those that both had made"),
     ),
-    !pair.differs && empty("No differences", "Both made the same choices, and compiled to the same kernels."),
+    pair.sides.map(
+      (each, k) =>
+        each?.error && h(".failure.crash", h("strong", `${"AB"[k]} did not compile`), h("pre", each.error)),
+    ),
+    !pair.differs &&
+      !hasFailed &&
+      h("p.hint", "Both made the same choices, and compiled to the same kernels."),
     pair.rewired && h("p.caution", "The kernels are the same, but their order or their buffers are not."),
     part("Settings", "What was asked for differently", heads("Setting", "A", "B"), pair.settings.map(cells)),
     part(
       "Choices",
       "What the compiler decided differently",
-      [h("th.third", "Layers"), h("th.narrow", "Choice"), h("th", "From A to B")],
+      [
+        h("th.third", "Layers"),
+        h("th.slim", "Choice"),
+        h("th.number.slim", "Places"),
+        h("th", "From A to B"),
+      ],
       pair.choices.map(choice),
     ),
     part(
       "Kernels",
       "The greatest change in time first. One that several layers repeat is listed once.",
       [heads("Layers", "Change"), figures],
-      bySize(pair.kernels).map(kernel),
+      running.map(kernel),
     ),
+    atLoad.length > 0 &&
+      h(
+        "p",
+        h(
+          "a",
+          { href: href(atLoad[0]) },
+          `Weights are prepared differently in ${count(atLoad.length, "way")}`,
+        ),
+        ", once, at load.",
+      ),
     part("Rules", "How often each fired", heads("Rule", "A", "B"), pair.rules.map(cells)),
   ];
 }

@@ -8,13 +8,14 @@ const PAUSE = 1000; // milliseconds
 /** Calls `draw` now, and again whenever there is something new to draw. */
 export async function follow(draw) {
   if (isExported) return draw();
-  for (let shown; ; await new Promise((resolve) => setTimeout(resolve, PAUSE))) {
-    const { revision = shown, problem } = await getFresh("revision").catch((error) => ({
-      problem: error.message,
-    }));
+  for (let shown, wasAway; ; await new Promise((resolve) => setTimeout(resolve, PAUSE))) {
+    const answer = await getFresh("revision").catch((error) => ({ problem: error.message, isAway: true }));
+    const { revision = shown, problem, isAway } = answer;
     setNotice("file", problem && `${problem} This page shows the trace as it last was.`);
-    if (revision === shown) continue;
-    shown = revision;
+    // What was opened while the server was away has failed, and is drawn again when it is back.
+    const isStale = revision !== shown || (wasAway && !isAway);
+    [shown, wasAway] = [revision, isAway];
+    if (!isStale) continue;
     forget();
     draw();
   }

@@ -47,10 +47,6 @@ export function plain(value, between = " ") {
   return parts.join(between);
 }
 
-export function fileName(path) {
-  return path.split("/").at(-1);
-}
-
 export function shortPath(path) {
   return path.split("/").slice(-2).join("/");
 }

@@ -6,7 +6,6 @@ import { iconButton, legend, name } from "./widgets.js";
 
 const MARGIN = 36;
 const [LEAST_ZOOM, MOST_ZOOM, ZOOM_STEP] = [0.05, 2, 1.25];
-const LEAST_READABLE_ZOOM = 0.72;
 const ARROW = 6;
 
 const KINDS = {
@@ -20,18 +19,14 @@ const KINDS = {
   group: "group",
 };
 
-/** `focus` lists the cards to bring into sight. `onPick` gets the card that was clicked. */
+/** `focus` lists the cards to bring into sight, the most important first. `onPick` gets the card that was clicked. */
 export function graph(drawing, { focus = [], selected, onPick, keys = [] } = {}) {
   const cards = new Map(drawing.cards.map((card) => [card.id, card]));
   const elements = new Map(drawing.cards.map((card) => [card.id, cardElement(card, pick)]));
   const edges = drawing.edges.map((edge) => edgeElement(edge, cards));
   const lines = svg("svg.edges", { width: drawing.width, height: drawing.height }, edges);
   const sheet = h(".plane", [...elements.values()], lines);
-  const frame = zoomable(
-    sheet,
-    drawing,
-    drawing.cards.filter((card) => focus.includes(card.id)),
-  );
+  const frame = zoomable(sheet, drawing, focus.map((id) => cards.get(id)).filter(Boolean));
 
   function select(id) {
     elements.forEach((element, other) => element.classList.toggle("selected", other === id));
@@ -115,13 +110,11 @@ function zoomable(sheet, drawing, focus) {
 
   onResize(scroller, () => {
     if (zoom !== null) return;
-    const scale =
-      whole() >= LEAST_READABLE_ZOOM
-        ? whole()
-        : clamp(fitting(drawing.width, scroller.clientWidth), LEAST_READABLE_ZOOM, 1);
-    const top = drawing.cards.filter((card) => card.box[1] < scroller.clientHeight / scale);
-    const middle = top.reduce((sum, { box }) => sum + box[0] + box[2] / 2, 0) / top.length;
-    place(scale, focus.length ? centre(focus) : [middle, 0]);
+    // A graph opens at its full size, since any smaller its text cannot be read.
+    const room = [scroller.clientWidth, scroller.clientHeight];
+    const highest = Math.min(...drawing.cards.map(({ box }) => box[1]));
+    const first = drawing.cards.filter(({ box }) => box[1] === highest);
+    place(1, focus.length ? centre(focus, room) : [centre(first, room)[0], 0]);
   });
   onDrag(scroller, (dx, dy) => scroller.scrollBy(-dx, -dy));
   scroller.addEventListener(
@@ -144,10 +137,14 @@ function zoomable(sheet, drawing, focus) {
   return [scroller, buttons];
 }
 
-function centre(cards) {
-  const along = (axis) => {
-    const ends = cards.flatMap(({ box }) => [box[axis], box[axis] + box[axis + 2]]);
-    return (Math.min(...ends) + Math.max(...ends)) / 2;
+/** The middle of the first card and of as many others as fit into the `room` with it. */
+function centre([first, ...others], room) {
+  const ends = (cards, axis) => {
+    const all = cards.flatMap(({ box }) => [box[axis], box[axis] + box[axis + 2]]);
+    return [Math.min(...all), Math.max(...all)];
   };
-  return [along(0), along(1)];
+  const fit = (cards) =>
+    room.every((size, axis) => ends(cards, axis)[1] - ends(cards, axis)[0] <= size - MARGIN / 2);
+  const shown = others.reduce((cards, card) => (fit([...cards, card]) ? [...cards, card] : cards), [first]);
+  return room.map((_, axis) => (ends(shown, axis)[0] + ends(shown, axis)[1]) / 2);
 }

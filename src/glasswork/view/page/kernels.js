@@ -36,14 +36,17 @@ async function open({ path, compile }) {
   let number = null;
 
   function show(params) {
-    number = place(params.step, steps.length, rows[0].steps[0]);
+    number = place(params, "step", steps.length, rows[0].steps[0]);
     const step = steps[number];
     markCurrent(side, items[step.row]);
     fill(head, headline(plan, number, turn));
-    body.show(() => contents(path, plan, number, params), [number, params.line, params.only].join());
+    body.show(
+      () => contents(path, plan, number, params),
+      [number, params.line, params.only, params.layer].join(),
+    );
   }
 
-  const visit = (step) => replace(amended({ step, line: null }));
+  const visit = (step) => replace(amended({ step, line: null, layer: null }));
   const jump = (by) => visit(rows[clamp(steps[number].row + by, 0, rows.length - 1)].steps[0]);
 
   function turn(by) {
@@ -63,7 +66,9 @@ async function open({ path, compile }) {
 function rowItem(row, { layers, type }) {
   const note = [
     h("i.swatch", { class: `kind-${row.kind}` }),
-    [count(row.steps.length, "step"), type].filter(Boolean).join(" · "),
+    [count(row.steps.length, "step"), row.trips > 1 && count(row.trips, "trip"), type]
+      .filter(Boolean)
+      .join(" · "),
   ];
   return item(
     link("kernels", { step: row.steps[0] }),
@@ -78,13 +83,13 @@ function headline({ rows, steps, ceilings }, number, turn) {
   const { steps: siblings, kind, marks, arithmetic } = rows[step.row];
   const rate = (what, unit) => {
     const which = what === "flops" && arithmetic !== "float32" ? `the ${arithmetic} ceiling` : "the ceiling";
-    const share = ceilings
-      ? ` (${percent(step[what] / step.seconds / ceilingOf(ceilings, rows[step.row], what), 0)} of ${which})`
-      : "";
+    const ceiling = ceilingOf(ceilings, rows[step.row], what);
+    const share = ceiling ? ` (${percent(step[what] / step.seconds / ceiling, 0)} of ${which})` : "";
     return `${billions(step[what] / step.seconds)} ${unit}${share}`;
   };
+  const trips = step.trips > 1 ? ` on each of ${count(step.trips, "trip")}` : "";
   const figures = step.seconds
-    ? [duration(step.seconds), rate("flops", "GFLOP/s"), rate("bytes", "GB/s")]
+    ? [duration(step.seconds) + trips, rate("flops", "GFLOP/s"), rate("bytes", "GB/s")]
     : [`moves ${bytes(step.bytes)}`];
   const onGpu = step.device !== "cpu";
   const work = [count(step.tasks, onGpu ? "group" : "task"), ...(onGpu ? [step.device] : [])];
@@ -98,8 +103,7 @@ function headline({ rows, steps, ceilings }, number, turn) {
         h("span.tag", { class: `kind-${kind}` }, kind),
         marks.map((mark) => h("span.tag.hue-accent", mark)),
       ),
-      step.type &&
-        h("p.hint", [`Step ${number}`, step.type, ...figures, ...work].join(" · ")),
+      step.type && h("p.hint", [`Step ${number}`, step.type, ...figures, ...work].join(" · ")),
     ),
     siblings.length > 1 && [
       h("span.hint", `${siblings.indexOf(number) + 1} of ${siblings.length} steps with this kernel`),

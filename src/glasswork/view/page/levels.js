@@ -4,7 +4,7 @@ import { listing, textOf } from "./code.js";
 import { get } from "./data.js";
 import { fill, h } from "./dom.js";
 import { drawn } from "./panel.js";
-import { remember } from "./route.js";
+import { link, remember } from "./route.js";
 import { iconButton, name, section } from "./widgets.js";
 
 const LEVELS = {
@@ -17,10 +17,10 @@ const LANGUAGES = { llvm: "LLVM IR", opencl: "OpenCL C", cuda: "CUDA C" };
 const NAMES = Object.keys(LEVELS);
 
 /**
- * In the address, `line` is what was picked, as "loops-12" or "layer-0", and `only` a level that fills the
- * page. `userLines` has, by layer, the code that made it.
+ * In the address, `line` is what was picked, as "loops-12" or "layer-0", `only` a level that fills the
+ * page, and `layer` one that was looked for but has no code. `userLines` has, by layer, the code that made it.
  */
-export function levels(path, { kernel, language }, step, { line: picked, only }, userLines) {
+export function levels(path, { kernel, language }, step, { line: picked, only, layer: sought }, userLines) {
   const loaded = NAMES.map(() => null); // each level's lines, origins and listing, once it has come
   const userLine = h(".user-line");
   const chips = step.layers.map((layer, k) =>
@@ -35,12 +35,7 @@ export function levels(path, { kernel, language }, step, { line: picked, only },
 
   function light() {
     const [level, number] = (picked ?? "").split("-");
-    const { layers, lit } = related(
-      loaded.map((each) => each?.origins ?? []),
-      step,
-      level,
-      Number(number),
-    );
+    const { layers, lit } = related(loaded, step, level, Number(number));
     chips.forEach((chip, k) => chip.classList.toggle("lit", layers.includes(step.layers[k])));
     loaded.forEach((each, k) => each?.view.light(lit[k], NAMES[k] === level ? Number(number) : null));
     fill(userLine, userLines.get(layers[0] ?? step.layers[0]));
@@ -82,7 +77,15 @@ export function levels(path, { kernel, language }, step, { line: picked, only },
   }
 
   arrange();
-  return { layers: [h("h3", "Layers"), h("", h(".chips", chips), userLine)], panes: h(".levels", panes) };
+  const why = " has no code of its own: it is a view, or was simplified away. This step reads its result.";
+  const layers = h("", sought && h("p.caution.sought", h("b", sought), why), h(".chips", chips), userLine);
+  return { layers: [h("h3", "Layers"), layers], panes: h(".levels", panes) };
+}
+
+/** A link to the step that owns a layer, with that layer's lines lit. */
+export function layerLink(layer, step, steps) {
+  const place = steps[step].layers.indexOf(layer);
+  return link("kernels", place < 0 ? { step, layer } : { step, line: `layer-${place}` });
 }
 
 /** Without the module that all the step's layers are in. */
@@ -92,20 +95,32 @@ function shortLayer(layer, { module }) {
   return element;
 }
 
-/** Goes up from the line to its stage, and down to every line that came from it. */
-function related(origins, step, level, number) {
+/** Goes up from the line to the stages' lines and their layers, and down to every line that came from it. */
+function related(loaded, step, level, number) {
+  const origins = loaded.map((each) => each?.origins ?? []);
+  const computes = loaded[1]?.computes ?? [];
+  const where = (k, holds) => new Set(origins[k].keys().filter(holds));
+  const ofStage = (stage) => (stage == null ? [] : (step.stage_layers[stage] ?? step.layers));
+  const layersOf = (line) =>
+    step.line_layers[line] == null ? ofStage(origins[0][line]) : [step.layers[step.line_layers[line]]];
+  // A line of the loops that computes no known operation is part of its stage's frame: the loops and sums.
+  const computed = new Set(computes.flat());
+  const isFrame = (line) => !computed.has(line) && layersOf(line).includes(ofStage(origins[0][line])[0]);
+  const frames = Map.groupBy(where(0, isFrame), (line) => origins[0][line]);
+  const behind = (line) => (computes[line]?.length ? computes[line] : (frames.get(origins[1][line]) ?? []));
+
   const at = NAMES.indexOf(level);
-  const having = (k, wanted) => new Set(origins[k].keys().filter((line) => wanted.has(origins[k][line])));
-  const above = (k, lines) =>
-    new Set([...lines].map((line) => origins[k][line]).filter((origin) => origin != null));
-  const lit = NAMES.map((_, k) => new Set(k === at ? [number] : []));
-  for (let k = at; k > 1; k--) lit[k - 1] = above(k, lit[k]);
   const layer = level === "layer" ? step.layers[number] : null;
-  const layersOf = (stage) => step.stage_layers[stage] ?? step.layers;
-  const stages = layer
-    ? new Set(origins[0].filter((stage) => stage !== null && layersOf(stage).includes(layer)))
-    : above(at === 0 ? 0 : 1, lit[at === 0 ? 0 : 1]);
-  lit[0] = having(0, stages);
-  for (let k = Math.max(1, at + 1); k < NAMES.length; k++) lit[k] = having(k, k === 1 ? stages : lit[k - 1]);
-  return { lit, layers: layer ? [layer] : [...stages].flatMap(layersOf) };
+  const lit = NAMES.map((_, k) => new Set(k === at ? [number] : []));
+  for (let k = at; k > 1; k--) lit[k - 1] = new Set([...lit[k]].flatMap((line) => origins[k][line] ?? []));
+  if (at > 0) lit[0] = new Set([...lit[1]].flatMap(behind));
+  if (layer) lit[0] = where(0, (line) => layersOf(line).includes(layer));
+  if (at < 1) lit[1] = where(1, (line) => behind(line).some((each) => lit[0].has(each)));
+  // A line that only names part of an expression has its source with the statement that follows it.
+  const statements = [...new Set(origins[2])].sort((a, b) => a - b);
+  const statement = (line) => (computes[line]?.length ? statements.find((each) => each >= line) : line);
+  const wanted = new Set([...lit[1]].map(statement));
+  if (at < 2) lit[2] = where(2, (line) => wanted.has(origins[2][line]));
+  if (at < 3) lit[3] = where(3, (line) => lit[2].has(origins[3][line]));
+  return { lit, layers: layer ? [layer] : [...lit[0]].flatMap(layersOf) };
 }

@@ -23,7 +23,7 @@ export function longestEvents({ tracks, subjects }, from, to) {
   const row = ({ name: title, compile, step, kind, track, seconds, times }) =>
     h(
       "tr",
-      { class: track.kind === "phases" ? "kind-view" : `kind-${kind}` },
+      { class: track.kind === "phases" ? "kind-view" : `kind-${kind ?? "parameter"}` },
       h(
         "td",
         step === null ? name(title) : h("a", { href: link("kernels", { compile, step }) }, name(title)),

@@ -3,7 +3,7 @@
 import { drawBar, setNotice } from "./bar.js";
 import { compareView } from "./compare.js";
 import { get } from "./data.js";
-import { fill } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { follow } from "./follow.js";
 import { showHelp } from "./help.js";
 import { kernelsView } from "./kernels.js";
@@ -12,15 +12,17 @@ import { crashTitle, overviewView } from "./overview.js";
 import { failure, panel } from "./panel.js";
 import { precisionView } from "./precision.js";
 import { rewritesView } from "./rewrites.js";
-import { go, link, place, route } from "./route.js";
+import { go, link, Missing, place, route } from "./route.js";
+import { scrollKeys } from "./scrolling.js";
 import { showSearch } from "./search.js";
 import { restoreTheme, toggleTheme } from "./theme.js";
 import { timelineView } from "./timeline.js";
 import { tunerView } from "./tuner.js";
+import { empty } from "./widgets.js";
 
 /**
  * A view has a `name` and a `title`. `has(scope)` says whether the trace holds anything for it, and
- * `vacant()` what to show if not. `open(scope)` returns its `element`, a function `show(params)` to call at
+ * `vacant(scope)` what to show if not. `open(scope)` returns its `element`, a function `show(params)` to call at
  * each change of the address, and its `keys`.
  */
 const VIEWS = [
@@ -50,7 +52,7 @@ async function show() {
   const key = [generation, view.name, scope.path].join();
   if (opened?.key !== key) {
     const ready = Promise.resolve().then(() =>
-      view.has(scope) ? view.open(scope) : { element: view.vacant() },
+      view.has(scope) ? view.open(scope) : { element: view.vacant(scope) },
     );
     opened = { key, ready };
     stage.show(async () => (await ready).element);
@@ -59,9 +61,9 @@ async function show() {
 }
 
 function scopeOf(traces, params) {
-  const traceNumber = place(params.trace, traces.length);
+  const traceNumber = place(params, "trace", traces.length);
   const trace = traces[traceNumber];
-  const compileNumber = place(params.compile, trace.compiles.length, trace.opens_on);
+  const compileNumber = place(params, "compile", trace.compiles.length, trace.opens_on);
   const tracePath = `trace/${traceNumber}`;
   const path = `${tracePath}/compile/${compileNumber}`;
   return {
@@ -77,10 +79,16 @@ function scopeOf(traces, params) {
 
 /** The view that has most to say about this trace. */
 function opening() {
-  const isTelling = (view) =>
-    view.has(scope) && (view !== overviewView || scope.compile.has_plan || scope.compile.crash?.error);
-  const views = [compareView, precisionView, overviewView, rewritesView, tunerView, modelView, timelineView];
-  return views.find(isTelling) ?? overviewView;
+  const { trace, compile } = scope;
+  const views = [
+    compareView,
+    compile?.crash?.error && overviewView,
+    precisionView,
+    trace.tunings > 0 && tunerView,
+    compile?.has_plan && overviewView,
+    ...[rewritesView, tunerView, modelView, timelineView],
+  ];
+  return views.find((view) => view && view.has(scope)) ?? overviewView;
 }
 
 function search() {
@@ -92,15 +100,23 @@ async function onKey(event) {
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !scope) return;
   const views = VIEWS.filter((view) => view.vacant || view.has(scope));
   const jumps = Object.fromEntries(views.map((view, k) => [k + 1, () => go(link(view.name))]));
-  const own = (await opened.ready.catch(() => ({}))).keys;
-  const act = { "/": search, "?": showHelp, t: toggleTheme, ...jumps, ...own }[event.key];
+  const own = (await opened?.ready.catch(() => ({})))?.keys;
+  const act = { "/": search, "?": showHelp, t: toggleTheme, ...jumps, ...scrollKeys(event.target), ...own }[
+    event.key
+  ];
   if (!act) return;
   event.preventDefault();
   act();
 }
 
 function showOrFail() {
-  show().catch((error) => stage.show(() => failure(error)));
+  show().catch((error) => {
+    opened = null; // The next address opens its view anew.
+    const way = h("a", { href: "#/" }, "Go to the start.");
+    stage.show(() =>
+      error instanceof Missing ? empty("Not found", error.message, " ", way) : failure(error),
+    );
+  });
 }
 
 restoreTheme();

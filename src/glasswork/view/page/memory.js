@@ -12,7 +12,7 @@ export function memoryChart({ rows, steps }, { memory }) {
   const running = steps.filter((step) => !rows[step.row].at_load);
   const isTimed = running.some((step) => step.seconds);
   const starts = [0];
-  for (const step of running) starts.push(starts.at(-1) + (isTimed ? step.seconds : 1));
+  for (const step of running) starts.push(starts.at(-1) + (isTimed ? step.seconds * step.trips : 1));
   const across = {
     low: 0,
     high: starts.at(-1),

@@ -37,7 +37,7 @@ function open({ path, compile }) {
   }
 
   function show(params) {
-    const number = place(params.graph, compile.graphs.length);
+    const number = place(params, "graph", compile.graphs.length);
     fill(
       choice,
       segments(compile.graphs.map((label, k) => [label, link("graph", { graph: k }), k === number])),

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { duration } from "./format.js";
-import { link } from "./route.js";
+import { layerLink } from "./levels.js";
 import { facts } from "./widgets.js";
 
 export function nodeDetails(card, { steps, owners }) {
@@ -10,8 +10,8 @@ export function nodeDetails(card, { steps, owners }) {
   const layer = (text) => {
     const step = owners.find(([owned]) => owned === text)?.[1];
     if (step === undefined) return h("p", text);
-    const time = steps[step].seconds ? `, ${duration(steps[step].seconds)}` : "";
-    return h("p", text, h("br"), h("a", { href: link("kernels", { step }) }, `Part of step ${step}${time}`));
+    const time = steps[step].seconds ? `, which takes ${duration(steps[step].seconds)}` : "";
+    return h("p", text, h("br"), h("a", { href: layerLink(text, step, steps) }, `In step ${step}${time}`));
   };
   const layers = card.layers?.length ? card.layers : [card.layer].filter(Boolean);
   return h(

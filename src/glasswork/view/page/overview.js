@@ -1,15 +1,16 @@
 // Where the time and the memory go.
 
 import { get } from "./data.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { explorer } from "./explorer.js";
 import { billions, bytes, count, duration, percent, plain } from "./format.js";
 import { memoryChart } from "./memory.js";
 import { drawn, panel } from "./panel.js";
 import { ceilingOf, ranking, roofline } from "./ranking.js";
-import { go, link } from "./route.js";
+import { amended, go, link } from "./route.js";
+import { segmentStrip } from "./segments.js";
 import { story } from "./story.js";
-import { empty, facts, section, tile } from "./widgets.js";
+import { empty, facts, section, segments, tile } from "./widgets.js";
 
 const BUSY = 1.3; // Figures that should agree, and differ by more than this factor, show a busy machine.
 const CALL_SECONDS = 1e-3; // more than a call takes beside its steps
@@ -18,7 +19,10 @@ export const overviewView = {
   name: "overview",
   title: "Overview",
   has: ({ compile }) => Boolean(compile),
-  vacant: () => empty("Nothing was compiled", "This trace was recorded while no model was compiled or run."),
+  vacant: ({ trace }) =>
+    trace.notes.length
+      ? empty("The trace ends before its first compilation", trace.notes.join(" "))
+      : empty("Nothing was compiled", "This trace was recorded while no model was compiled or run."),
   open,
 };
 
@@ -27,21 +31,23 @@ function open({ path, trace, compile }) {
     drawn(selector, async () =>
       draw(...(await Promise.all([get(`${path}/steps`), get(`${path}/overview`)]))),
     );
-  const plan = panel();
+  const [plan, table, ranks] = [panel(), panel(), h("")];
   const about = section(
     "About this trace",
     "",
     withData(".padded", (_, overview) => aboutTrace(overview)),
   );
+  const parts = withData("", (steps) => {
+    const hint = "The model branches or loops. Each part is named by where it begins and its slowest layer.";
+    parts.hidden = !steps.segments.length;
+    return !parts.hidden && section("Segments", hint, segmentStrip(steps));
+  });
   const details = [
+    parts,
     section("What the compiler did", "", withData("", story)),
     h(
       ".columns.tall",
-      section(
-        "Kernels by time",
-        "Equal layers share one kernel. Click one to see its code.",
-        withData("", ranking),
-      ),
+      section("Where the time goes", "Equal layers share one kernel. Click a column to sort.", table, ranks),
       section("Plan", "The steps of one run", plan),
     ),
     h(
@@ -63,21 +69,35 @@ function open({ path, trace, compile }) {
     about,
   );
   const openStep = (card) => go(link("kernels", { step: card.id }));
-  return {
-    element,
-    show: (params) => compile.has_plan && plan.show(() => explorer(`${path}/plan`, params, openStep)),
-  };
+
+  function show(params) {
+    if (!compile.has_plan) return;
+    const isByLayer = params.rank === "layer";
+    fill(
+      ranks,
+      segments([
+        ["By kernel", amended({ rank: null }), !isByLayer],
+        ["By layer", amended({ rank: "layer" }), isByLayer],
+      ]),
+    );
+    table.show(async () => ranking(await get(`${path}/steps`), params));
+    plan.show(() => explorer(`${path}/plan`, params, openStep), [params.group, params.node].join());
+  }
+
+  return { element, show };
 }
 
-function headline({ rows, ceilings }, overview) {
+function headline({ rows, segments: parts, ceilings }, overview) {
   const running = rows.filter((row) => !row.at_load);
   const sum = (part) => running.reduce((total, row) => total + part(row), 0);
   const { run_seconds: seconds, memory } = overview;
   const flops = sum((row) => row.flops);
   // Each kernel counts at the ceiling of its own arithmetic.
-  const ceiling = ceilings && flops / sum((row) => row.flops / ceilingOf(ceilings, row, "flops"));
-  const share =
-    ceiling > 0 && `${percent(flops / seconds / ceiling, 0)} of the ceiling of ${billions(ceiling)}`;
+  const least = sum((row) => row.flops / ceilingOf(ceilings, row, "flops"));
+  const kinds = Object.keys(ceilings?.flops ?? {});
+  const against =
+    kinds.length > 1 ? `${kinds.join(" and ")} ceilings` : `ceiling of ${billions(flops / least)}`;
+  const share = least > 0 && `${percent(least / seconds, 0)} of the ${against}`;
   const tiles = h(
     ".tiles",
     tile(
@@ -95,15 +115,19 @@ function headline({ rows, ceilings }, overview) {
     ),
     tile("Loading and compiling", duration(overview.compile_seconds), `for ${overview.target.name}`),
   );
-  const isRaised = ([arithmetic, rate]) => rate > BUSY * ceilings.measured_flops[arithmetic];
+  const inKernels = sum((row) => row.seconds);
+  const isTooFast = (row) => row.flops > BUSY * row.seconds * ceilingOf(ceilings, row, "flops");
   const wasBusy =
-    Object.entries(ceilings?.flops ?? {}).some(isRaised) ||
-    seconds > BUSY * sum((row) => row.seconds) + CALL_SECONDS;
-  return [
-    tiles,
-    wasBusy &&
-      h("p.hint.aside", "The machine was busy while this was recorded, so its times and ceilings are rough."),
-  ];
+    running.some((row) => row.seconds && isTooFast(row)) ||
+    (!parts.length && seconds > BUSY * inKernels + CALL_SECONDS);
+  const trips = parts.reduce((total, each) => total + each.trips, 0);
+  const remarks = [
+    parts.length > 0 &&
+      `Kernels take ${duration(inKernels)} of a run. The rest goes to starting its segments, ${count(trips, "time")}.`,
+    overview.is_profiled && "The kernels' times are those that --profile printed.",
+    wasBusy && "The machine was busy while this was recorded, so its times and ceilings are rough.",
+  ].filter(Boolean);
+  return [tiles, remarks.length > 0 && h("p.hint.aside", remarks.join(" "))];
 }
 
 export function crashTitle({ where, error }) {

@@ -19,7 +19,7 @@ async function open({ tracePath }) {
   const { trades } = await get(`${tracePath}/trades`);
   const element = h(".page");
   function show(params) {
-    const number = place(params.tuning, trades.length, trades.length - 1);
+    const number = place(params, "tuning", trades.length, trades.length - 1);
     const trade = trades[number];
     const menu = segments(trades.map((_, k) => [`Tuning ${k + 1}`, amended({ tuning: k }), k === number]));
     const key = legend([

@@ -3,14 +3,24 @@
 import { chart } from "./chart.js";
 import { h, svg } from "./dom.js";
 import { billions, count, duration, percent } from "./format.js";
-import { go, link } from "./route.js";
+import { amended, go, link } from "./route.js";
 import { tacticText } from "./tactic.js";
 import { withTooltip } from "./tooltip.js";
 import { empty, meter, name } from "./widgets.js";
 
-/** The most `flops` or `bytes` per second for a kernel. A product of integers has a higher ceiling. */
+// Each way to sort, from the greatest.
+const rateOf = (each, what) => (each.seconds ? each[what] / each.seconds : 0);
+const ORDERS = {
+  time: (each) => each.seconds,
+  place: (each) => -each.steps[0],
+  steps: (each) => each.steps.length * each.trips,
+  flops: (each) => rateOf(each, "flops"),
+  bytes: (each) => rateOf(each, "bytes"),
+};
+
+/** The most `flops` or `bytes` per second for a kernel, if known. A product of integers has its own. */
 export function ceilingOf(ceilings, row, what) {
-  return what === "flops" ? ceilings.flops[row.arithmetic] : ceilings.bytes;
+  return what === "flops" ? ceilings?.flops[row.arithmetic] : ceilings?.bytes;
 }
 
 function flopsText({ flops }) {
@@ -19,19 +29,36 @@ function flopsText({ flops }) {
   return `${billions(usual)} GFLOP/s${integers.join("")}`;
 }
 
-export function ranking({ rows, steps, ceilings }) {
-  const running = rows.filter((row) => !row.at_load);
-  const total = running.reduce((sum, row) => sum + row.seconds, 0);
-  const heading = (text, width, title) => h("th.number", { style: { width: `${width}px` }, title }, text);
-  const against = (ceiling) => ceilings && `The bar is full at the machine's ceiling of ${ceiling}`;
-  const rate = (row, what) => {
-    const value = row.seconds && row[what] ? row[what] / row.seconds : null;
-    const bar = value && ceilings && meter(value / ceilingOf(ceilings, row, what));
-    return h("td.number.hue-faint", billions(value), bar);
+/** In the address, `rank` is "layer" for single layers, and `sort` a column, with a minus to reverse it. */
+export function ranking({ rows, by_layer, steps, ceilings }, { rank, sort = "time" }) {
+  const ranked = rank === "layer" ? by_layer : rows.filter((row) => !row.at_load);
+  const total = ranked.reduce((sum, each) => sum + each.seconds, 0);
+  const order = Object.keys(ORDERS).find((key) => key === sort.replace(/^-/, "")) ?? "time";
+  const sign = sort.startsWith("-") ? -1 : 1;
+  const sorted = ranked.toSorted((a, b) => sign * (ORDERS[order](b) - ORDERS[order](a)));
+  const heading = (key, text, width, title) => {
+    const isRising = (key === "place") === sign > 0;
+    const look = { class: width && "number", style: width && { width: `${width}px` }, title };
+    const href = amended({ sort: key === order && sign > 0 ? `-${key}` : key });
+    const sorting = key === order && (isRising ? "ascending" : "descending");
+    return h("th", { ...look, "aria-sort": sorting }, h("a", { href }, text));
   };
-  const line = (row) => {
-    const [{ layers, type }, href] = [steps[row.steps[0]], link("kernels", { step: row.steps[0] })];
+  const against = (ceiling) => ceilings && `The bar is full at the machine's ceiling of ${ceiling}`;
+  const line = (each) => {
+    const number = rank === "layer" ? each.main : each.steps[0];
+    const [{ layers, type }, href] = [steps[number], link("kernels", { step: number })];
+    const row = rows[steps[number].row];
     const tactic = row.function ?? tacticText(row.tactic);
+    const rate = (what) => {
+      const [value, ceiling] = [rateOf(each, what) || null, ceilingOf(ceilings, row, what)];
+      return h("td.number.hue-faint", billions(value), value && ceiling && meter(value / ceiling));
+    };
+    const time = [
+      h("span.hint", percent(each.seconds / total)),
+      " ",
+      h("b", duration(each.seconds)),
+      meter(each.seconds / ranked[0].seconds),
+    ];
     return h(
       "tr.link",
       { class: `kind-${row.kind}`, onclick: () => go(href) },
@@ -44,33 +71,23 @@ export function ranking({ rows, steps, ceilings }) {
           layers.length > 1 && h("span.hint", { title: layers.join("\n") }, `+${layers.length - 1} fused`),
           row.marks.map((mark) => h("span.tag.hue-accent", mark)),
         ),
-        h(".hint.indented", { title: tactic }, `${type} · ${tactic}`),
+        h(".hint.indented", { title: tactic }, [type, tactic].filter(Boolean).join(" · ")),
       ),
-      h("td.number", row.steps.length),
-      h(
-        "td.number",
-        total
-          ? [
-              h("span.hint", percent(row.seconds / total)),
-              " ",
-              h("b", duration(row.seconds)),
-              meter(row.seconds / running[0].seconds),
-            ]
-          : "–",
-      ),
-      rate(row, "flops"),
-      rate(row, "bytes"),
+      h("td.number", each.steps.length, each.trips > 1 && h(".hint", count(each.trips, "trip"))),
+      h("td.number", total ? time : "–"),
+      rate("flops"),
+      rate("bytes"),
     );
   };
   const head = h(
     "tr",
-    h("th", "Layer, result and tactic"),
-    heading("Steps", 52),
-    heading("Time", 136, "Of all its steps together"),
-    heading("GFLOP/s", 84, against(ceilings && flopsText(ceilings))),
-    heading("GB/s", 84, against(billions(ceilings?.bytes))),
+    heading("place", "Layer, result and tactic", null, "Sort in the order of the plan"),
+    heading("steps", "Steps", ranked.some((each) => each.trips > 1) ? 84 : 64),
+    heading("time", "Time", 136, "Of all its steps and trips in one call"),
+    heading("flops", "GFLOP/s", 88, against(ceilings && flopsText(ceilings))),
+    heading("bytes", "GB/s", 84, against(billions(ceilings?.bytes))),
   );
-  return h("table.ranking", h("thead", head), h("tbody", running.map(line)));
+  return h("table.ranking", h("thead", head), h("tbody", sorted.map(line)));
 }
 
 export function roofline({ rows, steps, ceilings }) {
@@ -115,7 +132,7 @@ export function roofline({ rows, steps, ceilings }) {
     svg(
       "text.end",
       { x: x(across.high), y: y(up.low) - 6 },
-      `Ceilings: ${billions(ceilings.bytes)} GB/s, ${flopsText(ceilings)}`,
+      `On ${count(ceilings.threads, "thread")}: ${billions(ceilings.bytes)} GB/s, ${flopsText(ceilings)}`,
     ),
     timed.map((row, k) => dot(row, x(points[k][0]), y(points[k][1]))),
   ]);

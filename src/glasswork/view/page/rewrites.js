@@ -47,7 +47,7 @@ async function open({ path, compile }) {
   function show(params) {
     const by = Object.hasOwn(GROUPINGS, params.by) ? params.by : compile.has_plan ? "kernel" : "pass";
     const groups = by === now.by ? now.groups : groupsOf(list, plan, by);
-    const number = place(params.rewrite, list.rewrites.length, groups[0].numbers[0]);
+    const number = place(params, "rewrite", list.rewrites.length, groups[0].numbers[0]);
     const group = groups.find((each) => each.numbers.includes(number));
     const shown = Object.hasOwn(SIDES, params.side) ? params.side : "change";
     if (group !== now.group) fill(side, matchList(list, groups, by, group));

@@ -34,7 +34,14 @@ export function remember(params) {
   history.replaceState(null, "", amended(params));
 }
 
-/** A parameter as a place in a list, or `fallback` if it is none. */
-export function place(text, length, fallback = 0) {
-  return /^\d+$/.test(text) && Number(text) < length ? Number(text) : fallback;
+/** The address names something that the trace does not hold. */
+export class Missing extends Error {}
+
+/** The parameter `name` as a place in a list, or `fallback` if the address does not give it. */
+export function place(params, name, length, fallback = 0) {
+  const text = params[name];
+  if (text === undefined) return fallback;
+  if (/^\d+$/.test(text) && Number(text) < length) return Number(text);
+  const range = length ? `those from 0 to ${length - 1}` : "none";
+  throw new Missing(`The address asks for ${name} ${text}, but this trace has ${range}.`);
 }

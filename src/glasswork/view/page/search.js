@@ -3,8 +3,10 @@
 import { get } from "./data.js";
 import { clamp, h } from "./dom.js";
 import { count, duration } from "./format.js";
+import { layerLink } from "./levels.js";
 import { panel } from "./panel.js";
 import { link } from "./route.js";
+import { segmentName } from "./segments.js";
 import { item, markCurrent, modal, name } from "./widgets.js";
 
 const MOST_OF_A_KIND = 25;
@@ -43,18 +45,31 @@ export function showSearch(scope) {
 async function gather({ path, tracePath }) {
   const paths = [`${path}/rewrites`, `${path}/steps`, `${path}/nodes`, `${tracePath}/searches`];
   const documents = await Promise.all(paths.map((each) => get(each).catch(() => ({}))));
-  const {
-    rewrites = [],
-    steps = [],
-    owners = [],
-    rows = [],
-    nodes = [],
-    searches = [],
-  } = Object.assign({}, ...documents);
+  const lists = Object.assign({}, ...documents);
+  const { rewrites = [], steps = [], owners = [], by_layer = [], segments = [] } = lists;
+  const { rows = [], nodes = [], searches = [] } = lists;
   const byRule = [...Map.groupBy(rewrites.keys(), (k) => rewrites[k].rule)];
-  const where = ({ row, seconds }) =>
-    rows[row].at_load ? "at load" : `${rows[row].kind}${seconds ? `, ${duration(seconds)}` : ""}`;
+  const totals = Map.groupBy(by_layer, (each) => steps[each.main].layers[0]);
+  // A time belongs to a step, and so to all its layers together.
+  const where = (layer, number) => {
+    const { layers, row } = steps[number];
+    if (rows[row].at_load) return "at load";
+    if (!layers.includes(layer)) return `no code, read by step ${number}`;
+    if (layer !== layers[0]) return `fused into step ${number}`;
+    const seconds = totals.get(layer).reduce((sum, each) => sum + each.seconds, 0);
+    const others = layers.length > 1 ? `, with ${layers.length - 1} fused` : "";
+    return `${seconds ? duration(seconds) : rows[row].kind}${others}`;
+  };
   return {
+    "Loops and branches": segments
+      .filter((each) => each.resumes_at)
+      .toSorted((a, b) => b.trips - a.trips)
+      .map((each) => [
+        each.resumes_at,
+        segmentName(each, steps),
+        `${count(each.trips, "trip")}, ${duration(each.seconds)}`,
+        link("kernels", { step: each.main }),
+      ]),
     Rules: byRule.map(([rule, numbers]) => [
       rule,
       rule,
@@ -63,7 +78,7 @@ async function gather({ path, tracePath }) {
     ]),
     Layers: owners
       .toSorted((a, b) => a[1] - b[1])
-      .map(([layer, step]) => [layer, layer, where(steps[step]), link("kernels", { step })]),
+      .map(([layer, step]) => [layer, layer, where(layer, step), layerLink(layer, step, steps)]),
     "Ops in the graph": nodes.map(([op, layer, graph, node]) => [
       `${op} ${layer}`,
       layer || op,
@@ -88,7 +103,9 @@ function found(entries, words) {
   const groups = Object.entries(entries)
     .map(([kind, all]) => {
       const matches = all.filter(([text]) => words.every((word) => text.toLowerCase().includes(word)));
+      const isExact = ([text]) => text.toLowerCase() === words.join(" ");
       const shown = matches
+        .toSorted((a, b) => isExact(b) - isExact(a))
         .slice(0, MOST_OF_A_KIND)
         .map(([, title, note, href]) => item(href, name(title), note));
       const part = matches.length > shown.length ? `first ${shown.length} of ` : "";
@@ -96,5 +113,5 @@ function found(entries, words) {
     })
     .flat();
   groups[1]?.setAttribute("aria-current", "true");
-  return groups.length ? groups : h("p.hint", "Nothing in this compilation has all those words.");
+  return groups.length ? groups : h("p.hint", "Nothing in this model has all those words.");
 }

@@ -74,7 +74,7 @@ async function open({ tracePath, compileNumber }) {
   }
 
   function show(params) {
-    const run = place(params.run, data.runs.length, typicalRun(data.runs, compileNumber));
+    const run = place(params, "run", data.runs.length, typicalRun(data.runs, compileNumber));
     const phases = data.tracks.filter((track) => track.kind === "phases");
     const parts = {
       all: ["Everything", whole],
@@ -85,7 +85,12 @@ async function open({ tracePath, compileNumber }) {
     };
     const part = Object.hasOwn(parts, params.part) ? params.part : Object.keys(parts).at(-1);
     const [start, end] = parts[part][1];
-    const isGiven = Number.isFinite(params.to - params.from) && params.to - params.from > 0;
+    // After a new recording, the stretch in the address may hold nothing.
+    const isInside = ([began, ended]) => ended >= Number(params.from) && began <= Number(params.to);
+    const isGiven =
+      Number.isFinite(params.to - params.from) &&
+      params.to - params.from > 0 &&
+      data.tracks.some((track) => track.events.some(isInside));
     [from, to] = isGiven
       ? [Number(params.from), Number(params.to)]
       : [start - (end - start) / 50, end + (end - start) / 50];

@@ -29,7 +29,10 @@ export function outline(trials, look) {
         { style: { paddingLeft: `${at(trial)[0] + 12}px` }, title: trial.decision },
         trial.decision,
       ),
-      h("span.hint", trial.pruned),
+      h(
+        "span.hint",
+        trial.in_model ? `${trial.in_model} in the model${trial.is_kept ? ", kept" : ""}` : trial.pruned,
+      ),
       h("span.number", trial.number),
       h("span.number", trial.visits),
       h("span.number", duration(trial.best)),
@@ -42,7 +45,7 @@ export function outline(trials, look) {
     .reverse()
     .map(branch);
   return [
-    h(".trial.titles", h("span.decision", "Decision"), h("span", "Why it ends"), titles, h("span")),
+    h(".trial.titles", h("span.decision", "Decision"), h("span", "Outcome"), titles, h("span")),
     h(".outline", trials.map(row), svg("svg", { height: trials.length * ROW }, branches, trials.map(knot))),
   ];
 }
