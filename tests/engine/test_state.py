@@ -98,7 +98,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
-    monkeypatch.setattr(states, "_LEAST_GROWTH", 3)
+    monkeypatch.setattr(states, "LEAST_GROWTH", 3)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
