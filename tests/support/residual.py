@@ -55,13 +55,16 @@ def lossy(layers, choice="precision"):
 
 
 def time_by_arithmetic(monkeypatch):
-    """A product takes a millisecond for each byte of its activations' type, and nothing else takes time."""
+    """A product takes a millisecond for each byte of its precision, and nothing else takes time."""
 
     def time(build, case, call, seconds):
         for site in (x for x in build.sites if x.case is case):
-            sizes = [x.operands[0].dtype.bits / 8e3 for x in site.step.kernel.stages if x.is_contraction]
+            # The kernel's operands would not tell, since a CPU with no dot product of bytes widens them.
+            precision = build.choices[case].made.get(site.step.layers[0], {}).get("precision")
+            size = {"int8": 1e-3, "int16": 2e-3}.get(precision, 4e-3)
+            is_product = any(x.is_contraction for x in site.step.kernel.stages)
             for key in (site.key, WHOLE):
-                seconds[key] += max(sizes, default=1e-6)
+                seconds[key] += size if is_product else 1e-6
         return build.executables[case].run({name: x.copy() for name, x in call.feeds.items()}, call.sizes)
 
     monkeypatch.setattr(Build, "_time", time)
