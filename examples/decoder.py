@@ -1,10 +1,13 @@
 """Feeds tokens to a decoder from ONNX Runtime GenAI's builder or from optimum, and reads its other files."""
 
+import json
 from pathlib import Path, PurePosixPath
 
+import click
 import numpy as np
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
+from tokenizers import Tokenizer
 
 
 class Decoder:
@@ -36,6 +39,17 @@ class Decoder:
         while True:
             prompt = [int(choose(self.logits(prompt)[-1]))]
             yield prompt[0]
+
+
+def read_settings(place, name):
+    """Returns the contents of a JSON file in a folder, which are empty if there is no such file."""
+    return json.loads(read_beside(place, name) or "{}")
+
+
+def read_tokenizer(place):
+    if not (text := read_beside(place, "tokenizer.json")):
+        raise click.UsageError(f"there is no tokenizer.json in {place or '.'}")
+    return Tokenizer.from_str(text)
 
 
 def read_beside(place, name):

@@ -20,7 +20,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import glasswork as gw
-from examples.decoder import Decoder, read_beside
+from examples.decoder import Decoder, read_beside, read_settings, read_tokenizer
 from examples.gpt2 import GPT2
 from examples.llama import Llama
 
@@ -40,7 +40,7 @@ class Generator:
         config = json.loads(Path(hf_hub_download(repository, "config.json")).read_text())
         self.tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
         self.model = architecture(config).load_checkpoint(gw.load_safetensors(f"hf:{repository}"))
-        self.end, self.capacity = config["eos_token_id"], min(capacity, self.model.longest)
+        self.ends, self.capacity = {config["eos_token_id"]}, min(capacity, self.model.longest)
         self.caches = self.model.new_caches(self.capacity)
 
     def encode(self, prompt):
@@ -68,12 +68,19 @@ class OnnxGenerator:
         folder = os.path.dirname(name) if name.endswith(".onnx") else name.rstrip("/")
         is_whole = name.endswith(".onnx") or (folder.startswith("hf:") and folder.count("/") == 1)
         self.model = gw.load(name if is_whole else f"{folder}/model.onnx")
-        if not (tokenizer := read_beside(folder, "tokenizer.json")):
-            raise click.UsageError(f"there is no tokenizer.json beside {name}")
-        self.tokenizer = Tokenizer.from_str(tokenizer)
-        self.config = json.loads(read_beside(folder, "tokenizer_config.json") or "{}")
+        self.tokenizer = read_tokenizer(folder)
+        self.config = {  # A special token is either its text, or a dict with that as its content.
+            key: value.get("content", value) if isinstance(value, dict) else value
+            for key, value in read_settings(folder, "tokenizer_config.json").items()
+        }
         self.template = read_beside(folder, "chat_template.jinja") or self.config.get("chat_template")
-        self.end = self.tokenizer.token_to_id(str(self.config.get("eos_token")))
+        # A chat model may end its turn with another token than the tokenizer's end of text.
+        self.ends = {self.tokenizer.token_to_id(str(self.config.get("eos_token")))}
+        for settings in (
+            read_settings(folder, "generation_config.json"),
+            read_settings(folder, "genai_config.json").get("model", {}),
+        ):
+            self.ends.update(np.ravel(settings.get("eos_token_id", [])))
         self.capacity = self.config.get("model_max_length", sys.maxsize)
 
     def encode(self, prompt):
@@ -118,9 +125,11 @@ def main(prompt, model, weights, most, temperature):
 
 def write(generator, prompt, most, temperature):
     start = generator.encode(prompt)
+    if not start:
+        raise click.UsageError("the prompt is empty")
     if len(start) > generator.capacity:
         raise click.UsageError(f"the prompt has {len(start)} tokens, but only {generator.capacity} fit")
-    tokens = takewhile(lambda token: token != generator.end, generator.tokens(start, temperature))
+    tokens = takewhile(lambda token: token not in generator.ends, generator.tokens(start, temperature))
     text, times = DecodeStream(), []  # A character may span tokens, so the stream holds its first bytes back.
     for token in islice(tokens, most):
         print(text.step(generator.tokenizer, token) or "", end="", flush=True)

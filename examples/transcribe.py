@@ -4,17 +4,15 @@ optimum-cli export onnx --model openai/whisper-tiny whisper-tiny
 python -m examples.transcribe whisper-tiny speech.wav
 """
 
-import json
 from itertools import islice, takewhile
 
 import click
 import numpy as np
 from scipy.io import wavfile
 from scipy.signal import resample_poly
-from tokenizers import Tokenizer
 
 import glasswork as gw
-from examples.decoder import Decoder, read_beside
+from examples.decoder import Decoder, read_settings, read_tokenizer
 
 RATE, WINDOW, HOP = 16_000, 400, 160  # samples
 CLIP = 30 * RATE  # Whisper hears this much at a time.
@@ -22,7 +20,10 @@ CLIP = 30 * RATE  # Whisper hears this much at a time.
 
 def read_audio(path):
     """Returns one channel at Whisper's rate, between -1 and 1."""
-    rate, samples = wavfile.read(path)
+    try:
+        rate, samples = wavfile.read(path)
+    except ValueError as error:
+        raise click.UsageError(f"{path} cannot be read as a WAV file. {error}") from None
     if samples.dtype.kind != "f":
         limits = np.iinfo(samples.dtype)
         samples = (samples.astype(np.float64) - limits.min) / (2 ** (limits.bits - 1)) - 1
@@ -54,8 +55,9 @@ class Transcriber:
         self.encoder, self.decoder = (
             gw.load(f"{place}/{name}.onnx") for name in ("encoder_model", "decoder_model_merged")
         )
-        self.config = json.loads(read_beside(place, "config.json"))
-        self.tokenizer = Tokenizer.from_str(read_beside(place, "tokenizer.json"))
+        self.config, self.tokenizer = read_settings(place, "config.json"), read_tokenizer(place)
+        if "num_mel_bins" not in self.config:
+            raise click.UsageError(f"there is no config.json of a Whisper model in {place}")
 
     def prompt(self, language):
         words = ("startoftranscript", language, "transcribe", "notimestamps")
@@ -79,9 +81,12 @@ class Transcriber:
 @click.option("--language", default="en", help="That is spoken.")
 def main(model, audio, language):
     """Prints a line for each 30 seconds of AUDIO. MODEL is a folder, or hf:OWNER/NAME[/FOLDER]."""
-    transcriber, samples = Transcriber(model), read_audio(audio)
-    for start in range(0, len(samples), CLIP):
-        print(transcriber.text(samples[start : start + CLIP], language).strip(), flush=True)
+    try:
+        samples, transcriber = read_audio(audio), Transcriber(model)
+        for start in range(0, len(samples), CLIP):
+            print(transcriber.text(samples[start : start + CLIP], language).strip(), flush=True)
+    except gw.Error as error:
+        raise click.ClickException(str(error)) from None
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The examples, and their benchmark. The slow tests download three models."""
 
+import json
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import glasswork as gw
 from examples import formula
 from examples.gpt2 import GPT2
 from examples.llama import Llama
+from tests.support.onnx_text import parsed
 
 ROOT = Path(__file__).parents[1]
 SMALL = {
@@ -129,3 +131,31 @@ def test_the_benchmark_agrees_with_pytorch_and_prints_its_tables():
     report = run("benchmarks.tensors", "training", "calls", "--rounds", "1")
     assert re.search(r"^\| digits \| [\d.]+ \| [\d.]+ \| [\d.]+x", report, re.MULTILINE)
     assert "## A cached call" in report
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tokenizer_config.json", {"eos_token": {"content": "stop"}}),
+        ("generation_config.json", {"eos_token_id": 3}),
+        ("genai_config.json", {"model": {"eos_token_id": [9, 3]}}),
+    ],
+)
+def test_a_decoder_from_onnx_stops_at_any_of_its_ends(name, settings, tmp_path, capsys):
+    from tokenizers import Tokenizer, models
+
+    from examples import generate
+
+    counting = """g (int64[1, n] input_ids, int64[1, p] past)
+        => (float[1, n, 4] logits, int64[1, t] present) {
+        present = Concat<axis = 1>(past, input_ids)
+        logits = Gather(following, input_ids)
+    }"""
+    proto = parsed(counting, following=np.roll(np.eye(4, dtype=np.float32), 1, axis=1))
+    (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
+    words = models.WordLevel({"zero": 0, "one": 1, "two": 2, "stop": 3})
+    Tokenizer(words).save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / name).write_text(json.dumps(settings))
+    with gw.options(device="reference"):
+        generate.write(generate.OnnxGenerator(str(tmp_path)), "zero", 8, 0)
+    assert capsys.readouterr().out == "one two\n"
