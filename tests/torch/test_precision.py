@@ -56,7 +56,11 @@ def test_tuning_within_an_error(breaks, monkeypatch):
     time_by_arithmetic(monkeypatch)
     with torch.no_grad():
         fast = compiled(Residual(breaks))
+        other = compiled(Residual(breaks))
+        other(XS[0])
         tuning = gw.tune(fast, XS, trials=0, max_error=BUDGET)
+        for untuned in (other, compiled(Residual(breaks))):  # All three have one graph.
+            assert error_of(untuned(XS[0]), XS[0]) < 1e-6
         assert tuning.error == pytest.approx(max(error_of(fast(x), x) for x in XS), rel=1e-2)
     assert sorted(lossy(tuning.tactics.layers).values()) == ["int16", "int8", "int8"]
     assert 3e-4 < tuning.error < BUDGET

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -59,6 +60,7 @@ class Visit(NamedTuple):
     weights: Data
     files: Files | None
     runs: int = 1
+    guests: frozenset[WeightSet] = frozenset()  # the weights that it ran on, if it serves other models too
 
 
 # It serves the `tune` option, and returns the answers to compile the plan's graph with.
@@ -97,6 +99,7 @@ class EnginePlan:
         # It answers as the program's own gate did. It outlasts unloading, so the same program comes back.
         self._gate: Choices | None = None
         self._executables: WeakKeyDictionary[WeightSet, Executable] = WeakKeyDictionary()
+        self._twins: WeakKeyDictionary[WeightSet, EnginePlan] = WeakKeyDictionary()
 
     @property
     def compiled(self) -> CompiledGraph:
@@ -121,10 +124,24 @@ class EnginePlan:
     ) -> dict[str, Any]:
         """Runs it on its own weights, or on others of the same names and types."""
         self._last_used, weights, engine = next(_clock), weights or self.weights, self.engine
-        executable = self._executables.get(weights) or self.link(weights, (inputs, sizes))
+        if (executable := self._executables.get(weights)) is None:
+            if twin := self._twins.get(weights):
+                return twin.run(inputs, sizes, weights)
+            executable = self.link(weights, (inputs, sizes))
         if open_blocks or engine.log or engine.options.trace or _watched.get() is not None:
             return self._run_observed(executable, inputs, sizes, weights)
         return executable.run(inputs, sizes)
+
+    def set_apart(self, guests: Iterable[WeightSet]) -> EnginePlan:
+        """Returns a twin that serves these weights from now on, and whose choices are its own."""
+        parts = self.key, self._graph, self.origin, WeightSet(), self._tuner, self.functions
+        twin = EnginePlan(copy(self.engine), *parts, is_resident=self._is_resident)
+        twin._awaits_tuning = False
+        with compiling:
+            for weights in guests:
+                self._twins[weights] = twin
+                self._executables.pop(weights, None)
+        return twin
 
     def find(self, held: Forms, *, any_variant: bool = False) -> bool:
         """Takes a program that agrees with the `held` forms from the cache. Returns False if none does."""
@@ -273,7 +290,8 @@ class EnginePlan:
             return own(inputs, sizes, weights) if own else executable.run(inputs, sizes)
         if self._tuner and (watched := _watched.get()) is not None:
             seen, log = watched.get(self), None
-            watched[self] = seen._replace(runs=seen.runs + 1) if seen else _visit(inputs, sizes, weights)
+            visit = seen._replace(runs=seen.runs + 1) if seen else _visit(inputs, sizes, weights)
+            watched[self] = visit._replace(guests=visit.guests | {weights}) if weights.is_guest else visit
         times = np.zeros(len(program.steps), np.int64) if log else None
         launch = partial(executable.run, inputs, sizes, times)
         journal = find_journal(engine.options, program, self._recompile)

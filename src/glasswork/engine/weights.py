@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 class WeightSet:
     """Holds weights. A name in `data` always stands for the same bytes, and `files` reads the spans."""
 
+    is_guest = False  # whether its plans also run the weights of other models
+
     def __init__(self, files: Files | None = None) -> None:
         self.files = files
         self.data: dict[str, Weight] = {}

@@ -45,6 +45,8 @@ _sets: dict[frozenset[Hashable], TorchWeights] = {}
 class TorchWeights(WeightSet):
     """Some tensors' contents. It holds no tensor, so it may be read only during a call that passes them."""
 
+    is_guest = True  # Dynamo gives all the modules of a class one graph.
+
     def __init__(self, tensors: Mapping[str, torch.Tensor], lifelines: Sequence[weakref.ref[_Watch]]) -> None:
         super().__init__()
         self.data |= {name: read_in_place(tensor, memory_order(tensor)) for name, tensor in tensors.items()}

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from statistics import median_high
 
 from glasswork.engine.database import ANSWERS, open_database
 from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.engine.tactics import Tactics, describe_target
+from glasswork.engine.weights import WeightSet
 from glasswork.ir.choices import Answers, Layers
 from glasswork.support.console import warn
 from glasswork.trace.trade import Setting, Trade
@@ -47,16 +49,24 @@ def tune_within_error(
 
 
 def _typical_visits(samples: Sequence[Sample]) -> dict[EnginePlan, Visit]:
-    """Returns the visit of middling size to each plan. Timing every sample would tell no more."""
+    """Returns the visit of middling size to each plan. Timing every sample would tell no more.
+
+    A plan that serves other models too gives way to a twin, since their errors are not measured.
+    """
+    guests: dict[EnginePlan, frozenset[WeightSet]] = {}
     visits: dict[EnginePlan, dict[int, Visit]] = {}
     sizes: dict[EnginePlan, list[int]] = {}
     for sample in samples:
         for plan, visit in visits_of(sample.run).items():
             sizes.setdefault(plan, []).append(size := prod(visit.sizes.values()))
+            guests[plan] = guests.get(plan, frozenset()) | visit.guests
             # A visit may hold a copy of the weights, and one is enough.
             first = next(iter(visits.setdefault(plan, {}).values()), visit)
             visits[plan].setdefault(size, visit._replace(weights=first.weights))
-    return {plan: visits[plan][sorted(each)[len(each) // 2]] for plan, each in sizes.items()}
+    return {
+        plan.set_apart(guests[plan]) if guests[plan] else plan: visits[plan][median_high(each)]
+        for plan, each in sizes.items()
+    }
 
 
 class _Run:
