@@ -35,7 +35,7 @@ def current_text(name: str) -> str:
     shapes = {key: array.shape for key, array in model.feeds().items()}
     if name == ANY_SHAPE:
         shapes = dict.fromkeys(shapes, (symbol("batch"), symbol("length")))
-    graph, _ = open_source(model.onnx_file).build(shapes, Assumptions({"batch": 2, "length": 77}))
+    graph, *_ = open_source(model.onnx_file).segment(None, shapes, Assumptions({"batch": 2, "length": 77}))
     return format_graph(graph)
 
 

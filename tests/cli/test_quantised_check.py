@@ -89,7 +89,7 @@ def test_a_wrong_kernel_is_blamed_and_not_an_earlier_rounding(glasswork, near_ti
 
 def test_the_tuner_keeps_a_build_that_rounds_a_tie_the_other_way(near_ties, monkeypatch):
     source = open_model("q.onnx")
-    graph, weights = source.build({"x": (16, 32)}, Assumptions())
+    graph, weights, *_ = source.segment(None, {"x": (16, 32)}, Assumptions())
     case = Case(graph, [Call(near_ties, {})], weights, source)
     builder = Builder([case], find_target("native"), 1, Cache(None), {}, Options())
     baseline = Baseline(builder, Start({}, {}), {}, Mock())

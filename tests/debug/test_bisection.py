@@ -11,8 +11,9 @@ import pytest
 import glasswork as gw
 from benchmarks.models import prepare
 from glasswork.debug.names import owner_of
-from glasswork.debug.search import judging, mixing, running
+from glasswork.debug.search import mixing, running
 from glasswork.debug.subject import Subject
+from glasswork.engine.interpreted import ReferencePlanner
 from glasswork.engine.tactics import Tactics, read_tactics, write_tactics
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
 from glasswork.ir.op import Op
@@ -178,16 +179,14 @@ def test_expected_outputs_stand_in_for_the_reference(monkeypatch):
 
 def test_a_limit_on_the_time_finds_the_slow_choice(monkeypatch, tmp_path):
     """By a clock that counts steps."""
-    steps, judge = [], judging.Criterion.judge
 
-    def counting(self, subject, scheduled, *rest):
-        steps.append(
-            sum("fc4" in step.layers and "bias4" not in step.layers for step in scheduled.plan.steps)
-        )
-        return judge(self, subject, scheduled, *rest)
+    def clock(call, _):
+        (plan,) = call.func.__self__.planner.plans
+        return [
+            0.001 + 0.002 * sum("fc4" in x.layers and "bias4" not in x.layers for x in plan.program.steps)
+        ]
 
-    monkeypatch.setattr(judging.Criterion, "judge", counting)
-    monkeypatch.setattr(running, "repeat", lambda *_: [0.001 + 0.002 * steps[-1]])
+    monkeypatch.setattr(running, "repeat", clock)
     write_tactics(bad := tmp_path / "bad.json", Tactics({"fc1": {"inline": False}, "fc4": {"inline": False}}))
     found = bisect(bad=bad, slower_than=2)
     assert (sites(found.choices), found.failure) == ([("fc4", "inline")], "3.00 ms")
@@ -255,7 +254,8 @@ def test_what_cannot_be_bisected_is_an_error(keywords, error, words):
 @pytest.mark.slow
 def test_one_culprit_among_berts_choices_takes_at_most_thirty_tests(monkeypatch):
     model = prepare("bert").onnx_file
-    graph = Subject.of_call(model, None, {}).graph
+    subject = Subject.of_call(model, None, {})
+    graph = ReferencePlanner(subject.source).graph(None, subject.sizes)
     products = [graph.layer(node) for node in graph.nodes if node.op is Op.CONTRACT]
     layer = next(name for name in products if "layer.7.intermediate" in name)
     plant_negation(monkeypatch, lambda step: step.layers[0] == layer and len(step.layers) > 1)

@@ -5,7 +5,9 @@ import onnx
 import pytest
 
 import glasswork as gw
-from glasswork.debug.search import cutting
+from glasswork.debug.search import parts
+from glasswork.debug.search.cutting import Cutter
+from glasswork.debug.search.judging import Criterion
 from glasswork.errors import InconclusiveError, OptionError
 from glasswork.onnx.source import open_model
 from tests.support.faults import fuses, network, network_feeds, plant_in_code, plant_negation, plant_rule
@@ -85,7 +87,7 @@ def test_every_run_of_nodes_is_a_sound_model_that_gives_the_values_of_the_whole(
     Slope <rate> (a) => (b) { b = LeakyRelu<alpha: float = @rate>(a) }"""
     model = onnx_model(text, shape=[-1, 3])
     feeds = {"x": np.linspace(-3, 3, 12, dtype=np.float32).reshape(2, 6)}
-    cutter = cutting.Cutter(open_model(model), feeds)
+    cutter = Cutter.of_model(open_model(model), feeds, Criterion().oracle)
     assert [call.op for call in cutter.calls] == ["LeakyRelu", "Identity", "Split", "Clip", "Reshape"]
     assert_close(cutter.part(cutter.calls).outputs.values(), run_onnxruntime(model, feeds)[::-1])
     for end in range(1, 6):
@@ -95,9 +97,9 @@ def test_every_run_of_nodes_is_a_sound_model_that_gives_the_values_of_the_whole(
 
 
 def test_weights_too_large_for_one_file_go_beside_it(monkeypatch, part):
-    monkeypatch.setattr(cutting, "_MOST_INLINE_BYTES", 1000)
-    monkeypatch.setattr(cutting, "_SMALLEST_EXTERNAL", 1000)
-    cutter = cutting.Cutter(open_model(network()), FEEDS)
+    monkeypatch.setattr(parts, "_MOST_INLINE_BYTES", 1000)
+    monkeypatch.setattr(parts, "_SMALLEST_EXTERNAL", 1000)
+    cutter = Cutter.of_model(open_model(network()), FEEDS, Criterion().oracle)
     cutter.part(cutter.calls).save(part)
     assert part.stat().st_size < 3000 < part.with_name("part.onnx.data").stat().st_size
     assert_close(run_onnxruntime(*read(part)), run_onnxruntime(network(), FEEDS))

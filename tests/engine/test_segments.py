@@ -6,11 +6,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import glasswork as gw
-from glasswork.errors import OutOfMemoryError, StrictError, UnsupportedError
+from glasswork.errors import OutOfMemoryError, StrictError
 from tests.support.onnx_models import assert_close, ints, normal
 from tests.support.onnx_text import parsed
 
@@ -127,8 +126,3 @@ def test_every_segment_is_tuned(tmp_path):
     tuning = gw.tune(model, {"x": normal(9, 16), "start": ints(2)}, trials=4)
     assert {"MatMul_h", "MatMul_y"} <= {kernel.layer for kernel in tuning.kernels}
     check(model, 9, 2)
-
-
-def test_a_tool_that_takes_one_graph_says_where_the_model_is_cut():
-    with pytest.raises(UnsupportedError, match=r"one graph, but layer 'Slice_cut' \(Slice\) waits for data"):
-        gw.debug.bisect(MODEL, {"x": np.ones((9, 16), np.float32), "start": ints(2)})

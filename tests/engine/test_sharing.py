@@ -73,7 +73,7 @@ def test_winograd_filters_are_packed_once_however_many_tiles_an_image_has():
     text = "g (float[1, 512, h, w] x) => (float[1, 512, ?, ?] y) { y = Conv<pads=[1, 1, 1, 1]>(x, k) }"
     source, held, plans = open_source(onnx_model(text, k=w)), frozenset(), []
     for side in (7, 2):
-        graph, _ = source.build({"x": (1, 512, side, side)}, Assumptions())
+        graph, *_ = source.segment(None, {"x": (1, 512, side, side)}, Assumptions())
         gate = Choices({"y": {"algorithm": "winograd2"}}, held=held)
         plans.append(pipeline.schedule_graph(graph, find_target("x86-64-v4"), gate).plan)
         held |= gate.forms

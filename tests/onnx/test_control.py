@@ -163,7 +163,7 @@ def test_a_branch_that_follows_from_shapes_is_taken_at_once_under_a_guard():
         >
     }""")
     assume = Assumptions({"n": 4})
-    graph, _ = open_model(model).build({"x": (symbol("n"),)}, assume)
+    graph, *_ = open_model(model).segment(None, {"x": (symbol("n"),)}, assume)
     assert ([node.op for node in graph.nodes], list(map(str, assume.guards))) == (
         ["input", "neg"],
         ["-n + 1 != 0"],
@@ -173,9 +173,9 @@ def test_a_branch_that_follows_from_shapes_is_taken_at_once_under_a_guard():
 
 def test_a_short_loop_is_one_graph_and_a_long_one_is_not():
     source = open_model(parsed(SCAN))
-    source.build({"start": (3,), "x": (3, 4), "z": (4, 3)}, Assumptions())
-    with pytest.raises(UnsupportedError, match=r"one graph, but layer 'Scan_last' \(Scan\) waits for data"):
-        source.build({"start": (3,), "x": (3, 400), "z": (400, 3)}, Assumptions())
+    short, long = ({"start": (3,), "x": (3, n), "z": (n, 3)} for n in (4, 400))
+    assert source.segment(None, short, Assumptions()).handover is None
+    assert source.segment(None, long, Assumptions()).handover is not None
 
 
 def test_weights_in_a_subgraph_stay_in_the_file():

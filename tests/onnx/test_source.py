@@ -204,7 +204,9 @@ def test_random_damage_gives_a_graph_or_an_error_that_names_the_model():
         damaged[random.integers(len(data))] ^= 1 << random.integers(8)
         try:
             source = open_model(damaged)
-            source.build({port.name: (1, 2, 4, 4) for port in source.signature().inputs}, Assumptions())
+            source.segment(
+                None, {port.name: (1, 2, 4, 4) for port in source.signature().inputs}, Assumptions()
+            )
         except Error as error:
             assert str(error).startswith("<model in memory>: ")
             refused += 1

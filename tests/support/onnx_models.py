@@ -88,7 +88,8 @@ class Imported:
 
     def __init__(self, model, shapes, hints=None):
         source, assume = open_model(model), Assumptions(hints)
-        self.graph, self.data = source.build(shapes, assume)
+        self.graph, self.data, handover, _ = source.segment(None, shapes, assume)
+        assert handover is None
         self.guards = assume.guards
         self.weights = {}
         for node in self.graph.nodes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,42 +12,21 @@ import click
 
 from glasswork.cli.report import Report
 from glasswork.cli.request import ModelRequest
+from glasswork.debug.oracles import Reference
 from glasswork.engine.arrays import accept_expected, read_arrays
-from glasswork.engine.draws import FIXED_SEED
-from glasswork.engine.interpreted import ReferencePlanner
-from glasswork.engine.model import Model
 from glasswork.engine.options import Options
-from glasswork.engine.planner import SegmentPlan
+from glasswork.engine.planner import Planner
 from glasswork.errors import InputError
+from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
-from glasswork.program.domain import Sizes
-from glasswork.program.source import Port, Source
-from glasswork.reference.rounding import RoundingNoise
+from glasswork.program.source import Port
 from glasswork.support.comparison import Comparison, Tolerance, compare, warn_unless_finite
 from glasswork.support.wording import listing, printable
 
 if TYPE_CHECKING:
     from glasswork.debug.blame import Blame
-    from glasswork.debug.subject import Subject
 
 _LAYERS_SHOWN = 6
-
-
-class Reference:
-    """Holds the reference device's outputs for one call, and their noise if the model is quantised."""
-
-    def __init__(self, source: Source, sizes: Sizes, feeds: Mapping[str, Array]) -> None:
-        self._source, self._sizes, self._feeds = source, sizes, feeds
-        self.outputs = cache(self._run)
-
-    @cached_property
-    def noise(self) -> RoundingNoise:
-        return RoundingNoise(
-            self.outputs if ReferencePlanner(self._source).may_quantise(self._sizes) else None
-        )
-
-    def _run(self, nudge: float) -> dict[str, Array]:
-        return Model(ReferencePlanner(self._source, nudge)).run(self._feeds, seed=FIXED_SEED)
 
 
 def compare_all(
@@ -83,10 +61,9 @@ def read_expected(path: Path, outputs: Sequence[Port]) -> dict[str, Array]:
 def diagnose(
     report: Report,
     request: ModelRequest,
-    source: Source,
-    plan: SegmentPlan,
-    sizes: Sizes,
+    planner: Planner,
     feeds: Mapping[str, Array],
+    choices: Layers,
     failed: Collection[str],
 ) -> None:
     """Names the layer where the outputs began to go wrong, or to be not finite.
@@ -94,35 +71,44 @@ def diagnose(
     `failed` holds "check" and "expect", if those comparisons did.
     """
     from glasswork.debug.blame import Cause, find_blame
-    from glasswork.debug.subject import Subject
 
-    subject = Subject(source, request.options, plan.domain.box, sizes, feeds, request.seed)
-    tolerance = Tolerance(request.rtol, request.atol)
-    blame = find_blame(subject, plan.program, plan.compiled.choices, tolerance)
+    blame = find_blame(planner, feeds, choices, Tolerance(request.rtol, request.atol))
     report.data["first_wrong"] = blame and asdict(blame)
-    report.say("layer", *(_blame_lines(blame) if blame else ["every step agrees with the reference device"]))
+    report.say("layer", *(_blame_lines(blame) if blame else _agreement_lines(planner)))
     if "check" in failed or (failed and blame and blame.cause is not Cause.MODEL):
-        words = [word for flag in request.inputs for word in ("--input", flag)]
-        words += [word for flag in request.shapes for word in ("--shape", flag)]
-        words += [] if "check" in failed else ["--expect", str(request.expect)]
-        command = command_line("bisect", request.model, words, subject, tolerance)
-        report.data["next"] = f"{command} -o fixed.json"
-        report.say("next", printable(report.data["next"]))
+        suggest_bisect(report, request, [] if "check" in failed else ["--expect", str(request.expect)])
 
 
-def command_line(verb: str, model: str, words: Sequence[str], subject: Subject, tolerance: Tolerance) -> str:
+def suggest_bisect(report: Report, request: ModelRequest, test: Sequence[str]) -> None:
+    """Says which command to run next. `test` holds the flags of the comparison that failed."""
+    words = [word for flag in request.inputs for word in ("--input", flag)]
+    words += [word for flag in request.shapes for word in ("--shape", flag)]
+    tolerance = Tolerance(request.rtol, request.atol)
+    command = command_line("bisect", request.model, [*words, *test], request.options, request.seed, tolerance)
+    report.data["next"] = f"{command} -o fixed.json"
+    report.say("next", printable(report.data["next"]))
+
+
+def command_line(
+    verb: str, model: str, words: Sequence[str], options: Options, seed: int | None, tolerance: Tolerance
+) -> str:
     """Returns a shell command whose flags make it compile and compare as this one did."""
-    options, usual = subject.options, Options()
+    usual = Options()
     flags: dict[str, object] = {
         name: getattr(options, name)
         for name in ("device", "tactics", "weights", "precision", "target", "threads")
         if getattr(options, name) != getattr(usual, name)
     }
-    flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": subject.seed}
+    flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": seed}
     flags |= {"rtol": tolerance.rtol, "atol": tolerance.atol}
     given = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
     given += [] if options.tuned else ["--no-tuned"]
     return shlex.join(["glasswork", verb, f"./{model}" if model.startswith("-") else model, *words, *given])
+
+
+def _agreement_lines(planner: Planner) -> list[str]:
+    apart = "Each run of a segment was checked on its own inputs, so small errors may still add up."
+    return ["every step agrees with the reference device", *[apart] * any(x.handover for x in planner.plans)]
 
 
 def _blame_lines(blame: Blame) -> list[str]:
@@ -137,4 +123,5 @@ def _blame_lines(blame: Blame) -> list[str]:
     }[blame.cause]
     fault = "wrong" if blame.is_finite else "not finite"
     name = click.style(printable(blame.layer), fg="red", bold=True)
-    return [f"{name} is the first that is {fault}: {blame.problem}", printable(cause)]
+    trip = f", on trip {blame.trip:,} of its loop" * (blame.trip > 1)
+    return [f"{name} is the first that is {fault}{trip}: {blame.problem}", printable(cause)]

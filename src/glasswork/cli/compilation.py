@@ -12,6 +12,7 @@ from glasswork.engine.draws import given_seed
 from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.engine.planner import Planner, SegmentPlan, visit_plans
 from glasswork.engine.tactics import write_tactics
+from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import is_point
@@ -49,6 +50,11 @@ class CompiledPlans:
     @property
     def plan(self) -> SegmentPlan:
         return self._plan
+
+    @property
+    def choices(self) -> Layers:
+        """Returns the choices of all the plans that serve one call."""
+        return self._planner.tactics(self._visits).layers
 
     @property
     def flops(self) -> int:

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 
 _TEST_HELP = "A shell command to run instead: status 0 is good, 125 cannot tell, and anything else bad."
 
+_compare_flag = click.option(
+    "--compare", type=click.Choice(["onnxruntime"]), help="Take that runtime's outputs as the right ones."
+)
+
 
 def _without(*names: str) -> Callable[[click.Command], click.Command]:
     """Takes from a command those of the shared flags that it has no use for."""
@@ -70,6 +74,7 @@ def diff_tactics(folder: str, good: str | None, bad: str | None, as_json: bool, 
     "--bad", type=Path, metavar="FILE", help="Tactics that fail. By default, those that `run` takes."
 )
 @click.option("--test", metavar="'CMD {tactics}'", help=_TEST_HELP)
+@_compare_flag
 @click.option("--slower-than", type=float, metavar="MS", help="Call a run bad if it takes longer than this.")
 @timeout_flag
 @click.option(
@@ -103,6 +108,7 @@ def bisect(**flags: Any) -> int:
 @_without("save_tactics", "expect")
 @click.command("reduce", epilog=MODEL_HELP)
 @click.option("--test", metavar="'CMD {model}'", help=f"{_TEST_HELP} {{inputs}} is the part's .npz file.")
+@_compare_flag
 @timeout_flag
 @click.option("-o", "--output", type=Path, required=True, metavar="FILE", help="Where to save the part.")
 @model_flags
@@ -121,8 +127,13 @@ def reduce(**flags: Any) -> int:
         found = reduce_subject(subject, criterion, flags["output"], _progress)
     command = None
     if found.model and found.inputs and criterion.compares:
-        words = ["--input", found.inputs, "--check"]
-        command = command_line("run", found.model, words, subject, criterion.tolerance)
+        words = [
+            "--input",
+            found.inputs,
+            "--check",
+            *(["--compare", criterion.peer] if criterion.peer else []),
+        ]
+        command = command_line("run", found.model, words, subject.options, subject.seed, criterion.tolerance)
     report_reduction(found, command, as_json=flags["as_json"])
     return FOUND if found.nodes else 0
 
@@ -148,8 +159,10 @@ def _criterion(flags: dict[str, Any], **tests: Any) -> Criterion:
     from glasswork.support.comparison import Tolerance
 
     tolerance = Tolerance(flags["rtol"], flags["atol"])
-    criterion = Criterion(flags["test"], tolerance=tolerance, timeout=flags["timeout"], **tests)
-    if flags["check"] and not (criterion.compares and criterion.expected is None):
+    criterion = Criterion(
+        flags["test"], tolerance=tolerance, timeout=flags["timeout"], peer=flags["compare"], **tests
+    )
+    if flags["check"] and not (criterion.compares and criterion.expected is None and not criterion.peer):
         raise OptionError("--check is the test only if no other is given. Choose one.")
     return criterion
 

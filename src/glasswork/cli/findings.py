@@ -46,6 +46,9 @@ def report_bisection(found: Bisection, output: Path | None, *, as_json: bool) ->
         report.say("culprit", f"none: the bad end passes the test, in {count(found.runs, 'run')}")
         report.finish()
         return
+    if not found.choices:
+        _report_layers(report, found, output)
+        return
     together = ["these fail only together"] if len(found.choices) > 1 and found.is_minimal else []
     report.say("culprit", *_changes(found.choices), *together, *([] if found.is_minimal else [_NOT_PROVED]))
     report.say("failure", printable(found.failure or ""))
@@ -59,12 +62,25 @@ def report_bisection(found: Bisection, output: Path | None, *, as_json: bool) ->
     report.finish()
 
 
+def _report_layers(report: Report, found: Bisection, output: Path | None) -> None:
+    """Prints the layers at which two runtimes part, whatever the choices are."""
+    layers = click.style(printable(listing(found.culprits)), bold=True)
+    cause = "No choice is to blame, so look at how each runtime reads the operator."
+    report.say("culprit", f"{layers}: the runtimes part here, even with all that is optional off", cause)
+    report.say("failure", printable(found.failure or ""))
+    report.say("tests", str(found.runs))
+    unwritten = f", so {printable(str(output))} was not written" if output else ""
+    report.say("fix", f"no tactics avoid it{unwritten}. `glasswork reduce` saves that part as a model.")
+    report.finish()
+
+
 def report_reduction(found: ReducedModel, command: str | None, *, as_json: bool) -> None:
     """Prints the result of `reduce`, with the `command` that shows the part's failure again."""
     report = _report_of(found, as_json)
     if found.nodes:
         size = f"{found.nodes:,} of {count(found.original_nodes, 'node')}: {listing(found.layers)}"
-        report.say("part", printable(size), *([] if found.is_minimal else [_NOT_PROVED]))
+        inside = [printable(f"from {', in '.join(reversed(found.inside))}")] if found.inside else []
+        report.say("part", printable(size), *inside, *([] if found.is_minimal else [_NOT_PROVED]))
         report.say("failure", printable(found.failure or ""))
         report.say("tests", str(found.runs))
         report.say("saved", printable(f"{found.model}, and its inputs to {found.inputs}"))

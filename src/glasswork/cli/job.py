@@ -14,17 +14,17 @@ import click
 import numpy as np
 
 from glasswork.cli import timing
-from glasswork.cli.check import Reference, compare_all, diagnose, read_expected
+from glasswork.cli.check import compare_all, diagnose, read_expected, suggest_bisect
 from glasswork.cli.compilation import CompiledPlans
-from glasswork.cli.peer import OnnxRuntime
 from glasswork.cli.report import Report, summary
 from glasswork.cli.request import ModelRequest
 from glasswork.cli.workload import read_samples, read_workload
+from glasswork.debug.oracles import OnnxRuntime, Reference
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.arrays import write_arrays
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.model import Model
-from glasswork.engine.planner import Planner, SegmentPlan
+from glasswork.engine.planner import Planner
 from glasswork.engine.step_log import billions_per_second
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.dtype import Array
@@ -93,11 +93,13 @@ class ModelJob:
             if compilation:
                 compilation.stop_logging()  # The log of one run says it all, and more would spoil the times.
             reference = Reference(self._source, self._workload.sizes, feeds)
-            self._check(feeds, outputs, reference, compilation.plan if compilation else None)
+            self._check(feeds, outputs, reference, compilation)
             call = partial(Model(self._planner).run, feeds, seed=FIXED_SEED)
             self._time(call, seconds, compilation)
             if self._peer:
                 self._compare("compare", self._peer.name, outputs, self._peer.run(feeds), reference)
+                if compilation and "compare" in self._failed and "next" not in self._report.data:
+                    suggest_bisect(self._report, self._request, ["--compare", str(self._request.compare)])
                 speed = race(call, partial(self._peer.run, feeds), [_ROUNDS], timing.BENCH_SECONDS / _ROUNDS)
                 self._report.race(self._peer.name, speed)
             if compilation and self._request.profile:
@@ -146,18 +148,18 @@ class ModelJob:
         feeds: Mapping[str, Array],
         outputs: Mapping[str, Array],
         reference: Reference,
-        plan: SegmentPlan | None,
+        compilation: CompiledPlans | None,
     ) -> None:
-        if plan:
-            self._tolerance = self._tolerance.under(plan.compiled.choices)
+        choices = compilation.choices if compilation else {}
+        self._tolerance = self._tolerance.under(choices)
         if self._request.check:
             self._compare("check", "the reference device", outputs, reference.outputs(0.0), reference)
         if self._expected:
             self._compare("expect", str(self._request.expect), outputs, self._expected, reference)
         is_odd = self._request.check and not all(np.isfinite(x).all() for x in outputs.values())
-        if plan and (self._failed or is_odd) and not (plan.program.names_devices or plan.handover):
-            sizes = self._workload.sizes
-            diagnose(self._report, self._request, self._source, plan, sizes, feeds, self._failed)
+        if compilation and (self._failed or is_odd) and not compilation.plan.program.names_devices:
+            assert isinstance(self._planner, Planner)
+            diagnose(self._report, self._request, self._planner, feeds, choices, self._failed)
 
     def _compare(
         self,

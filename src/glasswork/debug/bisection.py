@@ -2,6 +2,7 @@
 
 Both ends are confirmed first. Then the layers are narrowed down, and then the choices in those that remain.
 The ends, the culprits and the fix are each tested twice, and a test that contradicts itself ends the search.
+If another runtime disagrees with the good end too, no choice is to blame, and `reduce` finds the layer.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 
 from glasswork.debug.paths import AnyPath, as_path
+from glasswork.debug.reduction import Reducer
 from glasswork.debug.search import mixing
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixture
@@ -43,10 +45,10 @@ class Bisection:
     """Holds the result of `bisect`. If the bad end passes, there are no culprits and no failure."""
 
     culprits: Sequence[str]  # layers
-    choices: Sequence[Departure]  # that fail together, with all the others good
+    choices: Sequence[Departure]  # that fail together, with all the others good. Empty if none is to blame
     failure: str | None  # how they do
     is_minimal: bool  # False if the test could not tell about some smaller set
-    good_end: str | None  # in words
+    good_end: str | None  # in words, if one passed
     reverted: Sequence[Departure]  # what the fix has from the good end: those choices, and others if need be
     runs: int
 
@@ -61,6 +63,7 @@ def bisect(
     test: str | None = None,
     slower_than: float | None = None,
     expect: Mapping[str, npt.ArrayLike] | None = None,
+    compare: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -75,7 +78,7 @@ def bisect(
     subject = Subject.of_call(model, feeds, options if bad is None else options | {"tactics": bad})
     ports = subject.source.signature().outputs
     expected = None if expect is None else accept_expected(expect, ports, "`expect`")
-    criterion = Criterion(test, slower_than, expected, Tolerance(rtol, atol), timeout)
+    criterion = Criterion(test, slower_than, expected, Tolerance(rtol, atol), timeout, compare)
     good, keep, output = (None if path is None else as_path(path) for path in (good, keep, output))
     return bisect_subject(subject, criterion, good, keep, output, progress_for(subject.options))
 
@@ -103,7 +106,18 @@ def bisect_subject(
         raise InconclusiveError("the test cannot tell whether the bad end is bad.")
     if not first.outcome.fails:
         return Bisection([], [], None, True, None, [], tester.runs)
-    search = _Search(tester, _passing_side(tester, sides))
+    side, last = _passing_side(tester, sides)
+    if last.outcome.fails and criterion.peer and good is None:
+        found = Reducer(subject, criterion, progress, side, tester.runs).run(None)
+        if found.nodes:
+            return Bisection(found.layers, [], found.failure, found.is_minimal, None, [], found.runs)
+    if last.outcome.fails is not False:
+        raise InconclusiveError(
+            f"the good end does not pass either, so no choice can be blamed. With {side.title}, the test "
+            f"said '{last.outcome}'.\n"
+            "Give tactics that pass with --good, or cut the model down with `glasswork reduce`."
+        )
+    search = _Search(tester, side)
     failing, is_minimal = search.narrow()
     fixed, reverted = search.avoid(failing.departures)
     if output is not None and fixed.made is not None:
@@ -113,17 +127,14 @@ def bisect_subject(
     return Bisection(culprits, failing.departures, reason, is_minimal, title, reverted, tester.runs)
 
 
-def _passing_side(tester: Tester, sides: Sequence[GoodSide]) -> GoodSide:
+def _passing_side(tester: Tester, sides: Sequence[GoodSide]) -> tuple[GoodSide, Tested]:
+    """Returns the first good end that passes, or else the last, with its test."""
     for side in sides:
         tested = tester.confirm(side, _GOOD_END, f"the good end ({side.title})")
         _warn_if_stale(side.title, tested.stale)
         if tested.outcome.fails is False:
-            return side
-    raise InconclusiveError(
-        f"the good end does not pass either, so no choice can be blamed. With {side.title}, the test said "
-        f"'{tested.outcome}'.\n"
-        "Give tactics that pass with --good, or cut the model down with `glasswork reduce`."
-    )
+            break
+    return side, tested
 
 
 def _warn_if_stale(file: object, stale: Sequence[str]) -> None:

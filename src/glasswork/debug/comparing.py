@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -94,7 +94,18 @@ def diff_gathered(
             for number, pair in enumerate(pairs)
             if pair.a is not None and pair.b is not None and not any(pair.errors)
         }
-    return replace(found, outcomes=outcomes)
+    return replace(found, outcomes=_without_rounding(outcomes, [pair.name for pair in pairs]))
+
+
+def _without_rounding(outcomes: Mapping[int, Rerun], models: Sequence[str]) -> dict[int, Rerun]:
+    """Lets a segment's values count as agreeing if they are only rounded, and another segment's are wrong."""
+    faulty = {models[k] for k, x in outcomes.items() if x.values and not x.values.is_rounding}
+    excused = {
+        k: replace(x, values=replace(x.values, wrong_outputs={}, layer=None, problem=None, between=()))
+        for k, x in outcomes.items()
+        if x.values and x.values.is_rounding and models[k] in faulty
+    }
+    return {**outcomes, **excused}
 
 
 def recorded_inputs(a: Trace, b: Trace) -> Inputs:

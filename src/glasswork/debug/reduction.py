@@ -1,6 +1,7 @@
 """Implements `reduce`, which saves a smallest failing part of an ONNX model with its inputs.
 
 A part counts only if it fails in the same way as the whole, so that a wrong result is not traded for a crash.
+A branch or a loop is first one node. If it alone is left, the search goes on inside it.
 """
 
 from __future__ import annotations
@@ -14,10 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.typing as npt
 
-from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.paths import AnyPath, as_path
-from glasswork.debug.search.cutting import Cutter, Submodel, declare_part, inputs_beside
+from glasswork.debug.search.cutting import Cutter, open_part
 from glasswork.debug.search.judging import Criterion
+from glasswork.debug.search.mixing import GoodSide
+from glasswork.debug.search.opening import open_call
+from glasswork.debug.search.parts import Submodel, declare_part, inputs_beside
+from glasswork.debug.search.running import Trial
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
     Kind,
@@ -32,7 +36,7 @@ from glasswork.debug.search.trials import (
 from glasswork.debug.subject import Subject
 from glasswork.errors import InconclusiveError, OptionError, UnsupportedError
 from glasswork.onnx.calls import OnnxCall
-from glasswork.onnx.source import OnnxSource, open_model
+from glasswork.onnx.source import OnnxSource
 from glasswork.support import outputs
 from glasswork.support.comparison import Tolerance
 from glasswork.support.wording import count
@@ -48,6 +52,7 @@ class ReducedModel:
 
     nodes: int
     layers: Sequence[str]  # one for each node
+    inside: Sequence[str]  # the branches and trips that the part was taken from, the outermost first
     original_nodes: int
     failure: str | None
     is_minimal: bool  # False if the test could not tell about some smaller part
@@ -63,6 +68,7 @@ def reduce(
     *,
     output: AnyPath,
     test: str | None = None,
+    compare: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -73,73 +79,117 @@ def reduce(
     The keywords are the flags of `glasswork reduce`, and the options. Without `feeds`, inputs are seeded.
     """
     subject = Subject.of_call(model, feeds, options)
-    criterion = Criterion(test, tolerance=Tolerance(rtol, atol), timeout=timeout)
+    criterion = Criterion(test, tolerance=Tolerance(rtol, atol), timeout=timeout, peer=compare)
     return reduce_subject(subject, criterion, as_path(output), progress_for(subject.options))
 
 
 def reduce_subject(subject: Subject, criterion: Criterion, output: Path, progress: Progress) -> ReducedModel:
-    source = subject.source
-    if not isinstance(source, OnnxSource):
-        raise UnsupportedError(f"{source.name}: reduce cuts ONNX models, but this is Glasswork's IR text.")
     if criterion.command is None:
         subject.check_runnable()
     elif "{model}" not in criterion.command:
         raise OptionError("--test should hold {model}, which stands for the path of each model to test.")
     declare_part(output)
-    return _Reducer(subject, Cutter(source, subject.feeds), criterion, progress).run(output)
+    return Reducer(subject, criterion, progress).run(output)
 
 
-class _Reducer:
-    def __init__(self, subject: Subject, cutter: Cutter, criterion: Criterion, progress: Progress) -> None:
-        self._subject, self._cutter, self._criterion, self._progress = subject, cutter, criterion, progress
-        self._known: dict[tuple[str, ...], TrialResult] = {}
-        self._runs = 0
+class Reducer:
+    def __init__(
+        self,
+        subject: Subject,
+        criterion: Criterion,
+        progress: Progress,
+        side: GoodSide | None = None,
+        runs: int = 0,
+    ) -> None:
+        """A `side` makes the choices in the place of the subject's options. Tests count on from `runs`."""
+        self._subject, self._criterion, self._progress, self._runs = subject, criterion, progress, runs
+        self._gate = side.gate if side else subject.gate
+        self._known: dict[tuple[object, ...], TrialResult] = {}
+        self._kind = Kind.WRONG  # of the whole model's failure
 
-    def run(self, output: Path) -> ReducedModel:
-        calls = self._cutter.calls
-        whole = self._confirm(calls) if calls else TrialResult(Kind.GOOD)
+    def run(self, output: Path | None) -> ReducedModel:
+        source = self._subject.source
+        if not isinstance(source, OnnxSource):
+            raise UnsupportedError(
+                f"{source.name}: reduce cuts ONNX models, but this is Glasswork's IR text."
+            )
+        cutter = Cutter.of_model(source, self._subject.feeds, self._criterion.oracle)
+        total, whole = len(cutter.part(cutter.calls).layers), self._confirm(cutter, cutter.calls)
         if whole.fails is None:
-            raise InconclusiveError("the test cannot tell whether the whole model is bad.")
+            raise InconclusiveError(
+                f"the test cannot tell whether the whole model is bad. {whole.reason}".strip()
+            )
         if not whole.fails:
-            return ReducedModel(0, [], len(calls), None, True, None, None, self._runs)
+            return ReducedModel(0, [], [], total, None, True, None, None, self._runs)
+        self._kind = whole.kind
+        cutter, kept, is_minimal = self._narrow(cutter)
+        failure, part = self._confirm(cutter, kept).reason, cutter.part(kept)
+        if output:
+            part.save(output)
+        model, inputs = (str(output), str(inputs_beside(output))) if output else (None, None)
+        layers, inside = part.layers, list(cutter.path)
+        return ReducedModel(
+            len(layers), layers, inside, total, failure, is_minimal, model, inputs, self._runs
+        )
 
-        def fails_alike(some: Sequence[OnnxCall]) -> bool | None:
-            outcome = self._test(some)
-            return outcome.fails and outcome.kind is whole.kind
+    def _narrow(self, cutter: Cutter) -> tuple[Cutter, list[OnnxCall], bool]:
+        """Returns a smallest failing set of calls, in the innermost graph that still fails."""
+        while True:
+            kept, is_minimal = shrink(cutter.calls, partial(self._fails, cutter))
+            inner = len(kept) == 1 and open_call(cutter, kept[0], lambda x: self._fails(x, x.calls))
+            if not inner:
+                return cutter, kept, is_minimal
+            if [call.layer for call in inner.calls] == [kept[0].layer]:  # It is the loop, with fewer trips.
+                return inner, list(inner.calls), is_minimal
+            cutter = inner
 
-        kept, is_minimal = shrink(calls, fails_alike)
-        failure = self._confirm(kept).reason
-        self._cutter.part(kept).save(output)
-        layers, files = [call.layer for call in kept], (str(output), str(inputs_beside(output)))
-        return ReducedModel(len(kept), layers, len(calls), failure, is_minimal, *files, self._runs)
+    def _fails(self, cutter: Cutter, calls: Sequence[OnnxCall]) -> bool | None:
+        outcome = self._test(cutter, calls)
+        return outcome.fails and outcome.kind is self._kind
 
-    def _test(self, calls: Sequence[OnnxCall]) -> TrialResult:
-        layers = tuple(call.layer for call in calls)
-        if layers not in self._known:
-            self._known[layers] = self._run(calls, count(len(calls), "node"))
-        return self._known[layers]
+    def _test(self, cutter: Cutter, calls: Sequence[OnnxCall]) -> TrialResult:
+        key = (cutter.path, *(call.layer for call in calls))
+        if key not in self._known:
+            self._known[key] = self._run(cutter.part(calls), _title(cutter, calls))
+        return self._known[key]
 
-    def _confirm(self, calls: Sequence[OnnxCall]) -> TrialResult:
-        first, title = self._test(calls), count(len(calls), "node")
-        check_steady(title, first, self._run(calls, f"{title}, again"))
+    def _confirm(self, cutter: Cutter, calls: Sequence[OnnxCall]) -> TrialResult:
+        first, title = self._test(cutter, calls), _title(cutter, calls)
+        check_steady(title, first, self._run(cutter.part(calls), f"{title}, again"))
         return first
 
-    def _run(self, calls: Sequence[OnnxCall], title: str) -> TrialResult:
-        part, command, timeout = self._cutter.part(calls), self._criterion.command, self._criterion.timeout
+    def _run(self, part: Submodel, title: str) -> TrialResult:
+        if not part.outputs:  # It gives only values that cannot be compared, such as sequences.
+            return TrialResult(Kind.GOOD)
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:
             part.save(path := Path(folder, "model.onnx"))
-            if command:
-                outcome = run_command(command, {"model": path, "inputs": inputs_beside(path)}, timeout)
-            else:
-                outcome, _ = in_child(partial(self._try, path, part), timeout)
+            outcome = self._outcome(path, part)
         self._runs += 1
         self._progress(f"test {self._runs}, {title}: {outcome.brief}")
         return outcome
 
+    def _outcome(self, path: Path, part: Submodel) -> TrialResult:
+        criterion = self._criterion
+        if criterion.command:
+            paths = {"model": path, "inputs": inputs_beside(path)}
+            return run_command(criterion.command, paths, criterion.timeout)
+        if criterion.peer:  # What it gives depends on what it fuses, so it runs this very part.
+            try:
+                want = criterion.oracle(open_part(path, self._subject.source.name), part.inputs)
+            except UnsupportedError as error:
+                return TrialResult(Kind.UNKNOWN, str(error))
+            part = part._replace(outputs=want)
+        return in_child(partial(self._try, path, part), criterion.timeout)[0]
+
     def _try(self, path: Path, part: Submodel, _: Note) -> TrialResult:
         """Compiles and judges the part. It runs in the forked child."""
         whole = self._subject
-        subject = Subject(open_model(path), whole.options, {}, {}, part.inputs, whole.seed, whole.place)
-        gate = subject.gate()
-        scheduled = schedule_graph(subject.graph, subject.target, gate)
-        return self._criterion.judge(subject, scheduled, gate.made, part.outputs)
+        source = open_part(path, whole.source.name)
+        subject = Subject(source, whole.options, {}, {}, part.inputs, whole.seed, whole.place)
+        trial = Trial(subject, lambda held, _: self._gate(held), lambda _: None)
+        return self._criterion.judge(subject, trial, part.outputs)
+
+
+def _title(cutter: Cutter, calls: Sequence[OnnxCall]) -> str:
+    size = count(len(cutter.part(calls).layers), "node")
+    return f"{size} in {cutter.path[-1]}" if cutter.path else size

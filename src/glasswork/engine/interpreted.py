@@ -59,6 +59,9 @@ class ReferencePlanner:
             handover,
         )
 
+    def graph(self, entry: Entry | None, sizes: Sizes) -> Graph:
+        return self._segment(entry, *sizes.items()).graph
+
     def may_quantise(self, sizes: Sizes) -> bool:
         """Tells whether the model may round values to codes. Later segments are unknown before it runs."""
         first = self._segment(None, *sizes.items())

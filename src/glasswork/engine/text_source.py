@@ -57,7 +57,7 @@ class TextSource:
         inputs = tuple(_port(node.attrs["name"], node) for node in graph.inputs)
         return Signature(inputs, tuple(_port(name, node) for name, node in graph.outputs.items()))
 
-    def build(self, shapes: Mapping[str, Shape], assume: Assumptions) -> tuple[Graph, Mapping[str, Span]]:
+    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
         graph = self._graph
         values = self._bind(shapes, assume)
         built: dict[Node, Node] = {}
@@ -70,10 +70,8 @@ class TextSource:
             provenance.add(built[node], graph.layers.get(node, ()))
         inputs = [input_(x.attrs["name"], x.dtype, shapes[x.attrs["name"]]) for x in graph.inputs]
         spans = {name: Span(name, 0, evaluate(node.type.nbytes, {})) for name, node in self._weights.items()}
-        return provenance.graph(inputs, {name: built[x] for name, x in graph.outputs.items()}), spans
-
-    def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
-        return Segment(*self.build(shapes, assume))
+        outputs = {name: built[x] for name, x in graph.outputs.items()}
+        return Segment(provenance.graph(inputs, outputs), spans)
 
     def read(self, span: Span) -> Array:
         node = self._weights[span.file]

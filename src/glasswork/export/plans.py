@@ -14,6 +14,7 @@ from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.guards import Assumptions
 from glasswork.program.domain import Box, Domain, Range, Sizes, dims, largest, split_zeros, uncovered
 from glasswork.program.program import CustomStep
+from glasswork.program.segments import Handover
 from glasswork.program.source import Port, Signature
 
 # Plans are looked for up to a past of this length, or of the longest input. They serve longer ones too.
@@ -67,10 +68,8 @@ def find_plans(planner: Planner, interface: Interface) -> ExportedPlans:
     else:
         covering = planner.cover(interface.box).items()
         found = ExportedPlans([ExportedPlan(x, _axes(planner.inputs, x), sizes) for x, sizes in covering], {})
-    for plan, axes, sizes in found.plans:
-        if plan.handover:
-            shapes = {x: tuple(n if isinstance(n, int) else sizes[n] for n in axes[x]) for x in axes}
-            _refuse_segments(planner, shapes)
+    for plan, *_ in found.plans:
+        _refuse_segments(planner, plan.handover)
         for step in (step for routine in plan.program.routines for step in routine.steps):
             if isinstance(step, CustomStep) or step.device:
                 work = (
@@ -86,13 +85,13 @@ def _axes(inputs: Inputs, plan: SegmentPlan) -> dict[str, tuple[int | str, ...]]
     return inputs.shapes({name: name for name in plan.domain.box})
 
 
-def _refuse_segments(planner: Planner, shapes: Shapes) -> None:
-    """Raises with the name of the layer at which the model's first segment ends."""
-    try:
-        planner.source.build(shapes, Assumptions())
-    except UnsupportedError as error:
-        advice = "A model whose shapes or control flow depend on data cannot be exported."
-        raise UnsupportedError(f"{error} {advice}") from None
+def _refuse_segments(planner: Planner, handover: Handover | None) -> None:
+    """Raises with the name of the layer at which the model's first segment ends, if more follow."""
+    if handover:
+        raise UnsupportedError(
+            f"{planner.source.name}: layer {handover.layer!r} needs a value that only a run gives. "
+            "A model whose shapes or control flow depend on data cannot be exported."
+        )
 
 
 def _plans_with_state(planner: Planner, interface: Interface) -> ExportedPlans:
@@ -143,8 +142,7 @@ def _first_state(planner: Planner, interface: Interface) -> dict[str, tuple[Kept
         segment = planner.source.segment(None, at_first(widths), assume := Assumptions())
     except ShapeError:
         return empty
-    if segment.handover:
-        _refuse_segments(planner, at_first(widths))
+    _refuse_segments(planner, segment.handover)
     after = {name: [assume.hint(n) for n in segment.graph.outputs[output].shape] for output, name in pairs}
     tried = [(x, axis) for x, (axes, _) in empty.items() for axis in axes.lengths if guess[x][1][axis]]
     return guess if all(after[name][axis : axis + 1] == sizes[:1] for name, axis in tried) else empty

@@ -27,6 +27,7 @@ class ModelFiles:
 
     def __init__(self, model: bytes | HeldFile, locate: Callable[[str], Path] | None = None) -> None:
         self._model, self._locate = model, locate
+        self.original = model.path if isinstance(model, HeldFile) else model
         self._external: dict[str, HeldFile] = {}
         with model.unchanged() if isinstance(model, HeldFile) else nullcontext():
             refuse_other_formats(model)

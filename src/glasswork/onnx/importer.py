@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from glasswork.errors import InputError, ModelError, UnsupportedError
+from glasswork.errors import InputError, ModelError
 from glasswork.graph.precision import widen
 from glasswork.graph.reductions import number
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.graph import Graph, UniqueNames
+from glasswork.ir.graph import UniqueNames
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node, constant
@@ -24,7 +24,7 @@ from glasswork.onnx.unrounded import is_unrounded, rounded, standing_for, unroun
 from glasswork.onnx.values import HeldList, TensorList, Value, each_tensor, nodes_of
 from glasswork.onnx.wire import SMALL
 from glasswork.program.segments import Entry, Handover, Parts, SequenceStep, SpecialisedArray
-from glasswork.program.source import SEED, Port, Segment, Span
+from glasswork.program.source import SEED, Port, Segment
 
 # For a segment that has nothing to compute, since a graph needs an output.
 _NOTHING = constant(np.zeros(0, np.float32))
@@ -34,29 +34,6 @@ def segment(
     model: ParsedModel, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions
 ) -> Segment:
     return _Importer(model, entry, shapes, assume).segment()
-
-
-def whole(
-    model: ParsedModel, shapes: Mapping[str, Shape], assume: Assumptions, *, every_value: bool = False
-) -> tuple[Graph, Mapping[str, Span | bytes]]:
-    """Returns a model's single graph. With `every_value`, all values are outputs, by their ONNX names."""
-    if any(port.is_sequence for port in model.signature.inputs):
-        raise UnsupportedError("this takes a model that is one graph, but it takes a sequence")
-    importer = _Importer(model, None, shapes, assume)
-    graph, weights, handover, _ = importer.segment()
-    if handover:
-        instructions, place = model.script.instructions, handover.place
-        if place is None or handover.step:
-            cause = "it gives a sequence" if place is None else "the length of a sequence varies in it"
-        else:
-            cause = f"{instructions[place].call.title} waits for data"
-        raise UnsupportedError(f"this takes a model that is one graph, but {cause}")
-    if not every_value:
-        return graph, weights
-    builder = importer.builder
-    tensors = {name: rounded(x) for name, x in builder.values.items() if isinstance(x, Node)}
-    data = {node.attrs["name"]: place for node, place in builder.data.items()}
-    return builder.provenance.graph(graph.inputs, tensors), data
 
 
 class _Importer:
@@ -81,10 +58,13 @@ class _Importer:
         self._given = {node: name for name, node in self._arrays.items()}
 
     def segment(self) -> Segment:
-        builder, ports = self.builder, self.builder.model.signature.outputs
+        builder = self.builder
         if stop := builder.run():
             return self._finish(self._handover(stop))
-        results = {port.name: _output(port, builder.read(port.name)) for port in ports}
+        ports = {port.name: port for port in builder.model.signature.outputs}
+        results = {
+            name: _output(ports.get(name), builder.read(name)) for name in builder.model.script.results
+        }
         tensors = {name: x for name, x in results.items() if isinstance(x, Node)}
         if len(tensors) == len(results):
             return self._finish(None, tensors)
@@ -236,9 +216,9 @@ def _input(port: Port, shapes: Mapping[str, Shape]) -> Node:
     return ops.input_(port.name, port.dtype, shapes[port.name])
 
 
-def _output(port: Port, value: Value) -> Value:
+def _output(port: Port | None, value: Value) -> Value:
     for node in nodes_of(value):
-        if node.dtype is not port.dtype:
+        if port and node.dtype is not port.dtype:
             raise ModelError(
                 f"its output {port.name!r} is declared {port.dtype.value}, but is {node.dtype.value}"
             )

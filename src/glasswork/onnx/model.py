@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,9 +11,10 @@ from onnx import ModelProto, ValueInfoProto
 
 from glasswork.errors import ModelError, UnsupportedError
 from glasswork.ir.graph import UniqueNames
-from glasswork.onnx.calls import opsets_of
+from glasswork.onnx.calls import OnnxCall, opsets_of
+from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.script import Script
-from glasswork.onnx.scripting import MissingFeatures, ScriptBuilder
+from glasswork.onnx.scripting import Body, MissingFeatures, ScriptBuilder
 from glasswork.onnx.tensors import OnnxTensor, format_of, port_of, text
 from glasswork.program.source import SEED, Port, Signature
 
@@ -27,9 +28,14 @@ class ParsedModel:
     tensors: Mapping[str, OnnxTensor]  # the initialisers that are used, and the results of Constant nodes
     script: Script  # the other nodes
     layers: Mapping[str, str]  # of the inputs and the tensors
+    # The rest is what the script was written from, for `reduce`.
+    calls: Sequence[OnnxCall]
+    bodies: Mapping[str, Mapping[str, Body]]
+    narrow: NarrowValues
 
 
-def parse(skeleton: bytes) -> ParsedModel:
+def parse(skeleton: bytes, *, takes_untyped_outputs: bool = False) -> ParsedModel:
+    """Parses it. An output with no declared type, if those are taken, is not in the signature."""
     proto = _decode(skeleton)
     graph, opsets = proto.graph, opsets_of(proto.opset_import)
     initialisers = dict.fromkeys(text(t.name) for t in graph.initializer)
@@ -46,7 +52,8 @@ def parse(skeleton: bytes) -> ParsedModel:
     builder.name_layers([*given, SEED.name])
     builder.write(calls)
     script, missing = builder.finish(outputs), builder.missing
-    ports = _ports(inputs, "input", missing), _ports(list(graph.output), "output", missing)
+    declared = [info for info in graph.output if info.HasField("type") or not takes_untyped_outputs]
+    ports = _ports(inputs, "input", missing), _ports(declared, "output", missing)
     draws = any(SEED.name in x.reads for x in script.instructions)
     signature = Signature(*ports, draws, _overridable(proto))
     missing.report()
@@ -58,7 +65,9 @@ def parse(skeleton: bytes) -> ParsedModel:
     for name in outputs:
         if name not in defined:
             raise ModelError(f"nothing in the model makes its output {name!r}")
-    return ParsedModel(signature, builder.tensors, script, builder.given_layers)
+    return ParsedModel(
+        signature, builder.tensors, script, builder.given_layers, calls, builder.bodies, builder.narrow
+    )
 
 
 def _decode(skeleton: bytes) -> ModelProto:

@@ -35,6 +35,13 @@ class NarrowValues:
         self._formats: dict[str, Format] = {}
         self._packed: dict[str, tuple[int, ...]] = {}  # the shapes of tensors with several codes in a byte
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._formats
+
+    def packed_shape(self, name: str) -> tuple[int, ...] | None:
+        """Returns the declared shape of a tensor that has several codes in a byte."""
+        return self._packed.get(name)
+
     def declare_graph(self, graph: GraphProto) -> None:
         for info in graph.input:
             if format := format_of(info.type.tensor_type.elem_type):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import FunctionProto, GraphProto, TensorProto
 
@@ -26,6 +26,13 @@ from glasswork.program.source import SEED
 
 # How many of the places that need one missing thing a message names.
 _PLACES_SHOWN = 5
+
+
+class Body(NamedTuple):
+    """Holds a subgraph, with the names that its values have in the script."""
+
+    graph: GraphProto
+    calls: Sequence[OnnxCall]
 
 
 class MissingFeatures:
@@ -63,6 +70,7 @@ class ScriptBuilder:
         self.values, self.layers, self.missing = values, UniqueNames(), MissingFeatures()
         self.tensors: dict[str, OnnxTensor] = {}  # the used initialisers, and the results of Constants
         self.given_layers: dict[str, str] = {}  # of the tensors, and of the model's inputs
+        self.bodies: dict[str, dict[str, Body]] = {}  # by their call's layer, and their attribute
         self.narrow = NarrowValues()
         self._opsets, self._functions = opsets, functions
         self._initialisers: dict[str, TensorProto] = {}
@@ -127,8 +135,10 @@ class ScriptBuilder:
         names |= zip(inputs, arguments, strict=True)
         given = [*captured_in(graph), *arguments, *(names[name] for name in tensors)]
         given += [text(sparse.values.name) for sparse in graph.sparse_initializer]
+        attributes = [name for name, x in call.attributes.items() if x.HasField("g") and x.g == graph]
         graph = rewritten(graph, lambda name: names.get(name, name))
         calls = self.calls_in(graph, given, {**self._opsets, call.domain: call.opset or 0})
+        self.bodies.setdefault(call.layer, {}).update(dict.fromkeys(attributes, Body(graph, calls)))
         self.name_layers([names[name] for name in tensors])
         self._depth += 1
         self.write(calls)

@@ -1,7 +1,7 @@
 """Opens an ONNX model as a `Source`.
 
 Opening holds its files open and hashes its skeleton, in milliseconds. The onnx package is imported only by
-`signature`, `build` and `segment`, which a cached plan does not call.
+`signature` and `segment`, which a cached plan does not call.
 """
 
 from __future__ import annotations
@@ -16,13 +16,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from glasswork.errors import ModelError
 from glasswork.ir.dtype import Array
-from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Shape
 from glasswork.onnx.files import ModelFiles
 from glasswork.onnx.messages import about
 from glasswork.program.segments import Entry
-from glasswork.program.source import Segment, Signature, Source, Span
+from glasswork.program.source import Segment, Signature, Span
 from glasswork.support import hub
 from glasswork.support.reading import HeldFile, beside
 
@@ -36,7 +35,7 @@ ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview 
 USUAL_FILES = ("model.onnx", "onnx/model.onnx")
 
 
-def open_model(model: ModelLike) -> Source:
+def open_model(model: ModelLike) -> OnnxSource:
     """Opens a path, a file's bytes, a ModelProto, or "hf:OWNER/NAME[@REVISION][/FILE]"."""
     name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else "<model in memory>"
     with about(name):
@@ -82,23 +81,21 @@ def _installed_onnx() -> str:
 
 
 class OnnxSource:
+    takes_untyped_outputs = False  # `reduce` makes every value an output, before it knows their types.
+
     def __init__(self, name: str, files: ModelFiles) -> None:
         self.name, self._files = name, files
         self.skeleton = files.skeleton
         self.key = hashlib.sha256(self.skeleton).hexdigest()
         self.libraries = _installed_onnx()  # Schemas and some operators' definitions come from it.
 
+    @property
+    def original(self) -> bytes | Path:
+        """Returns what another runtime can load."""
+        return self._files.original
+
     def signature(self) -> Signature:
         return self.model.signature
-
-    def build(
-        self, shapes: Mapping[str, Shape], assume: Assumptions
-    ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-        from glasswork.onnx.importer import whole
-
-        model = self.model
-        with about(self.name):
-            return whole(model, shapes, assume)
 
     def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
         from glasswork.onnx.importer import segment
@@ -116,7 +113,7 @@ class OnnxSource:
         from glasswork.onnx.model import parse
 
         with about(self.name):
-            model = parse(self.skeleton)
+            model = parse(self.skeleton, takes_untyped_outputs=self.takes_untyped_outputs)
             for tensor in model.tensors.values():
                 if isinstance(tensor.data, Span):
                     self._files.check(tensor.data)

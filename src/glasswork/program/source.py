@@ -96,7 +96,7 @@ class Source(Protocol):
 
     @property
     def key(self) -> str:
-        """Returns a hash of everything that `signature` and `build` depend on.
+        """Returns a hash of everything that `signature` and `segment` depend on.
 
         The weights' values need not be.
         """
@@ -110,14 +110,6 @@ class Source(Protocol):
 
     def signature(self) -> Signature:
         """Returns the inputs and outputs, and raises for whatever is wrong or unsupported at every shape."""
-
-    def build(
-        self, shapes: Mapping[str, Shape], assume: Assumptions
-    ) -> tuple[Graph, Mapping[str, Span | bytes]]:
-        """Returns the whole model as one segment's graph and weights.
-
-        Raises UnsupportedError if it has several.
-        """
 
     def segment(self, entry: Entry | None, shapes: Mapping[str, Shape], assume: Assumptions) -> Segment:
         """Returns the first segment or a later one, for inputs of these shapes."""

@@ -6,15 +6,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from glasswork.debug.search.running import run_schedule
+from glasswork.debug.oracles import OnnxRuntime
+from glasswork.debug.search.running import Trial
 from glasswork.debug.search.trials import Kind, TrialResult
 from glasswork.debug.subject import Subject
+from glasswork.engine.draws import FIXED_SEED
+from glasswork.engine.interpreted import ReferencePlanner
+from glasswork.engine.model import Model
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
-from glasswork.reference.rounding import RoundingNoise
-from glasswork.schedule.plan import Schedule
-from glasswork.support.comparison import Tolerance
+from glasswork.program.source import Source
+from glasswork.support.comparison import Tolerance, compare
 from glasswork.support.wording import duration, listing
 from glasswork.support.workers import DEFAULT_TIMEOUT, check_timeout
 
@@ -28,9 +30,13 @@ class Criterion:
     expected: Mapping[str, Array] | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
     timeout: float = DEFAULT_TIMEOUT
+    peer: str | None = None  # the runtime whose outputs count as right
 
     def __post_init__(self) -> None:
         tests = {"--test": self.command, "--slower-than": self.slower_than, "--expect": self.expected}
+        tests["--compare"] = self.peer
+        if self.peer not in (None, "onnxruntime"):
+            raise OptionError(f"--compare takes onnxruntime, but found {self.peer!r}.")
         if len(given := [flag for flag, value in tests.items() if value is not None]) > 1:
             raise OptionError(f"{listing(given)} are different tests. Choose one.")
         for flag, value in (("--rtol", self.tolerance.rtol), ("--atol", self.tolerance.atol)):
@@ -48,22 +54,24 @@ class Criterion:
     def compares(self) -> bool:
         return self.command is None and self.slower_than is None
 
-    def judge(
-        self,
-        subject: Subject,
-        scheduled: Schedule,
-        made: Layers,
-        want: Mapping[str, Array],
-        noise: RoundingNoise | None = None,
-    ) -> TrialResult:
-        """Compiles, runs and judges a schedule. `made` holds its choices; `noise` is the subject's."""
-        got, seconds = run_schedule(subject, scheduled, is_timed=self.slower_than is not None)
+    def oracle(self, source: Source, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Returns a model's outputs by the peer, or else by the reference device."""
+        if self.peer:
+            return OnnxRuntime(source, threads=1).run(feeds)  # It starts no thread, so forks stay safe.
+        return Model(ReferencePlanner(source)).run(feeds, seed=FIXED_SEED)
+
+    def judge(self, subject: Subject, trial: Trial, want: Mapping[str, Array]) -> TrialResult:
+        """Compiles, runs and judges the subject under the trial's choices."""
+        got, seconds, choices = trial.run(is_timed=self.slower_than is not None)
         if self.slower_than is not None:
             return TrialResult(
                 Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds)
             )
-        noise = noise or RoundingNoise.of(subject.graph, subject.outputs_of)
+        tolerance = self.tolerance.under(choices)
         for name, array in want.items():
-            if problem := noise.compare(name, got[name], array, self.tolerance.under(made)).problem:
+            is_off = compare(got[name], array, tolerance).problem
+            if is_off and (
+                problem := subject.reference.noise.compare(name, got[name], array, tolerance).problem
+            ):
                 return TrialResult(Kind.WRONG, f"output {name!r}: {problem}")
         return TrialResult(Kind.GOOD)

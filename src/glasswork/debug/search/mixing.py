@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from glasswork.compiler.pipeline import switch_names
 from glasswork.debug.names import owner_of
-from glasswork.ir.choices import Choices, Json, Layers, Question, Space
+from glasswork.ir.choices import Choices, Forms, Json, Layers, Question, Space
 from glasswork.passes.algorithms import ALGORITHM
 from glasswork.passes.precision import PRECISION
 from glasswork.passes.storage import WEIGHTS
@@ -51,11 +51,11 @@ class Departure:
 
 class GoodSide(NamedTuple):
     title: str
-    gate: Callable[[], Choices]
+    gate: Callable[[Forms], Choices]  # It takes the forms of the weights that are held.
 
 
 def from_file(title: str, layers: Layers) -> GoodSide:
-    return GoodSide(title, lambda: Choices(layers, defaults=_EXACT))
+    return GoodSide(title, lambda held: Choices(layers, defaults=_EXACT, held=held))
 
 
 class _Plain(Choices):
@@ -70,8 +70,8 @@ class _Plain(Choices):
 
 
 DEFAULTS = from_file("the default choices", {})
-ALL_OFF = GoodSide("rules, fusions and algorithms off", lambda: Choices(defaults=_OFF))
-PLAIN = GoodSide("all of those off, and plain tactics", lambda: _Plain(defaults=_OFF))
+ALL_OFF = GoodSide("rules, fusions and algorithms off", lambda held: Choices(defaults=_OFF, held=held))
+PLAIN = GoodSide("all of those off, and plain tactics", lambda held: _Plain(defaults=_OFF, held=held))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Mixer(Choices):
         layers: Container[str],
         note: Callable[[Departure], None],
     ) -> None:
-        super().__init__(disabled=bad.disabled)
+        super().__init__(disabled=bad.disabled, held=bad.held)
         self._good, self._bad = good, bad
         self._mixture, self._layers, self._note = mixture, layers, note
 

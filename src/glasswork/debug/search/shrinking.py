@@ -51,10 +51,15 @@ def shrink(items: Sequence[T], fails: Callable[[list[T]], bool | None], most: in
 
 def _shortest_failing(needed: list[int], rest: list[int], test: Callable[[list[int]], bool | None]) -> int:
     """Returns the length of the shortest prefix of `rest` that is seen to fail with `needed`."""
-    passing, failing = 0, len(rest)
+    return least_failing(len(rest), lambda length: test(needed + rest[:length]))
+
+
+def least_failing(most: int, fails: Callable[[int], bool | None]) -> int:
+    """Returns the least length that is seen to fail, given that 0 passes and `most` fails."""
+    passing, failing = 0, most
     while failing - passing > 1:
         for length in _lengths_between(passing, failing):
-            if (verdict := test(needed + rest[:length])) is not None:
+            if (verdict := fails(length)) is not None:
                 passing, failing = (passing, length) if verdict else (length, failing)
                 break
         else:

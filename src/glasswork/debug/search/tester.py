@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from glasswork.compiler.pipeline import schedule_graph
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
+from glasswork.debug.search.running import Trial, merged
 from glasswork.debug.search.trials import (
     Kind,
     Note,
@@ -24,9 +25,8 @@ from glasswork.debug.search.trials import (
 )
 from glasswork.debug.subject import Subject
 from glasswork.engine.tactics import Tactics, describe_target, write_tactics
-from glasswork.ir.choices import Layers
+from glasswork.ir.choices import Choices, Forms, Layers
 from glasswork.ir.dtype import Array
-from glasswork.reference.rounding import RoundingNoise
 from glasswork.support.comparison import warn_unless_finite
 
 _IF_FLAKY = "\nMake it steady, or save the tactics of many runs, and rank them with `glasswork diff-tactics`."
@@ -43,21 +43,13 @@ class Tester:
     def __init__(self, subject: Subject, criterion: Criterion, keep: Path | None, progress: Progress) -> None:
         self.runs = 0
         self._subject, self._criterion, self._keep, self._progress = subject, criterion, keep, progress
-        graph = subject.graph
-        self._layers = {name for node in graph.nodes for name in graph.layers.get(node, [graph.layer(node)])}
         self._known: dict[tuple[GoodSide, Mixture], Tested] = {}
         if keep is not None:
             for side in ("good", "bad"):
                 (keep / side).mkdir(parents=True, exist_ok=True)
         if criterion.command is None:
             subject.check_runnable()
-        self._want: Mapping[str, Array] = {}
-        if criterion.compares:
-            self._want = subject.outputs_of(graph) if criterion.expected is None else criterion.expected
-        self._noise = RoundingNoise.of(graph, subject.outputs_of)
-        if criterion.compares and criterion.tolerance.is_default:
-            self._noise.measure()
-        warn_unless_finite(self._want, "the reference device" if criterion.expected is None else "--expect")
+        self._want = self._wanted() if criterion.compares else {}
 
     def test(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
         """Tests a mixture, or returns the result of its earlier test."""
@@ -72,12 +64,29 @@ class Tester:
         return first
 
     def write(self, path: Path, made: Layers) -> None:
-        write_tactics(path, Tactics(made, self._subject.source.key, describe_target(self._subject.target)))
+        write_tactics(
+            path, Tactics(made, self._subject.source.key, describe_target(self._subject.place.target))
+        )
+
+    def _wanted(self) -> Mapping[str, Array]:
+        """Returns the right outputs, and measures their noise once for all the children."""
+        subject, criterion = self._subject, self._criterion
+        if criterion.expected is not None:
+            want, origin = criterion.expected, "--expect"
+        elif criterion.peer:
+            want, origin = criterion.oracle(subject.source, subject.feeds), criterion.peer
+        else:
+            want, origin = subject.reference.outputs(0.0), "the reference device"
+        warn_unless_finite(want, origin)
+        if criterion.tolerance.is_default:
+            with suppress(Exception):  # An importer that fails here fails in each test too, and is a finding.
+                subject.reference.noise.measure()
+        return want
 
     def _run(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
         outcome, notes = in_child(partial(self._try, good, mixture), self._criterion.timeout)
-        noted = dict(notes)
-        made = noted.get("made")
+        noted = {kind: [x for name, x in notes if name == kind] for kind in ("made", "stale", "departure")}
+        made = merged(noted["made"]) if noted["made"] else None
         if outcome.kind is Kind.GOOD and made is not None and self._criterion.command:
             outcome = self._run_command(self._criterion.command, made)
         self.runs += 1
@@ -86,22 +95,22 @@ class Tester:
             folder = self._keep / ("bad" if outcome.fails else "good")
             paths = (folder / f"{number:03}.json" for number in count(self.runs))
             self.write(next(path for path in paths if not path.exists()), made)
-        departures = [Departure(*value) for name, value in notes if name == "departure"]
-        return Tested(outcome, list({x.site: x for x in departures}.values()), made, noted.get("stale", ()))
+        departures = {x.site: x for x in (Departure(*fields) for fields in noted["departure"])}
+        stale = dict.fromkeys(line for lines in noted["stale"] for line in lines)
+        return Tested(outcome, list(departures.values()), made, list(stale))
 
     def _try(self, good: GoodSide, mixture: Mixture, note: Note) -> TrialResult:
-        """Schedules and judges a mixture in the forked child. Each note is a name and a value."""
-        subject = self._subject
-        gates = good.gate(), subject.gate()
-        gate = Mixer(*gates, mixture, self._layers, lambda each: note(["departure", astuple(each)]))
-        try:
-            scheduled = schedule_graph(subject.graph, subject.target, gate)
-        finally:
-            note(["made", gate.made])
-        note(["stale", gate.stale()])
-        if self._criterion.command:
-            return TrialResult(Kind.GOOD)
-        return self._criterion.judge(subject, scheduled, gate.made, self._want, self._noise)
+        """Compiles and judges a mixture in the forked child. Each note is a name and a value."""
+
+        def gate(held: Forms, layers: Container[str]) -> Choices:
+            sides = good.gate(held), self._subject.gate(held)
+            return Mixer(*sides, mixture, layers, lambda each: note(["departure", astuple(each)]))
+
+        trial = Trial(self._subject, gate, note)
+        if not self._criterion.command:
+            return self._criterion.judge(self._subject, trial, self._want)
+        trial.rehearse()
+        return TrialResult(Kind.GOOD)
 
     def _run_command(self, command: str, made: Layers) -> TrialResult:
         with tempfile.TemporaryDirectory(prefix="glasswork-") as folder:

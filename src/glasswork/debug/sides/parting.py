@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +31,26 @@ class Kept(NamedTuple):
     outputs: Mapping[str, Array]
 
 
+class Gap(IntEnum):
+    """Says how far apart two runs' outputs are."""
+
+    NONE = 0
+    ROUNDING = 1  # as narrow weights or integer arithmetic make it
+    WRONG = 2
+
+
 class _Finding(NamedTuple):
     layer: str
     is_exact: bool
     problem: str | None
     is_rounding: bool  # 16-bit weights account for the problem
+
+
+def measure_gap(a: Mapping[str, Array], b: Mapping[str, Array], rounding: Tolerance) -> Gap:
+    findings = (_find(name, b[name], want, rounding) for name, want in a.items())
+    return max(
+        (Gap.ROUNDING if x.is_rounding else Gap.WRONG for x in findings if x.problem), default=Gap.NONE
+    )
 
 
 def keep_values(side: Side) -> Kept:
@@ -69,6 +85,7 @@ def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
         layer=first.layer if first else None,
         problem=first.problem if first else None,
         between=list(dict.fromkeys(layer for k in between for layer in side.program.steps[k].layers)),
+        is_rounding=all(name in results and results[name].is_rounding for name in wrong),
     )
 
 

@@ -54,18 +54,25 @@ class Side:
             self.program, self.weights, self._store, self._own_feeds(), self.sizes, self.threads, see
         )
 
+    def run(self, feeds: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+        """Runs the program on other inputs. It has no donated ones, since it is a segment."""
+        return self._executable.run(feeds, sizes)
+
     def timed(self) -> Callable[[], Array]:
         """Warms the program up, and returns a function that runs it and gives each step's nanoseconds."""
-        executable = Executable(self.program, self.weights, self._store, self.threads)
 
         def run() -> Array:
             times = np.zeros(len(self.program.steps), np.int64)
-            executable.run(feeds, self.sizes, times)
+            self._executable.run(feeds, self.sizes, times)
             return times
 
         feeds = self._own_feeds()
         run()
         return run
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return Executable(self.program, self.weights, self._store, self.threads)
 
     @cached_property
     def _store(self) -> WeightStore:
@@ -96,6 +103,10 @@ def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None
             raise UnsupportedError(
                 f"it calls the Python function {node.attrs['name']!r}, which no trace holds."
             )
+    check_sizes(graph, sizes)
+
+
+def check_sizes(graph: Graph, sizes: Sizes) -> None:
     for var in variables_in(graph.nodes):
         size = sizes.get(var.name)
         if size is None or size < var.first or (var.last is not None and size > evaluate(var.last, sizes)):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from glasswork.debug.names import owner_of
-from glasswork.debug.sides.parting import compare_values, keep_values
+from glasswork.debug.sides.parting import Gap, compare_values, keep_values, measure_gap
+from glasswork.debug.sides.reaching import Arrival, have_same_ports
 from glasswork.debug.sides.rebuilding import (
     Side,
     check_runnable,
@@ -61,6 +63,7 @@ class _Pair:
             yield {"at": [number]}
             try:
                 trace = read_trace(Path(file))
+                self._supplies.locate(SIDES[number], trace, place)
                 side = self._rebuild(SIDES[number], trace, trace.compilations[place])
                 calls.append(side.timed())
                 sides.append(side)
@@ -110,7 +113,7 @@ class _Pair:
     def _compare(self, sides: list[Side], calls: list[Callable[[], Array]]) -> Iterator[Json]:
         a, b = sides
         if self._request["values"] and not _misfit(a.feeds, b.feeds):
-            yield {"values": asdict(self._values(a, b))}
+            yield {"values": asdict(self._values_in_worst_trip(a, b, self._supplies.arrivals or ()))}
         if self._request["time"]:
             yield self._race(*calls)
 
@@ -122,10 +125,27 @@ class _Pair:
         # The steps of another plan than the recorded one have other numbers.
         return {"speed": asdict(speed), "steps_ms": steps_ms if self._as_recorded else ()}
 
-    def _values(self, a: Side, b: Side) -> Values:
-        """Compares the values. If they diverge in merged layers, it reruns with those kept apart."""
+    def _values_in_worst_trip(self, a: Side, b: Side, arrivals: Sequence[Arrival]) -> Values:
+        """Compares the values in a segment's first run, or in the first of those with the widest gap."""
         tolerances = (Tolerance().under(choices_of(each)) for each, _ in self._recorded)
         rounding = max(tolerances, key=lambda x: x.least_factor)
+        sides, worst, widest, trip = (a, b), [a, b], Gap.NONE, arrivals[0].trip if arrivals else 1
+        outputs: list[dict[str, Array]] = [{}, {}]
+        (_, graph_a), (_, graph_b) = self._recorded
+        for arrival in takewhile(lambda x: have_same_ports(graph_a, graph_b, x.sizes), arrivals):
+            feeds = [{**arrival.feeds, **{k: own[x] for k, x in arrival.carried.items()}} for own in outputs]
+            outputs = [side.run(own, arrival.sizes) for side, own in zip(sides, feeds, strict=True)]
+            if (gap := measure_gap(outputs[0], outputs[1], rounding)) > widest:
+                worst = [
+                    replace(x, feeds=own, sizes=arrival.sizes) for x, own in zip(sides, feeds, strict=True)
+                ]
+                widest, trip = gap, arrival.trip
+            if gap is Gap.WRONG:
+                break
+        return replace(self._values(worst[0], worst[1], rounding), trip=trip)
+
+    def _values(self, a: Side, b: Side, rounding: Tolerance) -> Values:
+        """Compares the values. If they diverge in merged layers, it reruns with those kept apart."""
         found = compare_values(keep_values(a), b, rounding)
         joined = (x.layer for each, _ in self._recorded for x in each.choices if x.name in _JOINS and x.value)
         if not any(owner_of(name, found.between) in found.between for name in joined):

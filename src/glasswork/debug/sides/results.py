@@ -22,6 +22,8 @@ class Values:
     layer: str | None  # where the values first part: on the way to a wrong output, if there is one
     problem: str | None
     between: Sequence[str] = ()  # the layers that B computes from the last values that agree to that place
+    is_rounding: bool = False  # narrow weights or integer arithmetic account for all the wrong outputs
+    trip: int = 1  # which of its segment's runs this is about
 
 
 @dataclass(frozen=True)

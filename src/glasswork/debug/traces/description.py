@@ -230,8 +230,9 @@ def verdict(found: Findings) -> str:
         )
     errors = [x.errors for x in found.pairs] + [x.errors for x in found.outcomes.values()]
     parts += [f"{side} failed" for k, side in enumerate(SIDES) if any(each[k] for each in errors)]
-    if any(x.values and x.values.wrong_outputs for x in found.outcomes.values()):
-        parts.append("the values differ")
+    if wrong := [x.values for x in found.outcomes.values() if x.values and x.values.wrong_outputs]:
+        first = wrong[0].layer if len(found.pairs) > 1 else None
+        parts.append("the values differ" + (f", first at {_plain(first)}" if first else ""))
     if any(x.warnings for x in found.outcomes.values()):
         parts.append("mind the warning")
     return style("; ".join(parts), bold=True)
@@ -241,6 +242,7 @@ def _values(values: Values) -> Iterator[str]:
     among = f"{count(values.compared, 'value')} that both store"
     if values.layer:
         place = f"{style('first part', fg='red', bold=True)} at {style(_plain(values.layer), bold=True)}"
+        place += f", on trip {values.trip:,} of its loop" * (values.trip > 1)
         yield from (f"{place}, taking A's as right", _plain(values.problem or ""))
         if len(values.between) > 1:
             layers = listing(shortened(values.between), most=_MOST_BETWEEN)

@@ -63,5 +63,5 @@ def _pair_json(pair: Changes, outcome: Rerun | None) -> dict[str, Json]:
     if values := ran.values:
         data["values"] = {"ok": not values.wrong_outputs, "layer": values.layer, "problem": values.problem}
         data["values"] |= {"outputs": dict(values.wrong_outputs), "compared": values.compared}
-        data["values"] |= {"between": list(values.between)}
+        data["values"] |= {"between": list(values.between), "trip": values.trip}
     return data
