@@ -89,7 +89,7 @@ def _refuse_segments(planner: Planner, handover: Handover | None) -> None:
     """Raises with the name of the layer at which the model's first segment ends, if more follow."""
     if handover:
         raise UnsupportedError(
-            f"{planner.source.name}: layer {handover.layer!r} needs a value that only a run gives. "
+            f"{planner.source.name}: {handover.title} needs a value that only a run gives. "
             "A model whose shapes or control flow depend on data cannot be exported."
         )
 

@@ -119,11 +119,11 @@ class _Importer:
             name: x.dtype.value for name, items in builder.scans.items() for x in items if x.dtype.is_half
         }
         values |= {name: name for name in made if not (step and step.gives_sequence)}
-        layer = builder.model.script.instructions[stop.place - bool(step)].call.layer
+        call = builder.model.script.instructions[stop.place - bool(step)].call
         varying = {name: self._varying(node, name in specialised) for name, node in nodes.items()}
         varying |= {name: [0] for name in stop.stacked}
         handover = Handover(stop.place, values, feeds, specialised, scanned, stop.stacked, declared, halves)
-        return replace(handover, layer=layer, held=held, step=step, varying=varying)
+        return replace(handover, layer=call.layer, title=call.title, held=held, step=step, varying=varying)
 
     def _varying(self, node: Node, is_specialised: bool) -> list[int]:
         """Returns the axes that are no constants, or of a specialised array such elements."""

@@ -65,6 +65,7 @@ class Handover:
     # The same for scan outputs. The segment that ends a loop may have seen none of its items.
     unrounded_scans: Mapping[str, str] = field(default_factory=dict)
     layer: str = ""  # the one that `place` belongs to
+    title: str = ""  # of that layer, for errors
     # The sequences that the runner holds from here on: each was held under a name, or is made of arrays.
     held: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     step: SequenceStep | None = None
