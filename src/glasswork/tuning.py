@@ -83,7 +83,8 @@ def model_samples(model: Model, feeds: Any, *, is_seeded: bool = False) -> list[
             )
         ranges = [middle(x.domain, x.sizes) for x in planner.plans] or [{}]
         feeds, is_seeded = [_seeded(planner, sizes) for sizes in ranges], True
-    listed = feeds if isinstance(feeds, list | tuple) and feeds else [feeds]
+    if not (listed := feeds if isinstance(feeds, list | tuple) else [feeds]):
+        raise InputError(f"{inputs.model}: the list of samples is empty.")
     return [sample_of(model, x, f"sample {k}")._replace(is_seeded=is_seeded) for k, x in enumerate(listed)]
 
 

@@ -302,6 +302,7 @@ def test_strict_takes_the_plans_from_the_cache(tmp_path):
         ({}, "needs outputs that feed inputs"),
         ({"present0": "ids"}, "no output 'present0'.*present_0"),
         ({"y": "past"}, "no input 'past'"),
+        ({"y": ["ids"]}, r"no input \['ids'\]"),
         ({"y": "ids"}, "float32 and int64"),
         ({"y": "past_key_values_0", "present_0": "past_key_values_0"}, "two outputs"),
     ],

@@ -184,6 +184,11 @@ def test_bad_settings_are_refused(settings, error, message):
         tuned(**settings)
 
 
+def test_an_empty_list_of_samples_is_refused():
+    with pytest.raises(InputError, match="list of samples is empty"):
+        gw.tune(gw.load(residual()), [], max_error=BUDGET)
+
+
 def test_the_distance_is_the_worst_outputs_and_keeps_what_is_not_finite():
     def distance(*pairs):
         return worst_distance(*([np.array(x) for x in side] for side in zip(*pairs, strict=True)))

@@ -63,7 +63,7 @@ def find_pairs(model: str, signature: Signature, given: Mapping[str, str] | None
         )
     for output, name in given.items():
         for role, wanted, known in (("output", output, outputs), ("input", name, inputs)):
-            if wanted not in known:
+            if not isinstance(wanted, str) or wanted not in known:
                 raise InputError(f"{model}: there is no {role} {wanted!r}.{suggestion(str(wanted), known)}")
         if (fault := _fault(outputs[output], inputs[name])) is not None:
             raise InputError(f"{model}: output {output!r} cannot feed input {name!r}, since {fault}.")

@@ -106,9 +106,8 @@ class _Run:
         self._follow(answers)
         chosen = next(x for x in self._trade.settings if x.is_chosen)
         error = max(self._samples.errors({}, self._samples.all)) if is_lossy else 0.0
-        if (
-            error > self._trade.max_error
-        ):  # Other tactics change the last bits, and so what is rounded which way.
+        # Other tactics change the last bits, and so what is rounded which way.
+        if error > self._trade.max_error:
             self._follow(self._known)
             tuning = replace(tuning, tuned_ms=tuning.before_ms, kernels=[], tactics=self._untuned)
             tuning = replace(tuning, dropped="the new tactics took the error over its budget")

@@ -152,7 +152,7 @@ def _run(
     weights: WeightSet,
 ) -> dict[str, Any]:
     """Runs a stand-in, linked anew for each of the PyTorch modules whose weights one plan serves."""
-    if weights.files is None and weights.data:
+    if weights.is_guest:
         if weights not in linked:
             store = weights.store(builder.gpu)
             linked[weights] = Executable(executable.program, weights.data, store, builder.threads)
