@@ -147,6 +147,22 @@ def test_int8_arithmetic_keeps_weights_of_four_bits():
     assert sum(slot.nbytes for slot in held) <= 256 * 96 * 4.6 / 8
 
 
+def test_a_product_of_codes_may_share_a_kernel_whose_widest_tile_it_cannot_hold():
+    x = given("x", 32, 128)
+    first = ops.contract(x, learned("w", 128, 128), "mk,kn->mn")
+    y = ops.contract(first + x, learned("v", 128, 128), "mk,kn->mn")
+    graph, lossy = graph_of({"first": first, "y": y}, y=y), {"weights": "int4", "precision": "int8"}
+    schedule_for(graph, "x86-64-v3", default := Choices(defaults=lossy))
+    grouped = {layer: {"group": True} for layer, made in default.made.items() if made.get("group") is False}
+    assert grouped
+    schedule_for(graph, "x86-64-v3", Choices(grouped, defaults=lossy))
+    program, parameters = (
+        compile_for(graph, choices=Choices(grouped, defaults=lossy)),
+        parameters_for(graph, {}),
+    )
+    assert error(run_guarded(program, parameters, SIZES), graph, parameters) < 0.16
+
+
 @pytest.mark.parametrize("precision", ERRORS)
 def test_images_keep_their_own_scales_in_a_padded_batch(precision):
     windows = ops.window(ops.pad(given("x", 2, 9, 32), [(0, 2), (1, 1), (0, 0)]), [1], [3], [1], [1])

@@ -71,7 +71,8 @@ class ProductCosts(Costs):
         vectors = -(-typical(vector.extent) // lanes)
         lines = self.outputs // typical(vector.extent)
         tiles = self._rated_tiles(vector, vectors, lines, axes)
-        ranked = sorted(tiles, key=lambda tile: tile.cycles)
+        if not (ranked := sorted(tiles, key=lambda tile: tile.cycles)):
+            return Candidate(math.inf, StageTactic())  # The width that the stages share fits no registers.
         suiting = (x for x in ranked if self.suits(replace(x.tactic(vector, lanes), pack=pack)))
 
         def rivals() -> Iterator[Candidate]:
@@ -130,7 +131,7 @@ class ProductCosts(Costs):
             many = self._rate(
                 vectors, TYPICAL_EXTENT, TYPICAL_EXTENT, [(True, False), (False, True)], reading
             )
-            wide = min(many, key=lambda tile: tile.cycles).wide
+            wide = min(many, key=lambda tile: tile.cycles, default=_Rated(0, 0, 0)).wide
             uses = [(vector in used, False) for used in axes]
             yield from (
                 tile
