@@ -114,6 +114,16 @@ def test_long_sums_of_the_largest_products_with_nibbles_do_not_overflow(dtype, v
     np.testing.assert_array_equal(run_guarded(compile_for(graph, target), parameters)["y"], 128 * 15 * value)
 
 
+def test_the_shifts_that_unpack_codes_stay_constants_when_a_table_is_unpacked_too():
+    table = unpack(given("table", 64, dtype=DType.u8), 4, (128,))
+    graph = graph_of(**four_bit_product().outputs, row=table)
+    alone, beside = (
+        max(len(step.slots) for step in schedule_for(x, "x86-64-v3").plan.steps)
+        for x in (four_bit_product(), graph)
+    )
+    assert beside == alone
+
+
 def test_bfloat16_operands_are_multiplied_in_pairs():
     x, w = given("x", 9, 65, dtype=DType.bf16), learned("w", 65, 40, dtype=DType.bf16)
     graph, random = graph_of(y=ops.contract(x, w, "mk,kn->mn")), np.random.default_rng(0)

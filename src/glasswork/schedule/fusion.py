@@ -64,6 +64,10 @@ def is_free(node: Node) -> bool:
     return node.op in (Op.IOTA, Op.INDEX) or (node.op is Op.CONSTANT and node.size == 1)
 
 
+def reads_parameters(node: Node) -> bool:
+    return any(x.op in PARAMETERS for x in walk([node]))
+
+
 def static_nodes(graph: Graph) -> set[Node]:
     """Returns the nodes that are known at load."""
     static = Static()
@@ -163,8 +167,9 @@ class _Fuser:
             return self._offer(
                 node, WIDEN, "Widening the 16-bit cache as it is read saves a wide copy of it."
             )
-        if all(use.is_decoding for use in uses) and not any(x.op in PARAMETERS for x in walk([node])):
-            return node in self.cheap  # Such are the shifts that unpack codes.
+        decodes = {use.is_decoding for use in uses if use.needs_memory or use.is_decoding} == {True}
+        if decodes and not reads_parameters(node):
+            return node in self.cheap  # Such are the shifts that unpack codes, whatever else reads them.
         if any(use.needs_memory for use in uses):
             return self._stored(node, "A product reads it many times over, and so needs it in memory.")
         if any(self.sizes[use.stage] >= _LARGEST_STAGE for use in uses):

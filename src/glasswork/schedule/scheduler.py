@@ -11,7 +11,7 @@ from functools import partial
 
 from glasswork.ir.choices import Choices, Question
 from glasswork.ir.graph import Graph, UniqueNames
-from glasswork.ir.node import Node
+from glasswork.ir.node import Node, walk
 from glasswork.ir.op import PARAMETERS, VIEWS, Op
 from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
@@ -23,7 +23,7 @@ from glasswork.program.slots import Check, Home, Slot, Stored
 from glasswork.schedule.assembly import assemble
 from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
 from glasswork.schedule.embedding import EMBED, embed
-from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, static_nodes
+from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, reads_parameters, static_nodes
 from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
 from glasswork.schedule.layout import plain_layout
@@ -67,6 +67,9 @@ class _Scheduler:
         # A step that writes into a convolution's or a pool's padded input computes none of that layer.
         windowed = {graph.layer(node) for node in graph.nodes if node.op in (Op.CONTRACT, Op.REDUCE)}
         self.halos = {node for node in graph.nodes if node.op is Op.PAD and graph.layer(node) in windowed}
+        # All layers share the shifts that unpack codes, which bear the name of the first.
+        shifts = [node.inputs[1] for node in graph.nodes if node.op is Op.SHR]
+        self.shifts = {x for root in shifts if not reads_parameters(root) for x in walk([root])}
 
     def plan(self, outputs: Mapping[str, Node], static: Collection[Node], donated: set[Node]) -> Plan:
         fusion = fuse(self.graph, list(outputs.values()), self.choices, self.weights, static, self.target)
@@ -156,13 +159,16 @@ class _Scheduler:
             tuple(map(self._credit, drafts)),
         )
 
+    def _is_work(self, node: Node) -> bool:
+        return node.op not in _NO_WORK and node not in self.shifts
+
     def _credit(self, draft: Draft) -> StageCredit:
         roots, sources = draft.spelling
-        operations = {x: self.graph.layer(node) for x, node in sources.items() if node.op not in _NO_WORK}
+        operations = {x: self.graph.layer(node) for x, node in sources.items() if self._is_work(node)}
         return StageCredit(self._layers(draft.anchor, [draft]), roots, operations)
 
     def _layers(self, anchor: Node, drafts: Iterable[Draft]) -> tuple[str, ...]:
-        nodes = (node for draft in drafts for node in draft.members if node.op not in _NO_WORK)
+        nodes = (node for draft in drafts for node in draft.members if self._is_work(node))
         computed = [self.graph.layer(node) for node in nodes if node not in self.halos]
         own = [] if computed and anchor in self.halos else [self.graph.layer(anchor)]
         merged = self.graph.layers.get(anchor, ()) if anchor.op is Op.CONTRACT else ()

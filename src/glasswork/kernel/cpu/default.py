@@ -17,6 +17,7 @@ from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
 from glasswork.kernel.cpu.panels import by_panels
 from glasswork.kernel.cpu.prefetch import result_lines
+from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.cpu.tiles import Tiling, ranked_tilings
 from glasswork.kernel.estimates import (
@@ -27,7 +28,7 @@ from glasswork.kernel.estimates import (
     typical_bytes,
     typical_points,
 )
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, codes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
@@ -98,7 +99,7 @@ def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -
 
 
 def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> list[StageTactic]:
-    """Turns prefetching on for large weights, and for the longest elementwise stage, which has time."""
+    """Turns prefetching on for large weights, for a cache, and for the longest elementwise stage."""
     plain = [stage for stage in kernel.stages if not stage.reduction]
     longest = max(plain, key=lambda stage: arithmetic([stage.value]), default=None)
 
@@ -106,10 +107,25 @@ def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Tar
         weights = [x for x in stage.operands if is_packed_at_load(kernel, stage, x)]
         return sum(map(typical_bytes, weights)) > target.l2_bytes // 8
 
+    if any(map(partial(_reads_a_cache, kernel), kernel.stages)):
+        # The other stages are too short to fetch it ahead, and the next task's part would crowd it out.
+        return [replace(how, prefetch=x.is_contraction) for x, how in zip(kernel.stages, stages, strict=True)]
     return [
         replace(how, prefetch=stage is longest or (stage.is_contraction and has_large_weights(stage)))
         for stage, how in zip(kernel.stages, stages, strict=True)
     ]
+
+
+def _reads_a_cache(kernel: Kernel, stage: Stage) -> bool:
+    """Tells whether a few rows are multiplied with an input of any length, as a token's queries are."""
+    axes = {*kernel.shared, *stage.axes, *stage.reduced}
+    return stage.is_contraction and any(
+        is_plain_load(codes := codes_of(x))
+        and kernel.buffer(codes.attrs["buffer"]).role is Role.INPUT
+        and any(not isinstance(axis.extent, int) for axis in axes_of(x).intersection(stage.axes))
+        and typical_points(axes - axes_of(x)) <= MOST_DOT_ROWS
+        for x in stage.operands
+    )
 
 
 def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> int:

@@ -165,9 +165,10 @@ class CpuLowering(Lowering):
         for number, buffer in loads.items():
             if buffer.role is Role.PACKED:
                 yield from lookahead.next_panel(codes[number], buffer.size)
+            elif buffer.role is not Role.TEMPORARY and not has_weights and number in how.pack:
+                yield from lookahead.next_source(codes[number])
             elif buffer.role is not Role.TEMPORARY and not has_weights:
-                fetch = lookahead.next_source if number in how.pack else lookahead.next_tile
-                yield from fetch(codes[number])
+                yield from lookahead.next_page(codes[number]) or lookahead.next_tile(codes[number])
             elif buffer.role is Role.INPUT and number not in how.pack:
                 yield from lookahead.next_run(codes[number])
 

@@ -99,19 +99,22 @@ class _Model(Costs):
         """Returns an elementwise tile. Polynomials need several copies, so another axis may add some."""
         copies = interleaved_copies(self.stage)
         if copies == 1:
-            wide = self._copies(vector, lanes)
-            return {vector.name: wide} | self._dot_rows(vector, wide)
+            wide, rows = self._copies(vector, lanes), self._dot_rows(vector)
+            room = max(1, self.target.registers // (2 * math.prod(rows.values())))
+            return {vector.name: min(wide, 1 << room.bit_length() - 1) if rows else wide} | rows
         wide = self.wide or min(copies, -(-typical(vector.extent) // lanes))
         others = [axis.name for axis in self.stage.axes if axis != vector]
         return {vector.name: wide} | dict.fromkeys(others[-1:], copies // wide)
 
-    def _dot_rows(self, vector: Var, wide: int) -> dict[str, int]:
+    def _dot_rows(self, vector: Var) -> dict[str, int]:
         """Returns the few rows of dot products that can share their loads of the other operand."""
         if not self.stage.is_contraction or vector not in self.stage.reduced:
             return {}
-        few = [x for x in self.stage.axes if isinstance(x.extent, int) and x.extent <= MOST_DOT_ROWS]
-        most = max(1, self.target.registers // (2 * wide))
-        return {x.name: min(typical(x.extent), most) for x in few[:1]}
+        # Heads that share their keys are such rows too, though each has temporaries of its own.
+        heads = [x for x in self.kernel.shared if sum(x in self.axes(y) for y in self.stage.operands) == 1]
+        axes = (*self.stage.axes, *(heads if len(self.kernel.stages) > 1 else ()))
+        few = [x for x in axes if isinstance(x.extent, int) and x.extent <= MOST_DOT_ROWS]
+        return {x.name: self.extents[x.name] for x in few[:1]}
 
     def _copies(self, vector: Var, lanes: int) -> int:
         work = arithmetic(self.stage.operands or [self.stage.value]) + 1
@@ -131,7 +134,7 @@ class _Model(Costs):
             step = max(step, FMA_LATENCY / self.wide)
         if vector and vector in stage.reduced:
             # Rows of dot products share half their loads, and fold their lanes side by side.
-            rows = math.prod(self._dot_rows(vector, _COPIES).values())
+            rows = math.prod(self._dot_rows(vector).values())
             step /= min(rows, 2)
             finish = _FOLD_LANES / rows + self.store_cycles(None, 1, None)
         else:
