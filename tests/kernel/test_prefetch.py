@@ -6,13 +6,16 @@ from itertools import product
 import numpy as np
 import pytest
 
+from glasswork.graph.attention import attend
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import evaluate
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import evaluate, symbol
+from glasswork.ir.node import constant
 from glasswork.kernel.backends import lower
-from glasswork.kernel.loops import Loop, Prefetch
+from glasswork.kernel.loops import Let, Loop, Prefetch
 from tests.support.compiled import compile_for, given, graph_of, learned, run_program, schedule_for
 
 LINE = 16  # elements
@@ -35,6 +38,8 @@ def lines_asked_for(statements, at):
     for statement in statements:
         if isinstance(statement, Prefetch):
             yield statement.access.buffer, evaluate(statement.access.index, at) // LINE
+        elif isinstance(statement, Let):
+            at = at | {statement.var.name: min(evaluate(x, at) for x in statement.least_of)}
         elif isinstance(statement, Loop):
             for step in range(evaluate(statement.count, at)):
                 yield from lines_asked_for(statement.body, at | {statement.var.name: step})
@@ -56,3 +61,15 @@ def test_only_an_output_is_fetched_to_be_written():
     source = program.listings[program.steps[0].kernel].source
     intents = re.findall(r"call void @llvm.prefetch\S*\(ptr \S+, i32 (\d)", source)
     assert 0 < intents.count("1") < len(intents)
+
+
+def test_a_token_fetches_its_own_heads_keys_and_values_a_page_ahead():
+    length, sizes = symbol("length", 1), {"length": 100}
+    q, k, v = given("q", 8, 1, 64), given("k", 2, length, 64), given("v", 2, length, 64)
+    graph = graph_of(y=attend(q, k, v, constant(0.125, DType.f32), None, False, Assumptions(sizes)))
+    (step,) = schedule_for(graph, "x86-64-v3").plan.steps
+    loops = lower(step.kernel, step.tactic)
+    asked = set(lines_asked_for(loops.body, sizes | {loops.task.name: 0}))
+    page, lines = 1024 // LINE, 100 * 64 // LINE
+    assert len(asked) == 2 * lines
+    assert {line for _, line in asked} == set(range(page, page + lines))

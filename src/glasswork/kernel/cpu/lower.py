@@ -168,7 +168,8 @@ class CpuLowering(Lowering):
             elif buffer.role is not Role.TEMPORARY and not has_weights and number in how.pack:
                 yield from lookahead.next_source(codes[number])
             elif buffer.role is not Role.TEMPORARY and not has_weights:
-                yield from lookahead.next_page(codes[number]) or lookahead.next_tile(codes[number])
+                yield from lookahead.next_page(codes[number])
+                yield from lookahead.next_tile(codes[number]) if len(self.kernel.stages) == 1 else ()
             elif buffer.role is Role.INPUT and number not in how.pack:
                 yield from lookahead.next_run(codes[number])
 
