@@ -134,7 +134,7 @@ class Lookahead:
         used = [axis for axis in self.loops if axis in variables(index) and self.lengths[axis] > 1]
         long = [axis for axis in used if variables(self.whole.get(axis.name, axis.extent))]
         rows = prod(self.lengths[axis] for axis in self.loops if axis not in used)
-        steps = {axis: step for axis in used if (step := stride(index, axis))}
+        steps = {axis: step for axis in used if isinstance(step := stride(index, axis), int)}
         if len(long) != 1 or long[0] not in steps or rows > MOST_DOT_ROWS:
             return []
         outer = [x for x in used[: used.index(long[0])] if 0 < steps.get(x, 0) < steps[long[0]]]
