@@ -19,6 +19,7 @@ from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_l
 from glasswork.kernel.tactic import packable, word_sizes
 
 MOST_VECTORS, MOST_ROWS = 8, 16  # across a contraction's tile, and down it
+_LONG_BLOCK = 128  # terms, which repay storing and loading a tile's totals
 
 
 class StageSpace:
@@ -59,7 +60,9 @@ class StageSpace:
         if self.multiplies_apart and self.has_nibbles:
             spare += 2 * wide - 1  # The whole block is unrolled, so each vector's codes and scales are live.
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
-        sums = 1 if self.stage.term is None else 2  # A block's sum is held beside the total.
+        # A short block's sum is held beside the total. During a long one the total can wait in memory.
+        block = prod(self.extents[axis.name] for axis in self.stage.block_axes)
+        sums = 2 if self.stage.term is not None and (block < _LONG_BLOCK or self.has_nibbles) else 1
         return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
 
     def dot(self, vector: Var | None) -> dict[str, int]:
