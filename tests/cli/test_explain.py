@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,12 @@ import pytest
 import glasswork as gw
 from glasswork.engine.forcing import force_flag, parse_forced
 from glasswork.trace.reader import read_trace
-from tests.support.alternatives import assert_all_have_reasons, compile_and_explain, force_all_alternatives
+from tests.support.alternatives import (
+    assert_all_have_reasons,
+    compile_and_explain,
+    force_all_alternatives,
+    forced_by_command,
+)
 from tests.support.tiny_models import onnx_model, saved
 
 RELEASED = Path(__file__).parents[1] / "released" / "run.gwtrace"
@@ -79,7 +85,16 @@ def test_each_choice_has_a_reason_and_alternatives_that_give_right_results(make,
     words, trace = [str(saved(make(), tmp_path / "m.onnx")), "--check"], tmp_path / "t.gwtrace"
     compilation, choices = compile_and_explain(words, trace)
     assert_all_have_reasons(compilation, choices)
-    assert force_all_alternatives(words, choices, trace) == sum(len(x["alternatives"]) for x in choices) > 20
+    assert force_all_alternatives(choices, partial(forced_by_command, words, trace)) > 20
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::glasswork.GlassworkWarning")
+def test_so_does_each_choice_on_a_gpu(gpu, tmp_path):
+    words = [str(saved(attention(), tmp_path / "m.onnx")), "--check", "--device", gpu]
+    compilation, choices = compile_and_explain(words, tmp_path / "t.gwtrace")
+    assert_all_have_reasons(compilation, choices)
+    assert force_all_alternatives(choices, partial(forced_by_command, words, tmp_path / "t.gwtrace")) > 20
 
 
 def test_the_algorithm_with_the_least_estimate_is_the_one_chosen(glasswork, trace):

@@ -27,9 +27,15 @@ def assert_all_have_reasons(compilation, choices):
         assert bool(choice["alternatives"]) == choice["offered"] or is_bare, choice
 
 
-def force_all_alternatives(words, choices, trace):
+def forced_by_command(words, trace, flags):
+    _, made = compile_and_explain([*words, *flags], trace)
+    return {(x["layer"], x["name"]): x["value"] for x in made if x["origin"] == "forced"}
+
+
+def force_all_alternatives(choices, compile_with):
     """Compiles until each alternative was followed, and returns their number.
 
+    `compile_with` takes a command line's words, and returns the forced values that were followed.
     One compilation forces a choice in all the layers that have it. Forcing one may take another away, as in a
     chain of groups, and that one is tried again in the next.
     """
@@ -42,8 +48,7 @@ def force_all_alternatives(words, choices, trace):
     for sites in waiting.values():
         while tried := {site: left[0] for site, left in sites.items() if left}:
             flags = [word for _, flag in tried.values() for word in shlex.split(flag)]
-            _, made = compile_and_explain([*words, *flags], trace)
-            forced = {(x["layer"], x["name"]): x["value"] for x in made if x["origin"] == "forced"}
+            forced = compile_with(flags)
             assert forced, f"none of these was followed: {shlex.join(flags)}"
             for site, value in forced.items():
                 assert value == sites[site].pop(0)[0]
