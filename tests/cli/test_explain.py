@@ -138,6 +138,7 @@ def test_a_layer_in_a_later_segment_is_explained_with_its_trips(glasswork):
     recorded("t.gwtrace", looping(), {"x": np.ones((8, 16), np.float32), "trips": np.int64(50)})
     result = glasswork("explain t.gwtrace inner --json")
     assert own(result, "tactic")["alternatives"]
+    assert [x["trips"] for x in result.json["steps"] if not x["at_load"]] == [50]
     assert result.json["ms"] > 0
 
 

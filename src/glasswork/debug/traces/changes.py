@@ -181,6 +181,7 @@ def _settings(compilation: Compilation) -> dict[str, Json]:
         **{f"input {x.name}": x.type for x in inputs},
         **{f"target {name}": value for name, value in _target_facts(request.target).items()},
         **{name: request.options.get(name) for name in _OPTIONS_THAT_MATTER},
+        "force": request.options.get("force") or None,
         "disable": ",".join(sorted(request.disabled)) or None,
         "random tactics": request.seed,
         "tuned choices": len(request.tuned),
