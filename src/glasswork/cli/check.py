@@ -102,6 +102,7 @@ def command_line(
     flags |= {"disable": ",".join(sorted(options.disable)) or None, "random-tactics": seed}
     flags |= {"rtol": tolerance.rtol, "atol": tolerance.atol}
     given = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
+    given += [word for each in options.force for word in ("--force", each)]
     given += [] if options.tuned else ["--no-tuned"]
     return shlex.join(["glasswork", verb, f"./{model}" if model.startswith("-") else model, *words, *given])
 

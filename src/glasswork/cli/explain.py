@@ -68,6 +68,8 @@ def _lines(found: Json) -> Iterator[str]:
         yield from _wrapped(_step_text(step, layer))
     if not found["steps"]:
         yield "    No kernel computes it. It is a view, a constant or an input, or was simplified away."
+    if not choices:
+        yield "    No choice is made under its name."
     # A layer may be dozens of operations, so only its own choices are shown in full, and some tactic.
     offered = [x for x in choices if x["offered"] and not x["is_rule"]]
     full = [x for x in offered if x["layer"] == layer]

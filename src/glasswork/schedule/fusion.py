@@ -122,7 +122,8 @@ class _Fuser:
         self.reducing: set[Hashable] = set()
         self.requantised, self.requantising = _requantised(self.nodes), set[Hashable]()
         self.blocked: set[Hashable] = set()  # the stages that sum a contraction in blocks
-        self.pinned = set(outputs)  # needed whole, as are the tables of gathers and all of a custom step
+        # The values that are needed whole, each with the reason
+        self.pinned = dict.fromkeys(outputs, "It is an output, of the model or for its next segment.")
 
     def run(self) -> Fusion:
         fusion, rare = Fusion(), list[Node]()
@@ -149,9 +150,7 @@ class _Fuser:
 
     def _inlines(self, node: Node, uses: set[_Use]) -> bool:
         if node in self.pinned:
-            return self._stored(
-                node, "An output, a gather's table or a custom step needs all of it in memory."
-            )
+            return self._stored(node, self.pinned[node])
         if node.op in VIEWS or is_free(node):
             return self._inlined(node, "It is only a view or a constant, so there is nothing to store.")
         if node.op in ASSEMBLED:
@@ -228,12 +227,12 @@ class _Fuser:
 
     def _pass_on(self, node: Node, uses: set[_Use]) -> None:
         if node.op is Op.CUSTOM:
-            self.pinned.update(node.inputs)
+            self.pinned |= dict.fromkeys(node.inputs, "A custom step needs all of it in memory.")
             return
         if node.op is Op.GATHER:
-            self.pinned.add(node.inputs[0])
+            self.pinned[node.inputs[0]] = "A gather may look up any part of it, so all of it is stored."
         if node.op is Op.FALLBACK:
-            self.pinned.add(node.inputs[1])
+            self.pinned[node.inputs[1]] = "It is the flag that decides whether a fallback kernel runs."
         for use in uses:
             self.sizes[use.stage] += _MIX_SIZE if node.op is Op.MIX else node.op not in VIEWS
             if node.op in _REDUCING:

@@ -86,9 +86,11 @@ class _Grouper:
         self.producer: dict[Node, Draft] = {}
         for draft in drafts:
             value = draft.target
-            if value in pinned or value in tables:
+            if value in tables:
+                self._rule_out(value, "A gather may look up any part of it, so all of it is stored.")
+            elif value in pinned:
                 self._rule_out(
-                    value, "All of it is needed in memory, as an output, a table or part of a pad."
+                    value, "It is stored whole, for an output, a custom step, a pad or a concatenation."
                 )
             elif parts[value] > 1 or (value.op in ASSEMBLED and not _pads_input(draft, weights)):
                 self._rule_out(

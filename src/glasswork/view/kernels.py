@@ -8,7 +8,7 @@ from glasswork.ir.target import Target
 from glasswork.trace.model import Compilation, Kernel
 from glasswork.view.assembly import assemble
 from glasswork.view.highlight import highlight
-from glasswork.view.reasons import explained_choices
+from glasswork.view.reasons import CHOICE_ORDER, explained_choices
 from glasswork.view.rewrites import excerpt
 
 
@@ -50,4 +50,4 @@ def layer_details(compilation: Compilation) -> Json:
         }
         for name in {**lines, **choices}
     ]
-    return {"layers": layers}
+    return {"layers": layers, "order": CHOICE_ORDER}

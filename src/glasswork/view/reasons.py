@@ -9,7 +9,7 @@ from glasswork.ir.reasons import FIXED, Explanation
 from glasswork.trace.model import Compilation
 
 # Those that change most about a layer come first. A choice of any other name is a rule.
-_ORDER = (
+CHOICE_ORDER = (
     *("algorithm", "band", "merge", "group", "tactic", "layout", "embed", "widen", "recompute", "inline"),
     *("peer", "precision", "weights"),
 )
@@ -31,7 +31,7 @@ def explained_choices(compilation: Compilation) -> dict[str, list[Json]]:
 
 
 def _rank(name: str) -> int:
-    return _ORDER.index(name) if name in _ORDER else len(_ORDER)
+    return CHOICE_ORDER.index(name) if name in CHOICE_ORDER else len(CHOICE_ORDER)
 
 
 def _described(choice: Explanation) -> Json:
@@ -43,6 +43,6 @@ def _described(choice: Explanation) -> Json:
         "layer": choice.layer,
         "origin": choice.origin,
         "offered": choice.origin != FIXED,
-        "is_rule": choice.name not in _ORDER,
+        "is_rule": choice.name not in CHOICE_ORDER,
         "force": [force_flag(choice.layer, choice.name, value) for value in choice.alternatives],
     }

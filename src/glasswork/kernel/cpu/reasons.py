@@ -57,7 +57,7 @@ def _vector_text(kernel: Kernel, tiling: Sequence[Candidate]) -> str:
     if not any(x.how.vector for x in tiling):
         return "none"
     if len(tiling) > 1 and axis not in kernel.shared:
-        return "each stage's own"
+        return "one for each stage"
     assert axis is not None
     width = f", {how.width(axis.name)} at a time" if len(tiling) > 1 else ""
     return f"{axis.name} ({axis.extent} long{width})"

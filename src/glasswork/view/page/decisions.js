@@ -44,8 +44,8 @@ const MEANINGS = new Map(
 const COPIED_FOR = 1500; // milliseconds
 
 /**
- * `choices` are those of the step's layers, and `matches` the rewrites in them: `{ rule, number }`. `picked` is
- * the label of the chip to explain. Returns the `rows` of chips, and the `box` with the reasons.
+ * `choices` are those of the step's layers, and `matches` the rewrites in them: `{ rule, number }`. `picked`
+ * is the label of the chip to explain. Returns the `rows` of chips, and the `box` with the reasons.
  */
 export function decisions(step, tactic, choices, matches, picked) {
   const box = h("section.box.why", { "aria-label": "Why", "aria-live": "polite" });
@@ -73,12 +73,13 @@ export function decisions(step, tactic, choices, matches, picked) {
   const alike = (items, key) => [...Map.groupBy(items, key).values()];
   const choiceChips = (items) => alike(items, (x) => words(x).join(" ")).map(choiceChip);
   const others = choices.filter((x) => x.name !== "tactic");
-  const own = choices.filter((x) => x.name === "tactic" && JSON.stringify(x.value) === JSON.stringify(tactic));
+  const spelled = JSON.stringify(tactic);
+  const own = choices.filter((x) => x.name === "tactic" && JSON.stringify(x.value) === spelled);
   const rows = [
     row("Rewrites", alike(matches, (x) => x.rule).map(ruleChip)),
     row("Choices", choiceChips(others.filter((x) => x.offered))),
     row("Not on offer", choiceChips(others.filter((x) => !x.offered))),
-    row("Tactic", [...choiceChips(own), ...tacticParts(tactic).map(([label, value]) => partChip(label, value))]),
+    row("Tactic", [...choiceChips(own), ...tacticParts(tactic).map(partChip)]),
   ];
   if (chips.size === 0) return { rows, box: null };
   explain(chips.has(picked) ? picked : chips.keys().next().value);
@@ -98,7 +99,11 @@ function reasons(same, step) {
   // In the box, the arrows scroll it, and do not go to another step.
   const onkeydown = (event) => event.key.startsWith("Arrow") && event.stopPropagation();
   const entries = [...Map.groupBy(same, (x) => x.reason)].map(([reason, choices]) =>
-    h(".reason", paragraphs(reason, title), choices.map((choice) => whose(choice, step))),
+    h(
+      ".reason",
+      paragraphs(reason, title),
+      choices.map((choice) => whose(choice, step)),
+    ),
   );
   return [
     h("header", h("h2", `${title} ${value}`), h("p.hint", { title: meaning }, meaning)),
@@ -116,7 +121,8 @@ function paragraphs(reason, title) {
 function whose(choice, { module }) {
   const layer = name(choice.layer.slice(module.length).replace(/^[./]/, "") || choice.layer);
   layer.title = choice.layer;
-  const detail = choice.is_rule ? choice.name : choice.name === "layout" && choice.value && plain(choice.value);
+  const layout = choice.name === "layout" && choice.value && plain(choice.value);
+  const detail = choice.is_rule ? choice.name : layout;
   const origin = !["default", "fixed"].includes(choice.origin) && h("span.tag.hue-accent", choice.origin);
   return [
     h(".whose", layer, detail && h("span.tag", detail), origin),
@@ -137,7 +143,10 @@ function alternative(choice, value, flag) {
   const said = h("span.hint", { role: "status" });
   async function copy() {
     getSelection().selectAllChildren(line); // Where the clipboard is refused, Ctrl-C still works.
-    const isCopied = await navigator.clipboard?.writeText(flag).then(() => true, () => false);
+    const isCopied = await navigator.clipboard?.writeText(flag).then(
+      () => true,
+      () => false,
+    );
     fill(said, isCopied ? "Copied" : "Selected");
     setTimeout(() => fill(said), COPIED_FOR);
   }
@@ -155,7 +164,10 @@ function alternative(choice, value, flag) {
 function glossary(tactic) {
   const { stages = [], ...tasks } = tactic ?? {};
   const labels = new Set([...stages.flatMap(Object.keys), ...Object.keys(tasks).map((x) => `task ${x}`)]);
-  return h("dl.facts", [...labels].map((label) => [h("dt", label), h("dd", MEANINGS.get(label))]));
+  return h(
+    "dl.facts",
+    [...labels].map((label) => [h("dt", label), h("dd", MEANINGS.get(label))]),
+  );
 }
 
 function row(title, chips) {
@@ -166,7 +178,7 @@ function ruleChip(same) {
   return h("a.chip", { href: link("rewrites", { rewrite: same[0].number }) }, same[0].rule + tally(same));
 }
 
-function partChip(label, value) {
+function partChip([label, value]) {
   const element = h("span.chip", h("span.hint", label), " ", value);
   return withTooltip(element, () => [MEANINGS.get(label) ?? label]);
 }

@@ -124,10 +124,13 @@ async function contents(path, { rows, steps }, number, params) {
       ".",
     );
   }
-  const [{ layers }, { rewrites }] = await Promise.all([get(`${path}/layers`), get(`${path}/rewrites`)]);
+  const [{ layers, order }, { rewrites }] = await Promise.all(
+    ["layers", "rewrites"].map((each) => get(`${path}/${each}`)),
+  );
   const own = step.layers.flatMap((each) => layers.find((layer) => layer.name === each) ?? []);
   const lines = new Map(own.filter((layer) => layer.line).map((layer) => [layer.name, userLine(layer.line)]));
-  const choices = own.flatMap((layer) => layer.choices);
+  const rank = (choice) => (choice.is_rule ? order.length : order.indexOf(choice.name));
+  const choices = own.flatMap((layer) => layer.choices).sort((a, b) => rank(a) - rank(b));
   const matches = rewrites
     .map((rewrite, k) => ({ ...rewrite, number: k }))
     .filter((rewrite) => rewrite.step === number || rewrite.layer === step.layers[0]);
