@@ -68,6 +68,9 @@ class _Printer:
         # Without these LLVM splits wide vectors in two for CPUs that are tuned to prefer narrow ones.
         bits = 8 * self.target.vector_bytes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        if self.target.name == self.target.cpu == "x86-64-v3":
+            # LLVM would schedule for Haswell, but most servers that stop at this level are Zen 2 or 3.
+            attributes += ' "tune-cpu"="znver2"'
         header = f"define i32 @{ENTRY}(ptr %args, ptr %scratch, i64 %task) {attributes} {{"
         body, statements = zip(*self.function.scopes[0].lines, strict=True)
         head, tail = [header, "entry:"], ["  ret i32 0", "}", "", *self.function.declarations]

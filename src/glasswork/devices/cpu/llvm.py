@@ -124,6 +124,9 @@ def _parsed(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
 def _machine(triple: str, cpu: str, features: str) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    if cpu in ("x86-64-v3", "x86-64-v4"):
+        # These levels leave out prefetching for writing only because of Haswell, which ignores it.
+        features += ",+prfchw"
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
     )
