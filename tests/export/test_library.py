@@ -135,6 +135,12 @@ def test_a_decoder_keeps_its_state(tmp_path, build, shapes, feeds, capsys):
     assert run_example(tmp_path).startswith("y (")
 
 
+def test_a_decoder_without_its_state(tmp_path):
+    shapes = "--shape=ids=1x2", "--shape=past_key_values_0=1x2x3x64"
+    export(concatenating(), tmp_path, "--no-state", *shapes)
+    assert "present_0 (1 x 2 x 5 x 64): 1 1 1 1\n" in run_example(tmp_path)
+
+
 def test_any_output_can_feed_an_input(tmp_path):
     text = """g (float[?, 4] x, float[2, ?, 4] h, float[3] fixed)
         => (float[?, 4] y, float[2, ?, 4] hn, float[3] same) {
@@ -264,6 +270,12 @@ def test_names_stay_text(tmp_path):
 BRANCH = """g (float[2] x, bool c) => (float[2] y) {
     [gate] y = If(c) <then_branch = a () => (float[2] p) { p = Neg(x) },
                       else_branch = b () => (float[2] q) { q = Abs(x) }> }"""
+UNEVEN = """g (float[n] x, float[p] past_a, float[p] past_b)
+    => (float[n] y, float[a] present_a, float[b] present_b) {
+    y = Neg(x)
+    present_a = Concat<axis = 0>(past_a, x)
+    present_b = Concat<axis = 0>(past_b, x, x)
+}"""
 
 
 @pytest.mark.parametrize(
@@ -276,6 +288,7 @@ BRANCH = """g (float[2] x, bool c) => (float[2] y) {
         (encoder(), ["--target=x86-64,armv8-a"], "export once for each"),
         (encoder(), ["--device=reference"], "runs on the cpu"),
         (encoder(), ["--state=y=z"], "there is no input 'z'"),
+        (parsed(UNEVEN), ["--shape=1"], "'past_a' and 'past_b' are declared alike"),
         (grouped(), ["--shape=ids=1x1..9"], "give the range of 'mask'"),
         (grouped(), ["--shape=past_key=1x2x4x16"], "comes from the state"),
     ],

@@ -32,7 +32,8 @@ def test_only_one_package_calls_the_operating_system():
     found = {path: NOT_PORTABLE.search(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py")}
     system = PACKAGE / "support" / "system"
     assert found[system / "pages.py"]
-    assert {path: call[0] for path, call in found.items() if call and path.parent != system} == {}
+    allowed = system, PACKAGE / "export" / "native"  # The second runs in exported libraries, never in Python.
+    assert {path: call[0] for path, call in found.items() if call and path.parent not in allowed} == {}
 
 
 # The libraries are loaded first, since they would believe it too.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from glasswork.cli.flags import json_flag, option_flags, shape_flag, take_options
+from glasswork.cli.flags import declare_trace, json_flag, option_flags, shape_flag, take_options
 from glasswork.errors import InputError, OptionError, ShapeError
 from glasswork.support.wording import count, duration, listing, printable
 
@@ -55,6 +55,7 @@ def export(
     if pairs and no_state:
         raise OptionError("--state and --no-state cannot be used together.")
     options = take_options(flags)
+    declare_trace(options.trace)
     library.check_request(name, options)
     source = open_source(model)
     start = time.perf_counter()

@@ -36,8 +36,11 @@ class Interface(NamedTuple):
 
     @property
     def smallest(self) -> Sizes:
-        """Returns the least sizes that are not empty."""
-        return {name: min(max(low, 1), high) for name, (low, high) in self.box.items()}
+        """Returns the least sizes that are not empty. A decoder's mask is as long as its first input."""
+        shapes = list(self.inputs.shapes({name: name for name in self.box}).values()) if self.pairs else []
+        lengths = [shape[-1] for shape in shapes if shape[1:] and isinstance(shape[-1], str)]
+        least = dict.fromkeys(lengths, self.box[str(lengths[0])].low) if lengths else {}
+        return {x: min(max(low, least.get(x, 0), 1), high) for x, (low, high) in self.box.items()}
 
 
 class ExportedPlan(NamedTuple):
@@ -115,11 +118,24 @@ def _plans_with_state(planner: Planner, interface: Interface) -> ExportedPlans:
             box = importer.box(largest(region := {**region, SPARE: Range(1, 1)}))
         for sizes in _sizes_to_plan(importer, region, box, refusals):
             plan = planner.find_with_state(importer, sizes, box)
+            _check_groups(plan, form)
             plans.append(ExportedPlan(plan, form.spread(_axes(importer.inputs, plan)), sizes))
     if not plans:
         raise refusals[0]
     # The narrower plans were compiled later, as they are when a prompt comes before single tokens.
     return ExportedPlans(plans[::-1], {name: shape for name, (_, shape) in first.items()})
+
+
+def _check_groups(plan: SegmentPlan, form: StateForm) -> None:
+    """Refuses a plan after which a group's tensors have several shapes, since no plan would take those."""
+    types = {name: plan.program.main.outputs.get(output) for output, name in form.pairs}
+    shapes = {name: type.shape if type else None for name, type in types.items()}
+    for _, (first, *others) in () if plan.handover else form.groups:
+        for other in (x for x in others if shapes[x] != shapes[first]):
+            raise UnsupportedError(
+                f"{plan.origin.name}: inputs {first!r} and {other!r} are declared alike but change "
+                "differently, so a library's state cannot keep them. Export the model with --no-state."
+            )
 
 
 def _first_state(planner: Planner, interface: Interface) -> dict[str, tuple[KeptAxes, tuple[int, ...]]]:
