@@ -40,7 +40,7 @@ static int64_t *read_words(const char *path) {
 }
 
 static void pass(net_model *model, int64_t *words, FILE *results) {
-    static gw_tensor outputs[NET_OUTPUTS];
+    static gw_tensor outputs[NET_OUTPUTS]; /* Their memory serves every pass. */
     static int64_t shapes[NET_OUTPUTS][NET_MAX_RANK], room[NET_OUTPUTS];
     int64_t *types = words, *next = words + 2 * NET_OUTPUTS, sizes[NET_OUTPUTS];
     gw_tensor inputs[NET_INPUTS];

@@ -44,6 +44,13 @@ def encoder(scale=1):
     return parsed(text, table=table * scale, up=up / 8, down=down / 16)
 
 
+def padded(feeds):
+    """Makes the second prompt short, so that its next tokens are written over its padding."""
+    for each in feeds:
+        each["mask"][1, -2:] = 0
+    return feeds
+
+
 def export(model, folder, *flags, status=0):
     folder.mkdir(exist_ok=True)
     onnx.save(model, folder / "m.onnx")
@@ -123,7 +130,7 @@ def test_random_operators_draw_afresh(tmp_path):
     ("build", "shapes", "feeds"),
     [
         (concatenating, ["ids=1x1..200"], list(calls(5, 1, 1, 150, 1, 3))),
-        (grouped, ["ids=2x1..9", "mask=2x1..64"], list(calls(5, 1, 1, 4, 1, batch=2, masked=True))),
+        (grouped, ["ids=2x1..9", "mask=2x1..64"], padded(list(calls(5, 1, 1, 4, 1, batch=2, masked=True)))),
     ],
 )
 def test_a_decoder_keeps_its_state(tmp_path, build, shapes, feeds, capsys):
@@ -131,7 +138,7 @@ def test_a_decoder_keeps_its_state(tmp_path, build, shapes, feeds, capsys):
     assert json.loads(capsys.readouterr().out)["plans"] == 2
     state = (model := gw.load(build())).new_state()
     want = [model.run(each, state=state) for each in feeds]
-    assert have_same_bits(from_c(tmp_path, feeds, want[0]), want)
+    assert have_same_bits(from_c(tmp_path, feeds, want[0], compiler=("gcc", "-fsanitize=address")), want)
     assert run_example(tmp_path).startswith("y (")
 
 

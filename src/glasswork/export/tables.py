@@ -12,8 +12,10 @@ from glasswork.export.formulas import Formulas
 from glasswork.export.native.language import Symbol
 from glasswork.export.native.records import (
     ARENA,
+    ASKED_ROWS,
     DRAWS,
-    FIRST_FREE,
+    FIRST_PORT,
+    FREE_ROWS,
     WEIGHTS,
     CheckTable,
     LibraryTable,
@@ -29,9 +31,11 @@ from glasswork.ir.dtype import DType
 from glasswork.program.domain import UNBOUNDED
 from glasswork.program.program import KernelStep, kernel_steps
 from glasswork.program.slots import Home, Slot
-from glasswork.program.source import SEED, Signature
+from glasswork.program.source import FIRST_FREE, ROWS, SEED, Signature
 from glasswork.support.memory import ALIGNMENT
 from glasswork.support.wording import shape_text
+
+_OWN_PORTS = {SEED.name: DRAWS, FIRST_FREE: FREE_ROWS, ROWS: ASKED_ROWS}  # which the runtime provides
 
 
 class PortLayout:
@@ -39,7 +43,7 @@ class PortLayout:
 
     def __init__(self, interface: Interface, signature: Signature, found: ExportedPlans) -> None:
         self.interface, self._draws, self._first_shapes = interface, signature.draws, found.first_shapes
-        self._next_address = FIRST_FREE
+        self._next_address = FIRST_PORT
         ranges, types = interface.ranges, found.plans[0].plan.program.main.outputs
         dtypes = {port.name: port.dtype for port in signature.inputs}
         self.inputs = self._ports({x: (dtypes[x], len(shape)) for x, shape in ranges.items()})
@@ -106,6 +110,7 @@ class PlanDescriber:
         for type in routine.outputs.values():
             formulas.of(type.nbytes)  # A call then finds out if it is too large.
         wanted_rooms, next_sizes, next_rooms = self._state_shapes()
+        samples, asked_rows = routine.outputs[ROWS].shape if ROWS in routine.outputs else (0, 0)
         described = PlanTable(
             operations=[],
             conditions=conditions,
@@ -118,6 +123,9 @@ class PlanDescriber:
             next_sizes=next_sizes,
             next_rooms=next_rooms,
             is_replaced=[self._is_replaced(self._feeders[name]) for name in self._layout.kept],
+            samples=formulas.of(samples),
+            asked_rows=formulas.of(asked_rows),
+            filled_rows=self._layout.state_sizes + self._growing_axis(),
         )
         described.operations = formulas.operations
         return described
@@ -147,14 +155,16 @@ class PlanDescriber:
         formulas = self._formulas
         if self._plan.growth is None:
             return formulas.of(1)
-        length, axes = self._plan.growth
-        name, axis = next(iter(axes.items()))
-        left = formulas.difference(
-            self._layout.state_rooms + self._layout.kept[name].start + axis, formulas.of(length)
-        )
+        length = self._plan.growth.length
+        left = formulas.difference(self._layout.state_rooms + self._growing_axis(), formulas.of(length))
         return formulas.apply(
             Opcode.OR_ELSE, left, formulas.largest([LEAST_GROWTH, length // GROWTH_DIVISOR])
         )
+
+    def _growing_axis(self) -> int:
+        """Returns the first of all the state's axes that grows in place, or else 0."""
+        axes = self._plan.growth.axes if self._plan.growth else {}
+        return next((self._layout.kept[name].start + axis for name, axis in axes.items()), 0)
 
     def _state_shapes(self) -> tuple[list[Value], list[Value], list[Value]]:
         """Returns the rooms that the state needs for the call, and its sizes and rooms afterwards."""
@@ -198,10 +208,12 @@ class PlanDescriber:
         layout, name = self._layout, slot.name
         if slot.home is Home.ARENA:
             return self._formulas.apply(Opcode.ADD, ARENA, offsets[slot]), 0
-        if slot.home is Home.INPUT:
-            return DRAWS if name == SEED.name else (layout.inputs.get(name) or layout.kept[name]).address, 0
-        if slot.home is not Home.OUTPUT:
+        if slot.home in (Home.WEIGHT, Home.PREPARED):
             return WEIGHTS, self._weights[slot]
+        if name in _OWN_PORTS:
+            return _OWN_PORTS[name], 0
+        if slot.home is Home.INPUT:
+            return (layout.inputs.get(name) or layout.kept[name]).address, 0
         if name in layout.outputs:
             return layout.outputs[name].address, 0
         if name in self._routine.aliases:

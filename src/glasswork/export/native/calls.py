@@ -11,7 +11,9 @@ from glasswork.export.native.language import WORD, Symbol, at, record, record_by
 from glasswork.export.native.models import OpenModel, lease_arena, next_call_number, return_arena
 from glasswork.export.native.records import (
     ARENA,
+    ASKED_ROWS,
     DRAWS,
+    FREE_ROWS,
     LIBRARY,
     WEIGHTS,
     Opcode,
@@ -23,7 +25,9 @@ from glasswork.export.native.states import (
     OpenState,
     buffer_bytes,
     close_state,
+    copy_locked_state,
     dense_bytes,
+    exchange_contents,
     move_tensors,
     open_state,
     replace_buffer,
@@ -36,6 +40,7 @@ from glasswork.export.native.system import (
     getentropy,
     lock,
     memcmp,
+    memset,
     unlock,
     zeros,
 )
@@ -66,6 +71,7 @@ class _DriverCall:
 
 _CALL_WORDS, _ROW_WORDS = record_bytes(_DriverCall) // WORD, 4
 _run_slice = Symbol("run", is_own=True, returns_int=True)
+_OVERWRITES = -1  # The call needs rows of the state that are in use, so it has to run on a copy.
 _LARGEST = 1 << 53  # No memory is as large, and it can be multiplied by any number of threads.
 _SURELY_SMALL = 1 << 26  # The product of two such numbers needs no check.
 
@@ -119,12 +125,24 @@ def _serve(state: OpenState, call: _DriverCall, inputs: list[Any], outputs: list
     plan: PlanTable = found[0]
     if not runs:
         return _write_shapes(plan, values, outputs)
+    code = _take_tensors(plan, values, inputs, outputs) or _step(state, plan, call, False)
+    if code == _OVERWRITES:
+        copy = stack_words(1)
+        if not (code := copy_locked_state(state, copy) or _step(copy[0], plan, call, True)):
+            exchange_contents(state, copy[0])
+        close_state(copy[0])
+    return code
+
+
+def _step(state: OpenState, plan: PlanTable, call: _DriverCall, may_overwrite: bool) -> int:
+    values = at(call, _CALL_WORDS)
+    memset(call, 0, WORD * _CALL_WORDS)
     call.rows = at(values, LIBRARY.value_count + LIBRARY.argument_count)
-    rooms = at(call.rows, _ROW_WORDS * LIBRARY.step_count)
     code = (
-        _take_tensors(plan, values, inputs, outputs)
-        or _prepare_state(state, plan, values, rooms)
+        _prepare_state(state, plan, values, at(call.rows, _ROW_WORDS * LIBRARY.step_count))
+        or _guard_rows(state, plan, values, may_overwrite)
         or _launch(state.model, plan, call)
+        or _note_rows(state, plan, values)
     )
     _conclude_state(state, plan, values, not code)
     return code
@@ -287,6 +305,38 @@ def _prepare_state(state: OpenState, plan: PlanTable, values: list[int], rooms: 
     return ResultCode.OK
 
 
+def _guard_rows(state: OpenState, plan: PlanTable, values: list[Any], may_overwrite: bool) -> int:
+    """Gives a plan that scatters into the state the first row that each sample may write to."""
+    samples = values[plan.samples]
+    if not samples:
+        return ResultCode.OK
+    if not (first_free := zeros(WORD * samples * (1 + values[plan.asked_rows]))):
+        return ResultCode.MEMORY
+    is_known = state.sample_count == samples
+    for sample in range(0 if may_overwrite else samples):
+        first_free[sample] = state.first_free[sample] if is_known else values[plan.filled_rows]
+    values[FREE_ROWS] = first_free
+    values[ASKED_ROWS] = at(first_free, samples)
+    return ResultCode.OK
+
+
+def _note_rows(state: OpenState, plan: PlanTable, values: list[Any]) -> int:
+    """Keeps the row after each sample's last, unless the call asked for one that was not free."""
+    count = values[plan.asked_rows]
+    samples = values[plan.samples] if count else 0
+    first_free = values[FREE_ROWS]
+    for sample in range(samples):
+        first = first_free[sample]
+        for k in range(sample * count, (sample + 1) * count):
+            if values[ASKED_ROWS][k] < first:
+                return _OVERWRITES
+            first_free[sample] = max(first_free[sample], values[ASKED_ROWS][k] + 1)
+    values[FREE_ROWS] = state.first_free  # It is freed in the new one's place.
+    state.first_free = first_free
+    state.sample_count = samples
+    return ResultCode.OK
+
+
 def _conclude_state(state: OpenState, plan: PlanTable, values: list[int], has_run: bool) -> None:
     """Takes a call's results into the state. A call that failed can have changed only its spare rows."""
     for k in range(len(LIBRARY.kept)):
@@ -295,6 +345,9 @@ def _conclude_state(state: OpenState, plan: PlanTable, values: list[int], has_ru
                 replace_buffer(state, k, buffer, buffer)
             else:
                 free(buffer)
+            values[LIBRARY.kept[k].address + 1] = 0
+    free(values[FREE_ROWS])
+    values[FREE_ROWS] = 0
     state.is_clean = has_run
     if has_run:
         _gather(values, plan.next_sizes, len(LIBRARY.first_sizes), state.sizes)

@@ -19,6 +19,7 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 WORD = 8  # bytes
+NULL: Any = 0
 
 CInt: TypeAlias = int  # marks a parameter that C passes in 32 bits
 FIELD_NUMBERS: dict[str, int] = {}

@@ -14,7 +14,9 @@ from glasswork.export.native.language import Symbol, record
 
 Value: TypeAlias = int
 
-WEIGHTS, ARENA, DRAWS, FIRST_FREE = range(4)  # The first values are the addresses of those three.
+# The first values are the addresses of the weights, the arena, a random operator's seed, and the two tensors
+# that guard a scatter into a state. passes/caches.py explains those.
+WEIGHTS, ARENA, DRAWS, FREE_ROWS, ASKED_ROWS, FIRST_PORT = range(6)
 HEADER_WORDS = 8  # of a file of weights: what kind of file it is, and then a hash of the rest
 
 
@@ -78,6 +80,9 @@ class PlanTable:
     next_sizes: list[Value]
     next_rooms: list[Value]
     is_replaced: list[int]  # for each tensor: whether the call writes a new buffer
+    samples: Value  # of a scatter into the state, or 0
+    asked_rows: Value  # by each sample
+    filled_rows: Value  # before the call
 
 
 @record

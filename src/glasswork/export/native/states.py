@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from glasswork.export.native.language import WORD, at, record, record_bytes
+from glasswork.export.native.language import FIELD_NUMBERS, NULL, WORD, at, record, record_bytes
 from glasswork.export.native.models import OpenModel, add_user, close_model
 from glasswork.export.native.records import LIBRARY, PortTable, ResultCode
 from glasswork.export.native.system import (
@@ -30,6 +30,8 @@ class OpenState:
     model: OpenModel
     mutex: Any
     block: Any
+    first_free: Any  # by sample, the row after those that the last call scattered to; or null
+    sample_count: int
     has_started: bool  # Until a call has succeeded, it has no sizes.
     is_clean: bool  # whether the spare rows are known to be zeros
     buffers: list[Any]  # for each tensor
@@ -39,6 +41,7 @@ class OpenState:
 
 
 _STATE_WORDS = record_bytes(OpenState) // WORD
+_CONTENTS_START, _CONTENTS_END = FIELD_NUMBERS["block"], FIELD_NUMBERS["buffers"]
 
 
 def open_state(model: OpenModel, result: list[Any]) -> int:
@@ -63,20 +66,42 @@ def open_state(model: OpenModel, result: list[Any]) -> int:
 
 
 def copy_state(state: OpenState, result: list[Any]) -> int:
-    model: Any = state and state.model
-    if code := open_state(model, result):
+    if not state:
+        return open_state(NULL, result)
+    lock(state.mutex)
+    code = copy_locked_state(state, result)
+    unlock(state.mutex)
+    return code
+
+
+def copy_locked_state(state: OpenState, result: list[Any]) -> int:
+    if (code := open_state(state.model, result)) or not state.has_started:
         return code
     copy: OpenState = result[0]
-    lock(state.mutex)
-    if state.has_started:
-        code = move_tensors(state, copy, state.rooms)
-        memcpy(copy.sizes, state.sizes, WORD * len(LIBRARY.first_sizes))
-        copy.has_started = True
-    unlock(state.mutex)
-    if code:
+    copy.first_free = zeros(WORD * state.sample_count + 1)
+    if not copy.first_free or move_tensors(state, copy, state.rooms):
         close_state(copy)
         result[0] = 0
-    return code
+        return ResultCode.MEMORY
+    copy.sample_count = state.sample_count
+    for sample in range(state.sample_count):
+        copy.first_free[sample] = state.first_free[sample]
+    memcpy(copy.sizes, state.sizes, WORD * len(LIBRARY.first_sizes))
+    copy.has_started = True
+    return ResultCode.OK
+
+
+def exchange_contents(a: Any, b: Any) -> None:
+    """Swaps the fields from `block` to `is_clean`, and what the four lists hold."""
+    _swap(at(a, _CONTENTS_START), at(b, _CONTENTS_START), _CONTENTS_END - _CONTENTS_START)
+    _swap(a.buffers, b.buffers, 2 * len(LIBRARY.kept) + 2 * len(LIBRARY.first_sizes))
+
+
+def _swap(a: list[int], b: list[int], count: int) -> None:
+    for k in range(count):
+        word = a[k]
+        a[k] = b[k]
+        b[k] = word
 
 
 def close_state(state: OpenState) -> None:
@@ -84,6 +109,7 @@ def close_state(state: OpenState) -> None:
         for k in range(len(LIBRARY.kept)):
             free(state.owned[k])
         free(state.block)
+        free(state.first_free)
         close_model(state.model)
         free(state)
 
