@@ -45,5 +45,5 @@ def test_a_call_that_fails_is_named(monkeypatch, name):
 
 
 def test_a_gpu_gets_the_newest_architecture_that_it_runs():
-    capabilities = [(9, 0), (8, 6), (9, 9), (6, 1), (99, 0)]
+    capabilities = [(9, 0), (8, 6), (9, 9), (3, 0), (99, 0)]
     assert [compiler.architecture(*x) for x in capabilities] == ["sm_90", "sm_86", "sm_90", None, None]
