@@ -28,7 +28,7 @@ help:
 	@echo "make test-torch  the tests that need PyTorch, which it installs"
 	@echo "make test-minilm one real model, which it downloads, against ONNX Runtime"
 	@echo "make test-lowest some tests with the lowest versions that pyproject.toml allows"
-	@echo "make test-all    the slow tests too, which need PyTorch and download six models"
+	@echo "make test-all    the slow tests too, which download models, and install PyTorch and other programs"
 	@echo "make test-gpu    the tests of a GPU on cuda, or on GPU=opencl, and then make bench-gpu"
 	@echo "make cubins      compile the six models for an H100, which needs no GPU, and check for spills"
 	@echo "make lint        style, types and the layers of imports"
