@@ -79,7 +79,9 @@ def test_the_options_have_the_same_defaults(name):
         getattr(ort, name)().misspelt = 1
 
 
-@pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])
+@pytest.mark.parametrize(
+    "name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder", "OrtAllocatorType", "OrtMemType"]
+)
 def test_the_enums_have_the_same_members(name):
     theirs = {key: int(x) for key, x in getattr(onnxruntime, name).__members__.items()}
     assert getattr(ort, name).__members__ == theirs
@@ -116,6 +118,14 @@ def test_errors_have_the_classes_that_programs_catch(module, tmp_path):
     ]:
         with pytest.raises(kind):
             call()
+
+
+def test_a_program_may_ask_its_sessions_to_share_an_arena():
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"max_mem": 1}))
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    assert ort.InferenceSession(MODEL, options).run(["n"], FEEDS) == [4]
 
 
 def test_what_cannot_be_honoured_is_refused(tmp_path):

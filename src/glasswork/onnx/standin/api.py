@@ -8,6 +8,10 @@ from glasswork.onnx.standin.settings import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
     RunOptions,
     SessionOptions,
 )
@@ -22,10 +26,16 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "__version__",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -36,6 +46,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]
 
@@ -52,8 +63,9 @@ def get_build_info() -> str:
 
 
 def _ignore(*arguments: object, **keywords: object) -> None:
-    """Does nothing: Glasswork has no telemetry, none of ONNX Runtime's logs, and no libraries to preload."""
+    """Does nothing: Glasswork has no telemetry, and none of ONNX Runtime's logs, libraries or pools."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _ignore
 set_default_logger_severity = set_default_logger_verbosity = _ignore
+create_and_register_allocator = create_and_register_allocator_v2 = set_global_thread_pool_sizes = _ignore

@@ -43,7 +43,7 @@ def pick_device(providers: Providers, settings: ProviderOptions) -> str:
         if name != _CUDA:
             warn(f"the provider {name!r} is passed over: Glasswork stands in for {_CPU} and {_CUDA}.")
             continue
-        device = f"cuda:{own.get('device_id', 0)}"
+        device = f"cuda:{(own or {}).get('device_id', 0)}"
         try:
             find_gpu(device)
         except Error as error:

@@ -32,6 +32,33 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class OrtAllocatorType(IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = CPU = -1
+    DEFAULT = 0
+
+
+@dataclass(frozen=True)
+class OrtMemoryInfo:
+    """Names the memory that a program would have its sessions share."""
+
+    name: str
+    allocator_type: OrtAllocatorType
+    device_id: int
+    mem_type: OrtMemType
+
+
+class OrtArenaCfg:
+    def __init__(self, *settings: object) -> None:
+        """Ignores the settings, since a plan's arena has just the size that it needs."""
+
+
 @dataclass(slots=True, eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0  # 0 leaves it to the option `threads`.
