@@ -116,7 +116,7 @@ def piper() -> Work:
 def optimum_gpt2() -> Work:
     from optimum.onnxruntime import ORTModelForCausalLM
 
-    return _complete(ORTModelForCausalLM, "gpt2", SENTENCES[:2])
+    return _complete(ORTModelForCausalLM, "gpt2", ["The train leaves at", "It rained all day, so we stayed"])
 
 
 def optimum_t5() -> Work:
