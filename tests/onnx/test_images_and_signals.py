@@ -153,6 +153,12 @@ def test_a_compiled_transform_of_a_prime_length():
     assert_close(got, [np.stack([want.real, want.imag], -1).astype(np.float32)], 1e-6, 1e-6)
 
 
+@pytest.mark.parametrize("length", [20, 400, 512])
+def test_the_lowest_and_highest_frequencies_of_a_real_signal_are_real(length):
+    (spectrum,) = run(*one_node("DFT", normal(3, length, 1), onesided=1))
+    assert not spectrum[:, [0, -1], 1].any()
+
+
 def test_a_compiled_spectrogram():
     model, feeds = one_node("STFT", normal(2, 1000, 1), np.int64(160), np.hanning(400).astype(np.float32))
     assert_close(run(model, feeds, "cpu"), run_onnxruntime(model, feeds), 1e-3, 1e-3)

@@ -85,6 +85,11 @@ def _roots(rows: int, columns: int, order: int, sign: int, dtype: DType) -> Comp
 
 
 def _powers(exponents: Node, order: int, sign: int, dtype: DType) -> Complex:
-    """Raises the `order`th root of unity to integer powers."""
-    angles = ops.cast(elementwise(Op.REM, exponents, order), dtype) * (sign * 2 * math.pi / order)
-    return Complex(make(Op.COS, angles), make(Op.SIN, angles))
+    """Raises the `order`th root of unity to integer powers.
+
+    The power -1 is exactly real, as the highest frequency of a real signal then is. Otherwise rounding would
+    decide whether its phase is pi or -pi.
+    """
+    exponents = elementwise(Op.REM, exponents, order)
+    angles = ops.cast(exponents, dtype) * (sign * 2 * math.pi / order)
+    return Complex(make(Op.COS, angles), ops.select(ops.equal(2 * exponents, order), 0, make(Op.SIN, angles)))
