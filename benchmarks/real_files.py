@@ -35,10 +35,13 @@ LIGHT_NAMES = (
     "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19 zfnet512"
 )
 MINILM = "Xenova/all-MiniLM-L6-v2"
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+KOKORO_FILES = {"kokoro": "onnx/model.onnx", "kokoro-quantised": "onnx/model_quantized.onnx"}
 PAGE = ROOT / "docs" / "onnx.md"
-# A last bit can change a code. On these inputs the peer differs from itself by 1.3e-1, with its optimiser
-# on and off.
+# A last bit can change a code. With MiniLM the peer differs from itself by 1.3e-1, with its optimiser on
+# and off.
 QUANTISED_TOLERANCE = 2e-1
+_KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"  # magnitudes, and then phases
 _NUDGES = 3  # Their effects differ fivefold, so one would say little.
 
 
@@ -113,6 +116,38 @@ def piper(model: Model) -> Feeds:
     return phonemes()
 
 
+def greeting() -> Feeds:
+    """Returns Kokoro's inputs for "Hello world.", in the neutral style, which needs no voice file."""
+    ids = np.array([[0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 123, 54, 46, 4, 0]])
+    return {"input_ids": ids, "style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
+
+
+def opened_kokoro(name: str, *, is_fed: bool) -> onnx.ModelProto:
+    """Returns the model with its unrounded durations and its source's spectrum as further outputs.
+
+    Both jump with a last bit: durations are rounded, and the spectrum has the phases of frequencies that are
+    only rounding noise. If `is_fed`, the rest of the model takes the two as inputs, and so can be compared.
+    """
+    model = onnx.load(hf_hub_download(KOKORO, KOKORO_FILES[name]))
+    nodes, declared = model.graph.node, partial(onnx.helper.make_tensor_value_info, shape=None)
+    (durations,) = (node.input[0] for node in nodes if node.op_type == "Round")
+    for port, value in {"durations": durations, "spectrum": _KOKORO_SPECTRUM}.items():
+        model.graph.output.append(declared(value, onnx.TensorProto.FLOAT))
+        if is_fed:
+            model.graph.input.append(declared(port, onnx.TensorProto.FLOAT))
+            for node in nodes:
+                node.input[:] = [port if x == value else x for x in node.input]
+    return model
+
+
+def kokoro(model: Model) -> Feeds:
+    """Both files are fed what the peer computes with the float one."""
+    peer = session(opened_kokoro("kokoro", is_fed=False).SerializeToString())
+    _, durations, spectrum = peer.run(None, greeting())
+    onnx.save(opened_kokoro(model.name, is_fed=True), model.onnx_file)
+    return greeting() | {"durations": durations, "spectrum": spectrum}
+
+
 def exported(model: Model) -> Feeds:
     command = [sys.executable, "-m", "benchmarks.real_exports", model.name, str(model.folder)]
     if subprocess.run(command, cwd=ROOT, stdout=2).returncode:
@@ -126,6 +161,7 @@ FILES: dict[str, Callable[[Model], Feeds]] = {
     "minilm-quantised": quantised,
     "minilm-optimised": optimised,
     "piper": piper,
+    **dict.fromkeys(KOKORO_FILES, kokoro),
     "whisper-decoder": exported,
     "detr": exported,
 }
@@ -143,7 +179,7 @@ real_file = partial(prepare, folder=DEFAULT_FOLDER, write=write)
 def tolerance_for(model: Model) -> float:
     if model.name == "piper":
         return measured_tolerances(model.onnx_file, model.feeds())[0]
-    return QUANTISED_TOLERANCE if model.name == "minilm-quantised" else TOLERANCE
+    return QUANTISED_TOLERANCE if model.name.endswith("quantised") else TOLERANCE
 
 
 def row(bench: Bench, name: str) -> list[str]:

@@ -8,7 +8,9 @@ import glasswork as gw
 from benchmarks.models import TOLERANCE
 from benchmarks.real_files import (
     FILES,
+    KOKORO,
     QUANTISED_TOLERANCE,
+    greeting,
     measured_tolerances,
     phonemes,
     real_file,
@@ -21,6 +23,8 @@ pytestmark = pytest.mark.slow
 
 # A product adds up to 4,096 terms in a row. If they are all equal, each addition rounds the same way.
 EQUAL_TERMS_TOLERANCE = 1e-4
+# Kokoro takes the sines of angles of up to some 10,000 radians, whose last bit in float32 is 1e-3.
+OSCILLATOR_TOLERANCE = 5e-3
 
 
 def check(path, *calls, tolerance=TOLERANCE):
@@ -74,6 +78,38 @@ def test_a_voice_speaks_texts_of_any_length_without_compiling_again():
     before = gw.compile_count()
     assert len({model.run(phonemes(n))["output"].size for n in (21, 47, 83)}) == 3
     assert gw.compile_count() == before
+
+
+def as_points(spectrum):
+    """Magnitudes and phases as points of the plane, where a phase of pi is one of -pi."""
+    magnitudes, phases = np.split(spectrum, 2, axis=1)
+    return magnitudes * np.stack([np.cos(phases), np.sin(phases)])
+
+
+def test_kokoro_agrees_on_both_sides_of_its_phases():
+    files = real_file("kokoro")
+    feeds = files.feeds()
+    waveform, durations, spectrum = gw.load(files.onnx_file).run(feeds).values()
+    assert relative_error(waveform, files.expected()) < TOLERANCE
+    assert relative_error(durations, feeds["durations"]) < TOLERANCE
+    assert relative_error(as_points(spectrum), as_points(feeds["spectrum"])) < OSCILLATOR_TOLERANCE
+
+
+def test_kokoro_runs_as_published():
+    (waveform,) = gw.load(f"hf:{KOKORO}").run(greeting()).values()
+    assert waveform.shape == real_file("kokoro").expected().shape
+    assert np.isfinite(waveform).all()
+
+
+def test_quantised_kokoro_is_as_close_to_the_float_model_as_the_peer_is():
+    files = real_file("kokoro-quantised")
+    feeds = files.feeds()
+    ours, theirs = gw.load(files.onnx_file).run(feeds).values(), session(files.onnx_file).run(None, feeds)
+    for got, want, exact in zip(
+        ours, theirs, [real_file("kokoro").expected(), feeds["durations"]], strict=False
+    ):
+        assert relative_error(got, want) < QUANTISED_TOLERANCE
+        assert relative_error(got, exact) < 1.2 * relative_error(want, exact)
 
 
 def test_whisper_decodes_with_its_own_cache():
