@@ -51,7 +51,7 @@ MIDDLES = {
         {OVERFLOW.format("rows")}
         h = Identity(g)""",
 }
-KINDS = ["if", "loop", *(pytest.param(x, marks=pytest.mark.slow) for x in ("scan", "data"))]
+KINDS = ["loop", *(pytest.param(x, marks=pytest.mark.slow) for x in ("if", "scan", "data"))]
 
 
 def model_with(middle):

@@ -35,16 +35,16 @@ def is_true(shown, printed):
 def test_the_guide_is_true(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "stderr", sys.stdout)
-    statuses = []
+    statuses, names = [], {}
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", GUIDE.read_text(), re.MULTILINE | re.DOTALL):
         if language == "python":
-            exec(block, {})
+            exec(block, names)
             continue
         command, _, shown = block.partition("\n")
         statuses.append(execute(shlex.split(command.removeprefix("$ glasswork "))))
         printed = capsys.readouterr().out
         assert is_true(shown, printed), f"The guide should show:\n{command}\n{printed}"
-    assert statuses == [1, 1, 0, 1, 1]
+    assert statuses == [1, 1, 0, 1, 1, 1, 1, 1]
 
 
 def test_other_figures_leave_the_guide_true_and_other_findings_do_not():

@@ -101,7 +101,7 @@ def bisect_subject(
         sides = [mixing.ALL_OFF, mixing.PLAIN]
     tester = Tester(subject, criterion, keep, progress)
     first = tester.confirm(sides[0], _BAD_END, "the bad end")
-    _warn_if_stale(subject.options.tactics, first.stale)
+    _warn_if_stale(subject.options.forced_by, first.stale)
     if first.outcome.fails is None:
         raise InconclusiveError("the test cannot tell whether the bad end is bad.")
     if not first.outcome.fails:
