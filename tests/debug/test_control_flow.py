@@ -119,7 +119,7 @@ def test_all_four_tools_name_the_layer_that_overflows(command, kind):
 
     status, found = command(found["next"].removeprefix("glasswork "))
     assert (status, [(x["layer"], x["name"]) for x in found["reverted"]]) == (1, [("fc3", "weights")])
-    assert command("run net.onnx --tactics fixed.json --check")[0] == 0
+    assert command("compile net.onnx --tactics fixed.json --check --strict")[0] == 0
 
     status, found = command("reduce net.onnx --weights float16 -o small.onnx")
     assert (status, found["layers"]) == (1, ["fc3"])

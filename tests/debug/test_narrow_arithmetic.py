@@ -71,6 +71,7 @@ def test_other_tactics_give_a_quantised_model_the_same_values():
     assert [x["ok"] for x in values_between(disable=["inline", "group"])] == [True, True]
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_one_layer_that_int8_spoils_is_found():
     """Its first input is so large that all the others round to zero, and its first weights are zero."""
     spread, weights = np.ones(128, np.float32), normal(128, 128) / 12

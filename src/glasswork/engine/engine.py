@@ -123,7 +123,9 @@ class Engine:
         """Compiles the graph to suit the `held` forms, and stores the result."""
         target, gate = self.place.target, self.gate(held)
         program = self.build(graph, gate, key.donated, journal)
-        stale, forms = gate.stale(set(graph.names.values()) if key.is_part else None), frozenset(gate.forms)
+        # What a segment is given may be named after the layer that made it, in another segment.
+        own = {name for node, name in graph.names.items() if node.inputs} if key.is_part else None
+        stale, forms = gate.stale(own), frozenset(gate.forms)
         suited = held if "shared" in gate.origins.values() or not agrees(forms, held) else frozenset()
         *_, address = self._addresses(key, suited, any_variant=False)
         compiled = CompiledGraph(program, gate.made, stale, target.cores, forms, suited, address)
