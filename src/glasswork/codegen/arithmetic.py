@@ -7,7 +7,8 @@ A bool is an i1, and a 16-bit float is its bits in an i16. What LLVM would turn 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 
 from glasswork.codegen import dots, maths
@@ -54,26 +55,26 @@ class Arithmetic:
         self.function, self.target = function, target
         self.dots = dots.DotPrinter(function, target)
 
-    def __contains__(self, node: object) -> bool:
-        return self.function.lookup(node) is not None
+    @property
+    def _known(self) -> dict[Hashable, str]:
+        return self.function.scopes[-1].known
 
     def bind(self, node: Node, value: str) -> None:
-        self.function.scopes[-1].known[node] = value
+        self._known[node] = value
 
     def value(self, root: Node, lanes: int = 1) -> str:
         """Emits what is still missing of an expression. A scalar is repeated over `lanes`."""
-        found = self.function.lookup(root)
-        if found is None:
-            for node in walk([root], known=self):
-                found = self._node(node)
-                self.bind(node, found)
+        known = self._known
+        if (found := known.get(root)) is None:
+            for node in walk([root], known):
+                found = known[node] = self._node(node)
         assert found is not None
         return self.function.splat(found, scalar_type(root.dtype), lanes) if lanes > lanes_of(root) else found
 
     def interleave(self, roots: Sequence[Node]) -> None:
         """Emits expressions of one form interleaved step by step, including their maths functions."""
-        for row in zip_longest(*[walk([root], known=self) for root in roots]):
-            nodes = [node for node in dict.fromkeys(row) if node is not None and node not in self]
+        for row in zip_longest(*[walk([root], self._known) for root in roots]):
+            nodes = [node for node in dict.fromkeys(row) if node is not None and node not in self._known]
             if expanded := [x for node in nodes if (x := maths.expand(node, self.target)) is not node]:
                 self.interleave(expanded)
             for node in nodes:
@@ -108,7 +109,8 @@ class Arithmetic:
             simpler = _without_corners(node, self.target)
         if simpler is not node:
             return self.value(simpler, lanes_of(node))
-        operands = [self.value(x, lanes_of(node)) for x in node.inputs]
+        lanes = lanes_of(node)
+        operands = [self.value(x, lanes) for x in node.inputs]
         if node.op is Op.CAST:
             return self._cast(node, *operands)
         return self.function.assign(self._instruction(node, operands))
@@ -235,6 +237,7 @@ def _extreme(op: Op, a: Node, b: Node) -> Node:
     return picked if is_number else ops.select(ops.not_equal(b, b), nan, picked)
 
 
+@lru_cache(maxsize=256)
 def _constant(node: Node) -> str:
     literals = [_literal(x, node.dtype) for x in node.array.reshape(-1, 1)]
     if len(literals) == 1:

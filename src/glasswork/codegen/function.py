@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 
 from glasswork.ir.index import Atom, Dim, Division, Expr, Monomial, Var, bounds, split_constant, variables
@@ -24,7 +25,7 @@ class Scope:
 
     label: str  # of the block that the next line goes into
     lines: list[tuple[str, Statement | None]] = field(default_factory=list)  # each with its reason
-    known: dict[Hashable, str] = field(default_factory=dict)
+    known: dict[Hashable, str] = field(default_factory=dict)  # all that is in scope, from outside too
 
 
 class LlvmFunction:
@@ -36,7 +37,7 @@ class LlvmFunction:
         self._depths: dict[Var, int] = {}
         self._numbers = count()
 
-    def name(self, stem: str = "v") -> str:
+    def name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"
 
     def line(self, text: str) -> None:
@@ -47,32 +48,32 @@ class LlvmFunction:
         self.scopes[-1].label = label
 
     def assign(self, instruction: str, depth: int = -1) -> str:
-        name = f"%{self.name()}"
+        name = f"%v{next(self._numbers)}"
         self.scopes[depth].lines.append((f"  {name} = {instruction}", self.statement))
         return name
 
     def pure(self, instruction: str, depth: int = -1) -> str:
         """Assigns as `assign` does, but reuses an equal instruction that is still in scope."""
-        found = self.lookup(instruction, depth)
-        if found is None:
-            found = self.scopes[depth].known[instruction] = self.assign(instruction, depth)
-        return found
+        found = self.scopes[depth].known.get(instruction)
+        return found or self._remember(instruction, self.assign(instruction, depth), depth)
 
-    def lookup(self, key: Hashable, depth: int = -1) -> str | None:
-        for scope in self.scopes[depth::-1]:
-            if key in scope.known:
-                return scope.known[key]
-        return None
+    def open_scope(self, label: str) -> None:
+        self.scopes.append(Scope(label, known=self.scopes[-1].known.copy()))
+
+    def _remember(self, key: Hashable, value: str, depth: int) -> str:
+        for scope in self.scopes[depth:]:
+            scope.known[key] = value
+        return value
 
     def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
         """Returns the text of a call, given each argument's type and value.
 
         LLVM works out the suffixes of an overloaded name. Those of x86 have one signature, and no suffix.
         """
-        types = ", ".join(type for type, _ in arguments)
-        suffix = "" if intrinsic.startswith("x86.") else "." + "".join(filter(str.isalnum, result + types))
-        self.declarations[f"declare {result} @llvm.{intrinsic}{suffix}({types})"] = None
-        return f"call {result} @llvm.{intrinsic}{suffix}({', '.join(map(' '.join, arguments))})"
+        types = ", ".join([type for type, _ in arguments])
+        callee = _callee(result, intrinsic, types)
+        self.declarations[f"declare {callee}({types})"] = None
+        return f"call {callee}({', '.join(map(' '.join, arguments))})"
 
     def splat(self, value: str, type: str, lanes: int, depth: int = -1) -> str:
         if not value.startswith("%"):
@@ -95,30 +96,32 @@ class LlvmFunction:
             return self.splat(self.index(dim), "i64", _lanes(lane), self.depth(dim))
         if isinstance(dim, int):
             return str(dim)
-        depth = self.depth(dim)
-        if (found := self.lookup((dim, lane), depth)) is None:
+        if (found := self.scopes[-1].known.get((dim, lane))) is None:
+            depth = self.depth(dim)
             outer, inner = self._split(dim, depth)
             values = [self._product(atoms, scale, lane, depth) for atoms, scale in inner.items()]
             found, *others = values if outer == 0 else [*values, self.index(outer, lane)]
             for value in others:
                 found = self.pure(f"add {_type(lane)} {found}, {value}", depth)
-            self.scopes[depth].known[dim, lane] = found
+            self._remember((dim, lane), found, depth)
         return found
 
     def address(self, base: str, element: str, dim: Dim) -> str:
         varying, constant = split_constant(dim)  # The copies in a tile differ only in their constants.
-        pointer = self._pointer(base, element, varying, len(self.scopes) - 1)
+        known, used_at = self.scopes[-1].known, len(self.scopes) - 1
+        if (pointer := known.get((base, varying, used_at))) is None:
+            pointer = known[base, varying, used_at] = self._pointer(base, element, varying, used_at)
         return self.pure(f"getelementptr {element}, ptr {pointer}, i64 {constant}") if constant else pointer
 
     def _pointer(self, base: str, element: str, dim: Dim, used_at: int) -> str:
         if isinstance(dim, int):
             return base
         depth = self.depth(dim)
-        if (pointer := self.lookup((base, dim), depth)) is None:
+        if (pointer := self.scopes[depth].known.get((base, dim))) is None:
             outer = self._split(dim, depth)[0]
             start, step = self._pointer(base, element, outer, depth), self.index(dim - outer)
             pointer = self.pure(f"getelementptr {element}, ptr {start}, i64 {step}", depth)
-            self.scopes[depth].known[base, dim] = pointer
+            self._remember((base, dim), pointer, depth)
         return self.pure(f"freeze ptr {pointer}", depth) if depth < used_at else pointer
 
     def _split(self, dim: Expr, depth: int) -> tuple[Dim, dict[Monomial, Dim]]:
@@ -176,6 +179,12 @@ class LlvmFunction:
         if not atom.is_remainder:
             return quotient
         return self.pure(f"sub {type} {top}, {self.pure(f'mul {type} {quotient}, {bottom}', depth)}", depth)
+
+
+@cache
+def _callee(result: str, intrinsic: str, types: str) -> str:
+    suffix = "" if intrinsic.startswith("x86.") else "." + "".join(filter(str.isalnum, result + types))
+    return f"{result} @llvm.{intrinsic}{suffix}"
 
 
 def _lanes(lane: Var) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from glasswork.codegen.arithmetic import Arithmetic, lanes_of, scalar_type, type_of, vector_of
-from glasswork.codegen.function import LlvmFunction, Scope
+from glasswork.codegen.function import LlvmFunction
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import bounds, grain, substitute, variables
@@ -127,7 +127,7 @@ class _Printer:
         head = function.name(f"{loop.var.name}.loop")
         trips, counter, may_skip = function.index(loop.count), f"%{head}.at", bounds(loop.count)[0] < 1
         firsts = [value(carried.first) for carried in loop.carried]
-        function.scopes.append(Scope(head))
+        function.open_scope(head)
         function.bind(loop.var, counter)
         for carried in loop.carried:
             self.arithmetic.bind(carried.value, f"%{carried.value.attrs['name']}")

@@ -192,9 +192,9 @@ def _lower(step: planned.Step, backend: Backend, journal: Journal) -> _Lowered:
     with journal.phase("lower", layer), _blamed_on(f"while compiling layer {layer!r}", step):
         loops = lower(step.kernel, step.tactic, target.gpu)
         source = print_source(loops, target)
-        journal.kernel(backend.key(source), step, loops, source, target)
+        journal.kernel(key := backend.key(source), step, loops, source, target)
     symbols = tuple(symbol.name for symbol in loops.symbols)
-    key, tasks = backend.key(source), total(x.task.extent for x in loops.launches)
+    tasks = total(x.task.extent for x in loops.launches)
     grids = tuple((x.task.extent, x.threads) for x in loops.launches) if target.gpu else ()
     return _Lowered(key, source, tasks, loops.scratch_bytes, symbols, flops(step.kernel), grids)
 

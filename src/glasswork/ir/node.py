@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -133,30 +134,47 @@ def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
 
 def constant(value: npt.ArrayLike, dtype: DType | None = None) -> Node:
     """Returns a literal. It is interned by its bits, so 0.0 and -0.0 stay apart."""
+    if dtype and isinstance(value, int | float) and value:  # A cache would take -0.0 for 0.0.
+        return _number(value, dtype)
+    return _literal(value, dtype)
+
+
+def _literal(value: npt.ArrayLike, dtype: DType | None) -> Node:
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype.numpy if dtype else None)
     return make(Op.CONSTANT, bits=array.tobytes(), type=Type(dtype or DType.of(array.dtype), array.shape))
 
 
+_number = lru_cache(maxsize=256, typed=True)(_literal)  # Each copy of a polynomial has the same coefficients.
+
+
 def elementwise(op: Op, *operands: Operand) -> Node:
     """Returns an elementwise node. Numbers become constants of the type of the last node operand."""
     dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
-    return make(op, *(x if isinstance(x, Node) else constant(x, dtype) for x in operands))
+    return make(op, *[x if isinstance(x, Node) else constant(x, dtype) for x in operands])
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Returns each node that `roots` depend on, once and after its inputs. It skips the `known` ones."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen and node not in known:
+    # Each node on the path from a root, with those of its inputs that are still to be visited.
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node in seen or node in known:
+                continue
             seen.add(node)
-            stack.append((node, True))
-            stack += [(x, False) for x in reversed(node.inputs)]
+            if node.inputs:
+                path.append(node)
+                pending.append(iter(node.inputs))
+                break
+            order.append(node)
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 

@@ -282,7 +282,7 @@ def indices_in(nodes: Iterable[Node]) -> list[Dim]:
 
 def axes_of(node: Node) -> frozenset[Var]:
     """Returns the variables that an expression depends on."""
-    return variables(*indices_in(walk([node])))
+    return variables(node.attrs["index"]) if is_plain_load(node) else variables(*indices_in(walk([node])))
 
 
 def points(axes: Iterable[Var]) -> Dim:
@@ -294,7 +294,12 @@ def substitute_in(node: Node, values: Mapping[Var, Dim]) -> Node:
     if node.op is Op.INDEX:
         return ops.index(substitute(node.attrs["value"], values))
     if node.op is Op.LOAD:
-        return load(node.attrs["buffer"], substitute(node.attrs["index"], values), node.dtype, *node.inputs)
+        index = substitute(node.attrs["index"], values)
+        return (
+            node
+            if index is node.attrs["index"]
+            else load(node.attrs["buffer"], index, node.dtype, *node.inputs)
+        )
     if node.op is Op.PICK:
         return pick(substitute(node.attrs["index"], values), node.inputs)
     return node

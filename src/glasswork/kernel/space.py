@@ -7,6 +7,7 @@ says what is legal, which is far more, and only random tactics go there.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from math import prod
 
 from glasswork.ir.index import Dim, Var, variables
@@ -55,15 +56,22 @@ class StageSpace:
 
     def fits_registers(self, wide: int, high: int, held: int) -> bool:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
+        each, per_column, spare = self._register_needs
+        return (each * high + per_column) * wide + min(held, wide, high) + spare <= self.target.registers
+
+    @cached_property
+    def _register_needs(self) -> tuple[int, int, int]:
+        """Returns the registers that a tile takes for each result, for each of its columns, and besides."""
         spare = 1 + (not self.target.has_fma) + 3 * self.target.is_arm  # Arm loads scalars in pairs.
         spare += self.multiplies_apart and (self.target.has_fma or self.has_nibbles)
-        if self.multiplies_apart and self.has_nibbles:
-            spare += 2 * wide - 1  # The whole block is unrolled, so each vector's codes and scales are live.
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
         # A short block's sum is held beside the total. During a long one the total can wait in memory.
         block = prod(self.extents[axis.name] for axis in self.stage.block_axes)
-        sums = 2 if self.stage.term is not None and (block < _LONG_BLOCK or self.has_nibbles) else 1
-        return sums * wide * high + min(held, wide, high) + spare <= self.target.registers
+        each = 2 if self.stage.term is not None and (block < _LONG_BLOCK or self.has_nibbles) else 1
+        if self.multiplies_apart and self.has_nibbles:
+            # The whole block is unrolled, so each vector's codes and scales are live.
+            return each, 2, spare - 1
+        return each, 0, spare
 
     def dot(self, vector: Var | None) -> dict[str, int]:
         """Returns the steps that the target's dot product takes at once, if it has one for this stage."""

@@ -48,7 +48,7 @@ def expand(node: Node, target: Target) -> Node:
     """Returns `node` if it is native, or else an equal expression of native nodes over its inputs."""
     if node.op not in ELEMENTWISE or node.op in (Op.SELECT, Op.BITCAST):
         return node
-    if not any(x.dtype.is_half for x in (node, *node.inputs)):
+    if not node.dtype.is_half and not node.inputs[0].dtype.is_half:  # The inputs are all of one type.
         return _expand_wide(node, target)
     inputs = [halves.widen(x, target) for x in node.inputs]
     wide = inputs[0] if node.op is Op.CAST else _expand_wide(node.with_inputs(inputs), target)

@@ -19,11 +19,14 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import (
     Dim,
     Var,
+    bounds,
     ceil_div,
     flatten,
     product,
     row_major,
+    stride,
     substitute,
+    variables,
 )
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
@@ -42,7 +45,7 @@ from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
 from glasswork.kernel.estimates import interleaved_copies
-from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, is_plain_load, load
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, indices_in, is_plain_load, load
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
@@ -175,7 +178,28 @@ class CpuLowering(Lowering):
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.
-        emit(Nest(stage, how, self.cuts, ahead, claims), self.builder)
+        rolled = (
+            None if ahead else _with_sum_rolled(how, stage)
+        )  # Prefetches are dealt out to unrolled steps.
+        emit(Nest(stage, how, self.cuts, ahead, claims, rolled), self.builder)
+
+
+def _with_sum_rolled(how: StageTactic, stage: Stage) -> StageTactic | None:
+    """Returns the tactic with its sum not unrolled, if unrolling saves nothing but the loop's instructions.
+
+    A symbolic axis has a remainder for each binary digit, and unrolled they would be most of the code.
+    """
+    vector = how.vector_among(stage.axes)
+    if not stage.is_contraction or not stage.reduced or vector is None or how.dot or stage.term is not None:
+        return None
+    axis = stage.reduced[-1]
+    if bounds(axis.extent)[1] <= how.width(axis.name) or not all(map(is_plain_load, stage.operands)):
+        return None
+    for index in indices_in(stage.operands):
+        step = stride(index, axis)
+        if step is None or (step == 1 and vector in variables(index)):  # Steps share a division or a load.
+            return None
+    return replace(how, tile={name: size for name, size in how.tile.items() if name != axis.name})
 
 
 def _tactic_without_reduction(how: StageTactic, stage: Stage) -> StageTactic:

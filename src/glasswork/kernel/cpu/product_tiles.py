@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, stride, variables
@@ -144,18 +145,14 @@ class ProductCosts(Costs):
             tiles = self._rate(vectors, typical(rows.extent) if rows else 1, lines, uses, reading)
             few = min(_COLLIDING_ROWS, self.target.registers // 4)  # Four rows can fill 16 registers.
             most = few if rows and self._collides(rows, vector) else math.inf
-            yield from (tile._replace(rows=rows) for tile in tiles if tile.high <= most)
+            yield from (_Rated(*tile[:3], rows) for tile in tiles if tile.high <= most)
 
     def _rate(
         self, vectors: int, rows: int, lines: int, uses: Sequence[tuple[bool, bool]], reading: float
     ) -> Iterator[_Rated]:
         """Yields each tile with its cost. `uses` says whether each operand varies across it and down it."""
         for wide, high in self._tiles(vectors, rows, uses):
-            step = sum(
-                across * down * _step_cycles(width, height, uses)
-                for width, across in _cover(vectors, wide)
-                for height, down in _cover(rows, high)
-            )
+            step = _covering_cycles(vectors, wide, rows, high, tuple(uses))
             imbalance = self._imbalance(vectors, wide, rows, high, lines)
             fetching = reading * (1 + _excess(vectors, wide, 1))  # The last panel is fetched in full too.
             yield _Rated((step * lines / rows + fetching) * imbalance, wide, high)
@@ -181,8 +178,9 @@ class ProductCosts(Costs):
         is_alone = sum(stage.is_contraction for stage in self.kernel.stages) == 1
         for wide in [min(vectors, self.wide)] if self.wide else range(1, min(vectors, MOST_VECTORS) + 1):
             for high in range(1, min(rows, MOST_ROWS) + 1):
-                held = min(_count_values(wide, high, use) for use in uses)
-                if self.fits_registers(wide, high, held) and (is_alone or high in _SHARED_ROWS):
+                if not self.fits_registers(wide, high, min([_count_values(wide, high, use) for use in uses])):
+                    break
+                if is_alone or high in _SHARED_ROWS:
                     yield wide, high
 
     def _imbalance(self, vectors: int, wide: int, rows: int, high: int, lines: int) -> float:
@@ -316,6 +314,19 @@ def _count_values(wide: int, high: int, use: tuple[bool, bool]) -> int:
     return (wide if use[0] else 1) * (high if use[1] else 1)
 
 
+@lru_cache(maxsize=1 << 13)
+def _covering_cycles(
+    vectors: int, wide: int, rows: int, high: int, uses: Sequence[tuple[bool, bool]]
+) -> float:
+    """Returns the cycles of one step in all the tiles that cover so many vectors and rows."""
+    return sum(
+        across * down * _step_cycles(width, height, uses)
+        for width, across in _cover(vectors, wide)
+        for height, down in _cover(rows, high)
+    )
+
+
+@lru_cache(maxsize=1 << 11)
 def _step_cycles(wide: int, high: int, uses: Sequence[tuple[bool, bool]]) -> float:
     loads = [_count_values(wide, high, use) for use in uses]
     drag = sum(n * (_VECTOR_DRAG if use[0] else _BROADCAST_DRAG) for n, use in zip(loads, uses, strict=True))

@@ -35,6 +35,9 @@ from glasswork.kernel.loops import Access, Compute, Interleave, Lanes, Prefetch,
 from glasswork.kernel.packing import FLATTEST_SQUARE
 from glasswork.kernel.tactic import StageTactic
 
+# A tile with no more sums than this waits for each multiply-add, and that hides a loop's own instructions.
+_SUMS_IN_FLIGHT = 8
+
 
 @dataclass(frozen=True)
 class Nest:
@@ -46,6 +49,7 @@ class Nest:
     # Buffers and indices to prefetch: in each step of the reduction, or in each tile if there is none.
     prefetches: Sequence[tuple[str, Dim]] = ()
     claims: Sequence[tuple[str, Dim]] = ()  # likewise, for each row of a tile before its reduction starts
+    for_remainders: StageTactic | None = None  # how a small remainder's sum is unrolled, if not as `how` says
 
 
 class Piece(NamedTuple):
@@ -161,12 +165,18 @@ class Emitter:
         else:
             self._claim(tile)
             order = _streaming_order(points, self.stage.operands)
-            results = dict(
-                zip(order, self._reduce(self.stage.reduction, [points[k] for k in order]), strict=True)
-            )
+            sums = self._summing(tile, len(points))._reduce(self.stage.reduction, [points[k] for k in order])
+            results = dict(zip(order, sums, strict=True))
             if not self.stage.is_ordered:
                 self._store(points, [results[k] for k in range(len(points))])
         return ()
+
+    def _summing(self, tile: Tile, copies: int) -> Emitter:
+        """Returns the emitter for a tile's reduction."""
+        is_remainder = any(piece.size < self.how.width(piece.axis.name) for piece in tile)
+        if self.nest.for_remainders and is_remainder and copies <= _SUMS_IN_FLIGHT:
+            return Emitter(replace(self.nest, how=self.nest.for_remainders), self.builder)
+        return self
 
     def _evaluator(self) -> Evaluator:
         return Evaluator(self.builder)
