@@ -22,7 +22,8 @@ def test_there_are_tracks_for_the_compiler_the_calls_the_steps_and_the_threads(t
     tracks = {(track.group, track.name): track.events for track in timeline(trace).tracks}
     steps = trace.compilations[0].plan.steps
     assert {"import", "simplify", "schedule"} <= {x.name for x in tracks["compiler", "MainThread"]}
-    assert {x.kernel for x in tracks["compiler", "glasswork-llvm"]} >= {step.kernel for step in steps}
+    by_llvm = [x for (_, name), events in tracks.items() if name.startswith("glasswork-llvm") for x in events]
+    assert {x.kernel for x in by_llvm} >= {step.kernel for step in steps}
     assert len(tracks["cpu", "calls"]) == 3
     assert [x.kernel for x in tracks["cpu", "compute"]] == [step.kernel for step in steps] * 3
     for name in ("compute", "MainThread"):

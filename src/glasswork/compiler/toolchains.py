@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.ir.target import Target
+from glasswork.support.lock import generating_code
 
 if TYPE_CHECKING:
     from glasswork.kernel.loops import Loops, Statement
@@ -41,7 +42,8 @@ def _llvm(target: Target) -> Toolchain:
         (source,) = sources.values()
         return compile_object(source, target)
 
-    return Toolchain("llvm", print_llvm, statement_of_each_line, compile, 1, 1)
+    threads = min(default_threads(), len(generating_code))
+    return Toolchain("llvm", print_llvm, statement_of_each_line, compile, 1, threads)
 
 
 def _c(target: Target, kind: str) -> Toolchain:

@@ -82,10 +82,10 @@ class Static:
 
     def __contains__(self, root: object) -> bool:
         assert isinstance(root, Node)
-        for node in walk([root], known=self._answers):
-            is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and node.size != 0
-            has_inputs = all(self._answers[x] for x in node.inputs)
-            self._answers[node] = is_fixed and has_inputs and not variables_in([node])
+        answers = self._answers
+        for node in () if root in answers else walk([root], known=answers):
+            is_fixed = node.op not in (Op.INPUT, Op.CUSTOM) and all(answers[x] for x in node.inputs)
+            answers[node] = is_fixed and 0 not in node.shape and not variables_in([node])
         return self._answers[root]
 
 

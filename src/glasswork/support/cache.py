@@ -110,7 +110,8 @@ def _remove(path: Path, root: Path) -> None:
 
 def make_key(*parts: str) -> str:
     """Returns a hash of the parts and of the compiler, so that no other version's result is ever taken."""
-    return hashlib.sha256(ascii((_compiler_hash(), *parts)).encode()).hexdigest()[:40]
+    text = "".join([f"{len(part)}:{part}" for part in (_compiler_hash(), *parts)])
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
 
 def _checksum(kind: str, key: str, data: bytes) -> bytes:

@@ -7,13 +7,14 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import string_at
 from functools import cache
 from typing import Any, NamedTuple
 
 from llvmlite import binding
 
 from glasswork.ir.target import Target
-from glasswork.support.lock import using_llvm
+from glasswork.support.lock import generating_code, using_llvm
 from glasswork.support.system.pages import release_code
 
 LLVM_VERSION: str = ".".join(map(str, binding.llvm_version_info))
@@ -49,7 +50,22 @@ def compile_object(source: str, target: Target, *, optimise: bool = False) -> by
             tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
             passes = binding.create_pass_builder(machine, tuning)
             passes.getModulePassManager().run(module, passes)
-        return bytes(machine.emit_object(module))
+        return _emit_object(machine, module)
+
+
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """Does what `machine.emit_object` does, but outside llvmlite's one lock, so that two threads can at once.
+
+    LLVM allows that, if each thread has a context and a target machine of its own.
+    """
+    library = binding.ffi.lib
+    with binding.ffi.OutputString() as error:
+        if not (buffer := library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def assembly(source: str, target: Target) -> str:
@@ -112,16 +128,33 @@ def release_compiler() -> None:
 @contextmanager
 def _parsed(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """Yields a target machine and a verified module, in a new context since a context never shrinks."""
-    with using_llvm, binding.create_context() as context, binding.parse_assembly(source, context) as module:
-        machine = _machine(target.triple, target.cpu, target.features)
+    with (
+        _free_slot() as slot,
+        binding.create_context() as context,
+        binding.parse_assembly(source, context) as module,
+    ):
+        machine = _machine(target.triple, target.cpu, target.features, slot)
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()  # The code generator aborts the process on invalid IR.
         yield machine, module
 
 
+@contextmanager
+def _free_slot() -> Iterator[int]:
+    """Holds one of the locks for generating code, a free one if there is any, and yields its number."""
+    slot = next((k for k, lock in enumerate(generating_code) if lock.acquire(blocking=False)), None)
+    if slot is None:
+        generating_code[slot := 0].acquire()
+    try:
+        yield slot
+    finally:
+        generating_code[slot].release()
+
+
 @cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _machine(triple: str, cpu: str, features: str, slot: int) -> Any:
+    """Returns a target machine for whichever thread holds the slot."""
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     if cpu in ("x86-64-v3", "x86-64-v4"):

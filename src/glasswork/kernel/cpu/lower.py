@@ -178,9 +178,8 @@ class CpuLowering(Lowering):
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.
-        rolled = (
-            None if ahead else _with_sum_rolled(how, stage)
-        )  # Prefetches are dealt out to unrolled steps.
+        # Prefetches are dealt out to the unrolled steps.
+        rolled = None if ahead else _with_sum_rolled(how, stage)
         emit(Nest(stage, how, self.cuts, ahead, claims, rolled), self.builder)
 
 
