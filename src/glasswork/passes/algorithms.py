@@ -12,6 +12,7 @@ from math import hypot, inf, prod
 
 from glasswork.ir.choices import Choices, Space, one_of
 from glasswork.ir.graph import Graph
+from glasswork.ir.index import Dim, evaluate, variables
 from glasswork.ir.node import Node
 from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.reasons import Reason
@@ -40,6 +41,7 @@ _TILES = {f"{WINOGRAD}{tile}": tile for tile in TILES}
 _NAMES = (DIRECT, *_TILES)
 _TRANSFORM_CYCLES = 10  # for a vector to be mixed, stored, and read again from a cache further out
 _STEP_CYCLES = 10_000  # to share out one more step, and to wait for its last task
+_TYPICAL_IMAGE, _SMALLEST_TYPICAL_SIDE = 256, 8  # in pixels: a model's input, and its last feature map
 
 x, w = wildcards("x w")
 
@@ -139,7 +141,8 @@ def _cycles(node: Node, tile: int | None, target: Target, narrowing: float) -> f
     inputs, outputs = count(set(right) - set(result) - taps), count(set(right) - set(left))
     groups, others = count(set(left) & set(right) & set(result)), count(set(result) - set(right) - places)
     points: int = (TAPS if tile is None else tile + TAPS - 1) ** len(along)
-    rows = groups * others * points * prod(-(-typical(extents[c]) // (tile or 1)) for c in places)
+    size_of = typical if len(along) == 1 else _typical_side
+    rows = groups * others * points * prod(-(-size_of(extents[c]) // (tile or 1)) for c in places)
     multiplying = rows * inputs * -(-outputs // lanes) / FMAS_PER_CYCLE
     nbytes = groups * points * inputs * outputs * node.dtype.itemsize
     # Multiplying and reading overlap, but not fully.
@@ -149,3 +152,9 @@ def _cycles(node: Node, tile: int | None, target: Target, narrowing: float) -> f
         return inf  # It would undo the saving in memory that 16-bit weights were chosen for.
     transforms = rows * (-(-inputs // lanes) - (-outputs // lanes)) * _TRANSFORM_CYCLES
     return hypot(multiplying, nbytes / BYTES_PER_CYCLE) + transforms + 2 * _STEP_CYCLES
+
+
+def _typical_side(extent: Dim) -> int:
+    """Returns a likely height or width. After many strides it is small, so reading the filter counts."""
+    sizes = {var.name: int(min(max(var.low, _TYPICAL_IMAGE), var.high)) for var in variables(extent)}
+    return min(typical(extent), max(evaluate(extent, sizes), _SMALLEST_TYPICAL_SIDE))
