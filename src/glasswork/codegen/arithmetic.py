@@ -7,9 +7,10 @@ A bool is an i1, and a 16-bit float is its bits in an i16. What LLVM would turn 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import zip_longest
+from typing import Any
 
 from glasswork.codegen import dots, maths
 from glasswork.codegen.function import LlvmFunction
@@ -56,7 +57,7 @@ class Arithmetic:
         self.dots = dots.DotPrinter(function, target)
 
     @property
-    def _known(self) -> dict[Hashable, str]:
+    def _known(self) -> dict[Any, str]:
         return self.function.scopes[-1].known
 
     def bind(self, node: Node, value: str) -> None:
