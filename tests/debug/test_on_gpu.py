@@ -101,3 +101,17 @@ def test_ir_text_runs_across_devices_but_is_not_bisected(gpu, tmp_path, capfd):
     assert f"(download from {gpu} to cpu)" in capfd.readouterr().err
     with pytest.raises(UnsupportedError, match="not one with copies"):
         gw.debug.bisect(file)
+
+
+@pytest.mark.slow
+def test_every_segment_runs_on_the_gpu(gpu, monkeypatch, tmp_path, capfd):
+    text = """m (float[4, 8] x, bool deep) => (float[4, 8] z) {
+        first = Neg(x)
+        z = If(deep) <then_branch = p () => (float[4, 8] y) { [a] a = Tanh(first) \n [y] y = Abs(a) },
+                      else_branch = q () => (float[4, 8] n) { n = Neg(first) }>
+    }"""
+    model = saved(onnx_model(text), tmp_path / "m.onnx")
+    assert gw.debug.bisect(model, device=gpu, slower_than=1e4).failure is None
+    plant_negation(monkeypatch, is_fused)
+    assert execute(["run", str(model), "--device", gpu, "--check", "--cache", str(tmp_path)]) == 1
+    assert "y is the first that is wrong" in capfd.readouterr().out
