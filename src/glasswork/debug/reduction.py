@@ -21,7 +21,7 @@ from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import GoodSide
 from glasswork.debug.search.opening import open_call
 from glasswork.debug.search.parts import Submodel, declare_part, inputs_beside
-from glasswork.debug.search.running import Trial
+from glasswork.debug.search.running import Attempt
 from glasswork.debug.search.shrinking import shrink
 from glasswork.debug.search.trials import (
     Kind,
@@ -186,8 +186,8 @@ class Reducer:
         whole = self._subject
         source = open_part(path, whole.source.name)
         subject = Subject(source, whole.options, {}, {}, part.inputs, whole.seed, whole.place)
-        trial = Trial(subject, lambda held, _: self._gate(held), lambda _: None)
-        return self._criterion.judge(subject, trial, part.outputs)
+        attempt = Attempt(subject, lambda held, _: self._gate(held), lambda _: None)
+        return self._criterion.judge(subject, attempt, part.outputs)
 
 
 def _title(cutter: Cutter, calls: Sequence[OnnxCall]) -> str:

@@ -14,7 +14,7 @@ from glasswork.ir.graph import UniqueNames
 from glasswork.onnx.calls import OnnxCall, opsets_of
 from glasswork.onnx.narrow import NarrowValues
 from glasswork.onnx.script import Script
-from glasswork.onnx.scripting import Body, MissingFeatures, ScriptBuilder
+from glasswork.onnx.scripting import MissingFeatures, ScriptBuilder, Subgraph
 from glasswork.onnx.tensors import OnnxTensor, format_of, port_of, text
 from glasswork.program.source import SEED, Port, Signature
 
@@ -30,7 +30,7 @@ class ParsedModel:
     layers: Mapping[str, str]  # of the inputs and the tensors
     # The rest is what the script was written from, for `reduce`.
     calls: Sequence[OnnxCall]
-    bodies: Mapping[str, Mapping[str, Body]]
+    bodies: Mapping[str, Mapping[str, Subgraph]]
     narrow: NarrowValues
 
 

@@ -28,7 +28,7 @@ from glasswork.program.source import SEED
 _PLACES_SHOWN = 5
 
 
-class Body(NamedTuple):
+class Subgraph(NamedTuple):
     """Holds a subgraph, with the names that its values have in the script."""
 
     graph: GraphProto
@@ -70,7 +70,7 @@ class ScriptBuilder:
         self.values, self.layers, self.missing = values, UniqueNames(), MissingFeatures()
         self.tensors: dict[str, OnnxTensor] = {}  # the used initialisers, and the results of Constants
         self.given_layers: dict[str, str] = {}  # of the tensors, and of the model's inputs
-        self.bodies: dict[str, dict[str, Body]] = {}  # by their call's layer, and their attribute
+        self.bodies: dict[str, dict[str, Subgraph]] = {}  # by their call's layer, and their attribute
         self.narrow = NarrowValues()
         self._opsets, self._functions = opsets, functions
         self._initialisers: dict[str, TensorProto] = {}
@@ -138,7 +138,7 @@ class ScriptBuilder:
         attributes = [name for name, x in call.attributes.items() if x.HasField("g") and x.g == graph]
         graph = rewritten(graph, lambda name: names.get(name, name))
         calls = self.calls_in(graph, given, {**self._opsets, call.domain: call.opset or 0})
-        self.bodies.setdefault(call.layer, {}).update(dict.fromkeys(attributes, Body(graph, calls)))
+        self.bodies.setdefault(call.layer, {}).update(dict.fromkeys(attributes, Subgraph(graph, calls)))
         self.name_layers([names[name] for name in tensors])
         self._depth += 1
         self.write(calls)

@@ -20,7 +20,7 @@ from glasswork.execute.weights import weight_bytes
 from glasswork.ir.dtype import Array
 from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.model import ParsedModel
-from glasswork.onnx.scripting import Body
+from glasswork.onnx.scripting import Subgraph
 from glasswork.onnx.source import OnnxSource, open_model
 from glasswork.onnx.subgraphs import captured_by
 from glasswork.program.source import Port, Source
@@ -83,7 +83,7 @@ class Cutter:
         inner = replace(self, varying=frozenset(varying), calls=live, results=results, outer=outer)
         return replace(inner, values={**self.values, **inner._evaluate(made)})
 
-    def inside(self, body: Body, place: str) -> Cutter:
+    def inside(self, body: Subgraph, place: str) -> Cutter:
         """Returns a cutter for a subgraph, whose inputs this one has been `given`."""
         inner = self.running(portable(self.model, body.calls), [info.name for info in body.graph.output])
         return replace(inner, path=(*self.path, place))

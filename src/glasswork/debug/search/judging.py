@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from glasswork.debug.oracles import OnnxRuntime
-from glasswork.debug.search.running import Trial
+from glasswork.debug.search.running import Attempt
 from glasswork.debug.search.trials import Kind, TrialResult
 from glasswork.debug.subject import Subject
 from glasswork.engine.draws import FIXED_SEED
@@ -60,9 +60,9 @@ class Criterion:
             return OnnxRuntime(source, threads=1).run(feeds)  # It starts no thread, so forks stay safe.
         return Model(ReferencePlanner(source)).run(feeds, seed=FIXED_SEED)
 
-    def judge(self, subject: Subject, trial: Trial, want: Mapping[str, Array]) -> TrialResult:
-        """Compiles, runs and judges the subject under the trial's choices."""
-        got, seconds, choices = trial.run(is_timed=self.slower_than is not None)
+    def judge(self, subject: Subject, attempt: Attempt, want: Mapping[str, Array]) -> TrialResult:
+        """Compiles, runs and judges the subject under the attempt's choices."""
+        got, seconds, choices = attempt.run(is_timed=self.slower_than is not None)
         if self.slower_than is not None:
             return TrialResult(
                 Kind.WRONG if seconds * 1e3 > self.slower_than else Kind.GOOD, duration(seconds)

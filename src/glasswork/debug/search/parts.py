@@ -17,7 +17,7 @@ from glasswork.engine.arrays import write_arrays
 from glasswork.ir.dtype import Array
 from glasswork.onnx.calls import OnnxCall
 from glasswork.onnx.model import ParsedModel
-from glasswork.onnx.scripting import Body
+from glasswork.onnx.scripting import Subgraph
 from glasswork.onnx.tensors import code_of
 from glasswork.support.outputs import EXTERNAL_DATA, NPZ, ONNX, declare_output, writing
 from glasswork.version import __version__
@@ -102,7 +102,7 @@ def _computing(calls: Iterable[OnnxCall]) -> Iterator[OnnxCall]:
     return (call for call in calls if call.name != "Constant")
 
 
-def _graph(model: ParsedModel, body: Body) -> GraphProto:
+def _graph(model: ParsedModel, body: Subgraph) -> GraphProto:
     nodes = list(map(_node, portable(model, body.calls)))
     inputs = [info for info in body.graph.input if info.name not in model.tensors]
     graph = helper.make_graph(nodes, "body", inputs, body.graph.output)

@@ -52,7 +52,7 @@ class Result(NamedTuple):
     choices: Layers
 
 
-class Trial:
+class Attempt:
     """Compiles each segment that a run reaches. It notes each one's choices as "made", before any crash."""
 
     def __init__(self, subject: Subject, gates: GateMaker, note: Note) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
-from glasswork.debug.search.running import Trial, merged
+from glasswork.debug.search.running import Attempt, merged
 from glasswork.debug.search.trials import (
     Kind,
     Note,
@@ -106,10 +106,10 @@ class Tester:
             sides = good.gate(held), self._subject.gate(held)
             return Mixer(*sides, mixture, layers, lambda each: note(["departure", astuple(each)]))
 
-        trial = Trial(self._subject, gate, note)
+        attempt = Attempt(self._subject, gate, note)
         if not self._criterion.command:
-            return self._criterion.judge(self._subject, trial, self._want)
-        trial.rehearse()
+            return self._criterion.judge(self._subject, attempt, self._want)
+        attempt.rehearse()
         return TrialResult(Kind.GOOD)
 
     def _run_command(self, command: str, made: Layers) -> TrialResult:
