@@ -91,7 +91,7 @@ def test_the_emulator_catches_a_read_past_the_end(emulator):
     program = compile_for(graph, ARM)
     (step,) = program.steps
     slots = tuple(slot._replace(nbytes=slot.nbytes - 4 * (slot.name == "x")) for slot in step.slots)
-    short = replace(program, main=program.main._replace(steps=(step._replace(slots=slots),)))
+    short = replace(program, main=program.main._replace(steps=(replace(step, slots=slots),)))
     with pytest.raises(GuardError, match="signal 11"):
         emulator.run(short, parameters_for(graph))
 

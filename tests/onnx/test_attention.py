@@ -92,5 +92,5 @@ def test_a_plan_is_not_taken_from_another_version_of_onnx(tmp_path, monkeypatch)
     for version in ("onnx-1", "onnx-1", "onnx-2"):
         monkeypatch.setattr(source, "_installed_onnx", lambda version=version: version)
         gw.load(model, cache=tmp_path).run(feeds)
-        families.append(len(list(tmp_path.rglob("plans/*"))))
+        families.append(len(list(tmp_path.rglob("graphs/*"))))
     assert families == [1, 1, 2]

@@ -26,8 +26,9 @@ def quantised(count):
 
 
 def product(count):
-    zeros = np.zeros(count, np.int8)
-    return one_node("MatMulInteger", codes(np.uint8, 2, 3), codes(np.int8, 3, count), np.uint8(9), zeros)
+    """The weights have 7 bits, since ONNX Runtime saturates on whole bytes where there is no VNNI."""
+    weights, zeros = codes(np.int8, 3, count) >> 1, np.zeros(count, np.int8)
+    return one_node("MatMulInteger", codes(np.uint8, 2, 3), weights, np.uint8(9), zeros)
 
 
 def convolution(count):
