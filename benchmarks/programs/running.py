@@ -24,7 +24,7 @@ _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", 
 
 def _variables() -> dict[str, str]:
     """Lets Python write bytecode, since pip is told not to compile the many modules that go unused."""
-    return os.environ | _NO_TELEMETRY | {"PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | _NO_TELEMETRY | {"PYTHONDONTWRITEBYTECODE": "", "TRANSFORMERS_VERBOSITY": "error"}
 
 
 def prepare(name: str) -> None:
