@@ -103,10 +103,8 @@ def _input_shape(interface: Interface, port: Port) -> list[str]:
 def _output_shape(plans: Sequence[ExportedPlan], port: Port) -> list[str]:
     """Returns each axis's formula, or each of several if the plans differ."""
     shapes = [x.plan.program.main.outputs[port.name].shape for x in plans]
-    return [
-        " or ".join(f"({text})" if " " in text else text for text in sorted(set(map(str, axis))))
-        for axis in zip(*shapes, strict=True)
-    ]
+    texts = [" or ".join(sorted(set(map(str, axis)))) for axis in zip(*shapes, strict=True)]
+    return [f"({text})" if " " in text else text for text in texts]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
