@@ -48,6 +48,10 @@ def record_model(path, **options):
     return path
 
 
+def box(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
 def edited(source, path, edit):
     """A copy of a trace. `edit` takes the list of its records, and returns those to write."""
     path.write_bytes(b"".join(pack(encode(x).decode()) for x in edit(list(unpack(source.read_bytes())))))
@@ -69,7 +73,9 @@ TRIPS = 200
 def looping_model():
     """A product, a branch, a loop of many trips, and a product."""
     graph = """looping (float[16, 64] x) => (float[16, 64] y) {
-        stem = MatMul(x, a)
+        flat = Reshape(x, line)
+        square = Reshape(flat, rows)
+        stem = MatMul(square, a)
         total = ReduceSum<keepdims = 0>(stem)
         is_up = Greater(total, zero)
         gate = If(is_up) <
@@ -80,11 +86,13 @@ def looping_model():
             body = trip (int64 i, bool c, float[16, 64] v) => (bool d, float[16, 64] u) {
                 d = Identity(c)
                 mixed = MatMul(v, b)
-                u = Tanh(mixed)
+                squared = Pow(mixed, two)
+                u = Tanh(squared)
             }
         >
         y = MatMul(repeat, e)
     }"""
     random = np.random.default_rng(0)
     weights = {name: random.standard_normal((64, 64), np.float32) / 8 for name in "abe"}
-    return onnx_model(graph, zero=np.float32(0), trips=np.int64(TRIPS), **weights)
+    numbers = {"zero": np.float32(0), "two": np.float32(2), "trips": np.int64(TRIPS)}
+    return onnx_model(graph, line=[1024], rows=[16, 64], **numbers, **weights)

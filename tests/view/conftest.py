@@ -1,5 +1,6 @@
 """Traces that are really recorded, a server on a real socket, and pages in a real browser."""
 
+import shlex
 import threading
 from contextlib import ExitStack
 
@@ -7,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.viewer import launch
+from glasswork.cli import execute
 from glasswork.view.following import TraceWatcher
 from glasswork.view.server import address, listen, make_server
 from tests.support.tools import require_program
@@ -23,6 +25,19 @@ def trace(tmp_path_factory):
 @pytest.fixture(scope="session")
 def unfused_trace(tmp_path_factory):
     return record_model(tmp_path_factory.mktemp("traces") / "b.gwtrace", disable=["group"])
+
+
+@pytest.fixture
+def printed(tmp_path, monkeypatch, capfd):
+    """Runs a command line in an empty folder, and returns the lines that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("glasswork.support.timing._MOST_RUNS", 20)
+
+    def run(line):
+        assert execute(shlex.split(line)) in (0, 1)
+        return capfd.readouterr().out.splitlines()
+
+    return run
 
 
 @pytest.fixture

@@ -132,3 +132,47 @@ def test_source_that_makes_llvm_abort_is_only_an_error():
     source = "define void @kernel() {\n  call void @llvm.aarch64.hint(i32 1)\n  ret void\n}"
     with pytest.raises(ModelError, match="LLVM ERROR"):
         assemble(source, find_target("x86-64"))
+
+
+@pytest.fixture(scope="module")
+def convolutions(tmp_path_factory):
+    graph = """convolutions (float[1, 8, 8, 8] x) => (float[1, 8, 8, 8] y) {
+        first = Conv(x, a, bias)
+        smooth = Erf(first)
+        y = Conv<pads = [1, 1, 1, 1]>(smooth, b)
+    }"""
+    shapes = {"a": (8, 8, 1, 1), "b": (8, 8, 3, 3), "bias": (8,)}
+    model = onnx_model(graph, **{name: np.ones(shape, np.float32) for name, shape in shapes.items()})
+    with gw.record(path := tmp_path_factory.mktemp("convolutions") / "t.gwtrace"):
+        gw.load(model, shapes={"x": "1x8x8x8"}, disable=["group", "band"])
+    return read_trace(path)
+
+
+def test_a_step_lists_no_layer_whose_border_it_only_fills(convolutions):
+    steps = convolutions.compilations[0].plan.steps
+    assert {x.layers for x in steps} == {("first", "smooth"), ("y",)}
+
+
+def test_each_line_of_a_kernel_knows_its_layer(convolutions):
+    (step,) = (x for x in convolutions.compilations[0].plan.steps if "smooth" in x.layers)
+    kernel = convolutions.kernels[step.kernel]
+    lines = list(zip(kernel.stages.split("\n"), step.layer_of_stages_line, strict=True))
+    own = [k for k, (_, layer) in enumerate(lines) if layer == 1]
+    assert [re.search(r"erf|out\[", lines[k][0])[0] for k in own] == ["erf", "out["]
+    loops = zip(kernel.loops.split("\n"), kernel.stages_lines_of_loops_line, strict=True)
+    assert all(("erf(" in line) == (own[0] in behind) for line, behind in loops)
+
+
+def test_weights_are_no_layers(convolutions):
+    documents = Documents([convolutions])
+    overview, steps = (
+        json.loads(documents.answer(f"trace/0/compile/0/{x}").body) for x in ("overview", "steps")
+    )
+    assert (overview["layers"], sorted(dict(steps["owners"]))) == (3, ["first", "smooth", "y"])
+
+
+def test_a_ceiling_is_as_measured_whatever_the_kernels_reach(trace):
+    recorded = read_trace(trace)
+    low = replace(recorded, ceilings=(replace(recorded.ceilings[0], flops_per_second=1.0),))
+    ceilings = json.loads(Documents([low]).answer("trace/0/compile/0/steps").body)["ceilings"]
+    assert ceilings["flops"] == {"float32": 1.0}

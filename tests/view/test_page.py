@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -11,11 +13,16 @@ from benchmarks.viewer import large_graph
 from glasswork.trace.reader import read_trace
 from glasswork.view.documents import Documents
 from glasswork.view.export import export_page
-from tests.support.viewed import MARKUP, edited, on_two_devices
+from tests.support.traces import encoder_trace
+from tests.support.viewed import MARKUP, box, edited, on_two_devices
 
-
-def box(page, title):
-    return page.get_by_role("region", name=title, exact=True)
+SOME_CHANGE_IS_IN_FRAME = """() => {
+    const frame = document.querySelector(".scroller").getBoundingClientRect();
+    return [...document.querySelectorAll(".card.removed, .card.added")].some((card) => {
+        const { left, right, top, bottom } = card.getBoundingClientRect();
+        return left >= frame.left && right <= frame.right && top >= frame.top && bottom <= frame.bottom;
+    });
+}"""
 
 
 def tab(page, title):
@@ -382,3 +389,88 @@ def test_a_large_graph_is_shown_by_groups_and_neighbourhoods(nodes, visit, serve
     tab(page, "Rewrites")
     expect(page.locator(".card.added")).to_be_in_viewport()
     assert page.locator(".card").count() < 20
+
+
+def test_the_overview_sorts_and_ranks_single_layers(visit, serve, tmp_path):
+    trace = encoder_trace(tmp_path / "t.gwtrace", runs=2)
+    plan, seconds = trace.compilations[0].step_seconds()
+    page = visit(serve(tmp_path / "t.gwtrace"), "overview?rank=layer")
+    table, totals = box(page, "Where the time goes"), Counter()
+    for step, each in zip(plan.steps, seconds, strict=True):
+        totals[step.layers[0]] += each
+    expect(table.locator("tbody a").first).to_have_text(totals.most_common(1)[0][0])
+    table.get_by_role("link", name="Layer, result").click()
+    expect(table.locator("tbody a")).to_have_text(list(totals))
+    for order in "descending", "ascending":
+        table.get_by_role("link", name="GB/s").click()
+        expect(table.locator(f"[aria-sort={order}]")).to_have_text("GB/s")
+        rates = [float(x) for x in table.locator("td:last-child").all_text_contents()]
+        assert rates == sorted(rates, reverse=order == "descending")
+
+
+def test_a_layer_lights_its_own_lines_and_search_lands_on_them(page):
+    expect(page.locator(".ranking")).to_be_visible()
+    page.keyboard.press("/")
+    page.get_by_placeholder("Search").fill("squared")
+    expect(page.locator(".results [aria-current]")).to_contain_text("fused into step")
+    page.keyboard.press("Enter")
+    expect(page.locator(".chip.lit")).to_have_text("squared")
+    expect(box(page, "Stages").locator(".lit")).to_have_text([re.compile(r"= mul\("), re.compile(r"\] = v")])
+    expect(box(page, "Loops").locator(".lit", has_text="mul(").first).to_be_visible()
+    expect(box(page, "Loops").locator(".lit", has_text="fma(")).to_have_count(0)
+    expect(box(page, "Source").locator(".lit", has_text="fmul").first).to_be_visible()
+    page.keyboard.press("/")
+    page.get_by_placeholder("Search").fill("turned")
+    page.locator(".results .item", has_text="no code").click()
+    expect(page.locator(".sought")).to_contain_text("turned has no code of its own")
+
+
+def test_a_graph_opens_at_full_size_with_its_change_in_frame(visit, serve, tmp_path):
+    rewrites = encoder_trace(tmp_path / "t.gwtrace").compilations[0].history.rewrites
+    page = visit(url := serve(tmp_path / "t.gwtrace"), "graph")
+    expect(page.locator(".plane")).to_have_css("transform", re.compile(r"^matrix\(1, 0, 0, 1,"))
+    for number in {x.rule: k for k, x in enumerate(rewrites)}.values():
+        page = visit(url, f"rewrites?rewrite={number}")
+        expect(page.locator(".card.removed, .card.added").first).to_be_attached()
+        page.wait_for_function(SOME_CHANGE_IS_IN_FRAME)
+
+
+def test_page_down_scrolls_the_view(page):
+    page.set_viewport_size({"width": 1200, "height": 500})
+    expect(page.locator(".ranking")).to_be_visible()
+    page.keyboard.press("PageDown")
+    expect(page.locator(".tiles")).not_to_be_in_viewport()
+    page.keyboard.press("Home")
+    expect(page.locator(".tiles")).to_be_in_viewport()
+
+
+def test_a_trace_that_is_cut_before_its_compilation_says_so(visit, serve, trace, tmp_path):
+    header = edited(trace, tmp_path / "t.gwtrace", lambda records: records[:1]).read_bytes()
+    whole = edited(trace, tmp_path / "t.gwtrace", lambda records: records[:2]).read_bytes()
+    (tmp_path / "t.gwtrace").write_bytes(whole[: len(header) + 40])
+    expect(visit(serve(tmp_path / "t.gwtrace")).locator("main")).to_contain_text("it is cut short")
+
+
+def test_a_stretch_that_a_new_recording_left_empty_gives_way_to_a_run(visit, serve, trace):
+    page = visit(serve(trace), "timeline?from=9000&to=9000.001")
+    expect(box(page, "In sight")).to_contain_text("cpu, compute")
+
+
+def test_a_view_that_failed_without_the_server_is_drawn_when_it_returns(page):
+    expect(page.locator(".ranking")).to_be_visible()
+    page.route("**/api/**", lambda route: route.abort())
+    expect(page.locator("#notice")).to_contain_text("does not answer")
+    tab(page, "Timeline")
+    expect(page.locator(".failure")).to_be_visible()
+    page.unroute("**/api/**")
+    expect(box(page, "In sight")).to_contain_text("cpu, compute")
+    page.complaints[:] = [x for x in page.complaints if "ERR_FAILED" not in x]
+
+
+def test_every_view_of_a_released_trace_is_drawn(visit, serve):
+    page = visit(serve(Path(__file__).parents[1] / "released" / "run.gwtrace"))
+    for title in "Graph", "Rewrites", "Kernels", "Tuner", "Timeline", "Overview":
+        tab(page, title)
+        expect(page.locator("[aria-busy], .failure")).to_have_count(0)
+        expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined"))
+    expect(page.locator(".ranking tbody tr")).to_have_count(7)

@@ -29,9 +29,12 @@ def test_the_trade_is_plotted_and_the_layers_are_ranked(visit, serve, tuned):
     plot, layers = (page.get_by_role("region", name=x) for x in ("Time against error", "Layers by error"))
     expect(plot.locator(".dot")).to_have_count(len(trade.settings))
     plot.locator(".dot.hue-added").hover()
-    expect(page.get_by_text("ms at an error of")).to_contain_text("4.0")
+    (chosen,) = (x for x in trade.settings if x.is_chosen)
+    expect(page.get_by_text("ms at an error of")).to_contain_text(f"{chosen.ms:.2f} ms")
     expect(layers.locator(".name")).to_have_text([x.layers[0] for x in trade.layers])
-    expect(layers.locator("tr", has_text="chosen").locator(".name")).to_have_text(["last", "first"])
+    expect(layers.locator("tr", has_text="chosen").locator(".name")).to_have_text(
+        [x.layers[0] for x in trade.layers if x.is_chosen]
+    )
 
 
 def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned):
@@ -41,7 +44,7 @@ def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned)
     (loud,) = (x for x in rows if "int16" in x["marks"])
     assert loud["arithmetic"] == "int16"
     assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys()
-    assert found["ceilings"]["flops"]["int16"] >= trace.ceilings[0].integers["int16"] > 0
+    assert found["ceilings"]["flops"]["int16"] == trace.ceilings[0].integers["int16"] > 0
     page = visit(url := serve(tuned), f"kernels?compile={number}&step={loud['steps'][0]}")
     expect(page.locator(".headline")).to_contain_text("% of the int16 ceiling")
     page = visit(url, f"overview?compile={number}")

@@ -48,5 +48,10 @@ class Findings:
         return [*trace.notes, *["The tuned model is compared, and not the one before tuning."] * has_others]
 
     def count(self, kinds: Collection[ChangeKind]) -> int:
-        changes = (x for pair in self.pairs for x in pair.kernels if x.kind in kinds)
-        return len({key for change in changes for key in change.a or change.b})
+        """Counts distinct kernels. One that changed in two ways, at two places, counts under the first."""
+        found: dict[tuple[str, ChangeKind | None], ChangeKind] = {}
+        for change in (x for pair in self.pairs for x in pair.kernels):
+            apart = None if change.a and change.b else change.kind
+            for key in change.a or change.b:
+                found.setdefault((key, apart), change.kind)
+        return sum(kind in kinds for kind in found.values())
