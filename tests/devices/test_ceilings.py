@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from glasswork.devices.cpu.ceilings import dot_loop, dot_types, multiply_add_loop, read_loop
+from glasswork.devices.cpu.ceilings import dot_loop, dot_types, has_nibble_dot, multiply_add_loop, read_loop
 from glasswork.devices.cpu.targets import find_target
+from glasswork.ir.dtype import DType
 from tests.support.compiled import RUNNABLE
 
 TARGET = find_target("native")
@@ -30,6 +31,17 @@ def test_every_word_of_every_chain_is_multiplied_on_every_step(target):
             words = want.view(np.uint8 if dtype.bits == 8 and not target.is_arm else dtype.numpy)
             want += (words.reshape(12, lanes, -1).astype(np.int32) * factor).sum(-1, np.int32)
         np.testing.assert_array_equal(sums, want)
+
+
+@pytest.mark.parametrize("name", [x for x in RUNNABLE if has_nibble_dot(find_target(x))])
+def test_every_pair_of_bytes_is_multiplied_on_every_step(name):
+    target, random = find_target(name), np.random.default_rng(0)
+    want = random.integers(-(2**15), 2**15, (12, target.vector_bytes // 2), np.int16)
+    sums, factor = want.copy(), random.integers(0, 16, (target.vector_bytes // 2, 2), np.int8)
+    dot_loop(target, DType.i8, 12)(sums, factor, 3)
+    for _ in range(3):
+        want += (want.view(np.uint8).reshape(12, -1, 2) * factor).sum(-1, np.int16)
+    np.testing.assert_array_equal(sums, want)
 
 
 def test_every_element_is_read_once():

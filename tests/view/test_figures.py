@@ -10,7 +10,7 @@ from glasswork.tuner.space.decisions import naive_tactic
 from tests.support.tiny_models import saved
 from tests.support.viewed import TRIPS, box, edited, looping_model, viewed_model
 
-MODELS = pytest.mark.parametrize("make", [viewed_model, looping_model])
+MODELS = pytest.mark.parametrize("make", [pytest.param(viewed_model, marks=pytest.mark.slow), looping_model])
 UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 
 
@@ -69,7 +69,7 @@ def test_a_model_with_a_loop_is_one_and_search_finds_the_loop(printed, visit, se
     expect(page.locator("h1")).to_have_text("y")
 
 
-@pytest.mark.parametrize("make", [pytest.param(viewed_model, marks=pytest.mark.slow), looping_model])
+@MODELS
 def test_the_tuner_has_the_figures_of_tune(make, printed, visit, serve, tmp_path, monkeypatch):
     monkeypatch.setattr("glasswork.tuner.measure.races._MOST_ROUNDS", 15)
     monkeypatch.setattr("glasswork.kernel.backends._default", lambda kernel, _: naive_tactic(kernel))
@@ -107,12 +107,21 @@ def test_a_winner_is_lit_only_if_it_was_kept(dropped, fate, visit, serve, trace,
     finalists = [(4, 1.1, 1.2, False), (2, 0.8, 0.9, True)]
     fields = "trial", "ratio", "at_most", "has_won"
     tuning = {
-        "default_ms": 2, "before_ms": 2, "tuned_ms": 1.6, "trials": 5, "seconds": 1, "interrupted": False,
+        "default_ms": 2,
+        "before_ms": 2,
+        "tuned_ms": 1.6,
+        "trials": 5,
+        "seconds": 1,
+        "interrupted": False,
         "moves": [
             {"layer": "y", "name": "group", "before": True, "after": False, "ratio": 0.5, "loss": None}
         ],
-        "searches": [{"search": 1, "finalists": [dict(zip(fields, x, strict=True)) for x in finalists]}],
-        "kernels": [], "race": [], "dropped": dropped,
+        "searches": [
+            {"search": 1, "trials": 4, "finalists": [dict(zip(fields, x, strict=True)) for x in finalists]}
+        ],
+        "kernels": [],
+        "race": [],
+        "dropped": dropped,
     }
     earlier = {"search": {"layer": "old", "trials": [], "is_earlier": True}}
     path = edited(trace, tmp_path / "t.gwtrace", lambda x: [x[0], earlier, *x[1:], {"tuningreport": tuning}])

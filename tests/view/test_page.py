@@ -177,7 +177,7 @@ def test_the_tuner_shows_the_best_path_and_what_was_pruned(page):
     decisions = page.locator(".outline .decision")
     expect(decisions).to_have_text(["start", "tile narrow", "pack both", "pack nothing", "tile wide"])
     expect(page.locator(".trial.pruned")).to_contain_text(["failed", "too slow"])
-    expect(page.locator(".headline")).to_contain_text("from 4.00 ms to 1.00 ms in 5 trials: 4.00")
+    expect(page.locator(".headline")).to_contain_text("from 4.00 ms to 1.00 ms in 4 trials: 4.00")
     expect(box(page, "Best time against trials").locator(".dot")).to_have_count(5)
     page.get_by_role("link", name="Best path").click()
     expect(decisions).to_have_text(["start", "tile narrow", "pack both"])

@@ -31,6 +31,8 @@ def test_the_trade_is_plotted_and_the_layers_are_ranked(visit, serve, tuned):
     plot.locator(".dot.hue-added").hover()
     (chosen,) = (x for x in trade.settings if x.is_chosen)
     expect(page.get_by_text("ms at an error of")).to_contain_text(f"{chosen.ms:.2f} ms")
+    settings = page.get_by_role("region", name="Settings").locator("tbody .tag")
+    expect(settings).to_have_text([trade.verdict(x) for x in sorted(trade.settings, key=lambda x: -x.ms)])
     expect(layers.locator(".name")).to_have_text([x.layers[0] for x in trade.layers])
     expect(layers.locator("tr", has_text="chosen").locator(".name")).to_have_text(
         [x.layers[0] for x in trade.layers if x.is_chosen]
@@ -41,9 +43,10 @@ def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned)
     trace = read_trace(tuned)
     number, found = len(trace.compilations) - 1, Steps(trace, trace.compilations[-1]).describe()
     rows = [x for x in found["rows"] if x["kind"] == "contraction" and not x["at_load"]]
-    (loud,) = (x for x in rows if "int16" in x["marks"])
+    (loud,) = (x for x in rows if found["steps"][x["main"]]["layers"][0] == "loud")
+    assert "int16" in loud["marks"]
     assert loud["arithmetic"] == "int16"
-    assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys()
+    assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys() - {"int4"}
     assert found["ceilings"]["flops"]["int16"] == trace.ceilings[0].integers["int16"] > 0
     page = visit(url := serve(tuned), f"kernels?compile={number}&step={loud['steps'][0]}")
     expect(page.locator(".headline")).to_contain_text("% of the int16 ceiling")

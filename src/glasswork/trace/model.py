@@ -128,6 +128,7 @@ class Step:
     traffic: int  # bytes read and written
     device: str = "cpu"
     layer_of_stages_line: tuple[int | None, ...] = ()  # places in `layers`, if it has several
+    tactic_site: str | None = None  # the name under which its tactic was chosen, if there was a choice
 
 
 @dataclass(frozen=True)
@@ -284,7 +285,7 @@ class Ceilings:
     threads: int
     flops_per_second: float
     bytes_per_second: float
-    # The operations per second of the dot-product instructions that it has, by `int16` and `int8`
+    # The operations per second of the dot-product instructions that it has, by `int16`, `int8` and `int4`
     integers: Mapping[str, float] = field(default_factory=dict)
 
 

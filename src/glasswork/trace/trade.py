@@ -38,6 +38,12 @@ class Trade:
     layers: tuple[LayerError, ...]
     cautions: tuple[str, ...] = ()  # sentences on why the samples may prove little
 
+    def verdict(self, setting: Setting) -> str:
+        """Returns a word or two on how the setting stands to the budget."""
+        if setting.is_chosen or setting.is_within:
+            return "chosen" if setting.is_chosen else "within"
+        return "too near" if setting.error is not None and setting.error <= self.max_error else "over"
+
     @property
     def frontier(self) -> list[Setting]:
         """Returns the chosen setting and those that no other beats in both time and error, by error."""

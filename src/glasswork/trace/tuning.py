@@ -48,6 +48,7 @@ class Finalist:
 @dataclass(frozen=True)
 class SearchResult:
     search: int | None  # its number in the trace, if one was being recorded
+    trials: int  # that were measured, and not the start nor those that an earlier search had ruled out
     finalists: Sequence[Finalist]
 
 

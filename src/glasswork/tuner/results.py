@@ -83,9 +83,8 @@ def trade_tables(trade: Trade) -> dict[str, str]:
     """Returns the settings by their time, and the layers that add most error, each under a label."""
     rows, exact = [("time", "speed", "error", "budget", "setting")], trade.settings[0]
     for x in sorted(trade.settings, key=lambda x: -x.ms):
-        is_near = x.error is not None and x.error <= trade.max_error
-        verdict = "chosen" if x.is_chosen else "within" if x.is_within else "too near" if is_near else "over"
-        rows.append((duration(x.ms / 1e3), f"{exact.ms / x.ms:.2f}x", _error(x.error), verdict, x.name))
+        figures = duration(x.ms / 1e3), f"{exact.ms / x.ms:.2f}x", _error(x.error)
+        rows.append((*figures, trade.verdict(x), x.name))
     if not trade.layers:
         return {"settings": _table(rows)}
     layers = [("error", "saves", "in", "chosen", "layer")]

@@ -235,7 +235,7 @@ class Session:
             Finalist(nodes[tactics.index(x)], ratio.median, ratio.at_most, x == played.winners.get(key))
             for x, ratio in played.ratios.get(key, ())
         ]
-        return SearchResult(self._recorded[key], finalists)
+        return SearchResult(self._recorded[key], outcome.measured, finalists)
 
     def _contenders(self, winner: Build, race: Race) -> list[Contender]:
         """Returns the builds of the final race. Of those that make the same choices, the first stands."""

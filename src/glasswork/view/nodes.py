@@ -51,7 +51,8 @@ def graph_cards(graph: Graph) -> list[Card]:
     for place, number in enumerate(numbers):
         inputs = [places[k] for k in graph.nodes[number].inputs if k in places]
         cards.append(node_card(graph, number, place, inputs, kept))
-    for name, number in graph.outputs.items():
+    handed_on = {k for node in graph.nodes.values() if node.op == Op.INPUT for k in node.inputs}
+    for name, number in ((name, k) for name, k in graph.outputs.items() if k not in handed_on):
         cards.append(
             Card(len(cards), "output", "parameter", graph.nodes[number].type, name, (), [places[number]])
         )
@@ -82,9 +83,8 @@ def node_card(graph: Graph, number: int, id: int, inputs: Sequence[int], unfolde
         "operands": [[letter, _operand(graph, k)] for letter, k in operands],
     }
     layer = node.name if node.op == Op.INPUT else next(iter(node.layers), "")
-    return Card(
-        id, node.op.rstrip("_"), _KINDS.get(node.op, "movement"), node.type, layer, lines, inputs, more=more
-    )
+    title = "handed on" if node.op == Op.INPUT and node.inputs else node.op.rstrip("_")
+    return Card(id, title, _KINDS.get(node.op, "movement"), node.type, layer, lines, inputs, more=more)
 
 
 def _attribute_lines(graph: Graph, node: Node) -> list[str]:

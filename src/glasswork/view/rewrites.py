@@ -18,7 +18,7 @@ from glasswork.view.highlight import differences, highlight
 from glasswork.view.nodes import is_folded, node_card
 from glasswork.view.steps import Steps
 
-_REACH = 2  # edges from a changed node
+_FEW = 4  # changed nodes. Around more, only direct neighbours are drawn, or they would push the change apart.
 _MOST_CHANGED, _MOST_AROUND = 20, 12  # nodes in a drawing: removed or added ones, and others
 
 Edges = set[tuple[int, int]]
@@ -59,7 +59,7 @@ def rewrite_step(rewrites: Sequence[Rewrite], graph_after: Callable[[int], Graph
     old = _aligned([k for k in before.nodes if k in quoted], new, set(rewired))
     return {
         "drawing": _drawing(shown, before, after, both),
-        "focus": roots or [*(k for k in changed if k in after.nodes), *(k for k in changed if k in removed)],
+        "focus": sorted(changed, key=lambda k: (k not in roots, k not in after.nodes)),
         "undrawn": sum(k not in shown for k in (*gone, *come)),
         "diff": differences(_lines(before, old), _lines(after, new), "ir", exact=True),
     }
@@ -93,7 +93,8 @@ def _neighbourhood(changed: Sequence[int], before: Graph, after: Graph) -> Mappi
                     beside[number].append(k)
                     beside[k].append(number)
     distances, waiting = dict.fromkeys(changed, 0), deque(changed)
-    while waiting and distances[waiting[0]] < _REACH:
+    reach = 2 if len(changed) <= _FEW else 1  # edges from a changed node
+    while waiting and distances[waiting[0]] < reach:
         for k in beside[number := waiting.popleft()]:
             if k not in distances and len(distances) < len(changed) + _MOST_AROUND:
                 distances[k] = distances[number] + 1

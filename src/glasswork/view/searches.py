@@ -17,12 +17,12 @@ def search_list(trace: Trace) -> Json:
     rows = []
     for number, search in enumerate(trace.searches):
         start, best = (search.trials[0].seconds, search.trials[0].best) if search.trials else (None, None)
-        row: Json = {"layer": search.layer, "trials": len(search.trials), "start": start, "best": best}
+        row: Json = {"layer": search.layer, "trials": len(search.trials[1:]), "start": start, "best": best}
         row |= {"tuning": None, "finalists": [], "fate": "earlier" if search.is_earlier else "unknown"}
         if number in results:
             tuning, result = results[number]
             fate = _fate(result, trace.tunings[tuning], has_gained=best != start)
-            row |= {"tuning": tuning, "finalists": list(map(asdict, result.finalists)), "fate": fate}
+            row |= {**asdict(result), "tuning": tuning, "fate": fate}
         rows.append(row)
     tunings = [asdict(x) | {"rows": [row._asdict() for row in x.rows()]} for x in trace.tunings]
     return {"searches": rows, "tunings": tunings}
@@ -50,4 +50,9 @@ def search_tree(search: Search) -> Json:
 
 def trade_list(trades: Sequence[Trade]) -> Json:
     """Returns what each tuning within an error budget found."""
-    return {"trades": [asdict(x) | {"frontier": list(map(asdict, x.frontier))} for x in trades]}
+    return {"trades": list(map(_trade, trades))}
+
+
+def _trade(trade: Trade) -> Json:
+    settings = [asdict(x) | {"verdict": trade.verdict(x)} for x in trade.settings]
+    return asdict(trade) | {"settings": settings, "frontier": list(map(asdict, trade.frontier))}

@@ -14,8 +14,8 @@ from glasswork.view.decisions import choices_by_layer, marks
 from glasswork.view.drawing import Card
 from glasswork.view.grouping import common_module
 
-_CONTRACTS = re.compile(r"reduced = add\(reduced, \w+ \* \w+\)")
-_INTEGER_DOT = re.compile(r"dot\(.*elements=\(([iu](?:8|16)), ([iu](?:8|16))\)")
+_CONTRACTS = re.compile(r"(reduced|block) = add\(\1, \w+ \* \w+\)")
+_INTEGER_DOT = re.compile(r"dot\(.*elements=\(([iu](?:8|16)), ([iu](?:8|16))\)(, nibbles=\d)?")
 _COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
 
 
@@ -119,6 +119,7 @@ class Steps:
             "layers": step.layers,
             "stage_layers": step.stage_layers,
             "line_layers": step.layer_of_stages_line,
+            "tactic_site": step.tactic_site,
             "module": common_module(step.layers) if len(step.layers) > 1 else "",
             "type": step.type,
             "seconds": self.seconds[number] if number < len(self.seconds) else None,
@@ -151,7 +152,7 @@ class Steps:
             "tactic": None if kernel is None else self.kernels[kernel].tactic,
             "language": None if kernel is None else self.kernels[kernel].language,
             "is_copy": first.kind == "copy",
-            "marks": marks(first.layers, self.choices),
+            "marks": [] if self.kinds[number] == "movement" else marks(first.layers, self.choices),
             "at_load": number >= len(self.running),
             **self._figures(cost),
         }
@@ -160,6 +161,8 @@ class Steps:
         """Returns the ceiling that a kernel is set against: that of the dot product which it uses, if any."""
         found, target = _INTEGER_DOT.search(kernel.loops), self._compilation.request.target
         size = target.dot_size(DType[found[1]], DType[found[2]]) if found else 1
+        if found and found[3] and size < target.dot_size(DType[found[1]], DType[found[2]], nibbles=True):
+            return "int4"
         return {2: "int16", 4: "int8"}.get(size, "float32")
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:

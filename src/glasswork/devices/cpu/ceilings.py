@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from glasswork.codegen.dots import PMADDWD
+from glasswork.codegen.dots import PMADDUBSW, PMADDWD
 from glasswork.devices.cpu.llvm import compile_object, load
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.target import Target
@@ -25,9 +25,11 @@ _READ_STREAMS = 4  # per thread: one stream alone does not keep enough cache mis
 
 
 def measure_briefly(target: Target, threads: int) -> dict[str, float]:
-    """Returns the bytes per second, and the operations per second in `float32` and the `dot_types`."""
+    """Returns the bytes per second, and the operations per second in `float32` and in integers."""
     rates = {"float32": multiply_add_rate(target, threads, _BRIEF_STEPS, trials=8)}
     rates |= {x.value: dot_rate(target, x, threads, _BRIEF_STEPS, trials=8) for x in dot_types(target)}
+    if has_nibble_dot(target):
+        rates["int4"] = dot_rate(target, DType.i8, threads, _BRIEF_STEPS, trials=8)
     return rates | {"bytes": read_rate(target, threads, nbytes=256 << 20, trials=4)}
 
 
@@ -35,6 +37,11 @@ def dot_types(target: Target) -> list[DType]:
     """Returns the integers for which the target has a dot product. Without one, int8 is widened to int16."""
     has_bytes = 4 in (target.dot_size(DType.u8, DType.i8), target.dot_size(DType.i8, DType.i8))
     return [DType.i16] * (target.dot_size(DType.i16, DType.i16) == 2) + [DType.i8] * has_bytes
+
+
+def has_nibble_dot(target: Target) -> bool:
+    """Tells whether bytes have a dot product only if one operand's hold 4 bits, as with `pmaddubsw`."""
+    return target.dot_size(DType.u8, DType.i8, nibbles=True) > target.dot_size(DType.u8, DType.i8)
 
 
 def dot_rate(target: Target, dtype: DType, threads: int, steps: int, trials: int) -> float:
@@ -104,6 +111,12 @@ def dot_loop(target: Target, dtype: DType, chains: int) -> Loop:
             on_x86 = f"x86.avx512.{'vpdpbusd' if dtype is DType.i8 else 'vpdpwssd'}.{bits}"
             name = "aarch64.neon.sdot" if target.is_arm else on_x86
             body.append(f"%next{n} = call {sums} @llvm.{name}({sums} %sum{n}, {operands})")
+        elif dtype is DType.i8:  # Pairs of products add up in 16 bits, and a kernel seldom widens them.
+            halves = f"<{bits // 16} x i16>"
+            body.append(f"%dot{n} = call {halves} @llvm.{PMADDUBSW[bits]}({operands})")
+            body.append(f"%old{n} = bitcast {sums} %sum{n} to {halves}")
+            body.append(f"%new{n} = add {halves} %old{n}, %dot{n}")
+            body.append(f"%next{n} = bitcast {halves} %new{n} to {sums}")
         else:
             body.append(f"%dot{n} = call {sums} @llvm.{PMADDWD[bits]}({operands})")
             body.append(f"%next{n} = add {sums} %sum{n}, %dot{n}")

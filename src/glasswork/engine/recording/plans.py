@@ -42,6 +42,9 @@ class PlanSketch:
             lines(x.kernel).layers(x) if isinstance(x, planned.Step) and len(x.layers) > 1 else ()
             for x in plan.steps
         ]
+        self._sites = [
+            x.origin.question.layer if isinstance(x, planned.Step) and x.origin else None for x in plan.steps
+        ]
         self._written = list(map(_written, plan.steps))
 
     @property
@@ -108,6 +111,7 @@ class PlanSketch:
                     number(step.traffic),
                     self.devices[len(steps)],
                     self._line_layers[len(steps)],
+                    self._sites[len(steps)],
                 )
             )
         return steps

@@ -4,12 +4,13 @@ import { h } from "./dom.js";
 import { facts, modal } from "./widgets.js";
 
 const KEYS = [
-  ["/", "Search layers, rules and ops"],
+  ["/", "Search layers, loops, rules and ops"],
   ["1 … 8", "Go to a view"],
   ["↑ ↓", "Previous or next in the side bar"],
   ["← →", "Step through rewrites, or a kernel's steps"],
   ["Tab Enter", "Pick a kernel's choice, to see why"],
   ["b", "A rewrite's change, before and after"],
+  ["PgUp PgDn", "Scroll the view"],
   ["w s", "Zoom the timeline"],
   ["a d", "Pan the timeline"],
   ["Ctrl", "With the wheel, zoom a graph"],
@@ -31,6 +32,7 @@ const WORDS = [
   ],
   ["Contraction", "A sum of products: a matrix product, a convolution or attention."],
   ["Plan", "The steps of one run. Each step calls a kernel."],
+  ["Segment", "A stretch of a model between branches and loops. A loop's body runs once on each trip."],
   [
     "Ceiling",
     "The most arithmetic, or traffic to main memory, that the machine was seen to do. Products of integers have their own. Data in a cache can move faster.",

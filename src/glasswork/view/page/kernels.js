@@ -130,7 +130,11 @@ async function contents(path, { rows, steps }, number, params) {
   const own = step.layers.flatMap((each) => layers.find((layer) => layer.name === each) ?? []);
   const lines = new Map(own.filter((layer) => layer.line).map((layer) => [layer.name, userLine(layer.line)]));
   const rank = (choice) => (choice.is_rule ? order.length : order.indexOf(choice.name));
-  const choices = own.flatMap((layer) => layer.choices).sort((a, b) => rank(a) - rank(b));
+  // A step that writes into the next layer's padded input may have its tactic under that layer's name.
+  const isOwn = (layer, choice) =>
+    choice.name === "tactic" && step.tactic_site ? choice.layer === step.tactic_site : own.includes(layer);
+  const choices = layers.flatMap((layer) => layer.choices.filter((choice) => isOwn(layer, choice)));
+  choices.sort((a, b) => rank(a) - rank(b));
   const matches = rewrites
     .map((rewrite, k) => ({ ...rewrite, number: k }))
     .filter((rewrite) => rewrite.step === number || rewrite.layer === step.layers[0]);

@@ -4,6 +4,7 @@ import { chart } from "./chart.js";
 import { get } from "./data.js";
 import { fill, h, svg } from "./dom.js";
 import { count, duration } from "./format.js";
+import { drawn } from "./panel.js";
 import { amended, place } from "./route.js";
 import { withTooltip } from "./tooltip.js";
 import { empty, legend, meter, name, section, segments, tile } from "./widgets.js";
@@ -35,7 +36,15 @@ async function open({ tracePath }) {
       h(
         ".columns",
         section("Time against error", "Lower is faster", plot(trade), h(".keyed", key)),
-        section("Layers by error", "What each adds when it alone is rounded further", ranking(trade)),
+        h(
+          ".stack.fitted",
+          section("Settings", "The whole model under each, slowest first", settingTable(trade)),
+          section(
+            "Layers by error",
+            "What each adds when it alone is rounded further",
+            drawn("", () => ranking(trade)),
+          ),
+        ),
       ),
     );
   }
@@ -71,7 +80,7 @@ function plot({ settings, frontier, max_error }) {
       const [cx, cy] = at(each);
       const look = each.is_chosen ? "hue-added" : each.is_within ? "hue-accent" : "hue-faint";
       const circle = svg("circle.dot", { class: look, cx, cy, r: each.is_chosen ? 7 : 4.5 });
-      const title = each.name.includes(" layers") ? "mixture" : each.name;
+      const title = each.name.includes(" layers") ? "mixture" : each.name + (each.error ? "" : ", no error");
       const figures = `${duration(each.ms / 1e3)} at an error of ${error(each.error)}`;
       // The line passes above and to the right of its own points, so their labels go below and to the left.
       const isBelow = each.error > 0 && frontier.some((other) => other.name === each.name);
@@ -90,6 +99,24 @@ function plot({ settings, frontier, max_error }) {
       finite.map(dot),
     ];
   });
+}
+
+function settingTable({ settings }) {
+  const line = (each) =>
+    h(
+      "tr",
+      h("td", name(each.name)),
+      h("td.number", duration(each.ms / 1e3)),
+      h("td.number", `${(settings[0].ms / each.ms).toFixed(2)}×`),
+      h("td.number", error(each.error)),
+      h("td.number", h("span.tag", { class: each.is_chosen && "hue-added" }, each.verdict)),
+    );
+  const head = [h("th", "Setting"), ["Time", "Speed", "Error", "Budget"].map((x) => h("th.number.slim", x))];
+  return h(
+    "table",
+    h("thead", h("tr", head)),
+    h("tbody", settings.toSorted((a, b) => b.ms - a.ms).map(line)),
+  );
 }
 
 function ranking({ layers }) {

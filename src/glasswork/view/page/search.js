@@ -15,7 +15,7 @@ export function showSearch(scope) {
   const entries = gather(scope);
   const results = panel(".results");
   const input = h("input", {
-    placeholder: "Search layers, rules and ops",
+    placeholder: "Search layers, loops, rules and ops",
     "aria-label": "Search",
     oninput: list,
     onkeydown,

@@ -104,7 +104,7 @@ function searchPage(search, found, { only }) {
       h(
         ".grows",
         h(".title", h("h1", name(search.layer)), fateTag(search)),
-        h("p.hint", `${story} ${FATES[search.fate][2]}`),
+        h("p.hint", `${story} ${FATES[search.fate][1]}`),
       ),
     ),
     h(

@@ -5,23 +5,15 @@ import { count, duration, plain } from "./format.js";
 import { link } from "./route.js";
 import { meter, name, section, tile } from "./widgets.js";
 
-/** By what became of a search: a word or two, its colour, and a sentence. */
+/** By what became of a search: a word or two, and a sentence. */
 export const FATES = {
-  kept: ["kept", "hue-added", "A finalist was faster in the model, and is kept."],
-  dropped: [
-    "dropped",
-    "hue-faint",
-    "A finalist won the play-off, but was dropped with the other new choices.",
-  ],
-  lost: ["not kept", "hue-faint", "No finalist was clearly faster in the model, so the kernel is as it was."],
-  unraced: ["not kept", "hue-faint", "No finalist ran in the play-off, so the kernel is as it was."],
-  unchanged: ["no gain", "hue-faint", "The kernel is as it was."],
-  earlier: [
-    "earlier",
-    "hue-faint",
-    "This is an earlier tuning's search. The trace does not say what it kept.",
-  ],
-  unknown: ["", "hue-faint", "The trace does not say whether its result was kept."],
+  kept: ["kept", "A finalist was faster in the model, and is kept."],
+  dropped: ["dropped", "A finalist won the play-off, but was dropped with the other new choices."],
+  lost: ["not kept", "No finalist was clearly faster in the model, so the kernel is as it was."],
+  unraced: ["not kept", "No finalist ran in the play-off, so the kernel is as it was."],
+  unchanged: ["no gain", "The kernel is as it was."],
+  earlier: ["earlier", "This is an earlier tuning's search. The trace does not say what it kept."],
+  unknown: ["", "The trace does not say whether its result was kept."],
 };
 
 export function speed(before, after) {
@@ -29,7 +21,7 @@ export function speed(before, after) {
 }
 
 export function fateTag({ fate }) {
-  return FATES[fate][0] && h("span.tag", { class: FATES[fate][1] }, FATES[fate][0]);
+  return FATES[fate][0] && h("span.tag", { class: fate === "kept" && "hue-added" }, FATES[fate][0]);
 }
 
 const time = (ms) => duration(ms && ms / 1e3);
@@ -47,7 +39,7 @@ function table(title, hint, head, rows, otherwise) {
 export function tuningResult(tuning, searches) {
   const { default_ms, before_ms, tuned_ms, moves, dropped } = tuning;
   const kept = [
-    count(dropped ? 0 : moves.filter((move) => !move.loss).length, "choice"),
+    count(dropped ? 0 : moves.filter((move) => !move.loss).length, "move"),
     count(searches.filter((each) => each.fate === "kept").length, "tactic"),
   ];
   const given = before_ms !== default_ms && `${speed(before_ms, tuned_ms)} the speed before this tuning`;
