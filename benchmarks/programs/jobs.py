@@ -40,7 +40,8 @@ def rapidocr() -> Work:
     from rapidocr import RapidOCR
 
     engine = RapidOCR(params={"Global.log_level": "error"})
-    pages = [_page(640, 400, 24), _page(900, 520, 28), _page(760, 800, 22)]
+    sizes = np.random.default_rng(0).integers((500, 400, 20), (1400, 1400, 30), (12, 3)).tolist()
+    pages = [_page(*each) for each in sizes]
 
     def work() -> Outcome:
         found = [engine(page) for page in pages]
