@@ -4,14 +4,18 @@ import re
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from glasswork.devices.cpu.targets import can_run, find_target
+from glasswork.graph.convolution import Sweep, convolve
 from glasswork.graph.formats import unpack
 from glasswork.graph.movement import repeat
 from glasswork.graph.quantisation import from_blocks, in_blocks
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
+from glasswork.ir.guards import Assumptions
+from glasswork.ir.index import symbol
 from glasswork.program.slots import Home
 from tests.support.assembly import inner_loops, instructions, spills
 from tests.support.compiled import (
@@ -112,6 +116,21 @@ def test_long_sums_of_the_largest_products_with_nibbles_do_not_overflow(dtype, v
     graph = graph_of(y=ops.contract(ops.cast(given("x", 2, 128, dtype=dtype), DType.i32), w, "mk,nk->mn"))
     parameters = {"x": np.full((2, 128), value, dtype.numpy), "w": np.full(16 * 64, 255, np.uint8)}
     np.testing.assert_array_equal(run_guarded(compile_for(graph, target), parameters)["y"], 128 * 15 * value)
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+@pytest.mark.parametrize("rows", [7, symbol("n")])
+def test_winograds_algorithm_gives_the_same_integers(rows, seed):
+    x, w = given("x", 1, 33, rows, 6, dtype=DType.u8), learned("w", 40, 33, 3, 3, dtype=DType.i8)
+    random, sizes, sweeps = np.random.default_rng(0), {"n": 7}, [Sweep(3, 1, 1, 1, 1)] * 2
+    image, taps = random.choice([0, 255, 255], (1, 33, 7, 6)), random.choice([-128, -128, 127], w.shape)
+    y = convolve(ops.cast(x, DType.i32) - 9, ops.cast(w, DType.i32), None, sweeps, 1, Assumptions(sizes))
+    windows = sliding_window_view(np.pad(image[0] - 9, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    program = compile_for(graph_of(y=y), "x86-64", Choices(seed=seed))
+    assert seed or any(step.type.shape[:2] == (4, 4) for step in program.steps)
+    if "x86-64" in RUNNABLE:
+        got = run_guarded(program, {"x": image.astype(np.uint8), "w": taps.astype(np.int8)}, sizes)["y"]
+        np.testing.assert_array_equal(got[0], np.einsum("cxyuv,mcuv->mxy", windows, taps))
 
 
 def test_the_shifts_that_unpack_codes_stay_constants_when_a_table_is_unpacked_too():

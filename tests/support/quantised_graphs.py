@@ -76,7 +76,9 @@ def _matmul(m):
 
 
 def _convolution(m):
-    groups, inputs, outputs = m.rng.choice([(1, 3, 20), (1, 16, 33), (1, 6, 8), (2, 5, 9), (24, 1, 1)])
+    groups, inputs, outputs = m.rng.choice(
+        [(1, 3, 20), (1, 16, 33), (1, 33, 34), (1, 6, 8), (2, 5, 9), (24, 1, 1)]
+    )
     size, stride, edge = m.rng.choice([1, 3]), m.rng.choice([1, 2]), m.rng.choice([0, 1])
     x, image = m.steps("x", (1, groups * inputs, m.rng.choice([6, symbol("n") + 2]), 9), given)
     w, taps = m.steps("w", (groups * outputs, inputs, size, size), learned, (groups * outputs, 1, 1, 1))

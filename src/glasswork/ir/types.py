@@ -286,8 +286,10 @@ def _scan(x: Type, *, kind: Op, axis: int) -> Type:
 
 def _mix(x: Type, *, axis: int, rows: tuple[tuple[float, ...], ...], name: str) -> Type:
     _check_axes(x, (axis,))
-    if not x.dtype.is_float or x.dtype.is_half:
+    if x.dtype not in (DType.f32, DType.f64, DType.i16, DType.i32):
         raise DTypeError(f"mix does not take {x.dtype.value}")
+    is_whole = all(float(w).is_integer() and abs(w) <= x.dtype.highest for row in rows for w in row)
+    _need(x.dtype.is_float or is_whole, f"cannot mix integers by {rows}")
     fits = all(len(row) == x.shape[axis] and len(row) <= LARGEST_MIX for row in rows)
     _need(fits and 0 < len(rows) <= LARGEST_MIX, f"cannot mix axis {axis} of {x} by {rows}")
     return Type(x.dtype, (*x.shape[:axis], len(rows), *x.shape[axis + 1 :]))

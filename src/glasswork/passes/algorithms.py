@@ -89,7 +89,10 @@ def _ranked(node: Node, target: Target, narrowing: float) -> tuple[Sequence[str]
     if target.gpu:
         return _NAMES, "On a GPU the transforms go through global memory, which costs about what they save."
     if quantised(node.inputs[1]):
-        return _NAMES, "Its filter is quantised, and only the direct algorithm can multiply it as integers."
+        return _NAMES, (
+            "Its filter is quantised, and these would multiply it as floats. For integers, see the rule "
+            "winograd_on_codes."
+        )
     cycles = {name: _cycles(node, _TILES.get(name), target, narrowing) for name in _NAMES}
     ranked = sorted(cycles, key=cycles.__getitem__)
 

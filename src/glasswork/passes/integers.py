@@ -22,8 +22,9 @@ from glasswork.ir.op import Op
 from glasswork.ir.pattern import Cast, Constant, Contract, Div, Reduce, Round, any_of, wildcards
 from glasswork.ir.rewrite import Rule, rewrite, rule
 from glasswork.ir.target import Target
+from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import typical
-from glasswork.passes import integer_products
+from glasswork.passes import integer_products, winograd
 from glasswork.passes.codes import BYTES, CODES, compact, quantised, restored, run_lengths, value_range
 from glasswork.passes.rules import fold_constants
 from glasswork.schedule.fusion import Static
@@ -37,9 +38,13 @@ SWITCHES = (
     "range_by_rows",
     "fold_output_scale",
     "share_flipped_codes",
+    "winograd_on_codes",
 )
 _LONGEST_EPILOGUE = 8  # operations that a scale is moved through
 _FEW_ELEMENTS = 4096  # One thread finds their range sooner than a second one starts.
+_WINOGRAD_CHANNELS = 32  # With fewer, the transforms cost what the products save.
+_WINOGRAD_SIDE = 6  # A smaller image has too few tiles to repay reading larger weights.
+_WINOGRAD_WEIGHTS = 1 << 20  # Transformed weights take 3.6 times the bytes, so large layers keep their codes.
 
 x, y, axes = wildcards("x y axes")
 
@@ -51,6 +56,7 @@ def compute_on_codes(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = Static()
     graph = rewrite(graph, [pool_codes, keep_codes, _ranges(graph), *_products(static, target)], choices)
     graph = rewrite(graph, [_flips(graph)], choices)
+    graph = rewrite(graph, [_fewer_products(static, target)], choices)
     return rewrite(graph, [_output_scales(static), fold_constants], choices)
 
 
@@ -84,6 +90,24 @@ def _products(static: Container[Node], target: Target) -> list[Rule]:
         return found.moved(picked).decoded(node.dtype)
 
     return [multiply_codes, decode_weights, gather_codes]
+
+
+def _fewer_products(static: Container[Node], target: Target) -> Rule:
+    @rule(Contract(x, y))
+    def winograd_on_codes(node: Node, y: Node) -> Node | None:
+        """Convolves 8-bit codes by Winograd's algorithm, where the target has to widen them anyway."""
+        along = winograd.slides(node, [DType.i16])
+        if len(along) != 2 or y not in static or target.dot_size(DType.u8, DType.i8) != 2:
+            return None
+        left, right, result = split_spec(node.attrs["spec"])
+        extents = dict(zip(right + result, y.shape + node.shape, strict=True))
+        inputs = prod(typical(extents[c]) for c in right if c not in result) // winograd.TAPS**2
+        outputs = prod(typical(extents[c]) for c in right if c not in left)
+        is_wide = min(inputs, outputs) >= _WINOGRAD_CHANNELS and typical(y.size) <= _WINOGRAD_WEIGHTS
+        is_large = all(typical(extents[slide.place]) >= _WINOGRAD_SIDE for slide in along)
+        return winograd.winograd_on_codes(node) if is_wide and is_large else None
+
+    return winograd_on_codes
 
 
 @rule(Reduce(x, axes=axes))

@@ -12,7 +12,7 @@ layer in which some tile outweighs one of its own windows by far is computed aga
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fractions import Fraction
 from functools import cache
 from itertools import pairwise
@@ -22,10 +22,11 @@ from typing import NamedTuple, TypeAlias
 from glasswork.graph.movement import narrow
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, ceil_div
+from glasswork.ir.index import Dim, bounds, ceil_div, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.ir.types import split_spec
+from glasswork.passes.codes import value_range
 from glasswork.support.wording import listing, shape_text
 
 TAPS = 3
@@ -49,10 +50,10 @@ class Slide(NamedTuple):
     tap: str
 
 
-def slides(contraction: Node) -> list[Slide]:
+def slides(contraction: Node, dtypes: Container[DType] = (DType.f32, DType.f64)) -> list[Slide]:
     """Returns the axes along which the algorithm applies. The first operand has to be the window."""
     x, _ = contraction.inputs
-    if x.op is not Op.WINDOW or x.dtype not in (DType.f32, DType.f64) or 0 in x.shape:
+    if x.op is not Op.WINDOW or x.dtype not in dtypes or 0 in x.shape:
         return []
     left, right, result = split_spec(contraction.attrs["spec"])
     found = []
@@ -85,20 +86,47 @@ def obstacle(contraction: Node) -> str:
 def winograd(contraction: Node, tile: int) -> Node:
     """Returns the same result by Winograd's algorithm, for a contraction that has `slides`."""
     (x, weights), along = contraction.inputs, slides(contraction)
-    left, right, result = split_spec(contraction.attrs["spec"])
+    left, _, result = split_spec(contraction.attrs["spec"])
     taps = "".join(slide.tap for slide in along)
-    to_points, filter_to_points, to_outputs = matrices(tile)
-    # With the points outermost, each is a plain matrix product.
     tiles = _tiles(x, along, tile)
     failed = _has_outlier(tiles, [k for k, letter in enumerate(left) if letter not in result + taps], along)
     # With other letters it is another node than the one that is being replaced.
     direct = ops.contract(_over_same_input(x, tiles), weights, contraction.attrs["spec"].swapcase())
+    return ops.fallback(_by_points(contraction, tiles, weights, along, matrices(tile)), failed, direct)
+
+
+def winograd_on_codes(contraction: Node) -> Node | None:
+    """Returns the very same integers from tiles of 2, if the codes are small enough for that.
+
+    Doubling the filter's matrix makes it whole, so the sums come out doubled for each axis.
+    """
+    (x, weights), along = contraction.inputs, slides(contraction, [DType.i16])
+    _, right, result = split_spec(contraction.attrs["spec"])
+    terms = product(n for n, letter in zip(weights.shape, right, strict=True) if letter not in result)
+    a, b = (max(map(abs, value_range(each))) for each in (x, weights))
+    fits = max(a * 2 ** len(along), b * TAPS ** len(along)) <= DType.i16.highest
+    if not along or not fits or bounds(terms)[1] * a * b * 2 ** len(along) > DType.i32.highest:
+        return None
+    to_points, filter_to_points, to_outputs = matrices(2)
+    doubled = to_points, [[2 * entry for entry in row] for row in filter_to_points], to_outputs
+    return _by_points(contraction, _tiles(x, along, 2), ops.cast(weights, DType.i16), along, doubled) >> len(
+        along
+    )
+
+
+def _by_points(
+    contraction: Node, tiles: Node, weights: Node, along: Sequence[Slide], transforms: Sequence[Matrix]
+) -> Node:
+    left, right, result = split_spec(contraction.attrs["spec"])
+    taps = "".join(slide.tap for slide in along)
+    to_points, filter_to_points, to_outputs = transforms
+    # With the points outermost, each is a plain matrix product.
     x, left = _to_front(tiles, left, taps)
     weights, right = _to_front(weights, right, taps)
     x = _mixed(x, taps, to_points, "winograd_in")
     weights = _mixed(weights, taps, filter_to_points, "winograd_filter")
-    y = _mixed(ops.contract(x, weights, f"{left},{right}->{taps}{result}"), taps, to_outputs, "winograd_out")
-    return ops.fallback(_joined(y, result, along, contraction.shape), failed, direct)
+    y = ops.contract(x, weights, f"{left},{right}->{taps}{result}", contraction.attrs.get("dtype"))
+    return _joined(_mixed(y, taps, to_outputs, "winograd_out"), result, along, contraction.shape)
 
 
 @cache
@@ -132,14 +160,15 @@ def _tiles(window: Node, along: Sequence[Slide], tile: int) -> Node:
     (x,), axes = window.inputs, window.attrs["axes"]
     sizes, strides = list(window.attrs["sizes"]), list(window.attrs["strides"])
     widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
-    if x.op is Op.PAD and x.inputs[1] is constant(0, x.dtype):
-        x, widths = x.inputs[0], list(x.attrs["widths"])
+    fill = constant(0, x.dtype)
+    if x.op is Op.PAD and (x.inputs[1] is fill or x.dtype.is_integer):  # Any integer cancels exactly.
+        (x, fill), widths = x.inputs, list(x.attrs["widths"])
     for slide in along:
         axis = axes[slide.number]
         places, (before, after) = window.shape[axis], widths[axis]
         widths[axis] = before, after + ceil_div(places, tile) * tile - places
         sizes[slide.number], strides[slide.number] = tile + TAPS - 1, tile
-    return ops.window(ops.pad(x, widths), axes, sizes, strides, window.attrs["dilations"])
+    return ops.window(ops.pad(x, widths, fill), axes, sizes, strides, window.attrs["dilations"])
 
 
 def _over_same_input(window: Node, tiles: Node) -> Node:

@@ -155,7 +155,9 @@ def _scan(x: Array, kind: Op, axis: int) -> Array:
 def _mix(x: Array, axis: int, rows: Sequence[Sequence[float]], name: str) -> Array:
     parts = np.moveaxis(x, axis, 0)
     zero = np.zeros(parts.shape[1:], x.dtype)
-    return np.stack([sum((w * parts[k] for k, w in enumerate(row) if w), zero) for row in rows], axis)
+    return np.stack(
+        [sum((x.dtype.type(w) * parts[k] for k, w in enumerate(row) if w), zero) for row in rows], axis
+    )
 
 
 _PRIMITIVES: dict[Op, Callable[..., Any]] = {

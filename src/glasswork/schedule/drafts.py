@@ -176,7 +176,10 @@ def _weighted_sum(weights: Sequence[float], values: Sequence[Node], dtype: DType
     (first, total), *others = terms
     total = total if first == 1 else total * first
     for weight, x in others:
-        total = total + x if weight == 1 else total - x if weight == -1 else ops.fma(x, weight, total)
+        if abs(weight) == 1:
+            total = total + x if weight == 1 else total - x
+        else:
+            total = ops.fma(x, weight, total) if dtype.is_float else total + x * weight
     return total
 
 
