@@ -52,34 +52,17 @@ def two_layers(w):
     return onnx_model("g (float[b, 64] x) => (float[b, 64] y) { h = MatMul(x, w) y = MatMul(h, w) }", w=w)
 
 
-def by_float_size():
-    """Each length needs a plan of its own, since the length goes through a square root."""
+def plan_for_each_size():
+    """Each length needs a plan of its own, since it is the step of a Range."""
     return onnx_model("""g (float[n] x) => (float[m] y) {
-        s = Shape(x) f = Cast<to = 1>(s) r = Sqrt(f) end = Cast<to = 7>(r)
-        start = Constant<value_ints = [0]>() part = Slice(x, start, end) y = Neg(part) }""")
+        s = Shape(x) n = Squeeze(s) zero = Constant<value_int = 0>() end = Mul(n, n)
+        places = Range(zero, end, n) f = Cast<to = 1>(places) y = Sub(f, x) }""")
 
 
-def run_by_size(model, lengths):
-    for n in lengths:
+def run_by_size(model, sizes):
+    for n in sizes:
         x = normal(n)
-        np.testing.assert_array_equal(model.run({"x": x})["y"], -x[: int(n**0.5)], strict=True)
-
-
-TENSORS = """
-import sys
-import numpy as np
-import glasswork as gw
-
-w, cache = gw.asarray(np.eye(8, dtype=np.float32) * int(sys.argv[1])), gw.zeros((4, 8))
-
-@gw.jit
-def step(x, cache):
-    cache[1] = (x @ w).sum(axis=0)
-
-for rows in (1, 2, 3):
-    step(np.ones((rows, 8), np.float32), cache)
-print(float(cache.sum()), "glasswork.compiler.pipeline" in sys.modules)
-"""
+        np.testing.assert_array_equal(model.run({"x": x})["y"], np.arange(0, n * n, n, np.float32) - x)
 
 
 def test_tensors_and_jit_need_no_compiler_in_a_second_process_and_use_its_weights():
@@ -136,7 +119,7 @@ def test_plans_share_one_arena(no_collector):
 
 def test_the_least_used_plan_is_dropped_and_comes_back_from_the_cache(monkeypatch, compiled):
     monkeypatch.setattr(plans, "_PLANS_LOADED", 3)
-    model = gw.load(by_float_size())
+    model = gw.load(plan_for_each_size())
 
     def loaded():
         return sorted(plan.sizes["n"] for plan in plans._loaded if plan.engine is model.planner.engine)
@@ -149,7 +132,7 @@ def test_the_least_used_plan_is_dropped_and_comes_back_from_the_cache(monkeypatc
 
 def test_the_compiler_keeps_nothing_of_the_plans_that_were_dropped(monkeypatch):
     monkeypatch.setattr(plans, "_PLANS_LOADED", 2)
-    model = gw.load(by_float_size())
+    model = gw.load(plan_for_each_size())
 
     def nodes_after(sizes):
         run_by_size(model, sizes)
@@ -164,10 +147,10 @@ def test_the_cache_keeps_to_its_limit_but_spares_the_model_at_hand_and_the_datab
     (cache / "tuning.sqlite").touch()
     (cache / "compiled/code/old").write_bytes(bytes(2 << 20))
     (cache / "compiled/.written").write_bytes(bytes(512))
-    run_by_size(gw.load(by_float_size(), cache_limit=1), [1, 4])
+    run_by_size(gw.load(plan_for_each_size(), cache_limit=1), [1, 4])
     assert not (cache / "compiled/code/old").exists()
     assert (cache / "tuning.sqlite").exists()
-    run_by_size(gw.load(by_float_size(), strict=True), [1, 4])
+    run_by_size(gw.load(plan_for_each_size(), strict=True), [1, 4])
     assert len(compiled) == 2
 
 
