@@ -65,6 +65,23 @@ def run_by_size(model, sizes):
         np.testing.assert_array_equal(model.run({"x": x})["y"], np.arange(0, n * n, n, np.float32) - x)
 
 
+TENSORS = """
+import sys
+import numpy as np
+import glasswork as gw
+
+w, cache = gw.asarray(np.eye(8, dtype=np.float32) * int(sys.argv[1])), gw.zeros((4, 8))
+
+@gw.jit
+def step(x, cache):
+    cache[1] = (x @ w).sum(axis=0)
+
+for rows in (1, 2, 3):
+    step(np.ones((rows, 8), np.float32), cache)
+print(float(cache.sum()), "glasswork.compiler.pipeline" in sys.modules)
+"""
+
+
 def test_tensors_and_jit_need_no_compiler_in_a_second_process_and_use_its_weights():
     printed = [python("-c", TENSORS, scale, check=True).stdout for scale in "25"]
     assert printed == ["48.0 True\n", "120.0 False\n"]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -20,6 +19,7 @@ from glasswork.ir.node import Node, constant, make, walk
 from glasswork.ir.op import COMPARISONS, Op
 from glasswork.ir.target import Target
 from glasswork.ir.types import Type
+from glasswork.support.memo import kernel_memo
 
 _FLOAT_INTRINSICS = {
     Op.ABS: "fabs",
@@ -238,7 +238,7 @@ def _extreme(op: Op, a: Node, b: Node) -> Node:
     return picked if is_number else ops.select(ops.not_equal(b, b), nan, picked)
 
 
-@lru_cache(maxsize=256)
+@kernel_memo
 def _constant(node: Node) -> str:
     literals = [_literal(x, node.dtype) for x in node.array.reshape(-1, 1)]
     if len(literals) == 1:

@@ -134,18 +134,20 @@ def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
 
 def constant(value: npt.ArrayLike, dtype: DType | None = None) -> Node:
     """Returns a literal. It is interned by its bits, so 0.0 and -0.0 stay apart."""
-    if dtype and isinstance(value, int | float) and value:  # A cache would take -0.0 for 0.0.
-        return _number(value, dtype)
-    return _literal(value, dtype)
+    # The cache would take -0.0 for 0.0.
+    encode = _encode_number if isinstance(value, int | float) and value else _encode
+    bits, type = encode(value, dtype)
+    return make(Op.CONSTANT, bits=bits, type=type)
 
 
-def _literal(value: npt.ArrayLike, dtype: DType | None) -> Node:
+def _encode(value: npt.ArrayLike, dtype: DType | None) -> tuple[bytes, Type]:
     with np.errstate(over="ignore"):
         array = np.asarray(value, dtype.numpy if dtype else None)
-    return make(Op.CONSTANT, bits=array.tobytes(), type=Type(dtype or DType.of(array.dtype), array.shape))
+    return array.tobytes(), Type(dtype or DType.of(array.dtype), array.shape)
 
 
-_number = lru_cache(maxsize=256, typed=True)(_literal)  # Each copy of a polynomial has the same coefficients.
+# Each copy of a polynomial in a kernel has the same coefficients.
+_encode_number: Callable[..., tuple[bytes, Type]] = lru_cache(maxsize=256, typed=True)(_encode)
 
 
 def elementwise(op: Op, *operands: Operand) -> Node:
