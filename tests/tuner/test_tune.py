@@ -207,7 +207,7 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     graph = "g (float[512, 512] a, float[512, 512] b) => (float[512, 512] y, float[512, 512] z) {"
     graph += "p = Neg(a) \n y = Add(p, a) \n q = Neg(b) \n z = Add(q, b) }"
     switch = Choices.switch
-    monkeypatch.setattr(Choices, "switch", lambda self, layer, name, _=True: switch(self, layer, name, False))
+    monkeypatch.setattr(Choices, "switch", lambda self, x, name, _, why: switch(self, x, name, False, why))
     monkeypatch.setattr("glasswork.schedule.layout._natural_order", lambda *_: (1, 0))
     monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
