@@ -208,7 +208,7 @@ def test_the_greedy_pass_mends_a_poor_choice_in_all_equal_layers(monkeypatch):
     graph += "p = Neg(a) \n y = Add(p, a) \n q = Neg(b) \n z = Add(q, b) }"
     switch = Choices.switch
     monkeypatch.setattr(Choices, "switch", lambda self, x, name, _, why: switch(self, x, name, False, why))
-    monkeypatch.setattr("glasswork.schedule.layout._natural_order", lambda *_: (1, 0))
+    monkeypatch.setattr("glasswork.schedule.layout._natural_order", lambda *_: ((1, 0), "It is a poor one."))
     monkeypatch.setattr(session, "_FOR_HIGHER_CHOICES", 1)
     tuning = gw.tune(gw.load(onnx_model(graph), threads=1), trials=1)
     later = gw.load(onnx_model(graph), shapes={}, threads=1)
