@@ -12,6 +12,7 @@ from glasswork.engine.options import Options, resolve
 from glasswork.engine.text_source import HEAD_BYTES, TextSource, is_ir_text
 from glasswork.errors import OptionError
 from glasswork.program.source import Source
+from glasswork.support.cache import Cache
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -33,10 +34,12 @@ def load(
         raise OptionError(f'`shapes` should be a dict such as {{"input_ids": "1x128"}}, but is {shapes!r}.')
     planner = make_planner(open_source(model), settings)
     # Under `strict` there is no later time to compile, and a model with fixed shapes has none to declare.
-    if shapes is not None or (settings.strict and not planner.inputs.unsettled({})):
-        planner.prepare(planner.inputs.declare(shapes or {}))
-    elif settings.strict:
+    compiles_now = shapes is not None or (settings.strict and not planner.inputs.unsettled({}))
+    # A load that compiles adds to the cache. A read-only one was meant to have it all.
+    if settings.strict and (not compiles_now or Cache(settings.cache_folder()).is_read_only):
         planner.check_build()
+    if compiles_now:
+        planner.prepare(planner.inputs.declare(shapes or {}))
     return Model(planner)
 
 

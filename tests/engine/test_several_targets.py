@@ -85,6 +85,17 @@ def test_strict_names_the_setting_at_load(tmp_path, setting, message):
         gw.load(MODEL, strict=True, cache=tmp_path, **{"target": BASE} | setting)
 
 
+def test_a_load_that_would_compile_is_held_to_a_read_only_cache(tmp_path):
+    request = {"shapes": {"x": "3x16"}, "strict": True, "cache": tmp_path}
+    gw.load(MODEL, target=BASE, **request)
+    (tmp_path / "compiled").chmod(0o555)
+    gw.load(MODEL, target=BASE, **request)
+    with pytest.raises(StrictError, match=f"with `target` {BASE}"):
+        gw.load(MODEL, target=BETTER, **request)
+    (tmp_path / "compiled").chmod(0o755)
+    gw.load(MODEL, target=BETTER, **request)
+
+
 def test_strict_names_another_version(tmp_path, monkeypatch):
     gw.load(MODEL, shapes={"x": "1..9x16"}, cache=tmp_path)
     monkeypatch.setattr("glasswork.support.cache._compiler_hash", lambda: "another")

@@ -20,6 +20,7 @@ from typing import Any
 from glasswork.support.files import replacing
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_WRITE_BITS = 0o222
 _TALLY = ".written"  # It holds one byte for each block, since processes can append to a file without a lock.
 _BLOCK = 4096  # A file takes whole blocks of the disk.
 _WALKS_PER_LIMIT = 16  # A walk frees this part of the limit, and the next comes when as much is written.
@@ -33,6 +34,13 @@ class Cache:
         # All of this subfolder can be deleted. What lies beside it may be the user's data.
         self._root = None if folder is None else folder.absolute() / "compiled"
         self._used = deque[str](maxlen=_MOST_SPARED)
+
+    @property
+    def is_read_only(self) -> bool:
+        """Says whether the folder is there and is not to be written to, even if root could."""
+        if self._root is None or not os.path.isdir(self._root):
+            return False
+        return not (os.access(self._root, os.W_OK) and self._root.stat().st_mode & _WRITE_BITS)
 
     def get(self, kind: str, key: str) -> bytes | None:
         if self._root is None:
