@@ -106,6 +106,8 @@ static void bad_calls(void) {
     FAILS(net_run(model, &(gw_tensor){ids, NULL}, &output), GW_ERROR_ARGUMENT, "shape of input 'ids'");
     FAILS(net_run(model, &input, &(gw_tensor){NULL, NULL}), GW_ERROR_ARGUMENT, "data of output 'y'");
     FAILS(net_shapes(model, &input, &(gw_tensor){NULL, NULL}), GW_ERROR_ARGUMENT, "shape of output 'y'");
+    gw_tensor inside = {memset(result + 4 * WIDTH - 8, 0, sizeof ids), input.shape};
+    FAILS(net_run(model, &inside, &(gw_tensor){result, NULL}), GW_ERROR_ARGUMENT, "'y' overlaps that of 'ids'");
     REQUIRE(WITH_SHAPE(1, 4) == 0);
     talk_state *state;
     REQUIRE(talk_state_copy(NULL, &state) == GW_ERROR_ARGUMENT && !state);
@@ -156,6 +158,7 @@ static void in_a_child(void) {
 int main(void) {
     for (int life = 0; life < 2; life++) {
         REQUIRE(net_open("net.weights", 3, &model) == 0 && talk_open("talk.weights", 0, &decoder) == 0);
+        REQUIRE(life || !*net_error());
         many_threads();
         REQUIRE(count_threads() >= 3);
         bad_calls();

@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -69,6 +70,14 @@ def from_c(folder, feeds, like, *emulator, compiler=("gcc",)):
     done = run(*emulator, *program.command(feeds, like, threads=2), env={})
     assert done.returncode == 0, done.stderr
     return program.results(like)
+
+
+def program_around(body, folder):
+    """Builds a program that opens the model as `m`, with the result `code`, and then runs the body."""
+    head = '#include <stdio.h>\n#include "net.h"\nint main(void) { net_model *m;\n'
+    (folder / "main.c").write_text(f'{head} int code = net_open("net.weights", 1, &m); {body} }}')
+    run(require_program("gcc", "gcc"), "main.c", "libnet.a", "-lm", "-pthread", cwd=folder, check=True)
+    return "./a.out"
 
 
 def run_example(folder, name="net"):
@@ -142,6 +151,37 @@ def test_a_decoder_keeps_its_state(tmp_path, build, shapes, feeds, capsys):
     assert run_example(tmp_path).startswith("y (")
 
 
+def test_a_seed_gives_the_draws_that_python_does(tmp_path):
+    export(proto := parsed("g (float[1] x) => (float[1] y) { y = RandomUniformLike(x) }"), tmp_path)
+    body = """float x, y; int64_t shape = 1;
+        if (net_seed(m, -1) != GW_ERROR_ARGUMENT || net_seed(m, 7)) return 1;
+        for (int k = 0; k < 2; k++) {
+            net_run(m, &(gw_tensor){&x, &shape}, &(gw_tensor){&y, NULL});
+            printf("%a ", y);
+        }"""
+    got = run(program_around(body, tmp_path), cwd=tmp_path, check=True).stdout.split()
+    want = [gw.load(proto).run({"x": normal(1)}, seed=seed)["y"].item() for seed in (7, 8)]
+    assert list(map(float.fromhex, got)) == want
+
+
+def test_a_recurrent_layer_of_a_fixed_length_is_unrolled(tmp_path):
+    text = "g (float[9, n, 4] x) => (float[9, 2, n, 8] y) "
+    text += '{ y = LSTM<hidden_size = 8, direction = "bidirectional">(x, w, r) }'
+    export(proto := parsed(text, w=normal(2, 32, 4), r=normal(2, 32, 8)), tmp_path, "--shape=9x1..3x4")
+    want = gw.load(proto, device="reference").run(feeds := {"x": normal(9, 2, 4)})
+    assert_close([from_c(tmp_path, [feeds], want)[0]["y"]], [want["y"]])
+
+
+def test_the_header_and_the_example_suit_a_range_with_empty_results(tmp_path):
+    text = """g (float16[n] x) => (float16[n] same, float16[?] rest) {
+        same = Identity(x)
+        rest = Slice(x, start, end)
+    }"""
+    export(parsed(text, start=ints(3), end=ints(2**63 - 1)), tmp_path, "--shape=0..1000")
+    assert '"same"  uint16_t (float16)  rank 1  n\n' in (tmp_path / "net.h").read_text()
+    assert run_example(tmp_path).endswith(f"rest, the bits of float16 (1): {0x3C00}\n")
+
+
 def test_a_decoder_without_its_state(tmp_path):
     shapes = "--shape=ids=1x2", "--shape=past_key_values_0=1x2x3x64"
     export(concatenating(), tmp_path, "--no-state", *shapes)
@@ -186,24 +226,9 @@ def test_the_cpu_picks_its_target(tmp_path):
     emulator = require_program("qemu-x86_64", "qemu-user")
     targets = "x86-64-v2,x86-64-v3,x86-64-v3-vnni,x86-64-v4"
     export(encoder(), tmp_path, "--shape=ids=3x17", "--target", targets)
-    source = '#include <stdio.h>\n#include "net.h"\nint main(void) { net_model *m;\n'
-    source += 'int code = net_open("net.weights", 1, &m);\n'
-    source += 'printf("%d %s", code, code ? net_error() : net_target(m)); }'
-    run(
-        "gcc",
-        "-xc",
-        "-",
-        "-xnone",
-        "libnet.a",
-        "-lm",
-        "-pthread",
-        cwd=tmp_path,
-        input=source,
-        stdin=None,
-        check=True,
-    )
+    program = program_around('printf("%d %s", code, code ? net_error() : net_target(m));', tmp_path)
     said = {
-        cpu: run(emulator, "-cpu", cpu, "./a.out", cwd=tmp_path).stdout
+        cpu: run(emulator, "-cpu", cpu, program, cwd=tmp_path).stdout
         for cpu in ("Haswell", "Haswell,-xsave", "Nehalem", "core2duo")
     }
     assert said["Haswell"] == "0 x86-64-v3"
@@ -277,6 +302,9 @@ def test_names_stay_text(tmp_path):
 BRANCH = """g (float[2] x, bool c) => (float[2] y) {
     [gate] y = If(c) <then_branch = a () => (float[2] p) { p = Neg(x) },
                       else_branch = b () => (float[2] q) { q = Abs(x) }> }"""
+RECURRENT = parsed(
+    "g (float[n, 1, 4] x) => (float[n, 1, 1, 4] y) { y = RNN<hidden_size = 4>(x, w, w) }", w=normal(1, 4, 4)
+)
 UNEVEN = """g (float[n] x, float[p] past_a, float[p] past_b)
     => (float[n] y, float[a] present_a, float[b] present_b) {
     y = Neg(x)
@@ -291,6 +319,7 @@ UNEVEN = """g (float[n] x, float[p] past_a, float[p] past_b)
         (parsed(BRANCH), [], "(If)"),
         (parsed("g (float[4] x) => (int64[1, ?] y) { y = NonZero(x) }"), [], "(NonZero)"),
         (parsed("g (float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }"), [], "'y' is a sequence"),
+        (RECURRENT, ["--shape=1..6x1x4"], "one fixed number of trips"),
         (encoder(), ["--name=my-net"], "'my-net' starts C names"),
         (encoder(), ["--target=x86-64,armv8-a"], "export once for each"),
         (encoder(), ["--device=reference"], "runs on the cpu"),
@@ -312,6 +341,18 @@ def test_a_users_file_is_not_replaced(tmp_path, capsys, name):
     export(encoder(), tmp_path, "--shape=ids=3x17", status=2)
     assert "is not replaced" in capsys.readouterr().err
     assert sorted(os.listdir(tmp_path)) == sorted(["m.onnx", name])
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_an_export_that_is_cut_short_leaves_the_old_one(tmp_path, monkeypatch, error):
+    def contents():
+        return {x.name: x.read_bytes() for x in tmp_path.iterdir() if x.name != "m.onnx"}
+
+    export(encoder(), tmp_path, "--shape=ids=3x17")
+    before = contents()
+    monkeypatch.setattr("glasswork.export.library.shared_library", Mock(side_effect=error))
+    export(encoder(2), tmp_path, "--shape=ids=3x17", status=2 if error is OSError else 130)
+    assert contents() == before
 
 
 def test_a_custom_step_is_refused_by_name(tmp_path, capsys):

@@ -116,4 +116,4 @@ def _read_interface(source: Source, shapes: Sequence[str], pairs: Pairs) -> Inte
     if workload.defaulted:
         note = f"Using {workload.defaults_text()} by default. Choose another shape with --shape."
         click.echo(printable(note), err=True)
-    return Interface(inputs, outputs, pairs, workload.box)
+    return Interface(inputs, outputs, pairs, workload.box, source.signature().draws)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from glasswork.export.archive import shared_library, static_library, with_prefix
 from glasswork.export.native import calls, models, states
 from glasswork.export.native.records import LIBRARY, LibraryTable, TargetTable
 from glasswork.export.native.translate import NativeFunction, print_functions, print_record
-from glasswork.export.plans import ExportedPlans, Interface, find_plans
+from glasswork.export.plans import ExportedPlan, ExportedPlans, Interface, find_plans, with_loops_unrolled
 from glasswork.export.processors import probes_source, required_features
 from glasswork.export.tables import PlanDescriber, PortLayout, kernel_prefix
 from glasswork.export.weights import MAGIC, WeightBlock, WeightsWriter
@@ -101,38 +102,44 @@ def declare_files(folder: Path, name: str) -> ExportFiles:
 def export(
     source: Source, interface: Interface, options: Options, name: str, files: ExportFiles
 ) -> ExportSummary:
+    # The files fit only each other, so none is complete until all are. Ctrl-C would keep a complete one.
+    with ExitStack() as drafts:
+        weights = WeightsWriter(drafts.enter_context(writing(files.weights, _WEIGHTS)))
+        table, kernels, plans = _compile(with_loops_unrolled(source), interface, options, weights)
+        baseline = find_target("armv8-a" if find_target(options.target).is_arm else "x86-64")
+        objects = _runtime(name, table, baseline, Cache(options.cache_folder()))
+        objects += [with_prefix(code, f"{name}.{kernel_prefix(key)}") for key, code in kernels.items()]
+        archive, names = static_library(objects), [target.name for target in table.targets]
+        contents = [
+            (files.header, _SOURCE, sources.header(name, interface, plans, names).encode()),
+            (files.static, _STATIC, archive),
+            (files.example, _SOURCE, sources.example(name, interface, plans).encode()),
+        ]
+        if shared := shared_library(name, archive, baseline):
+            contents.append((files.shared, _SHARED, shared))
+        elif files.shared.exists():
+            warn(f"{files.shared} is from an earlier export, since no C compiler could link a new one.")
+        for path, kind, data in contents:
+            drafts.enter_context(writing(path, kind)).write(data)
+    sizes = {path: len(data) for path, _, data in contents} | {files.weights: weights.nbytes}
+    return ExportSummary(names, sum(len(x.plans) for x in table.targets), len(kernels), sizes)
+
+
+def _compile(
+    source: Source, interface: Interface, options: Options, weights: WeightsWriter
+) -> tuple[LibraryTable, dict[str, bytes], Sequence[ExportedPlan]]:
+    """Writes the weights, and returns the tables, each kernel's code, and the plans of any one target."""
     targets: list[TargetTable] = []
     kernels: dict[str, bytes] = {}
-    with writing(files.weights, _WEIGHTS) as file:
-        weights = WeightsWriter(file)
-        for target in best_first(options.target):
-            planner = make_planner(source, replace(options, target=target))
-            assert isinstance(planner, Planner)
-            found = find_plans(planner, interface)
-            layout = PortLayout(interface, planner.signature, found)
-            targets.append(_describe(target, found, layout, weights))
-            for program in (x.plan.program for x in found.plans):
-                kernels |= {x.kernel: program.kernels[x.kernel] for x in kernel_steps(program.steps)}
-        table = layout.library(targets, weights.finish(), weights.nbytes)
-
-    baseline = find_target("armv8-a" if find_target(options.target).is_arm else "x86-64")
-    objects = _runtime(name, table, baseline, Cache(options.cache_folder()))
-    objects += [with_prefix(code, f"{name}.{kernel_prefix(key)}") for key, code in kernels.items()]
-    archive, names = static_library(objects), [target.name for target in targets]
-    contents = [
-        (files.header, _SOURCE, sources.header(name, interface, found.plans, names).encode()),
-        (files.static, _STATIC, archive),
-        (files.example, _SOURCE, sources.example(name, interface, found.plans).encode()),
-    ]
-    if shared := shared_library(name, archive, baseline):
-        contents.append((files.shared, _SHARED, shared))
-    elif files.shared.exists():
-        warn(f"{files.shared} is from an earlier export, since no C compiler could link a new one.")
-    for path, kind, data in contents:
-        with writing(path, kind) as file:
-            file.write(data)
-    sizes = {path: len(data) for path, _, data in contents} | {files.weights: weights.nbytes}
-    return ExportSummary(names, sum(len(x.plans) for x in targets), len(kernels), sizes)
+    for target in best_first(options.target):
+        planner = make_planner(source, replace(options, target=target))
+        assert isinstance(planner, Planner)
+        found = find_plans(planner, interface)
+        layout = PortLayout(interface, planner.signature, found)
+        targets.append(_describe(target, found, layout, weights))
+        for program in (x.plan.program for x in found.plans):
+            kernels |= {x.kernel: program.kernels[x.kernel] for x in kernel_steps(program.steps)}
+    return layout.library(targets, weights.finish(), weights.nbytes), kernels, found.plans
 
 
 def _describe(name: str, found: ExportedPlans, layout: PortLayout, weights: WeightsWriter) -> TargetTable:
@@ -154,6 +161,7 @@ def _runtime(name: str, table: LibraryTable, baseline: Target, cache: Cache) -> 
         return code
 
     public = _FUNCTIONS | (_STATE_FUNCTIONS if table.kept else {})
+    public |= {"seed": models.set_seed} if table.draws else {}
     return [
         compile_object(print_record(name, LIBRARY, table) + probes_source(name, baseline), baseline),
         compiled(print_functions(name, public, {"IS_ARM": baseline.is_arm}), optimise=True),

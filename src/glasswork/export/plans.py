@@ -12,13 +12,16 @@ from glasswork.engine.planner import Planner, SegmentPlan
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import ShapeError, UnsupportedError
 from glasswork.ir.guards import Assumptions
+from glasswork.onnx.source import OnnxSource
 from glasswork.program.domain import Box, Domain, Range, Sizes, dims, largest, split_zeros, uncovered
 from glasswork.program.program import CustomStep
 from glasswork.program.segments import Handover
-from glasswork.program.source import Port, Signature
+from glasswork.program.source import Port, Signature, Source
 
 # Plans are looked for up to a past of this length, or of the longest input. They serve longer ones too.
 _PAST_SEARCHED = 4096
+# A library has no loops. Each trip that is unrolled adds to the time of exporting, and to the tables.
+_MOST_TRIPS = 1024
 
 
 class Interface(NamedTuple):
@@ -28,6 +31,7 @@ class Interface(NamedTuple):
     outputs: Sequence[Port]
     pairs: Pairs
     box: Box
+    draws: bool  # whether the model has random operators
 
     @property
     def ranges(self) -> dict[str, tuple[Range, ...]]:
@@ -65,6 +69,11 @@ def callers_ports(model: str, signature: Signature, pairs: Pairs) -> tuple[Input
     return inputs, [port for port in signature.outputs if port.name not in feeding]
 
 
+def with_loops_unrolled(source: Source) -> Source:
+    """Returns the model with its loops written out, where Python would run each trip as a segment."""
+    return source.unrolled(_MOST_TRIPS) if isinstance(source, OnnxSource) else source
+
+
 def find_plans(planner: Planner, interface: Interface) -> ExportedPlans:
     if interface.pairs:
         found = _plans_with_state(planner, interface)
@@ -93,7 +102,8 @@ def _refuse_segments(planner: Planner, handover: Handover | None) -> None:
     if handover:
         raise UnsupportedError(
             f"{planner.source.name}: {handover.title} needs a value that only a run gives. "
-            "A model whose shapes or control flow depend on data cannot be exported."
+            "A model whose shapes or control flow depend on data cannot be exported, "
+            f"and a loop or a recurrent layer needs one fixed number of trips, up to {_MOST_TRIPS}."
         )
 
 

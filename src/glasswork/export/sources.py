@@ -10,13 +10,15 @@ from string import Template
 from glasswork.export.native.records import ResultCode
 from glasswork.export.plans import ExportedPlan, Interface
 from glasswork.ir.dtype import DType
-from glasswork.program.domain import Sizes
+from glasswork.ir.index import Dim, evaluate, substitute, variables
+from glasswork.program.domain import Sizes, dims
 from glasswork.program.source import Port
 from glasswork.support.wording import listing
 
 _C_TYPES = {DType.f32: "float", DType.f64: "double", DType.bool: "uint8_t"}
 _C_TYPES |= {DType.f16: "uint16_t", DType.bf16: "uint16_t"}
-_FOR_STATE = re.compile(r"^@(state|stateless) (.*\n)", re.MULTILINE)
+_HALF_ONES = {DType.f16: 0x3C00, DType.bf16: 0x3F80}  # the bits of 1.0
+_TAGGED_LINE = re.compile(r"^@(\w+) ?(.*\n)", re.MULTILINE)
 
 
 def header(name: str, interface: Interface, plans: Sequence[ExportedPlan], targets: Sequence[str]) -> str:
@@ -42,7 +44,8 @@ def example(name: str, interface: Interface, plans: Sequence[ExportedPlan]) -> s
     shapes, tables = interface.inputs.shapes(_example_sizes(interface, plans)), plans[0].plan.tables
     inputs = []
     for number, port in enumerate(interface.inputs.ports.values()):
-        shape, value = ", ".join(map(str, shapes[port.name])) or "0", int(port.name not in tables)
+        shape = ", ".join(map(str, shapes[port.name])) or "0"
+        value = 0 if port.name in tables else _HALF_ONES.get(port.dtype, 1)
         inputs += [
             f"    /* {_quoted(port.name)} */",
             f"    int64_t shape_{number}[] = {{{shape}}};",
@@ -50,7 +53,7 @@ def example(name: str, interface: Interface, plans: Sequence[ExportedPlan]) -> s
             f"    FILL(inputs[{number}], {len(shapes[port.name])}, {_c_type(port)}, {value});",
         ]
     outputs = [
-        (f"outputs[{k}], {_rank(plans, port)}, {_c_type(port)}", _quoted(port.name))
+        (f"outputs[{k}], {_rank(plans, port)}, {_c_type(port)}", _quoted(_caption(port)))
         for k, port in enumerate(interface.outputs)
     ]
     return _filled(
@@ -64,10 +67,10 @@ def example(name: str, interface: Interface, plans: Sequence[ExportedPlan]) -> s
 
 
 def _filled(template: str, name: str, interface: Interface, **values: object) -> str:
-    """Fills a template in. A line that starts with `@state` or `@stateless` is only for such models."""
-    kind = "state" if interface.pairs else "stateless"
+    """Fills a template in. A line that starts with a tag, such as `@state`, is only for such models."""
+    applies = {"state": bool(interface.pairs), "stateless": not interface.pairs, "random": interface.draws}
     text = Path(__file__).with_name(f"{template}.in").read_text(encoding="utf-8")
-    text = _FOR_STATE.sub(lambda line: line[2] * (line[1] == kind), text.replace("@state\n", "@state \n"))
+    text = _TAGGED_LINE.sub(lambda line: line[2] if applies[line[1]] else "", text)
     return Template(text).substitute(values, net=name, NET=name.upper())
 
 
@@ -79,6 +82,12 @@ def _quoted(text: str) -> str:
 
 def _c_type(port: Port) -> str:
     return _C_TYPES.get(port.dtype, f"{port.dtype.value}_t")
+
+
+def _caption(port: Port) -> str:
+    """Returns an output's name, and says so if C has no type for its numbers."""
+    is_raw = port.format or port.dtype.is_half
+    return f"{port.name}, the bits of {port.format or port.dtype.value}" if is_raw else port.name
 
 
 def _rank(plans: Sequence[ExportedPlan], port: Port) -> int:
@@ -103,8 +112,23 @@ def _input_shape(interface: Interface, port: Port) -> list[str]:
 def _output_shape(plans: Sequence[ExportedPlan], port: Port) -> list[str]:
     """Returns each axis's formula, or each of several if the plans differ."""
     shapes = [x.plan.program.main.outputs[port.name].shape for x in plans]
-    texts = [" or ".join(sorted(set(map(str, axis)))) for axis in zip(*shapes, strict=True)]
-    return [f"({text})" if " " in text else text for text in texts]
+    texts = [" or ".join(_formulas(plans, axis)) for axis in zip(*shapes, strict=True)]
+    return [text if re.fullmatch(r"\S*|\([^()]*\)", text) else f"({text})" for text in texts]
+
+
+def _formulas(plans: Sequence[ExportedPlan], sizes: Sequence[Dim]) -> list[str]:
+    """Returns the most general of the plans' sizes for an axis, and those that are no case of it."""
+    general = max(sizes, key=lambda size: len(variables(size)))
+
+    def is_case(plan: ExportedPlan, size: Dim) -> bool:
+        own = dims(plan.plan.domain.box)
+        try:
+            return substitute(general, {var: own[var.name] for var in variables(general)}) == size
+        except ZeroDivisionError:
+            return False
+
+    others = (size for plan, size in zip(plans, sizes, strict=True) if not is_case(plan, size))
+    return list(dict.fromkeys(map(str, [general, *others])))
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
@@ -114,8 +138,14 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _example_sizes(interface: Interface, plans: Sequence[ExportedPlan]) -> Sizes:
-    """Returns the least sizes, unless the model refuses those."""
+    """Returns small sizes that the model takes, and for which no output is empty if there are such."""
     least = interface.smallest
-    if interface.pairs or any(x.plan.domain.contains(least) for x in plans):
+    if interface.pairs:
         return least
-    return min((x.sizes for x in plans), key=lambda sizes: sum(sizes.values()))
+    doubling = [{x: min(max(least[x], 2**k), interface.box[x].high) for x in least} for k in range(63)]
+    candidates = sorted([*doubling, *(x.sizes for x in plans)], key=lambda sizes: sum(sizes.values()))
+    served = [(sizes, x.plan) for sizes in candidates for x in plans if x.plan.domain.contains(sizes)]
+    for sizes, plan in served:
+        if all(evaluate(type.nbytes, sizes) for type in plan.program.main.outputs.values()):
+            return sizes
+    return served[0][0]

@@ -42,7 +42,7 @@ class PortLayout:
     """Gives every tensor's address and sizes their places among a call's values."""
 
     def __init__(self, interface: Interface, signature: Signature, found: ExportedPlans) -> None:
-        self.interface, self._draws, self._first_shapes = interface, signature.draws, found.first_shapes
+        self.interface, self._first_shapes = interface, found.first_shapes
         self._next_address = FIRST_PORT
         ranges, types = interface.ranges, found.plans[0].plan.program.main.outputs
         dtypes = {port.name: port.dtype for port in signature.inputs}
@@ -73,7 +73,7 @@ class PortLayout:
             value_count=self.given + max(len(plan.operations) // 3 for plan in plans),
             argument_count=max((len(x.arguments) // 2 for plan in plans for x in plan.steps), default=0),
             step_count=max(len(plan.steps) for plan in plans),
-            draws=self._draws,
+            draws=self.interface.draws,
         )
 
     def _ports(self, types: Mapping[str, tuple[DType, int]], addresses: int = 1) -> dict[str, PortTable]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -107,6 +109,22 @@ class OnnxSource:
     def read(self, span: Span) -> Array:
         with about(self.name):
             return self._files.read(span)
+
+    def unrolled(self, trips: int) -> OnnxSource:
+        """Returns the model with every loop unrolled that is known to make at most that many trips."""
+        from glasswork.onnx.script import LoopHeader
+
+        script = self.model.script
+        instructions = [
+            replace(x, most_unrolled=max(x.most_unrolled, trips)) if isinstance(x, LoopHeader) else x
+            for x in script.instructions
+        ]
+        if not any(isinstance(x, LoopHeader) for x in instructions):
+            return self
+        twin = copy(self)
+        twin.key = hashlib.sha256(f"{self.key} unrolled to {trips}".encode()).hexdigest()
+        twin.model = replace(self.model, script=replace(script, instructions=instructions))
+        return twin
 
     @cached_property
     def model(self) -> ParsedModel:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from glasswork.export.native.language import WORD, Symbol, at, record, record_bytes, stack_words
-from glasswork.export.native.models import OpenModel, lease_arena, next_call_number, return_arena
+from glasswork.export.native.models import OpenModel, lease_arena, next_seed, return_arena
 from glasswork.export.native.records import (
     ARENA,
     ASKED_ROWS,
@@ -37,7 +37,6 @@ from glasswork.export.native.system import (
     explain,
     fail,
     free,
-    getentropy,
     lock,
     memcmp,
     memset,
@@ -276,15 +275,41 @@ def _take_tensors(plan: PlanTable, values: list[int], inputs: list[Any], outputs
     for k in range(len(LIBRARY.outputs)):
         port = LIBRARY.outputs[k]
         values[port.address] = outputs[2 * k]
-        needed = port.item_bytes
-        for axis in range(port.rank):
-            needed *= values[plan.output_sizes[port.start + axis]]
+        needed = _output_bytes(plan, values, port)
         if needed and not outputs[2 * k]:
             return fail(ResultCode.ARGUMENT, "the data of output %s is NULL.", port.name)
         if (shape := outputs[2 * k + 1]) and (nbytes := dense_bytes(port, shape, 0)) < needed:
             too_small = "output %s needs %ld bytes, but its shape holds %ld. Ask for the shapes first."
             return fail(ResultCode.SHAPE, too_small, port.name, needed, nbytes)
     return ResultCode.OK
+
+
+def _output_bytes(plan: PlanTable, values: list[int], port: PortTable) -> int:
+    nbytes = port.item_bytes
+    for axis in range(port.rank):
+        nbytes *= values[plan.output_sizes[port.start + axis]]
+    return nbytes
+
+
+def _refuse_overlaps(plan: PlanTable, values: list[int]) -> int:
+    shared = "the data of output %s overlaps that of %s."
+    for k in range(len(LIBRARY.outputs)):
+        output = LIBRARY.outputs[k]
+        start = values[output.address]
+        nbytes = _output_bytes(plan, values, output)
+        for port in LIBRARY.inputs:
+            sizes = at(values, LIBRARY.input_sizes + port.start)
+            if _overlap(start, nbytes, values[port.address], dense_bytes(port, sizes, 0)):
+                return fail(ResultCode.ARGUMENT, shared, output.name, port.name)
+        for earlier in range(k):
+            port = LIBRARY.outputs[earlier]
+            if _overlap(start, nbytes, values[port.address], _output_bytes(plan, values, port)):
+                return fail(ResultCode.ARGUMENT, shared, output.name, port.name)
+    return ResultCode.OK
+
+
+def _overlap(a: int, a_bytes: int, b: int, b_bytes: int) -> bool:
+    return max(a, b) < min(a + a_bytes, b + b_bytes)
 
 
 def _prepare_state(state: OpenState, plan: PlanTable, values: list[int], rooms: list[int]) -> int:
@@ -363,27 +388,24 @@ def _launch(model: OpenModel, plan: PlanTable, call: _DriverCall) -> int:
         return ResultCode.MEMORY
     values[WEIGHTS] = model.weights
     values[ARENA] = arena + ALIGNMENT
-    values[DRAWS] = _fresh_seed(model, stack_words(2))
+    values[DRAWS] = next_seed(model, stack_words(2)) if LIBRARY.draws else 0
     _evaluate(plan, values)  # This time the buffers' addresses come out right.
+    code = _refuse_overlaps(plan, values) or _drive(plan, values, call)
+    return_arena(model, arena)
+    return code
+
+
+def _drive(plan: PlanTable, values: list[int], call: _DriverCall) -> int:
     call.scratch = values[ARENA] + values[plan.arena_bytes]
     call.slot_count = LIBRARY.value_count
     _fill_rows(plan, values, call)
     while _run_slice(call):
         pass
-    return_arena(model, arena)
     if not call.failure_code:
         return ResultCode.OK
     check = plan.steps[call.steps_started - 1].checks[call.failure_code - 1]
     outside = "layer %s: index %ld is out of range for a table of %ld."
     return fail(ResultCode.INDEX, outside, check.name, call.failure_detail, values[check.extent])
-
-
-def _fresh_seed(model: OpenModel, seed: list[int]) -> list[int]:
-    if LIBRARY.draws:
-        seed[1] = next_call_number(model)
-        seed[0] = seed[1]  # This serves where the system has no randomness to give.
-        getentropy(seed, WORD)
-    return seed
 
 
 def _fill_rows(plan: PlanTable, values: list[int], call: _DriverCall) -> None:

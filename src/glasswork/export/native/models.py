@@ -27,6 +27,7 @@ from glasswork.export.native.system import (
     explain,
     fail,
     free,
+    getentropy,
     has_feature,
     lock,
     lseek,
@@ -47,7 +48,8 @@ class OpenModel:
     threads: int
     idle: Any  # the first of the arenas that no call is using
     users: int  # the caller, until it closes the model, and each state
-    calls: int
+    calls: int  # the number of the next one that draws
+    is_seeded: bool
 
 
 @record
@@ -127,12 +129,28 @@ def add_user(model: OpenModel) -> None:
     unlock(_MUTEX)
 
 
-def next_call_number(model: OpenModel) -> int:
+def set_seed(model: OpenModel, seed: int) -> int:
+    if not model:
+        return fail(ResultCode.ARGUMENT, "the model is NULL.")
+    if seed < 0:
+        return fail(ResultCode.ARGUMENT, "expected a seed of 0 or more, but found %ld.", seed)
     lock(_MUTEX)
-    number = model.calls
-    model.calls += 1
+    model.calls = seed
+    model.is_seeded = True
     unlock(_MUTEX)
-    return number
+    return ResultCode.OK
+
+
+def next_seed(model: OpenModel, seed: list[int]) -> list[int]:
+    """Fills in a call's two words for its random operators, as `engine/draws.py` does, and returns them."""
+    lock(_MUTEX)
+    seed[0] = model.calls  # This also serves where the system has no randomness to give.
+    seed[1] = model.calls
+    model.calls += 1
+    if not model.is_seeded:
+        getentropy(seed, WORD)
+    unlock(_MUTEX)
+    return seed
 
 
 def target_name(model: OpenModel) -> str:
@@ -171,11 +189,13 @@ def scramble(word: Any, position: Any) -> Any:
 
 
 def _best_target() -> Any:
+    """Returns the first target that this CPU can run, or null after leaving a message."""
+    for target in LIBRARY.targets:
+        if not _lacking(target):
+            return target
     fail(ResultCode.CPU, "this CPU fits no target of the library:")
     for target in LIBRARY.targets:
-        if not (name := _lacking(target)):
-            return target
-        explain(" %s needs %s.", target.name, name)
+        explain(" %s needs %s.", target.name, _lacking(target))
     return 0
 
 
