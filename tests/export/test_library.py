@@ -245,6 +245,13 @@ def test_targets_share_the_weights_that_they_agree_on(tmp_path):
     assert len({(folder / "net.weights").read_bytes() for folder in folders}) == 1
 
 
+@on_x86
+def test_only_the_target_that_runs_best_is_tuned(tmp_path, monkeypatch):
+    monkeypatch.setattr("glasswork.loading._tune", tuner := Mock(return_value={}))
+    export(encoder(), tmp_path, "--shape=ids=3x17", "--target=x86-64,x86-64-v2", "--tune=1")
+    assert [call.args[0].engine.options.target for call in tuner.call_args_list] == ["x86-64-v2"]
+
+
 @pytest.mark.parametrize("flags", [[], ["--precision=int8"]])
 def test_weights_are_the_same_if_the_target_cannot_run_here(tmp_path, monkeypatch, flags):
     flags = ["--shape=ids=1..4x1..40", *flags]

@@ -132,7 +132,9 @@ def _compile(
     targets: list[TargetTable] = []
     kernels: dict[str, bytes] = {}
     for target in best_first(options.target):
-        planner = make_planner(source, replace(options, target=target))
+        # As in Python, the option `tune` times only the code that this machine would pick.
+        tune = options.tune if find_target(target) == find_target(options.target) else 0
+        planner = make_planner(source, replace(options, target=target, tune=tune))
         assert isinstance(planner, Planner)
         found = find_plans(planner, interface)
         layout = PortLayout(interface, planner.signature, found)
