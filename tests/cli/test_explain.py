@@ -114,6 +114,44 @@ def test_a_choice_that_was_not_on_offer_says_why(glasswork, trace):
     )
 
 
+def quantised_convolutions():
+    graph = """quantised (uint8[1, 32, 8, 8] codes) => (float[1, 8, 8, 8] y) {
+        x = DequantizeLinear(codes, scale)
+        first = DequantizeLinear(a, scale)
+        wide = Conv<pads=[1, 1, 1, 1]>(x, first)
+        rounded = QuantizeLinear(wide, one, middle)
+        h = DequantizeLinear(rounded, one, middle)
+        second = DequantizeLinear(b, scale)
+        y = Conv<pads=[1, 1, 1, 1]>(h, second)
+    }"""
+    filters = weights(a=(32, 32, 3, 3), b=(8, 32, 3, 3))
+    codes = {name: (w * 128).astype(np.int8) for name, w in filters.items()}
+    return onnx_model(graph, scale=np.float32(1 / 64), one=np.float32(1), middle=np.uint8(128), **codes)
+
+
+def test_a_convolution_of_integers_says_whether_it_goes_by_winograd(glasswork):
+    saved(quantised_convolutions(), "q.onnx")
+    glasswork("compile q.onnx --target x86-64-v3 --trace q.gwtrace")
+    wide, narrow = (glasswork(f"explain q.gwtrace {layer} --json") for layer in ("wide", "y"))
+    assert wide.json["choices"][0] == (taken := own(wide, "winograd_on_codes"))
+    assert (taken["value"], taken["force"]) == (True, ["--force wide:winograd_on_codes=false"])
+    assert "16 products in place of 36" in taken["reason"]
+    refused = own(narrow, "winograd_on_codes")
+    assert (refused["value"], refused["offered"]) == (False, False)
+    assert refused["reason"].startswith("It takes 32 channels to 8.")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::glasswork.GlassworkWarning")
+def test_each_alternative_in_a_convolution_of_integers_gives_right_results(tmp_path):
+    words, trace = (
+        [str(saved(quantised_convolutions(), tmp_path / "m.onnx")), "--check"],
+        tmp_path / "t.gwtrace",
+    )
+    _, choices = compile_and_explain(words, trace)
+    assert force_all_alternatives(choices, partial(forced_by_command, words, trace)) > 20
+
+
 def test_the_time_is_that_of_the_layers_steps(glasswork, trace):
     plan, seconds = read_trace(trace).compilations[0].step_seconds()
     want = sum(x for step, x in zip(plan.steps, seconds, strict=True) if "strided" in step.layers)

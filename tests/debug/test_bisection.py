@@ -10,12 +10,12 @@ import pytest
 
 import glasswork as gw
 from benchmarks.models import prepare
-from glasswork.debug.names import owner_of
 from glasswork.debug.search import mixing, running
 from glasswork.debug.subject import Subject
 from glasswork.engine.interpreted import ReferencePlanner
 from glasswork.engine.tactics import Tactics, read_tactics, write_tactics
 from glasswork.errors import InconclusiveError, InputError, OptionError, TacticsError
+from glasswork.ir.graph import owner_of
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import Mul, Scalar
 from glasswork.ir.rewrite import rule

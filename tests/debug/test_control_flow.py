@@ -15,7 +15,7 @@ from glasswork.cli import execute
 from glasswork.debug.search.cutting import Cutter
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.opening import open_call
-from glasswork.errors import OptionError, UnsupportedError
+from glasswork.errors import OptionError, StrictError, UnsupportedError
 from glasswork.onnx.operators import OPERATORS
 from glasswork.onnx.source import open_model
 from tests.support.faults import fuses, plant_negation
@@ -144,6 +144,42 @@ def test_a_nan_of_the_models_own_is_traced_back_through_segments(command):
     saved(model_with(loop_of(body)), "net.onnx")
     wrong = command("run net.onnx --check")[1]["first_wrong"]
     assert (wrong["layer"], wrong["cause"], wrong["trip"]) == ("root", "model", 32)
+
+
+@pytest.mark.parametrize(
+    ("take", "layer"),
+    [
+        ("SequenceAt(grown, one)", "root"),
+        pytest.param("SequenceAt(grown, end)", "log", marks=pytest.mark.slow),
+        pytest.param("ConcatFromSequence<axis = 0>(grown)", "root", marks=pytest.mark.slow),
+        pytest.param("SequenceAt(grown, start)", None, marks=pytest.mark.slow),
+    ],
+)
+def test_a_nan_is_traced_back_through_a_held_sequence(command, take, layer):
+    middle = f"""start = Constant<value_int = 0>()
+        one = Constant<value_int = 1>()
+        end = Constant<value_int = -1>()
+        root = Sqrt(d)
+        items = SequenceConstruct(d, root)
+        grown = Loop(trips, , items) <
+            body = b (int64 i, bool go, seq(float[4, 8]) s) => (bool on, seq(float[4, 8]) g) {{
+            on = Identity(go)
+            [log] l = Log(d)
+            g = SequenceInsert(s, l)
+        }}>
+        h = {take}"""
+    saved(model_with(middle), "net.onnx")
+    wrong = command("run net.onnx --check")[1].get("first_wrong")
+    assert (wrong and wrong["layer"]) == layer
+
+
+def test_a_layer_that_no_segment_has_is_stale():
+    model, feeds = model_with(MIDDLES["if"]), {"x": np.ones((4, 8), np.float32)}
+    in_branches = ["fc3:weights=bfloat16", "negated:inline=false"]
+    with pytest.warns(gw.GlassworkWarning, match="1 choice cannot be followed.*\n  fc33: weights"):
+        gw.load(model, force=[*in_branches, "fc33:weights=bfloat16"]).run(feeds)
+    with pytest.raises(StrictError, match="fc33/cast: inline"):
+        gw.load(model, force=["fc33/cast:inline=false"], strict=True)
 
 
 def test_the_tolerance_allows_for_narrow_weights_in_a_later_segment(command):

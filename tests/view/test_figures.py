@@ -169,3 +169,18 @@ def test_two_failed_compilations_have_no_kernels_to_compare(visit, serve, trace,
     page = visit(serve(path, path))
     expect(page.locator(".failure")).to_contain_text(["A did not compile", "B did not compile"])
     expect(page.locator("main")).not_to_contain_text("same kernels")
+
+
+@pytest.mark.parametrize(
+    ("rate", "texts"),
+    [(1.0, ["above the ceiling, measured too low", "from the caches"]), (1e18, ["(0% of the ceiling)"])],
+)
+def test_no_share_of_a_ceiling_is_above_the_whole(visit, serve, trace, tmp_path, rate, texts):
+    def with_ceilings(records):
+        ceilings = next(x for x in records if "ceilings" in x)["ceilings"]
+        ceilings |= {"flops_per_second": rate, "bytes_per_second": rate}
+        return records
+
+    page = visit(serve(edited(trace, tmp_path / "t.gwtrace", with_ceilings)), "kernels")
+    for text in texts:
+        expect(page.locator(".headline")).to_contain_text(text)

@@ -1,12 +1,16 @@
 """The page for a model that was tuned within an error budget."""
 
+from dataclasses import asdict
+
 import pytest
 from playwright.sync_api import expect
 
 import glasswork as gw
 from glasswork.trace.reader import read_trace
+from glasswork.trace.trade import LayerError
 from glasswork.view.steps import Steps
 from tests.support.residual import BUDGET, needs_int16, residual, samples, time_by_arithmetic
+from tests.support.viewed import MARKUP, box, edited
 
 pytestmark = needs_int16
 
@@ -39,6 +43,29 @@ def test_the_trade_is_plotted_and_the_layers_are_ranked(visit, serve, tuned):
     )
 
 
+def test_layers_are_ranked_with_what_each_costs_and_saves(visit, serve, tuned, tmp_path):
+    """The layers are written in, since on some CPUs no mixture can win, and the tuner measures none."""
+    layers = [
+        LayerError(("loud",), "int8", None, 2.0, is_chosen=False),
+        LayerError(("query", "key", "value"), "int8", 4e-3, 1.5, is_chosen=False),
+        LayerError((MARKUP,), "int16", 2.5e-5, 0.25, is_chosen=True),
+    ]
+
+    def with_layers(records):
+        next(x for x in records if "trade" in x)["trade"]["layers"] = list(map(asdict, layers))
+        return records
+
+    page = visit(serve(edited(tuned, tmp_path / "ranked.gwtrace", with_layers)))
+    table = box(page, "Layers by error")
+    expect(table.locator("tbody td")).to_have_text(
+        [
+            *("loud", "int8", "2.00 ms", "not finite"),
+            *("query+2", "int8", "1.50 ms", "4.0e-3"),
+            *(f"{MARKUP}chosen", "int16", "250 µs", "2.5e-5"),
+        ]
+    )
+
+
 def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned):
     trace = read_trace(tuned)
     number, found = len(trace.compilations) - 1, Steps(trace, trace.compilations[-1]).describe()
@@ -49,6 +76,6 @@ def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned)
     assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys() - {"int4"}
     assert found["ceilings"]["flops"]["int16"] == trace.ceilings[0].integers["int16"] > 0
     page = visit(url := serve(tuned), f"kernels?compile={number}&step={loud['steps'][0]}")
-    expect(page.locator(".headline")).to_contain_text("% of the int16 ceiling")
+    expect(page.locator(".headline")).to_contain_text("the int16 ceiling")
     page = visit(url, f"overview?compile={number}")
     expect(page.get_by_role("region", name="Against the ceilings")).to_contain_text(" in int16")

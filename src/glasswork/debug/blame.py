@@ -10,7 +10,7 @@ Each run of a segment is checked by itself, on the inputs that the compiled code
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -23,6 +23,7 @@ from glasswork.debug.segments import run_segments
 from glasswork.debug.values import Written, output_steps, watch
 from glasswork.engine.interpreted import interpret_graph
 from glasswork.engine.planner import Planner, SegmentPlan
+from glasswork.engine.relay import hand_over, hand_over_sequences
 from glasswork.execute.results import on_host
 from glasswork.ir import ops
 from glasswork.ir.choices import Layers
@@ -33,7 +34,6 @@ from glasswork.ir.op import Op
 from glasswork.passes.table import PASSES, GraphPass
 from glasswork.program.domain import Sizes
 from glasswork.program.program import kernel_steps
-from glasswork.program.segments import Handover
 from glasswork.reference.rounding import RoundingNoise
 from glasswork.schedule.fusion import static_nodes
 from glasswork.support.comparison import Comparison, Tolerance
@@ -97,22 +97,13 @@ class _SegmentRun(NamedTuple):
         return {wanted[name]: value for name, value in values.items()}
 
 
-class _Flaw(NamedTuple):
-    """Locates a segment's output that is not finite."""
-
-    run: _SegmentRun
-    output: str
-    inputs: Mapping[str, _Flaw]  # those of that run that were not finite already
-
-
 class _BlameSearch:
     def __init__(self, asked: Tolerance, usual: Tolerance) -> None:
         self._asked, self._usual = asked, usual
         self._graphs: dict[SegmentPlan, Graph] = {}
         self._trips: Counter[int | None] = Counter()  # by the place where a segment starts
         self._findings: list[_Finding] = []
-        self._flaws: Mapping[str, _Flaw] = {}  # among the arrays at hand, which in the end are the outputs
-        self._flawed_scans: dict[str, _Flaw] = {}
+        self._flaws = _FlawTracker()
 
     def run(self, plan: SegmentPlan, sizes: Sizes, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Runs a segment. It inspects each plan's first run, and later ones if their outputs are wrong."""
@@ -126,26 +117,63 @@ class _BlameSearch:
         inspection = _Inspection(run, self._asked, self._usual)
         if is_first or inspection.are_wrong(outputs):
             self._findings += inspection.findings()
-        flaws = {
-            name: _Flaw(run, name, self._flaws) for name, x in outputs.items() if not np.isfinite(x).all()
-        }
-        self._flaws = self._handed_on(plan.handover, {**self._flaws, **flaws}) if plan.handover else flaws
+        self._flaws.follow(run, outputs)
         return outputs
 
     def verdict(self) -> Blame | None:
         if self._findings:
             return min(self._findings, key=lambda finding: finding.is_slight).blame
-        return _in_model(next(iter(self._flaws.values()))) if self._flaws else None
+        flaw = self._flaws.in_outputs()
+        return _in_model(flaw) if flaw else None
 
-    def _handed_on(self, handover: Handover, flaws: Mapping[str, _Flaw]) -> dict[str, _Flaw]:
-        """Returns the flaws under the names that the next segment has for their arrays."""
-        for name, items in handover.scanned.items():
-            for item in filter(flaws.__contains__, items):
-                self._flawed_scans.setdefault(name, flaws[item])
-        stacked = {
-            name: self._flawed_scans.pop(name) for name in handover.stacked if name in self._flawed_scans
-        }
-        return {name: flaws[old] for name, old in handover.feeds.items() if old in flaws} | stacked
+
+class _Flaw(NamedTuple):
+    """Locates a segment's output that is not finite."""
+
+    run: _SegmentRun
+    output: str
+    inputs: Mapping[str, _Flaw]  # those of that run that were not finite already
+
+
+class _FlawTracker:
+    """Follows values that are not finite from one segment to the next.
+
+    Each array of floats has a shadow, which holds a flaw's number where the array is not finite, and else 0.
+    Shadows are handed over as the arrays are, so they pass through scan outputs and sequences too.
+    """
+
+    def __init__(self) -> None:
+        self._flaws: list[_Flaw] = []  # numbered from 1
+        self._shadows: dict[str, Array] = {}  # of the arrays at hand, which in the end are the outputs
+        self._scans: defaultdict[str, list[Array]] = defaultdict(list)
+        self._held: dict[str, Sequence[Array]] = {}
+
+    def follow(self, run: _SegmentRun, outputs: Mapping[str, Array]) -> None:
+        inputs = {name: flaw for name, x in self._shadows.items() if (flaw := self._first_in(x))}
+        made = {name: self._shadow(x, _Flaw(run, name, inputs)) for name, x in outputs.items()}
+        if handover := run.plan.handover:
+            given = {name: self._shadow(on_host(x)) for name, x in run.feeds.items()}
+            shadows = given | self._shadows | made
+            made = hand_over(handover, shadows, self._scans)
+            self._held = hand_over_sequences(handover, self._held, shadows, made)
+        self._shadows = made
+
+    def in_outputs(self) -> _Flaw | None:
+        return next(filter(None, map(self._first_in, self._shadows.values())), None)
+
+    def _shadow(self, array: Array, flaw: _Flaw | None = None) -> Array:
+        """Returns an array's shadow. Integers are their own, since they may be positions in a sequence."""
+        if array.dtype.kind in "biu":
+            return array
+        if flaw is None or (is_finite := np.isfinite(array)).all():
+            return np.broadcast_to(np.float32(0), array.shape)
+        self._flaws.append(flaw)
+        return np.where(is_finite, np.float32(0), np.float32(len(self._flaws)))
+
+    def _first_in(self, shadow: Array) -> _Flaw | None:
+        if shadow.dtype.kind != "f" or not shadow.any():
+            return None
+        return self._flaws[int(shadow[shadow > 0].min()) - 1]
 
 
 class _Inspection:

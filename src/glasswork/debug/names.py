@@ -1,4 +1,4 @@
-"""Maps derived names to their layers, and folds repeated layers' names into patterns for reports.
+"""Folds repeated layers' names into patterns for reports.
 
 /layer.0/q, /layer.1/q, /layer.2/q, /layer.0/k, /layer.1/k, /layer.2/k  ->  /layer.{0..2}/{q,k}
 """
@@ -7,23 +7,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
 _NUMBER = re.compile(r"(?<![0-9])(?:0|[1-9][0-9]{0,8})(?![0-9])")
 _WORD = re.compile(r"(?<=[/.])[A-Za-z_]\w*(?=[/.]|$)")  # a whole part of a path
-_LAST_SUFFIX = re.compile(r"(#\d+|/[^/#]*)\Z")
 _SERIAL = re.compile(r"_[0-9]+(?=/|$)")
-
-
-def owner_of(key: str, layers: Container[str]) -> str:
-    """Returns the layer that a name such as `softmax/reduce#2` is derived from."""
-    name = key
-    while name not in layers:
-        name, changes = _LAST_SUFFIX.subn("", name)
-        if not changes:
-            return key
-    return name
 
 
 def fold(names: Iterable[str]) -> list[str]:

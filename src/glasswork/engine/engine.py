@@ -41,6 +41,7 @@ class GraphKey(NamedTuple):
     hash: str
     donated: tuple[str, ...] = ()  # the inputs that it may overwrite, sorted
     is_part: bool = False  # of a model, whose tactics file may speak of layers that this graph lacks
+    unknown: tuple[str, ...] = ()  # the layers with forced choices that no part of that model has
 
 
 class CompiledGraph(NamedTuple):
@@ -124,8 +125,8 @@ class Engine:
         target, gate = self.place.target, self.gate(held)
         program = self.build(graph, gate, key.donated, journal)
         # What a segment is given may be named after the layer that made it, in another segment.
-        own = {name for node, name in graph.names.items() if node.inputs} if key.is_part else None
-        stale, forms = gate.stale(own), frozenset(gate.forms)
+        own = {name for node, name in graph.names.items() if node.inputs}
+        stale, forms = gate.stale({*own, *key.unknown} if key.is_part else None), frozenset(gate.forms)
         suited = held if "shared" in gate.origins.values() or not agrees(forms, held) else frozenset()
         *_, address = self._addresses(key, suited, any_variant=False)
         compiled = CompiledGraph(program, gate.made, stale, target.cores, forms, suited, address)

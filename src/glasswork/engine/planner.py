@@ -29,6 +29,7 @@ from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.engine.weights import WeightSet
 from glasswork.errors import ShapeError, StrictError
 from glasswork.ir.choices import Forms
+from glasswork.ir.graph import UNNAMED, owner_of
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate
 from glasswork.program.domain import (
@@ -64,9 +65,10 @@ class SegmentPlan(EnginePlan):
         self.domain, self.tables, self.handover = guarded.domain, guarded.tables, guarded.handover
         self.growth = guarded.growth
         is_part = guarded.handover is not None or bool(importer.key)
+        donated = tuple(sorted(self.growth.axes)) if self.growth else ()
         super().__init__(
             planner.engine,
-            GraphKey(guarded.hash, tuple(sorted(self.growth.axes)) if self.growth else (), is_part),
+            GraphKey(guarded.hash, donated, is_part, planner.unknown_layers() if is_part else ()),
             lambda: importer.segment(dims(guarded.domain.box), Assumptions(sizes)).graph,
             planner.origin_of(importer.entry, sizes),
             planner.weights,
@@ -101,6 +103,11 @@ class Planner:
 
     def origin_of(self, entry: Entry | None, sizes: Sizes) -> Origin:
         return self.origin._replace(sizes=sizes, resumes_at=(entry and entry.layer) or None)
+
+    def unknown_layers(self) -> tuple[str, ...]:
+        """Returns the layers with forced choices that are nowhere in the model, even in a branch."""
+        names = self.signature.names | {UNNAMED}
+        return tuple(sorted(x for x in self.engine.forced.layers if owner_of(x, names) not in names))
 
     def prepare(self, box: Box) -> None:
         for plan in self.cover(box):

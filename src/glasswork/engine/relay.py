@@ -55,9 +55,9 @@ class SegmentRunner:
             if handover is None:
                 return {name: on_host(array) for name, array in arrays.items()}
             arrays = {**feeds, **arrays}
-            feeds = _hand_over(handover, arrays, scans)
+            feeds = hand_over(handover, arrays, scans)
             if handover.held or handover.step:
-                held = _hand_over_sequences(handover, held, arrays, feeds)
+                held = hand_over_sequences(handover, held, arrays, feeds)
             if handover.place is None:
                 # An item may stand twice in a held sequence, or be one of the caller's inputs.
                 copies = {name: [x.copy() for x in held[name]] for name in handover.held}
@@ -80,9 +80,10 @@ class SegmentRunner:
         return segment
 
 
-def _hand_over(
+def hand_over(
     handover: Handover, arrays: Mapping[str, Any], scans: defaultdict[str, list[Array]]
 ) -> dict[str, Any]:
+    """Returns the next segment's inputs, and adds this trip's items to `scans`."""
     feeds = {name: arrays[source] for name, source in handover.feeds.items()}
     for name in handover.specialised:
         feeds[name] = on_host(feeds[name])
@@ -94,7 +95,7 @@ def _hand_over(
     return feeds
 
 
-def _hand_over_sequences(
+def hand_over_sequences(
     handover: Handover, held: Mapping[str, Sequence[Array]], arrays: Mapping[str, Any], feeds: dict[str, Any]
 ) -> dict[str, Sequence[Array]]:
     """Returns the sequences to hold next. A step's result is one of them, or else is added to `feeds`."""

@@ -20,7 +20,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -159,7 +159,7 @@ class Choices:
         finally:
             self._keeps_ruled_out = kept
 
-    def rule(self, layer: str, name: str) -> bool:
+    def rule(self, layer: str, name: str, reason: Reason = "") -> bool:
         """Returns whether a rewrite rule may change a layer.
 
         There are many, so only a refusal is recorded.
@@ -169,7 +169,8 @@ class Choices:
             allowed = self._from("disabled", layer, name, False)
         if not allowed:
             self.made.setdefault(layer, {})[name] = False
-        self._explain(layer, name, _RULE, allowed)
+        if self.explains:
+            self._explain(layer, name, replace(_RULE, reason=spell(reason) or _RULE.reason), allowed)
         return allowed
 
     def stale(self, layers: Container[str] | None = None) -> list[str]:

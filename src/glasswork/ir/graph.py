@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
+
+UNNAMED = "graph"  # the layer of a node that has none
+_LAST_SUFFIX = re.compile(r"(#\d+|/[^/#]*)\Z")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +58,17 @@ class Graph:
 
     def layer(self, node: Node) -> str:
         layers = self.layers.get(node)
-        return layers[0] if layers else str(node.attrs.get("name", "graph"))
+        return layers[0] if layers else str(node.attrs.get("name", UNNAMED))
+
+
+def owner_of(key: str, layers: Container[str]) -> str:
+    """Returns the layer that a name such as `softmax/reduce#2` is derived from."""
+    name = key
+    while name not in layers:
+        name, changes = _LAST_SUFFIX.subn("", name)
+        if not changes:
+            return key
+    return name
 
 
 class UniqueNames:
@@ -63,6 +77,9 @@ class UniqueNames:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)
         self._repeats: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._taken)
 
     def claim(self, wanted: str) -> str:
         name = wanted

@@ -37,6 +37,10 @@ class Rule:
     parameters: tuple[str, ...]
     is_required: bool = False  # later stages rely on it, so it is not a choice
 
+    def summary(self) -> str:
+        """Returns the first paragraph of the function's docstring, which `explain` gives as the reason."""
+        return " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
+
     def apply(self, node: Node, name: Callable[[], str] = str) -> Node | None:
         """Returns the replacement for `node`, or None. `name` returns the name that its choices are under."""
         for bound in matches(self.pattern, node, {"node": node}):
@@ -146,7 +150,7 @@ class _Rewriter:
         for each in self._rules.get(node.op, ()):
             start = time.monotonic()
             result = each.apply(node, lambda: self._graph.names[owner])
-            if result is None or not (each.is_required or self._choices.rule(layer, each.name)):
+            if result is None or not (each.is_required or self._choices.rule(layer, each.name, each.summary)):
                 continue
             if result.type != node.type:
                 raise RuntimeError(f"layer {layer!r}: rule {each.name} turned {node.type} into {result.type}")

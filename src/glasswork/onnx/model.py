@@ -55,7 +55,7 @@ def parse(skeleton: bytes, *, takes_untyped_outputs: bool = False) -> ParsedMode
     declared = [info for info in graph.output if info.HasField("type") or not takes_untyped_outputs]
     ports = _ports(inputs, "input", missing), _ports(declared, "output", missing)
     draws = any(SEED.name in x.reads for x in script.instructions)
-    signature = Signature(*ports, draws, _overridable(proto))
+    signature = Signature(*ports, draws, _overridable(proto), frozenset([*builder.layers, *builder.values]))
     missing.report()
     for port in signature.outputs:
         builder.narrow.check_output(port.name, port.format)

@@ -90,8 +90,8 @@ def _ranked(node: Node, target: Target, narrowing: float) -> tuple[Sequence[str]
         return _NAMES, "On a GPU the transforms go through global memory, which costs about what they save."
     if quantised(node.inputs[1]):
         return _NAMES, (
-            "Its filter is quantised, and these would multiply it as floats. For integers, see the rule "
-            "winograd_on_codes."
+            "Its filter is quantised. The other values would transform it and multiply it as floats. This "
+            "one leaves the codes as they are, and a product of integers may still use winograd_on_codes."
         )
     cycles = {name: _cycles(node, _TILES.get(name), target, narrowing) for name in _NAMES}
     ranked = sorted(cycles, key=cycles.__getitem__)

@@ -8,7 +8,7 @@ half way between two codes may go to the other one.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from math import prod
 
 from glasswork.graph.movement import narrow, replaced
@@ -20,6 +20,7 @@ from glasswork.ir.index import bounds, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import Cast, Constant, Contract, Div, Reduce, Round, any_of, wildcards
+from glasswork.ir.reasons import Reason
 from glasswork.ir.rewrite import Rule, rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
@@ -56,7 +57,7 @@ def compute_on_codes(graph: Graph, target: Target, choices: Choices) -> Graph:
     static = Static()
     graph = rewrite(graph, [pool_codes, keep_codes, _ranges(graph), *_products(static, target)], choices)
     graph = rewrite(graph, [_flips(graph)], choices)
-    graph = rewrite(graph, [_fewer_products(static, target)], choices)
+    graph = rewrite(graph, [_fewer_products(static, target, choices)], choices)
     return rewrite(graph, [_output_scales(static), fold_constants], choices)
 
 
@@ -92,22 +93,42 @@ def _products(static: Container[Node], target: Target) -> list[Rule]:
     return [multiply_codes, decode_weights, gather_codes]
 
 
-def _fewer_products(static: Container[Node], target: Target) -> Rule:
+def _fewer_products(static: Container[Node], target: Target, choices: Choices) -> Rule:
     @rule(Contract(x, y))
-    def winograd_on_codes(node: Node, y: Node) -> Node | None:
-        """Convolves 8-bit codes by Winograd's algorithm, where the target has to widen them anyway."""
+    def winograd_on_codes(node: Node, y: Node, name: str) -> Node | None:
+        """Winograd's algorithm gives the same integers from 16 products in place of 36, for each 2x2 tile.
+        Its transforms need 16 bits, to which this target has to widen the codes anyway.
+        """
         along = winograd.slides(node, [DType.i16])
         if len(along) != 2 or y not in static or target.dot_size(DType.u8, DType.i8) != 2:
             return None
-        left, right, result = split_spec(node.attrs["spec"])
-        extents = dict(zip(right + result, y.shape + node.shape, strict=True))
-        inputs = prod(typical(extents[c]) for c in right if c not in result) // winograd.TAPS**2
-        outputs = prod(typical(extents[c]) for c in right if c not in left)
-        is_wide = min(inputs, outputs) >= _WINOGRAD_CHANNELS and typical(y.size) <= _WINOGRAD_WEIGHTS
-        is_large = all(typical(extents[slide.place]) >= _WINOGRAD_SIDE for slide in along)
-        return winograd.winograd_on_codes(node) if is_wide and is_large else None
+        objection = _against_winograd(node, [slide.place for slide in along])
+        if (result := None if objection else winograd.winograd_on_codes(node)) is None:
+            choices.rule_out(name, "winograd_on_codes", False, objection or "Its sums could overflow.")
+        return result
 
     return winograd_on_codes
+
+
+def _against_winograd(node: Node, places: Sequence[str]) -> Reason | None:
+    """Returns why Winograd's algorithm would not pay for a convolution of codes, or None if it would."""
+    (left, right, result), weights = split_spec(node.attrs["spec"]), node.inputs[1]
+    extents = dict(zip(right + result, weights.shape + node.shape, strict=True))
+    inputs = prod(typical(extents[c]) for c in right if c not in result) // winograd.TAPS**2
+    outputs = prod(typical(extents[c]) for c in right if c not in left)
+    if min(inputs, outputs) < _WINOGRAD_CHANNELS:
+        return lambda: (
+            f"It takes {inputs} channels to {outputs}. With fewer than {_WINOGRAD_CHANNELS} on either side, "
+            "Winograd's transforms cost what its products save."
+        )
+    if (size := typical(weights.size)) > _WINOGRAD_WEIGHTS:
+        return lambda: (
+            f"It has {size:,} weights, which Winograd's transform would make 3.6 times as large in bytes. "
+            f"That pays up to {_WINOGRAD_WEIGHTS:,}."
+        )
+    if (side := min(typical(extents[place]) for place in places)) < _WINOGRAD_SIDE:
+        return lambda: f"With a side of {side}, its image has too few tiles to repay reading larger weights."
+    return None
 
 
 @rule(Reduce(x, axes=axes))

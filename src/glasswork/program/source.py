@@ -44,6 +44,8 @@ class Signature:
     outputs: tuple[Port, ...]
     draws: bool = False  # whether it has random operators, and so its graph has the further input SEED
     overridable: tuple[Port, ...] = ()  # the weights that a call may replace, by feeding them as inputs
+    # Of all its layers and values, if it may have several segments. No one graph then holds them all.
+    names: frozenset[str] = frozenset()
 
 
 # The first number seeds the operators that have no seed of their own, and the second those that have one.

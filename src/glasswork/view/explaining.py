@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from glasswork.debug.names import owner_of
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Json
+from glasswork.ir.graph import owner_of
 from glasswork.support.wording import listing, suggestion
 from glasswork.trace.joining import whole_models
 from glasswork.trace.model import Compilation, Trace

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from glasswork.debug.names import owner_of
 from glasswork.engine.forcing import force_flag
 from glasswork.ir.choices import Json
+from glasswork.ir.graph import owner_of
 from glasswork.ir.reasons import FIXED, Explanation
 from glasswork.trace.model import Compilation
 
 # Those that change most about a layer come first. A choice of any other name is a rule.
 CHOICE_ORDER = (
-    *("algorithm", "band", "merge", "group", "tactic", "layout", "embed", "widen", "recompute", "inline"),
-    *("peer", "precision", "weights"),
+    *("winograd_on_codes", "algorithm", "band", "merge", "group", "tactic", "layout", "embed", "widen"),
+    *("recompute", "inline", "peer", "precision", "weights"),
 )
 _UNRECORDED = "This trace is from a version that kept no reasons. Record it again to see them."
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from glasswork.compiler.pipeline import switch_names
-from glasswork.debug.names import owner_of
 from glasswork.ir.choices import Choices, Forms, Json, Layers, Question, Space
+from glasswork.ir.graph import owner_of
 from glasswork.passes.algorithms import ALGORITHM
 from glasswork.passes.precision import PRECISION
 from glasswork.passes.storage import WEIGHTS

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glasswork.debug.names import owner_of
 from glasswork.debug.sides.rebuilding import Side
 from glasswork.debug.sides.results import Values
 from glasswork.debug.values import Written, output_steps
 from glasswork.ir.dtype import Array
+from glasswork.ir.graph import owner_of
 from glasswork.program.program import Program
 from glasswork.program.slots import Slot
 from glasswork.support.comparison import Tolerance, compare

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from glasswork.debug.names import owner_of
 from glasswork.debug.sides.parting import Gap, compare_values, keep_values, measure_gap
 from glasswork.debug.sides.reaching import Arrival, have_same_ports
 from glasswork.debug.sides.rebuilding import (
@@ -28,7 +27,7 @@ from glasswork.engine.arrays import read_arrays
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array
-from glasswork.ir.graph import Graph
+from glasswork.ir.graph import Graph, owner_of
 from glasswork.loading import open_source
 from glasswork.passes.bands import BAND
 from glasswork.passes.merging import MERGE

@@ -37,6 +37,7 @@ const MEANINGS = new Map(
     weights: "The type in which the weights are kept",
     widen: "Whether a narrow weight stays so in memory",
     algorithm: "How a convolution is computed",
+    winograd_on_codes: "Whether a convolution of integers goes by Winograd's algorithm",
     merge: "Whether products that read the same input are made one",
     band: "Whether these layers go a few rows at a time, to stay in the cache",
   }),

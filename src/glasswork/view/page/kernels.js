@@ -4,10 +4,10 @@ import { passage } from "./code.js";
 import { get } from "./data.js";
 import { decisions } from "./decisions.js";
 import { clamp, fill, h } from "./dom.js";
-import { billions, bytes, count, duration, percent, shortPath } from "./format.js";
+import { billions, bytes, count, duration, shortPath } from "./format.js";
 import { levels } from "./levels.js";
 import { panel } from "./panel.js";
-import { ceilingOf } from "./ranking.js";
+import { ceilingOf, shareOfCeiling } from "./ranking.js";
 import { amended, link, place, replace } from "./route.js";
 import { empty, iconButton, item, markCurrent, name, shortName } from "./widgets.js";
 
@@ -84,8 +84,9 @@ function headline({ rows, steps, ceilings }, number, turn) {
   const rate = (what, unit) => {
     const which = what === "flops" && arithmetic !== "float32" ? `the ${arithmetic} ceiling` : "the ceiling";
     const ceiling = ceilingOf(ceilings, rows[step.row], what);
-    const share = ceiling ? ` (${percent(step[what] / step.seconds / ceiling, 0)} of ${which})` : "";
-    return `${billions(step[what] / step.seconds)} ${unit}${share}`;
+    const reached = step[what] / step.seconds;
+    const share = ceiling ? ` (${shareOfCeiling(reached / ceiling, what, which)})` : "";
+    return `${billions(reached)} ${unit}${share}`;
   };
   const trips = step.trips > 1 ? ` on each of ${count(step.trips, "trip")}` : "";
   const figures = step.seconds

@@ -3,10 +3,10 @@
 import { get } from "./data.js";
 import { fill, h } from "./dom.js";
 import { explorer } from "./explorer.js";
-import { billions, bytes, count, duration, percent, plain } from "./format.js";
+import { billions, bytes, count, duration, plain } from "./format.js";
 import { memoryChart } from "./memory.js";
 import { drawn, panel } from "./panel.js";
-import { ceilingOf, ranking, roofline } from "./ranking.js";
+import { ceilingOf, ranking, roofline, shareOfCeiling } from "./ranking.js";
 import { amended, go, link } from "./route.js";
 import { segmentStrip } from "./segments.js";
 import { story } from "./story.js";
@@ -97,7 +97,7 @@ function headline({ rows, segments: parts, ceilings }, overview) {
   const kinds = Object.keys(ceilings?.flops ?? {});
   const against =
     kinds.length > 1 ? `${kinds.join(" and ")} ceilings` : `ceiling of ${billions(flops / least)}`;
-  const share = least > 0 && `${percent(least / seconds, 0)} of the ${against}`;
+  const share = least > 0 && shareOfCeiling(least / seconds, "flops", `the ${against}`);
   const tiles = h(
     ".tiles",
     tile(

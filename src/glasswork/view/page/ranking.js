@@ -23,6 +23,12 @@ export function ceilingOf(ceilings, row, what) {
   return what === "flops" ? ceilings?.flops[row.arithmetic] : ceilings?.bytes;
 }
 
+/** Says how near a rate is to a ceiling. A share above the whole would mean nothing, so it gives the cause. */
+export function shareOfCeiling(share, what, ceiling) {
+  if (share <= 1) return `${percent(share, 0)} of ${ceiling}`;
+  return what === "bytes" ? "from the caches, above main memory's rate" : `above ${ceiling}, measured too low`;
+}
+
 function flopsText({ flops }) {
   const [[, usual], ...others] = Object.entries(flops);
   const integers = others.map(([arithmetic, rate]) => `, ${billions(rate)} in ${arithmetic}`);
