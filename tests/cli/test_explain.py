@@ -58,6 +58,7 @@ def looping():
     }"""
     model = onnx_model(graph, yes=np.bool_(True), **weights(a=(16, 16), b=(16, 16)))
     model.graph.node[1].attribute[0].g.node[1].name = "inner"
+    model.graph.node[1].name = "repeat"
     return model
 
 
@@ -179,6 +180,11 @@ def test_a_layer_in_a_later_segment_is_explained_with_its_trips(glasswork):
     assert [x["trips"] for x in result.json["steps"] if not x["at_load"]] == [50]
     assert result.json["ms"] > 0
 
+    loop = glasswork("explain t.gwtrace repeat --json").json
+    assert not any({"first", "inner"} & {*x["layers"]} for x in loop["steps"])
+    assert [x["trips"] for x in loop["segments"] if "inner" in x["layers"]] == [50]
+    assert re.search("a segment begins here: .* in 50 trips", glasswork("explain t.gwtrace repeat").out)
+
 
 def test_an_option_that_is_not_followed_says_why(glasswork):
     graph = "small (float[4, 2] x) => (float[4, 2] y) { y = MatMul(x, a) }"
@@ -219,6 +225,12 @@ def test_mistakes_are_named(glasswork, trace, line, message):
     result = glasswork(line.format(trace=trace))
     assert result.status == 2
     assert message in result.err
+
+
+def test_a_trace_of_nothing_says_so(glasswork):
+    with gw.record("empty.gwtrace"):
+        pass
+    assert "nothing was compiled" in glasswork("explain empty.gwtrace y").err
 
 
 def test_a_forced_choice_goes_over_a_tactics_file_and_keeps_the_rest(glasswork):

@@ -44,7 +44,7 @@ def test_the_trade_is_plotted_and_the_layers_are_ranked(visit, serve, tuned):
 
 
 def test_layers_are_ranked_with_what_each_costs_and_saves(visit, serve, tuned, tmp_path):
-    """The layers are written in, since on some CPUs no mixture can win, and the tuner measures none."""
+    """The layers are written in, to have a row of each kind whatever the tuner measures."""
     layers = [
         LayerError(("loud",), "int8", None, 2.0, is_chosen=False),
         LayerError(("query", "key", "value"), "int8", 4e-3, 1.5, is_chosen=False),

@@ -66,7 +66,11 @@ def _lines(found: Json) -> Iterator[str]:
     yield click.style(printable(layer), bold=True)
     for step in found["steps"]:
         yield from _wrapped(_step_text(step, layer))
-    if not found["steps"]:
+    for segment in found["segments"]:
+        yield from _wrapped(
+            f"a segment begins here: {_time_text(segment)}; runs {listing(segment['layers'])}"
+        )
+    if not found["steps"] and not found["segments"]:
         yield "    No kernel computes it. It is a view, a constant or an input, or was simplified away."
     if not choices:
         yield "    No choice is made under its name."
@@ -89,11 +93,15 @@ def _lines(found: Json) -> Iterator[str]:
         yield f"\nFor a part's alternatives, name it in place of the layer, as in {printable(part)!r}."
 
 
+def _time_text(cost: Json) -> str:
+    if cost["ms"] is None:
+        return "not timed"
+    trips = f" in {count(cost['trips'], 'trip')}" if cost["trips"] > 1 else ""
+    return f"{duration(cost['ms'] / 1e3)}{trips}, {cost['share']:.1%} of all kernels' time"
+
+
 def _step_text(step: Json, layer: str) -> str:
-    when = "once, at load" if step["at_load"] else "not timed"
-    if step["ms"] is not None:
-        trips = f" in {count(step['trips'], 'trip')}" if step["trips"] > 1 else ""
-        when = f"{duration(step['ms'] / 1e3)}{trips}, {step['share']:.1%} of all kernels' time"
+    when = "once, at load" if step["at_load"] else _time_text(step)
     first, *others = step["layers"]
     company = f", with {count(len(others), 'other layer')}" if others else ""
     whose = company if layer == first or layer.startswith(f"{first}/") else f", in the kernel of {first}"

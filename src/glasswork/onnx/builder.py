@@ -67,10 +67,10 @@ class SegmentBuilder:
         self.folder = ConstantFolder(assume)
         self._start, self._is_first = start, True
 
-    def define(self, name: str, value: Value, layer: str) -> None:
+    def define(self, name: str, value: Value, layer: str | None) -> None:
         self.values[name] = value
         for node in nodes_of(value):
-            self.provenance.add(node, [layer])
+            self.provenance.add(node, [] if layer is None else [layer])
 
     def add_tensor(self, name: str, tensor: OnnxTensor, layer: str) -> None:
         array = tensor.array
@@ -118,8 +118,11 @@ class SegmentBuilder:
             case Apply():
                 self._apply(instruction, inputs, context)
             case Assign():
+                # A loop or a branch only passes values on, and has no part in the kernels that make them.
+                only_passes = layer in self.model.bodies
                 for name, value in zip(instruction.writes, inputs, strict=True):
-                    self.define(name, value, layer)
+                    is_made = only_passes and all(map(self.provenance.of, nodes_of(value)))
+                    self.define(name, value, None if is_made else layer)
             case LoopHeader():
                 return self._begin_trip(instruction, place, start)
             case Branch():

@@ -6,7 +6,7 @@ import { link } from "./route.js";
 
 export function story({ rows, steps }, { layers, operations, passes }) {
   const running = steps.filter((step) => !rows[step.row].at_load);
-  const kernels = rows.filter((row) => !row.at_load).length;
+  const kernels = new Set(running.map((step) => rows[step.row].kernel ?? step)).size; // Segments may share one.
   const atLoad = steps.length - running.length;
   const fused = [
     `Operations are fused into ${count(kernels, "distinct kernel")} of native code.`,
