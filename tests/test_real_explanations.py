@@ -6,6 +6,7 @@ from benchmarks.models import NAMES, prepare
 from glasswork.compiler.pipeline import compile_schedule, schedule_graph
 from glasswork.engine.engine import Engine
 from glasswork.engine.options import resolve
+from glasswork.support.gil import fewer_collections
 from tests.support.alternatives import assert_all_have_reasons, compile_and_explain, force_all_alternatives
 
 pytestmark = pytest.mark.slow
@@ -27,6 +28,7 @@ def test_each_choice_has_a_reason_and_alternatives_that_compile(name, tmp_path):
         forced = (site for site, origin in gate.origins.items() if origin == "forced")
         return {(layer, choice): gate.made[layer][choice] for layer, choice in forced}
 
-    followed = force_all_alternatives(choices, compile_with)
+    with fewer_collections():  # as in any compilation
+        followed = force_all_alternatives(choices, compile_with)
     print(f"{name}: {len(choices)} choices, {followed} alternatives, {len(lowerings)} kernels")
     assert followed > 100
