@@ -103,3 +103,34 @@ def test_a_count_from_data_and_then_each_axis_vary():
     }"""
     calls = ({"x": image(*x)} for x in [SHAPES[0], *SHAPES])
     assert counts(plans_after(onnx_model(text, zero=np.float32(0)), calls)) == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'mode="linear"',
+        'mode="cubic"',
+        'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="round_prefer_ceil"',
+    ],
+)
+def test_sizes_from_data_mix_no_samples_and_no_channels(attributes):
+    text = f"""g (float[n, 2, h, w] x, int64[4] sizes) => (float[n, 2, a, b] y) {{
+        y = Resize<{attributes}>(x, , , sizes)
+    }}"""
+    calls = [{"x": image(n, h, w), "sizes": np.int64([n, 2, 2 * h, w + 3])} for n, h, w in SHAPES]
+    for feeds in calls:
+        feeds["x"][-1, -1] = np.nan
+    first, second = plans_after(onnx_model(text), calls)
+    assert (len(first), len(second)) == (2, 2)
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (0.5, 0.25), (3, 2)])
+def test_a_range_whose_limit_is_worked_out_in_floats_needs_no_cut(start, step):
+    text = """g (float[n] x) => (float[k] y) {
+        size = Size(x)
+        f = Cast<to=1>(size)
+        limit = Mul(f, half)
+        y = Range(start, limit, step)
+    }"""
+    proto = onnx_model(text, half=np.float32(0.5), start=np.float32(start), step=np.float32(step))
+    assert counts(plans_after(proto, ({"x": np.ones(n, np.float32)} for n in (8, 9, 11, 13, 100)))) == [2]

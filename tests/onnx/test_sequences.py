@@ -71,6 +71,15 @@ def test_a_split_of_any_length_may_be_the_result():
     check(proto, *({"x": normal(2, n)} for n in (4, 7, 9, 1)), device="cpu")
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_only_a_split_into_ones_can_drop_its_axis(size):
+    text = "m (float[n, 2] x) => (seq(float[]) y) { y = SplitToSequence<keepdims=0>(x, k) }"
+    model = gw.load(parsed(text, k=ints(size)[0]), device="reference")
+    for n in (2, 4):  # The first is split while the graph is built, and the second by the runner.
+        x = normal(n, 2)
+        assert_close(model.run({"x": x})["y"], list(x) if size == 1 else np.split(x, n // 2))
+
+
 def test_an_error_names_its_layer():
     with pytest.raises(BoundsError, match=r"\(SequenceAt\): position 5 is out of range for a sequence of 2"):
         gw.load(parsed(RAGGED), device="reference").run(ragged(3, 5))

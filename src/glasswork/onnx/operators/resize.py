@@ -126,7 +126,7 @@ def upsample(c: Context, x: Node, scales: Node | Sequence[float], *, mode: str) 
 
 
 def _resize(c: Context, x: Node, stretches: list[_Stretch], method: _Method, coordinates: str) -> Node:
-    stretches = [s for s in stretches if s.top != s.bottom]
+    stretches = [s for s in stretches if not _is_unchanged(c, s, coordinates)]
     samplings = [_sampling(c, s, coordinates) for s in stretches]
     if method.mode == "nearest":
         for s, sampling in zip(stretches, samplings, strict=True):
@@ -140,6 +140,20 @@ def _resize(c: Context, x: Node, stretches: list[_Stretch], method: _Method, coo
     for s, sampling in zip(stretches, samplings, strict=True):
         y = resample(y, s.axis, *split_places(sampling, y.dtype), method.filter(c, s))
     return _as_type(y, x.dtype)
+
+
+def _is_unchanged(c: Context, s: _Stretch, coordinates: str) -> bool:
+    """Says whether to leave an axis alone, because its scale is 1.
+
+    A batch or channels must be, or a NaN would reach its neighbours. A height or a width may have that scale
+    by chance, so it is resized all the same, and the plan serves other scales too.
+    """
+    if coordinates == "tf_half_pixel_for_nn":  # This shifts an axis even at a scale of 1.
+        return c.assume.equal(s.top, s.bottom)
+    may_be_spatial = s.axis >= 2 and not isinstance(s.extent, int)
+    if may_be_spatial or c.assume.hint(s.top) != c.assume.hint(s.bottom):
+        return s.top == s.bottom
+    return c.assume.equal(s.top, s.bottom)
 
 
 def _crop(c: Context, x: Node, stretches: list[_Stretch], method: _Method, roi: Node, fill: float) -> Node:

@@ -109,11 +109,13 @@ def split(c: Context, *inputs: Value, axis: int, keepdims: int) -> TensorList:
     (size,) = c.ints(given[0], "size") if given else [1]
     if size < 1:
         raise ShapeError(f"cannot split into parts of {size}")
+    # The standard ignores `keepdims` beside a size. ONNX Runtime does not, and PyTorch's `unbind` needs that.
+    keeps_axis = bool(keepdims) or size > 1
     if bounds(x.shape[axis])[1] == math.inf:
-        raise HeldOperation("split", None, x, axis=axis, size=size, keepdims=bool(given or keepdims))
+        raise HeldOperation("split", None, x, axis=axis, size=size, keepdims=keeps_axis)
     extent = c.assume.fix(x.shape[axis])
     parts = movement.split(x, axis, [min(size, extent - k) for k in range(0, extent, size)], c.assume)
-    return TensorList(parts if given or keepdims else [movement.squeeze(x, [axis], c.assume) for x in parts])
+    return TensorList(parts if keeps_axis else [movement.squeeze(x, [axis], c.assume) for x in parts])
 
 
 @_on_values("ConcatFromSequence")

@@ -13,7 +13,7 @@ from glasswork.graph.precision import widen
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, ceil_div, product
-from glasswork.ir.node import Node, constant
+from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, Ints, expect_count, operator
 from glasswork.onnx.tensors import OnnxTensor, dtype_of
@@ -58,10 +58,18 @@ def _range_length(c: Context, start: Node, limit: Node, delta: Node) -> Dim:
     if start.dtype.is_float:
         first, step = float(first), float(step)
         if not (first.is_integer() and step.is_integer() and _is_size_as_float(c, limit)):
-            return max(0, math.ceil((float(c.value(limit, "limit").item()) - first) / step))
+            return _float_range_length(c, first, limit, step)
         first, step, limit = int(first), int(step), limit.inputs[0]
     distance, step = c.dims(limit, "limit")[0] - first, c.assume.fix(step)
     return c.assume.maximum(ceil_div(distance if step > 0 else -distance, abs(step)), 0)
+
+
+def _float_range_length(c: Context, first: float, limit: Node, step: float) -> Dim:
+    """Returns the length as a symbolic size if integers can follow it, or else for this limit alone."""
+    length = ops.cast(make(Op.CEIL, (ops.cast(limit, DType.f64) - first) / step), DType.i64)
+    if not c.folder.knows(limit) and c.folder.knows(length):
+        return c.assume.maximum(c.dims(length, "limit")[0], 0)
+    return max(0, math.ceil((float(c.value(limit, "limit").item()) - first) / step))
 
 
 def _is_size_as_float(c: Context, x: Node) -> bool:
