@@ -35,6 +35,25 @@ def test_a_value_describes_and_shares_its_array(module):
     assert result.numpy().tolist() == numbers().tolist()
 
 
+@BOTH
+def test_a_value_takes_a_dlpack_capsule(module):
+    array = numbers()
+    assert module.OrtValue.from_dlpack(array.__dlpack__()).data_ptr() == array.ctypes.data
+
+
+def test_what_cannot_be_a_buffer_is_refused():
+    with pytest.raises(DTypeError, match="no tensors of type str"):
+        ort.OrtValue.ortvalue_from_numpy(np.array(["text"]))
+    (session, binding), frozen = bound(ort, device="reference"), numbers()
+    with pytest.raises(InputError, match="output 'y' is bound to a ndarray, not to an OrtValue"):
+        binding.bind_ortvalue_output("y", numbers())
+    frozen.flags.writeable = False
+    binding.bind_cpu_input("x", numbers())
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(frozen))
+    with pytest.raises(InputError, match="output 'y': a buffer that is read-only"):
+        session.run_with_iobinding(binding)
+
+
 def test_a_value_takes_the_types_of_onnx():
     bits = np.float32([1.5]).astype(ml_dtypes.bfloat16).view(np.uint16)
     value = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, TensorProto.BFLOAT16)

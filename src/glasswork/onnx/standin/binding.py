@@ -50,6 +50,8 @@ class IOBinding:
         self.inputs[name] = value_at(buffer_ptr, shape, element_type, find_device(device_type, device_id))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        if not isinstance(ortvalue, OrtValue):
+            raise InputError(f"output {name!r} is bound to a {type(ortvalue).__name__}, not to an OrtValue.")
         self.outputs[name] = self._results[name] = ortvalue
 
     def bind_output(

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from math import prod
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -56,6 +57,7 @@ class OrtValue:
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         array = np.asarray(numpy_obj, order="C")
+        element_dtype(array.dtype)  # refuses strings and objects
         if device_type == "cpu":
             return cls(array)
         value = cls.ortvalue_from_shape_and_type(array.shape, array.dtype, device_type, device_id)
@@ -87,6 +89,10 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
+        """Takes a tensor of any library, or the capsule that one has exported."""
+        if not hasattr(data, "__dlpack__"):
+            capsule, data = data, SimpleNamespace()
+            data.__dlpack__ = lambda **request: capsule
         return cls(np.from_dlpack(data))
 
     def numpy(self) -> Array:
@@ -105,6 +111,8 @@ class OrtValue:
             raise ShapeError(f"a buffer of shape {tensor.shape} cannot take the shape {array.shape}.")
         if isinstance(tensor, _CudaTensor):
             tensor.write(array)
+        elif not tensor.flags.writeable:
+            raise InputError("a buffer that is read-only cannot be written.")
         else:
             tensor[...] = array.reshape(tensor.shape)
 
