@@ -23,3 +23,10 @@ def test_progress_shows_only_on_a_terminal_and_after_a_while(monkeypatch, stream
         progress(3, 7)
     drawn = sys.stderr.getvalue()
     assert "3/7" in drawn if is_shown else drawn == ""
+
+
+def test_a_long_compilation_shows_before_its_kernels_are_counted(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with console.compile_progress(is_long=True):
+        assert "0/?" in sys.stderr.getvalue()

@@ -40,16 +40,20 @@ class Backend:
         self._threads = [threading.Thread(target=self._serve, name=name) for name in names]
 
     def __enter__(self) -> Backend:
-        with unpinned():
-            for thread in self._threads:
-                thread.start()
+        try:
+            with unpinned():
+                for thread in self._threads:
+                    thread.start()
+        except BaseException:  # After Ctrl-C, say, a thread that waits for work would keep the process alive.
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         self._is_closed = True
         for _thread in self._threads:
             self._jobs.put(None)
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
 
     def key(self, source: str) -> str:

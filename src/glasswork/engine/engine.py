@@ -34,6 +34,8 @@ from glasswork.version import __version__
 if TYPE_CHECKING:
     from glasswork.compiler.journal import Journal
 
+_MANY_NODES = 500  # Scheduling this many takes up to a second, and compiling their kernels longer.
+
 
 class GraphKey(NamedTuple):
     """Holds all that a program depends on, but for the engine's settings."""
@@ -139,7 +141,7 @@ class Engine:
         """Takes the graph through the compiler. `bisect` and `reduce` override this, and `gate`."""
         from glasswork.compiler.pipeline import compile_graph
 
-        with compile_progress() as progress:
+        with compile_progress(is_long=len(graph.nodes) > _MANY_NODES) as progress:
             return compile_graph(
                 graph,
                 self.place.target,

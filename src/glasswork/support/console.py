@@ -42,24 +42,28 @@ def logged_compilation(name: str, inputs: str, *, is_routine: bool) -> Iterator[
 
 
 @contextmanager
-def compile_progress() -> Iterator[Callable[[int, int], None]]:
-    """Yields a function that takes the kernels done and their total, and draws a bar on a terminal."""
+def compile_progress(*, is_long: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes the kernels done and their total, and draws a bar on a terminal.
+
+    The bar of a compilation that is known to be long appears at once, before its kernels have been counted.
+    """
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     start = time.monotonic()
-    draw: Callable[[int, int], None] | None = None
+    draw: Callable[[int, int | None], None] | None = None
 
-    def report(done: int, total: int) -> None:
+    def report(done: int, total: int | None) -> None:
         nonlocal draw
-        if on_terminal and time.monotonic() - start > _QUIET_SECONDS:
+        if on_terminal and (is_long or time.monotonic() - start > _QUIET_SECONDS):
             draw = draw or stack.enter_context(_bar())
             draw(done, total)
 
     with ExitStack() as stack:
+        report(0, None)
         yield report
 
 
 @contextmanager
-def _bar() -> Iterator[Callable[[int, int], None]]:
+def _bar() -> Iterator[Callable[[int, int | None], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
@@ -72,5 +76,5 @@ def _bar() -> Iterator[Callable[[int, int], None]]:
         redirect_stdout=False,
         redirect_stderr=False,
     ) as bar:
-        task = bar.add_task("", visible=False)
+        task = bar.add_task("", total=None, visible=False)
         yield lambda done, total: bar.update(task, completed=done, total=total, visible=True, refresh=True)
