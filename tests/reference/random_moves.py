@@ -199,7 +199,8 @@ def _mix(b):
     for axis in b.axes(x)[:2]:
         count = x.shape[axis]
         need(isinstance(count, int) and 0 < count <= LARGEST_MIX)
-        rows = [b.rng.choices([0, 0, 1, 1, -1, 0.5, -3], k=count) for _ in range(b.rng.randint(1, 4))]
+        weights = [0, 0, 1, 1, -1, 0.5 if x.dtype.is_float else 2, -3]
+        rows = [b.rng.choices(weights, k=count) for _ in range(b.rng.randint(1, 4))]
         x = ops.mix(x, axis, rows)
     return x
 

@@ -62,7 +62,7 @@ def test_random_tactics_give_the_reference(name, seed):
 def test_random_graphs_give_the_reference(seed):
     case, target = random_case(seed), TARGETS[seed // 4 % 2]
     schedule = schedule_graph(case.graph, target, direct_choices(seed=seed if seed % 4 else None))
-    for step in schedule.plan.steps:
+    for step in (step for step in schedule.plan.steps if step.origin):  # A fallback has no choice of tactic.
         check(step.tactic, step.origin.kernel, target.gpu)
     assert_matches(case, simulate(schedule, target.gpu, case.parameters, case.sizes))
 
