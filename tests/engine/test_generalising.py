@@ -110,18 +110,19 @@ def test_a_count_from_data_and_then_each_axis_vary():
     [
         'mode="linear"',
         'mode="cubic"',
+        'mode="linear", coordinate_transformation_mode="tf_crop_and_resize"',
         'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="round_prefer_ceil"',
     ],
 )
 def test_sizes_from_data_mix_no_samples_and_no_channels(attributes):
     text = f"""g (float[n, 2, h, w] x, int64[4] sizes) => (float[n, 2, a, b] y) {{
-        y = Resize<{attributes}>(x, , , sizes)
+        y = Resize<{attributes}>(x, region, , sizes)
     }}"""
     calls = [{"x": image(n, h, w), "sizes": np.int64([n, 2, 2 * h, w + 3])} for n, h, w in SHAPES]
     for feeds in calls:
         feeds["x"][-1, -1] = np.nan
-    first, second = plans_after(onnx_model(text), calls)
-    assert (len(first), len(second)) == (2, 2)
+    proto = onnx_model(text, region=np.float32([0, 0, 0.1, 0.2, 1, 1, 0.8, 0.9]))
+    assert counts(plans_after(proto, calls)) == [2, 2]
 
 
 @pytest.mark.parametrize(("start", "step"), [(0, 1), (0.5, 0.25), (3, 2)])

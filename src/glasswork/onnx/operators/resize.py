@@ -170,9 +170,12 @@ def _crop(c: Context, x: Node, stretches: list[_Stretch], method: _Method, roi: 
             y = ops.gather(y, [ops.cast(_rounded(inside, method.rounding), DType.i64)], s.axis)
         else:
             low = make(Op.FLOOR, inside)
-            y = resample(
-                y, s.axis, ops.cast(low, DType.i64), ops.cast(inside - low, y.dtype), method.filter(c, s)
-            )
+            below = ops.cast(low, DType.i64)
+            blended = resample(y, s.axis, below, ops.cast(inside - low, y.dtype), method.filter(c, s))
+            if _is_unchanged(c, s, _CROP):  # Only a run shows whether the region takes all of such an axis.
+                is_whole = along(ops.equal(inside, low), s.axis, blended.shape, c.assume)
+                blended = ops.select(is_whole, ops.gather(y, [below], s.axis), blended)
+            y = blended
         y = ops.select(along(ops.equal(places, inside), s.axis, y.shape, c.assume), y, fill)
     return _as_type(y, x.dtype)
 
