@@ -138,7 +138,7 @@ def test_what_cannot_be_honoured_is_refused(tmp_path):
     with pytest.raises(UnsupportedError, match="GLASSWORK_TRACE"):
         ort.InferenceSession(MODEL, options).end_profiling()
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
-    with pytest.raises(UnsupportedError, match="optimized_model_filepath"):
+    with pytest.warns(gw.GlassworkWarning, match="optimized_model_filepath"):
         ort.InferenceSession(MODEL, options)
 
 

@@ -177,8 +177,8 @@ class InferenceSession:
 def _load_options(sess_options: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keywords for `gw.load`. ONNX Runtime ignores unknown ones, so those only get a warning."""
     if path := getattr(sess_options, "optimized_model_filepath", ""):
-        raise UnsupportedError(
-            f"Glasswork cannot write ONNX Runtime's optimised model to {path!r}. Leave "
+        warn(
+            f"Glasswork writes no optimised model to {path!r}. Leave "
             "`optimized_model_filepath` unset: compiled code is kept in the cache."
         )
     known = [*SPECS, "shapes"]

@@ -62,7 +62,7 @@ class OrtArenaCfg:
 @dataclass(slots=True, eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0  # 0 leaves it to the option `threads`.
-    optimized_model_filepath: str = ""  # A session refuses any other value.
+    optimized_model_filepath: str = ""  # A session warns of any other value.
     inter_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
