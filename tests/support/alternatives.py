@@ -7,11 +7,6 @@ from glasswork.cli import execute
 from glasswork.trace.reader import read_trace
 from glasswork.view.reasons import explained_choices
 
-_STAGES = {
-    **dict.fromkeys(["algorithm", "band", "merge", "precision", "weights"], "passes"),
-    **dict.fromkeys(["group", "layout", "embed", "widen", "recompute", "inline"], "scheduler"),
-}
-
 
 def compile_and_explain(words, trace):
     """Returns the trace's one compilation and its choices, after `glasswork compile` with these words."""
@@ -41,12 +36,12 @@ def force_all_alternatives(choices, compile_with):
     """Compiles until each alternative was followed, and returns their number.
 
     `compile_with` takes a command line's words, and returns the forced values that were followed.
-    One compilation forces all the choices of one stage of the compiler, so that each stage starts from what
-    was explained. Forcing one may take another away, as in a chain of groups, and that one is tried again.
+    One compilation forces a choice in all the layers that have it. Forcing one may take another away, as in a
+    chain of groups, and that one is tried again in the next.
     """
     waiting = defaultdict(dict)
     for choice in (x for x in choices if x["alternatives"]):
-        kind = "rule" if choice["is_rule"] else _STAGES.get(choice["name"], choice["name"])
+        kind = "rule" if choice["is_rule"] else choice["name"]
         flags = list(zip(choice["alternatives"], choice["force"], strict=True))
         waiting[kind][choice["layer"], choice["name"]] = flags
     followed = 0
