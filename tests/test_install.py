@@ -26,7 +26,7 @@ OPTIONAL = {
     "cuda": "devices/cuda",
     "distributed": "tuner",
     "fast_sugiyama": "view/layout.py",
-    "onnxruntime": "cli/peer.py",
+    "onnxruntime": "debug/oracles.py",
     "pyopencl": "devices/opencl",
     "sympy": "torch",
     "torch": "torch",

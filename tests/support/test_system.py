@@ -15,8 +15,8 @@ from tests.support.tiny_models import python
 PACKAGE = Path(gw.__file__).parent
 # These names of `os` work on every system. Check another in Python's manual before adding it.
 PORTABLE = (
-    "DirEntry|O_RDONLY|O_WRONLY|PathLike|SEEK_END|_exit|close|cpu_count|devnull|dup2?|environ|fdopen|"
-    "fsdecode|fsencode|fspath|fstat|fsync|getcwd|getenv|getpid|listdir|lstat|makedirs|mkdir|open|path|"
+    "DirEntry|O_RDONLY|O_WRONLY|PathLike|SEEK_END|W_OK|_exit|access|close|cpu_count|devnull|dup2?|environ|"
+    "fdopen|fsdecode|fsencode|fspath|fstat|fsync|getcwd|getenv|getpid|listdir|lstat|makedirs|mkdir|open|path|"
     "pathsep|read|remove|rename|replace|rmdir|scandir|sep|stat|stat_result|strerror|unlink|urandom|utime|"
     "walk|write"
 )
