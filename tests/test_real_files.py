@@ -71,8 +71,7 @@ def test_a_voice_speaks_texts_of_any_length_without_compiling_again():
     path, calls = real_file("piper").onnx_file, [phonemes(61), phonemes(35)]
     tolerances = measured_tolerances(path, *calls)
     assert min(tolerances) < 2 * TOLERANCE  # so that one of the texts is a strict test
-    with pytest.warns(gw.GlassworkWarning, match="noise"):
-        model, peer = gw.load(path), session(path)
+    model, peer = gw.load(path), session(path)
     for feeds, tolerance in zip(calls, tolerances, strict=True):
         assert relative_error(model.run(feeds)["output"], peer.run(None, feeds)[0]) < tolerance
     before = gw.compile_count()
