@@ -18,7 +18,7 @@ from tests.support.random_graphs import random_case
 def check(bench, seed):
     """Returns how many of a random graph's kernels were compared."""
     case, random = random_case(seed), Random(seed)
-    steps = [step for step in schedule_for(case.graph).plan.steps if isinstance(step, Step)]
+    steps = [step for step in schedule_for(case.graph).plan.steps if isinstance(step, Step) and step.origin]
     for step in steps:
         _, kernel, nbytes = step.origin
         fixture = make_fixture(kernel, nbytes, case.sizes)

@@ -94,7 +94,8 @@ def test_the_tuner_has_the_figures_of_tune(make, printed, visit, serve, tmp_path
     later = read_trace(tmp_path / "later.gwtrace").compilations
     tuned = {x.layer for each in later for x in each.choices if (x.name, x.origin) == ("tactic", "tuned")}
     kept = page.locator(".side .item", has=page.get_by_text("kept", exact=True)).locator(".name")
-    assert bool(tuned) == bool(kept.count()) and tuned >= set(kept.all_text_contents())
+    ends = [name.removeprefix("…") for name in kept.all_text_contents()]  # Long names are cut short.
+    assert bool(tuned) == bool(ends) and all(any(name.endswith(end) for name in tuned) for end in ends)
     assert printed("diff later.gwtrace t.gwtrace")[-1].endswith("no differences")
     expect(visit(serve(tmp_path / "later.gwtrace", path)).locator("h1")).to_have_text("No differences")
 
