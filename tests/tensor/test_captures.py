@@ -209,6 +209,18 @@ def test_draws_in_python_are_not_frozen(source):
     assert [jitted(np.ones(())).item() for _ in range(4)] == want
 
 
+def test_library_code_that_never_runs_leads_nowhere():
+    module = library("def report(): return session.items\nclass session: items = iter(())")
+    jitted = gw.jit(lambda x: x if x.ndim == 0 else module.report())
+    assert [jitted(gw.ones(())).item() for _ in range(5)] == [1] * 5
+    assert jitted._traced == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_lowest_integer_is_a_number_like_any_other():
+    assert gw.jit(lambda x, n: x + n)(gw.zeros(()), np.int8(-128)).item() == -128
+
+
 def test_a_list_grows_with_each_call():
     box = Box()
     box.seen, seen, logs = [], [], {"calls": []}

@@ -2,6 +2,7 @@
 
 import cProfile
 import datetime
+import gc
 import hashlib
 import itertools
 import json
@@ -177,6 +178,22 @@ def test_a_type_in_a_message_leaves_numbers_variable(capsys):
 
     assert [int(f(gw.zeros(()), n)) for n in range(8)] == list(range(8))
     assert capsys.readouterr().out.count("traced") == 3
+
+
+def test_the_finalisers_of_garbage_are_no_part_of_the_function():
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.time()
+
+    jitted = gw.jit(lambda x: x + len([[] for _ in range(10_000)]) * 0)
+    for _ in range(6):
+        gc.collect(0)
+        Garbage()
+        assert float(jitted(gw.zeros(()))) == 0
+    assert (jitted._traced, gc.isenabled()) == (2, True)
 
 
 class Settings:

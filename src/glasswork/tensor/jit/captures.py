@@ -224,11 +224,12 @@ class Captures:
             self._probes.append(partial(getattr, function, "__code__"))
             self._code(code, function.__globals__)
         else:  # A library is too large to follow whole. Its globals count once its code is seen to run.
-            self._mention(name for name in _names_in(code).names if name not in _REFLECTION)
+            self._mention(name for name in _names_in(code).attributes if name not in _REFLECTION)
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
-        names, variables, imports, tests_types = _names_in(code)
+        attributes, variables, imports, tests_types = _names_in(code)
         self.tests_types |= tests_types
+        names = attributes + variables
         is_users = bool(scope) and self._is_users(scope)
         self._mention(names if is_users else (x for x in names if x not in _REFLECTION))
         relative = (f"{scope.get('__package__')}.{name}".rstrip(".") for name in imports)
@@ -318,7 +319,7 @@ class Captures:
 
 
 class _Names(NamedTuple):
-    names: list[str]  # with the strings, since any of them may name an attribute
+    attributes: list[str]  # with the strings, since any of them may name an attribute
     variables: list[str]  # the globals
     imports: list[str]
     tests_types: bool
@@ -331,12 +332,17 @@ def _names_in(code: CodeType) -> _Names:
     for each in codes:
         codes += [x for x in each.co_consts if isinstance(x, CodeType)]
     steps = [step for each in codes for step in dis.get_instructions(each)]
-    names = [x for each in codes for x in (*each.co_names, *each.co_consts) if isinstance(x, str)]
+    names = [step.argval for step in steps if step.opcode in dis.hasname and not _is_global(step)]
+    names += [x for each in codes for x in each.co_consts if isinstance(x, str)]
     names += [field for x in names if "{" in x for field in re.findall(r"\.(\w+)", x)]  # "{0.rate}"
     names += ["getattr" for step in steps if step.opname == "MATCH_CLASS"]  # A pattern reads any attribute.
-    variables = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    variables = [step.argval for step in steps if _is_global(step)]
     imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
     return _Names(names, variables, imports, "type" in variables and _compares_with_number_class(steps))
+
+
+def _is_global(step: dis.Instruction) -> bool:
+    return step.opname.endswith(("_GLOBAL", "LOAD_NAME"))
 
 
 def _compares_with_number_class(steps: Sequence[dis.Instruction]) -> bool:

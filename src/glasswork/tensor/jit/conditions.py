@@ -32,7 +32,7 @@ class Conditions:
             if variables(*x.type.shape)
         ]
         # `==` is right for all floats but zeros and NaN.
-        self._odd = [(k, x) for k, x in tracer.fixed.items() if not isinstance(x, int) and not abs(x) > 0]
+        self._odd = [(k, x) for k, x in tracer.fixed.items() if not isinstance(x, int) and (x == 0 or x != x)]
         ordinary = {k: x for k, x in tracer.fixed.items() if x == x}
         self._pick_numbers, self._numbers = _picker(list(ordinary)), tuple(ordinary.values())
         self._integers, self._guards = tracer.integers, tracer.numbers.assume.guards

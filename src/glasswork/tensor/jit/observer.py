@@ -6,6 +6,7 @@ the process. Comparing two traces would miss those: a clock read in whole second
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from types import CodeType, FrameType, ModuleType
@@ -35,6 +36,9 @@ class Observer:
         self.outside: str | None = None  # The name of a function that read the world outside.
 
     def __enter__(self) -> Self:
+        # The finalisers of unrelated garbage would pass for code that the function runs.
+        self._was_collecting = gc.isenabled()
+        gc.disable()
         self._previous: Any = sys.getprofile()
         sys.setprofile(self._notice)
         return self
@@ -44,6 +48,8 @@ class Observer:
             self._previous.enable()
         else:
             sys.setprofile(self._previous)
+        if self._was_collecting:
+            gc.enable()
 
     def _notice(self, frame: FrameType, event: str, function: Any) -> None:
         if frame.f_code is _OPEN_WEIGHTS:
