@@ -57,6 +57,9 @@
   [7 x i64]   ; 4: the pthread_cond_t that it sleeps on. A semaphore would do, but macOS has no sem_init.
 }
 
+; What one claim takes: the first batch, and how many.
+%Batches = type { i64, i64 }
+
 @seats = internal global [${MAX_THREADS} x %Seat] zeroinitializer, align 128
 @seated = internal global i64 0, align 128  ; seats in use: the caller's, and one for each worker
 @busy = internal global i64 0               ; 1 while a call owns the pool
@@ -383,11 +386,12 @@ define internal i64 @batch_size(i64 %tasks) nounwind {
   ret i64 %size
 }
 
-define internal void @run_batch(ptr %call, i64 %me, i64 %batch) nounwind {
+define internal void @run_batches(ptr %call, i64 %me, i64 %first, i64 %count) nounwind {
   %tasks = call i64 @current_tasks(ptr %call)
   %size = call i64 @batch_size(i64 %tasks)
-  %begin = mul i64 %batch, %size
-  %full_end = add i64 %begin, %size
+  %begin = mul i64 %first, %size
+  %length = mul i64 %count, %size
+  %full_end = add i64 %begin, %length
   %end = call i64 @llvm.smin.i64(i64 %full_end, i64 %tasks)
   call void @run_tasks(ptr %call, i64 %me, i64 %begin, i64 %end)
   ret void
@@ -446,13 +450,15 @@ claim:
   %news = phi i64 [ %first_news, %entry ], [ %news, %run ], [ %own_news, %dealt ]
   %held = phi i64 [ %first_held, %entry ], [ %held.next, %run ], [ 1, %dealt ]
   %participants = and i64 %news, 65535
-  %batch = call i64 @claim(i64 %me, i64 %participants)
-  %claimed = icmp sge i64 %batch, 0
+  %batches = call %Batches @claim(i64 %me, i64 %participants)
+  %first = extractvalue %Batches %batches, 0
+  %count = extractvalue %Batches %batches, 1
+  %claimed = icmp ne i64 %count, 0
   br i1 %claimed, label %run, label %none_left
 run:
   %call = load ptr, ptr @call
-  call void @run_batch(ptr %call, i64 %me, i64 %batch)
-  %held.next = add i64 %held, 1
+  call void @run_batches(ptr %call, i64 %me, i64 %first, i64 %count)
+  %held.next = add i64 %held, %count
   br label %claim
 none_left:
   %holds_some = icmp ne i64 %held, 0
@@ -516,30 +522,32 @@ exit:
   ret void
 }
 
-; A batch from its own share, else from the nearest that has one, else -1.
-define internal i64 @claim(i64 %me, i64 %participants) nounwind {
+; Batches from its own share, else from the nearest that has some, else none.
+define internal %Batches @claim(i64 %me, i64 %participants) nounwind {
 entry:
   br label %loop
 loop:
   %tried = phi i64 [ 0, %entry ], [ %tried.next, %loop ]
   %owner = phi i64 [ %me, %entry ], [ %owner.next, %loop ]
-  %batch = call i64 @claim_from(i64 %me, i64 %owner)
+  %batches = call %Batches @claim_from(i64 %me, i64 %owner)
+  %count = extractvalue %Batches %batches, 1
   %tried.next = add i64 %tried, 1
   %neighbour = add i64 %owner, 1
   %wraps = icmp sge i64 %neighbour, %participants
   %owner.next = select i1 %wraps, i64 0, i64 %neighbour
-  %empty = icmp slt i64 %batch, 0
+  %empty = icmp eq i64 %count, 0
   %others = icmp slt i64 %tried.next, %participants
   %go_on = and i1 %empty, %others
   br i1 %go_on, label %loop, label %exit
 exit:
-  ret i64 %batch
+  ret %Batches %batches
 }
 
-; The owner takes its share's first batch, and anyone else the last. Returns -1 if there is none to take.
-; It does no harm if the word was dealt again between the load and the swap: the batch then belongs to
+; The owner takes its share's first batches, and anyone else the last. Each swap drains the core's pipeline,
+; so a claim takes a fixed part of what is left: long runs at first, and single batches to even out the end.
+; It does no harm if the word was dealt again between the load and the swap: the batches then belong to
 ; the new step, and the claimer looks up which step that is only afterwards.
-define internal i64 @claim_from(i64 %me, i64 %owner) nounwind {
+define internal %Batches @claim_from(i64 %me, i64 %owner) nounwind {
 entry:
   %share.at = getelementptr %Seat, ptr @seats, i64 %owner, i32 0
   %own = icmp eq i64 %me, %owner
@@ -555,17 +563,23 @@ look:
   %can_take = and i1 %some_left, %invited
   br i1 %can_take, label %take, label %none
 take:
-  %change = select i1 %own, i64 1, i64 -16777216  ; begin + 1, or end - 1
+  %left = sub i64 %end, %begin
+  %part = udiv i64 %left, ${CLAIM_DIVISOR}
+  %count = call i64 @llvm.smax.i64(i64 %part, i64 1)
+  %unit = select i1 %own, i64 1, i64 -16777216  ; begin + 1, or end - 1
+  %change = mul i64 %unit, %count
   %rest = add i64 %share, %change
   %swap = cmpxchg ptr %share.at, i64 %share, i64 %rest acquire monotonic
   %taken = extractvalue { i64, i1 } %swap, 1
   br i1 %taken, label %exit, label %look
 exit:
-  %last = sub i64 %end, 1
-  %batch = select i1 %own, i64 %begin, i64 %last
-  ret i64 %batch
+  %end.new = sub i64 %end, %count
+  %first = select i1 %own, i64 %begin, i64 %end.new
+  %started = insertvalue %Batches poison, i64 %first, 0
+  %batches = insertvalue %Batches %started, i64 %count, 1
+  ret %Batches %batches
 none:
-  ret i64 -1
+  ret %Batches zeroinitializer
 }
 
 
@@ -748,6 +762,7 @@ define internal i64 @divide_up(i64 %a, i64 %b) nounwind {
   ret i64 %quotient
 }
 
+declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @memset(ptr, i32, i64)

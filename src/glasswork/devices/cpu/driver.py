@@ -31,6 +31,8 @@ _CONSTANTS = {
     "YIELD_NS": 1_000_000,
     # A worker stays awake for this long after a call, in case another follows at once.
     "LINGER_NS": 50_000,
+    # A claim takes one in so many of a share's remaining tasks. A core this much slower still ends in time.
+    "CLAIM_DIVISOR": 4,
     "CLOCK_MONOTONIC": MONOTONIC_CLOCK,
     "SIG_SETMASK": SIG_SETMASK,
 }
