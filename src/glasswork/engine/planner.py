@@ -136,7 +136,7 @@ class Planner:
         if importer.lengths:
             box = importer.box(sizes := {**sizes, SPARE: 1})
         # In an empty state a size may be 1 by chance, which is not worth a plan.
-        is_empty = not any(sizes.get(name) for name in importer.lengths)
+        is_empty = not any(map(sizes.get, importer.lengths))
         plan = self._in_memory(importer.key, sizes, None if is_empty else box) or self._load(
             importer, sizes, box, may_compile=not self.engine.options.strict or is_watched()
         )
@@ -246,8 +246,10 @@ class Planner:
 
     def _in_memory(self, key: str, sizes: Sizes, box: Box | None = None) -> SegmentPlan | None:
         """Returns a known plan for the sizes. With a box, it must have been compiled for just that."""
-        plans = self._plans.get(key, ())
-        return next((x for x in plans if x.domain.contains(sizes) and box in (None, x.domain.box)), None)
+        for plan in self._plans.get(key, ()):
+            if box in (None, plan.domain.box) and plan.domain.contains(sizes):
+                return plan
+        return None
 
     def _on_disk(
         self, importer: SegmentImporter, sizes: Sizes, held: Forms, box: Box | None = None

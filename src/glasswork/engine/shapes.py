@@ -64,6 +64,7 @@ class Inputs:
             while name in self._symbols.values() or keyword.iskeyword(name) or _UNNAMED.fullmatch(name):
                 name += "_"
             self._symbols[declared] = name
+        self._declared_axes = {port.name: self.axes(port.name) for port in ports}
 
     def axes(self, name: str, rank: int = 0) -> tuple[int | str, ...]:
         """Returns the size or symbol of each axis of an input. `rank` serves one that declares no shape."""
@@ -91,6 +92,9 @@ class Inputs:
         return box
 
     def sizes(self, shapes: Mapping[str, Sequence[int]]) -> Sizes:
+        """Returns what `bind` does, for single sizes. A call with a state comes here for every token."""
+        if (sizes := self._sizes_as_declared(shapes)) is not None:
+            return sizes
         return largest(self.bind({name: [Range(n, n) for n in shape] for name, shape in shapes.items()}))
 
     def declare(self, specs: Mapping[str, object]) -> Box:
@@ -147,6 +151,20 @@ class Inputs:
     def declared(self, name: str) -> str:
         shape = self.ports[name].shape
         return "(any rank)" if shape is None else _tuple_text(shape)
+
+    def _sizes_as_declared(self, shapes: Mapping[str, Sequence[int]]) -> Sizes | None:
+        """Returns the sizes if each input has a shape, and all fit their declared sizes and names."""
+        if len(shapes) != len(self.ports):
+            return None
+        sizes: dict[str, int] = {}
+        for name, axes in self._declared_axes.items():
+            shape = shapes.get(name)
+            if shape is None or len(shape) != len(axes):
+                return None
+            for dim, size in zip(axes, shape, strict=True):
+                if size != (sizes.setdefault(dim, size) if isinstance(dim, str) else dim):
+                    return None
+        return sizes
 
     def _unnamed(self, name: str, axis: int) -> str:
         return f"input{self._positions[name]}_axis{axis}"

@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from operator import lt
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -69,6 +70,9 @@ class _Contents(NamedTuple):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: group.shape for group in self.groups for name in group.names}
 
+    def unready(self) -> _Contents:
+        return _Contents(self.groups, self.arrays, None, self.first_free)
+
     def copy(self) -> _Contents:
         """Copies the buffers that have spare rows. No other array is ever written to."""
         arrays, shapes = dict(self.arrays), self.shapes
@@ -119,7 +123,7 @@ class StateRunner:
             if (contents := state.contents) is None:
                 outputs, state.contents = self._start(arrays, seed)
             else:
-                state.contents = contents._replace(ready_for=None)  # It stays so if the call fails.
+                state.contents = contents.unready()  # It stays so if the call fails.
                 outputs, state.contents = self._step(contents, arrays, seed)
         return outputs
 
@@ -170,10 +174,11 @@ class StateRunner:
             results = call.run(feeds, spare)
         first_free = None
         if ROWS in results and (rows := on_host(results.pop(ROWS))).size:
-            if (rows < feeds[FIRST_FREE][:, None]).any():
+            samples = rows.tolist()  # A token has one row, for which NumPy's calls would take far longer.
+            if any(map(lt, map(min, samples), feeds[FIRST_FREE].tolist())):
                 copied = contents.copy()._replace(first_free=np.zeros(len(rows), np.int64))
                 return self._step(copied, arrays, seed)
-            first_free = rows.max(axis=1) + 1
+            first_free = np.array([max(sample) + 1 for sample in samples], np.int64)
         kept = dict(contents.arrays)
         groups = [new for group in contents.groups for new in self._advance(group, call, results, kept)]
         outputs = results if call.handover else {name: on_host(x) for name, x in results.items()}

@@ -40,11 +40,12 @@ class Executable:
             self._on_gpus = GpuExecutable(program, data, store, threads, functions or {}, is_resident)
             return
         code, inputs = Linked(program, functions or {}), main.slots(Home.INPUT)
-        outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in main.outputs.items()]
+        fresh = {name: type for name, type in main.outputs.items() if name not in main.aliases}
+        outputs = [Slot(Home.OUTPUT, name, type.nbytes) for name, type in fresh.items()]
         weights = store.provide(program, code, data, threads)
         self._inputs = [slot.name for slot in inputs]
-        self._outputs = {name: type.dtype.numpy for name, type in main.outputs.items()}
-        self._aliases = main.aliases
+        self._fresh = {name: type.dtype.numpy for name, type in fresh.items()}
+        self._outputs, self._aliases = dict.fromkeys(main.outputs), main.aliases
         self._launcher = Launcher(main, code, [*inputs, *outputs], weights, threads)
 
     def run(
@@ -58,10 +59,12 @@ class Executable:
         if self._on_gpus:
             return self._on_gpus.run(inputs, sizes, times, sheet)
         binding = self._launcher.bind(sizes)
-        results = {
-            name: inputs[self._aliases[name]] if name in self._aliases else fresh_array(shape, dtype)
-            for (name, dtype), shape in zip(self._outputs.items(), binding.shapes, strict=True)
-        }
-        buffers = [*map(inputs.__getitem__, self._inputs), *results.values()]
+        results: dict[str, Any] = self._outputs.copy()  # This gives them their order.
+        buffers = [*map(inputs.__getitem__, self._inputs)]
+        for (name, dtype), shape in zip(self._fresh.items(), binding.shapes, strict=True):
+            results[name] = array = fresh_array(shape, dtype)
+            buffers.append(array)
+        for name, donated in self._aliases.items():
+            results[name] = inputs[donated]
         self._launcher.run(binding, buffers, times, sheet and sheet.spans)
         return results

@@ -25,7 +25,7 @@ from glasswork.ir.types import MOST_ELEMENTS
 from glasswork.program.program import CustomStep, KernelStep, Program, Routine, Step, kernel_steps
 from glasswork.program.slots import Home, Slot
 from glasswork.support.memo import remember
-from glasswork.support.memory import address, allocate
+from glasswork.support.memory import address, addresses, allocate
 
 Place: TypeAlias = "tuple[int, int]"  # one of a call's base addresses, by number, and an offset from it
 Runs: TypeAlias = "Sequence[tuple[int, Table | None]]"  # a first step's number; no table if it is custom
@@ -63,7 +63,7 @@ class Binding(NamedTuple):
     places: Mapping[Slot, Place]
     sizes: Mapping[str, int]
     symbols: Sequence[int]  # the values of those that kernels take
-    shapes: Sequence[tuple[int, ...]]  # of the outputs
+    shapes: Sequence[tuple[int, ...]]  # of the outputs that are not left in an input
     threads: int
     arena_bytes: int
     scratch_bytes: int  # for each thread
@@ -96,9 +96,11 @@ class Launcher:
         self._symbols = {name: (number, 0) for number, name in enumerate(names, _GIVEN + len(given))}
         self._varying_bytes = _varying(slot.nbytes for slot in routine.slots(Home.ARENA))
         self._varying_tasks = _varying(step.tasks for step in kernels)
-        self._scratches = {step.scratch for step in kernels}
-        self._shapes = list(dict.fromkeys(type.shape for type in routine.outputs.values()))
-        self._shape_numbers = [self._shapes.index(type.shape) for type in routine.outputs.values()]
+        scratches = [step.scratch for step in kernels]
+        self._scratches = [max((x for x in scratches if isinstance(x, int)), default=0), *_varying(scratches)]
+        shapes = [type.shape for name, type in routine.outputs.items() if name not in routine.aliases]
+        self._shapes = list(dict.fromkeys(shapes))
+        self._shape_numbers = [self._shapes.index(shape) for shape in shapes]
         self._layouts: dict[tuple[object, ...], _Layout] = {}
         self._bindings: dict[tuple[object, ...], Binding] = {}
         weakref.finalize(self, _idle_arenas.clear)  # They may have grown for this launcher alone.
@@ -114,7 +116,7 @@ class Launcher:
         threads, scratch_bytes = binding.threads, binding.scratch_bytes
         memory = _lease(binding.arena_bytes + threads * scratch_bytes)
         arena = address(memory)
-        bases, scratch = [0, arena, *map(address, given), *binding.symbols], arena + binding.arena_bytes
+        bases, scratch = [0, arena, *addresses(given), *binding.symbols], arena + binding.arena_bytes
         for first, table in binding.runs:
             rest = None if times is None else times[first:]
             later = None if spans is None else spans[first:]
@@ -147,7 +149,7 @@ class Launcher:
         runs, places, threads, arena_bytes = layout
         distinct = [tuple([evaluate(n, sizes) for n in shape]) for shape in self._shapes]
         shapes = [distinct[number] for number in self._shape_numbers]
-        scratch_bytes = aligned(max((evaluate(dim, sizes) for dim in self._scratches), default=0))
+        scratch_bytes = aligned(max([evaluate(dim, sizes) for dim in self._scratches]))
         symbols = [sizes[name] for name in self._symbols]
         return Binding(runs, places, sizes, symbols, shapes, threads, arena_bytes, scratch_bytes)
 

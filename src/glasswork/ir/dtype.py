@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,7 +42,7 @@ class DType(Enum):
     # Enum's own hash is a Python call, and every node that is made hashes its type.
     __hash__ = object.__hash__
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
             import ml_dtypes  # slow to import, and few models need it

@@ -1,5 +1,6 @@
 """Memory for kernels: aligned bytes in NumPy arrays, which free them when the last view dies."""
 
+from collections.abc import Iterable
 from ctypes import c_size_t
 from functools import cache
 
@@ -36,6 +37,11 @@ def allocate(nbytes: int, *, brief: bool = False) -> Array:
 def address(array: Array) -> int:
     """Returns `array.ctypes.data`, in a fraction of the time."""
     return _word_at(id(array) + _DATA_POINTER_OFFSET).value
+
+
+def addresses(arrays: Iterable[Array]) -> list[int]:
+    """Returns the address of each, without a call of Python's for each."""
+    return [_word_at(id(array) + _DATA_POINTER_OFFSET).value for array in arrays]
 
 
 def _from_heap(nbytes: int) -> Array:

@@ -18,6 +18,8 @@ from glasswork.support.cache import Cache, make_key
 
 SPARE = "spare_rows_"  # the symbol for the room that is left in a state's buffers after a call
 
+_ANY, _POSITIVE, _FIXED = Range(0, UNBOUNDED), Range(1, UNBOUNDED), (Range(0, 0), Range(1, 1))
+
 
 class SegmentImporter:
     """Gives the graphs of a model's first segment, which for most is all of it, or of the one at `entry`."""
@@ -67,13 +69,10 @@ class StateImporter(SegmentImporter):
         Every size will vary, so it is a symbol from the start. Only sizes of 1 stay fixed, which gives a
         single token and a single sample their own plan.
         """
-
-        def extent(name: str, size: int) -> Range:
-            if name in self.lengths:
-                return Range(0, UNBOUNDED)
-            return Range(1, UNBOUNDED) if size > 1 or name == SPARE else Range(size, size)
-
-        return {name: extent(name, size) for name, size in sizes.items()}
+        return {
+            name: _ANY if name in self.lengths else _POSITIVE if size > 1 or name == SPARE else _FIXED[size]
+            for name, size in sizes.items()
+        }
 
     def segment(self, sizes: Mapping[str, Dim], assume: Assumptions) -> Segment:
         from glasswork.passes.caches import append_in_place, without_unchanged
