@@ -13,6 +13,8 @@ def assert_same(got, want, **tolerances):
     assert len(got) == len(want)
     faults = []
     for number, (x, y) in enumerate(zip(got, want, strict=True)):
+        if x is None and y is None:
+            continue
         try:
             torch.testing.assert_close(x, y, equal_nan=True, **tolerances)
             assert _strides(x) == _strides(y), f"strides {x.stride()}, not {y.stride()}"

@@ -22,6 +22,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from glasswork.engine.options import resolve
 from glasswork.errors import OptionError
 from glasswork.torch.decompositions import decompositions
+from glasswork.torch.donation import find_updates, unshared
 from glasswork.torch.lowering import fake_of
 from glasswork.torch.names import name_layers, path_of
 from glasswork.torch.partition import is_draw, partition
@@ -93,7 +94,8 @@ class _Compiler:
         placeholders = module.graph.find_nodes(op="placeholder")
         origins = {node: getattr(node.meta.get("desc"), "idx", None) for node in placeholders}
         facts = TracingContext.get().fw_metadata
-        changing = {
+        updates = find_updates(module.graph, is_training)
+        changing = updates.keys() | {
             node
             for node, info in zip(placeholders, facts.input_info, strict=False)
             if info.mutates_data or (is_training and info.requires_grad)
@@ -103,7 +105,7 @@ class _Compiler:
         )
         paths = {node: self._paths[k] for node, k in origins.items() if k in self._paths}
         layers = name_layers(module.graph, paths, is_backward=False)
-        subject = GraphInfo(self._name, layers, frozenset(steady), self._keywords, is_training)
+        subject = GraphInfo(self._name, layers, frozenset(steady), self._keywords, is_training, updates)
         return self._compile(module, subject)
 
     def backward(self, module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
@@ -111,7 +113,8 @@ class _Compiler:
         return self._compile(module, GraphInfo(f"{self._name} backward", layers, frozenset(), self._keywords))
 
     def _compile(self, module: fx.GraphModule, subject: GraphInfo) -> Callable[..., Any]:
-        boxed: Callable[..., Any] = make_boxed_func(partition(module, subject).forward)
+        donated = [k for k, x in enumerate(module.graph.find_nodes(op="placeholder")) if x in subject.updates]
+        boxed: Callable[..., Any] = make_boxed_func(unshared(partition(module, subject).forward, donated))
         return boxed
 
 

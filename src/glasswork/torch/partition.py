@@ -148,11 +148,15 @@ class _Writer:
         self._positions = {node: k for k, node in enumerate(placement.sides)}
         self._turns: dict[tuple[int, _Side], list[fx.Node]] = defaultdict(list)
         self._exported: set[fx.Node] = set()
+        self._readers: dict[fx.Node, set[fx.Node]] = defaultdict(set)
         for node, side in placement.sides.items():
             if side is not _Side.EITHER and node.op != "output":
                 self._turns[placement.turns[node], side].append(node)
             if side is not _Side.EITHER and not placement.is_size(node):
-                self._exported |= {x for x in self._reach([node]) if self._is_foreign(x, node)}
+                for x in self._reach([node]):
+                    self._readers[x].add(node)
+                    if self._is_foreign(x, node):
+                        self._exported.add(x)
 
     def write(self) -> fx.Graph:
         for turn in range(max(self._placement.turns.values()) + 1):
@@ -184,9 +188,11 @@ class _Writer:
         nodes = [x for x in everything if not self._is_foreign(x, own[0])]
         inputs = [x for x in everything if self._is_foreign(x, own[0]) and is_data(x)]
         symbols = sorted({name for node in nodes for name in self._placement.needs(node)})
-        piece = TorchPiece(self._subject, nodes, inputs, symbols, outputs)
+        updates = self._subject.updates  # A piece may overwrite only an input that nothing else reads.
+        donated = [x for x in inputs if updates.get(x) in outputs and self._readers[x].issubset(own)]
+        piece = TorchPiece(self._subject, nodes, inputs, symbols, outputs, donated)
         call = self._write_call(piece.run, [*map(self._copy, piece.inputs), *map(self._symbol, symbols)])
-        for number, node in enumerate(outputs):
+        for number, node in enumerate(piece.outputs):
             self._copies[node] = self._graph.call_function(getitem, (call, number))
 
     def _copy(self, node: fx.Node) -> fx.Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from torch import fx
 from glasswork.devices.cpu.targets import default_threads
 from glasswork.engine.options import Options, in_context, resolve
 from glasswork.execute.results import on_host
+from glasswork.ir.dtype import Array
 from glasswork.ir.guards import Guard
 from glasswork.program.observing import Origin
 from glasswork.support.lock import compiling
+from glasswork.support.memory import address
 from glasswork.tensor.lazy.plans import Run, runnable
 from glasswork.torch.lowering import fake_of, lower, scalar_dtype
 from glasswork.torch.names import input_name, site_of
@@ -34,6 +36,7 @@ class GraphInfo:
     steady: frozenset[fx.Node]  # the placeholders that can be expected to hold the same in the next call
     keywords: Mapping[str, Any]  # the options that `torch.compile` was given
     is_training: bool = False  # whether it is the `forward` of an autograd function
+    updates: Mapping[fx.Node, fx.Node] = field(default_factory=dict)  # the new values of changed inputs
 
 
 class _Plan(NamedTuple):
@@ -43,7 +46,10 @@ class _Plan(NamedTuple):
 
 
 class TorchPiece:
-    """Takes its `inputs` and then the values of its `symbols`, and gives its `outputs`."""
+    """Takes its `inputs` and then the values of its `symbols`, and gives its `outputs`.
+
+    It may overwrite the `donated` inputs, whose new values are among the outputs.
+    """
 
     def __init__(
         self,
@@ -52,15 +58,20 @@ class TorchPiece:
         inputs: Sequence[fx.Node],
         symbols: Sequence[str],
         outputs: Sequence[fx.Node],
+        donated: Sequence[fx.Node],
     ) -> None:
-        self._subject, self._nodes, self._symbols, self._outputs = subject, nodes, symbols, outputs
+        self._subject, self._nodes, self._symbols = subject, nodes, symbols
+        # Of several outputs with one value, the first is the one that a plan leaves in a donated input.
+        self.outputs = list(dict.fromkeys([*(subject.updates[x] for x in donated), *outputs]))
         steady = [x for x in inputs if x in subject.steady]
         self.inputs = [*steady, *(x for x in inputs if x not in subject.steady)]
         self._candidates = WeightCandidates([subject.layers[x] for x in steady], subject.is_training)
         self._steady_count = len(steady)
         self._results = [
-            (x.name, inverse(memory_order(fake_of(x))), dtype_of(fake_of(x).dtype)) for x in outputs
+            (x.name, inverse(memory_order(fake_of(x))), dtype_of(fake_of(x).dtype)) for x in self.outputs
         ]
+        # For each by name, its position and the name of its new value.
+        self._donated = {subject.layers[x]: (self.inputs.index(x), subject.updates[x].name) for x in donated}
         self._plans: dict[object, Sequence[_Plan]] = {}
         self._latest: tuple[object, int, Options] | None = None
 
@@ -68,8 +79,32 @@ class TorchPiece:
         sizes = dict(zip(self._symbols, args[len(self.inputs) :], strict=True))
         weights, positions = self._candidates.find(args[: self._steady_count])
         plan = self._plan(self._options(), positions, sizes)
-        arrays = plan.run({name: convert(args[k]) for k, name, convert in plan.inputs}, sizes, weights)
-        return [to_tensor(on_host(arrays[name]), axes, dtype) for name, axes, dtype in self._results]
+        for k, _ in self._donated.values():
+            args[k].data_ptr()  # This asks to write, which tells any graph that holds it as a weight.
+        feeds = {name: convert(args[k]) for k, name, convert in plan.inputs}
+        arrays = plan.run(feeds, sizes, weights)
+        updated = self._updated_in_place(args, feeds, arrays) if self._donated else {}
+        return [
+            updated[name] if name in updated else to_tensor(on_host(arrays[name]), axes, dtype)
+            for name, axes, dtype in self._results
+        ]
+
+    def _updated_in_place(
+        self, args: Sequence[Any], feeds: Mapping[str, Array], arrays: dict[str, Array]
+    ) -> dict[str, torch.Tensor]:
+        """Returns the arguments that now hold their new values, by the names of those values.
+
+        Any other result that was left in such an argument is replaced by a copy.
+        """
+        holders = {id(array): name for name, array in arrays.items()}
+        updated = {}
+        for name, (k, new) in self._donated.items():
+            if (holder := holders.get(id(feeds[name]))) and address(feeds[name]) == args[k].data_ptr():
+                if holder == new:
+                    updated[new] = args[k].detach()
+                else:
+                    arrays[holder] = arrays[holder].copy()
+        return updated
 
     def _options(self) -> Options:
         context, threads, latest = in_context(), torch.get_num_threads(), self._latest
@@ -97,7 +132,7 @@ class TorchPiece:
     def _compile(self, options: Options, weights: frozenset[int], sizes: Sizes) -> _Plan:
         layers = self._subject.layers
         graph = lower(
-            self._nodes, self.inputs, {self.inputs[k] for k in weights}, self._outputs, layers, sizes
+            self._nodes, self.inputs, {self.inputs[k] for k in weights}, self.outputs, layers, sizes
         )
         sites = {layers[node]: site_of(node) for node in self._nodes}
 
@@ -105,7 +140,7 @@ class TorchPiece:
             return sites.get(layer) or sites.get(layer.rpartition("/")[0])
 
         origin = Origin(self._subject.name, sizes=sizes.assume.hints, site_of=find_site)
-        run = runnable(graph, options, origin)
+        run = runnable(graph, options, origin, frozenset(self._donated))
         inputs = [
             (k, input_name(x, layers), _converter(x)) for k, x in enumerate(self.inputs) if k not in weights
         ]

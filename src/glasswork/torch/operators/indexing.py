@@ -15,7 +15,6 @@ from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.torch.operators.registry import AtenCall, Value, operator, tensor
-from glasswork.torch.tensors import inverse
 
 _REDUCTIONS = {"sum": Op.ADD, "prod": Op.MUL, "amax": Op.MAX, "amin": Op.MIN}
 
@@ -75,13 +74,12 @@ def index_put(c: AtenCall, x: Node, indices: Sequence[Node | None], values: Node
         values = ops.cast(values, x.dtype)
         return ops.select(mask, x + values if accumulate else values, x)
     order, picks, axis = _side_by_side(c, x, indices)
-    table = ops.permute(x, order)
-    shape = ops.gather(table, picks, axis).shape
+    shape = ops.gather(ops.permute(x, order), picks, axis).shape
+    if order != sorted(order):
+        picks = _with_gaps_filled(c, x, order, picks)
     updates = ops.reshape(values, values.shape[max(values.rank - len(shape), 0) :])
     updates = broadcast_to(ops.cast(updates, x.dtype), shape, c.assume)
-    return ops.permute(
-        ops.scatter(table, updates, picks, axis, Op.ADD if accumulate else Op.UPDATE), inverse(order)
-    )
+    return ops.scatter(x, updates, picks, axis, Op.ADD if accumulate else Op.UPDATE)
 
 
 @operator("sort sort.stable")
@@ -101,6 +99,17 @@ def _from_front(indices: Node, extent: Dim) -> Node:
     if indices.op is Op.IOTA:
         return indices
     return ops.select(indices < 0, indices - ops.index(extent), indices)
+
+
+def _with_gaps_filled(c: AtenCall, x: Node, order: Sequence[int], picks: Sequence[Node]) -> list[Node]:
+    """Returns an index for each axis up to the last that has one, so that `x` needs no permuting."""
+    given = dict(zip(order, picks, strict=False))
+    gaps = [axis for axis in range(max(given)) if axis not in given]
+    indices = {axis: ops.reshape(each, [*each.shape, *[1] * len(gaps)]) for axis, each in given.items()}
+    for k, axis in enumerate(gaps, 1):
+        indices[axis] = ops.reshape(ops.iota(x.shape[axis]), [x.shape[axis], *[1] * (len(gaps) - k)])
+    shape = [*picks[0].shape, *(x.shape[axis] for axis in gaps)]
+    return [broadcast_to(indices[axis], shape, c.assume) for axis in sorted(indices)]
 
 
 def _side_by_side(c: AtenCall, x: Node, indices: Sequence[Node | None]) -> tuple[list[int], list[Node], int]:
