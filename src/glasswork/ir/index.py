@@ -14,51 +14,23 @@ from __future__ import annotations
 
 import keyword
 import math
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, Generic, TypeAlias, TypeVar
-from weakref import WeakValueDictionary
+from typing import TypeAlias
+
+from glasswork.ir.interning import Cached, Interned
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"  # sorted by text; () is the constant term
 Terms: TypeAlias = "dict[Monomial, int]"
 
-
-T = TypeVar("T")
-
 _NO_VARIABLES: frozenset[Var] = frozenset()
 _text_of = attrgetter("text")
-_atoms: WeakValueDictionary[tuple[object, ...], Atom] = WeakValueDictionary()
-_interning = threading.Lock()
 
 
-class _Cached(Generic[T]):
-    """Acts as `cached_property`, without the lock that makes that slow in Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self._name = compute, compute.__name__
-
-    def __get__(self, instance: object, owner: type) -> T:
-        setattr(instance, self._name, value := self._compute(instance))
-        return value
-
-
-class _Interned(type):
-    """Makes equal atoms one object. They are then hashed and compared by identity, at the speed of C."""
-
-    def __call__(cls, *arguments: Any) -> Any:
-        if (atom := _atoms.get(key := (cls, *arguments))) is None:
-            fresh = super().__call__(*arguments)
-            fresh.arguments = arguments
-            with _interning:
-                atom = _atoms.setdefault(key, fresh)
-        return atom
-
-
-class Atom(metaclass=_Interned):
+class Atom(metaclass=Interned):
     """A factor that multiplication cannot take apart. `low` and `high` bound it in numbers."""
 
     arguments: tuple[object, ...]  # that it was made from
@@ -84,7 +56,7 @@ class Var(Atom):
         super().__init__(name if is_plain else ascii(name), first, high, frozenset({self}))
         self.name, self.first, self.last = name, first, last
 
-    @_Cached
+    @Cached
     def extent(self) -> Dim:
         """The number of values that an axis takes."""
         assert self.last is not None
@@ -177,19 +149,19 @@ class Expr:
     def __repr__(self) -> str:
         return self._text
 
-    @_Cached
+    @Cached
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms in an order that is the same in every process, with the constant last."""
         return sorted(self.terms.items(), key=lambda t: (not t[0], -abs(t[1]), [a.text for a in t[0]]))
 
-    @_Cached
+    @Cached
     def variables(self) -> frozenset[Var]:
         return _NO_VARIABLES.union(*[atom.variables for monomial in self.terms for atom in monomial])
 
     def atoms(self) -> list[Atom]:
         return [atom for monomial, _ in self.ordered for atom in monomial]
 
-    @_Cached
+    @Cached
     def _text(self) -> str:
         text = ""
         for monomial, factor in self.ordered:

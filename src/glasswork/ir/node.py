@@ -6,8 +6,6 @@ so `is` compares whole expressions and common subexpressions never exist.
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -17,6 +15,7 @@ import numpy.typing as npt
 
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import Dim, Expr, Shape, Var, product
+from glasswork.ir.interning import find_interned, intern
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type, infer
 
@@ -116,19 +115,13 @@ class Node:
         return elementwise(Op.LE, other, self)
 
 
-_interned: weakref.WeakValueDictionary[tuple[object, ...], Node] = weakref.WeakValueDictionary()
-_interning = threading.Lock()
-
-
 def make(op: Op, *inputs: Node, **attrs: Any) -> Node:
     """Returns the node for `op`. Raises ShapeError or DTypeError if the inputs do not fit it."""
     # Inputs go in by id: a key that held them would free a long chain by recursion.
     key = (op, *map(id, inputs), *(sorted(attrs.items()) if attrs else ()))
-    node = _interned.get(key)
+    node: Node | None = find_interned(key)
     if node is None:
-        fresh = Node(op, inputs, attrs, infer(op, [x.type for x in inputs], attrs))
-        with _interning:
-            node = _interned.setdefault(key, fresh)
+        node = intern(key, Node(op, inputs, attrs, infer(op, [x.type for x in inputs], attrs)))
     return node
 
 
