@@ -182,6 +182,18 @@ def test_a_layer_that_no_segment_has_is_stale():
         gw.load(model, force=["fc33/cast:inline=false"], strict=True)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_role_that_a_layer_lacks_is_stale_in_any_segment(kind):
+    model, feeds = model_with(MIDDLES[kind]), {"x": np.ones((4, 8), np.float32)}
+    mistyped = ["fc1/xyz:inline=false", "fc3/xyz:inline=false"]
+    with pytest.warns(
+        gw.GlassworkWarning, match="2 choices cannot be.*\n  fc1/xyz: inline.*\n  fc3/xyz: inline"
+    ):
+        gw.load(model, force=[*mistyped, "act3/abs:inline=false"]).run(feeds)
+    with pytest.raises(StrictError, match="fc3/xyz: inline"):
+        gw.load(model, force=[*mistyped, "act3/abs:inline=false"], strict=True).run(feeds)
+
+
 def test_the_tolerance_allows_for_narrow_weights_in_a_later_segment(command):
     saved(model_with(MIDDLES["if"]), "net.onnx")
     tactics = {"format": "glasswork-tactics", "version": 1, "layers": {"fc3": {"weights": "bfloat16"}}}

@@ -12,10 +12,11 @@ import pytest
 import glasswork as gw
 from glasswork.cli import execute
 from glasswork.compiler import pipeline
+from glasswork.debug.recorded import compile_again
 from glasswork.engine.options import Options
 from glasswork.engine.plan import EnginePlan
 from glasswork.engine.recording import runs as trace_runs
-from glasswork.engine.recording.switch import compile_again, record_search
+from glasswork.engine.recording.switch import record_search
 from glasswork.errors import OptionError
 from glasswork.loading import make_planner, open_source
 from glasswork.program.domain import point

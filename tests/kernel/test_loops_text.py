@@ -1,8 +1,9 @@
 import glasswork as gw
 from glasswork.compiler.pipeline import compile_graph
+from glasswork.debug.recorded import compile_again
 from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.options import Options
-from glasswork.engine.recording.switch import compile_again, open_journal
+from glasswork.engine.recording.switch import open_journal
 from glasswork.ir.choices import Choices
 from glasswork.program.observing import Origin
 from glasswork.support.cache import Cache

@@ -221,8 +221,7 @@ class _Inspection:
 
     def _in_kernels(self) -> list[_Finding]:
         """Returns the kernels' findings, up to the first that is wrong by the usual tolerance."""
-        run, plan, last = self._run, self._run.plan, self._graphs[-1]
-        program, place = plan.program, plan.engine.place
+        run, program, last = self._run, self._run.plan.program, self._graphs[-1]
         nodes = {name: node for node, name in last.names.items()}
         stored = [nodes[step.stored.name] for step in kernel_steps(program.steps) if step.stored]
         values = run.values_of([*stored, *last.outputs.values()])
@@ -236,8 +235,7 @@ class _Inspection:
                     self._judge(noise(node), x.array, values[node], Cause.KERNEL, x.layers, x.step)
                 )
 
-        store = plan.weights.store(place.gpu)
-        outputs = watch(program, plan.weights.data, store, run.feeds, run.sizes, place.threads, see)
+        outputs = watch(run.plan, run.feeds, run.sizes, see)
         for name, number in output_steps(program).items():
             see(Written(last.names[last.outputs[name]], number, program.steps[number].layers, outputs[name]))
         return findings

@@ -12,7 +12,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from glasswork.engine.recording.switch import compile_again, record
+from glasswork.debug.recorded import compile_again
+from glasswork.engine.recording.switch import record
 from glasswork.errors import Error
 from glasswork.ir.choices import Json
 from glasswork.support.cache import Cache

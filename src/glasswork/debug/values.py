@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glasswork.engine.plan import EnginePlan
 from glasswork.execute.executable import Executable
-from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import Shape, evaluate, total
 from glasswork.ir.types import Type
@@ -37,15 +37,10 @@ class Written(NamedTuple):
 
 
 def watch(
-    program: Program,
-    weights: Data,
-    store: WeightStore,
-    inputs: Mapping[str, Array],
-    sizes: Sizes,
-    threads: int,
-    see: Callable[[Written], None],
+    plan: EnginePlan, inputs: Mapping[str, Array], sizes: Sizes, see: Callable[[Written], None]
 ) -> dict[str, Array]:
-    """Runs the program once, calls `see` with each value as it is finished, and returns the outputs."""
+    """Runs the plan once, calls `see` with each value as it is finished, and returns the outputs."""
+    program, weights, place = plan.program, plan.weights, plan.engine.place
     finishers = {x.stored: number for number, x in enumerate(program.steps) if isinstance(x, KernelStep)}
     steps, probes = [], {}
     for number, step in enumerate(program.steps):
@@ -55,7 +50,9 @@ def watch(
             steps.append(_probe(name, step.stored))
             probes[name] = partial(_show, see, number, step.layers, step.stored, sizes)
     watched = replace(program, main=program.main._replace(steps=tuple(steps)))
-    return Executable(watched, weights, store, threads, probes).run(inputs, sizes)
+    return Executable(watched, weights.data, weights.store(place.gpu), place.threads, probes).run(
+        inputs, sizes
+    )
 
 
 def output_steps(program: Program) -> dict[str, int]:

@@ -56,15 +56,27 @@ class CompiledGraph(NamedTuple):
     forms: Forms  # in which it reads its weights
     suited: Forms  # those that it was compiled to suit, if it is a variant
     address: tuple[str, str]  # its kind and key in the cache
+    names: frozenset[str]  # under which it has layers or choices, if it is part of a model that forces any
 
 
 class Engine:
     """Finds and compiles programs. With a seed, choices that the tactics file leaves open are random."""
 
-    def __init__(self, options: Options, seed: int | None = None, place: Place | None = None) -> None:
-        """The child of a fork can open no GPU, and is given its parent's `place`."""
+    def __init__(
+        self,
+        options: Options,
+        seed: int | None = None,
+        place: Place | None = None,
+        code_cache: Cache | None = None,
+    ) -> None:
+        """The child of a fork can open no GPU, and is given its parent's `place`.
+
+        A debugging tool makes choices that no key covers. So it gives a `code_cache`, which gets only object
+        code, and its engine keeps no programs and compiles for no other target.
+        """
         self.options, self.seed, self.place = options, seed, place or find_place(options)
-        self.cache = Cache(options.cache_folder())
+        self.cache, self._code_cache = Cache(None if code_cache else options.cache_folder()), code_cache
+        self.keeps_text = options.verbose >= 2  # whether programs hold their kernels' listings
         file = read_tactics(options.tactics) if options.tactics else Tactics()
         self.forced = replace(file, layers=with_forced(file.layers, options.force))
         self.answers: Answers = open_database(options, self.place.target, self.place.threads).read(ANSWERS)
@@ -74,7 +86,7 @@ class Engine:
     @cached_property
     def others(self) -> list[Engine]:
         """Returns an engine for each target in the options but its own, to fill the same cache."""
-        names = [] if self.place.gpu else best_first(self.options.target)
+        names = [] if self.place.gpu or self._code_cache else best_first(self.options.target)
         engines = [
             Engine(replace(self.options, target=name, verbose=0), self.seed)
             for name in names
@@ -114,7 +126,7 @@ class Engine:
 
     def find(self, key: GraphKey, held: Forms, *, any_variant: bool = False) -> CompiledGraph | None:
         """Returns the stored program that `compile` would give, or any that agrees with the `held` forms."""
-        if self.options.verbose >= 2:  # Stored programs lack the text that it logs.
+        if self.keeps_text:  # Stored programs lack it.
             return None
         for address in self._addresses(key, held, any_variant):
             found: CompiledGraph | None = self.cache.load(*address)
@@ -129,9 +141,10 @@ class Engine:
         # What a segment is given may be named after the layer that made it, in another segment.
         own = {name for node, name in graph.names.items() if node.inputs}
         stale, forms = gate.stale({*own, *key.unknown} if key.is_part else None), frozenset(gate.forms)
+        names = frozenset([*own, *(name for name, _ in gate.asked)] if key.is_part and gate.forced else ())
         suited = held if "shared" in gate.origins.values() or not agrees(forms, held) else frozenset()
         *_, address = self._addresses(key, suited, any_variant=False)
-        compiled = CompiledGraph(program, gate.made, stale, target.cores, forms, suited, address)
+        compiled = CompiledGraph(program, gate.made, stale, target.cores, forms, suited, address, names)
         if not program.names_devices:  # The cache's keys know of no machine but the plan's own.
             self.cache.store(*address, compiled._replace(program=replace(program, listings={})))
         self.cache.trim(self.options.cache_limit << 20)
@@ -146,10 +159,10 @@ class Engine:
                 graph,
                 self.place.target,
                 gate,
-                self.cache,
+                self._code_cache or self.cache,
                 donated=donated,
                 progress=progress,
-                keep_text=self.options.verbose >= 2,
+                keep_text=self.keeps_text,
                 journal=journal,
             )
 

@@ -277,6 +277,8 @@ class Planner:
 
     def _add(self, plan: SegmentPlan) -> SegmentPlan:
         key = plan.importer.key
+        if plan.key.is_part and not (plan.handover and plan.handover.place is not None):
+            self._check_roles(plan)
         plans = [*(x for x in self._plans.get(key, ()) if x.is_loaded), plan]
         if len(plans) <= len(self._plans.get(key, ())):
             forget_kernels()  # There are so many shapes that the memos would fill up, and seldom be of use.
@@ -284,6 +286,19 @@ class Planner:
             self._plans = {k: each for k, each in self._plans.items() if any(x.is_loaded for x in each)}
         self._plans[key] = plans
         return plan
+
+    def _check_roles(self, last: SegmentPlan) -> None:
+        """Reports a forced choice under a name such as `fc3/xyz`, where the layer `fc3` has no such role.
+
+        A layer may lie in several segments, with other roles in each. So this waits for a model's last one.
+        """
+        if not (forced := self.engine.forced.layers):
+            return
+        plans = [last, *(x for each in self._plans.values() for x in each if x.is_loaded)]
+        seen = frozenset[str]().union(*(x.compiled.names for x in plans))
+        unknown = {x for x in forced.keys() - seen if owner_of(x, self.signature.names) in seen}
+        if stale := self.engine.gate().stale(unknown):
+            self.engine.check_tactics(last.compiled._replace(stale=stale), last.origin)
 
     def _refusal(self, sizes: Sizes) -> ShapeError | None:
         """Returns why the model does not take these sizes, if it does not."""

@@ -103,14 +103,12 @@ def merged(parts: Sequence[Layers]) -> Layers:
 
 
 class _TrialEngine(Engine):
-    """Takes its choices from the test. It caches only object code, since no other key covers a patch."""
+    """Takes its choices from the test. Only the keys of object code cover a patch to the compiler."""
 
     def __init__(self, subject: Subject, gates: GateMaker, note: Note, has_code: bool) -> None:
-        plain = Options(device=subject.options.device, tuned=False, cache=subject.options.cache)
-        super().__init__(plain, place=subject.place)
+        self._code = Cache(subject.options.cache_folder())
+        super().__init__(Options(subject.options.device, tuned=False), None, subject.place, self._code)
         self._gates, self._note, self._backend = gates, note, Backend if has_code else _Sources
-        self._code, self.cache = self.cache, Cache(None)
-        self.others = []  # A test runs on one target.
         self._layers: set[str] = set()
         self.made: list[Layers] = []
 

@@ -73,7 +73,7 @@ def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
     wrong = {name: x.problem for name, x in results.items() if x.problem}
     wrong |= {name: "only A has it" for name in kept.outputs if name not in outputs}
     wrong |= {name: "only B has it" for name in outputs if name not in kept.outputs}
-    first, between = _first_parting(side.program, findings, results)
+    first, between = _first_parting(side.plan.program, findings, results)
     return Values(
         compared=len(findings),
         not_finite=[name for name, both in pairs.items() if not any(np.isfinite(x).all() for x in both)],
@@ -84,7 +84,7 @@ def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
         wrong_outputs=wrong,
         layer=first.layer if first else None,
         problem=first.problem if first else None,
-        between=list(dict.fromkeys(layer for k in between for layer in side.program.steps[k].layers)),
+        between=list(dict.fromkeys(layer for k in between for layer in side.plan.program.steps[k].layers)),
         is_rounding=all(name in results and results[name].is_rounding for name in wrong),
     )
 

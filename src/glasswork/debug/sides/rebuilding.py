@@ -7,23 +7,22 @@ under the recorded choices, which is checked like any model. The code in the tra
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from glasswork.compiler.backend import Backend
-from glasswork.compiler.pipeline import compile_graph
+from glasswork.debug.recorded import RecordedEngine
 from glasswork.debug.values import Written, watch
 from glasswork.devices.cpu.driver import driver_source
 from glasswork.devices.cpu.targets import can_run, default_threads
-from glasswork.devices.gpu import Gpu
 from glasswork.devices.gpus import gpu_for
+from glasswork.engine.places import Place
+from glasswork.engine.plan import EnginePlan
 from glasswork.engine.text_source import slacks
 from glasswork.errors import ShapeError, UnsupportedError
-from glasswork.execute.executable import Executable
-from glasswork.execute.weights import WeightStore
-from glasswork.ir.choices import Choices, Json, Layers
+from glasswork.ir.choices import Json, Layers
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import evaluate
@@ -31,62 +30,46 @@ from glasswork.ir.node import variables_in
 from glasswork.ir.op import Op
 from glasswork.ir.text import hash_nodes
 from glasswork.program.domain import Sizes
+from glasswork.program.observing import Origin
 from glasswork.program.program import Program, kernel_steps
 from glasswork.program.slots import Home
 from glasswork.support.cache import Cache
-from glasswork.trace.model import Compilation, Trace
+from glasswork.trace.model import Compilation, Request, Trace
 from glasswork.trace.programs import program_from_json
 
 
-@dataclass(frozen=True)
-class Side:
-    """Holds a program with all that it needs to run."""
+class Side(NamedTuple):
+    """Holds a plan, which has its weights, and the arguments to run it on."""
 
-    program: Program
-    weights: Mapping[str, Array]
+    plan: EnginePlan
     feeds: Mapping[str, Array]
     sizes: Sizes
-    threads: int
-    gpu: Gpu | None = None
 
     def watch(self, see: Callable[[Written], None]) -> dict[str, Array]:
-        return watch(
-            self.program, self.weights, self._store, self._own_feeds(), self.sizes, self.threads, see
-        )
-
-    def run(self, feeds: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
-        """Runs the program on other inputs. It has no donated ones, since it is a segment."""
-        return self._executable.run(feeds, sizes)
+        return watch(self.plan, self._own_feeds(), self.sizes, see)
 
     def timed(self) -> Callable[[], Array]:
-        """Warms the program up, and returns a function that runs it and gives each step's nanoseconds."""
+        """Warms the plan up, and returns a function that runs it and gives each step's nanoseconds."""
 
         def run() -> Array:
-            times = np.zeros(len(self.program.steps), np.int64)
-            self._executable.run(feeds, self.sizes, times)
+            times = np.zeros(len(executable.program.steps), np.int64)
+            executable.run(feeds, self.sizes, times)
             return times
 
-        feeds = self._own_feeds()
+        executable, feeds = self.plan.link(self.plan.weights), self._own_feeds()
         run()
         return run
-
-    @cached_property
-    def _executable(self) -> Executable:
-        return Executable(self.program, self.weights, self._store, self.threads)
-
-    @cached_property
-    def _store(self) -> WeightStore:
-        return WeightStore(None, self.gpu)
 
     def _own_feeds(self) -> dict[str, Array]:
         """Returns copies of the inputs, since a plan may overwrite donated ones."""
         return {name: array.copy() for name, array in self.feeds.items()}
 
 
-def threads_of(compilation: Compilation) -> int:
-    """Returns the recorded number of threads, limited to this machine's cores."""
-    asked = compilation.request.options.get("threads")
-    return min(asked, default_threads()) if type(asked) is int and asked > 0 else default_threads()
+def _place_of(request: Request) -> Place:
+    """Returns where to run, on the recorded number of threads if this machine has as many cores."""
+    asked, cores = request.options.get("threads"), default_threads()
+    threads = min(asked, cores) if type(asked) is int and asked > 0 else cores
+    return Place(request.target, threads, gpu_for(request.target))
 
 
 def check_runnable(compilation: Compilation, graph: Graph, sizes: Sizes) -> None:
@@ -124,13 +107,26 @@ def choices_of(compilation: Compilation) -> Layers:
     return made
 
 
-def compile_as_chosen(
+def plan_as_chosen(
     compilation: Compilation, graph: Graph, cache: Cache, off: Collection[str] = ()
-) -> Program:
-    """Compiles with every recorded choice forced, even a default, except those that are `off`."""
+) -> EnginePlan:
+    """Returns a plan with every recorded choice forced, even a default, except those that are `off`."""
+    old = compilation.request
+    request = replace(
+        old, forced=choices_of(compilation), disabled=(*old.disabled, *off), seed=None, tuned={}
+    )
+    return RecordedEngine(request, cache, _place_of(request)).plan(graph, Origin(request.subject.name))
+
+
+def plan_as_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: Cache) -> EnginePlan:
+    """Returns a plan that runs the code in the trace."""
+
+    class TrustingEngine(RecordedEngine):
+        def build(self, *_: object) -> Program:
+            return _link_recorded(trace, compilation, graph, cache)
+
     request = compilation.request
-    choices = Choices(choices_of(compilation), [*request.disabled, *off], defaults=request.defaults)
-    return compile_graph(graph, request.target, choices, cache, donated=request.donated, keep_text=True)
+    return TrustingEngine(request, cache, _place_of(request)).plan(graph, Origin(request.subject.name))
 
 
 def count_strays(trace: Trace, compilation: Compilation, program: Program) -> int:
@@ -140,7 +136,7 @@ def count_strays(trace: Trace, compilation: Compilation, program: Program) -> in
     return len(recorded - {listing.source for listing in program.listings.values()})
 
 
-def link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: Cache) -> Program:
+def _link_recorded(trace: Trace, compilation: Compilation, graph: Graph, cache: Cache) -> Program:
     """Links the recorded steps and code with today's driver. Nothing checks what that code does."""
     try:
         left_out = [name for name, recipe in compilation.program["prepared"].items() if recipe is None]

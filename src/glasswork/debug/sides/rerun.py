@@ -15,15 +15,14 @@ from glasswork.debug.sides.rebuilding import (
     Side,
     check_runnable,
     choices_of,
-    compile_as_chosen,
     count_strays,
-    link_recorded,
-    threads_of,
+    plan_as_chosen,
+    plan_as_recorded,
 )
 from glasswork.debug.sides.results import SIDES, Values
 from glasswork.debug.sides.supplies import RunData
-from glasswork.devices.gpus import gpu_for
 from glasswork.engine.arrays import read_arrays
+from glasswork.engine.places import Place
 from glasswork.errors import InputError
 from glasswork.ir.choices import Json
 from glasswork.ir.dtype import Array
@@ -82,17 +81,18 @@ class _Pair:
         check_runnable(compilation, graph, sizes)
         self._recorded.append((compilation, graph))
         if self._request["trust"]:
-            program = link_recorded(trace, compilation, graph, self._cache)
+            plan = plan_as_recorded(trace, compilation, graph, self._cache)
         else:
-            program = compile_as_chosen(compilation, graph, self._cache)
-            if strays := count_strays(trace, compilation, program):
+            plan = plan_as_chosen(compilation, graph, self._cache)
+            if strays := count_strays(trace, compilation, plan.program):
                 self._as_recorded = False
                 self._warnings.append(
                     f"{name}'s code did not run: {count(strays, 'kernel')} came out differently today. "
                     "--trust runs the code in the trace."
                 )
-        data, gpu = self._supplies.data(name, graph, sizes), gpu_for(compilation.request.target)
-        return Side(program, *data, sizes, threads_of(compilation), gpu)
+        weights, feeds = self._supplies.data(name, graph, sizes)
+        plan.weights.data |= weights
+        return Side(plan, feeds, sizes)
 
     def _summary(self, a: Side, b: Side) -> Json:
         code = "the recorded graphs and choices, through today's compiler"
@@ -100,7 +100,7 @@ class _Pair:
             code = "the code in the traces"
         elif self._as_recorded:
             code += ", which gave the recorded code"
-        places = [side.gpu.name if side.gpu else count(side.threads, "thread") for side in (a, b)]
+        places = [_describe(side.plan.engine.place) for side in (a, b)]
         where = places[0] if places[0] == places[1] else f"{places[0]} for A and {places[1]} for B"
         if self._request["values"] and (name := _misfit(a.feeds, b.feeds)):
             self._warnings.append(f"The values cannot be compared: input {name!r} has two types or shapes.")
@@ -133,11 +133,9 @@ class _Pair:
         (_, graph_a), (_, graph_b) = self._recorded
         for arrival in takewhile(lambda x: have_same_ports(graph_a, graph_b, x.sizes), arrivals):
             feeds = [{**arrival.feeds, **{k: own[x] for k, x in arrival.carried.items()}} for own in outputs]
-            outputs = [side.run(own, arrival.sizes) for side, own in zip(sides, feeds, strict=True)]
+            outputs = [side.plan.run(own, arrival.sizes) for side, own in zip(sides, feeds, strict=True)]
             if (gap := measure_gap(outputs[0], outputs[1], rounding)) > widest:
-                worst = [
-                    replace(x, feeds=own, sizes=arrival.sizes) for x, own in zip(sides, feeds, strict=True)
-                ]
+                worst = [Side(x.plan, own, arrival.sizes) for x, own in zip(sides, feeds, strict=True)]
                 widest, trip = gap, arrival.trip
             if gap is Gap.WRONG:
                 break
@@ -149,14 +147,20 @@ class _Pair:
         joined = (x.layer for each, _ in self._recorded for x in each.choices if x.name in _JOINS and x.value)
         if not any(owner_of(name, found.between) in found.between for name in joined):
             return found
-        a, b = (
-            replace(side, program=compile_as_chosen(*recorded, self._cache, off=_JOINS))
-            for side, recorded in zip((a, b), self._recorded, strict=True)
-        )
+        a, b = map(self._kept_apart, (a, b), self._recorded)
         apart = compare_values(keep_values(a), b, rounding)
         if apart.layer not in found.between:  # The fault came of joining them.
             return found
         return replace(found, layer=apart.layer, problem=apart.problem, between=apart.between)
+
+    def _kept_apart(self, side: Side, recorded: tuple[Compilation, Graph]) -> Side:
+        plan = plan_as_chosen(*recorded, self._cache, off=_JOINS)
+        plan.weights.data |= side.plan.weights.data
+        return side._replace(plan=plan)
+
+
+def _describe(place: Place) -> str:
+    return place.gpu.name if place.gpu else count(place.threads, "thread")
 
 
 def _misfit(a: Mapping[str, Array], b: Mapping[str, Array]) -> str | None:

@@ -15,17 +15,15 @@ from typing import TYPE_CHECKING
 
 from glasswork.engine.options import SPECS, Options
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Choices, Json
+from glasswork.ir.choices import Json
 from glasswork.program.observing import Origin
 from glasswork.program.program import Program
-from glasswork.support.cache import Cache
 from glasswork.support.lock import compiling
 
 if TYPE_CHECKING:
     from glasswork.compiler.journal import Journal
     from glasswork.engine.recording.journal import TraceJournal
     from glasswork.engine.recording.recorder import Recorder
-    from glasswork.trace.model import Compilation
     from glasswork.trace.trade import Trade
     from glasswork.trace.tuning import TuningReport
 
@@ -139,16 +137,3 @@ def record_search(options: Options, layer: str, nodes: Sequence[Mapping[str, Jso
 def record_result(options: Options, result: TuningReport | Trade) -> None:
     if recorder := find_recorder(options):
         recorder.write(result)
-
-
-def compile_again(compilation: Compilation, cache: Cache) -> Program:
-    """Takes a recorded graph through today's compiler, as it was asked for then. A `record` block sees it."""
-    from glasswork.compiler.pipeline import compile_graph
-
-    request = compilation.request
-    subject, sizes = request.subject, compilation.plan.sizes if compilation.plan else {}
-    graph = compilation.graph.to_ir(subject.name)
-    choices = Choices(request.forced, request.disabled, request.seed, request.tuned, request.defaults)
-    options = Options(device=str(request.options.get("device", "cpu")), disable=choices.disabled, tuned=False)
-    journal = open_journal(options, Origin(subject.name, subject.path, subject.hash, sizes))
-    return compile_graph(graph, request.target, choices, cache, donated=request.donated, journal=journal)
