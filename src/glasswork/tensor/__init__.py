@@ -9,10 +9,10 @@ some values in order, and joins their recipes into one, which is then compiled, 
 import sys
 
 from glasswork.tensor import api
-from glasswork.tensor.ops.indexing import get_item, with_item
+from glasswork.tensor.ops.indexing import get_item, set_item
 from glasswork.tensor.tensor import functions
 
-functions.update(vars(api), get_item=get_item, with_item=with_item)
+functions.update(vars(api), get_item=get_item, set_item=set_item)
 
 # A pickled network names functions such as `relu` by their modules, which in version 0.1 lay right here.
 _MOVED = ("elementwise", "indexing", "logic", "manipulation", "neural", "products", "searching", "statistics")

@@ -20,7 +20,7 @@ from glasswork.tensor.lazy.compute import compute
 from glasswork.tensor.lazy.dtypes import DEFAULT_FLOAT, DEFAULT_INTEGER, DTypeLike, as_dtype, default_for
 from glasswork.tensor.lazy.host import as_device, from_host, import_dlpack, new_array
 from glasswork.tensor.lazy.numbers import as_dim, is_varying, plain
-from glasswork.tensor.lazy.values import REFERENCE, ArrayOrigin, Value, pinning, tracing
+from glasswork.tensor.lazy.values import REFERENCE, ArrayOrigin, Value, assume, pinning, tracing
 from glasswork.tensor.ops.building import (
     ShapeLike,
     adopt,
@@ -29,7 +29,6 @@ from glasswork.tensor.ops.building import (
     as_tensor,
     as_value,
     as_whole,
-    assume,
     checked_shape,
     holds_tensors,
     is_number,
@@ -37,7 +36,7 @@ from glasswork.tensor.ops.building import (
     own_dtype,
 )
 from glasswork.tensor.ops.manipulation import broadcast_arrays, reshape, stack
-from glasswork.tensor.tensor import Tensor, TensorLike, read
+from glasswork.tensor.tensor import Tensor, TensorLike, peek, read
 
 _EMPTY = ArrayOrigin("empty", "a new buffer")
 
@@ -249,7 +248,7 @@ def _like(
     make: Callable[..., Tensor], x: TensorLike, dtype: DTypeLike | None, device: str | None, *fill: Any
 ) -> Tensor:
     x = as_tensor(x)
-    return make(x.shape, *fill, dtype=x.dtype if dtype is None else dtype, device=device or read(x).device)
+    return make(x.shape, *fill, dtype=x.dtype if dtype is None else dtype, device=device or peek(x).device)
 
 
 def _progression(

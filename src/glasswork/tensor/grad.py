@@ -25,13 +25,14 @@ from glasswork.tensor.lazy.values import (
     Pins,
     Recipe,
     Value,
+    assume,
     next_serial,
     pinning,
     placeholder,
     shared_recipe,
     tracing,
 )
-from glasswork.tensor.ops.building import apply, as_value, assume
+from glasswork.tensor.ops.building import apply, as_value
 from glasswork.tensor.tensor import Tensor, TensorLike, read
 
 _GRADIENTS_KEPT = 128  # A program differentiates only a few functions, and each entry holds a whole graph.
@@ -105,10 +106,12 @@ def _differentiate(
         result = function(*given, **kwargs)
         loss, *found = map(Tensor, _record_gradients(_scalar(result, has_aux), marks, start, f"{layer}/grad"))
     finally:
-        copies.write_back()
-        pinning.reset(token)
-        if outer is None:
-            pins.close()
+        try:
+            copies.write_back()
+        finally:
+            pinning.reset(token)
+            if outer is None:
+                pins.close()
     supply = iter(found)
     return (loss, result[1]) if has_aux else loss, tuple(tree.with_leaves(form, supply) for form in forms)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -18,11 +17,13 @@ from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.ir.dtype import Array
 from glasswork.support.console import warn
 from glasswork.tensor.lazy.compute import compute
+from glasswork.tensor.lazy.disputes import Disputed, undisputed
 from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.lazy.host import DLPACK_CPU, lend
+from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.residence import host_array
-from glasswork.tensor.lazy.values import Value, tracing
-from glasswork.tensor.views import View, change_base, is_looping, is_temporary
+from glasswork.tensor.lazy.values import Value, assume, tracing
+from glasswork.tensor.views import View, is_temporary
 
 # The functions behind a tensor's methods are built on this module, so the package fills them in.
 functions: dict[str, Callable[..., Tensor]] = {}
@@ -63,6 +64,8 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
             raise ShapeError(
                 f"{name} in place gives the shape {result.shape}, but the tensor has {self.shape}"
             )
+        if self.view and self.view.is_element:
+            self.view = None
         if after == before:
             assign(self, read(result))
         else:
@@ -94,7 +97,8 @@ class Tensor:
     """An array that is computed when its elements are needed. `gw.asarray` makes one.
 
     No two tensors share elements: an assignment to one changes no other, nor any value read earlier.
-    Only an assignment to an unnamed view, as in `x[0][1] = 5`, goes to the tensor behind the view.
+    Only an assignment to an unnamed view, as in `x[0][1] = 5`, goes to the tensor behind the view. After
+    an assignment to any other view, that part of the tensor cannot be read until it too is assigned to.
     """
 
     __slots__ = ("__weakref__", "held", "view")
@@ -117,17 +121,17 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        shape: Any = read(self).type.shape
+        shape: Any = peek(self).type.shape
         tracer = tracing.get()
         return tuple(shape if tracer is None else map(tracer.numbers.of_dim, shape))
 
     @property
     def dtype(self) -> NumpyDType:
-        return to_numpy(read(self).type.dtype)
+        return to_numpy(peek(self).type.dtype)
 
     @property
     def ndim(self) -> int:
-        return len(read(self).type.shape)
+        return len(peek(self).type.shape)
 
     @property
     def size(self) -> int:
@@ -137,7 +141,7 @@ class Tensor:
     def device(self) -> str:
         """The device that it was put on, or else the one on which the current options would compute it."""
         tracer = tracing.get()
-        return read(self).device or (resolve({}) if tracer is None else tracer.options).device
+        return peek(self).device or (resolve({}) if tracer is None else tracer.options).device
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -231,15 +235,19 @@ class Tensor:
         return sys.modules["glasswork"]
 
     def __copy__(self) -> Tensor:
-        return Tensor(read(self))
+        return self.copy()
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return Tensor(read(self))
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functions["asarray"], (computed(self),)
 
     # Other tensors from it
+
+    def copy(self) -> Tensor:
+        """Returns an equal tensor that is no view, so an assignment to it concerns no other."""
+        return Tensor(read(self))
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         if stream is not None:
@@ -270,16 +278,13 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
         is_unnamed = is_temporary(self)
-        target, changed = self, functions["with_item"](self, key, value)
-        if is_unnamed:
-            target, changed = change_base(self.view, lambda view: functions["with_item"](view, key, value))
-        assign(target, read(changed))
+        functions["set_item"](self, key, value, is_unnamed)
 
     def __iter__(self) -> Iterator[Tensor]:
-        return _rows(self, range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     def __reversed__(self) -> Iterator[Tensor]:
-        return _rows(self, range(len(self))[::-1])
+        return map(self.__getitem__, range(len(self))[::-1])
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool(functions["any"](self == value))
@@ -323,6 +328,11 @@ class Tensor:
 
 def read(tensor: Tensor) -> Value:
     """Returns the tensor's value. In a trace, that is a stand-in for its value at any call."""
+    return undisputed(peek(tensor))
+
+
+def peek(tensor: Tensor) -> Value:
+    """Works like `read`, but the value may be `Disputed`. Its type and device are right all the same."""
     tracer = tracing.get()
     if tracer is not None:
         return tracer.read(tensor)
@@ -332,9 +342,23 @@ def read(tensor: Tensor) -> Value:
 
 
 def assign(tensor: Tensor, value: Value) -> None:
+    """Gives the tensor a new value. If it is a view, that disputes its part of each tensor behind it."""
+    # In a trace, a tensor from outside is not changed yet.
+    if _rebind(tensor, value) and tensor.view and 0 not in value.type.shape:
+        for base, region in tensor.view.behind():
+            if isinstance(held := peek(base), Disputed):
+                held.add(region, current_layer(), assume())
+            else:
+                _rebind(base, Disputed(held, region, current_layer()))
+
+
+def _rebind(tensor: Tensor, value: Value) -> bool:
+    """Returns False if a trace has taken the assignment over."""
     tracer = tracing.get()
-    if tracer is None or not tracer.intercept(tensor, value):
-        hold(tensor, value)
+    if tracer is not None and tracer.intercept(tensor, value):
+        return False
+    hold(tensor, value)
+    return True
 
 
 def hold(tensor: Tensor, value: Value) -> None:
@@ -347,30 +371,6 @@ def hold(tensor: Tensor, value: Value) -> None:
 def computed(tensor: Tensor) -> Array:
     """Returns the tensor's elements on the host, which must be neither written to nor kept."""
     return host_array(_computed_value(tensor))
-
-
-def _rows(tensor: Tensor, numbers: range) -> Iterator[Tensor]:
-    """Yields the rows, and refuses a loop that assigns to a row and then drops it unread."""
-    assigned: tuple[weakref.ref[Tensor], Value] | None = None
-    for k in numbers:
-        row = tensor[k]
-        given, unshared = row.held, sys.getrefcount(row)
-        yield row
-        # The loop's variable has moved on, so the row before this one is gone unless it was stored.
-        if assigned and assigned[0]() is None and not assigned[1].readers and assigned[1].array is None:
-            raise _lost_row()
-        assigned = None if row.held is given else (weakref.ref(row), row.held)
-    # The last row counts as dropped if nothing but the loop's variable has it.
-    is_unread = assigned and assigned[1].readers == 1 and assigned[1].array is None
-    if is_unread and sys.getrefcount(row) == unshared + 1 and is_looping(sys._getframe().f_back):
-        raise _lost_row()
-
-
-def _lost_row() -> InputError:
-    return InputError(
-        "an assignment to a row in this loop would be lost, since each row is a tensor of its own. "
-        "Assign to the whole tensor, as in `x[i] = row`"
-    )
 
 
 def _check_on_host(tensor: Tensor) -> None:

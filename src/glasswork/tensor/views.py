@@ -1,7 +1,11 @@
-"""Lets an assignment to an unnamed view, as in `x[0][1] = 5` or `x.T[0] = 5`, reach the tensor behind it.
+"""Remembers how a view was cut from its base, since tensors share no elements.
 
-Tensors share no elements, so a view only remembers how it was cut from its base. It refers to the base
-weakly: a base that was kept alive would have to be computed and stored, and could not be fused away.
+An assignment to an unnamed view, as in `x[0][1] = 5` or `x.T[0] = 5`, is made to the base instead. One to any
+other view disputes that part of the base (lazy/disputes.py). So if a temporary is not recognised as one, the
+outcome is an error and not a lost write.
+
+A view refers to its base weakly: a base that was kept alive would have to be computed and stored, and could
+not be fused away.
 """
 
 from __future__ import annotations
@@ -10,10 +14,11 @@ import dis
 import sys
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 from glasswork.errors import InputError
+from glasswork.tensor.lazy.disputes import Region
+from glasswork.tensor.lazy.values import Value, tracing
 
 T = TypeVar("T", bound="Viewable")
 
@@ -23,6 +28,8 @@ _BORROWS_LOCALS = "LOAD_FAST_BORROW" in dis.opmap  # From Python 3.14, using a l
 
 
 class Viewable(Protocol):
+    held: Value
+
     @property
     def view(self) -> View[Self] | None: ...
 
@@ -33,11 +40,24 @@ class View(NamedTuple, Generic[T]):
     put: Callable[[T, T], T]  # from the base and the view's new elements to the new base
     outer: View[T] | None  # the base's own view
     depth: int
+    cuts: tuple[tuple[weakref.ref[T], Region], ...]  # where it lies in each tensor behind it, the base last
+    is_element: bool  # NumPy would give a scalar, on which `+=` makes a new one.
+
+    def behind(self) -> list[tuple[T, Region]]:
+        """Returns the tensors behind the view that still exist, the nearest last, and its region in each."""
+        return [(tensor, region) for ref, region in self.cuts if (tensor := ref()) is not None]
 
 
-def view_of(base: T, get: Callable[[T], T], put: Callable[[T, T], T]) -> View[T]:
-    outer = base.view if base.view and base.view.depth < _LONGEST_CHAIN else None
-    return View(weakref.ref(base), get, put, outer, outer.depth + 1 if outer else 1)
+def view_of(
+    base: T, region: Region, get: Callable[[T], T], put: Callable[[T, T], T], is_element: bool = False
+) -> View[T]:
+    # What lies behind a jitted function's argument differs from call to call.
+    outer = base.view if base.held.tracer is tracing.get() else None
+    cuts = [cut for cut in outer.cuts if cut[0]() is not None][:_LONGEST_CHAIN] if outer else []
+    if outer and outer.depth == _LONGEST_CHAIN:
+        outer = None
+    ref = weakref.ref(base)
+    return View(ref, get, put, outer, outer.depth + 1 if outer else 1, (*cuts, (ref, region)), is_element)
 
 
 def change_base(view: View[T] | None, change: Callable[[T], T]) -> tuple[T, T]:
@@ -64,11 +84,6 @@ def is_temporary(target: object) -> bool:
     if frame is None or frame.f_code.co_code[frame.f_lasti] not in _STORES:
         return False
     return not (_BORROWS_LOCALS and id(target) in map(id, frame.f_locals.values()))
-
-
-def is_looping(frame: FrameType | None) -> bool:
-    """Says whether a `for` in this frame is asking for its next item."""
-    return frame is not None and frame.f_code.co_code[frame.f_lasti] == dis.opmap["FOR_ITER"]
 
 
 class _Probe:

@@ -17,6 +17,7 @@ from glasswork.tensor.jit.effects import Effects, JitCall
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import compute, on_device
+from glasswork.tensor.lazy.disputes import undisputed
 from glasswork.tensor.lazy.host import copied
 from glasswork.tensor.lazy.numbers import is_varying, plain
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
@@ -24,7 +25,7 @@ from glasswork.tensor.lazy.residence import find_spread, host_array
 from glasswork.tensor.lazy.tape import Tape, TapeCache
 from glasswork.tensor.lazy.values import ArrayOrigin, Value, common_device, dry_run
 from glasswork.tensor.lazy.weights import JitWeights
-from glasswork.tensor.tensor import Tensor, escaped, hold
+from glasswork.tensor.tensor import Tensor, assign, escaped, hold
 
 # It makes an output from the plan's results, the results of the steps on numbers, and the captures.
 _Maker: TypeAlias = Callable[[list[Value], list[Any], Captures], Any]
@@ -126,9 +127,10 @@ class JitTrace:
             if position in borrowed:
                 results[number] = _copy(results[number], None)
         for position, number in self._assigned:
-            hold(leaves[position], results[number])
+            assign(leaves[position], results[number])
         for tensor, number in self._strays:
             hold(tensor, results[number])
+            tensor.view = None  # It was cut from a stand-in.
         for slot, make in self._rebound:
             if put := captures.slot(slot).set:
                 put(make(results, numbers, captures))
@@ -137,7 +139,7 @@ class JitTrace:
     def _compute(self, values: list[Value]) -> None:
         if any(value.tracer for value in values):
             raise escaped()
-        compute(values, self._options)
+        compute(map(undisputed, values), self._options)
 
     def _compile(self, tape: Tape, roots: list[Value], tracer: Tracer, jit_cache: JitCache) -> list[Value]:
         """Finds the plan, and returns the leaves of the tape that are its arguments."""
@@ -166,7 +168,7 @@ class JitTrace:
         return free
 
     def _root(self, value: Value) -> int:
-        return self._roots.setdefault(value, len(self._roots))
+        return self._roots.setdefault(undisputed(value), len(self._roots))
 
     def _summarise(
         self, tape: Tape, roots: list[Value], tracer: Tracer, positions: dict[Value, int]

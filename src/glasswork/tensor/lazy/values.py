@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from glasswork.errors import DeviceError
 from glasswork.ir import ops
+from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Expr, symbol
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
@@ -145,6 +146,12 @@ pinning: ContextVar[Pins | None] = ContextVar("glasswork.pinning", default=None)
 # While this is set, a jitted function runs its plan, but assigns nothing.
 dry_run: ContextVar[bool] = ContextVar("glasswork.dry_run", default=False)
 next_serial = itertools.count().__next__
+_NO_SYMBOLS = Assumptions()
+
+
+def assume() -> Assumptions:
+    tracer = tracing.get()
+    return _NO_SYMBOLS if tracer is None else tracer.numbers.assume
 
 
 class Operation:

@@ -16,7 +16,6 @@ from glasswork.errors import BoundsError, DTypeError, ShapeError
 from glasswork.graph.movement import axes_of, axis_of
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import Dim, Shape
 from glasswork.ir.node import Node
 from glasswork.ir.types import MOST_AXES, Type
@@ -26,19 +25,13 @@ from glasswork.tensor.lazy.host import from_host
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.numbers import as_dim, as_int, is_varying, plain
 from glasswork.tensor.lazy.tape import parameter_for
-from glasswork.tensor.lazy.values import Value, shared_recipe, tracing
-from glasswork.tensor.tensor import Tensor, functions, read
+from glasswork.tensor.lazy.values import Value, assume, shared_recipe, tracing
+from glasswork.tensor.tensor import Tensor, functions, peek, read
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
-_NO_SYMBOLS = Assumptions()
-
-
-def assume() -> Assumptions:
-    tracer = tracing.get()
-    return _NO_SYMBOLS if tracer is None else tracer.numbers.assume
 
 
 def is_number(x: object) -> bool:
@@ -169,8 +162,8 @@ def as_axes(axis: Axes, rank: int) -> list[int]:
 
 
 def dims_of(x: Tensor) -> tuple[Dim, ...]:
-    return read(x).type.shape
+    return peek(x).type.shape
 
 
 def dtype_of(x: Tensor) -> DType:
-    return read(x).type.dtype
+    return peek(x).type.dtype

@@ -20,15 +20,15 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
+from glasswork.tensor.lazy.disputes import AxisRange, Disputed
 from glasswork.tensor.lazy.host import as_array
 from glasswork.tensor.lazy.numbers import as_dim, as_int, plain
-from glasswork.tensor.lazy.values import Value, tracing
+from glasswork.tensor.lazy.values import Value, assume, tracing
 from glasswork.tensor.ops.building import (
     apply,
     as_axis,
     as_tensor,
     as_value,
-    assume,
     dims_of,
     dtype_of,
     holds_tensors,
@@ -37,24 +37,15 @@ from glasswork.tensor.ops.building import (
 )
 from glasswork.tensor.ops.logic import where
 from glasswork.tensor.ops.searching import nonzero
-from glasswork.tensor.tensor import Tensor, TensorLike
-from glasswork.tensor.views import view_of
+from glasswork.tensor.tensor import Tensor, TensorLike, assign, peek, read
+from glasswork.tensor.views import change_base, view_of
 
 _WHOLE = slice(None)
 
 
-class _Range(NamedTuple):
-    """A range of one axis. It counts up from `start`, and is then reversed if `is_flipped`."""
-
-    start: Dim
-    size: Dim
-    step: int = 1
-    is_flipped: bool = False
-
-
 class _Key:
     def __init__(self, key: Any, shape: Sequence[Dim]) -> None:
-        self.ranges: list[_Range] = []
+        self.ranges: list[AxisRange] = []
         self.shape: list[Dim] = []  # of the region, less the axes of integers and with the new ones
         self.arrays: dict[int, Tensor] = {}  # by the axis of the region that each picks from
         items = _spelt_out(key, shape)
@@ -73,19 +64,20 @@ class _Key:
                 self.ranges.append(_range(item if isinstance(item, slice) else _WHOLE, shape[axis]))
                 self.shape.append(self.ranges[-1].size)
             elif item is not ...:
-                self.ranges.append(_Range(_position(item, shape[axis], axis), 1))
+                self.ranges.append(AxisRange(_position(item, shape[axis], axis), 1))
         # NumPy puts the picked axes where the arrays stood, or first if anything stood between them.
         is_together = bool(fronts) and fronts[-1][0] - fronts[0][0] == len(fronts) - 1
         self.front = fronts[0][1] if is_together else 0
         others = [a for a in range(len(self.shape)) if a not in self.arrays]
         self.order = [*others[: self.front], *self.arrays, *others[self.front :]]
+        self.is_element = not self.shape and not any(item is ... for item in items)
         self.places = {} if tracing.get() else _places(self.ranges, shape)
 
     @property
     def operands(self) -> list[Any]:
         return [*self.places.values(), *self.arrays.values()]
 
-    def bind(self, parameters: Sequence[Any]) -> tuple[list[_Range], list[Node]]:
+    def bind(self, parameters: Sequence[Any]) -> tuple[list[AxisRange], list[Node]]:
         """Returns the ranges and the indices, given a parameter for each of the operands."""
         starts = dict(zip(self.places, parameters, strict=False))
         ranges = [r._replace(start=starts[a] - 1) if a in starts else r for a, r in enumerate(self.ranges)]
@@ -93,7 +85,7 @@ class _Key:
         shape = broadcast_shapes([(), *(x.shape for x in indices)], assume())
         return ranges, [broadcast_to(ops.cast(_unwrapped(x), DType.i64), shape, assume()) for x in indices]
 
-    def region(self, x: Node, ranges: Sequence[_Range]) -> Node:
+    def region(self, x: Node, ranges: Sequence[AxisRange]) -> Node:
         """Returns the region of `x`, with the axes that arrays pick from side by side."""
         x = ops.slice_(x, [r.start for r in ranges], [r.size for r in ranges], [r.step for r in ranges])
         return ops.permute(ops.reshape(_flipped(x, ranges), self.shape), self.order)
@@ -113,10 +105,36 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         region = parsed.region(x, ranges)
         return ops.gather(region, indices, parsed.front) if indices else region
 
-    result = apply(build, x, *parsed.operands)
+    region = tuple(parsed.ranges)
+    if isinstance(held := peek(x), Disputed):
+        held.check(region, assume())
+    result = apply(build, _elements(x), *parsed.operands)
     if not parsed.arrays:  # As in NumPy, what arrays pick is a copy.
-        result.view = view_of(x, lambda x: get_item(x, key), lambda x, part: with_item(x, key, part))
+        result.view = view_of(
+            x, region, lambda x: get_item(x, key), lambda x, part: with_item(x, key, part), parsed.is_element
+        )
     return result
+
+
+def set_item(x: Tensor, key: Any, value: TensorLike, is_unnamed: bool) -> None:
+    """Does `x[key] = value`. An unnamed `x` is a temporary, so the tensor behind it is what changes."""
+    changed, held = with_item(x, key, value), peek(x)
+    if isinstance(held, Disputed) and _lone_mask(key, x) is None:
+        parsed = _Key(key, dims_of(x))
+        if not parsed.arrays:
+            held.resolve(tuple(parsed.ranges), assume())
+    if is_unnamed:
+        # `x[0][1] += y` changes a view of `x[0]` and assigns it back, which resolves its dispute in `x` too.
+        if isinstance(held, Disputed) and not held.layers and x.view:
+            for base, region in x.view.behind():
+                if isinstance(outer := peek(base), Disputed):
+                    outer.layers.pop(region, None)
+        x, changed = change_base(x.view, lambda view: with_item(view, key, value))
+    if isinstance(held := peek(x), Disputed) and held.layers:
+        held.replace_elements(read(changed))
+        assign(x, held)
+    else:
+        assign(x, read(changed))
 
 
 def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
@@ -124,8 +142,8 @@ def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
     new = literal(value, dtype_of(x)) if is_number(value) else as_value(value)
     if (mask := _lone_mask(key, x)) is not None and len(new.type.shape) <= x.ndim - mask.ndim:
         # No count is needed, so this also works in a trace.
-        fill = apply(lambda x, new: _fitted(new, x.dtype, x.shape[mask.ndim :]), x, new)
-        return where(mask[(..., *[None] * (x.ndim - mask.ndim))], fill, x)
+        fill = apply(lambda x, new: _fitted(new, x.dtype, x.shape[mask.ndim :]), _elements(x), new)
+        return where(mask[(..., *[None] * (x.ndim - mask.ndim))], fill, Tensor(_elements(x)))
     parsed = _Key(key, dims_of(x))
 
     def build(x: Node, new: Node, *parameters: Any) -> Node:
@@ -139,7 +157,7 @@ def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
         part = ops.permute(part, [parsed.order.index(a) for a in range(part.rank)])
         return _put(x, _flipped(ops.reshape(part, [r.size for r in ranges]), ranges), ranges)
 
-    return apply(build, x, new, *parsed.operands)
+    return apply(build, _elements(x), new, *parsed.operands)
 
 
 def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> Tensor:
@@ -170,12 +188,17 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) ->
     return apply(build, x, indices)
 
 
+def _elements(x: Tensor) -> Value:
+    """Returns the tensor's value for something that makes use of none of its disputed elements."""
+    return held.elements if isinstance(held := peek(x), Disputed) else held
+
+
 def _unwrapped(indices: Node) -> Node:
     """Clamps unsigned indices, so that a huge one stays out of range and does not count from the end."""
     return ops.minimum(indices, DType.i64.highest) if indices.dtype is DType.u64 else indices
 
 
-def _put(x: Node, part: Node, ranges: Sequence[_Range]) -> Node:
+def _put(x: Node, part: Node, ranges: Sequence[AxisRange]) -> Node:
     """Returns `x` with `part` in the place of a region."""
     if part.size == 0:
         return x
@@ -195,7 +218,7 @@ def _put(x: Node, part: Node, ranges: Sequence[_Range]) -> Node:
     return ops.update(x, ops.select(is_new, spread(apart), ops.slice_(x, starts, spans)), starts)
 
 
-def _flipped(x: Node, ranges: Sequence[_Range]) -> Node:
+def _flipped(x: Node, ranges: Sequence[AxisRange]) -> Node:
     return ops.flip(x, [a for a, r in enumerate(ranges) if r.is_flipped])
 
 
@@ -277,7 +300,7 @@ def _position(index: Any, extent: Dim, axis: int) -> Dim:
     return place
 
 
-def _range(item: slice, extent: Dim) -> _Range:
+def _range(item: slice, extent: Dim) -> AxisRange:
     step = 1 if item.step is None else as_int(item.step, "the step of a slice")
     if step == 0:
         raise InputError("the step of a slice cannot be 0")
@@ -298,14 +321,14 @@ def _range(item: slice, extent: Dim) -> _Range:
     )
     length = stop - first if step > 0 else first - stop
     if not assume().at_most(1, length):
-        return _Range(0, 0)
+        return AxisRange(0, 0)
     size = (length + abs(step) - 1) // abs(step)
     if size == 1:
-        return _Range(first, 1)
-    return _Range(first if step > 0 else first + (size - 1) * step, size, abs(step), step < 0)
+        return AxisRange(first, 1)
+    return AxisRange(first if step > 0 else first + (size - 1) * step, size, abs(step), step < 0)
 
 
-def _places(ranges: Sequence[_Range], shape: Sequence[Any]) -> dict[int, Value]:
+def _places(ranges: Sequence[AxisRange], shape: Sequence[Any]) -> dict[int, Value]:
     """Returns a literal for each range that could have started elsewhere."""
     places = {}
     for axis, (r, extent) in enumerate(zip(ranges, shape, strict=True)):

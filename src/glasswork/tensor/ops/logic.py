@@ -10,7 +10,8 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.tensor.ops.building import apply, assume, promoted
+from glasswork.tensor.lazy.values import assume
+from glasswork.tensor.ops.building import apply, promoted
 from glasswork.tensor.ops.pointwise import logical, on_floats, pointwise
 from glasswork.tensor.tensor import Tensor, TensorLike
 

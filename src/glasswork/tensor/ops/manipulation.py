@@ -14,7 +14,9 @@ from glasswork.ir import ops
 from glasswork.ir.index import Dim
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
+from glasswork.tensor.lazy.disputes import whole
 from glasswork.tensor.lazy.numbers import as_dim, as_int
+from glasswork.tensor.lazy.values import assume
 from glasswork.tensor.ops.building import (
     Axes,
     ShapeLike,
@@ -25,20 +27,20 @@ from glasswork.tensor.ops.building import (
     as_shape,
     as_tensor,
     as_whole,
-    assume,
     checked_shape,
+    dims_of,
     dtype_of,
     is_number,
     literal,
 )
-from glasswork.tensor.tensor import Tensor, TensorLike, read
+from glasswork.tensor.tensor import Tensor, TensorLike
 from glasswork.tensor.views import view_of
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """Gives `x` another shape, in which one size may be -1. No tensors share elements, so `copy` is free."""
     result = _rearranged(lambda x: movement.reshape(x, as_shape(shape), assume()), x)
-    return Tensor(read(result)) if copy else result
+    return result.copy() if copy else result
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
@@ -117,7 +119,9 @@ def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    return tuple(moveaxis(x, axis, 0))
+    x = as_tensor(x)
+    axis = as_axis(axis, x.ndim)
+    return tuple(x[(*[slice(None)] * axis, k)] for k in range(x.shape[axis]))
 
 
 def split(x: TensorLike, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
@@ -193,7 +197,9 @@ def _rearranged(build: Callable[[Node], Node], x: TensorLike) -> Tensor:
 
     result = apply(build, x)
     if isinstance(x, Tensor):
-        result.view = view_of(x, lambda x: apply(build, x), lambda x, new: apply(put, x, new))
+        result.view = view_of(
+            x, whole(dims_of(x)), lambda x: apply(build, x), lambda x, new: apply(put, x, new)
+        )
     return result
 
 

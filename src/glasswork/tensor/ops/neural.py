@@ -16,13 +16,13 @@ from glasswork.ir import ops
 from glasswork.ir.node import Node, constant
 from glasswork.tensor.lazy.dtypes import floating
 from glasswork.tensor.lazy.numbers import as_int
+from glasswork.tensor.lazy.values import assume
 from glasswork.tensor.ops.building import (
     Axes,
     apply,
     apply_promoted,
     as_axes,
     as_number,
-    assume,
     literal,
     promoted,
 )

@@ -10,7 +10,8 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.tensor.lazy.dtypes import floating
-from glasswork.tensor.ops.building import apply_promoted, assume
+from glasswork.tensor.lazy.values import assume
+from glasswork.tensor.ops.building import apply_promoted
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 _Build: TypeAlias = Callable[..., Node] | Op

@@ -13,7 +13,8 @@ from glasswork.ir import ops
 from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node
 from glasswork.tensor.lazy.numbers import as_int
-from glasswork.tensor.ops.building import apply_promoted, as_axes, as_axis, assume
+from glasswork.tensor.lazy.values import assume
+from glasswork.tensor.ops.building import apply_promoted, as_axes, as_axis
 from glasswork.tensor.tensor import Tensor, TensorLike
 
 

@@ -17,13 +17,13 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.node import Node, constant, elementwise
 from glasswork.ir.op import Op
 from glasswork.tensor.lazy.numbers import as_dim
+from glasswork.tensor.lazy.values import assume
 from glasswork.tensor.ops import statistics
 from glasswork.tensor.ops.building import (
     apply,
     apply_promoted,
     as_axis,
     as_tensor,
-    assume,
     checked_shape,
     dtype_of,
     is_number,

@@ -17,7 +17,8 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.tensor.lazy.dtypes import DTypeLike, as_dtype, floating
 from glasswork.tensor.lazy.numbers import as_int
-from glasswork.tensor.ops.building import Axes, apply, as_axes, as_axis, as_number, as_tensor, assume, literal
+from glasswork.tensor.lazy.values import assume
+from glasswork.tensor.ops.building import Axes, apply, as_axes, as_axis, as_number, as_tensor, literal
 from glasswork.tensor.ops.manipulation import concat
 from glasswork.tensor.tensor import Tensor, TensorLike
 
