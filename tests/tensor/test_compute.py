@@ -106,6 +106,66 @@ def test_a_later_change_to_an_array_changes_no_tensor():
     assert [x.tolist() for x in results] == [[1, 1, 1]] * 3
 
 
+def assigned(x):
+    y = gw.zeros(x.shape)
+    y[...] = x
+    return y
+
+
+def loaded(x):
+    layer = gw.nn.Linear(3, 2, bias=False)
+    layer.load({"weight": x})
+    return layer.weight
+
+
+USES = {
+    "same size": (lambda x: x * x + 1, lambda a: a * a + 1),
+    "smaller": (lambda x: x[gw.arange(2) - 1].sum() + x[1], lambda a: a.sum() + a[1]),
+    "larger": (lambda x: gw.broadcast_to(x, (4, 2, 3)), lambda a: [a] * 4),
+    "transpose": (lambda x: x.T, np.transpose),
+    "gradient": (lambda x: gw.grad(lambda w: (w @ x).sum())(gw.ones(2)), lambda a: a.sum(1)),
+    "gradient of a row": (lambda x: gw.grad(lambda w: (w * x[1]).sum())(gw.ones(3)), lambda a: a[1]),
+    "gradient for it": (gw.grad(lambda x: (x * x).sum()), lambda a: 2 * a),
+    "copy": (lambda x: gw.asarray(x, copy=True), np.copy),
+    "reshape": (lambda x: x.reshape(2, 3), np.copy),
+    "assignment": (assigned, np.copy),
+    "jitted identity": (gw.jit(lambda x: x), np.copy),
+    "jitted assignment": (gw.jit(assigned), np.copy),
+    "weights": (loaded, np.copy),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_result_is_from_the_elements_that_a_shared_array_had_at_its_line(use, sweep):
+    array = np.zeros((2, 3), np.float32)
+    x, (function, in_numpy) = gw.from_dlpack(array), USES[use]
+    got, want = [], []
+    for step in range(3):
+        array[:] = np.arange(6).reshape(2, 3) + step
+        got.append(function(x))
+        want.append(np.array(in_numpy(array)))
+    array[:] = -1
+    assert [each.tolist() for each in got] == [each.tolist() for each in want]
+
+
+def test_a_shared_array_may_change_inside_a_function_that_is_differentiated(sweep):
+    array = np.ones((2, 3), np.float32)
+    x = gw.asarray(array, copy=False)
+
+    def loss(w):
+        first = (w * x[0]).sum() + (x @ w).sum()
+        array[:] = 10
+        return first + (w * x[0]).sum()
+
+    assert gw.grad(loss)(gw.ones(3)).tolist() == [13] * 3
+
+
+def test_a_slice_of_a_shared_array_does_not_copy_the_rest(sweep):
+    x = gw.asarray(np.ones((1 << 10, 1 << 10), np.float32), copy=False)
+    row = x[5].held
+    assert (row.operation, row.array.nbytes) == (None, 4 << 10)
+
+
 def test_memory_is_shared_where_that_is_asked_for_or_safe():
     array, frozen = np.ones(3), np.frombuffer(bytes(24))
     for x, source in [

@@ -16,7 +16,7 @@ _LISTED = 5  # names in a message, out of what may be hundreds
 
 
 def restore(targets: Mapping[str, Tensor], source: Source) -> None:
-    """Gives each target the source's elements and float type, without reading a file or copying."""
+    """Gives each target the source's elements and float type, and copies only a shared array."""
     if isinstance(source, Mapping):
         subject, found = "the weights", {name: gw.asarray(x, copy=None) for name, x in source.items()}
     else:
@@ -24,7 +24,7 @@ def restore(targets: Mapping[str, Tensor], source: Source) -> None:
         subject = os.fspath(source)
     check_fit(subject, found, targets)
     # All are read first, since a source may be among the targets.
-    for name, value in {name: read(x) for name, x in found.items()}.items():
+    for name, value in {name: read(x.copy()) for name, x in found.items()}.items():
         assign(targets[name], value)
 
 

@@ -47,7 +47,7 @@ def asarray(
     """Makes a tensor of an array, numbers or nested lists. Python's floats become float32, its ints int64.
 
     An array that can be written to is copied, so a later change to it changes no tensor. With `copy=False` it
-    is shared, and must stay as it is for as long as a result that depends on it is still to be computed.
+    is shared, and each operation on the tensor gets the elements that the array has at that line.
     """
     wanted, device = None if dtype is None else as_dtype(dtype), as_device(device)
     if is_varying(obj):
@@ -58,7 +58,7 @@ def asarray(
         return adopt(from_host(plain(obj), wanted, device, copy))
     value = read(obj)
     if wanted in (None, value.type.dtype) and device in (None, value.device):
-        return Tensor(value) if copy else obj
+        return obj.copy() if copy else obj
     if copy is False and wanted not in (None, value.type.dtype):
         raise InputError(f"copy=False cannot turn {value.type.dtype.value} into another type")
     if device is not None and device != value.device:

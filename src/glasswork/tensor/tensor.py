@@ -19,7 +19,7 @@ from glasswork.support.console import warn
 from glasswork.tensor.lazy.compute import compute
 from glasswork.tensor.lazy.disputes import Disputed, undisputed
 from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
-from glasswork.tensor.lazy.host import DLPACK_CPU, lend
+from glasswork.tensor.lazy.host import DLPACK_CPU, lend, snapshot
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.residence import host_array
 from glasswork.tensor.lazy.values import Value, assume, tracing
@@ -247,7 +247,7 @@ class Tensor:
 
     def copy(self) -> Tensor:
         """Returns an equal tensor that is no view, so an assignment to it concerns no other."""
-        return Tensor(read(self))
+        return Tensor(snapshot(read(self)))
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         if stream is not None:

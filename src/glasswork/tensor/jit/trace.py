@@ -18,7 +18,7 @@ from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import compute, on_device
 from glasswork.tensor.lazy.disputes import undisputed
-from glasswork.tensor.lazy.host import copied
+from glasswork.tensor.lazy.host import copied, snapshot
 from glasswork.tensor.lazy.numbers import is_varying, plain
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread, host_array
@@ -92,7 +92,6 @@ class JitTrace:
             self._arguments[number] = Value(free[number].type)  # which does not keep the tracer alive
         for constant in self._arguments:
             constant.is_owned = False  # A call may return it, and the next needs it as it was.
-        self._passed = [(number, positions[x]) for number, x in enumerate(roots) if x in positions]
 
     def run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
         """Runs the plan for one call. The leaves at the `borrowed` positions are the caller's arrays."""
@@ -116,16 +115,14 @@ class JitTrace:
         for number in self._donated:
             value = arguments[number]
             if is_dry_run or not value.is_owned or value.readers != 1:
-                arguments[number] = _copy(value, _UNSHARED)
-        results = self._plan.run(arguments, sizes, self._device)
+                arguments[number] = _copy(value)
+        # A result may be an argument itself, whose array the caller can change.
+        results = list(map(snapshot, self._plan.run(arguments, sizes, self._device)))
         if is_dry_run:
             if self.is_reusable:
                 return self._result(results, numbers, captures)
             # Tracing has changed the objects already, and their tensors wait for these results.
             warn("the function changes Python objects, which cannot be undone: tuning it counts as a call.")
-        for number, position in self._passed:
-            if position in borrowed:
-                results[number] = _copy(results[number], None)
         for position, number in self._assigned:
             assign(leaves[position], results[number])
         for tensor, number in self._strays:
@@ -220,11 +217,11 @@ def _digest(leaf: Value) -> bytes | None:
     return None if leaf.array is None else hashlib.sha256(host_array(leaf).tobytes()).digest()
 
 
-def _copy(value: Value, origin: ArrayOrigin | None) -> Value:
+def _copy(value: Value) -> Value:
     assert value.array is not None
     array = (
         copied(value.array, value.type.dtype) if isinstance(value.array, np.ndarray) else value.array.copy()
     )
     twin = Value(value.type, array, value.device, True)
-    twin.origin = origin
+    twin.origin = _UNSHARED
     return twin

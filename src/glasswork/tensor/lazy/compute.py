@@ -15,6 +15,7 @@ from glasswork.errors import TraceError
 from glasswork.ir.index import evaluate
 from glasswork.ir.op import VIEWS, Op
 from glasswork.support.lock import compiling
+from glasswork.tensor.lazy.host import snapshot
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
 from glasswork.tensor.lazy.residence import find_spread
 from glasswork.tensor.lazy.tape import Tape, TapeCache
@@ -38,6 +39,8 @@ _cuts: set[Hashable] = set()
 def record(recipe: Recipe, inputs: Sequence[Value], layer: str, device: str | None = None) -> list[Value]:
     """Returns the recipe's results, not yet computed. They are on `device`, or else where the inputs are."""
     device = device or common_device(inputs)
+    if any(x.may_change for x in inputs) and tracing.get() is None:
+        return _record_on_shared(recipe, inputs, layer, device)
     depth = max([x.depth for x in inputs], default=0)
     if depth >= _DEEP and tracing.get() is None:
         site = layer, recipe.outputs[0].op
@@ -64,6 +67,21 @@ def compute(values: Iterable[Value], options: Options | None = None) -> None:
 
 def on_device(options: Options, device: str | None) -> Options:
     return options if device in (None, options.device) else replace(options, device=str(device))
+
+
+def _record_on_shared(recipe: Recipe, inputs: Sequence[Value], layer: str, device: str | None) -> list[Value]:
+    """Copies the arrays that the user could change, or computes the results at once if they are smaller."""
+    shared = sum(_nbytes(x) for x in inputs if x.may_change)
+    is_smaller = sum(evaluate(x.type.nbytes, {}) for x in recipe.outputs) < shared
+    # A gradient reads the inputs again later, and a gradient rule's own inputs have no elements yet.
+    if not is_smaller or any(x.operation.is_pinned if x.operation else x.array is None for x in inputs):
+        copies = {x: snapshot(x) for x in set(inputs)}
+        return record(recipe, [copies[x] for x in inputs], layer, device)
+    results = Operation(recipe, inputs, layer).make_results(device, 0)
+    compute(results)
+    for result in results:
+        result.operation = None
+    return results
 
 
 def _burden(inputs: Sequence[Value]) -> int:

@@ -62,6 +62,11 @@ def from_host(source: Any, dtype: DType | None, device: str | None, copy: bool |
     return value
 
 
+def snapshot(value: Value) -> Value:
+    """Returns the value, or a copy if its array is one that the user may still write to."""
+    return from_host(value.array, value.type.dtype, value.device, True) if value.may_change else value
+
+
 def lend(value: Value) -> Array:
     """Returns a read-only view of a computed value. No plan writes there afterwards."""
     array = on_host(in_memory(value))

@@ -21,7 +21,7 @@ from glasswork.ir.node import Node
 from glasswork.ir.types import MOST_AXES, Type
 from glasswork.tensor.lazy.compute import record
 from glasswork.tensor.lazy.dtypes import default_for, from_numpy, promote, promote_number, scalar_array
-from glasswork.tensor.lazy.host import from_host
+from glasswork.tensor.lazy.host import from_host, snapshot
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.numbers import as_dim, as_int, is_varying, plain
 from glasswork.tensor.lazy.tape import parameter_for
@@ -50,7 +50,7 @@ def apply(build: Callable[..., Node], *operands: Any, device: str | None = None,
     if result in parameters and device is None:
         same = inputs[parameters.index(result)]
         if not same.is_literal and same.tracer is tracing.get():
-            return Tensor(same)
+            return Tensor(snapshot(same))
     recipe = shared_recipe(parameters, (result,))
     return Tensor(record(recipe, inputs, f"{layer}/{role}" if role else layer, device)[0])
 
@@ -94,7 +94,7 @@ def as_tensor(x: Any) -> Tensor:
 
 def adopt(value: Value) -> Tensor:
     """Returns a tensor for a value that came from outside. In a trace it is the function's own."""
-    return apply(lambda x: x, value)
+    return Tensor(value) if value.may_change and tracing.get() is None else apply(lambda x: x, value)
 
 
 def holds_tensors(items: Sequence[Any]) -> bool:

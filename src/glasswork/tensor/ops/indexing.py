@@ -116,8 +116,8 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     return result
 
 
-def set_item(x: Tensor, key: Any, value: TensorLike, is_unnamed: bool) -> None:
-    """Does `x[key] = value`. An unnamed `x` is a temporary, so the tensor behind it is what changes."""
+def set_item(x: Tensor, key: Any, value: TensorLike, is_unnamed: bool) -> Tensor:
+    """Does `x[key] = value`, and returns the tensor that changed. For an unnamed `x`, that is its base."""
     changed, held = with_item(x, key, value), peek(x)
     if isinstance(held, Disputed) and _lone_mask(key, x) is None:
         parsed = _Key(key, dims_of(x))
@@ -135,6 +135,7 @@ def set_item(x: Tensor, key: Any, value: TensorLike, is_unnamed: bool) -> None:
         assign(x, held)
     else:
         assign(x, read(changed))
+    return x
 
 
 def with_item(x: Tensor, key: Any, value: TensorLike) -> Tensor:
