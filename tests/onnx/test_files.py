@@ -14,6 +14,7 @@ import glasswork as gw
 from glasswork.errors import ModelError
 from glasswork.support import reading
 from glasswork.support.reading import HeldFile
+from glasswork.support.system import watch
 from tests.support.onnx_models import ModelBuilder, normal
 
 IDS = np.array([3, 40000, 17])
@@ -62,7 +63,7 @@ WRITES = {
     "truncate": lambda path, other: os.truncate(path, 100),
     "same mtime": overwrite_unseen,
     "mapping": write_through_a_mapping,
-    **({"same mtime, deleted": overwrite_unseen_and_delete} if sys.platform == "linux" else {}),
+    "same mtime, deleted": overwrite_unseen_and_delete,
 }
 HARMLESS = {
     "replace": lambda path, other: other.replace(path),
@@ -103,16 +104,67 @@ def test_a_write_in_the_middle_of_a_read_is_noticed(tmp_path, monkeypatch):
         file.read(0, 8192)
 
 
-def test_timestamps_alone_tell_a_write_from_a_deletion(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "watch_writes", lambda descriptor: None)
-    for name in "abc":
-        (tmp_path / name).write_text(name)
-    written, deleted = HeldFile(tmp_path / "a", "a"), HeldFile(tmp_path / "b", "b")
-    overwrite_unseen(tmp_path / "a", tmp_path / "c")
-    (tmp_path / "b").unlink()
-    assert deleted.read(0, 1).tobytes() == b"b"
+@pytest.fixture(params=["disk", "memory"])
+def path(request, tmp_path):
+    """A file of 200,000 sevens. In memory, a write through a mapping may move no timestamp."""
+    if request.param == "memory" and not os.access("/dev/shm", os.W_OK):
+        pytest.skip("needs /dev/shm")
+    with tempfile.TemporaryDirectory(dir=tmp_path if request.param == "disk" else "/dev/shm") as folder:
+        (path := Path(folder, "w")).write_bytes(b"\7" * 200_000)
+        yield path
+
+
+@pytest.fixture(params=["all", "no inotify", "no lease"])
+def system(request, monkeypatch):
+    """Only a file's owner gets a lease, and a user may have used up the inotify instances."""
+    if request.param == "no inotify":
+        monkeypatch.setattr(reading, "watch_writes", lambda descriptor: None)
+    if request.param == "no lease":
+        monkeypatch.setattr(watch, "_has_writer", lambda descriptor: None)
+    return request.param
+
+
+@pytest.mark.parametrize("is_mapped_first", [True, False])
+def test_a_write_through_a_mapping_is_noticed(path, system, is_mapped_first):
+    if is_mapped_first:
+        mapping = np.memmap(path, np.uint8, "r+")
+        mapping[:] = 7  # From now on its pages take writes without a fault.
+    file = HeldFile(path, "the file")
+    assert set(file.read(100, 199_900)) == {7}
+    if not is_mapped_first:
+        mapping = np.memmap(path, np.uint8, "r+")
+    mapping[70_000] += 1
     with pytest.raises(ModelError, match="overwritten"):
-        written.read(0, 1)
+        file.read(69_999, 2)
+
+
+@pytest.mark.parametrize("is_mapped", [True, False])
+def test_a_deletion_does_not_hide_a_write_with_the_old_mtime(path, system, is_mapped):
+    file, before = HeldFile(path, "the file"), path.stat()
+    if is_mapped:
+        np.memmap(path, np.uint8, "r+")[199_999] += 1
+    else:
+        path.write_bytes(b"\7" * 199_999 + b"\0")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    path.unlink()
+    with pytest.raises(ModelError, match="overwritten"):
+        file.read(0, 200_000)
+
+
+@pytest.mark.parametrize("has_writer", [True, False])
+def test_any_part_of_an_unchanged_file_is_read_after_its_deletion(path, system, has_writer):
+    path.write_bytes(data := np.random.default_rng(0).bytes(3 << 16))
+    with path.open("r+b" if has_writer else "rb"):
+        file = HeldFile(path, "the file")
+        path.unlink()
+        for start, stop in [(0, 0), (0, len(data)), (5, 1 << 16), (65_535, 131_073), (len(data), len(data))]:
+            assert file.read(start, stop - start).tobytes() == data[start:stop]
+
+
+@linux_only
+def test_a_file_that_nothing_can_write_to_unseen_is_not_read_when_opened(path, monkeypatch):
+    monkeypatch.setattr(reading, "read_at", None)
+    assert len(HeldFile(path, "the file")) == 200_000
 
 
 def test_a_temporary_file_may_be_closed_after_the_load(tmp_path):

@@ -3,6 +3,9 @@
 A mapping would show later writes, and kill the process if the file shrank. So bytes are copied into the
 process's own memory, and handed out only if the file is still unchanged after the copy. The file is held
 open, so it may be renamed, replaced or deleted.
+
+Timestamps and a watch tell whether it is unchanged. Where they could miss a write, the whole file is read
+when it is opened, and each later copy must match the checksums from then.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import os
 import stat
 import time
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -22,9 +26,10 @@ from glasswork.ir.dtype import Array
 from glasswork.support.memory import allocate
 from glasswork.support.outputs import declare_input
 from glasswork.support.system.files import read_at
-from glasswork.support.system.watch import watch_writes
+from glasswork.support.system.watch import is_in_memory, watch_writes
 
 _CLOCK_TICK = 0.01  # in seconds. Timestamps may come from a clock that moves only 100 times a second.
+_PIECE = 1 << 16  # bytes from one checksum to the next. A read is extended to whole pieces to be checked.
 
 
 class HeldFile:
@@ -43,9 +48,15 @@ class HeldFile:
             weakref.finalize(self, self._file.close).atexit = False
             self._watch = watch_writes(self._file.fileno())
             self._status = os.fstat(self._file.fileno())
+            self._is_in_memory = is_in_memory(self._file.fileno())
         if abs(time.time() - self._status.st_ctime) < _CLOCK_TICK:
             time.sleep(_CLOCK_TICK)  # Another write within the same tick would leave the same timestamps.
         self._copies: weakref.WeakValueDictionary[tuple[int, int], Array] = weakref.WeakValueDictionary()
+        self._checksums = [0]  # Without a watch, these are of the file's first 0, 1, 2... pieces.
+        if self._watch is None:
+            with self.unchanged():
+                for start in range(0, len(self), _PIECE):
+                    self._checksums.append(self._crc(start, start + _PIECE, self._checksums[-1]))
 
     def __len__(self) -> int:
         return self._status.st_size
@@ -63,6 +74,8 @@ class HeldFile:
             block = allocate(size, brief=True)
             with self.unchanged():
                 self._fill(block, offset)
+                if self._watch is None and not self._matches_checksums(block, offset):
+                    raise self._overwritten()
             # Through a memoryview, or else views would keep `block` alive and let `copy` die.
             copy = self._copies[offset, size] = np.frombuffer(block.data.toreadonly(), np.uint8)
         return copy
@@ -81,7 +94,21 @@ class HeldFile:
                 yield
             finally:
                 if self._is_overwritten():
-                    raise ModelError(f"{self._role} was overwritten after it was loaded. Load it again")
+                    raise self._overwritten()
+
+    def _overwritten(self) -> ModelError:
+        return ModelError(f"{self._role} was overwritten after it was loaded. Load it again")
+
+    def _matches_checksums(self, block: Array, offset: int) -> bool:
+        end = offset + block.size
+        first, last = offset // _PIECE, -(-end // _PIECE)
+        crc = zlib.crc32(block.data, self._crc(first * _PIECE, offset, self._checksums[first]))
+        return self._crc(end, last * _PIECE, crc) == self._checksums[last]
+
+    def _crc(self, start: int, stop: int, before: int) -> int:
+        """Continues a checksum over some of the file's bytes."""
+        self._fill(block := np.empty(min(stop, len(self)) - start, np.uint8), start)
+        return zlib.crc32(block.data, before)
 
     def _fill(self, block: Array, offset: int) -> None:
         done = 0
@@ -94,14 +121,15 @@ class HeldFile:
         now, then = os.fstat(self._file.fileno()), self._status
         if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             return True
-        if now.st_ctime_ns == then.st_ctime_ns:
+        if now.st_ctime_ns != then.st_ctime_ns:
+            # A writer can put the mtime back, but not the ctime. A harmless change moves that too, so one
+            # must be there to explain it, and the watch or the checksums confirm that it hides no write.
+            is_moved = not (self.path.exists() and os.path.samestat(self.path.stat(), then))
+            if not is_moved and _attributes(now) == _attributes(then):
+                return True
+        elif not self._is_in_memory:
             return False
-        # A writer can put the mtime back, but not the ctime. A harmless change moves that too, so one must be
-        # there to explain it, and the watch must confirm that it hides no write.
-        is_moved = not (self.path.exists() and os.path.samestat(self.path.stat(), then))
-        if not is_moved and _attributes(now) == _attributes(then):
-            return True
-        return self._watch is not None and self._watch.has_seen_a_write(self._file.fileno())
+        return self._watch is not None and self._watch.has_seen_a_writer(self._file.fileno())
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
