@@ -63,13 +63,13 @@ def test_only_an_output_is_fetched_to_be_written():
     assert 0 < intents.count("1") < len(intents)
 
 
-def test_a_token_fetches_its_own_heads_keys_and_values_a_page_ahead():
+def test_a_token_fetches_its_own_heads_keys_a_page_ahead():
     length, sizes = symbol("length", 1), {"length": 100}
     q, k, v = given("q", 8, 1, 64), given("k", 2, length, 64), given("v", 2, length, 64)
     graph = graph_of(y=attend(q, k, v, constant(0.125, DType.f32), None, False, Assumptions(sizes)))
-    (step,) = schedule_for(graph, "x86-64-v3").plan.steps
+    (step,) = schedule_for(graph, "x86-64-v3", Choices(disabled=["chunks"])).plan.steps
     loops = lower(step.kernel, step.tactic)
     asked = set(lines_asked_for(loops.body, sizes | {loops.task.name: 0}))
     page, lines = 1024 // LINE, 100 * 64 // LINE
-    assert len(asked) == 2 * lines
+    assert len(asked) == lines
     assert {line for _, line in asked} == set(range(page, page + lines))

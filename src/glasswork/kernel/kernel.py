@@ -36,6 +36,10 @@ class Axis(Var):
         super().__init__(name, 0, extent - 1)
 
 
+class ChunkedAxis(Axis):
+    """Represents an axis of which a task walks only the part that its kernel's `chunk` numbers."""
+
+
 class Role(StrEnum):
     INPUT = auto()
     WEIGHT = auto()  # an input that is known at load, so that it can be packed then
@@ -193,6 +197,11 @@ class Stage:
         reduction = self.reduction and replace(self.reduction, axes=tuple(reduced))
         return replace(self, axes=tuple(axes), reduction=reduction)
 
+    def with_axis(self, old: Var, new: Var, start: Dim = 0) -> Stage:
+        """Returns the stage with the axis `new` in place of `old`, which it walks from `start`."""
+        axes, reduced = ([new if x == old else x for x in each] for each in (self.axes, self.reduced))
+        return self.substituted({old: start + new.expr}).over(axes, reduced)
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -202,6 +211,8 @@ class Kernel:
     # Parts of the output that no stage writes, and a constant fills. They stand outside the shared axes.
     borders: tuple[Stage, ...] = ()
     condition: Node | None = None  # a load of a flag that is seldom set. Unless it is, the tasks do nothing.
+    # On a CPU, one more shared axis, which no tactic names: each task has one point of it.
+    chunk: Var | None = None
 
     @property
     def parameters(self) -> list[Buffer]:
@@ -215,7 +226,7 @@ class Kernel:
         dims = [axis.extent for axis in axes] + [buffer.size for buffer in self.buffers]
         for stage in stages:
             dims += stage.indices + [node.attrs["extent"] for node in stage.nodes if node.op is Op.CHECK]
-        return sorted(variables(*dims) - axes, key=lambda symbol: symbol.name)
+        return sorted(variables(*dims) - axes - {self.chunk}, key=lambda symbol: symbol.name)
 
     def buffer(self, name: str) -> Buffer:
         return next(buffer for buffer in self.buffers if buffer.name == name)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from glasswork.ir.index import Var
 from glasswork.ir.text import format_nodes
-from glasswork.kernel.kernel import Kernel, Role, Stage
+from glasswork.kernel.kernel import ChunkedAxis, Kernel, Role, Stage
 
 
 def format_kernel(kernel: Kernel) -> str:
@@ -17,7 +17,7 @@ def format_kernel(kernel: Kernel) -> str:
     ]
     lines += [line for border in kernel.borders for line in _stage(border)]
     body = [line for stage in kernel.stages for line in _stage(stage)]
-    body = _under(kernel.shared, body)
+    body = _under([*kernel.shared, *filter(None, [kernel.chunk])], body)
     if kernel.condition is not None:
         body = [f"if {kernel.condition.attrs['buffer']}[0]:", *_indented(body)]
     return "\n".join([*lines, *body])
@@ -44,8 +44,8 @@ def _stage(stage: Stage) -> list[str]:
 
 
 def _under(axes: Sequence[Var], lines: list[str]) -> list[str]:
-    header = f"for {', '.join(f'{axis} < {axis.extent}' for axis in axes)}:"
-    return [header, *_indented(lines)] if axes else lines
+    ranges = (f"{x} < {x.extent}{' in chunk' if isinstance(x, ChunkedAxis) else ''}" for x in axes)
+    return [f"for {', '.join(ranges)}:", *_indented(lines)] if axes else lines
 
 
 def _indented(lines: list[str]) -> list[str]:

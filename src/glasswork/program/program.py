@@ -33,7 +33,7 @@ class KernelStep(_Step):
     checks: tuple[Check, ...]
     flops: Dim
     traffic: Dim  # bytes read and written
-    stored: Stored | None  # None if it packs a weight
+    stored: Stored | None  # None if it packs a weight, or leaves partial results
     grids: tuple[tuple[Dim, int], ...]  # on a GPU, each launch's groups, and the threads in each
 
     @property

@@ -59,7 +59,7 @@ class Step:
     type: Type  # of what it computes
     checks: tuple[Check, ...] = ()  # by code, from 1
     origin: StepOrigin | None = field(default=None, compare=False)  # None if there was no tactic to choose
-    stored: Stored | None = None  # None if it packs a weight
+    stored: Stored | None = None  # None if it packs a weight, or leaves partial results
     credits: tuple[StageCredit, ...] = field(default=(), compare=False)
     device: str = OWN
 

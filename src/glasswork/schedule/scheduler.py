@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from glasswork.ir.choices import Choices, Question
@@ -17,10 +18,13 @@ from glasswork.ir.target import Target
 from glasswork.ir.text import hash_nodes
 from glasswork.ir.types import Type
 from glasswork.kernel.backends import pack_weights, sharing_weights, tactic_space
+from glasswork.kernel.chunks import PARTIAL
+from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.packing import PackedWeight
 from glasswork.program.program import CustomStep
 from glasswork.program.slots import Check, Home, Slot, Stored
 from glasswork.schedule.assembly import assemble
+from glasswork.schedule.chunking import CHUNKS, choose_chunks
 from glasswork.schedule.drafts import Draft, copy_draft, drafts_of
 from glasswork.schedule.embedding import EMBED, embed
 from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, reads_parameters, static_nodes
@@ -30,7 +34,7 @@ from glasswork.schedule.layout import plain_layout
 from glasswork.schedule.placement import Placement
 from glasswork.schedule.plan import Plan, Schedule, StageCredit, Step, StepOrigin, hash_kernel, hash_packing
 
-SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP})
+SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP, CHUNKS})
 TACTIC = "tactic"
 
 _NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
@@ -92,7 +96,7 @@ class _Scheduler:
         places.place_results(drafts, groups, self.choices)
 
         steps: list[tuple[int, Step | CustomStep]] = [(position[x], self._call(x, places)) for x in calls]
-        steps += [(position[each.result], self._step(each, places)) for each in groups]
+        steps += [(position[each.result], step) for each in groups for step in self._steps(each, places)]
         steps += [(len(position), self._copy(node, slot, places)) for slot, node in places.copies]
         ordered = tuple(step for _, step in sorted(steps, key=lambda pair: pair[0]))
         return Plan(ordered, {name: node.type for name, node in outputs.items()}, places.aliases)
@@ -125,16 +129,44 @@ class _Scheduler:
     def _copy(self, node: Node, slot: Slot, places: Placement) -> Step:
         draft = copy_draft(node)
         places.place_plainly([node])
-        return self._step(Group({draft: draft.axes}), places, slot)
+        return self._steps(Group({draft: draft.axes}), places, slot)[0]
 
-    def _step(self, each: Group, places: Placement, copy_to: Slot | None = None) -> Step:
+    def _steps(self, each: Group, places: Placement, copy_to: Slot | None = None) -> list[Step]:
+        """Returns the step of a group's kernel, or the two that compute it in chunks."""
         drafts, result = list(each.shared), each.result
         layout = plain_layout(result) if copy_to else places.layouts[result]
         kernel, reads, checks = assemble(each, places.layouts, layout, self.weights)
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
-        name = self.anchors.claim(self.graph.names[anchor])
+        name, written = self.anchors.claim(self.graph.names[anchor]), copy_to or places.slots[result]
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
-        names = {buffer: slot.name for buffer, slot in slots.items()}
+        step = partial(
+            self._step,
+            layers=self._layers(anchor, drafts),
+            checks=tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
+        )
+        first, credits = [], tuple(map(self._credit, drafts))
+        forced = self.choices.forced.get(name, {}).get(TACTIC)
+        if chunked := choose_chunks(kernel, name, forced, self.target, self.choices):
+            parts = Slot(Home.ARENA, f"{name}/{PARTIAL}", chunked.partial.nbytes)
+            first = [step(chunked.chunks, name, slots, parts, chunked.partial)]
+            kernel, name, credits = chunked.combination, self.anchors.claim(name), ()
+            slots[PARTIAL] = parts
+        last = step(kernel, name, slots, written, Type(result.dtype, drafts[-1].shape))
+        stored = Stored(self.graph.names[result], written, result.type, layout.strides, layout.start)
+        return [*first, replace(last, stored=stored, credits=credits)]
+
+    def _step(
+        self,
+        kernel: Kernel,
+        name: str,
+        reads: Mapping[str, Slot],
+        written: Slot,
+        type: Type,
+        layers: tuple[str, ...],
+        checks: tuple[Check, ...],
+    ) -> Step:
+        """Chooses a kernel's tactic, and packs its weights for it."""
+        names = {buffer: slot.name for buffer, slot in reads.items()}
         space = sharing_weights(tactic_space(kernel, self.target), kernel, self.target, names)
         question = Question(name, TACTIC, space, partial(hash_kernel, kernel))
         if is_tunable := kernel.condition is None:
@@ -142,22 +174,12 @@ class _Scheduler:
         else:
             tactic = self.choices.settle(question)
             self.choices.rule_out(name, TACTIC, space.encode(tactic), _SELDOM_RUNS)
-        written = copy_to or places.slots[result]
-        nbytes = tuple(slots.get(buffer.name, written).nbytes for buffer in kernel.parameters)
+        nbytes = tuple(reads.get(buffer.name, written).nbytes for buffer in kernel.parameters)
         origin = StepOrigin(question, kernel, nbytes) if is_tunable else None
         kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
-        slots |= {weight.name: self._pack(weight, slots[weight.source], name) for weight in packed}
-        return Step(
-            kernel,
-            tactic,
-            tuple(slots.get(buffer.name, written) for buffer in kernel.parameters),
-            self._layers(anchor, drafts),
-            Type(result.dtype, drafts[-1].shape),
-            tuple(Check(self.graph.layer(gather), extent) for gather, extent in checks),
-            origin,
-            Stored(self.graph.names[result], written, result.type, layout.strides, layout.start),
-            tuple(map(self._credit, drafts)),
-        )
+        reads = {**reads, **{x.name: self._pack(x, reads[x.source], name) for x in packed}}
+        slots = tuple(reads.get(buffer.name, written) for buffer in kernel.parameters)
+        return Step(kernel, tactic, slots, layers, type, checks, origin)
 
     def _is_work(self, node: Node) -> bool:
         return node.op not in _NO_WORK and node not in self.shifts

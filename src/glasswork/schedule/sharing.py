@@ -21,7 +21,7 @@ def with_whole_runs(draft: Draft, producers: Container[Node]) -> Draft:
         moving = [at for at in entries if at is not None and axis in variables(at)]
         runs = {d for at in moving if isinstance(d := _divisor(at, axis), int) and axis.extent % d == 0}
         if len(runs) == 1 and all(stride(at, axis) is None for at in moving):
-            draft = draft.split(axis, *runs)
+            return with_whole_runs(draft.split(axis, *runs), producers)
     return draft
 
 

@@ -28,6 +28,7 @@ def marks(layers: Sequence[str], choices: Mapping[str, Sequence[Choice]]) -> lis
     own = choices.get(layers[0], ())
     words = [
         *(str(x.value) for x in own if x.value != _USUAL.get(x.name, x.value)),
+        *(f"in {x.value} chunks" for x in own if x.name == "chunks" and x.value != 1),
         *(_WORDS[x.name] for x in made if x.name in _WORDS and x.value is True),
         *(x.origin for x in own if x.origin in _IMPOSED),
     ]

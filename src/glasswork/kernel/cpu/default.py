@@ -15,9 +15,9 @@ from glasswork.ir.choices import Forms
 from glasswork.ir.index import stride
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
+from glasswork.kernel.cpu.caches import cache_axis
 from glasswork.kernel.cpu.panels import by_panels
 from glasswork.kernel.cpu.prefetch import result_lines
-from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
 from glasswork.kernel.cpu.tiles import Tiling, ranked_tilings
 from glasswork.kernel.estimates import (
@@ -28,11 +28,13 @@ from glasswork.kernel.estimates import (
     typical_bytes,
     typical_points,
 )
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, codes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
 _SHORTEST_CHUNK = 64  # steps, which repay a tile's trip to memory between chunks
+# With more tiles across a cache's rows, each reads too little of a row for the hardware to follow.
+_MOST_PASSES = 2
 _ROWS_PER_PACK = 128  # each task packs its operands anew, and needs this many rows to repay that
 
 _EVEN_BLOCKS = (
@@ -87,6 +89,10 @@ def _in_chunks(kernel: Kernel, stage: Stage, how: StageTactic, target: Target) -
     if len(stage.inner) != 2 or len(stage.reduced) != 1 or how.vector is None:
         return how
     (depth,) = stage.reduced
+    if cache_axis(kernel, stage) == depth and (vector := how.vector_among(stage.axes)):
+        row_bytes = typical(vector.extent) * stage.value.dtype.accumulator.itemsize
+        if typical(vector.extent) > _MOST_PASSES * how.width(vector.name):
+            return replace(how, split=split_within(stage, how, target.l1_bytes // 2 // row_bytes))
     for x in filter(is_plain_load, stage.operands):
         own = [axis for axis in stage.axes if stride(x.attrs["index"], axis) == 1 and axis.name != how.vector]
         row_bytes = typical_points(own) * x.dtype.itemsize
@@ -107,28 +113,20 @@ def _with_prefetching(kernel: Kernel, stages: Sequence[StageTactic], target: Tar
         weights = [x for x in stage.operands if is_packed_at_load(kernel, stage, x)]
         return sum(map(typical_bytes, weights)) > target.l2_bytes // 8
 
-    if any(map(partial(_reads_a_cache, kernel), kernel.stages)):
-        # The other stages are too short to fetch it ahead, and the next task's part would crowd it out.
-        return [replace(how, prefetch=x.is_contraction) for x, how in zip(kernel.stages, stages, strict=True)]
+    by_rows = [cache_axis(kernel, stage) in stage.axes for stage in kernel.stages]
+    if any(by_rows):
+        # The other stages are too short to fetch it ahead, and the next task's part would crowd it out. A sum
+        # along the cache has so many loads in flight that prefetches only hold them up.
+        return [replace(how, prefetch=flag) for flag, how in zip(by_rows, stages, strict=True)]
     return [
         replace(how, prefetch=stage is longest or (stage.is_contraction and has_large_weights(stage)))
         for stage, how in zip(kernel.stages, stages, strict=True)
     ]
 
 
-def _reads_a_cache(kernel: Kernel, stage: Stage) -> bool:
-    """Tells whether a few rows are multiplied with an input of any length, as a token's queries are."""
-    axes = {*kernel.shared, *stage.axes, *stage.reduced}
-    return stage.is_contraction and any(
-        is_plain_load(codes := codes_of(x))
-        and kernel.buffer(codes.attrs["buffer"]).role is Role.INPUT
-        and any(not isinstance(axis.extent, int) for axis in axes_of(x).intersection(stage.axes))
-        and typical_points(axes - axes_of(x)) <= MOST_DOT_ROWS
-        for x in stage.operands
-    )
-
-
 def _points_per_task(kernel: Kernel, stages: Sequence[StageTactic], target: Target) -> int:
+    if kernel.chunk:  # The chunks were counted for tasks of one tile.
+        return 1
     least = LEAST_WORK // work(kernel)
     wanted = max(least_points(kernel.shared) // (target.cores * _TASKS_PER_CORE), least)
     held = sum(typical(buffer.size) * buffer.dtype.itemsize for buffer in kernel.buffers)

@@ -10,7 +10,7 @@ any other:
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import gcd, prod
 
@@ -45,32 +45,49 @@ from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
 from glasswork.kernel.estimates import interleaved_copies
-from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, indices_in, is_plain_load, load
+from glasswork.kernel.kernel import (
+    Axis,
+    ChunkedAxis,
+    Kernel,
+    Reduction,
+    Role,
+    Stage,
+    codes_of,
+    indices_in,
+    is_plain_load,
+    load,
+)
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
+
+_CHUNK_GRAIN = 16  # Chunks start at multiples of this, so that only the last has part of a vector.
 
 
 class CpuLowering(Lowering):
     def __init__(self, kernel: Kernel, tactic: Tactic) -> None:
         super().__init__(kernel, tactic)
         self.streamed = {x.buffer for x, how in zip(kernel.stages, tactic.stages, strict=True) if how.stream}
+        self.longest: dict[Var, Dim] = {}  # for each length that a task works out, the most that it can be
 
     def run(self) -> Loops:
-        axes = self._in_task_order(self.kernel.shared)
+        axes = [*self._in_task_order(self.kernel.shared), *filter(None, [self.kernel.chunk])]
         sizes = [self.tactic.block.get(axis.name, 1) for axis in axes]
         counts = list(map(count_parts, axes, sizes))
         task = Var("task.", 0, product(counts) - 1)
         parts = self._parts(axes, sizes, task.expr)
         shared = [parts[axis][0] for axis in self.kernel.shared]
         whole = {axis: at for axis, (_, at) in parts.items()}
+        if chunk := self.kernel.chunk:
+            whole[chunk] = substitute(whole[chunk], {parts[chunk][0]: 0})
+        stages = self._within_chunk(whole[chunk], chunk.extent) if chunk else self.kernel.stages
         cut = [
             (axis, size)
             for axis, size, n in zip(axes, sizes, counts, strict=True)
             if size != "all" and n != 1
         ]
         starts = []
-        for k, (stage, how) in enumerate(zip(self.kernel.stages, self.tactic.stages, strict=True)):
+        for k, (stage, how) in enumerate(zip(stages, self.tactic.stages, strict=True)):
             starts.append(len(self.builder.statements))
             rows = next_rows(self.kernel, k, how, cut[::-1]) if how.prefetch else []
             stage = self._place(stage.substituted(whole), how, shared)
@@ -78,6 +95,25 @@ class CpuLowering(Lowering):
             self._stage(replace(stage, axes=(*shared, *stage.axes)), how, ahead)
         parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, *self._body(starts))
+
+    def _within_chunk(self, number: Dim, count: Dim) -> Iterator[Stage]:
+        """Yields the stages with their chunked axes cut to one chunk, which may be empty."""
+        axes = [[x for x in (*y.axes, *y.reduced) if isinstance(x, ChunkedAxis)] for y in self.kernel.stages]
+        (extent,) = {axis.extent for each in axes for axis in each}
+        first, end = (ceil_div(extent, _CHUNK_GRAIN) * k // count for k in (number, number + 1))
+        start = _CHUNK_GRAIN * self.builder.let("chunk.first", [first], 0, extent)
+        length = self._length("chunk", [_CHUNK_GRAIN * end - start, extent - start], extent)
+        for stage, chunked in zip(self.kernel.stages, axes, strict=True):
+            yield stage.with_axis(chunked[0], Axis(chunked[0].name, length), start) if chunked else stage
+
+    def _length(self, stem: str, least_of: Sequence[Dim], most: Dim) -> Dim:
+        """Binds the length of a task's part of an axis that is not shared."""
+        length = self.builder.let(f"{stem}.length", least_of, 0, most)
+        self.longest |= dict.fromkeys(variables(length), most)
+        return length
+
+    def _allocate(self, name: str, dtype: DType, size: Dim) -> str:
+        return super()._allocate(name, dtype, substitute(size, self.longest))
 
     def _block(self, axis: Var, size: Size, number: Dim) -> tuple[Var, Dim]:
         """Shares a symbolic extent out evenly, since a few rows left over would read all the weights."""
@@ -168,13 +204,16 @@ class CpuLowering(Lowering):
         for number, buffer in loads.items():
             if buffer.role is Role.PACKED:
                 yield from lookahead.next_panel(codes[number], buffer.size)
-            elif buffer.role is not Role.TEMPORARY and not has_weights and number in how.pack:
+            elif buffer.role is Role.TEMPORARY:
+                continue
+            elif has_weights:
+                is_in_place = buffer.role is Role.INPUT and number not in how.pack
+                yield from lookahead.next_run(codes[number]) if is_in_place else ()
+            elif number in how.pack:
                 yield from lookahead.next_source(codes[number])
-            elif buffer.role is not Role.TEMPORARY and not has_weights:
+            else:
                 yield from lookahead.next_page(codes[number])
                 yield from lookahead.next_tile(codes[number]) if len(self.kernel.stages) == 1 else ()
-            elif buffer.role is Role.INPUT and number not in how.pack:
-                yield from lookahead.next_run(codes[number])
 
     def _emit(self, stage: Stage, how: StageTactic, ahead: Places = (), claims: Places = ()) -> None:
         ahead = [place for place in ahead if place[0] not in self.streamed]  # Their lines belong in no cache.

@@ -29,7 +29,7 @@ from glasswork.ir.index import (
     variables,
 )
 from glasswork.ir.node import Node
-from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS
+from glasswork.kernel.cpu.caches import has_few_readers
 from glasswork.kernel.estimates import CACHE_LINE, typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load, load
 from glasswork.kernel.tactic import StageTactic
@@ -126,24 +126,20 @@ class Lookahead:
         return [(operand.attrs["buffer"], substitute(index, {row: first + k})) for k in turns]
 
     def next_page(self, operand: Node) -> Places:
-        """Returns prefetches a page ahead in an input of any length that few rows read, as a token's keys.
-
-        Where several tiles each take a part of every row, the first fetches whole rows for them all.
-        """
+        """Returns prefetches a page ahead in a long input whose rows a few others read, as a token's keys."""
         index, line = operand.attrs["index"], CACHE_LINE // operand.dtype.itemsize
         used = [axis for axis in self.loops if axis in variables(index) and self.lengths[axis] > 1]
         long = [axis for axis in used if variables(self.whole.get(axis.name, axis.extent))]
-        rows = prod(self.lengths[axis] for axis in self.loops if axis not in used)
-        steps = {axis: step for axis in used if isinstance(step := stride(index, axis), int)}
-        if len(long) != 1 or long[0] not in steps or rows > MOST_DOT_ROWS:
+        if len(long) != 1 or not has_few_readers(operand, self.loops):
             return []
-        outer = [x for x in used[: used.index(long[0])] if 0 < steps.get(x, 0) < steps[long[0]]]
-        inner = [axis for axis in used[used.index(long[0]) :] if axis in steps]
         offsets = {0}
-        for axis in (*outer, *inner):
-            count = self.lengths[axis] if axis in outer else self.how.width(axis.name)
-            offsets = {(x + k * steps[axis]) // line * line for x in offsets for k in range(count)}
-        ahead = substitute(index, dict.fromkeys(outer, 0)) + _PAGE // operand.dtype.itemsize
+        for axis in used[used.index(long[0]) :]:
+            if not isinstance(step := stride(index, axis), int):
+                return []
+            offsets = {
+                (x + k * step) // line * line for x in offsets for k in range(self.how.width(axis.name))
+            }
+        ahead = index + _PAGE // operand.dtype.itemsize
         return [(operand.attrs["buffer"], ahead + k) for k in sorted(offsets)[: 2 * _MOST_LINES]]
 
     def next_run(self, operand: Node) -> Places:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from glasswork.ir.index import Dim, Var, stride, variables
 from glasswork.ir.node import Node
+from glasswork.kernel.cpu.caches import MOST_DOT_ROWS
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
 from glasswork.kernel.estimates import (
     CACHE_LINE,
@@ -36,7 +37,6 @@ _FMAS_PER_ITERATION = 48  # enough to hide a loop's own instructions; more only 
 _LARGEST_EPILOGUE_IN_REGISTERS = 8  # a longer one would spill the tile, and is slow to compile per copy
 _ROWS_THAT_REPAY_PACKING = 32
 _COLUMNS_THAT_REPAY_PACKING = 256  # of rows, which are copied an element at a time
-MOST_DOT_ROWS = 8  # With more rows, summing across lanes for each result costs more than packing does.
 # Cycles. A copy that outgrows L1 and is read just once makes two trips, and no arithmetic hides the first.
 _PER_UNREPAID_VECTOR = 24
 _PER_GATHERED_ELEMENT = 1  # cycle

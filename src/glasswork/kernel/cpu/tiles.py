@@ -10,8 +10,9 @@ from typing import TypeAlias
 from glasswork.ir.choices import Forms
 from glasswork.ir.index import Var, stride
 from glasswork.ir.target import Target
+from glasswork.kernel.cpu.caches import MOST_DOT_ROWS
 from glasswork.kernel.cpu.costs import FMA_LATENCY, PER_INSTRUCTION, Candidate, Costs, vector_tactic
-from glasswork.kernel.cpu.product_tiles import MOST_DOT_ROWS, ProductCosts
+from glasswork.kernel.cpu.product_tiles import ProductCosts
 from glasswork.kernel.estimates import arithmetic, interleaved_copies, least_points, typical
 from glasswork.kernel.kernel import Kernel
 from glasswork.kernel.tactic import StageTactic, word_sizes

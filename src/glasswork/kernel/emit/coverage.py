@@ -48,7 +48,7 @@ def check_coverage(axis: Var, cut: Cut, runs: Sequence[TileRun], bindings: Bindi
     number, needed = as_var(cut.number), dict[Var, tuple[Dim, ...]]()
     pending = list(variables(cut.start, cut.length))
     for var in pending:
-        if var in bindings and var != number and var not in needed:
+        if var in bindings and var not in (number, *needed, *variables(cut.extent)):
             needed[var] = bindings[var]
             pending += variables(*bindings[var])
     lets = tuple((var, least_of) for var, least_of in bindings.items() if var in needed)
