@@ -29,6 +29,7 @@ from tests.support.compiled import (
     schedule_for,
 )
 from tests.support.guarded import run_guarded, run_guarded_at
+from tests.support.random_attention import random_attention
 from tests.support.random_chains import random_chain
 from tests.support.random_graphs import assert_matches, direct_choices, random_case
 from tests.support.seeds import seeds
@@ -102,6 +103,14 @@ def test_chains_give_the_reference_under_default_choices(seed):
 @seeds(110_000, 30, 500)
 def test_chains_give_the_reference_under_random_choices(seed):
     assert_right_at_every_size(random_chain(seed), target_of(seed), Choices(seed=seed))
+
+
+@seeds(120_000, 10, 200)
+def test_attention_gives_the_reference_under_random_choices(seed):
+    # Random fusion would seldom leave it in one kernel, and that has choices of its own.
+    fused = dict.fromkeys(["inline", "recompute", "group"], True)
+    choices = Choices(seed=seed, defaults=fused) if seed % 4 else Choices()
+    assert_right_at_every_size(random_attention(seed), target_of(seed), choices)
 
 
 def assert_right_on(gpu, case, choices):
