@@ -20,8 +20,11 @@ def device(request):
 @pytest.fixture
 def plans(monkeypatch):
     """Gets an item for each plan that is made. Unlike `compile_count`, it is blind to the cache on disk."""
+    from glasswork.tensor.lazy import compute
     from glasswork.tensor.lazy.plans import RecipePlan
+    from glasswork.tensor.lazy.tape import TapeCache
 
+    monkeypatch.setattr(compute, "_plans", TapeCache(256))  # Other tests may have made the same plans.
     made, make = [], RecipePlan.__init__
 
     def noting(self, *args, **keywords):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from glasswork.tensor.jit.captures import STATIC, is_leaf_number, static_token
+from glasswork.tensor.jit.captures import is_constant, is_leaf_number, static_token
 from glasswork.tensor.lazy.host import from_host
 from glasswork.tensor.lazy.numbers import plain
 from glasswork.tensor.lazy.tree import is_container_object, map_leaves
@@ -39,11 +40,16 @@ class Arguments:
             elif _is_nested(x):
                 tokens.append((kind, tuple(x) if isinstance(x, dict) else len(x)))
                 self._add(x.values() if isinstance(x, dict) else x)
+                if kind is not list and kind is not tuple:
+                    self._add_surroundings(x)
             elif isinstance(x, Tensor) or is_leaf_number(x):
                 self.leaves.append(plain(x))
                 tokens.append(type(plain(x)))
-            elif isinstance(x, STATIC):
+            elif is_constant(x):
                 tokens.append(static_token(x))
+            elif isinstance(x, Enum):
+                tokens.append(static_token(x))
+                self.objects.append(kind)  # It leads to all members, so taking turns needs no new walk.
             elif is_array(x):
                 self.borrowed += (len(self.leaves),)
                 self.leaves.append(_borrow(x))
@@ -51,6 +57,13 @@ class Arguments:
             else:
                 self.objects.append(x)
                 tokens.append(object)
+
+    def _add_surroundings(self, x: Any) -> None:
+        """Has all that a container holds besides its items watched: keys, attributes and its class."""
+        if isinstance(x, dict):
+            self.objects += [key for key in x if type(key) is not str and not is_constant(key)]
+        if type(x) is not dict:
+            self.objects += [type(x), vars(x)] if getattr(x, "__dict__", None) else [type(x)]
 
 
 def is_array(x: object) -> bool:

@@ -10,8 +10,10 @@ traced step never looks at, must not cause a trace each time it grows.
 
 from __future__ import annotations
 
+import builtins
 import dis
 import gc
+import pickle
 import re
 import sys
 import threading
@@ -22,6 +24,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache, partial
+from logging import Logger
 from operator import attrgetter, call, getitem, is_, methodcaller, setitem
 from queue import Queue
 from types import (
@@ -39,7 +42,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glasswork.tensor.custom import Custom
-from glasswork.tensor.jit.observer import is_standard, package_of, reads_outside
+from glasswork.tensor.jit.native import is_console, is_impure, is_opaque, is_standard, package_of
 from glasswork.tensor.jit.slots import (
     MISSING,
     Accessor,
@@ -59,7 +62,8 @@ STATIC = (type(None), bool, int, float, str, bytes, range, frozenset, Enum, np.d
 _MOST_SLOTS = 4096  # The items of a larger container are compared all at once, which takes far less time.
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
 _MACHINERY = ("glasswork.tensor.", "glasswork.random", "logging")  # Their state is no concern of a trace's.
-_SELDOM_RUN = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__del__")
+_SELDOM_RUN = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__del__")
+_IMMUTABLE_TYPE = 1 << 8
 _CACHED: Any = type(lru_cache(abs))
 _COLLECTIONS = (UserDict, UserList, ChainMap, Queue)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
@@ -79,11 +83,25 @@ _REFERENCES: dict[Any, Callable[[Any], object]] = {
     ContextVar: lambda variable: variable.get(None),
     threading.local: vars,
     weakref.ref: call,
+    Logger: lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1),
 }
+# A trace that draws from a NumPy generator is seen to change it. These use its state and may not change it.
+_USES_OF_RANDOM_STATE = ("get_state", "set_state", "seed", "bit_generator", "deepcopy")
 
 
 def is_leaf_number(x: object) -> bool:
-    return isinstance(x, int | float | np.integer | np.floating) and not isinstance(x, bool | Enum)
+    return (
+        isinstance(x, int | float | np.integer | np.floating)
+        and not isinstance(x, bool | Enum)
+        and is_constant(x)
+    )
+
+
+def is_constant(x: object) -> bool:
+    """Says whether `x` has a value and nothing else. A subclass or an enum may also have attributes."""
+    if not isinstance(x, STATIC) or (isinstance(x, frozenset) and not all(map(is_constant, x))):
+        return False
+    return x.__class__.__module__ == "builtins" or not _is_open(x.__class__.__module__)
 
 
 def static_token(x: Any) -> object:
@@ -94,12 +112,13 @@ def static_token(x: Any) -> object:
 class Captures:
     """A snapshot of all that a function reaches. `ran` is the code that `Observer` saw in earlier traces."""
 
-    def __init__(self, function: object, objects: Sequence[object], ran: Mapping[CodeType, str]) -> None:
+    def __init__(
+        self, function: object, objects: Sequence[object], ran: Mapping[CodeType, dict[str, Any]]
+    ) -> None:
         self.slots: list[Accessor] = []  # where the leaves are kept
         self.links: list[Accessor] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
         self.stream: str | None = None  # something whose use cannot be seen, such as an iterator
-        self.tests_types = False  # whether some code asks `type(n) is int`, which no stand-in passes
         self._ran = ran
         self._home = package_of(getattr(function, "__module__", None))
         self._tokens: list[object] = []
@@ -110,8 +129,8 @@ class Captures:
         self._waiting: dict[str, list[tuple[object, Accessor, bool]]] = {}
         self._queue = deque([function, *objects])
         self._drain()
-        for code, module in ran.items():  # These come last, so the key changes only if they add something.
-            self._code(code, vars(sys.modules[module]) if module in sys.modules else {})
+        for code, scope in ran.items():  # These come last, so the key changes only if they add something.
+            self._code(code, scope)
         self._drain()
         self._waiting.clear()
         self.key = tuple(self._tokens)
@@ -141,8 +160,9 @@ class Captures:
             if isinstance(x, STATIC):
                 self._tokens.append(static_token(x))
                 self._mention([x] if isinstance(x, str) else [])  # It may be given to `getattr`.
-                self._follow(x if isinstance(x, frozenset) else ())
-            elif id(x) in self._numbers:
+                if is_constant(x):
+                    continue
+            if id(x) in self._numbers:
                 self._tokens.append(self._numbers[id(x)])
             else:
                 self._numbers[id(x)] = len(self.objects)
@@ -152,13 +172,24 @@ class Captures:
 
     def _follow(self, items: Iterable[object]) -> None:
         """Looks inside those items that can change while they stay in their places."""
-        self._queue += [item for item in items if not isinstance(item, (Tensor, *STATIC))]
+        self._queue += [item for item in items if not (isinstance(item, Tensor) or is_constant(item))]
 
     def _visit(self, x: Any, owner: int) -> None:
-        if isinstance(x, Iterator) and x is not sys.stdout and x is not sys.stderr:
+        if is_console(x):
+            return
+        if x is sys.modules:
+            self.stream = "it can reach sys.modules"
+            return
+        if isinstance(x, Iterator):
             self.stream = f"it can reach a {type(x).__name__}"
-        elif isinstance(x, partial) and isinstance(x.func, BuiltinMethodType) and reads_outside(x.func):
+        elif isinstance(x, partial) and isinstance(x.func, BuiltinMethodType) and is_impure(x.func):
             self.stream = f"it can call {x.func.__qualname__}"  # `Observer` sees no call from C to C.
+        elif is_opaque(x) and (callable(x) or elements_of(x) is None):
+            self.stream = f"it can reach a {type(x).__name__}, whose state cannot be watched"
+        elif isinstance(x, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
+            state = Accessor(partial(pickle.dumps, x))
+            for name in ("state",) if isinstance(x, np.random.BitGenerator) else _USES_OF_RANDOM_STATE:
+                self._watch_if_named(owner, name, state, False)
         contents = [part for kind, get in _CONTENTS.items() if isinstance(x, kind) for part in get(x)]
         self._queue += contents
         for get in [get for kind, get in _REFERENCES.items() if isinstance(x, kind)]:
@@ -169,6 +200,9 @@ class Captures:
             self._namespace(x, owner)
         elif isinstance(x, list | tuple | deque | dict | set):
             self._items(x, owner)
+            self._attributes(x, owner)
+        elif isinstance(x, STATIC):
+            self._follow(x if isinstance(x, frozenset) else [x.value] if isinstance(x, Enum) else ())
             self._attributes(x, owner)
         elif not isinstance(x, Tensor) and (elements := elements_of(x)) is not None:
             token, probe = watch_elements(x, elements)
@@ -195,7 +229,9 @@ class Captures:
 
     def _watch_if_named(self, owner: object, name: str, slot: Accessor, is_data: bool) -> None:
         """Watches a slot once some code names it. Code that uses reflection may read any data unnamed."""
-        if name in self._names or (is_data and not _REFLECTION.isdisjoint(self._names)):
+        if name in self._names or (
+            is_data and not _REFLECTION.isdisjoint(self._names) and not _is_hidden(slot)
+        ):
             self._watch(owner, name, slot)
         else:
             self._waiting.setdefault(name, []).append((owner, slot, is_data))
@@ -227,17 +263,17 @@ class Captures:
             self._mention(name for name in _names_in(code).attributes if name not in _REFLECTION)
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
-        attributes, variables, imports, tests_types = _names_in(code)
-        self.tests_types |= tests_types
+        attributes, variables, imports = _names_in(code)
         names = attributes + variables
         is_users = bool(scope) and self._is_users(scope)
         self._mention(names if is_users else (x for x in names if x not in _REFLECTION))
         relative = (f"{scope.get('__package__')}.{name}".rstrip(".") for name in imports)
         wanted = [(scope, name) for name in (names if "globals" in variables else variables)]
         wanted += [(sys.modules, name) for name in (*imports, *map(package_of, imports), *relative)]
+        wanted += [(vars(builtins), name) for name in variables if is_users and name not in scope]
         for table, name in wanted:
-            # The user may yet define a name that is missing.
-            if (is_users or name in table) and (id(table), name) not in self._globals:
+            # The user may yet define a name that is missing. Libraries ask `sys` what has been imported.
+            if (is_users or table.get(name, sys) is not sys) and (id(table), name) not in self._globals:
                 self._globals.add((id(table), name))
                 self._watch(table.get("__name__"), name, dict_slot(table, name))
 
@@ -245,22 +281,27 @@ class Captures:
         self._tokens.append(Identities([x]))
         if isinstance(x, ModuleType):
             is_users = self._is_users(vars(x))
-            if package_of(x.__name__) not in ("glasswork", "numpy", "sys", "builtins"):
+            if package_of(x.__name__) != "glasswork":
                 self._probes.append(vars(x).__len__)
                 for name, member in list(vars(x).items()):
                     is_data = is_users and not callable(member) and not name.startswith("__")
                     self._watch_if_named(owner, name, dict_slot(vars(x), name), is_data)
-        elif _is_open(x.__module__):
+        elif not x.__flags__ & _IMMUTABLE_TYPE and not str(x.__module__).startswith(_MACHINERY):
+            is_open = _is_open(x.__module__)
+            self._follow(x.__members__.values() if issubclass(x, Enum) else ())
             self._queue += (*x.__bases__, type(x))
             self._probes.append(vars(x).__len__)
             for name, member in list(vars(x).items()):
                 slot = Accessor(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
                 if not name.startswith("__"):
-                    self._watch_if_named(owner, name, slot, not hasattr(member, "__get__"))
-                elif isinstance(member, FunctionType) and (
-                    name not in _SELDOM_RUN or self._ran_closure(member)
-                ):
+                    self._watch_if_named(owner, name, slot, is_open and not hasattr(member, "__get__"))
+                elif not is_open or not isinstance(member, FunctionType):
+                    continue
+                elif name not in _SELDOM_RUN or self._ran_closure(member):
                     self._watch(owner, name, slot)
+                else:  # Its code is read once it runs. It names every attribute, if a dataclass made it.
+                    self._tokens.append(member.__code__)
+                    self._probes.append(slot.get)
 
     def _ran_closure(self, method: FunctionType) -> bool:
         """Says whether a method that was seen to run has a closure, which its code does not lead to."""
@@ -304,7 +345,7 @@ class Captures:
         self._queue.append(kind)
         for name, slot in slots.items():
             slot = slot._replace(varies=name in getattr(kind, "__glasswork_varying__", ()))
-            if all_count:
+            if all_count and not _is_hidden(slot):
                 self._watch(owner, name, slot)
             else:
                 self._watch_if_named(owner, name, slot, True)
@@ -322,7 +363,6 @@ class _Names(NamedTuple):
     attributes: list[str]  # with the strings, since any of them may name an attribute
     variables: list[str]  # the globals
     imports: list[str]
-    tests_types: bool
 
 
 @lru_cache(4096)
@@ -338,21 +378,16 @@ def _names_in(code: CodeType) -> _Names:
     names += ["getattr" for step in steps if step.opname == "MATCH_CLASS"]  # A pattern reads any attribute.
     variables = [step.argval for step in steps if _is_global(step)]
     imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-    return _Names(names, variables, imports, "type" in variables and _compares_with_number_class(steps))
+    return _Names(names, variables, imports)
 
 
 def _is_global(step: dis.Instruction) -> bool:
     return step.opname.endswith(("_GLOBAL", "LOAD_NAME"))
 
 
-def _compares_with_number_class(steps: Sequence[dis.Instruction]) -> bool:
-    """Says whether the code has `is int`, `== float`, `in (int, str)` or the like."""
-    for k, step in enumerate(steps):
-        if step.opname == "LOAD_GLOBAL" and step.argval in ("int", "float"):
-            user = next(x for x in steps[k:] if not x.opname.startswith(("LOAD_", "BUILD_")))
-            if user.opname in ("IS_OP", "COMPARE_OP", "CONTAINS_OP"):
-                return True
-    return False
+def _is_hidden(slot: Accessor) -> bool:
+    """Says whether a slot holds what cannot be watched, as a tokenizer. That counts only if code names it."""
+    return is_opaque(x := slot.get()) and not isinstance(x, Iterator) and elements_of(x) is None
 
 
 def _is_open(module: str) -> bool:

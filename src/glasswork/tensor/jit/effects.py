@@ -35,7 +35,7 @@ class JitCall(NamedTuple):
     kwargs: dict[str, Any]
     arguments: Arguments
     captures: Captures
-    ran: dict[CodeType, str]  # The code that the function is seen to run is added to this.
+    ran: dict[CodeType, dict[str, Any]]  # The code that the function is seen to run is added to this.
 
 
 class Effects(NamedTuple):

@@ -56,8 +56,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 class _Family:
     """The traces for one structure."""
 
-    def __init__(self) -> None:
-        self.history = CallHistory()
+    def __init__(self, history: CallHistory | None = None) -> None:
+        self.history = history or CallHistory()
         self.trusted: list[JitTrace] = []
         self.unchecked: list[JitTrace] = []
         self.impurity: str | None = None
@@ -102,7 +102,7 @@ class Jitted:
         self._function, self._keywords = function, options
         self._latest: _Environment | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
-        self._ran: dict[CodeType, str] = {}
+        self._ran: dict[CodeType, dict[str, Any]] = {}
         self._jit_cache = JitCache(function)
         self._traced = self._checks = 0  # A check is a trace that has confirmed another.
 
@@ -152,14 +152,13 @@ class Jitted:
     ) -> tuple[JitTrace, list[Any], Match]:
         self._forget_changed_weights(family, leaves)
         known = len(self._ran)
-        history = family.history.blank() if call.captures.tests_types else family.history
         try:
-            trace = self._attempt(call, leaves, history, options, family.impurity)
+            trace = self._attempt(call, leaves, family.history, options, family.impurity)
         except NeedsConstants:
             trace = None  # Outside this block, a second error is not chained to the first.
         trace = trace or self._attempt(call, leaves, family.history.blank(), options, family.impurity)
-        if len(self._ran) > known:  # The next call looks at the globals of the code that has newly run.
-            self._latest = None
+        if len(self._ran) > known:
+            self._watch_new_code(call, family.history)
         family.add(trace, leaves)
         self._traced += 1
         if trace in family.trusted:
@@ -169,6 +168,13 @@ class Jitted:
         match = trace.conditions.match(leaves + trace.hidden)
         assert match is not None, "a trace serves the call that it was made for"
         return trace, leaves + trace.hidden, match
+
+    def _watch_new_code(self, call: JitCall, history: CallHistory) -> None:
+        """Adds the globals of code that has newly run. If they hold no leaves, what has varied is kept."""
+        self._latest = None
+        around, _ = self._environment(call.arguments.objects)
+        if len(around.captures.slots) == len(call.captures.slots):
+            _entry(around.families, tuple(call.arguments.tokens), partial(_Family, history))
 
     def _attempt(
         self, call: JitCall, leaves: list[Any], history: CallHistory, options: Options, impurity: str | None

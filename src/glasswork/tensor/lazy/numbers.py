@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import GenericAlias
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -161,6 +162,35 @@ class Number:
 
     def __deepcopy__(self, memo: object) -> Number:
         return self
+
+
+class _LikeType(type):
+    """The metaclass of `PlainType`. Classes that a trace derives from that one behave as usual."""
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        if cls is not PlainType:
+            return super().__call__(*args, **keywords)
+        kind = type(*map(plain, args), **keywords)
+        return cls if kind is type else kind
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return issubclass(type(x), cls)
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return type.__subclasscheck__(type if cls is PlainType else cls, kind)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or (cls is PlainType and other is type)
+
+    def __hash__(cls) -> int:
+        return hash(type)
+
+
+class PlainType(type, metaclass=_LikeType):
+    """Acts as the builtin `type`, except that for a `Number` it gives the type of the number."""
+
+    def __class_getitem__(cls, item: Any) -> GenericAlias:
+        return GenericAlias(type, item)
 
 
 def is_varying(number: object) -> bool:
