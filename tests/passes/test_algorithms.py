@@ -114,6 +114,17 @@ def test_an_outlier_changes_only_the_outputs_whose_windows_hold_it(form, tile):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * scale, err_msg=str(outlier))
 
 
+@pytest.mark.parametrize("tile", TILES)
+def test_inputs_that_cancel_cost_only_a_few_roundings_of_the_terms(tile):
+    graph = layer((1, 16, 14, 13), 16, [VALID, VALID])
+    parameters = parameters_for(graph)
+    edges = parameters["w"] - parameters["w"].mean((2, 3), keepdims=True)
+    parameters |= {"x": parameters["x"] + np.float32(1e4), "w": edges}
+    got = run_program(compile_for(graph, choices=forcing(tile)), graph, parameters)["y"]
+    magnitudes = interpret(graph, {name: abs(x) for name, x in parameters.items()})["y"]
+    assert (abs(got - interpret(graph, parameters)["y"]) <= 4 * 2.0**-24 * magnitudes).all()
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1, 100])
 def test_ordinary_inputs_are_not_convolved_twice(scale):
     graph = layer((1, 16, 14, 13), 16, [SAME, SAME])
