@@ -141,6 +141,12 @@ def replaced_attributes():
     return lambda: box.size, lambda size: setattr(box, "__dict__", {"size": size})
 
 
+def slot_behind_a_property():
+    base = type("Base", (), {"__slots__": ("size",)})
+    box = type("Box", (base,), {"size": property(lambda self: base.size.__get__(self) + 0)})()
+    return lambda: box.size, partial(base.size.__set__, box)
+
+
 def mask_of_an_array():
     masked = np.ma.array([2.0, 3.0, 4.0])
     return lambda: float(masked.min()), lambda size: setattr(masked, "mask", masked.data < size)
@@ -174,7 +180,7 @@ CASES |= {
         *(context_variable, bound_method, overridden_in_subclass, looked_up_global),
         *(imported_inside, custom_gradient, shared_memory, global_of_a_library, environment),
         *(read_by_a_constructor, order_of_a_dict, inside_a_queue, global_added_later, cached_result),
-        *(replaced_attributes, mask_of_an_array),
+        *(replaced_attributes, mask_of_an_array, slot_behind_a_property),
     )
 }
 

@@ -50,6 +50,7 @@ from glasswork.tensor.jit.slots import (
     attribute_slot,
     dict_slot,
     elements_of,
+    member_slot,
     reader,
     watch_elements,
 )
@@ -338,8 +339,8 @@ class Captures:
             if isinstance(held, dict):
                 self._probes.append(lambda: (type(x), x.__dict__ is held, len(held)))
             for base in [base for base in kind.__mro__ if "__slots__" in vars(base)]:
-                names = [k for k, member in vars(base).items() if isinstance(member, MemberDescriptorType)]
-                slots |= {name: attribute_slot(x, name, object.__setattr__) for name in names}
+                members = [each for each in vars(base).values() if isinstance(each, MemberDescriptorType)]
+                slots |= {member.__name__: member_slot(x, member) for member in members}
         # Python's own code and Glasswork's are not read for names, so whatever they may look at counts.
         all_count = not _is_open(kind.__module__) or is_container_object(x) or isinstance(x, _COLLECTIONS)
         self._queue.append(kind)

@@ -33,8 +33,20 @@ def dict_slot(table: dict[Any, Any], key: Hashable) -> Accessor:
     return Accessor(partial(dict.get, table, key, MISSING), partial(setitem, table, key), (table, key))
 
 
-def attribute_slot(owner: object, name: str, store: Callable[..., None] = setattr) -> Accessor:
-    return Accessor(partial(getattr, owner, name, MISSING), partial(store, owner, name))
+def member_slot(owner: object, member: Any) -> Accessor:
+    """Returns one of an object's `__slots__`. A subclass may have put a property under the same name."""
+
+    def get() -> Any:
+        try:
+            return member.__get__(owner)
+        except AttributeError:
+            return MISSING
+
+    return Accessor(get, partial(member.__set__, owner))
+
+
+def attribute_slot(owner: object, name: str) -> Accessor:
+    return Accessor(partial(getattr, owner, name, MISSING), partial(setattr, owner, name))
 
 
 def reader(slots: list[Accessor]) -> Callable[[], list[Any]]:
