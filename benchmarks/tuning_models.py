@@ -17,12 +17,13 @@ from benchmarks.models import Model
 from benchmarks.stats import relative_error
 from glasswork.devices.cpu.targets import default_threads, find_target
 from glasswork.engine.options import resolve
+from glasswork.engine.plan import visits_of
 from glasswork.kernel.tactic import encode
 from glasswork.support.cache import Cache
 from glasswork.tuner.measure.bench import Bench
 from glasswork.tuner.measure.builds import Build, Builder
 from glasswork.tuner.measure.races import Race
-from glasswork.tuner.plans import cases_of, visits_of
+from glasswork.tuner.plans import cases_of
 from glasswork.tuner.progress import Allowance, Progress
 from glasswork.tuner.search.kernels import Assignment
 from glasswork.tuner.search.scheduling import BudgetScheduler, Job, room_to_gain, search_here

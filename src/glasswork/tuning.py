@@ -11,15 +11,17 @@ import numpy as np
 
 from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.model import Model
+from glasswork.engine.plan import visits_of
 from glasswork.engine.planner import Planner
-from glasswork.engine.seeded import seeded_feeds
-from glasswork.errors import InputError, OptionError, UnsupportedError
+from glasswork.engine.seeded import seeded_inputs
+from glasswork.errors import InputError, OptionError
 from glasswork.ir.dtype import Array
-from glasswork.program.domain import Sizes, middle
+from glasswork.program.domain import middle
+from glasswork.program.source import refuse_containers
 from glasswork.support.wording import listing
 from glasswork.tuner.accuracy.samples import Metric, Sample, worst_distance
 from glasswork.tuner.accuracy.session import tune_within_error
-from glasswork.tuner.plans import tune_plans, visits_of
+from glasswork.tuner.plans import tune_plans
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning
 from glasswork.tuner.settings import Settings
@@ -72,8 +74,7 @@ def model_samples(model: Model, feeds: Any, *, is_seeded: bool = False) -> list[
     planner, inputs = model.planner, model.planner.inputs
     if not isinstance(planner, Planner):
         raise OptionError("tuning is about kernels, and the reference device has none.")
-    for name in (name for name, port in inputs.ports.items() if port.is_sequence):
-        raise UnsupportedError(f"{inputs.model}: input {name!r} is a sequence, so the model cannot be tuned.")
+    refuse_containers(inputs.model, inputs.ports.values(), (), "so the model cannot be tuned")
     planner.engine.place.check_runnable(inputs.model)
     if feeds is None:
         if not planner.plans and (unsettled := inputs.unsettled({})):
@@ -82,7 +83,7 @@ def model_samples(model: Model, feeds: Any, *, is_seeded: bool = False) -> list[
                 f"{inputs.model}: the shape of {names} is open. Pass feeds, or `shapes` to load."
             )
         ranges = [middle(x.domain, x.sizes) for x in planner.plans] or [{}]
-        feeds, is_seeded = [_seeded(planner, sizes) for sizes in ranges], True
+        feeds, is_seeded = [seeded_inputs(inputs, x, planner.find(x).tables, {}) for x in ranges], True
     if not (listed := feeds if isinstance(feeds, list | tuple) else [feeds]):
         raise InputError(f"{inputs.model}: the list of samples is empty.")
     return [sample_of(model, x, f"sample {k}")._replace(is_seeded=is_seeded) for k, x in enumerate(listed)]
@@ -90,11 +91,6 @@ def model_samples(model: Model, feeds: Any, *, is_seeded: bool = False) -> list[
 
 def sample_of(model: Model, feeds: Any, name: str) -> Sample:
     return Sample(name, partial(model.run, feeds, seed=FIXED_SEED))
-
-
-def _seeded(planner: Planner, sizes: Sizes) -> Mapping[str, Any]:
-    feeds = seeded_feeds(planner.find(sizes).graph(), sizes)
-    return {name: feeds[name] for name in planner.inputs.ports}
 
 
 def _function_samples(function: Callable[..., Any], feeds: Any) -> list[Sample]:

@@ -8,9 +8,10 @@ from glasswork.cli import timing
 from glasswork.cli.report import Report
 from glasswork.cli.request import ModelRequest
 from glasswork.cli.workload import Workload
-from glasswork.engine.draws import given_seed
-from glasswork.engine.plan import EnginePlan, Visit
-from glasswork.engine.planner import Planner, SegmentPlan, visit_plans
+from glasswork.engine.draws import FIXED_SEED, given_seed
+from glasswork.engine.model import Model
+from glasswork.engine.plan import EnginePlan, Visit, visits_of
+from glasswork.engine.planner import Planner, SegmentPlan
 from glasswork.engine.tactics import write_tactics
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array
@@ -40,7 +41,8 @@ class CompiledPlans:
             self._plan, sizes = next(iter(plans.items()))
         self._visits: dict[EnginePlan, Visit] = {self._plan: Visit(None, sizes, {}, None)}
         if self._plan.handover and planner.engine.place.can_run:
-            self._visits = visit_plans(planner, workload.feeds(planner.tables(workload.sizes)))
+            feeds = workload.feeds(planner.tables(workload.sizes))
+            self._visits = visits_of(lambda: Model(planner).run(feeds, seed=FIXED_SEED))
         self._plans = {*plans, *self._visits}
         self._compiled = compile_count() - before
         if planner.engine.options.strict and not request.always_run:  # A plan that is found leaves them out.

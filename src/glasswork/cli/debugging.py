@@ -149,8 +149,7 @@ def _subject(flags: dict[str, Any]) -> Subject:
     for name in ("strict", "trace", "tune"):
         if flags[name]:
             warn(f"--{name} has no effect on a search.")
-    if workload.defaulted:
-        _progress(f"Using {workload.defaults_text()} by default. Choose another shape with --shape.")
+    workload.say_defaults()
     return Subject(source, options, workload.box, workload.sizes, workload.given, flags["seed"])
 
 

@@ -113,7 +113,5 @@ def _read_interface(source: Source, shapes: Sequence[str], pairs: Pairs) -> Inte
             f"{source.name}: give the range of {listing(map(repr, workload.defaulted))} with --shape, "
             "as in input_ids=1x1..512 and attention_mask=1x1..2048."
         )
-    if workload.defaulted:
-        note = f"Using {workload.defaults_text()} by default. Choose another shape with --shape."
-        click.echo(printable(note), err=True)
+    workload.say_defaults()
     return Interface(inputs, outputs, pairs, workload.box, source.signature().draws)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -41,13 +40,7 @@ def declare_trace(path: Path | None) -> None:
         declare_output(path, TRACE)
 
 
-def _tolerance(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise click.BadParameter(f"expected a finite number that is not negative, but found {value}.")
-    return value
-
-
-_TOLERANCE: dict[str, Any] = {"type": float, "callback": _tolerance, "metavar": "X"}
+_TOLERANCE: dict[str, Any] = {"type": float, "metavar": "X"}
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the results as one JSON object.")
 timeout_flag = click.option(

@@ -16,6 +16,7 @@ import numpy as np
 from glasswork.cli import timing
 from glasswork.cli.check import compare_all, diagnose, read_expected, suggest_bisect
 from glasswork.cli.compilation import CompiledPlans
+from glasswork.cli.flags import FOUND
 from glasswork.cli.report import Report, summary
 from glasswork.cli.request import ModelRequest
 from glasswork.cli.workload import read_samples, read_workload
@@ -26,15 +27,15 @@ from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.model import Model
 from glasswork.engine.planner import Planner
 from glasswork.engine.step_log import billions_per_second
-from glasswork.errors import ShapeError, UnsupportedError
+from glasswork.errors import ShapeError
 from glasswork.ir.dtype import Array
 from glasswork.loading import make_planner, open_source
+from glasswork.program.source import refuse_containers
 from glasswork.support.comparison import Tolerance
 from glasswork.support.timing import race, repeat
 from glasswork.support.wording import count, duration, printable
 from glasswork.tuner.settings import Settings
 
-MISMATCH = 1
 _ROUNDS = 7  # of a race against another runtime
 
 
@@ -52,7 +53,8 @@ class ModelJob:
         first = next(iter(self._samples.values()), None)
         self._workload = read_workload(self._planner.inputs, request.inputs, request.shapes, first)
         if request.runs:
-            self._check_outputs()
+            why = "which a command cannot report. Use `glasswork.load`"
+            refuse_containers(self._source.name, (), self._planner.signature.outputs, why)
         self._expected = (
             read_expected(request.expect, self._planner.signature.outputs) if request.expect else {}
         )
@@ -63,25 +65,13 @@ class ModelJob:
 
     def perform(self) -> int:
         """Returns the exit status."""
-        if self._workload.defaulted:
-            note = f"Using {self._workload.defaults_text()} by default. Choose another shape with --shape."
-            click.echo(printable(note), err=True)
+        self._workload.say_defaults()
         try:
             return self._perform()
         except ShapeError as error:
             if not self._workload.defaulted:
                 raise
             raise ShapeError(f"{error} Give the shapes with --shape.") from None
-
-    def _check_outputs(self) -> None:
-        """Refuses sequence and optional outputs, since a command reports one array for each name."""
-        for port in self._planner.signature.outputs:
-            if port.is_sequence or port.is_optional:
-                kind = "a sequence" if port.is_sequence else "optional"
-                raise UnsupportedError(
-                    f"{self._source.name}: output {port.name!r} is {kind}, which a command cannot report. "
-                    "Use `glasswork.load`."
-                )
 
     def _perform(self) -> int:
         if self._request.tuning:
@@ -107,7 +97,7 @@ class ModelJob:
         if trace := self._request.options.trace:
             self._report.say("trace", f"recorded in {printable(str(trace))}")
         self._report.finish()
-        return MISMATCH if self._failed else 0
+        return FOUND if self._failed else 0
 
     def _tune(self, settings: Settings) -> None:
         from glasswork.cli.tuning import report_tuning, tune_workload

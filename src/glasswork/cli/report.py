@@ -18,7 +18,7 @@ from glasswork.engine.step_log import billions_per_second, layers_text
 from glasswork.ir.dtype import Array
 from glasswork.support.comparison import Comparison
 from glasswork.support.timing import Speed
-from glasswork.support.wording import duration, printable, shape_text
+from glasswork.support.wording import columns, duration, printable, shape_text
 
 _LABEL_WIDTH = 9
 _LEAST_NAME_WIDTH = 20
@@ -37,16 +37,16 @@ class Report:
 
     def arrays(self, label: str, arrays: Mapping[str, Array], notes: Mapping[str, str]) -> None:
         self.data[label] = {name: {"dtype": a.dtype.name, "shape": a.shape} for name, a in arrays.items()}
-        rows = [(printable(name), a.dtype.name, shape_text(a.shape)) for name, a in arrays.items()]
-        lines = zip(_aligned(rows), arrays, strict=True)
-        self.say(label, *(f"{row}  {click.style(notes[name], dim=True)}" for row, name in lines))
+        rows = (
+            (printable(name), a.dtype.name, shape_text(a.shape), click.style(notes[name], dim=True))
+            for name, a in arrays.items()
+        )
+        self.say(label, *columns(rows))
 
     def comparisons(self, label: str, origin: str, results: Mapping[str, Comparison]) -> None:
         outputs = {name: {"ok": c.problem is None, **asdict(c)} for name, c in results.items()}
         self.data[label] = {"ok": all(output["ok"] for output in outputs.values()), "outputs": outputs}
-        names = _aligned([(printable(name),) for name in results])
-        verdicts = (_verdict(c, printable(origin)) for c in results.values())
-        self.say(label, *(f"{name}  {verdict}" for name, verdict in zip(names, verdicts, strict=True)))
+        self.say(label, *columns((printable(k), _verdict(c, printable(origin))) for k, c in results.items()))
 
     def race(self, peer: str, race: Speed) -> None:
         """Reports the speed against the peer's. It must follow the comparison of their outputs."""
@@ -98,17 +98,6 @@ def _verdict(comparison: Comparison, origin: str) -> str:
     return f"{click.style('matches', fg='green', bold=True)} {origin}: {errors}{room}"
 
 
-def _aligned(rows: Sequence[Sequence[str]], numbers: int = 0) -> list[str]:
-    """Aligns the first `numbers` columns to the right, and the others to the left."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(widths[k]) if k < numbers else cell.ljust(widths[k]) for k, cell in enumerate(row)
-        )
-        for row in rows
-    ]
-
-
 def _profile_table(kernels: Sequence[KernelProfile]) -> list[str]:
     seconds = sum(kernel.total.seconds for kernel in kernels)
     rows = [
@@ -124,11 +113,11 @@ def _profile_table(kernels: Sequence[KernelProfile]) -> list[str]:
     counted = "steps x trips" if any(kernel.total.trips > 1 for kernel in kernels) else "steps"
     titles = ("time", "share", counted, "GFLOP/s", "GB/s", "result")
     sums = (duration(seconds), "", str(sum(len(x.steps) * x.total.trips for x in kernels)), "", "", "")
-    head, *lines, foot = _aligned([titles, *rows, sums], numbers=5)
-    names = [_fitted(printable(layers_text(kernel.steps[0], most=1)), len(head) + 2) for kernel in kernels]
-    body = (f"{line}  {name}" for line, name in zip(lines, names, strict=True))
+    head, *lines, foot = columns([(*row, "") for row in (titles, *rows, sums)], numbers=5)
+    names = [_fitted(printable(layers_text(kernel.steps[0], most=1)), len(head)) for kernel in kernels]
+    body = (line + name for line, name in zip(lines, names, strict=True))
     return [
-        click.style(f"{head}  first step's layers", bold=True),
+        click.style(f"{head}first step's layers", bold=True),
         *body,
         click.style(foot.rstrip(), bold=True),
     ]

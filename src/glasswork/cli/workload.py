@@ -9,13 +9,14 @@ from pathlib import Path
 
 from glasswork.engine.arrays import read_arrays, restore_type
 from glasswork.engine.feeds import accept, accept_all
-from glasswork.engine.seeded import Tables, seeded_array
+from glasswork.engine.seeded import Tables, seeded_inputs
 from glasswork.engine.shapes import Inputs, parse_shape
-from glasswork.errors import Error, InputError, ShapeError, UnsupportedError
+from glasswork.errors import Error, InputError, ShapeError
 from glasswork.ir.dtype import Array
-from glasswork.ir.index import evaluate
 from glasswork.program.domain import Box, Range, Sizes, largest, point
-from glasswork.support.wording import listing, shape_text
+from glasswork.program.source import refuse_containers
+from glasswork.support.console import log
+from glasswork.support.wording import listing, printable, shape_text
 
 # For an axis that nothing gives a size: a batch of one, the usual image, and a length that most models take.
 _DEFAULT_IMAGE = (1, 3, 224, 224)
@@ -31,16 +32,14 @@ class Workload:
     defaulted: Sequence[str]  # the inputs with a dimension that was left to its default
 
     def feeds(self, tables: Tables) -> dict[str, Array]:
-        feeds = dict(self.given)
-        for name, shape in self.inputs.shapes(self.sizes).items():
-            if name not in feeds:
-                extents = [evaluate(extent, self.sizes) for extent in tables.get(name, ())]
-                feeds[name] = seeded_array(name, self.inputs.ports[name].dtype, shape, extents)
-        return {name: feeds[name] for name in self.inputs.ports}
+        return seeded_inputs(self.inputs, self.sizes, tables, self.given)
 
-    def defaults_text(self) -> str:
-        shapes = self.inputs.shapes(self.box)
-        return listing(f"{name}={shape_text(shapes[name])}" for name in self.defaulted)
+    def say_defaults(self) -> None:
+        """Tells the user of any shape that was left to its default."""
+        if self.defaulted:
+            shapes = self.inputs.shapes(self.box)
+            used = listing(f"{name}={shape_text(shapes[name])}" for name in self.defaulted)
+            log(printable(f"Using {used} by default. Choose another shape with --shape.\n"))
 
 
 def read_workload(
@@ -50,11 +49,9 @@ def read_workload(
     sample: Mapping[str, Array] | None = None,
 ) -> Workload:
     """Returns the flags' workload. A `sample` takes the place of the arrays of `--input`."""
-    for name in (name for name, port in inputs.ports.items() if port.is_sequence):
-        raise UnsupportedError(
-            f"{inputs.model}: input {name!r} is a sequence, which a command cannot give. "
-            "Use `glasswork.load`."
-        )
+    refuse_containers(
+        inputs.model, inputs.ports.values(), (), "which a command cannot give. Use `glasswork.load`"
+    )
     given = sample or read_inputs(inputs, input_flags)
     shapes = _read_shapes(inputs, shape_flags)
     fixed = inputs.sizes({name: array.shape for name, array in given.items()})

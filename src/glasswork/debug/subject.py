@@ -13,17 +13,16 @@ from glasswork.engine.feeds import accept_all
 from glasswork.engine.interpreted import ReferencePlanner
 from glasswork.engine.options import Options, resolve
 from glasswork.engine.places import Place
-from glasswork.engine.seeded import seeded_array
+from glasswork.engine.seeded import seeded_inputs
 from glasswork.engine.shapes import Inputs
 from glasswork.engine.text_source import TextSource
 from glasswork.errors import OptionError, ShapeError, UnsupportedError
 from glasswork.ir.copies import named_devices
 from glasswork.ir.dtype import Array
 from glasswork.ir.guards import Assumptions
-from glasswork.ir.index import evaluate
 from glasswork.loading import open_source
 from glasswork.program.domain import Box, Domain, Sizes, point, split_zeros
-from glasswork.program.source import Source
+from glasswork.program.source import Source, refuse_containers
 from glasswork.support.lock import compiling
 
 
@@ -50,9 +49,10 @@ class Subject:
         self.box = next(part for part in split_zeros(box) if Domain(part).contains(sizes))
         self._inputs = Inputs(source.name, source.signature().inputs)
         self._check_kind()
-        self.feeds = {
-            name: given[name] if name in given else self._seeded(name) for name in self._inputs.ports
-        }
+        # Only indices need the model to be seeded, and its import may fail.
+        has_indices = any(x.dtype.is_integer and x.name not in given for x in self._inputs.ports.values())
+        tables = ReferencePlanner(source).tables(sizes) if has_indices else {}
+        self.feeds = seeded_inputs(self._inputs, sizes, tables, given)
 
     @staticmethod
     def of_call(model: Any, feeds: Mapping[str, Any] | None, options: Mapping[str, Any]) -> Subject:
@@ -74,10 +74,7 @@ class Subject:
 
     def _check_kind(self) -> None:
         source, signature = self.source, self.source.signature()
-        for port in (*signature.inputs, *signature.outputs):
-            if port.is_sequence or (port.is_optional and port in signature.outputs):
-                kind = "a sequence" if port.is_sequence else "optional"
-                raise UnsupportedError(f"{source.name}: this compares tensors, but {port.name!r} is {kind}.")
+        refuse_containers(source.name, signature.inputs, signature.outputs, "but this compares tensors")
         if isinstance(source, TextSource):
             with compiling:
                 graph = source.segment(None, self._inputs.shapes(self.sizes), Assumptions()).graph
@@ -85,10 +82,3 @@ class Subject:
                 raise UnsupportedError(
                     f"{source.name}: this takes a graph for one device, and not one with copies."
                 )
-
-    def _seeded(self, name: str) -> Array:
-        """Returns what `run` seeds the input with. Only indices need the model, whose import may fail."""
-        dtype = self._inputs.ports[name].dtype
-        tables = ReferencePlanner(self.source).tables(self.sizes) if dtype.is_integer else {}
-        extents = [evaluate(extent, self.sizes) for extent in tables.get(name, ())]
-        return seeded_array(name, dtype, self._inputs.shape(name, self.sizes), extents)

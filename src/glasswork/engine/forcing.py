@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from glasswork.errors import OptionError
-from glasswork.ir.choices import Json, Layers
+from glasswork.ir.choices import Json, Layers, merged
 
 _FORCED = re.compile(r"(.+):(\w+)=([^=]+)", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z]\w*")
@@ -32,10 +32,7 @@ def parse_forced(text: str) -> tuple[str, str, Json]:
 
 def with_forced(layers: Layers, texts: Iterable[str]) -> Layers:
     """Returns a tactics file's choices with these put over them."""
-    merged = dict(layers)
-    for layer, name, value in map(parse_forced, texts):
-        merged[layer] = {**merged.get(layer, {}), name: value}
-    return merged
+    return merged(layers, *({layer: {name: value}} for layer, name, value in map(parse_forced, texts)))
 
 
 def force_flag(layer: str, name: str, value: Json) -> str:

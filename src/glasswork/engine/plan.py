@@ -312,6 +312,13 @@ def watching() -> Iterator[dict[EnginePlan, Visit]]:
         _watched.reset(token)
 
 
+def visits_of(call: Callable[[], object]) -> dict[EnginePlan, Visit]:
+    """Makes the call, and returns the plans that served it. Only a run finds a model's later segments."""
+    with watching() as visits:
+        call()
+    return {plan: visit for plan, visit in visits.items() if plan.program.steps or len(visits) == 1}
+
+
 @contextmanager
 def standing_in(stand_ins: Mapping[EnginePlan, StandIn]) -> Iterator[None]:
     """Runs other programs in place of some plans, in this thread. No run inside is logged or recorded."""

@@ -10,17 +10,14 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 
 from glasswork.devices.cpu.llvm import release_compiler
-from glasswork.engine.draws import FIXED_SEED
 from glasswork.engine.engine import Engine, GraphKey
 from glasswork.engine.graphs.generalising import choose_box
 from glasswork.engine.graphs.importers import SPARE, SegmentImporter, StateImporter
 from glasswork.engine.graphs.index import GuardedGraph
-from glasswork.engine.model import Model
 from glasswork.engine.pairing import Pairs, Shapes, StateForm, measure_widths
-from glasswork.engine.plan import EnginePlan, Tuner, Visit, is_watched, watching
+from glasswork.engine.plan import EnginePlan, Tuner, Visit, is_watched
 from glasswork.engine.recording.switch import find_recorder, open_journal
 from glasswork.engine.relay import Bound
 from glasswork.engine.seeded import Tables, find_tables
@@ -317,10 +314,3 @@ class Planner:
             advice = "Pass `shapes` to load, or run `glasswork compile` first"
         reason = "`strict` forbids compiling after load"
         return f"{self.source.name}: no plan serves {wanted}, and {reason}. {advice}."
-
-
-def visit_plans(planner: Planner, feeds: Mapping[str, Any]) -> dict[EnginePlan, Visit]:
-    """Runs the model once, and returns the plans that served it. Only a run finds the later segments."""
-    with watching() as visits:
-        Model(planner).run(feeds, seed=FIXED_SEED)
-    return {plan: visit for plan, visit in visits.items() if plan.program.steps or len(visits) == 1}

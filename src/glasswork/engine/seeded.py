@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from glasswork.engine.shapes import Inputs
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import Dim, evaluate
@@ -30,6 +31,18 @@ def seeded_parameter(node: Node, sizes: Mapping[str, int], tables: Tables) -> Ar
     name = node.attrs["name"]
     shape, extents = ([evaluate(dim, sizes) for dim in dims] for dims in (node.shape, tables.get(name, ())))
     return seeded_array(name, node.dtype, shape, extents)
+
+
+def seeded_inputs(
+    inputs: Inputs, sizes: Mapping[str, int], tables: Tables, given: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Returns an array for each of a model's inputs, which is seeded unless it is `given`."""
+
+    def seeded(name: str) -> Array:
+        extents = [evaluate(extent, sizes) for extent in tables.get(name, ())]
+        return seeded_array(name, inputs.ports[name].dtype, inputs.shape(name, sizes), extents)
+
+    return {name: given[name] if name in given else seeded(name) for name in inputs.ports}
 
 
 def seeded_feeds(graph: Graph, sizes: Mapping[str, int]) -> dict[str, Array]:

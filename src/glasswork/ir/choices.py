@@ -251,6 +251,15 @@ class Choices:
             yield "It is also the default." if chosen == default else f"The default is {_word(default)}."
 
 
+def merged(*all_layers: Layers) -> dict[str, dict[str, Json]]:
+    """Merges choices by layer. Where two give the same choice of a layer, the later one holds."""
+    result: dict[str, dict[str, Json]] = {}
+    for layers in all_layers:
+        for layer, made in layers.items():
+            result.setdefault(layer, {}).update(made)
+    return result
+
+
 def agrees(forms: Forms, held: Forms) -> bool:
     """Says whether the `forms` need no second copy of any weight that is held."""
     new = {weight for weight, _ in forms - held}

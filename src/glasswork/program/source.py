@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from glasswork.errors import UnsupportedError
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.guards import Assumptions
@@ -77,6 +78,15 @@ class Segment(NamedTuple):
     weights: Mapping[str, Span | bytes]  # by name, the data of each weight in the graph
     handover: Handover | None = None  # None if the graph's outputs are the model's
     growth: Growth | None = None  # Only the engine sets it.
+
+
+def refuse_containers(model: str, inputs: Iterable[Port], outputs: Iterable[Port], why: str) -> None:
+    """Raises unless one array can stand for each port, as it can for an optional input."""
+    for side, ports in (("input", inputs), ("output", outputs)):
+        for port in ports:
+            if port.is_sequence or (port.is_optional and side == "output"):
+                kind = "a sequence" if port.is_sequence else "optional"
+                raise UnsupportedError(f"{model}: {side} {port.name!r} is {kind}, {why}.")
 
 
 def signature_of(entry: Entry) -> Signature:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
 from glasswork.ir.dtype import Array, DType
 from glasswork.support.console import warn
@@ -31,6 +32,11 @@ class Tolerance:
     atol: float | None = None
     least_factor: float = 0.0
     slack: float = 0.0  # what the default rule allows besides, for the other roundings of a quantised model
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--rtol", self.rtol), ("--atol", self.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise OptionError(f"{flag} should be a finite number that is not negative, but is {value}.")
 
     @property
     def is_default(self) -> bool:

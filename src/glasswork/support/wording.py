@@ -1,6 +1,9 @@
 """The phrases that messages, logs and reports share."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+
+_STYLE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def count(number: int, noun: str) -> str:
@@ -38,6 +41,18 @@ def size_text(nbytes: float) -> str:
         ("MiB", 1 << 20) if nbytes >= 1 << 20 else ("KiB", 1 << 10) if nbytes >= 1 << 10 else ("B", 1)
     )
     return f"{nbytes / scale:.{1 if nbytes < 10 * scale else 0}f}".removesuffix(".0") + f" {unit}"
+
+
+def columns(rows: Iterable[Sequence[str]], numbers: int = 0) -> list[str]:
+    """Returns rows as aligned lines, with the first `numbers` columns to the right. Styles take no room."""
+    table = [[(cell, len(_STYLE.sub("", cell))) for cell in row] for row in rows]
+    widths = [max(length for _, length in column) for column in zip(*table, strict=True)]
+
+    def padded(k: int, cell: str, length: int) -> str:
+        room: str = " " * (widths[k] - length)
+        return room + cell if k < numbers else cell + room if k < len(widths) - 1 else cell
+
+    return ["  ".join(padded(k, *each) for k, each in enumerate(row)) for row in table]
 
 
 def printable(text: str) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from glasswork.engine.plan import EnginePlan, Visit, watching
+from glasswork.engine.plan import EnginePlan, Visit
 from glasswork.engine.seeded import seeded_feeds
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
@@ -30,13 +30,6 @@ def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, 
     if answers is not None:
         EnginePlan.follow(cases, start.pinned, answers)
     return tuning
-
-
-def visits_of(call: Callable[[], object]) -> dict[EnginePlan, Visit]:
-    """Makes the call, and returns the plans that served it."""
-    with watching() as visits:
-        call()
-    return {plan: visit for plan, visit in visits.items() if plan.program.steps or len(visits) == 1}
 
 
 def pinned_choices(forced: Layers, lossy: Iterable[str]) -> Layers:

@@ -12,7 +12,7 @@ from glasswork.engine.recording.switch import record_result
 from glasswork.engine.tactics import Tactics, write_tactics
 from glasswork.errors import OptionError
 from glasswork.support.outputs import TREES, writing
-from glasswork.support.wording import duration, listing, printable
+from glasswork.support.wording import columns, duration, listing, printable
 from glasswork.trace.trade import Trade
 from glasswork.trace.tuning import TuningReport
 from glasswork.tuner.drawing import FORMATS, Trees
@@ -102,8 +102,7 @@ def _error(error: float | None) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
+    return "\n".join(columns(rows, numbers=len(rows[0]) - 1))
 
 
 def tree_format(path: Path) -> str:

@@ -39,9 +39,6 @@ class Criterion:
             raise OptionError(f"--compare takes onnxruntime, but found {self.peer!r}.")
         if len(given := [flag for flag, value in tests.items() if value is not None]) > 1:
             raise OptionError(f"{listing(given)} are different tests. Choose one.")
-        for flag, value in (("--rtol", self.tolerance.rtol), ("--atol", self.tolerance.atol)):
-            if value is not None and not 0 <= value < math.inf:
-                raise OptionError(f"{flag} should be a finite number that is not negative, but is {value}.")
         if self.tolerance != Tolerance() and not self.compares:
             raise OptionError(f"--rtol and --atol have no effect with {given[0]}.")
         if self.command is not None and not self.command.strip():

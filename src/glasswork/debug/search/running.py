@@ -30,7 +30,7 @@ from glasswork.engine.recording.switch import open_blocks
 from glasswork.engine.weights import WeightSet
 from glasswork.execute.executable import Executable
 from glasswork.execute.weights import weight_bytes
-from glasswork.ir.choices import Choices, Forms, Json, Layers
+from glasswork.ir.choices import Choices, Forms, Layers, merged
 from glasswork.ir.dtype import Array
 from glasswork.ir.graph import Graph
 from glasswork.program.domain import Sizes, is_point
@@ -65,11 +65,11 @@ class Attempt:
             with Worker(__name__) as worker:  # It dies with this fork, and so shares its time limit.
                 remote = _RemoteRunner(worker, subject.options, is_timed)
                 outputs = run_segments(planner, subject.feeds, remote.run)
-            return Result(outputs, remote.seconds, merged(engine.made))
+            return Result(outputs, remote.seconds, merged(*engine.made))
         call = partial(Model(planner).run, subject.feeds, seed=FIXED_SEED)
         outputs = call()
         seconds = median(repeat(call, _TIMING_SECONDS)) if is_timed else 0.0
-        return Result(outputs, seconds, merged(engine.made))
+        return Result(outputs, seconds, merged(*engine.made))
 
     def rehearse(self) -> None:
         """Makes all the choices and runs no kernel. The reference device finds the way between segments."""
@@ -91,15 +91,6 @@ class Attempt:
             # Of the several plans that a range may take, the one that runs has the last word.
             self._note(["made", planner.find(subject.sizes).compiled.choices])
         return planner, engine
-
-
-def merged(parts: Sequence[Layers]) -> Layers:
-    """Returns the choices of several segments as those of one tactics file."""
-    layers: dict[str, dict[str, Json]] = {}
-    for part in parts:
-        for layer, made in part.items():
-            layers.setdefault(layer, {}).update(made)
-    return layers
 
 
 class _TrialEngine(Engine):

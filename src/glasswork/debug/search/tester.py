@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from glasswork.debug.search.judging import Criterion
 from glasswork.debug.search.mixing import Departure, GoodSide, Mixer, Mixture
-from glasswork.debug.search.running import Attempt, merged
+from glasswork.debug.search.running import Attempt
 from glasswork.debug.search.trials import (
     Kind,
     Note,
@@ -25,7 +25,7 @@ from glasswork.debug.search.trials import (
 )
 from glasswork.debug.subject import Subject
 from glasswork.engine.tactics import Tactics, describe_target, write_tactics
-from glasswork.ir.choices import Choices, Forms, Layers
+from glasswork.ir.choices import Choices, Forms, Layers, merged
 from glasswork.ir.dtype import Array
 from glasswork.support.comparison import warn_unless_finite
 
@@ -86,7 +86,7 @@ class Tester:
     def _run(self, good: GoodSide, mixture: Mixture, title: str) -> Tested:
         outcome, notes = in_child(partial(self._try, good, mixture), self._criterion.timeout)
         noted = {kind: [x for name, x in notes if name == kind] for kind in ("made", "stale", "departure")}
-        made = merged(noted["made"]) if noted["made"] else None
+        made = merged(*noted["made"]) if noted["made"] else None
         if outcome.kind is Kind.GOOD and made is not None and self._criterion.command:
             outcome = self._run_command(self._criterion.command, made)
         self.runs += 1

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from click import style, unstyle
+from click import style
 
 from glasswork.debug.names import fold, fold_loosely, shortened
 from glasswork.debug.sides.results import SIDES, Rerun, Values
@@ -18,7 +18,7 @@ from glasswork.debug.traces.findings import Findings
 from glasswork.debug.traces.hunks import GAP, differing_lines, differing_parts, tactic_lines, value_text
 from glasswork.kernel.kernel import Role
 from glasswork.support.timing import WITHIN_NOISE, Speed
-from glasswork.support.wording import count, duration, listing, printable
+from glasswork.support.wording import columns, count, duration, listing, printable
 from glasswork.trace.model import Kernel, Step, Trace
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class _Writer:
     def lines(self) -> Iterator[str]:
         found = self._found
         numbers = [x.a for x in found.pairs], [x.b for x in found.pairs]
-        for side, row in enumerate(_aligned(map(_origin, self._traces, numbers))):
+        for side, row in enumerate(columns(map(_origin, self._traces, numbers))):
             yield from _labelled(SIDES[side], [row, *map(_plain, found.notes(side))])
         pairs = [(x, found.outcomes.get(k)) for k, x in enumerate(found.pairs)]
         pairs = [(x, outcome) for x, outcome in pairs if x.differs or any(x.errors) or outcome]
@@ -163,7 +163,7 @@ class _Writer:
         yield f"{verdict}: {times}  {_dim(f'({spread})')}"
         if steps_ms:
             costs = sorted(((_cost(x, *steps_ms), x) for x in pair.kernels), key=lambda x: -abs(x[0]))
-            yield from _aligned(
+            yield from columns(
                 (f"{'-' if ms < 0 else '+'}{duration(abs(ms) / 1e3)}", _kind(x), self._layers(x.layers))
                 for ms, x in self._first(costs, _MOST_COSTS)
             )
@@ -175,7 +175,7 @@ class _Writer:
         return f"{_plain(max(patterns, key=lambda pattern: '{' in pattern))} and others"
 
     def _rows(self, rows: Sequence[tuple[str, ...]]) -> list[str]:
-        lines = _aligned(self._first(rows, _MOST_ROWS))
+        lines = columns(self._first(rows, _MOST_ROWS))
         return lines + [_dim(f"and {len(rows) - len(lines)} more")] * (len(lines) < len(rows))
 
     def _first(self, items: Sequence[T], most: int) -> Sequence[T]:
@@ -308,14 +308,3 @@ def _plain(text: str) -> str:
 def _labelled(label: str, lines: Iterable[str]) -> Iterator[str]:
     for number, line in enumerate(lines):
         yield style(("" if number else label).ljust(_LABEL_WIDTH), fg="cyan", bold=True) + line
-
-
-def _aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Returns the rows as lines, with every column but the last padded to one width."""
-    table = list(rows)
-    widths = [max(len(unstyle(cell)) for cell in column) for column in zip(*table, strict=True)]
-    return [
-        "".join(cell + " " * (widths[k] + 2 - len(unstyle(cell))) for k, cell in enumerate(row[:-1]))
-        + row[-1]
-        for row in table
-    ]

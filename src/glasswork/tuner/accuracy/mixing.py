@@ -10,10 +10,11 @@ from random import Random
 from statistics import fmean
 from typing import TypeAlias
 
+from glasswork.ir.choices import merged
 from glasswork.trace.trade import LayerError
 from glasswork.tuner.accuracy.knapsack import Basket, Knapsack, Offer, cost_of, saving_of
 from glasswork.tuner.accuracy.samples import SampleSet, if_finite, with_margin
-from glasswork.tuner.accuracy.variants import Contender, Variants, merged
+from glasswork.tuner.accuracy.variants import Contender, Variants
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.search.searches import SEARCHES
 from glasswork.tuner.settings import Settings

@@ -12,18 +12,18 @@ from math import prod
 from statistics import median_high
 
 from glasswork.engine.database import ANSWERS, open_database
-from glasswork.engine.plan import EnginePlan, Visit
+from glasswork.engine.plan import EnginePlan, Visit, visits_of
 from glasswork.engine.tactics import Tactics, describe_target
 from glasswork.engine.weights import WeightSet
-from glasswork.ir.choices import Answers, Layers
+from glasswork.ir.choices import Answers, Layers, merged
 from glasswork.support.console import warn
 from glasswork.trace.trade import Setting, Trade
 from glasswork.tuner.accuracy.choosing import PrecisionSearch
 from glasswork.tuner.accuracy.samples import Metric, Sample
-from glasswork.tuner.accuracy.variants import EXACT, Variants, merged, roundings
+from glasswork.tuner.accuracy.variants import EXACT, Variants, roundings
 from glasswork.tuner.measure.baseline import Start
 from glasswork.tuner.measure.builds import Case
-from glasswork.tuner.plans import cases_of, pinned_choices, visits_of
+from glasswork.tuner.plans import cases_of, pinned_choices
 from glasswork.tuner.progress import Progress
 from glasswork.tuner.results import Tuning, record_tuning
 from glasswork.tuner.session import make_builder, tune_cases

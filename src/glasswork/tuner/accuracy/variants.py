@@ -14,7 +14,7 @@ import numpy as np
 from glasswork.engine.plan import EnginePlan
 from glasswork.engine.weights import WeightSet
 from glasswork.execute.executable import Executable
-from glasswork.ir.choices import Answers, Json, Layers
+from glasswork.ir.choices import Answers, Json, Layers, merged
 from glasswork.ir.dtype import Array
 from glasswork.passes.precision import FLOAT32, PRECISION
 from glasswork.passes.rules import simplify
@@ -127,15 +127,6 @@ def roundings(build: Build) -> dict[str, dict[str, Json]]:
     made = (item for choices in build.choices.values() for item in choices.made.items())
     found = ((layer, {name: x for name, x in each.items() if name in EXACT}) for layer, each in made)
     return merged(*({layer: each} for layer, each in found if each))
-
-
-def merged(*all_layers: Layers) -> dict[str, dict[str, Json]]:
-    """Merges choices by layer. Where two give the same choice of a layer, the later one holds."""
-    result: dict[str, dict[str, Json]] = {}
-    for layers in all_layers:
-        for layer, made in layers.items():
-            result.setdefault(layer, {}).update(made)
-    return result
 
 
 def _switch(group: int) -> str:

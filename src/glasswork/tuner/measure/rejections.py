@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from glasswork.engine.tactics import Tactics, describe_target, write_tactics
-from glasswork.ir.choices import Json, Layers
+from glasswork.ir.choices import Json, Layers, merged
 from glasswork.ir.index import evaluate
 from glasswork.ir.text import format_graph
 from glasswork.support.console import warn
@@ -36,9 +36,7 @@ class Rejections:
     ) -> None:
         """Records that the build, with a `change` to the layer's choices, failed in `case`."""
         case = case or max(build.choices, key=lambda each: layer in build.choices[each].made)
-        choices = build.choices[case].made
-        if change:
-            choices = choices | {layer: {**choices.get(layer, {}), **change}}
+        choices = merged(build.choices[case].made, {layer: change} if change else {})
         complaint = f"a candidate for {layer} was rejected, since {reason}"
         folder = _keep(build.builder, case, choices, complaint)
         self.found.append(Rejection(layer, reason, folder))
