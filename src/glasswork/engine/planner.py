@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from itertools import chain
 
 from glasswork.devices.cpu.llvm import release_compiler
@@ -70,7 +71,7 @@ class SegmentPlan(EnginePlan):
             planner.origin_of(importer.entry, sizes),
             planner.weights,
             planner.tuner,
-            is_resident=guarded.handover is not None or isinstance(importer, StateImporter),
+            is_resident=planner.is_resident or bool(guarded.handover) or isinstance(importer, StateImporter),
         )
         self.weights.data |= guarded.weights
 
@@ -80,6 +81,8 @@ class SegmentPlan(EnginePlan):
 
 class Planner:
     """Holds the plans of all of a model's segments, over one set of weights."""
+
+    is_resident = False  # whether the model's own outputs stay on the GPU too
 
     def __init__(self, source: Source, engine: Engine, tuner: Tuner) -> None:
         self.source, self.engine, self.tuner, self.weights = source, engine, tuner, WeightSet(source)
@@ -97,6 +100,12 @@ class Planner:
     def plans(self) -> list[SegmentPlan]:
         """Returns the plans of the first segment."""
         return self._plans.get("", [])
+
+    def resident(self) -> Planner:
+        """Returns a planner with the same engine and weights, whose plans leave their results on the GPU."""
+        twin = copy(self)
+        twin.is_resident, twin._plans = True, {}
+        return twin
 
     def origin_of(self, entry: Entry | None, sizes: Sizes) -> Origin:
         return self.origin._replace(sizes=sizes, resumes_at=(entry and entry.layer) or None)

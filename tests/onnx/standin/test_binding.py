@@ -6,8 +6,10 @@ import onnxruntime
 import pytest
 from onnx import TensorProto
 
+import glasswork as gw
 import glasswork.onnx as ort
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError
+from glasswork.trace.reader import read_trace
 from tests.support.onnx_text import parsed
 
 MODEL = parsed("m (float[n, 3] x) => (float[n, 3] y, int64[2] s) { y = Neg(x) \n s = Shape(x) }")
@@ -135,3 +137,25 @@ def test_buffers_on_cuda_are_read_and_filled(gpu):
     shape = binding.get_outputs()[1]
     assert y.numpy().tolist() == (-numbers()).tolist()
     assert (shape.device_name(), shape.numpy().tolist()) == ("cuda", [2, 3])
+
+
+def test_values_on_the_sessions_gpu_never_visit_the_host(gpu, tmp_path):
+    if not gpu.startswith("cuda"):
+        pytest.skip("ONNX Runtime has no provider for this kind of GPU")
+    session, binding = bound(ort, providers=["CUDAExecutionProvider"])
+    whole = ort.OrtValue.ortvalue_from_numpy(np.arange(-1, 6, dtype=np.float32), "cuda")
+    binding.bind_input("x", "cuda", 0, np.float32, [2, 3], whole.data_ptr() + 4)  # which is not aligned
+    results = []
+    with gw.record(tmp_path / "run.gwtrace"):
+        for _ in range(3):
+            binding.bind_output("y", "cuda")
+            session.run_with_iobinding(binding)
+            results += binding.get_outputs()
+            binding.bind_ortvalue_input("x", results[-1])
+    runs = [run for each in read_trace(tmp_path / "run.gwtrace").compilations for run in each.runs]
+    assert [run.transfers for run in runs] == [()] * 3
+    assert [x.numpy().tolist() for x in results] == [(sign * numbers()).tolist() for sign in (-1, 1, -1)]
+    binding.bind_ortvalue_input("x", ort.OrtValue.ortvalue_from_numpy(numbers().astype(np.int32), "cuda"))
+    binding.bind_output("y", "cpu")
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == (-numbers()).tolist()

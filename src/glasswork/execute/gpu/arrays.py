@@ -14,6 +14,7 @@ from glasswork.devices.gpu import Transfer, run_now
 from glasswork.devices.gpus import check_process
 from glasswork.errors import OutOfMemoryError, ShapeError
 from glasswork.execute.gpu.pinned import pinned_result
+from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import allocate
 
@@ -70,13 +71,17 @@ def allocate_on(gpu: Gpu, nbytes: int) -> Memory:
 class GpuArray:
     """Holds a row-major array that no command still writes to. Its memory is reused once it has gone."""
 
-    def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, gpu: Gpu, shape: tuple[int, ...], dtype: np.dtype[Any], borrowed: Memory | None = None
+    ) -> None:
+        """Memory that is `borrowed` stays its owner's."""
         check_process(gpu.name)
         self.gpu, self.shape, self.dtype = gpu, shape, dtype
         self.nbytes = prod(shape) * dtype.itemsize
-        self.memory = _spares(gpu).take(self.nbytes)
-        # Not at exit, when the array is still alive, and the program's own handlers may yet compute.
-        weakref.finalize(self, _spares(gpu).give, self.memory).atexit = False
+        self.memory = borrowed or _spares(gpu).take(self.nbytes)
+        if borrowed is None:
+            # Not at exit, when the array is still alive, and the program's own handlers may yet compute.
+            weakref.finalize(self, _spares(gpu).give, self.memory).atexit = False
 
     def copy(self) -> GpuArray:
         twin = GpuArray(self.gpu, self.shape, self.dtype)
@@ -93,11 +98,6 @@ class GpuArray:
 
 
 AnyArray: TypeAlias = "Array | GpuArray"
-
-
-def on_host(array: AnyArray) -> Array:
-    """Returns the array if it is on the host, and else a fresh copy there."""
-    return array.to_host() if isinstance(array, GpuArray) else array
 
 
 def on_gpu(gpu: Gpu, array: AnyArray) -> GpuArray:

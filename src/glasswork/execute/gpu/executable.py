@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from glasswork.devices.gpus import check_process, find_gpu
 from glasswork.errors import ShapeError
 from glasswork.execute.arena import rounded_up
-from glasswork.execute.gpu.arrays import AnyArray, GpuArray, bytes_of, first_bytes, on_gpu, on_host
+from glasswork.execute.gpu.arrays import AnyArray, GpuArray, bytes_of, first_bytes, on_gpu
 from glasswork.execute.gpu.code import GpuCode
 from glasswork.execute.gpu.groups import DeviceSlot, device_slots
 from glasswork.execute.gpu.launcher import GpuLauncher, GpuRun
@@ -20,7 +20,7 @@ from glasswork.execute.gpu.pinned import pinned_result
 from glasswork.execute.gpu.queues import Queues
 from glasswork.execute.gpu.weights import GpuWeights
 from glasswork.execute.launcher import Linked
-from glasswork.execute.results import fresh_array
+from glasswork.execute.results import fresh_array, on_host
 from glasswork.execute.steps import Functions
 from glasswork.execute.weights import Data, WeightStore
 from glasswork.ir.devices import HOST

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy.typing as npt
 
 from glasswork.errors import InputError, ShapeError
+from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.ir.dtype import Array
 from glasswork.onnx.messages import about
 from glasswork.onnx.standin.values import OrtValue, find_device, value_at
@@ -103,8 +104,10 @@ class IOBinding:
 def _deliver(result: Any, place: OrtValue | _Device) -> OrtValue:
     value = OrtValue(result)
     if isinstance(place, _Device):
-        return OrtValue.ortvalue_from_numpy(result, *place) if value.is_tensor() else value
+        if not value.is_tensor() or (isinstance(result, GpuArray) and result.gpu is find_device(*place)):
+            return value
+        return OrtValue.ortvalue_from_numpy(value.numpy(), *place)
     if value.shape() != place.shape():
         raise ShapeError(f"it has the shape {value.shape()}, but its buffer has {place.shape()}.")
-    place.update_inplace(result)
+    place.update_inplace(value)
     return place

@@ -12,7 +12,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import glasswork
+from glasswork.engine.model import Model
 from glasswork.engine.options import SPECS, resolve
+from glasswork.engine.planner import Planner
 from glasswork.errors import Error, InputError, UnsupportedError
 from glasswork.onnx.standin.binding import IOBinding
 from glasswork.onnx.standin.description import ModelDescription, ModelMetadata, NodeArg, describe
@@ -26,6 +28,8 @@ from glasswork.support.wording import listing, suggestion
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from glasswork.devices.gpu import Gpu
 
 # These keywords of ONNX Runtime's session cannot change a result.
 _IGNORED_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -70,16 +74,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
         """Returns the named outputs, or all of them. A feed of None is left out."""
-        if run_options is not None and getattr(run_options, "terminate", False):
-            raise Error(f"{self._name}: the run was stopped, since its options have `terminate` set.")
-        for name in output_names or ():
-            if name not in self._outputs:
-                known = f"Its outputs are {listing(map(repr, self._outputs))}."
-                advice = suggestion(str(name), self._outputs)
-                raise InputError(f"{self._name}: there is no output {name!r}. {known}{advice}")
-        seed = self._seeds.getrandbits(_SEED_BITS) if self._seeds else None
-        outputs = self._model.run(_feeds(input_feed), seed=seed)
-        return [outputs[name] for name in output_names or outputs]
+        return self._run(self._model, output_names, _feeds(input_feed), run_options)
 
     def run_with_ort_values(
         self,
@@ -92,7 +87,10 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding.outputs:
             raise InputError(f"{self._name}: no output is bound. Call bind_output first.")
-        iobinding.deliver(self.run(list(iobinding.outputs), iobinding.inputs, run_options))
+        model, gpu = self._for_bindings
+        iobinding.deliver(
+            self._run(model, list(iobinding.outputs), _feeds(iobinding.inputs, gpu), run_options)
+        )
 
     def run_async(
         self,
@@ -159,12 +157,27 @@ class InferenceSession:
             )
         return ""
 
+    def _run(
+        self, model: Model, output_names: Sequence[str] | None, feeds: Mapping[str, Any], run_options: Any
+    ) -> list[Any]:
+        if run_options is not None and getattr(run_options, "terminate", False):
+            raise Error(f"{self._name}: the run was stopped, since its options have `terminate` set.")
+        for name in output_names or ():
+            if name not in self._outputs:
+                known = f"Its outputs are {listing(map(repr, self._outputs))}."
+                advice = suggestion(str(name), self._outputs)
+                raise InputError(f"{self._name}: there is no output {name!r}. {known}{advice}")
+        seed = self._seeds.getrandbits(_SEED_BITS) if self._seeds else None
+        outputs = model.run(feeds, seed=seed)
+        return [outputs[name] for name in output_names or outputs]
+
     def _load(self, options: dict[str, Any]) -> None:
         model: Any = self._model_bytes if self._model_path is None else self._model_path
         self._model = glasswork.load(model, **options)
         self._settings = resolve({name: value for name, value in options.items() if name in SPECS})
         self._name = self._model.planner.inputs.model
         self._outputs = dict.fromkeys(port.name for port in self._model.outputs)
+        self._for_bindings = _leaving_results_on_cuda(self._model)
 
     @cached_property
     def _description(self) -> ModelDescription:
@@ -191,8 +204,18 @@ def _load_options(sess_options: object, keywords: Mapping[str, Any]) -> dict[str
     return options
 
 
-def _feeds(input_feed: Mapping[str, Any]) -> Mapping[str, Any]:
+def _leaving_results_on_cuda(model: Model) -> tuple[Model, Gpu | None]:
+    """Returns a model that takes and gives arrays on its CUDA device, with that device, where that can be."""
+    planner = model.planner
+    gpu = planner.engine.place.gpu if isinstance(planner, Planner) else None
+    has_formats = any(port.format for port in planner.signature.outputs)  # Only the host has their types.
+    if isinstance(planner, Planner) and gpu and gpu.name.startswith("cuda") and not has_formats:
+        return Model(planner.resident()), gpu
+    return model, None
+
+
+def _feeds(input_feed: Mapping[str, Any], gpu: Gpu | None = None) -> Mapping[str, Any]:
     if not isinstance(input_feed, Mapping):
         return input_feed  # The model says what is wrong with it.
-    values = ((name, x.contents() if isinstance(x, OrtValue) else x) for name, x in input_feed.items())
+    values = ((name, x.contents(gpu) if isinstance(x, OrtValue) else x) for name, x in input_feed.items())
     return {name: value for name, value in values if value is not None}

@@ -1,14 +1,10 @@
-"""Defines `OrtValue`: a tensor in the host's or a GPU's memory, a sequence of tensors, or nothing.
-
-A session reads and writes a GPU's memory by way of the host.
-"""
+"""Defines `OrtValue`: a tensor in the host's or a GPU's memory, a sequence of tensors, or nothing."""
 
 from __future__ import annotations
 
 import ctypes
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from math import prod
 from types import SimpleNamespace
@@ -19,38 +15,22 @@ import numpy.typing as npt
 
 from glasswork.devices.gpus import find_gpu
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError
-from glasswork.execute.gpu.arrays import allocate_on, bytes_of, transfer_now
+from glasswork.execute.gpu.arrays import GpuArray, bytes_of, transfer_now
+from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array
 from glasswork.onnx.standin.description import tensor_type
 
 if TYPE_CHECKING:
     from glasswork.devices.cuda.device import CudaGpu
     from glasswork.devices.cuda.memory import CudaMemory
-
-
-@dataclass(frozen=True)
-class _CudaTensor:
-    gpu: CudaGpu
-    memory: CudaMemory
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def read(self) -> Array:
-        array = np.empty(self.shape, self.dtype)
-        self.gpu.wait_for_all()  # The memory's owner may still be writing it.
-        transfer_now(self.gpu, self.memory, bytes_of(array))
-        return array
-
-    def write(self, array: Array) -> None:
-        self.gpu.wait_for_all()
-        transfer_now(self.gpu, bytes_of(np.ascontiguousarray(array)), self.memory)
+    from glasswork.devices.gpu import Gpu
 
 
 class OrtValue:
     """Holds a value. One that is made on the host from an array or an address shares that memory."""
 
     def __init__(self, value: Any) -> None:
-        self._value = value  # an array, a `_CudaTensor`, a list of arrays or None
+        self._value = value  # an array, a `GpuArray`, a list of arrays or None
 
     @classmethod
     def ortvalue_from_numpy(
@@ -84,8 +64,7 @@ class OrtValue:
         sizes, dtype = _sizes(shape), element_dtype(element_type)
         if (gpu := find_device(device_type, device_id)) is None:
             return cls(np.zeros(sizes, dtype))
-        memory = cast("CudaMemory", allocate_on(gpu, prod(sizes) * dtype.itemsize))
-        return cls(_CudaTensor(gpu, memory, sizes, dtype))
+        return cls(GpuArray(gpu, sizes, dtype))
 
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
@@ -96,21 +75,26 @@ class OrtValue:
         return cls(np.from_dlpack(data))
 
     def numpy(self) -> Array:
-        tensor = self._tensor()
-        return tensor.read() if isinstance(tensor, _CudaTensor) else tensor
+        return on_host(_settled(self._tensor()))
 
-    def contents(self) -> Any:
-        """Returns the value as `Model.run` takes it, whether it is a tensor or not."""
+    def contents(self, gpu: Gpu | None = None) -> Any:
+        """Returns the value as `Model.run` takes it, whether it is a tensor or not. It may stay on `gpu`."""
+        if isinstance(tensor := self._value, GpuArray) and tensor.gpu is gpu:
+            _settled(tensor)
+            return tensor.copy() if self.data_ptr() % gpu.alignment else tensor  # Kernels load whole vectors.
         return self.numpy() if self.is_tensor() else self._value
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        tensor, array = self._tensor(), np.asarray(data)
+        tensor = _settled(self._tensor())
+        gpu = tensor.gpu if isinstance(tensor, GpuArray) else None
+        array = data.contents(gpu) if isinstance(data, OrtValue) else np.asarray(data)
         if array.dtype != tensor.dtype:
             raise DTypeError(f"a buffer of type {tensor.dtype.name} cannot take {array.dtype.name}.")
-        if array.size != prod(tensor.shape):
+        if prod(array.shape) != prod(tensor.shape):
             raise ShapeError(f"a buffer of shape {tensor.shape} cannot take the shape {array.shape}.")
-        if isinstance(tensor, _CudaTensor):
-            tensor.write(array)
+        if isinstance(tensor, GpuArray):
+            source = array.memory if isinstance(array, GpuArray) else bytes_of(np.ascontiguousarray(array))
+            transfer_now(tensor.gpu, source, tensor.memory)
         elif not tensor.flags.writeable:
             raise InputError("a buffer that is read-only cannot be written.")
         else:
@@ -134,16 +118,18 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         tensor = self._tensor()
-        return tensor.memory.address if isinstance(tensor, _CudaTensor) else tensor.ctypes.data
+        return (
+            cast("CudaMemory", tensor.memory).address if isinstance(tensor, GpuArray) else tensor.ctypes.data
+        )
 
     def device_name(self) -> str:
-        return "cuda" if isinstance(self._value, _CudaTensor) else "cpu"
+        return "cuda" if isinstance(self._value, GpuArray) else "cpu"
 
     def has_value(self) -> bool:
         return self._value is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray | _CudaTensor)
+        return isinstance(self._value, np.ndarray | GpuArray)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._value, list)
@@ -161,12 +147,19 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()
 
-    def _tensor(self) -> Array | _CudaTensor:
-        if not isinstance(self._value, np.ndarray | _CudaTensor):
+    def _tensor(self) -> Array | GpuArray:
+        if not isinstance(self._value, np.ndarray | GpuArray):
             raise DTypeError(
                 f"this OrtValue is {'a sequence' if self.has_value() else 'empty'}, not a tensor."
             )
         return self._value
+
+
+def _settled(tensor: Array | GpuArray) -> Array | GpuArray:
+    """Returns the tensor once nothing uses it on its GPU, where another library may have work queued."""
+    if isinstance(tensor, GpuArray):
+        cast("CudaGpu", tensor.gpu).wait_for_all()
+    return tensor
 
 
 def value_at(
@@ -178,7 +171,7 @@ def value_at(
     if nbytes and not address:
         raise InputError(f"a buffer of shape {sizes} cannot lie at the address {address}.")
     if gpu is not None:
-        return OrtValue(_CudaTensor(gpu, cast("CudaMemory", gpu.borrow(address, nbytes)), sizes, dtype))
+        return OrtValue(GpuArray(gpu, sizes, dtype, gpu.borrow(address, nbytes)))
     block = (ctypes.c_uint8 * nbytes).from_address(address) if nbytes else bytearray()
     return OrtValue(np.ndarray(sizes, dtype, memoryview(block)))
 

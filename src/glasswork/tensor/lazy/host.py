@@ -8,7 +8,7 @@ import numpy as np
 
 from glasswork.engine.options import SPECS
 from glasswork.errors import DeviceError, DTypeError, Error, InputError, OptionError
-from glasswork.execute.gpu.arrays import on_host
+from glasswork.execute.results import on_host
 from glasswork.ir.dtype import Array, DType
 from glasswork.ir.types import Type
 from glasswork.support.memory import allocate

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from glasswork.devices.gpus import find_gpu
-from glasswork.execute.gpu.arrays import AnyArray, on_gpu, on_host
+from glasswork.execute.gpu.arrays import AnyArray, on_gpu
+from glasswork.execute.results import on_host
 from glasswork.ir import ops
 from glasswork.ir.copies import find_homes, source_of
 from glasswork.ir.devices import FILE, HOST, gpu_name
