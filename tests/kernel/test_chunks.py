@@ -12,6 +12,7 @@ from glasswork.graph.reductions import masked_softmax, softmax
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, symbol
+from glasswork.kernel.softmax import without_nan
 from glasswork.reference import interpret
 from tests.support.compiled import compile_for, given, graph_of, parameters_for, schedule_for, target_of
 from tests.support.guarded import run_guarded_at
@@ -20,6 +21,7 @@ KEYS = symbol("keys", 1)
 NORMALISERS = {
     "softmax": lambda scores: scores.normalised(softmax),
     "masked": lambda scores: scores.normalised(masked_softmax),
+    "no NaN": lambda scores: scores.normalised(lambda *given: without_nan(softmax(*given))),
     "sinks": lambda scores: scores.capped(30).with_sinks(given("sinks", 6)),
 }
 

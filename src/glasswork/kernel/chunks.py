@@ -27,7 +27,7 @@ from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 from glasswork.kernel.kernel import Axis, Buffer, ChunkedAxis, Kernel, Reduction, Role, Stage, load, points
-from glasswork.kernel.softmax import SoftmaxSum, element
+from glasswork.kernel.softmax import SoftmaxSum, element, without_nan
 
 PARTIAL = "partial"  # the buffer that the first kernel writes and the second reads
 
@@ -88,13 +88,17 @@ def _chunk_stages(found: SoftmaxSum, partials: _Partials, chunk: Var) -> tuple[S
     assert top.reduction is not None
     finite = ops.maximum(element(top), float(np.finfo(top.value.dtype.numpy).min))  # -inf - -inf is NaN.
     power = ops.exp(ops.minimum(element(scoring[-1], powers.axes[0]) - finite, 0))
-    unweighted = {element(weights, mix.reduced[0]): element(powers, mix.reduced[0])}
+    guard = []
+    if weights.value.op is Op.SELECT:  # A NaN reaches the total, and the combination then gives weights of 0.
+        guard = [cut(replace(weights, value=without_nan(element(powers, weights.axes[0]))), weights)]
+    unweighted = {element(weights, mix.reduced[0]): element(weights if guard else powers, mix.reduced[0])}
     return (
         *(cut(stage, stage) for stage in scoring),
         cut(replace(top, value=top.reduction.result), top),
         Stage(PARTIAL, partials.maximum(chunk).attrs["index"], element(top), ()),
         cut(replace(powers, value=power), powers),
         cut(into(partials.total(chunk), factor), factor),
+        *guard,
         cut(into(partials.values(chunk), mix.transformed(lambda x: unweighted.get(x, x))), mix),
     )
 

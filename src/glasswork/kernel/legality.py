@@ -31,6 +31,7 @@ def check(tactic: Tactic, kernel: Kernel, gpu: GpuLimits | None = None) -> None:
     shared = [axis.name for axis in kernel.shared]
     cut = shared + [axis.name for axis in cuttable(kernel) if gpu]
     _require_among([*tactic.block, *tactic.order], cut, "shared axis")
+    _require(not (gpu and tactic.skip), "a GPU skips no keys")
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
         _check_stage(how, stage, kernel)
         _require(not how.stream or can_stream(kernel, stage), "only an elementwise output can be streamed")

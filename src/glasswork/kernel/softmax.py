@@ -6,8 +6,8 @@
     weight[j] = power[j] * factor
     out[d] = h(sum(weight[r] * value[r, d] for r))
 
-The scores may come from any earlier stages, and `f`, `g` and `h` may be anything. The axis of `j` and `r` is
-called that of the *keys*.
+A weight that is NaN may be replaced with 0, as PyTorch's exporter has it. The scores may come from any
+earlier stages, and `f`, `g` and `h` may be anything. The axis of `j` and `r` is called that of the *keys*.
 """
 
 from __future__ import annotations
@@ -51,6 +51,10 @@ class SoftmaxSum(NamedTuple):
 def element(stage: Stage, axis: Var | None = None) -> Node:
     """Returns a load of what a stage stores for one key, or of its only result."""
     return load(stage.buffer, 0 if axis is None else axis.expr, stage.value.dtype)
+
+
+def without_nan(x: Node) -> Node:
+    return ops.select(ops.not_equal(x, x), 0, x)
 
 
 def softmax_sum(kernel: Kernel) -> SoftmaxSum | None:
@@ -97,13 +101,14 @@ def _is_softmax(found: SoftmaxSum, temporaries: set[str]) -> bool:
         return False
     below = element(scores, powers.axes[0]) - element(top)
     exponents = [below, ops.minimum(below, 0)] if top.value.op is Op.VALUE else [below]
+    product = element(powers, weights.axes[0]) * element(factor)
     weight = element(weights, mix.reduced[0])
     others = [x for x in (*top.loads, *factor.loads, *mix.loads) if x is not element(top)]
     return (
         top.operands == (element(scores, top.reduced[0]),)
         and powers.value in map(ops.exp, exponents)
         and factor.operands == (element(powers, factor.reduced[0]),)
-        and weights.value is element(powers, weights.axes[0]) * element(factor)
+        and weights.value in (product, without_nan(product))
         and mix.operands.count(weight) == 1
         and mix.reduction is not None
         and mix.reduction.accumulator is dtype

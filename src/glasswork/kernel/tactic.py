@@ -58,6 +58,7 @@ class Tactic:
     stages: tuple[StageTactic, ...]
     block: Mapping[str, Size] = field(default_factory=dict)  # a task's part of each shared axis, else 1
     order: tuple[str, ...] = ()  # of the tasks, outermost first; axes left out go outside
+    skip: bool = False  # leaves out the keys that a causal mask hides from all of a task's rows
 
     @property
     def threads(self) -> int:
@@ -139,6 +140,7 @@ _TACTIC_PARTS = {
         'a positive size or "all" for each axis',
     ),
     "order": _AXES,
+    "skip": _FLAG,
 }
 _STAGE_PARTS = {
     "vector": (lambda v: v is None or (isinstance(v, str) and v != ""), "an axis"),

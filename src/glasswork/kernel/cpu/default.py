@@ -12,10 +12,11 @@ from dataclasses import replace
 from functools import partial
 
 from glasswork.ir.choices import Forms
-from glasswork.ir.index import stride
+from glasswork.ir.index import stride, variables
 from glasswork.ir.target import Target
 from glasswork.kernel.blocks import LEAST_WORK, accurate_split, fill, split_within, work
 from glasswork.kernel.cpu.caches import cache_axis
+from glasswork.kernel.cpu.masks import horizon
 from glasswork.kernel.cpu.panels import by_panels
 from glasswork.kernel.cpu.prefetch import result_lines
 from glasswork.kernel.cpu.streams import by_streams, is_worth_streaming, outgrows_l2
@@ -71,7 +72,10 @@ def _in_blocks(kernel: Kernel, target: Target, tiles: Sequence[StageTactic]) -> 
         stages = [replace(stages[0], prefetch=True)]  # Its loads are too far apart to overlap by themselves.
     outward = sorted(kernel.shared, key=lambda axis: axis.name == stages[-1].vector)[::-1]
     block = fill(kernel, outward, stages, _points_per_task(kernel, stages, target))
-    return Tactic(tuple(stages), block), _EVEN_BLOCKS
+    last_seen = horizon(kernel)
+    cut = {axis for axis in kernel.shared if block.get(axis.name) != "all"}
+    skip = last_seen is not None and not cut.isdisjoint(variables(last_seen.place))
+    return Tactic(tuple(stages), block, skip=skip), _EVEN_BLOCKS
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:

@@ -10,7 +10,7 @@ any other:
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import gcd, prod
 
@@ -31,6 +31,8 @@ from glasswork.ir.index import (
 from glasswork.ir.node import Node, elementwise
 from glasswork.ir.op import Op
 from glasswork.kernel.blocks import block_step
+from glasswork.kernel.cpu.keys import Parts, keys_in_chunk, keys_in_sight
+from glasswork.kernel.cpu.masks import horizon
 from glasswork.kernel.cpu.prefetch import (
     Lookahead,
     Places,
@@ -44,10 +46,9 @@ from glasswork.kernel.emit.coverage import Cut
 from glasswork.kernel.emit.emitter import Nest, emit
 from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
+from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.estimates import interleaved_copies
 from glasswork.kernel.kernel import (
-    Axis,
-    ChunkedAxis,
     Kernel,
     Reduction,
     Role,
@@ -60,8 +61,6 @@ from glasswork.kernel.kernel import (
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic
-
-_CHUNK_GRAIN = 16  # Chunks start at multiples of this, so that only the last has part of a vector.
 
 
 class CpuLowering(Lowering):
@@ -77,40 +76,43 @@ class CpuLowering(Lowering):
         task = Var("task.", 0, product(counts) - 1)
         parts = self._parts(axes, sizes, task.expr)
         shared = [parts[axis][0] for axis in self.kernel.shared]
-        whole = {axis: at for axis, (_, at) in parts.items()}
-        if chunk := self.kernel.chunk:
-            whole[chunk] = substitute(whole[chunk], {parts[chunk][0]: 0})
-        stages = self._within_chunk(whole[chunk], chunk.extent) if chunk else self.kernel.stages
+        if chunk := self.kernel.chunk:  # No stage loops over it.
+            own, at = parts[chunk]
+            parts[chunk] = own, substitute(at, {own: 0})
+        whole, kernel = {axis: at for axis, (_, at) in parts.items()}, self._with_own_keys(parts)
         cut = [
             (axis, size)
             for axis, size, n in zip(axes, sizes, counts, strict=True)
             if size != "all" and n != 1
         ]
         starts = []
-        for k, (stage, how) in enumerate(zip(stages, self.tactic.stages, strict=True)):
+        for k, (stage, how) in enumerate(zip(kernel.stages, self.tactic.stages, strict=True)):
             starts.append(len(self.builder.statements))
-            rows = next_rows(self.kernel, k, how, cut[::-1]) if how.prefetch else []
+            rows = next_rows(kernel, k, how, cut[::-1]) if how.prefetch else []
             stage = self._place(stage.substituted(whole), how, shared)
             ahead = [(buffer, substitute(index, whole)) for buffer, index in rows]
             self._stage(replace(stage, axes=(*shared, *stage.axes)), how, ahead)
         parameters, symbols = tuple(self.kernel.parameters), tuple(self.kernel.symbols)
         return Loops(parameters, symbols, self.temporaries, self.scratch, task, *self._body(starts))
 
-    def _within_chunk(self, number: Dim, count: Dim) -> Iterator[Stage]:
-        """Yields the stages with their chunked axes cut to one chunk, which may be empty."""
-        axes = [[x for x in (*y.axes, *y.reduced) if isinstance(x, ChunkedAxis)] for y in self.kernel.stages]
-        (extent,) = {axis.extent for each in axes for axis in each}
-        first, end = (ceil_div(extent, _CHUNK_GRAIN) * k // count for k in (number, number + 1))
-        start = _CHUNK_GRAIN * self.builder.let("chunk.first", [first], 0, extent)
-        length = self._length("chunk", [_CHUNK_GRAIN * end - start, extent - start], extent)
-        for stage, chunked in zip(self.kernel.stages, axes, strict=True):
-            yield stage.with_axis(chunked[0], Axis(chunked[0].name, length), start) if chunked else stage
+    def _with_own_keys(self, parts: Parts) -> Kernel:
+        """Returns the kernel over only the keys that this task needs."""
+        kernel, keys = self.kernel, None
+        if kernel.chunk:
+            keys = keys_in_chunk(kernel, parts[kernel.chunk][1], kernel.chunk.extent, self.builder)
+        elif self.tactic.skip and (last_seen := horizon(kernel)):
+            lanes = self.tactic.stages[-1].lanes
+            keys = keys_in_sight(kernel, last_seen, parts, lanes, self.builder, self._scalar)
+        if keys is None:
+            return kernel
+        self.longest = dict.fromkeys(variables(keys.length), keys.keys)
+        return keys.narrowed(kernel)
 
-    def _length(self, stem: str, least_of: Sequence[Dim], most: Dim) -> Dim:
-        """Binds the length of a task's part of an axis that is not shared."""
-        length = self.builder.let(f"{stem}.length", least_of, 0, most)
-        self.longest |= dict.fromkeys(variables(length), most)
-        return length
+    def _scalar(self, stage: Stage, how: StageTactic) -> Node:
+        """Emits a stage that has one result, and returns that."""
+        buffer = self._allocate(self.builder.name("scalar"), stage.value.dtype, 1)
+        self._emit(replace(stage, buffer=buffer), how)
+        return Evaluator(self.builder).value(load(buffer, 0, stage.value.dtype), Point({}))
 
     def _allocate(self, name: str, dtype: DType, size: Dim) -> str:
         return super()._allocate(name, dtype, substitute(size, self.longest))

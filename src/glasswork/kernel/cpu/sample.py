@@ -7,6 +7,7 @@ from math import lcm, prod
 from random import Random
 
 from glasswork.ir.index import Var
+from glasswork.kernel.cpu.masks import horizon
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.kernel import Kernel, Stage
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packable, word_sizes
@@ -21,7 +22,9 @@ def random_tactic(kernel: Kernel, random: Random) -> Tactic:
     for axis in kernel.shared:
         step = lcm(*(how.width(axis.name) for how in stages))  # the least that is legal, and not `block_step`
         block[axis.name] = "all" if random.random() < 0.3 else step * random.choice((1, 1, 2, 3, 8))
-    return Tactic(stages, block, _shuffled(kernel.shared, random))
+    return Tactic(
+        stages, block, _shuffled(kernel.shared, random), bool(horizon(kernel)) and random.random() < 0.7
+    )
 
 
 def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
