@@ -185,13 +185,14 @@ def test_a_layer_that_no_segment_has_is_stale():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_role_that_a_layer_lacks_is_stale_in_any_segment(kind):
     model, feeds = model_with(MIDDLES[kind]), {"x": np.ones((4, 8), np.float32)}
-    mistyped = ["fc1/xyz:inline=false", "fc3/xyz:inline=false"]
+    force = ["fc1/xyz:inline=false", "fc3/xyz:inline=false"]
+    force += ["act3/abs:inline=false"] * (kind != "data")  # There, no row reaches that layer.
     with pytest.warns(
         gw.GlassworkWarning, match="2 choices cannot be.*\n  fc1/xyz: inline.*\n  fc3/xyz: inline"
     ):
-        gw.load(model, force=[*mistyped, "act3/abs:inline=false"]).run(feeds)
+        gw.load(model, force=force).run(feeds)
     with pytest.raises(StrictError, match="fc3/xyz: inline"):
-        gw.load(model, force=[*mistyped, "act3/abs:inline=false"], strict=True).run(feeds)
+        gw.load(model, force=force, strict=True).run(feeds)
 
 
 def test_the_tolerance_allows_for_narrow_weights_in_a_later_segment(command):

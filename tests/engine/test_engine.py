@@ -13,7 +13,7 @@ from glasswork.compiler import pipeline
 from glasswork.devices.cpu import llvm
 from glasswork.engine import plan as plans
 from glasswork.execute import launcher
-from glasswork.ir import node
+from glasswork.ir import interning, node
 from glasswork.ir.index import symbol
 from tests.support.tiny_models import onnx_model, python, saved
 
@@ -154,7 +154,7 @@ def test_the_compiler_keeps_nothing_of_the_plans_that_were_dropped(monkeypatch):
     def nodes_after(sizes):
         run_by_size(model, sizes)
         gc.collect()
-        return len(node._interned)
+        return sum(isinstance(x, node.Node) for x in list(interning._instances.values()))
 
     assert nodes_after([4, 9, 16]) >= nodes_after([25, 36, 49])
 

@@ -23,11 +23,12 @@ def find_updates(graph: fx.Graph, is_training: bool) -> dict[fx.Node, fx.Node]:
     if any(x.mutates_metadata or x.mutates_storage_metadata for x in facts.input_info):
         return {}  # After `set_`, for one, the old memory must keep its contents.
     output = graph.output_node()
-    results = output.args[0]
+    # A graph that saves the generator's state for a checkpoint has lost the roles of its results.
+    results, roles = output.args[0], output.meta.get("desc", ())
     inputs = {x.meta.get("desc"): x for x in graph.find_nodes(op="placeholder")}
     return {
         inputs[role.mutated_input]: new
-        for role, new in zip(output.meta["desc"], results, strict=True)
+        for role, new in zip(roles, results, strict=False)
         if isinstance(role, InputMutationAOTOutput) and role.mutated_input in inputs
         # A value that is saved for the backward graph has to outlast the next update.
         if not is_training or (len(new.users) == 1 and results.count(new) == 1)
