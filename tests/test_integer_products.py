@@ -109,6 +109,13 @@ def test_the_inner_loop_is_the_targets_dot_product_and_spills_nothing(bits, targ
     assert any("pmaddubsw" in line for loop in loops for line in loop) == is_best
 
 
+def test_four_bit_codes_are_read_in_four_streams():
+    (loop,) = loops_with("pmaddubsw", four_bit_product(1), "x86-64-v3")
+    loads = [re.search(r"vmovdqu\s+(-?\d*)\(", line) for line in loop]
+    offsets = sorted(int(load[1] or 0) for load in loads if load)
+    assert list(np.diff(offsets)) == [768 * 192 // 4] * 3
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("dtype", "value"), [(DType.i8, -128), (DType.i8, 127), (DType.u8, 255)])
 def test_long_sums_of_the_largest_products_with_nibbles_do_not_overflow(dtype, value, target):

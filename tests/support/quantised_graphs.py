@@ -96,7 +96,7 @@ def _convolution(m):
 def _blocks(m):
     """The scales are 1 or 2, so that float32 holds every partial sum exactly."""
     rows, columns = m.rng.choice([1, 5, symbol("n")]), m.rng.choice([3, 16, 40])
-    count, block = m.rng.choice([(1, 32), (2, 16), (3, 32), (2, 24), (5, 8)])
+    count, block = m.rng.choice([(1, 32), (2, 16), (3, 32), (2, 24), (5, 8), (2, 64)])
     shape = (columns, count * block)
 
     def by_block(name, shape, make, low, high, dtype):

@@ -3,17 +3,21 @@
     w[768*k + n]      becomes      packed[K*48*(n // 48) + 48*k + n % 48]      for tiles 48 wide
 
 With a `dot`, the steps that a lane takes at once lie together, as one word.
-The part that one tile reads is a *panel*, and is contiguous. Weights are packed once, at load, by a kernel
-of their own. Other operands are packed by each task, into its scratch memory.
+The part that one tile reads is a *panel*, and is mostly contiguous. Weights are packed once, at load, by a
+kernel of their own. Other operands are packed by each task, into its scratch memory.
+
+Codes of 4 bits mostly serve one row at a time, at the speed of memory. The hardware fetches only so far ahead
+in each sequential *stream*, so their buffer is cut into a few, and each holds a part of every block.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from math import gcd
 from typing import NamedTuple
 
-from glasswork.ir.index import Dim, Var, ceil_div, flatten, product, row_major, stride
+from glasswork.ir.index import Dim, Var, ceil_div, flatten, grain, product, row_major, stride
 from glasswork.ir.node import Node, transform
 from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import (
@@ -33,6 +37,7 @@ from glasswork.kernel.tactic import StageTactic, Tactic
 LARGEST_SQUARE = 16
 FLATTEST_SQUARE = 4  # lanes for each row. A tile that is flatter is gathered sooner than it is transposed.
 _ROWS_AT_ONCE = 4  # The hardware can prefetch so many rows of the source side by side.
+_MOST_STREAMS = 4  # A plain loop reads four at 1.5 times the rate of one, and eight no faster.
 
 
 class Packing(NamedTuple):
@@ -64,8 +69,12 @@ def packing(
     reduced: Sequence[Var],
     how: StageTactic,
     capacity: Mapping[str, Dim],
+    dealt: Var | None = None,
 ) -> Packing:
-    """Returns how to pack an operand into `buffer`. `capacity` bounds the extents that differ by task."""
+    """Returns how to pack an operand into `buffer`. `capacity` bounds the extents that differ by task.
+
+    The `dealt` axis is shared out among several streams.
+    """
     index = codes_of(operand).attrs["index"]
     kept, reduced = ([axis for axis in axes if axis in axes_of(operand)] for axes in (kept, reduced))
     axes = [*kept, *reduced]
@@ -76,8 +85,26 @@ def packing(
     shape = [ceil_div(capacity.get(axis.name, axis.extent), width[axis]) for axis in axes]
     shape += [width[axis] for axis in inner]
     digits = [axis.expr // width[axis] for axis in axes] + [axis.expr % width[axis] for axis in inner]
+    panel = product(shape[len(kept) :])
+    if dealt is not None:
+        at, streams = axes.index(dealt), _count_streams(dealt)
+        each = shape[at] // streams
+        digits = [digits[at] // each, *digits[:at], digits[at] % each, *digits[at + 1 :]]
+        shape = [streams, *shape[:at], each, *shape[at + 1 :]]
     copy = Stage(buffer, flatten(digits, row_major(shape)), operand, tuple(axes))
-    return Packing(copy, _copy_tactic(index, axes, how), product(shape), product(shape[len(kept) :]))
+    return Packing(copy, _copy_tactic(index, axes, how), product(shape), panel)
+
+
+def dealt_axis(stage: Stage, how: StageTactic, codes: Node) -> Var | None:
+    """Returns the axis that counts a block's words, if packed weights are to lie in several streams."""
+    if stage.reduction is None or stage.reduction.nibbles is None or not how.dot:
+        return None
+    words = (axis for axis in stage.block_axes if axis in axes_of(codes) and axis.name not in how.dot)
+    return next((axis for axis in words if _count_streams(axis) > 1), None)
+
+
+def _count_streams(axis: Var) -> int:
+    return gcd(grain(axis.extent), _MOST_STREAMS)
 
 
 def transposed_axis(stage: Stage, kept: Sequence[Var], vector: str | None, lanes: int) -> Var | None:
@@ -108,8 +135,8 @@ def with_packed_weights(
         for number in (k for k in how.pack if is_packed_at_load(kernel, stage, stage.operands[k])):
             moved = {}
             for x in _worth_packing(kernel, stage, stage.operands[number]):
-                name = f"p{len(weights)}"
-                packed = packing(name, x, (*kernel.shared, *stage.axes), stage.reduced, how, {})
+                name, dealt = f"p{len(weights)}", dealt_axis(stage, how, x)
+                packed = packing(name, x, (*kernel.shared, *stage.axes), stage.reduced, how, {}, dealt)
                 weight = PackedWeight(name, x.attrs["buffer"], packed.size, *_standalone(packed))
                 weights.append(adapt(weight, number in how.image))
                 buffers.append(Buffer(name, x.dtype, Role.PACKED, packed.panel, weights[-1].image))

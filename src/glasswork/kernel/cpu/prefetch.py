@@ -32,6 +32,7 @@ from glasswork.ir.node import Node
 from glasswork.kernel.cpu.caches import has_few_readers
 from glasswork.kernel.estimates import CACHE_LINE, typical
 from glasswork.kernel.kernel import Kernel, Role, Stage, is_plain_load, load
+from glasswork.kernel.packing import dealt_axis
 from glasswork.kernel.tactic import StageTactic
 
 Places: TypeAlias = "Sequence[tuple[str, Dim]]"  # buffers and indices
@@ -62,7 +63,10 @@ class Lookahead:
 
         Left to itself, the first tile waits for memory and the others leave it idle. A panel that only one
         tile uses is simply fetched a page ahead, since the hardware's prefetcher starts afresh on each page.
+        Panels that lie in several streams are left to the hardware.
         """
+        if dealt_axis(self.stage, self.how, operand) is not None:
+            return []
         index, width = operand.attrs["index"], self.how.width
         own = [axis for axis in self.stage.axes if axis in variables(index)]
         steps = [axis for axis in self.loops if axis not in own]
