@@ -18,13 +18,14 @@ from glasswork.ir.graph import owner_of
 from glasswork.passes.algorithms import ALGORITHM
 from glasswork.passes.precision import PRECISION
 from glasswork.passes.storage import WEIGHTS
+from glasswork.schedule.chunking import CHUNKS
 from glasswork.schedule.layout import LAYOUT
 from glasswork.schedule.scheduler import TACTIC
 
 T = TypeVar("T")
 
 _EXACT = {WEIGHTS: "float32", PRECISION: "float32"}
-_OFF = _EXACT | {ALGORITHM: "direct"} | dict.fromkeys(switch_names(), False)
+_OFF = dict.fromkeys(switch_names(), False) | _EXACT | {ALGORITHM: "direct", CHUNKS: 1}
 
 
 class ChoiceSite(NamedTuple):
