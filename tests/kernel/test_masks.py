@@ -1,4 +1,4 @@
-"""A task that skips the keys which a causal mask hides gives the bits that it gives with all of them."""
+"""Skipping the keys that a causal mask hides changes no result, and nor does turning a fixed mask."""
 
 import math
 from dataclasses import replace
@@ -16,8 +16,17 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, symbol
 from glasswork.kernel.cpu.masks import horizon
 from glasswork.kernel.tactic import encode
+from glasswork.program.slots import Home
 from glasswork.reference import interpret
-from tests.support.compiled import compile_for, given, graph_of, parameters_for, schedule_for
+from tests.support.compiled import (
+    checked,
+    compile_for,
+    given,
+    graph_of,
+    learned,
+    parameters_for,
+    schedule_for,
+)
 from tests.support.guarded import run_guarded_at
 
 LENGTH, SIZES = symbol("length", 1), {"length": 200}
@@ -78,3 +87,14 @@ def test_skipping_changes_no_result():
     for call, got, want in zip(calls, skipping, taking_all, strict=True):
         np.testing.assert_array_equal(got["y"], want["y"])
         np.testing.assert_allclose(got["y"], interpret(graph, *call)["y"], 0, 1e-5)
+
+
+def test_a_fixed_bias_is_turned_at_load_to_lie_along_the_lanes():
+    q, k, v = (given(name, 4, 50, 16) for name in "qkv")
+    scores = attention_scores(q, k, 0.25, Assumptions()).masked(learned("bias", 50, 50))
+    graph = graph_of(y=scores.normalised(softmax).mix(v))
+    (step,) = schedule_for(graph).plan.steps
+    across_rows = {"vector": "i0", "lanes": 8, "tile": {"i0": 2}}
+    tactic = {"stages": [across_rows | {"turn": True}, *[across_rows] * 5], "block": {"i0": 32}}
+    program = checked(graph, choices=Choices({step.origin.question.layer: {"tactic": tactic}}))
+    assert Home.WEIGHT not in {slot.home for slot in program.steps[0].slots}

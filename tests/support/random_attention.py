@@ -7,14 +7,14 @@ from glasswork.graph.reductions import masked_softmax, softmax
 from glasswork.ir import ops
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
-from tests.support.compiled import given, graph_of
+from tests.support.compiled import given, graph_of, learned
 from tests.support.random_chains import Chain
 
 
 def random_attention(seed):
     rng = random.Random(seed)
     heads, group, width = rng.randint(1, 3), rng.randint(1, 4), rng.choice([3, 8, 16, 40])
-    queries = rng.choice([1, 1, 3, 70, symbol("queries", 1), symbol("queries", 1)])
+    queries = rng.choice([1, 1, 3, 70, 70, symbol("queries", 1), symbol("queries", 1)])
     keys = queries + rng.choice([0, 21, symbol("past", 0), symbol("past", 0)])
     q = given("q", 1, heads * group, queries, width)
     k, v = (given(name, 1, heads, keys, width) for name in "kv")
@@ -23,6 +23,8 @@ def random_attention(seed):
     scores = attention_scores(q, k, width**-0.5, Assumptions({"queries": 9, "past": 9}))
     if rng.random() < 0.3:
         scores = scores.capped(5).masked(given("bias", queries, keys))
+    elif isinstance(queries * keys, int):
+        scores = scores.masked(learned("bias", rng.choice([1, heads * group]), queries, keys))
     normalise = rng.choice([softmax, masked_softmax])
     if rng.random() < 0.7:
         # A first place that is negative hides every key from the first queries.

@@ -80,6 +80,7 @@ def _check_on_gpu(how: StageTactic, stage: Stage, kernel: Kernel, threads: int, 
     _require(elements <= MAX_UNROLLED, f"a thread's tile may hold at most {MAX_UNROLLED} elements")
     _require(not (how.defer or how.dot), "a GPU defers no epilogue, and has no dot products")
     _require(not (how.claim or how.stream), "a GPU claims no lines, and streams none")
+    _require(not how.turn, "a GPU turns no weights")
     for operand in how.pack:
         _require(is_packed_at_load(kernel, stage, stage.operands[operand]), "a GPU packs only weights")
     _require(set(how.image) <= set(how.pack), "only a packed weight can be an image")

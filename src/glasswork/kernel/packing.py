@@ -17,7 +17,7 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from glasswork.ir.index import Dim, Var, ceil_div, flatten, grain, product, row_major, stride
+from glasswork.ir.index import Dim, Var, ceil_div, flatten, grain, product, row_major, stride, variables
 from glasswork.ir.node import Node, transform
 from glasswork.kernel.canonical import canonical
 from glasswork.kernel.kernel import (
@@ -131,21 +131,47 @@ def with_packed_weights(
     `adapt` suits each of those to the device, given whether the tactic asks for an image.
     """
     buffers, stages, weights = list(kernel.buffers), [], list[PackedWeight]()
+
+    def pack(x: Node, stage: Stage, how: StageTactic, as_image: bool = False) -> Node:
+        name, dealt = f"p{len(weights)}", dealt_axis(stage, how, x)
+        packed = packing(name, x, (*kernel.shared, *stage.axes), stage.reduced, how, {}, dealt)
+        weights.append(
+            adapt(PackedWeight(name, x.attrs["buffer"], packed.size, *_standalone(packed)), as_image)
+        )
+        buffers.append(Buffer(name, x.dtype, Role.PACKED, packed.panel, weights[-1].image))
+        return packed.load
+
     for stage, how in zip(kernel.stages, tactic.stages, strict=True):
         for number in (k for k in how.pack if is_packed_at_load(kernel, stage, stage.operands[k])):
-            moved = {}
-            for x in _worth_packing(kernel, stage, stage.operands[number]):
-                name, dealt = f"p{len(weights)}", dealt_axis(stage, how, x)
-                packed = packing(name, x, (*kernel.shared, *stage.axes), stage.reduced, how, {}, dealt)
-                weight = PackedWeight(name, x.attrs["buffer"], packed.size, *_standalone(packed))
-                weights.append(adapt(weight, number in how.image))
-                buffers.append(Buffer(name, x.dtype, Role.PACKED, packed.panel, weights[-1].image))
-                moved[x] = packed.load
-            stage = _with_loads(stage, number, moved)
+            loads = _worth_packing(kernel, stage, stage.operands[number])
+            stage = _with_loads(stage, number, {x: pack(x, stage, how, number in how.image) for x in loads})
+        if how.turn:
+            moved = {x: pack(x, stage, how) for x in gathered_weights(kernel, stage, how)}
+            stage = replace(stage, value=_replaced(stage.value, moved))
         stages.append(stage)
     used = {stage.buffer for stage in stages} | {x.attrs["buffer"] for stage in stages for x in stage.loads}
     used |= set() if kernel.condition is None else {kernel.condition.attrs["buffer"]}
     return replace(kernel, buffers=tuple(b for b in buffers if b.name in used), stages=tuple(stages)), weights
+
+
+def gathered_weights(kernel: Kernel, stage: Stage, how: StageTactic) -> list[Node]:
+    """Returns the weights that a contraction's epilogue reads across their rows, as it may a fixed mask."""
+    kept = (*kernel.shared, *stage.axes)
+    vector = how.vector_among(kept)
+    if vector is None or not stage.is_contraction or transposed_axis(stage, kept, how.vector, how.lanes):
+        return []
+
+    def is_gathered(index: Dim) -> bool:
+        steps = [stride(index, axis) for axis in variables(index)]
+        # The copy of a weight that an index repeats would hold every repeat.
+        return stride(index, vector) not in (0, 1) and None not in steps and len(set(steps)) == len(steps) > 1
+
+    loads = (x for x in loads_in(stage.value) if is_packed_at_load(kernel, stage, x))
+    return [x for x in loads if is_gathered(x.attrs["index"])]
+
+
+def _replaced(root: Node, moved: Mapping[Node, Node]) -> Node:
+    return transform([root], lambda x: moved.get(x, x))[root]
 
 
 def _worth_packing(kernel: Kernel, stage: Stage, operand: Node) -> list[Node]:

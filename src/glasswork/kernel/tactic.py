@@ -33,6 +33,7 @@ class StageTactic:
     order: tuple[str, ...] = ()  # of the loops over tiles, outermost first; axes left out go outside
     split: Mapping[str, int] = field(default_factory=dict)  # reduces these axes in chunks, one after another
     pack: tuple[int, ...] = ()  # operands to copy into reading order: weights at load, others in each task
+    turn: bool = False  # copies the weights that the epilogue would gather into reading order, at load
     prefetch: bool = False  # asks the caches for what comes next: a panel of weights, rows, or squares
     claim: bool = False  # each tile of a reduction first asks for the lines that it will store
     stream: bool = False  # stores an output past the caches
@@ -149,6 +150,7 @@ _STAGE_PARTS = {
     "order": _AXES,
     "split": _SIZES,
     "pack": _OPERANDS,
+    "turn": _FLAG,
     "prefetch": _FLAG,
     "claim": _FLAG,
     "stream": _FLAG,

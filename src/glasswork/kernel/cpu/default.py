@@ -30,6 +30,7 @@ from glasswork.kernel.estimates import (
     typical_points,
 )
 from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, is_packed_at_load, is_plain_load
+from glasswork.kernel.packing import gathered_weights
 from glasswork.kernel.tactic import StageTactic, Tactic
 
 _TASKS_PER_CORE = 8  # so that a core that falls behind leaves little for the others to wait on
@@ -56,9 +57,10 @@ def tactic_from_tiles(kernel: Kernel, target: Target, tiling: Tiling) -> tuple[T
 
 
 def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
-    """Sets `stream` and `claim`. Only a contraction's tile takes long enough for claims to arrive."""
+    """Sets `stream`, `turn` and `claim`. Only a contraction's tile takes long enough for claims to arrive."""
     claim = stage.is_contraction and bool(result_lines(kernel, stage, how))
-    return replace(how, claim=claim, stream=is_worth_streaming(kernel, stage, how))
+    turn = bool(gathered_weights(kernel, stage, how))
+    return replace(how, claim=claim, turn=turn, stream=is_worth_streaming(kernel, stage, how))
 
 
 def _in_blocks(kernel: Kernel, target: Target, tiles: Sequence[StageTactic]) -> tuple[Tactic, str]:

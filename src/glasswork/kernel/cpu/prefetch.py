@@ -234,10 +234,24 @@ def next_rows(kernel: Kernel, number: int, how: StageTactic, next_task: Sequence
                     index, {axis: axis.expr + size * (k <= number) for axis, size in moves[:1]}
                 )
                 line = CACHE_LINE // x.dtype.itemsize
-                found += [
-                    (buffer, at) for at in _in_step(ahead, (*stage.axes, *stage.reduced), host, how, line)
-                ]
+                own, rows = (*stage.axes, *stage.reduced), how.vector_among(kernel.shared)
+                lines = list(_in_step(ahead, own, host, how, line))
+                if not lines and rows and rows in variables(index):
+                    lines = list(_across_lanes(ahead, own, rows, host, how, line))
+                found += [(buffer, at) for at in lines]
     return list(dict.fromkeys(found))
+
+
+def _across_lanes(
+    index: Dim, own: Sequence[Var], rows: Var, host: Stage, how: StageTactic, line: int
+) -> Iterator[Dim]:
+    """Yields a line for each step of the host's loop, of short rows that each have a lane, as queries do."""
+    match [axis for axis in own if axis in variables(index)], host.axes:
+        case [within], [loop] if stride(index, within) == 1 and isinstance(within.extent, int):
+            lines, height = max(1, -(-within.extent // line)), how.width(rows.name)
+            for step in range(min(how.width(loop.name), _MOST_LINES)):
+                row, column = (loop.expr + step) // lines % height, (loop.expr + step) % lines
+                yield substitute(index, {rows: rows.expr + row, within: column * line})
 
 
 def _in_step(index: Dim, own: Sequence[Var], host: Stage, how: StageTactic, line: int) -> Iterator[Dim]:

@@ -10,6 +10,7 @@ from glasswork.ir.index import Var
 from glasswork.kernel.cpu.masks import horizon
 from glasswork.kernel.estimates import arithmetic, typical
 from glasswork.kernel.kernel import Kernel, Stage
+from glasswork.kernel.packing import gathered_weights
 from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packable, word_sizes
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
@@ -60,6 +61,7 @@ def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
         claim=in_any_order and random.random() < 0.5,
         stream=can_stream(kernel, stage) and random.random() < 0.3,
         dot=dot,
+        turn=bool(gathered_weights(kernel, stage, how)) and random.random() < 0.7,
     )
 
 
