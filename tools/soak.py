@@ -18,13 +18,14 @@ from itertools import count, cycle
 import click
 
 from tests import test_integer_products, test_properties
+from tests.schedule import test_joining
 from tests.support.compiled import RUNNABLE, compile_for, given, graph_of
 
 _PATIENCE = 300  # seconds for one seed, enough for a busy machine
 _MEMORY = 8 << 30  # bytes of address space, so that one seed cannot take the machine's
 _TESTS = {
     name: test
-    for module in (test_properties, test_integer_products)
+    for module in (test_properties, test_integer_products, test_joining)
     for name, test in vars(module).items()
     if name.startswith("test_") and list(signature(test).parameters) == ["seed"]
 }

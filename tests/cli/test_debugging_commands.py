@@ -154,7 +154,7 @@ def test_check_puts_a_wrong_transform_down_to_its_convolution(glasswork, monkeyp
     text = "m (float[1, 8, 10, 10] x) => (float[1, 8, 8, 8] act) { conv = Conv(x, w) \n act = Relu(conv) }"
     saved(onnx_model(text, w=normal(8, 8, 3, 3)), "conv.onnx")
     write_tactics(Path("t.json"), Tactics({"conv": {"algorithm": algorithm}}))
-    plant_negation(monkeypatch, lambda step: step.stored.name == "conv/winograd_in")
+    plant_negation(monkeypatch, lambda step: step.stored[-1].name == "conv/winograd_in")
     wrong = glasswork("run conv.onnx --tactics t.json --check --json").json["first_wrong"]
     assert (wrong["layer"], wrong["cause"], wrong["layers"]) == ("conv", "kernel", ["conv"])
 

@@ -82,7 +82,7 @@ def test_an_error_of_a_few_percent_is_still_one(glasswork, near_ties, monkeypatc
 
 def test_a_wrong_kernel_is_blamed_and_not_an_earlier_rounding(glasswork, near_ties, monkeypatch):
     plant_in_division(monkeypatch, 1 + 2e-6)
-    plant_negation(monkeypatch, lambda step: "y" in step.layers and step.stored.name == "y")
+    plant_negation(monkeypatch, lambda step: "y" in step.layers and step.stored[-1].name == "y")
     wrong = glasswork(f"run {NET} --check --json").json["first_wrong"]
     assert (wrong["layer"], wrong["cause"]) == ("y", "kernel")
 

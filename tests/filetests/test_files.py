@@ -101,7 +101,7 @@ def schedule_text(test, choices):
         lines.append(f"step {', '.join(step.layers)}")
         for slot in step.slots:
             name = prepared.setdefault(slot.name, len(prepared)) if slot.home is Home.PREPARED else slot.name
-            verb = "writes" if slot == step.written else "reads"
+            verb = "writes" if slot in step.written else "reads"
             lines.append(f"  {verb} {slot.home} {name}, {slot.nbytes} bytes")
     return "\n".join(lines)
 

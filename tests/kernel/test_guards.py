@@ -34,7 +34,7 @@ def run(body):
         checks=(),
         flops=0,
         traffic=0,
-        stored=None,
+        stored=(),
         grids=(),
     )
     code = compile_object("\n".join(lines), find_target("native"))

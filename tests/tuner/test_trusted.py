@@ -27,9 +27,10 @@ def check(bench, seed):
             drawn = random.choice([drawn, *decision.options(drawn).values()])
         for tactic in (step.tactic, drawn):
             bench.admit(*bench.compile(tactic, [fixture]))  # This raises if the two disagree.
-        if fixture.want:
-            flips = 1 if kernel.buffer(fixture.output).dtype is DType.bool else 0x41
-            other = replace(fixture, want=bytes(byte ^ flips for byte in fixture.want))
+        for answer in (x for x in fixture.answers if x.want):
+            flips = 1 if kernel.buffer(answer.name).dtype is DType.bool else 0x41
+            wrong = answer._replace(want=bytes(byte ^ flips for byte in answer.want))
+            other = replace(fixture, answers=[wrong if x is answer else x for x in fixture.answers])
             with pytest.raises(RejectedError, match="its result is wrong"):
                 bench.admit(*bench.compile(step.tactic, [other]))
     bench.keep_only([])

@@ -223,7 +223,7 @@ class _Inspection:
         """Returns the kernels' findings, up to the first that is wrong by the usual tolerance."""
         run, program, last = self._run, self._run.plan.program, self._graphs[-1]
         nodes = {name: node for node, name in last.names.items()}
-        stored = [nodes[step.stored.name] for step in kernel_steps(program.steps) if step.stored]
+        stored = [nodes[x.name] for step in kernel_steps(program.steps) for x in step.stored]
         values = run.values_of([*stored, *last.outputs.values()])
         noise = self._noise_in([*stored, *last.outputs.values()])
         findings: list[_Finding] = []

@@ -41,14 +41,15 @@ def watch(
 ) -> dict[str, Array]:
     """Runs the plan once, calls `see` with each value as it is finished, and returns the outputs."""
     program, weights, place = plan.program, plan.weights, plan.engine.place
-    finishers = {x.stored: number for number, x in enumerate(program.steps) if isinstance(x, KernelStep)}
-    steps, probes = [], {}
+    stores = [step.stored if isinstance(step, KernelStep) else () for step in program.steps]
+    finishers = {stored: number for number, each in enumerate(stores) for stored in each}
+    steps, probes = [], dict[str, Callable[..., Array]]()
     for number, step in enumerate(program.steps):
         steps.append(step)
-        if isinstance(step, KernelStep) and step.stored and finishers[step.stored] == number:
-            name = f"probe {number}"
-            steps.append(_probe(name, step.stored))
-            probes[name] = partial(_show, see, number, step.layers, step.stored, sizes)
+        for stored in (x for x in stores[number] if finishers[x] == number):
+            name = f"probe {len(probes)}"
+            steps.append(_probe(name, stored))
+            probes[name] = partial(_show, see, number, step.layers, stored, sizes)
     watched = replace(program, main=program.main._replace(steps=tuple(steps)))
     return Executable(watched, weights.data, weights.store(place.gpu), place.threads, probes).run(
         inputs, sizes
@@ -57,7 +58,7 @@ def watch(
 
 def output_steps(program: Program) -> dict[str, int]:
     """Returns the last step that writes each output. It may be a copy, which `watch` does not show."""
-    writers = {step.written: number for number, step in enumerate(program.steps)}
+    writers = {slot: number for number, step in enumerate(program.steps) for slot in step.written}
     homes = {(slot.home, slot.name): number for slot, number in writers.items()}
     # An output that is left in a donated input's buffer goes by that input's name.
     aliases = program.main.aliases

@@ -33,12 +33,12 @@ class KernelStep(_Step):
     checks: tuple[Check, ...]
     flops: Dim
     traffic: Dim  # bytes read and written
-    stored: Stored | None  # None if it packs a weight, or leaves partial results
+    stored: tuple[Stored, ...]  # as they are finished; none if it packs a weight, or leaves partial results
     grids: tuple[tuple[Dim, int], ...]  # on a GPU, each launch's groups, and the threads in each
 
     @property
-    def written(self) -> Slot:
-        return self.stored.slot if self.stored else self.slots[0]
+    def written(self) -> tuple[Slot, ...]:
+        return tuple(x.slot for x in self.stored) or self.slots[:1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +54,8 @@ class CustomStep(_Step):
         return total(slot.nbytes for slot in self.slots)
 
     @property
-    def written(self) -> Slot:
-        return self.slots[-1]
+    def written(self) -> tuple[Slot, ...]:
+        return self.slots[-1:]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +71,8 @@ class CopyStep(_Step):
         return self.type.nbytes
 
     @property
-    def written(self) -> Slot:
-        return self.slots[-1]
+    def written(self) -> tuple[Slot, ...]:
+        return self.slots[-1:]
 
 
 Step: TypeAlias = KernelStep | CustomStep | CopyStep
@@ -151,10 +151,5 @@ def _dims(routine: Routine) -> Iterator[Dim]:
     for step in kernel_steps(routine.steps):
         yield from (step.tasks, step.scratch, *(groups for groups, _ in step.grids))
         yield from (check.extent for check in step.checks)
-        if step.stored:
-            yield from (
-                *step.stored.type.shape,
-                *step.stored.strides,
-                step.stored.start,
-                step.stored.slot.nbytes,
-            )
+        for x in step.stored:
+            yield from (*x.type.shape, *x.strides, x.start, x.slot.nbytes)

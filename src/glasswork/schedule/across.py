@@ -52,7 +52,7 @@ def schedule_across(
 def _with_copies(steps: list[AnyStep], part: DevicePart, waiting: list[CopyStep]) -> Iterator[AnyStep]:
     """Yields the steps, each followed by the copies of its results, which it takes from `waiting`."""
     results = {part.slots[name] for name in part.graph.outputs}
-    last_writers = {step.written: k for k, step in enumerate(steps) if step.written in results}
+    last_writers = {slot: k for k, step in enumerate(steps) for slot in step.written if slot in results}
     for number, step in enumerate(steps):
         yield step
         for copy in [x for x in waiting if last_writers.get(x.slots[0]) == number]:
@@ -72,8 +72,8 @@ def _moved(step: AnyStep, part: DevicePart, outer: Mapping[str, Slot]) -> AnySte
             return outer.get(slot.name, slot)
         return slot if slot.home is Home.WEIGHT else slot._replace(name=_on(part, slot.name))
 
-    if isinstance(step, Step) and step.stored:
-        step = replace(step, stored=step.stored._replace(slot=renamed(step.stored.slot)))
+    if isinstance(step, Step):
+        step = replace(step, stored=tuple(x._replace(slot=renamed(x.slot)) for x in step.stored))
     return replace(step, slots=tuple(map(renamed, step.slots)), device=part.device)
 
 

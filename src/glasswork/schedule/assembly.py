@@ -24,7 +24,8 @@ _canonical = kernel_memo(canonical)
 
 class Assembled(NamedTuple):
     kernel: Kernel
-    reads: Mapping[str, Node]  # the value behind each buffer that it reads; the other one is its result
+    reads: Mapping[str, Node]  # the value behind each buffer that it only reads
+    writes: Mapping[str, Node]  # and behind each output, in the order in which they are finished
     checks: list[tuple[Node, Dim]]  # for each code from 1, the gather and the extent of its table
 
 
@@ -45,6 +46,7 @@ class _Assembler:
         *_, (self.last, axes) = group.shared.items()
         self.shared = tuple(Axis(f"s{k}", axis.extent) for k, axis in enumerate(axes))
         self.output = Buffer("out", self.last.target.dtype, Role.OUTPUT)
+        self.earlier = group.results[:-1]
 
     def run(self) -> Assembled:
         stages = tuple(self._stage(draft, axes) for draft, axes in self.group.shared.items())
@@ -53,8 +55,9 @@ class _Assembler:
         kernel = _canonical(
             Kernel((self.output, *self.buffers.values()), self.shared, stages, borders, condition)
         )
-        reads = {b.name: value for value, b in self.buffers.items() if b.role is not Role.TEMPORARY}
-        return Assembled(kernel, reads, self.checks)
+        reads = {b.name: value for value, b in self.buffers.items() if b.role in (Role.INPUT, Role.WEIGHT)}
+        writes = {self.buffers[value].name: value for value in self.earlier}
+        return Assembled(kernel, reads, writes | {self.output.name: self.last.target}, self.checks)
 
     def _buffer(self, value: Node) -> str:
         if value is self.last.target and self.last.destination is not None:
@@ -63,6 +66,8 @@ class _Assembler:
             number = len(self.buffers)
             if value in self.group.temporaries:
                 buffer = Buffer(f"t{number}", value.dtype, Role.TEMPORARY, self.layouts[value].size)
+            elif value in self.earlier:
+                buffer = Buffer(f"out{number}", value.dtype, Role.OUTPUT)
             else:
                 buffer = Buffer(
                     f"b{number}", value.dtype, Role.WEIGHT if value in self.weights else Role.INPUT
@@ -77,7 +82,7 @@ class _Assembler:
         if (destination := stage.offset) is not None:
             buffer, index = self.output.name, destination.attrs["index"]
             stage = replace(stage, offset=next(iter(destination.inputs), None))
-        elif draft.target in self.group.temporaries:
+        elif draft is not self.last:
             buffer, index = self._buffer(draft.target), self.layouts[draft.target].offset(draft.at)
         else:
             buffer, index = self.output.name, self.result.offset(draft.at)

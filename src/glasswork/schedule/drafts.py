@@ -8,7 +8,8 @@ index for each of that node's axes, with None where the index comes from data.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -120,6 +121,14 @@ def drafts_of(node: Node, in_memory: Container[Node]) -> list[Draft]:
     if node.op is Op.SCATTER and node.inputs[1].size != 0:
         drafts.append(_Writer(node, in_memory).scatter())
     return drafts
+
+
+def readers_of(drafts: Iterable[Draft]) -> defaultdict[Node, set[Draft]]:
+    readers = defaultdict(set)
+    for draft in drafts:
+        for read in draft.reads:
+            readers[read.value].add(draft)
+    return readers
 
 
 def copy_draft(node: Node) -> Draft:

@@ -9,7 +9,7 @@ are what the rule finds.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -21,7 +21,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.reasons import Reason, Verdict
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least, least_points, typical, typical_points
-from glasswork.schedule.drafts import Draft
+from glasswork.schedule.drafts import Draft, readers_of
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.sharing import Shared, joined, with_whole_runs
 from glasswork.support.wording import count, size_text
@@ -50,6 +50,11 @@ class Group:
     @property
     def result(self) -> Node:
         return next(reversed(self.shared)).target
+
+    @property
+    def results(self) -> list[Node]:
+        """Returns the values that it stores whole. Only a group that others have joined has several."""
+        return [draft.target for draft in self.shared if draft.target not in self.temporaries]
 
 
 def group(
@@ -98,10 +103,7 @@ class _Grouper:
                 )
             else:
                 self.producer[value] = draft
-        self.readers: dict[Node, set[Draft]] = defaultdict(set)
-        for draft in drafts:
-            for read in draft.reads:
-                self.readers[read.value].add(draft)
+        self.readers = readers_of(drafts)
         self.taken: set[Draft] = set()
 
     def grow(self, draft: Draft) -> Group:
@@ -130,8 +132,8 @@ class _Grouper:
             self._rule_out(value, f"Its readers' kernel has {_MOST_STAGES} stages, which is the limit.")
         elif not (wider := joined(shared, producer, self.weights)):
             self._rule_out(value, "It is not computed along all the axes that its readers' kernel is cut by.")
-        elif excess := self._excess(wider):
-            self._rule_out(value, excess)
+        elif reason := excess(Group(wider, {each.target for each in list(wider)[1:]}), self.target):
+            self._rule_out(value, reason)
         else:
             verdict = self._pays_on_gpu(wider) if self.target.gpu else self._pays(wider)
             return wider if self.choices.switch(self.names[value], GROUP, *verdict) else None
@@ -143,34 +145,6 @@ class _Grouper:
     def _shared_with(self, last: Draft, others: Iterable[Draft]) -> str:
         first, other = (self.names[x.anchor] for x in (last, min(others, key=self.position.__getitem__)))
         return f"More than one kernel reads it: one computes {first}, and another {other}."
-
-    def _is_shared_out(self, shared: Shared) -> bool:
-        return least_points(next(iter(shared.values()))) >= _POINTS_PER_CORE * self.target.cores
-
-    def _excess(self, shared: Shared) -> str | None:
-        """Returns how the group's tasks would be too large, or None if they are small enough."""
-        for number, (draft, axes) in enumerate(shared.items()):
-            own = [axis for axis in draft.axes if axis not in axes]
-            every = [*own, *(draft.reduction.axes if draft.reduction else ())]
-            if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
-                return "In one kernel with its readers, each task would grow with too many sizes that vary."
-            held = prod(map(typical, draft.target.shape)) // typical_points(axes) if number else 0
-            if (
-                self._is_shared_out(shared)
-                and held * draft.target.dtype.itemsize <= self.target.l2_bytes // 2
-            ):
-                continue
-            if held > _LARGEST_TEMPORARY:
-                return (
-                    f"In one kernel with its readers, each task would hold a temporary of "
-                    f"{size_text(held * draft.target.dtype.itemsize)}, which is too large."
-                )
-            if (steps := typical_points(every)) > (_MOST_WORK if axes else _MOST_WORK_ALONE):
-                return (
-                    f"In one kernel with its readers, there would be {count(least_points(axes), 'task')} of "
-                    f"{steps:,} operations or more, too few to keep the cores busy."
-                )
-        return None
 
     def _pays(self, shared: Shared) -> Verdict:
         """Tells whether the weights, which every task reads, stay in L2 while some value would not."""
@@ -208,7 +182,7 @@ class _Grouper:
             return False, lambda: f"It stays in the cache between two kernels too. {passing()}"
         if nbytes > room:
             return False, lambda: f"One kernel's weights would not fit the cache. {rereading()}"
-        if not self._is_shared_out(shared):
+        if not _is_shared_out(shared, self.target):
             return False, f"One kernel would have fewer than {_POINTS_PER_CORE} tasks for each core."
         if spares_copy:
             return True, lambda: f"One kernel saves a padded copy of the whole input. {rereading()}"
@@ -226,6 +200,34 @@ class _Grouper:
             elif work > _MOST_WORK_IN_GROUP and typical_points(axes) < self.target.cores:
                 return False, "One kernel would have long tasks, and fewer of them than the GPU has units."
         return True, "One group of threads can run all the stages, which saves a launch and a trip to memory."
+
+
+def excess(group: Group, target: Target) -> str | None:
+    """Returns how the group's tasks would be too large, or None if they are small enough."""
+    for draft, axes in group.shared.items():
+        own = [axis for axis in draft.axes if axis not in axes]
+        every = [*own, *(draft.reduction.axes if draft.reduction else ())]
+        if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
+            return "In one kernel with its readers, each task would grow with too many sizes that vary."
+        size, itemsize = prod(map(typical, draft.target.shape)), draft.target.dtype.itemsize
+        held = size // typical_points(axes) if draft.target in group.temporaries else 0
+        if _is_shared_out(group.shared, target) and held * itemsize <= target.l2_bytes // 2:
+            continue
+        if held > _LARGEST_TEMPORARY:
+            return (
+                f"In one kernel with its readers, each task would hold a temporary of "
+                f"{size_text(held * itemsize)}, which is too large."
+            )
+        if (steps := typical_points(every)) > (_MOST_WORK if axes else _MOST_WORK_ALONE):
+            return (
+                f"In one kernel with its readers, there would be {count(least_points(axes), 'task')} of "
+                f"{steps:,} operations or more, too few to keep the cores busy."
+            )
+    return None
+
+
+def _is_shared_out(shared: Shared, target: Target) -> bool:
+    return least_points(next(iter(shared.values()))) >= _POINTS_PER_CORE * target.cores
 
 
 def _pads_input(draft: Draft, weights: Container[Node]) -> bool:

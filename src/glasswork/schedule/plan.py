@@ -59,13 +59,14 @@ class Step:
     type: Type  # of what it computes
     checks: tuple[Check, ...] = ()  # by code, from 1
     origin: StepOrigin | None = field(default=None, compare=False)  # None if there was no tactic to choose
-    stored: Stored | None = None  # None if it packs a weight, or leaves partial results
+    stored: tuple[Stored, ...] = ()  # as `KernelStep` has them
     credits: tuple[StageCredit, ...] = field(default=(), compare=False)
     device: str = OWN
 
     @property
-    def written(self) -> Slot:
-        return self.slots[[buffer.role for buffer in self.kernel.parameters].index(Role.OUTPUT)]
+    def written(self) -> tuple[Slot, ...]:
+        pairs = zip(self.slots, self.kernel.parameters, strict=True)
+        return tuple(slot for slot, buffer in pairs if buffer.role is Role.OUTPUT)
 
 
 AnyStep: TypeAlias = Step | CustomStep | CopyStep

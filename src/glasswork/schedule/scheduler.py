@@ -30,11 +30,12 @@ from glasswork.schedule.embedding import EMBED, embed
 from glasswork.schedule.fusion import INLINE, RECOMPUTE, WIDEN, fuse, reads_parameters, static_nodes
 from glasswork.schedule.grouping import GROUP, Group, group
 from glasswork.schedule.in_place import update_in_place
-from glasswork.schedule.layout import plain_layout
+from glasswork.schedule.joining import JOIN, join
+from glasswork.schedule.layout import Layout, plain_layout
 from glasswork.schedule.placement import Placement
 from glasswork.schedule.plan import Plan, Schedule, StageCredit, Step, StepOrigin, hash_kernel, hash_packing
 
-SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP, CHUNKS})
+SWITCHES = frozenset({INLINE, RECOMPUTE, WIDEN, EMBED, GROUP, JOIN, CHUNKS})
 TACTIC = "tactic"
 
 _NO_WORK = VIEWS | {Op.CONSTANT, Op.IOTA, Op.INDEX}
@@ -89,6 +90,10 @@ class _Scheduler:
         groups = group(
             drafts, pinned | hosts.keys(), self.weights, self.graph.names, self.choices, self.target
         )
+        embedded = {*hosts, *(host.value for host in hosts.values())}
+        groups, position = join(
+            groups, position, pinned, embedded, self.graph.names, self.choices, self.target
+        )
         groups, origins = update_in_place(groups, (position.keys() | donated) - pinned)
         places = Placement(self.graph.names, self.weights, origins, hosts)
         places.place_outputs(outputs, position)
@@ -135,10 +140,15 @@ class _Scheduler:
         """Returns the step of a group's kernel, or the two that compute it in chunks."""
         drafts, result = list(each.shared), each.result
         layout = plain_layout(result) if copy_to else places.layouts[result]
-        kernel, reads, checks = assemble(each, places.layouts, layout, self.weights)
+        kernel, reads, writes, checks = assemble(each, places.layouts, layout, self.weights)
         anchor = max(drafts, key=lambda d: (d.anchor.op is Op.CONTRACT, d.reduction is not None)).anchor
-        name, written = self.anchors.claim(self.graph.names[anchor]), copy_to or places.slots[result]
+        name = self.anchors.claim(self.graph.names[anchor])
         slots = {buffer: places.slots[value] for buffer, value in reads.items()}
+        slots |= {buffer: copy_to or places.slots[value] for buffer, value in writes.items()}
+        stored = tuple(
+            self._stored(value, slots[buffer], layout if value is result else places.layouts[value])
+            for buffer, value in writes.items()
+        )
         step = partial(
             self._step,
             layers=self._layers(anchor, drafts),
@@ -147,26 +157,23 @@ class _Scheduler:
         first, credits = [], tuple(map(self._credit, drafts))
         forced = self.choices.forced.get(name, {}).get(TACTIC)
         if chunked := choose_chunks(kernel, name, forced, self.target, self.choices):
-            parts = Slot(Home.ARENA, f"{name}/{PARTIAL}", chunked.partial.nbytes)
-            first = [step(chunked.chunks, name, slots, parts, chunked.partial)]
+            slots[PARTIAL] = Slot(Home.ARENA, f"{name}/{PARTIAL}", chunked.partial.nbytes)
+            first = [step(chunked.chunks, name, slots, chunked.partial)]
             kernel, name, credits = chunked.combination, self.anchors.claim(name), ()
-            slots[PARTIAL] = parts
-        last = step(kernel, name, slots, written, Type(result.dtype, drafts[-1].shape))
-        stored = Stored(self.graph.names[result], written, result.type, layout.strides, layout.start)
+        last = step(kernel, name, slots, Type(result.dtype, drafts[-1].shape))
         return [*first, replace(last, stored=stored, credits=credits)]
 
     def _step(
         self,
         kernel: Kernel,
         name: str,
-        reads: Mapping[str, Slot],
-        written: Slot,
+        slots: Mapping[str, Slot],
         type: Type,
         layers: tuple[str, ...],
         checks: tuple[Check, ...],
     ) -> Step:
         """Chooses a kernel's tactic, and packs its weights for it."""
-        names = {buffer: slot.name for buffer, slot in reads.items()}
+        names = {buffer: slot.name for buffer, slot in slots.items()}
         space = sharing_weights(tactic_space(kernel, self.target), kernel, self.target, names)
         question = Question(name, TACTIC, space, partial(hash_kernel, kernel))
         if is_tunable := kernel.condition is None:
@@ -174,12 +181,16 @@ class _Scheduler:
         else:
             tactic = self.choices.settle(question)
             self.choices.rule_out(name, TACTIC, space.encode(tactic), _SELDOM_RUNS)
-        nbytes = tuple(reads.get(buffer.name, written).nbytes for buffer in kernel.parameters)
+        nbytes = tuple(slots[buffer.name].nbytes for buffer in kernel.parameters)
         origin = StepOrigin(question, kernel, nbytes) if is_tunable else None
         kernel, packed = pack_weights(kernel, tactic, self.target.gpu)
-        reads = {**reads, **{x.name: self._pack(x, reads[x.source], name) for x in packed}}
-        slots = tuple(reads.get(buffer.name, written) for buffer in kernel.parameters)
-        return Step(kernel, tactic, slots, layers, type, checks, origin)
+        slots = {**slots, **{x.name: self._pack(x, slots[x.source], name) for x in packed}}
+        return Step(
+            kernel, tactic, tuple(slots[x.name] for x in kernel.parameters), layers, type, checks, origin
+        )
+
+    def _stored(self, value: Node, slot: Slot, layout: Layout) -> Stored:
+        return Stored(self.graph.names[value], slot, value.type, layout.strides, layout.start)
 
     def _is_work(self, node: Node) -> bool:
         return node.op not in _NO_WORK and node not in self.shifts

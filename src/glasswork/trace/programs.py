@@ -1,6 +1,6 @@
-"""Converts a program to and from a trace's JSON, in which every step is a row of fourteen columns.
+"""Converts a program to and from a trace's JSON, in which every step is a row of columns.
 
-Released versions have written this format, so it stays as it is when the types in `program` change.
+Released versions have written this format, so columns are only ever added when the types in `program` change.
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ def _row(step: Step) -> tuple[object, ...]:
     shared = step.layers, step.type, step.flops, step.traffic
     if isinstance(step, KernelStep):
         launch = step.kernel, step.tasks, step.scratch, step.slots, step.symbols, step.checks
-        return *launch, *shared, (), step.stored, step.grids, step.device, OWN
+        last, earlier = next(reversed(step.stored), None), step.stored[:-1]
+        return *launch, *shared, (), last, step.grids, step.device, OWN, *earlier
     if isinstance(step, CustomStep):
         call = _CUSTOM + step.function, 0, 0, step.slots, (), ()
         return *call, *shared, step.arguments, None, (), step.device, OWN
@@ -77,7 +78,7 @@ class _Reader:
             tuple(self._step(x[:12], *x[12:]) for x in steps), types, aliases, image and tuple(image)
         )
 
-    def _step(self, data: Any, grids: Any = (), device: str = OWN, source: str = OWN) -> Step:
+    def _step(self, data: Any, grids: Any = (), device: str = OWN, source: str = OWN, *earlier: Any) -> Step:
         kernel, tasks, scratch, slots, symbols, checks, layers, type, flops, traffic, arguments, stored = data
         shared: dict[str, Any] = {"layers": tuple(layers), "type": self._type(*type), "device": device}
         shared["slots"] = tuple(self._slot(*slot) for slot in slots)
@@ -95,7 +96,7 @@ class _Reader:
             checks=tuple(Check(layer, self.dim(extent)) for layer, extent in checks),
             flops=self.dim(flops),
             traffic=self.dim(traffic),
-            stored=stored and self._stored(*stored),
+            stored=tuple(self._stored(*x) for x in (*earlier, stored) if x),
             grids=tuple([(self.dim(groups), threads) for groups, threads in grids]),
         )
 

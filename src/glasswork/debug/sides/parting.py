@@ -65,7 +65,9 @@ def compare_values(kept: Kept, side: Side, rounding: Tolerance) -> Values:
     def see(written: Written) -> None:
         want, got = kept.stored.pop(written.name, None), written.array
         if want is not None and (want.shape, want.dtype) == (got.shape, got.dtype):
-            findings[written.step] = _find(owner_of(written.name, written.layers), got, want, rounding)
+            finding = _find(owner_of(written.name, written.layers), got, want, rounding)
+            # A step may store several values. The first of the worst stands for it.
+            findings[written.step] = max(findings.get(written.step, finding), finding, key=_gravity)
 
     outputs = side.watch(see)
     pairs = {name: (outputs[name], want) for name, want in kept.outputs.items() if name in outputs}
@@ -95,6 +97,10 @@ def _find(layer: str, got: Array, want: Array, rounding: Tolerance) -> _Finding:
     return _Finding(layer, is_exact, problem, bool(problem) and not compare(got, want, rounding).problem)
 
 
+def _gravity(finding: _Finding) -> tuple[bool, ...]:
+    return bool(finding.problem) and not finding.is_rounding, bool(finding.problem), not finding.is_exact
+
+
 def _first_parting(
     program: Program, findings: Mapping[int, _Finding], outputs: Mapping[str, _Finding]
 ) -> tuple[_Finding | None, list[int]]:
@@ -121,7 +127,8 @@ class _Flow:
         self._program = program
         self._writers: defaultdict[Slot, list[int]] = defaultdict(list)
         for number, step in enumerate(program.steps):
-            self._writers[step.written].append(number)
+            for slot in step.written:
+                self._writers[slot].append(number)
 
     def back_from(self, ends: Collection[int], stops: Container[int]) -> list[int]:
         """Returns in order the steps that lead to the `ends` without passing through the `stops`."""

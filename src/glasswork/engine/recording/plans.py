@@ -11,7 +11,6 @@ from glasswork.ir.choices import Json
 from glasswork.ir.devices import HOST
 from glasswork.ir.index import Dim, evaluate
 from glasswork.kernel.estimates import typical
-from glasswork.kernel.kernel import Role
 from glasswork.program.program import CopyStep, CustomStep, KernelStep, Program, Routine
 from glasswork.program.program import Step as RoutineStep
 from glasswork.program.slots import Home, Slot
@@ -45,7 +44,6 @@ class PlanSketch:
         self._sites = [
             x.origin.question.layer if isinstance(x, planned.Step) and x.origin else None for x in plan.steps
         ]
-        self._written = list(map(_written, plan.steps))
 
     @property
     def count_steps(self) -> int:
@@ -85,13 +83,11 @@ class PlanSketch:
     def _steps(self, places: Mapping[Slot, int], number: Callable[[Dim], int]) -> list[Step]:
         steps: list[Step] = []
         writers: dict[Slot, list[int]] = {}  # A padded or joined buffer has several.
-        for step, kernel, stage_layers, written in zip(
-            self._routine.steps, self._kernels, self._stage_layers, self._written, strict=True
+        for step, kernel, stage_layers in zip(
+            self._routine.steps, self._kernels, self._stage_layers, strict=True
         ):
-            reads = dict.fromkeys(
-                x for x, is_written in zip(step.slots, written, strict=True) if not is_written
-            )
-            writes = [x for x, is_written in zip(step.slots, written, strict=True) if is_written]
+            writes = step.written
+            reads = dict.fromkeys(slot for slot in step.slots if slot not in writes)
             after = {k for slot in reads for k in writers.get(slot, ())}
             after |= {writers[slot][-1] for slot in writes if slot in writers}
             for slot in writes:
@@ -126,12 +122,6 @@ def _title(step: CustomStep | CopyStep) -> str:
     return (
         step.function if isinstance(step, CustomStep) else f"{step.route} from {step.source} to {step.device}"
     )
-
-
-def _written(step: planned.AnyStep) -> list[bool]:
-    if not isinstance(step, planned.Step):
-        return [*[False] * (len(step.slots) - 1), True]
-    return [buffer.role is Role.OUTPUT for buffer in step.kernel.parameters]
 
 
 def portable_program(program: Program, keys: Mapping[str, str]) -> Json:

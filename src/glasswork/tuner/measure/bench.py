@@ -119,8 +119,8 @@ class Bench:
         """
         fixture = entrant.fixture
         if fixture not in self._sent:
-            description = fixture.buffers, fixture.output, fixture.want, fixture.tolerance
-            self._ask("add_fixture", _SETUP_SECONDS, number := next(self._numbers), *description)
+            number = next(self._numbers)
+            self._ask("add_fixture", _SETUP_SECONDS, number, fixture.buffers, fixture.answers)
             self._sent[fixture] = number
         number = next(self._numbers)
         arguments = number, self._sent[fixture], entrant.run, entrant.packs, cutoff

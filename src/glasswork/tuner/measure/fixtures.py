@@ -14,11 +14,11 @@ from glasswork.ir.dtype import Array, DType
 from glasswork.ir.index import Dim, bounds, evaluate
 from glasswork.ir.op import Op
 from glasswork.kernel.estimates import flops
-from glasswork.kernel.kernel import Buffer, Kernel, Role
+from glasswork.kernel.kernel import Buffer, Kernel, Role, points
 from glasswork.program.domain import Sizes
 from glasswork.support.comparison import FACTORS
 from glasswork.tuner.measure.guards import POISON
-from glasswork.tuner.measure.messages import Contents
+from glasswork.tuner.measure.messages import Answer, Contents
 from glasswork.tuner.measure.trusted import run_kernel
 
 _PERIOD = 65521  # elements after which a buffer repeats: a prime, so that no wrong stride can hide in it
@@ -34,9 +34,7 @@ class Fixture:
     kernel: Kernel
     sizes: Sizes
     buffers: Sequence[Contents]
-    output: str
-    want: bytes
-    tolerance: tuple[float, ...]  # relative and absolute, or nothing if the result must be exact
+    answers: Sequence[Answer]
 
     @property
     def flops(self) -> int:
@@ -92,6 +90,7 @@ def _attempt(
     random = np.random.default_rng(0)
     nodes = [node for stage in kernel.stages for node in stage.nodes]
     read = {node.attrs["buffer"] for node in nodes if node.op is Op.LOAD}
+    read -= {stage.buffer for stage in kernel.stages[:-1]}
     contents, arrays = [], {}
     for buffer, size in zip(kernel.parameters, (evaluate(n, sizes) for n in nbytes), strict=True):
         length = size // buffer.dtype.itemsize
@@ -102,12 +101,29 @@ def _attempt(
         is_weight = buffer.role is Role.WEIGHT
         contents.append(Contents(buffer.name, buffer.dtype.name, size, pattern.tobytes(), is_weight))
     run_kernel(kernel, arrays, sizes)
-    output = next(buffer for buffer in kernel.parameters if buffer.role is Role.OUTPUT)
-    want = arrays[output.name]
-    written = want[want != _poison(output.dtype)[0]]
-    tolerance = tolerance_for(written, {node.dtype for node in nodes if node.op is not Op.LOAD})
-    fixture = Fixture(kernel, sizes, contents, output.name, want.tobytes(), tolerance)
-    return fixture, bool(np.isfinite(written).all())
+    answers, is_finite = [], True
+    for output in (buffer for buffer in kernel.parameters if buffer.role is Role.OUTPUT):
+        want = arrays[output.name]
+        written = want[want != _poison(output.dtype)[0]]
+        tolerance = tolerance_for(written, {node.dtype for node in nodes if node.op is not Op.LOAD})
+        answers.append(Answer(output.name, want.tobytes(), tolerance or _near_ties(kernel, output, sizes)))
+        is_finite &= bool(np.isfinite(written).all())
+    return Fixture(kernel, sizes, contents, answers), is_finite
+
+
+def _near_ties(kernel: Kernel, output: Buffer, sizes: Sizes) -> tuple[float, ...]:
+    """Returns the tolerance of codes that are rounded after an inexact sum, and of the sums of such codes.
+
+    The order of that sum may tip a value that lies half way between two codes.
+    """
+    is_inexact = is_tipped = False
+    for stage in kernel.stages:
+        is_tipped |= is_inexact and any(node.op is Op.ROUND for node in stage.nodes)
+        if is_tipped and stage.buffer == output.name:
+            return 0, evaluate(points(stage.reduced), sizes)
+        if (reduction := stage.reduction) and reduction.kind is Op.ADD:
+            is_inexact |= reduction.result.dtype.is_float
+    return ()
 
 
 def _poison(dtype: DType) -> Array:

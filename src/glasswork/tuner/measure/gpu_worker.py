@@ -63,9 +63,8 @@ class GpuWorker:
         self._fixtures: dict[int, _Fixture] = {}
         self._entrants: dict[int, Sequence[Launch]] = {}
 
-    def add_fixture(
-        self, number: int, buffers: Sequence[Any], output: str, want: bytes, tolerance: Sequence[float]
-    ) -> None:
+    def add_fixture(self, number: int, buffers: Sequence[Any], answers: Sequence[Any]) -> None:
+        ((output, want, tolerance),) = answers  # Only a CPU's kernels have several outputs.
         contents = {name: Contents(name, *rest) for name, *rest in buffers}
         guarded = {
             x.name: _Guarded(self._gpu, f"the buffer {x.name!r}", x.nbytes, x.pattern)

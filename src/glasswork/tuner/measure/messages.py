@@ -20,6 +20,14 @@ class Contents(NamedTuple):
     is_weight: bool
 
 
+class Answer(NamedTuple):
+    """Holds what one output of a fixture has to be."""
+
+    name: str
+    want: bytes
+    tolerance: Sequence[float]  # relative and absolute, or nothing if the result must be exact
+
+
 class Invocation(NamedTuple):
     """Describes one run of some object code."""
 

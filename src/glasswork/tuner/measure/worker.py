@@ -47,32 +47,30 @@ class _Weight:
 
 
 class _Fixture:
-    def __init__(
-        self, footprint: int, buffers: Sequence[Any], output: str, want: bytes, tolerance: Sequence[float]
-    ) -> None:
-        self.output = output
+    def __init__(self, footprint: int, buffers: Sequence[Any], answers: Sequence[Any]) -> None:
         self.guarded: dict[str, Guarded] = {}
         self.weights: dict[str, _Weight] = {}
         self.packed: WeakValueDictionary[object, _Weight] = WeakValueDictionary()  # shared among entrants
         self.warm: dict[str, Array] = {}  # the activations for timing, in one block as in an arena
         contents = {name: Contents(name, *rest) for name, *rest in buffers}
+        self.expected = {name: Expected(want, contents[name].dtype, slack) for name, want, slack in answers}
+        self._starts = {name: contents[name].pattern for name in self.expected}
         arena = allocate(sum(aligned(x.nbytes) for x in contents.values() if not x.is_weight))
         for name, _, nbytes, pattern, is_weight in contents.values():
             guarded = self.guarded[name] = Guarded(nbytes)
             fill(guarded.bytes, pattern)
-            if name != output:
+            if name not in self.expected:
                 guarded.freeze()
             if is_weight:
                 self.weights[name] = _Weight(guarded, footprint)
             else:
                 self.warm[name], arena = arena[:nbytes], arena[aligned(nbytes) :]
                 self.warm[name][:] = guarded.bytes
-        self._start = contents[output].pattern
-        self.expected = Expected(want, contents[output].dtype, tolerance)
 
     def reset(self) -> None:
-        self.guarded[self.output] = Guarded(self.expected.nbytes)
-        fill(self.guarded[self.output].bytes, self._start)
+        for name, expected in self.expected.items():
+            self.guarded[name] = Guarded(expected.nbytes)
+            fill(self.guarded[name].bytes, self._starts[name])
 
 
 class _Entrant:
@@ -117,7 +115,8 @@ class CpuWorker:
             return estimate, False
         fixture.reset()
         seconds = self._run_guarded(run, fixture.guarded | packed)
-        fixture.expected.check(fixture.guarded[fixture.output].bytes)
+        for name, expected in fixture.expected.items():
+            expected.check(fixture.guarded[name].bytes)
         self._entrants[number] = _Entrant(fixture, run, weights)
         return seconds, True
 
