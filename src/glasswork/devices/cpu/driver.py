@@ -32,7 +32,7 @@ _CONSTANTS = {
     # A worker stays awake for this long after a call, in case another follows at once.
     "LINGER_NS": 50_000,
     # A claim takes one in so many of a share's remaining tasks. A core this much slower still ends in time.
-    "CLAIM_DIVISOR": 4,
+    "CLAIM_DIVISOR": 2,
     "CLOCK_MONOTONIC": MONOTONIC_CLOCK,
     "SIG_SETMASK": SIG_SETMASK,
 }
