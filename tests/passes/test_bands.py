@@ -155,3 +155,11 @@ def test_a_first_layer_in_bands_gives_the_reference(form):
 def test_a_first_layer_pads_its_input_itself():
     y = convolution("first", given("x", 1, 3, 96, 96), 32, Sweep(3, 2, before=1, after=1))
     assert len(schedule_graph(graph_of(y=y), TWO_CORES, Choices()).plan.steps) == 1
+
+
+def test_bands_are_shared_evenly_among_the_cores():
+    """Seven bands of eight rows would fit the cache too, but leave one core idle for the last."""
+    layers = bottleneck(given("x", 1, 8, 112, 112), Sweep(3, 2, before=1, after=1))
+    target = replace(TWO_CORES, l2_bytes=1 << 19)
+    graph = cut_into_bands(graph_of(layers, y=layers["project"]), target, banded())
+    assert {node.shape[0] for node in graph.nodes if node.op is Op.CONTRACT} == {8}

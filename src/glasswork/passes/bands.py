@@ -67,6 +67,10 @@ class _Chain(NamedTuple):
         size, stride, dilation = (self.window.attrs[part][0] for part in ("sizes", "strides", "dilations"))
         return (height - 1) * stride + (size - 1) * dilation + 1, height * stride
 
+    def repeats_little(self, height: int) -> bool:
+        held, step = self.rows(height)
+        return held <= step * (1 + _MOST_REPEATED)
+
     def counts(self) -> dict[int, int]:
         """Returns the least number of bands in a batch, for each height that cuts the result evenly."""
         batch, rows = map(least, self.window.shape[:2])
@@ -225,10 +229,12 @@ def _height(each: _Chain, target: Target) -> tuple[int | None, Verdict]:
                 f"that each fit half of L2, {size_text(room)}."
             ),
         )
-    height = max(suitable)
+    # Among bands that repeat little, the best leave the busiest core with the fewest rows.
+    frugal = [height for height in reversed(suitable) if each.repeats_little(height)] or [max(suitable)]
+    height = min(frugal, key=lambda height: -(-counts[height] // target.cores) * each.rows(height)[0])
     held, step = each.rows(height)
     nbytes = counts[height] * each.nbytes(step)
-    spills, repeats_little = nbytes > target.cores * room, held <= step * (1 + _MOST_REPEATED)
+    spills, repeats_little = nbytes > target.cores * room, each.repeats_little(height)
 
     def reason() -> str:
         size = f"The wide value takes {size_text(nbytes)}"
