@@ -16,6 +16,8 @@ from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import symbol
+from glasswork.ir.node import make
+from glasswork.ir.op import Op
 from glasswork.program.slots import Home
 from tests.support.assembly import inner_loops, instructions, spills
 from tests.support.compiled import (
@@ -176,3 +178,14 @@ def test_weights_stay_as_small_as_their_codes(graph, bits, target):
     steps = schedule_for(graph, target).plan.steps
     held = {slot for step in steps for slot in step.slots if slot.home in (Home.WEIGHT, Home.PREPARED)}
     assert sum(slot.nbytes for slot in held) <= 1.05 * 384 * 768 * bits / 8
+
+
+def test_masked_codes_are_narrowed_as_whole_vectors():
+    """LLVM's own narrowing to bytes goes lane by lane where a select follows, as at the edge of a band."""
+    sums = ops.contract(
+        given("a", 60, 16, dtype=DType.u8), learned("w", 16, 96, dtype=DType.i8), "mk,kn->mn", DType.i32
+    )
+    codes = ops.cast(make(Op.ROUND, ops.cast(sums, DType.f32) * 0.01), DType.u8)
+    inside = ops.expand(given("inside", 60, 1, dtype=DType.bool), codes.shape)
+    program = compile_for(graph_of(y=ops.select(inside, codes, 0)), "x86-64-v3")
+    assert "vpextrb" not in instructions(program.listings[program.steps[-1].kernel].source, "x86-64-v3")

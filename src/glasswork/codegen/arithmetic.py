@@ -191,6 +191,8 @@ class Arithmetic:
             )
         if source == result:
             return x
+        if (source, result, self.target.vector_bytes) == ("<8 x i32>", "<8 x i8>", 32):
+            return self._low_bytes(x)
         if old.is_float:
             how = "fpext" if new.bits > old.bits else "fptrunc"
         elif new.is_float:
@@ -198,6 +200,16 @@ class Arithmetic:
         else:
             how = "trunc" if new.bits < old.bits else "sext" if old.is_signed else "zext"
         return assign(f"{how} {source} {x} to {result}")
+
+    def _low_bytes(self, x: str) -> str:
+        """Narrows AVX2's eight words to bytes. LLVM's own way is longer, and at times goes byte by byte."""
+        assign, picks = self.function.assign, ", ".join(f"i32 {k & 16 | k % 4 * 4}" for k in range(32))
+        whole = assign(f"bitcast <8 x i32> {x} to <32 x i8>")
+        halves = assign(f"shufflevector <32 x i8> {whole}, <32 x i8> poison, <32 x i32> <{picks}>")
+        words = assign(f"bitcast <32 x i8> {halves} to <8 x i32>")
+        words = assign(f'call <8 x i32> asm "", "=v,0"(<8 x i32> {words})')  # This keeps the shuffles apart.
+        both = assign(f"shufflevector <8 x i32> {words}, <8 x i32> poison, <2 x i32> <i32 0, i32 4>")
+        return assign(f"bitcast <2 x i32> {both} to <8 x i8>")
 
     def _saturate(self, cast: Node, converted: str) -> str:
         """Saturates a cast. LLVM's own way works lane by lane, and is wrong for some short vectors."""
