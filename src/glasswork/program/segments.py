@@ -144,7 +144,7 @@ def open_sizes(handover: Handover, entry: Entry) -> Iterator[tuple[str, int]]:
 
 
 def meant_fraction(scale: float) -> Fraction:
-    """Returns the fraction that was meant. As a float32, 0.7 is a little less, and takes 10 rows to 6."""
+    """Returns the fraction that was meant. As a float32, 0.7 is a little less than 7/10."""
     simple = Fraction(scale).limit_denominator(LARGEST_DENOMINATOR)
     return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
 

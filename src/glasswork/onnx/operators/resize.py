@@ -29,6 +29,7 @@ from glasswork.ir.index import Dim
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 from glasswork.onnx.operators.registry import Context, expect_count, expect_shape, operator
+from glasswork.onnx.scaled_sizes import scaled_size
 from glasswork.program.segments import meant_fraction
 
 _CROP = "tf_crop_and_resize"
@@ -238,7 +239,8 @@ def _by_scales(c: Context, x: Node, axes: Sequence[int], given: Node | Sequence[
     expect_count(scales, len(axes), "scales")
     ratios = [scale if isinstance(scale, tuple) else _ratio(scale) for scale in scales]
     return [
-        _Stretch(a, x.shape[a], x.shape[a] * p // q, p, q) for a, (p, q) in zip(axes, ratios, strict=True)
+        _Stretch(a, x.shape[a], scaled_size(x.shape[a], p, q, c.assume), p, q)
+        for a, (p, q) in zip(axes, ratios, strict=True)
     ]
 
 
