@@ -30,6 +30,7 @@ import zlib
 from functools import partial
 from unittest import mock
 
+import einops.array_api
 import numpy as np
 import pytest
 
@@ -188,6 +189,9 @@ def test_a_console_that_reads_a_clock_is_no_part_of_the_function(monkeypatch):
     assert (results(jitted, 6), jitted._traced) == ([0] * 6, 2)
 
 
+kind_of = type
+
+
 def is_exactly(x, kind):
     return type(x) is kind
 
@@ -201,6 +205,8 @@ def is_exactly(x, kind):
         lambda n: {int: 1}.get(type(n), 0),
         lambda n: type(n).__name__ == "int",
         lambda n: is_exactly(n, int),
+        lambda n: kind_of(n) is int,
+        (lambda alias: lambda n: alias(n) is int)(type),
         lambda n: list(map(type, [n])) == [type(0)],  # noqa: UP003
         lambda n: type(n)(1.5),
     ],
@@ -209,7 +215,27 @@ def test_a_varying_number_has_the_type_of_the_number(is_number):
     f = gw.jit(lambda x, n: x + is_number(n) + is_number(x.shape[0]))
     assert [f(gw.zeros(n), n).tolist() for n in range(2, 9)] == [[2] * n for n in range(2, 9)]
     assert f._traced == 3
-    assert "type" not in globals()
+    assert "type" not in globals() and kind_of is type
+
+
+def test_a_trace_that_fails_leaves_the_interpreter_as_it_was():
+    f = gw.jit(lambda x, n: x + 1 // (type(n)(n) - kind_of(n)(2)))
+    f(gw.zeros(()), 1)
+    with pytest.raises(ZeroDivisionError):
+        f(gw.zeros(()), 2)
+    assert ("type" in globals(), kind_of is type, gc.isenabled(), sys.getprofile()) == (0, 1, 1, None)
+
+
+def test_a_librarys_cache_of_shapes_does_not_make_traces_differ():
+    f = gw.jit(lambda x: einops.array_api.rearrange(x, "a (b c) -> b a c", c=3))
+    for n in (2, 13, 13, 13, 13, 13):
+        assert f(gw.ones((n, 6))).shape == (2, n, 3)
+    assert f._traced <= 4
+
+
+def test_a_clock_that_a_class_reads_is_read_on_every_call():
+    f = gw.jit(lambda x: x + (np.datetime64("now") > np.datetime64(0, "s")))
+    assert (results(f, 6), f._traced) == ([1] * 6, 6)
 
 
 def test_other_uses_of_type_are_as_ever_in_a_trace():
@@ -357,6 +383,10 @@ def context_in_c(_):
     return lambda: 1 + (decimal.getcontext().Emax == 99), lambda: setattr(decimal.getcontext(), "Emax", 99)
 
 
+def context_of_an_operator(_):
+    return lambda: 1 + (decimal.Decimal(1) / 8 != 0.125), lambda: setattr(decimal.getcontext(), "prec", 1)
+
+
 def arguments_of_an_error(_):
     error = KeyError(1)
     return lambda: error.args[0], lambda: setattr(error, "args", (2,))
@@ -383,7 +413,7 @@ def state_of_numpys_generator(_):
     [
         *(shared_value, mapped_memory, event_between_processes, held_lock, key_of_a_dict, checkpoint),
         *(member_of_a_frozenset, attribute_of_a_metaclass, another_class, closure_of_a_constructor),
-        replaced_constructor,
+        *(replaced_constructor, context_of_an_operator),
         *(attribute_in_a_pattern, method_in_c, attribute_in_c, foreign_function, context_in_c),
         *(arguments_of_an_error, level_of_a_logger, state_of_a_generator, state_of_numpys_generator),
     ],

@@ -186,7 +186,8 @@ class Captures:
         elif isinstance(x, partial) and isinstance(x.func, BuiltinMethodType) and is_impure(x.func):
             self.stream = f"it can call {x.func.__qualname__}"  # `Observer` sees no call from C to C.
         elif is_opaque(x) and (callable(x) or elements_of(x) is None):
-            self.stream = f"it can reach a {type(x).__name__}, whose state cannot be watched"
+            name = x.__name__ if isinstance(x, type) else f"a {type(x).__name__}"
+            self.stream = f"it can reach {name}, whose state cannot be watched"
         elif isinstance(x, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             state = Accessor(partial(pickle.dumps, x))
             for name in ("state",) if isinstance(x, np.random.BitGenerator) else _USES_OF_RANDOM_STATE:

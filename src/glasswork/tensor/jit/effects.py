@@ -6,9 +6,10 @@ undone here, and which each run of the trace repeats. Any other change stays, an
 
 from __future__ import annotations
 
+import builtins
 import pickle
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from operator import is_
 from types import CodeType
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from glasswork.tensor.jit.observer import Observer
 from glasswork.tensor.jit.slots import Accessor
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
-from glasswork.tensor.lazy.numbers import plain
+from glasswork.tensor.lazy.numbers import PlainType, plain
 from glasswork.tensor.lazy.values import tracing
 from glasswork.tensor.tensor import Tensor
 
@@ -67,7 +68,8 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     history.is_new = False
     _put(slots, given[start:])
     try:
-        result = _call(call, given[:start], tracer, observing)
+        with _replacing_aliases_of_type(captures):
+            result = _call(call, given[:start], tracer, observing)
         after = Captures(call.function, call.arguments.objects, call.ran)
     except BaseException as error:
         _put(slots, originals)
@@ -110,6 +112,18 @@ def _call(
             "such a copy. Assign to the tensor itself, as in `state['w'][...] = value`, or return the value"
         )
     return result
+
+
+@contextmanager
+def _replacing_aliases_of_type(captures: Captures) -> Iterator[None]:
+    """Does for a variable like `kind_of = type` what `Observer` does for the name `type`."""
+    slots = (slot for slot, x in zip(captures.links, captures.linked, strict=True) if x is type)
+    aliases = [slot for slot in slots if not (slot.entry and slot.entry[0] is vars(builtins))]
+    try:
+        _put(aliases, [PlainType] * len(aliases))
+        yield
+    finally:
+        _put(aliases, [type if (x := _held(slot)) is PlainType else x for slot in aliases])
 
 
 def _random_states(captures: Captures) -> bytes:

@@ -52,6 +52,8 @@ _PURE_NAMES = {
     *("getrecursionlimit", "_getframe", "_getframemodulename", "allocate_lock", "__enter__", "__exit__"),
 }
 _PURE_CLASSES = {"_thread.lock", "_thread.RLock", "_thread._local", "torch.dtype", "torch.device"}
+# These read a clock or a context when they are called or used with an operator, which no hook reports.
+_IMPURE_CLASSES = {"numpy.datetime64", "decimal.Decimal"}
 _HEAP_TYPE = 1 << 9
 _POINTER = struct.calcsize("P")
 
@@ -68,6 +70,8 @@ def is_impure(builtin: Any) -> bool:
 
 def is_opaque(x: object) -> bool:
     """Says whether an object may have state that is not among its attributes, items or elements."""
+    if isinstance(x, type):
+        return f"{x.__module__}.{x.__name__}" in _IMPURE_CLASSES
     base = _native_base(type(x))  # type: ignore[arg-type]
     if base is None or f"{base.__module__}.{base.__name__}" in _PURE_CLASSES:
         return False

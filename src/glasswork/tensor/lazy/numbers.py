@@ -106,6 +106,7 @@ class Number:
 
     def __init__(self, owner: Numbers, value: Any, dim: Dim | None = None, step: int | None = None) -> None:
         self.owner, self.value, self.dim, self.step = owner, value, dim, step
+        self.is_key = False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -114,13 +115,18 @@ class Number:
 
     def force(self) -> Any:
         """Returns the number itself. The trace then serves only calls in which it is the same."""
-        if self.owner.is_open:
+        if is_varying(self):
             if self.dim is not None:
                 self.owner.assume.fix(self.dim)
             else:
                 value = self.value
                 self.owner.require(self.owner.step_of(self), lambda found: same_number(found, value))
         return self.value
+
+    def __hash__(self) -> int:
+        """Makes the number a constant, so that a trace which fills a cache is like one that reads it."""
+        value, self.is_key = self.force(), True
+        return hash(value)
 
     def __bool__(self) -> bool:
         return bool(self != 0)
@@ -150,7 +156,7 @@ class Number:
     __abs__, __round__ = _unary(abs), _unary(round)
     __floor__, __ceil__, __trunc__ = _unary(math.floor), _unary(math.ceil), _unary(math.trunc)
     __index__, __int__, __float__ = _forcing(operator.index), _forcing(int), _forcing(float)
-    __hash__, __repr__, __format__ = _forcing(hash), _forcing(repr), _forcing(format)
+    __repr__, __format__ = _forcing(repr), _forcing(format)
     __array__ = _forcing(np.array)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
@@ -194,7 +200,7 @@ class PlainType(type, metaclass=_LikeType):
 
 
 def is_varying(number: object) -> bool:
-    return type(number) is Number and number.owner.is_open
+    return type(number) is Number and number.owner.is_open and not number.is_key
 
 
 def plain(number: Any) -> Any:
