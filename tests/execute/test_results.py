@@ -63,10 +63,11 @@ def test_a_loop_that_keeps_some_results_finds_them_unchanged():
     assert np.all(np.asarray(x) == 7)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
 def test_a_view_that_dlpack_gave_out_outlives_its_tensor():
     step = gw.jit(lambda x, k: x + k)
     x = gw.asarray(np.zeros(SHAPE, F32))
-    shared = np.from_dlpack(step(x, gw.asarray(1.0)))
+    shared = np.from_dlpack(step(x, gw.asarray(1.0)), copy=False)
     for _ in range(2):
         gw.realize(step(x, gw.asarray(2.0)))
     assert np.all(shared == 1)

@@ -174,12 +174,24 @@ def test_memory_is_shared_where_that_is_asked_for_or_safe():
         (gw.asarray(frozen), frozen),
     ]:
         assert np.shares_memory(np.asarray(x), source)
-        # NumPy 2.0 cannot export a read-only array.
-        assert np.shares_memory(np.from_dlpack(x), source) == (np.lib.NumpyVersion(np.__version__) >= "2.1.0")
+        assert not np.shares_memory(np.from_dlpack(x), source)
+        if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # NumPy 2.0 cannot export a read-only array.
+            assert np.shares_memory(np.from_dlpack(x, copy=False), source)
         assert not np.asarray(x).flags.writeable
         assert not np.shares_memory(np.array(x), source)
     with pytest.raises(gw.Error, match="copy=False needs a contiguous"):
         gw.asarray(array[::2], copy=False)
+
+
+def test_a_read_only_mapping_is_taken_for_an_array_that_can_change(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.ones(3, np.float32))
+    mapped = np.load(path, mmap_mode="r")
+    copy, product, shared = gw.asarray(mapped), gw.ones(3) * mapped, gw.asarray(mapped, copy=False)
+    earlier, captures, takes = shared * 1, gw.jit(lambda x: x * mapped), gw.jit(lambda x: x)
+    results = [*(captures(gw.ones(3)) for _ in range(3)), takes(mapped)]
+    np.load(path, mmap_mode="r+")[:] = 2
+    assert [x.tolist() for x in (copy, product, earlier, *results)] == [[1] * 3] * 7
+    assert shared.tolist() == captures(gw.ones(3)).tolist() == [2] * 3
 
 
 def test_awkward_arrays_are_taken(device):

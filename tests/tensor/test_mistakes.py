@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.errors import TraceError
 
 HUGE = np.array([2**64 - 1], np.uint64)
 MISTAKES = {
@@ -33,6 +34,32 @@ def test_is_an_error(mistake):
         MISTAKES[mistake](gw.ones((2, 3)))
 
 
-def test_numpy_inside_grad_is_warned_of():
-    with pytest.warns(gw.GlassworkWarning, match="no gradient passes"):
-        gw.grad(lambda x: gw.sum(np.exp(x)))(gw.ones(2))
+@pytest.mark.parametrize(
+    "leave",
+    [
+        np.exp,
+        np.from_dlpack,
+        lambda x: np.concatenate([x * 2]),
+        lambda x: np.array([x[0], x[1]]),
+        lambda x: np.asarray(gw.realize(x + gw.stop_gradient(x))),
+        lambda x: np.asarray(gw.grad(lambda y: gw.sum(y * x))(gw.ones(2))),
+        lambda x: gw.grad(lambda y: gw.sum(y * np.exp(x)))(gw.ones(2)),
+    ],
+)
+def test_a_gradient_is_not_lost_in_another_library(leave):
+    with pytest.raises(TraceError, match="none passes through NumPy"):
+        gw.grad(lambda x: gw.sum(x + leave(x)))(gw.ones(2))
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        lambda x: x.numpy(),
+        lambda x: gw.stop_gradient(x) * 1,
+        lambda x: (x > 0).astype(gw.float32),
+        gw.ones_like,
+        lambda _: gw.grad(gw.sum)(gw.zeros(2)),
+    ],
+)
+def test_numpy_takes_what_needs_no_gradient(constant):
+    assert gw.grad(lambda x: gw.sum(x * np.exp2(constant(x))))(gw.ones(2)).tolist() == [2, 2]

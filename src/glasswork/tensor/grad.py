@@ -94,8 +94,8 @@ def _differentiate(
     layer, start, outer = current_layer(), next_serial(), pinning.get()
     pins = outer or Pins()
     token, copies = pinning.set(pins), Copies()
+    given, marks, forms = list(args), [], []
     try:
-        given, marks, forms = list(args), [], []
         for k in argnums:
             own = [_mark(x, path, layer) for path, x in tree.named_leaves(args[k], f"argument {k}")]
             given[k] = tree.with_leaves(args[k], map(Tensor, own))
@@ -103,9 +103,11 @@ def _differentiate(
             # The function may change the argument's form, and the gradient has the one from before.
             forms.append(tree.with_leaves(args[k], tree.leaves(given[k])))
             marks += own
+        pins.marks.update(marks)
         result = function(*given, **kwargs)
         loss, *found = map(Tensor, _record_gradients(_scalar(result, has_aux), marks, start, f"{layer}/grad"))
     finally:
+        pins.marks.difference_update(marks)
         try:
             copies.write_back()
         finally:

@@ -15,14 +15,13 @@ from glasswork.engine.options import resolve
 from glasswork.errors import DeviceError, DTypeError, InputError, ShapeError, SharingError, TraceError
 from glasswork.execute.gpu.arrays import GpuArray
 from glasswork.ir.dtype import Array
-from glasswork.support.console import warn
 from glasswork.tensor.lazy.compute import compute
 from glasswork.tensor.lazy.disputes import Disputed, undisputed
 from glasswork.tensor.lazy.dtypes import DTypeLike, NumpyDType, to_numpy
 from glasswork.tensor.lazy.host import DLPACK_CPU, lend, snapshot
 from glasswork.tensor.lazy.layers import current_layer
 from glasswork.tensor.lazy.residence import host_array
-from glasswork.tensor.lazy.values import Value, assume, tracing
+from glasswork.tensor.lazy.values import Value, assume, needs_gradient, tracing
 from glasswork.tensor.views import View, is_temporary
 
 # The functions behind a tensor's methods are built on this module, so the package fills them in.
@@ -195,12 +194,7 @@ class Tensor:
         return operator.index(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        operation = read(self).operation
-        if operation and operation.is_pinned and read(self).type.dtype.is_float:
-            warn(
-                "a tensor became a NumPy array inside gw.grad, and no gradient passes through that. "
-                "Use Glasswork's functions, or `x.numpy()` if this is meant."
-            )
+        _check_needs_no_gradient(self)
         if copy is False:
             _check_on_host(self)
         return np.array(computed(self) if copy else self.numpy(), dtype, copy=copy)
@@ -213,6 +207,8 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        """Exports a copy unless `copy` is False, since PyTorch writes even to an export that is read-only."""
+        _check_needs_no_gradient(self)
         if copy is False:
             _check_on_host(self)
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -221,7 +217,7 @@ class Tensor:
         is_versioned = _NUMPY_HAS_DLPACK_1 and max_version is not None and max_version >= (1, 0)
         if copy is False and not is_versioned:
             raise SharingError("copy=False needs a consumer of DLPack 1.0, and NumPy 2.1 or later")
-        array: Any = self.numpy() if is_versioned and not copy else computed(self).copy()
+        array: Any = self.numpy() if copy is False else computed(self).copy()
         return array.__dlpack__(stream=stream, **({"max_version": max_version} if is_versioned else {}))
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -371,6 +367,15 @@ def hold(tensor: Tensor, value: Value) -> None:
 def computed(tensor: Tensor) -> Array:
     """Returns the tensor's elements on the host, which must be neither written to nor kept."""
     return host_array(_computed_value(tensor))
+
+
+def _check_needs_no_gradient(tensor: Tensor) -> None:
+    if needs_gradient(read(tensor)):
+        raise TraceError(
+            "gw.grad needs the gradient of this tensor, and none passes through NumPy or another library. "
+            "Use Glasswork's functions, such as gw.exp for np.exp, or gw.custom with a gradient. "
+            "To read the elements with no gradient, write `x.numpy()` or `gw.stop_gradient(x)`"
+        )
 
 
 def _check_on_host(tensor: Tensor) -> None:

@@ -89,5 +89,5 @@ def _is_leaf(x: object) -> bool:
 
 
 def _borrow(x: Any) -> Tensor:
-    can_share = type(x) is np.ndarray and x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
+    can_share = isinstance(x, np.ndarray) and x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
     return Tensor(from_host(x, None, None, False if can_share else None))

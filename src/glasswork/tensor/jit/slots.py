@@ -83,7 +83,7 @@ def watch_elements(x: Any, now: Array) -> tuple[Hashable, Callable[[], object]]:
     if now.nbytes >= _LARGE:
         warn(
             f"a jitted function can reach an array of shape {now.shape}, which each call must check for "
-            "changes. To save that time, make it a tensor, an argument, or read-only."
+            "changes. To save that time, make it a tensor, an argument, or a read-only array in memory."
         )
     before = now.tobytes()
 

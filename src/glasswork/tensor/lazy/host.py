@@ -114,7 +114,10 @@ def _is_python(source: object) -> bool:
 
 
 def is_frozen(array: Array) -> bool:
-    """Says whether nothing can write to the array. A view may be read-only while its base is not."""
+    """Says whether nothing can write to the array.
+
+    A view may be read-only while its base is not, and a read-only buffer may show a file that others write.
+    """
     base: Any = array
     while isinstance(base, np.ndarray):
         if base.flags.writeable:
@@ -122,7 +125,5 @@ def is_frozen(array: Array) -> bool:
         base = base.base
     if isinstance(base, memoryview):
         base = base.obj
-    try:
-        return base is None or memoryview(base).readonly
-    except TypeError:
-        return False
+        return is_frozen(base) if isinstance(base, np.ndarray) else isinstance(base, bytes)
+    return base is None or isinstance(base, bytes)

@@ -134,6 +134,7 @@ class Pins:
     def __init__(self) -> None:
         self.is_open = True
         self.settled: list[Value] = []
+        self.marks: set[Value] = set()  # the arguments whose gradients are still wanted
 
     def close(self) -> None:
         self.is_open = False
@@ -179,6 +180,22 @@ class Operation:
             value.operation, value.output, value.depth, value.tracer = self, output, depth, tracer
         self.results = list(map(weakref.ref, values))
         return values
+
+
+def needs_gradient(value: Value) -> bool:
+    """Says whether a gradient may pass through the value to an argument that is being differentiated."""
+    pending, seen = [value], set()
+    while pending:
+        x = pending.pop()
+        operation = x.operation
+        if x in seen or not (operation and operation.pins and x.type.dtype.is_float):
+            continue
+        if x in operation.pins.marks:
+            return True
+        seen.add(x)
+        if operation.is_pinned and operation.recipe.outputs[x.output].op is not Op.STOP_GRADIENT:
+            pending += operation.inputs
+    return False
 
 
 def common_device(values: Sequence[Value]) -> str | None:
