@@ -1,9 +1,11 @@
 """A loaded model keeps its results or raises an error, whatever happens to its files."""
 
+import ctypes
 import gc
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -165,6 +167,19 @@ def test_any_part_of_an_unchanged_file_is_read_after_its_deletion(path, system, 
 def test_a_file_that_nothing_can_write_to_unseen_is_not_read_when_opened(path, monkeypatch):
     monkeypatch.setattr(reading, "read_at", None)
     assert len(HeldFile(path, "the file")) == 200_000
+
+
+@linux_only
+def test_no_other_thread_meets_a_lease(path):
+    """One that waited for the lease while it held the GIL would stop the process for 45 seconds."""
+    opener = ctypes.PyDLL(None).open
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(lambda: [HeldFile(path, "the file").path for _ in range(20)])
+        while not opening.done():
+            descriptor = opener(bytes(path), os.O_WRONLY | os.O_NONBLOCK)
+            assert descriptor >= 0
+            os.close(descriptor)
+        assert opening.result() == [path] * 20
 
 
 def test_a_temporary_file_may_be_closed_after_the_load(tmp_path):

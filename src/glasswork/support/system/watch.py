@@ -10,14 +10,18 @@ either closed the file since, which is an event, or still has it open, which mak
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import os
 import signal
 import sys
 import weakref
 from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from operator import not_
 
-from glasswork.support.system.libc import libc
+from glasswork.support.system.libc import libc, libc_with_gil
 
 _IN_MODIFY, _IN_CLOSE_WRITE, _IN_ONESHOT = 0x2, 0x8, 0x80000000
 _EVENTS = _IN_MODIFY | _IN_CLOSE_WRITE | _IN_ONESHOT
@@ -71,11 +75,14 @@ def _has_writer(descriptor: int) -> bool | None:
         with open(f"/proc/self/fd/{descriptor}", "rb", buffering=0) as file:
             # A writer that comes during the lease sends a signal. SIGIO would kill, and SIGURG is ignored.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError) or None
-    return False
+            # That writer waits until the lease ends, and may hold the GIL meanwhile. So both calls are made
+            # without letting go of the GIL, and with no bytecode between them at which threads could switch.
+            set_lease = partial(libc_with_gil.fcntl, file.fileno(), fcntl.F_SETLEASE)
+            if list(takewhile(not_, map(set_lease, (fcntl.F_RDLCK, fcntl.F_UNLCK)))):
+                return False
+            return ctypes.get_errno() == errno.EAGAIN or None
+    except OSError:
+        return None
 
 
 class _Instance:
