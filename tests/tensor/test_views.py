@@ -101,11 +101,31 @@ def test_a_tensor_is_not_read_without_what_was_written_to_its_view(statements):
         for read in (gw.Tensor.numpy, gw.sum, gw.jit(gw.sum), gw.jit(lambda _: x + 1), lambda x: x[:, 1]):
             with pytest.raises(InputError, match="assigned to a view of this tensor"):
                 read(x)
-        for outer in (gw.jit(write), gw.jit(lambda x: (write(y := x + 1), y)), gw.grad(write)):
+        with pytest.raises(InputError, match="assigned to a view of this tensor"):
+            gw.jit(lambda x: (write(y := x + 1), y))(gw.ones((3, 2)))
+        for outer in (gw.jit(write), gw.grad(lambda x: write(x) or 0.0)):
+            outer(argument := gw.ones((3, 2)))
             with pytest.raises(InputError, match="assigned to a view of this tensor"):
-                outer(gw.ones((3, 2)))
+                argument.numpy()
         x[...] = 2
         assert float(x.sum()) == 12
+
+
+def test_a_function_may_change_a_view_of_an_argument_that_is_not_read_again(sweep):
+    def loss(x):
+        flat = x.reshape(-1)
+        flat *= 3
+        return flat.sum()
+
+    jitted, slope = gw.jit(loss), gw.jit(gw.grad(loss))
+    for n in (2, 2, 2, 3, 4, 5):
+        x = gw.ones((n, 2))
+        assert float(jitted(x)) == 6 * n
+        assert slope(gw.ones((n, 2))).tolist() == gw.grad(loss)(gw.ones((n, 2))).tolist() == [[3, 3]] * n
+        with pytest.raises(InputError, match=r"test_views.py:\d+ assigned to a view"):
+            jitted(x)
+    with pytest.raises(gw.Error, match="a view of one"):
+        jitted(np.ones((2, 2), np.float32))
 
 
 def test_a_trusted_trace_notices_views_as_its_first_call_does(sweep):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from glasswork.tensor.lazy import tree
-from glasswork.tensor.tensor import Tensor, assign, read
+from glasswork.tensor.tensor import Tensor, assign, peek, read
 
 _ABSENT = object()
 
@@ -35,8 +35,8 @@ class Copies:
         for original, copy, before in self._pairs.values():
             if not isinstance(copy, Tensor):
                 self._write_parts(original, copy, before)
-            elif read(copy) is not before:
-                assign(original, read(copy))
+            elif peek(copy) is not before:
+                assign(original, peek(copy))
 
     def _write_parts(self, original: Any, copy: Any, before: dict[Any, Any]) -> None:
         now = _parts(copy)

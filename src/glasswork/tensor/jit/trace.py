@@ -17,7 +17,7 @@ from glasswork.tensor.jit.effects import Effects, JitCall
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
 from glasswork.tensor.lazy.compute import compute, on_device
-from glasswork.tensor.lazy.disputes import undisputed
+from glasswork.tensor.lazy.disputes import Disputed, undisputed, whole
 from glasswork.tensor.lazy.host import copied, snapshot
 from glasswork.tensor.lazy.numbers import is_varying, plain
 from glasswork.tensor.lazy.plans import RecipePlan, updated_in_place
@@ -60,6 +60,7 @@ class JitTrace:
         self._handed_out: list[object] = []  # the form of all that the function returned or rebound
         self._roots: dict[Value, int] = {}
         self._result = self._maker(outcome.result, call.captures, tracer)
+        self._disputes = _take_disputes(tracer.assigned)
         self._assigned = [(position, self._root(value)) for position, value in tracer.assigned.items()]
         self._is_exclusive = any(position >= end for position in tracer.assigned)
         self._rebound = [(k, self._maker(x, call.captures, tracer)) for k, x in outcome.rebound.items()]
@@ -102,7 +103,10 @@ class JitTrace:
 
     def _run(self, leaves: Sequence[Any], match: Match, captures: Captures, borrowed: Collection[int]) -> Any:
         if borrowed and any(position in borrowed for position, _ in self._assigned):
-            raise TraceError("the function assigns to a NumPy array, which is only read. Pass a tensor")
+            raise TraceError(
+                "the function assigns to a NumPy array or to a view of one, but arrays are only read. "
+                "Pass a tensor"
+            )
         sizes, numbers = match
         arguments = self._arguments.copy()
         for number, position in self._fed:
@@ -124,7 +128,10 @@ class JitTrace:
             # Tracing has changed the objects already, and their tensors wait for these results.
             warn("the function changes Python objects, which cannot be undone: tuning it counts as a call.")
         for position, number in self._assigned:
-            assign(leaves[position], results[number])
+            value = results[number]
+            if layer := self._disputes.get(position):
+                value = Disputed(value, whole(value.type.shape), layer)
+            assign(leaves[position], value)
         for tensor, number in self._strays:
             hold(tensor, results[number])
             tensor.view = None  # It was cut from a stand-in.
@@ -178,7 +185,8 @@ class JitTrace:
             for step in tape.operations
         ]
         results = [(tape.address(x), x.device) for x in roots]
-        state = self._assigned, [slot for slot, _ in self._rebound], list(map(id, self.hidden))
+        rebound = [slot for slot, _ in self._rebound]
+        state = self._assigned, self._disputes, rebound, list(map(id, self.hidden))
         return leaves, steps, results, state, self._handed_out, list(map(repr, tracer.numbers.constants))
 
     def _maker(self, x: Any, captures: Captures, tracer: Tracer) -> _Maker:
@@ -210,6 +218,16 @@ class JitTrace:
         makers = {key: self._maker(item, captures, tracer) for key, item in items.items()}
         model = type(x)() if type(x) in (list, tuple, dict) else x
         return lambda *given: tree.rebuilt(model, {key: make(*given) for key, make in makers.items()})
+
+
+def _take_disputes(assigned: dict[int, Value]) -> dict[int, str]:
+    """Replaces each disputed value by its elements, and returns a layer that disputed it, by position.
+
+    A region may differ from call to call, so after each call the whole tensor is disputed.
+    """
+    disputed = {k: x for k, x in assigned.items() if isinstance(x, Disputed)}
+    assigned |= {k: x.elements for k, x in disputed.items()}
+    return {k: layer for k, x in disputed.items() for layer in x.layers.values()}
 
 
 def _digest(leaf: Value) -> bytes | None:
