@@ -147,6 +147,7 @@ def two_gradients(x):
         lambda x: x + np.linspace(0, 1, 3).mean() + len(re.sub("a", "b", json.dumps(copy.deepcopy([1])))),
         lambda x: x + len(repr(dataclasses.replace(Model(None), size=2))),
         partial(lambda model, x: x + getattr(model, "size", 0), Model(hashlib.sha256())),
+        lambda x: x + len(str(np.ones(2))) + np.datetime64("1970-01-02").astype(int),
         lambda x: gw.custom(lambda y: y + 1)(x),
         lambda x: logging.getLogger(__name__).warning("traced") or x,
         lambda x: print("traced", file=sys.stderr) or x + len(os.path.join("a", "b")),

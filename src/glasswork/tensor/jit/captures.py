@@ -134,6 +134,8 @@ class Captures:
             self._code(code, scope)
         self._drain()
         self._waiting.clear()
+        if id(np.datetime64) in self._numbers and not self._names.isdisjoint(("now", "today")):
+            self.stream = "it can read a clock with np.datetime64"  # `Observer` sees no call of a class.
         self.key = tuple(self._tokens)
         self.leaves, self._read_links = reader(self.slots), reader(self.links)
         self.linked, self._probed = self._read_links(), list(map(call, self._probes))

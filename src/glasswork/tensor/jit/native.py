@@ -52,8 +52,7 @@ _PURE_NAMES = {
     *("getrecursionlimit", "_getframe", "_getframemodulename", "allocate_lock", "__enter__", "__exit__"),
 }
 _PURE_CLASSES = {"_thread.lock", "_thread.RLock", "_thread._local", "torch.dtype", "torch.device"}
-# These read a clock or a context when they are called or used with an operator, which no hook reports.
-_IMPURE_CLASSES = {"numpy.datetime64", "decimal.Decimal"}
+_IMPURE_CLASSES = {"decimal.Decimal"}  # Its operators read a context, and no hook reports an operator.
 _HEAP_TYPE = 1 << 9
 _POINTER = struct.calcsize("P")
 
