@@ -22,6 +22,7 @@ from glasswork.trace.programs import program_from_json, program_to_json
 from tests.support.compiled import (
     LEVELS,
     RUNNABLE,
+    assert_close,
     assert_same_bits,
     compile_for,
     parameters_for,
@@ -105,11 +106,14 @@ def test_chains_give_the_reference_under_random_choices(seed):
     assert_right_at_every_size(random_chain(seed), target_of(seed), Choices(seed=seed))
 
 
+def fused_choices(seed):
+    """Random fusion would seldom leave attention in one kernel, and that has choices of its own."""
+    return Choices(seed=seed, defaults=dict.fromkeys(["inline", "recompute", "group"], True))
+
+
 @seeds(120_000, 10, 200)
 def test_attention_gives_the_reference_under_random_choices(seed):
-    # Random fusion would seldom leave it in one kernel, and that has choices of its own.
-    fused = dict.fromkeys(["inline", "recompute", "group"], True)
-    choices = Choices(seed=seed, defaults=fused) if seed % 4 else Choices()
+    choices = fused_choices(seed) if seed % 4 else Choices()
     assert_right_at_every_size(random_attention(seed), target_of(seed), choices)
 
 
@@ -131,6 +135,13 @@ def test_default_choices_give_the_reference_on_a_gpu(seed, gpu):
 @seeds(80_000, 3, 25)
 def test_random_choices_give_the_reference_on_a_gpu(seed, gpu):
     assert_right_on(gpu, random_case(seed), direct_choices(seed=seed))
+
+
+@seeds(130_000, 1, 12)
+def test_attention_gives_the_reference_under_random_choices_on_a_gpu(seed, gpu):
+    graph, sizes = random_attention(seed)
+    program, parameters = compile_for(graph, gpu, fused_choices(seed)), parameters_for(graph, sizes[1])
+    assert_close(run_program(program, graph, parameters, sizes[1], target=gpu), graph, parameters, sizes[1])
 
 
 @seeds(20_000, 15, 150)

@@ -9,12 +9,22 @@ from glasswork.compiler.pipeline import schedule_graph
 from glasswork.errors import TacticsError
 from glasswork.graph.attention import attention_scores, join_heads
 from glasswork.graph.reductions import masked_softmax, softmax
+from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.guards import Assumptions
 from glasswork.ir.index import evaluate, symbol
 from glasswork.kernel.softmax import without_nan
+from glasswork.program.slots import Home
 from glasswork.reference import interpret
-from tests.support.compiled import compile_for, given, graph_of, parameters_for, schedule_for, target_of
+from tests.support.compiled import (
+    checked,
+    compile_for,
+    given,
+    graph_of,
+    parameters_for,
+    schedule_for,
+    target_of,
+)
 from tests.support.guarded import run_guarded_at
 
 KEYS = symbol("keys", 1)
@@ -97,3 +107,17 @@ def test_a_tactic_for_the_whole_kernel_is_still_followed():
 def test_a_bad_count_is_an_error(count):
     with pytest.raises(TacticsError, match="whole number from 1"):
         schedule_for(token(), choices=in_chunks(token(), count))
+
+
+@pytest.mark.parametrize(("queries", "is_copied"), [(1, False), (64, True)])
+def test_a_token_scales_its_keys_as_it_reads_them(queries, is_copied):
+    """PyTorch's exporter scales the queries and the keys, each by the root of the factor."""
+    q, v = given("q", 1, 6, queries, 16), given("v", 1, 3, KEYS, 16)
+    k = ops.update(given("k", 1, 3, KEYS, 16), given("new", 1, 3, 1, 16), [0, 0, KEYS - 1, 0])
+    scores = attention_scores(q * 0.5, k * 0.5, 1, Assumptions({"keys": 100}))
+    graph = graph_of(y=scores.normalised(softmax).mix(v), present=k)
+    program = checked(graph, sizes={"keys": 100})
+    room = [*(x.nbytes for x in program.main.slots(Home.ARENA)), *(x.scratch for x in program.steps)]
+    assert (max(evaluate(x, {"keys": 1000}) for x in room) >= 1000 * 16 * 4) == is_copied
+    scoring = next(x for x in program.listings.values() if "exp(" in x.ir)
+    assert is_copied or "masked.gather" not in scoring.source

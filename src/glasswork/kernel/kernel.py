@@ -21,12 +21,15 @@ from itertools import dropwhile
 
 from glasswork.ir import ops
 from glasswork.ir.dtype import DType
-from glasswork.ir.index import Dim, Var, product, substitute, variables
+from glasswork.ir.index import Dim, Var, ceil_div, product, substitute, variables
 from glasswork.ir.node import Node, constant, make, transform, walk
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 NIBBLE = 15  # the largest code of 4 bits, and the mask that unpacks one
+KEY_GRAIN = (
+    16  # Attention's keys are cut at multiples of this, so that only the last vector is partly filled.
+)
 
 
 class Axis(Var):
@@ -38,6 +41,10 @@ class Axis(Var):
 
 class ChunkedAxis(Axis):
     """Represents an axis of which a task walks only the part that its kernel's `chunk` numbers."""
+
+    def chunk_start(self, number: Dim, count: Dim) -> Dim:
+        """Returns where one of `count` chunks starts. It ends where the next starts, or the axis ends."""
+        return ceil_div(self.extent, KEY_GRAIN) * number // count * KEY_GRAIN
 
 
 class Role(StrEnum):

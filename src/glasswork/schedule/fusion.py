@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from math import prod
 from operator import mul
 from typing import NamedTuple
 
@@ -24,7 +25,9 @@ from glasswork.ir.node import Node, variables_in, walk
 from glasswork.ir.op import ELEMENTWISE, FLOAT_FUNCTIONS, PARAMETERS, VIEWS, Op
 from glasswork.ir.reasons import Reason
 from glasswork.ir.target import Target
-from glasswork.kernel.estimates import least
+from glasswork.ir.types import split_spec
+from glasswork.kernel.cpu.caches import MOST_DOT_ROWS
+from glasswork.kernel.estimates import least, typical
 from glasswork.schedule.decoding import decoded_nodes, is_widening
 
 INLINE, RECOMPUTE, WIDEN = "inline", "recompute", "widen"
@@ -116,6 +119,7 @@ class _Fuser:
         self.nodes = walk(outputs, known=ready)
         self.decoded = decoded_nodes(walk(outputs), static)
         self.cheap = _cheap_nodes(self.nodes) | {x for x in self.nodes if _scales_weights(x, static)}
+        self.scaled_caches = _scaled_caches(self.nodes)
         self.uses: dict[Node, set[_Use]] = defaultdict(set)
         self.paths: dict[Hashable, int] = {}
         self.sizes: Counter[Hashable] = Counter()
@@ -165,6 +169,10 @@ class _Fuser:
         if is_operand and _widens_update(node):
             return self._offer(
                 node, WIDEN, "Widening the 16-bit cache as it is read saves a wide copy of it."
+            )
+        if is_operand and node in self.scaled_caches:
+            return self._offer(
+                node, INLINE, "Few rows read the cache, so scaling it as they do saves a copy."
             )
         decodes = {use.is_decoding for use in uses if use.needs_memory or use.is_decoding} == {True}
         if decodes and not reads_parameters(node):
@@ -302,13 +310,29 @@ def _shreds(view: Node) -> bool:
 
 
 def _widens_update(node: Node) -> bool:
-    """Tells whether it widens a view of a buffer that is updated, which has to be stored anyway."""
-    if not is_widening(node):
-        return False
-    source = node.inputs[0]
-    while source.op in VIEWS:
-        source = source.inputs[0]
-    return source.op in (Op.UPDATE, Op.SCATTER)
+    return is_widening(node) and _is_updated(node.inputs[0])
+
+
+def _is_updated(node: Node) -> bool:
+    """Tells whether it is a view of a buffer that is updated, which has to be stored anyway."""
+    return _under_views(node).op in (Op.UPDATE, Op.SCATTER)
+
+
+def _under_views(node: Node) -> Node:
+    return _under_views(node.inputs[0]) if node.op in VIEWS else node
+
+
+def _scaled_caches(nodes: Sequence[Node]) -> set[Node]:
+    """Returns each cache times a scalar that a few rows are multiplied with, as a token's keys may be."""
+    found = set()
+    for product in (node for node in nodes if node.op is Op.CONTRACT):
+        *operands, result = split_spec(product.attrs["spec"])
+        for x, letters in zip(map(_under_views, product.inputs), operands, strict=True):
+            rows = prod(typical(n) for c, n in zip(result, product.shape, strict=True) if c not in letters)
+            tensors = [y for y in x.inputs if y.rank]
+            if x.op is Op.MUL and len(tensors) == 1 and _is_updated(*tensors) and rows <= MOST_DOT_ROWS:
+                found.add(x)
+    return found
 
 
 def _scales_weights(node: Node, static: Collection[Node]) -> bool:

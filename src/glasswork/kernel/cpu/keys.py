@@ -16,7 +16,7 @@ from glasswork.ir.op import Op
 from glasswork.kernel.cpu.masks import FARTHEST, Horizon
 from glasswork.kernel.emit.builder import LoopBuilder
 from glasswork.kernel.emit.values import Evaluator, Point
-from glasswork.kernel.kernel import Axis, ChunkedAxis, Kernel, Reduction, Stage, axes_of
+from glasswork.kernel.kernel import KEY_GRAIN, Axis, ChunkedAxis, Kernel, Reduction, Stage, axes_of
 from glasswork.kernel.loops import Let
 from glasswork.kernel.softmax import SoftmaxSum
 from glasswork.kernel.tactic import StageTactic
@@ -24,7 +24,6 @@ from glasswork.kernel.tactic import StageTactic
 Parts: TypeAlias = "Mapping[Var, tuple[Var, Dim]]"  # a task's own axis for each shared one, and its place
 Reducer: TypeAlias = Callable[[Stage, StageTactic], Node]  # emits a stage with one result, and returns that
 
-_GRAIN = 16  # Keys are cut at multiples of this, so that only the last may be part of a vector.
 _CHAINS = 4  # sums that run side by side, so that none waits for its last addition
 
 
@@ -46,12 +45,10 @@ def keys_in_chunk(kernel: Kernel, number: Dim, count: Dim, builder: LoopBuilder)
     """Returns one of `count` chunks, which may be empty."""
     own = ((*stage.axes, *stage.reduced) for stage in kernel.stages)
     axes = [next((axis for axis in each if isinstance(axis, ChunkedAxis)), None) for each in own]
-    (keys,) = {axis.extent for axis in axes if axis}
-    first, end = (ceil_div(keys, _GRAIN) * k // count for k in (number, number + 1))
-    start = _GRAIN * builder.let("chunk.first", [first], 0, keys)
-    return KeyRange(
-        axes, start, builder.let("chunk.length", [_GRAIN * end - start, keys - start], 0, keys), keys
-    )
+    axis = next(filter(None, axes))
+    keys, first, end = axis.extent, axis.chunk_start(number, count), axis.chunk_start(number + 1, count)
+    start = KEY_GRAIN * builder.let("chunk.first", [first // KEY_GRAIN], 0, keys)
+    return KeyRange(axes, start, builder.let("chunk.length", [end - start, keys - start], 0, keys), keys)
 
 
 def keys_in_sight(
@@ -68,7 +65,7 @@ def keys_in_sight(
     offset = Evaluator(builder).value(offset, Point(farthest))
     last = ops.maximum(ops.minimum(offset, FARTHEST), -FARTHEST) + ops.index(substitute(place, farthest))
     seen = _least("keys.seen", ops.maximum(last + 1, 0), keys, builder)
-    needed = builder.let("keys.needed", [ceil_div(seen + 1, _GRAIN) * _GRAIN, keys], 0, keys)
+    needed = builder.let("keys.needed", [ceil_div(seen + 1, KEY_GRAIN) * KEY_GRAIN, keys], 0, keys)
     hidden = builder.let("keys.hidden", [keys - needed], 0, keys)
     is_finite = ops.equal(reduce(*_zeros_times_values(attention, needed, hidden, parts, lanes)), 0)
     length = _least("keys.length", ops.select(is_finite, ops.index(needed), FARTHEST), keys, builder)

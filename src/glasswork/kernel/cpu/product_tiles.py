@@ -231,14 +231,15 @@ class ProductCosts(Costs):
         for number in self.packable() if self.wide else packable(self.stage):
             operand, used = self.stage.operands[number], axes[number]
             own = [axis for axis in (*self.kept, *self.stage.reduced) if axis in used]
-            is_window = _overlaps(codes_of(operand).attrs["index"])
-            if is_packed_at_load(self.kernel, self.stage, operand) and not is_window:
+            codes = codes_of(operand)
+            is_window = _overlaps(codes.attrs["index"])
+            if (is_weight := is_packed_at_load(self.kernel, self.stage, operand)) and not is_window:
                 pack.append(number)
-            elif not is_plain_load(operand):
+            elif not is_plain_load(operand) and (is_weight or not self.is_strided(codes, vector)):
                 continue
-            elif self.is_strided(operand, vector) or (in_words and self._is_scattered(operand, vector)):
+            elif self.is_strided(codes, vector) or (in_words and self._is_scattered(operand, vector)):
                 pack.append(number)
-                each = 1 + self.cycles([operand], vector, lanes, self.square(operand, lanes, own))
+                each = 1 + self.cycles([operand], vector, lanes, self.square(codes, lanes, own))
                 each += _PER_UNREPAID_VECTOR * self._is_read_once(used)
                 cycles += typical_points(own) / lanes * each * self._repeats(used)
             elif vector in used - axes[1 - number] and not is_window and self._is_reused(used):

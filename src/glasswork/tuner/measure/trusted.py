@@ -19,7 +19,7 @@ from glasswork.ir.index import Dim, Division, Var, evaluate, stride, substitute,
 from glasswork.ir.node import Node, walk
 from glasswork.ir.op import Op
 from glasswork.ir.ops import identity
-from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage
+from glasswork.kernel.kernel import ChunkedAxis, Kernel, Reduction, Role, Stage
 from glasswork.program.domain import Sizes
 from glasswork.reference.elementwise import apply, contract, convert, widen
 
@@ -41,7 +41,8 @@ def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> No
         axis = max(shared, key=lambda axis: len(shared[axis]))
         step = max(1, len(shared[axis]) * _MOST_POINTS // points)
         parts = [shared | {axis: shared[axis][k : k + step]} for k in shared[axis][::step]]
-    for part in parts:
+    chunks = [{kernel.chunk.name: k} for k in _span(kernel.chunk, kernel, sizes)] if kernel.chunk else [{}]
+    for part, chunk in product(parts, chunks):
         memory = dict(buffers)
         for buffer in kernel.buffers:
             if buffer.role is Role.TEMPORARY:
@@ -49,7 +50,18 @@ def run_kernel(kernel: Kernel, buffers: Mapping[str, Array], sizes: Sizes) -> No
                 memory[buffer.name] = np.zeros(shape, buffer.dtype.numpy)
         with np.errstate(all="ignore"):
             for stage in kernel.stages:
-                _StageRun(kernel, stage, part, memory, sizes).run()
+                _StageRun(kernel, stage, part, memory, {**sizes, **chunk}).run()
+
+
+def _span(axis: Var, kernel: Kernel, sizes: Sizes) -> range:
+    """Returns the points of an axis, or those in the chunk whose number is among the sizes."""
+    whole = range(evaluate(axis.extent, sizes))
+    if not (kernel.chunk and isinstance(axis, ChunkedAxis)):
+        return whole
+    first, end = (
+        evaluate(axis.chunk_start(kernel.chunk.expr + k, kernel.chunk.extent), sizes) for k in (0, 1)
+    )
+    return whole[first:end]
 
 
 def _points(stage: Stage, sizes: Sizes) -> int:
@@ -70,7 +82,7 @@ class _StageRun:
         sizes: Sizes,
     ) -> None:
         self.kernel, self.stage, self.memory, self.sizes = kernel, stage, memory, sizes
-        self.ranges = {**part, **{x: range(evaluate(x.extent, sizes)) for x in (*stage.axes, *stage.reduced)}}
+        self.ranges = {**part, **{x: _span(x, kernel, sizes) for x in (*stage.axes, *stage.reduced)}}
         self.shape = tuple(map(len, self.ranges.values()))
         self.kept = len(self.shape) - len(stage.reduced)
         grids = np.ix_(*(np.arange(r.start, r.stop) for r in self.ranges.values()))
