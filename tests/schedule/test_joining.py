@@ -22,7 +22,9 @@ from glasswork.ir.node import make
 from glasswork.ir.op import Op
 from glasswork.ir.text import hash_graph
 from glasswork.program.observing import Origin
+from glasswork.schedule.scheduler import SWITCHES
 from glasswork.trace.programs import program_from_json, program_to_json
+from glasswork.view.reasons import CHOICE_ORDER
 from tests.support.compiled import (
     RUNNABLE,
     assert_close,
@@ -114,3 +116,16 @@ def test_quantising_gives_the_reference_however_it_is_joined(seed):
     parameters = parameters_for(graph, sizes, seed)
     assert_close(run_guarded(program, parameters, sizes), graph, parameters, sizes)
     assert_close(run_program(program, graph, parameters, sizes), graph, parameters, sizes)
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_a_table_is_stored_whole_even_if_only_its_own_kernel_gathers_from_it(seed):
+    graph = graph_of(y=ops.gather(normed(20), [given("at", 3, dtype=DType.i64)], 1))
+    program = compile_for(graph, choices=Choices({"y": {"join": True}}, seed=seed))
+    parameters = parameters_for(graph) | {"at": np.int64([5, 0, 127])}
+    assert_close(run_guarded(program, parameters, {}), graph, parameters)
+    assert [x.type.shape for x in program.steps[-1].stored] == [(20, 128), (20, 3)]
+
+
+def test_no_choice_of_the_scheduler_is_explained_as_a_rule():
+    assert set(CHOICE_ORDER) >= SWITCHES

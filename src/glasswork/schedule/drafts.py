@@ -131,6 +131,11 @@ def readers_of(drafts: Iterable[Draft]) -> defaultdict[Node, set[Draft]]:
     return readers
 
 
+def tables_of(drafts: Iterable[Draft]) -> set[Node]:
+    """Returns the values that are indexed by data. None can be a temporary, whose strides a tactic sets."""
+    return {gather.inputs[0] for draft in drafts for gather in draft.gathers}
+
+
 def copy_draft(node: Node) -> Draft:
     """Returns a draft that stores a second copy of a value that is already in memory."""
     index = _index_over(node.shape)

@@ -21,7 +21,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.reasons import Reason, Verdict
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import least, least_points, typical, typical_points
-from glasswork.schedule.drafts import Draft, readers_of
+from glasswork.schedule.drafts import Draft, readers_of, tables_of
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.sharing import Shared, joined, with_whole_runs
 from glasswork.support.wording import count, size_text
@@ -86,7 +86,7 @@ class _Grouper:
     ) -> None:
         self.weights, self.names, self.choices, self.target = weights, names, choices, target
         self.position = {draft: k for k, draft in enumerate(drafts)}
-        tables = {gather.inputs[0] for draft in drafts for gather in draft.gathers}
+        tables = tables_of(drafts)
         parts = Counter(draft.target for draft in drafts)
         self.producer: dict[Node, Draft] = {}
         for draft in drafts:

@@ -19,7 +19,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.reasons import Verdict
 from glasswork.ir.target import Target
 from glasswork.kernel.estimates import typical_points
-from glasswork.schedule.drafts import Draft, readers_of
+from glasswork.schedule.drafts import Draft, readers_of, tables_of
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.grouping import Group, excess
 
@@ -41,16 +41,18 @@ def join(
 ) -> tuple[list[Group], dict[Node, int]]:
     """Returns the groups that remain, and the new position of each stored value in the order of work.
 
+    The group that is appended is called the guest, and the one that it is appended to the host.
     `pinned` values must be stored whole, and `embedded` ones share a buffer with a pad or a concatenation.
     """
     joined, position = dict(enumerate(groups)), dict(position)
-    parts = Counter(draft.target for each in groups for draft in each.shared)
+    drafts = [draft for each in groups for draft in each.shared]
+    parts = Counter(draft.target for draft in drafts)
     light = {
         position[each.result]: number
         for number, each in joined.items()
         if all(_is_light(x) and parts[x.target] == 1 and x.target not in embedded for x in each.shared)
     }
-    readers, quantising = readers_of(x for each in groups for x in each.shared), _quantising(groups)
+    readers, quantising, tables = readers_of(drafts), _quantising(groups), tables_of(drafts)
     # On a GPU, the threads of a group would have to wait for one another's stores to global memory.
     for number in () if target.gpu else light.values():
         guest = joined[number]
@@ -58,7 +60,8 @@ def join(
         latest = max((position.get(value, -1) for value in _inputs(guest)), default=-1)
         if latest not in light or not (both := _appended(host := joined[light[latest]], guest)):
             continue
-        both.temporaries |= {x for x in host.results if x not in pinned and readers[x] <= both.shared.keys()}
+        private = {x for x in host.results if x not in pinned and readers[x] <= both.shared.keys()}
+        both.temporaries |= private - tables
         if excess(both, target):
             continue
         verdict = _verdict(host, guest, both, guest.result in quantising, target)
@@ -73,7 +76,7 @@ def _verdict(host: Group, guest: Group, both: Group, is_quantising: bool, target
         return False, "Kernels of their own can each take the tasks and the vector axis that suit them."
     if _tasks(both) < min(max(_tasks(host), _tasks(guest)), target.cores):
         return False, "In the kernel that makes its input, there would be too few tasks for the cores."
-    return True, "It is part of quantising a value, which the kernel that makes the value has at hand."
+    return True, "It is part of quantising a value, and the kernel that makes the value still has it in L1."
 
 
 def _tasks(each: Group) -> int:
@@ -98,7 +101,7 @@ def _is_light(draft: Draft) -> bool:
 
 
 def _appended(host: Group, guest: Group) -> Group | None:
-    """Returns both as one, cut by the axes along which the guest reads the host's results in step."""
+    """Returns one group for both. It shares only the axes along which the guest reads the host in step."""
     if len(host.shared) + len(guest.shared) > _MOST_STAGES:
         return None
     count, own = (len(next(iter(each.shared.values()))) for each in (host, guest))

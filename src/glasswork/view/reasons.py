@@ -10,8 +10,8 @@ from glasswork.trace.model import Compilation
 
 # Those that change most about a layer come first. A choice of any other name is a rule.
 CHOICE_ORDER = (
-    *("winograd_on_codes", "algorithm", "band", "merge", "group", "chunks", "tactic", "layout", "embed"),
-    *("widen", "recompute", "inline", "peer", "precision", "weights"),
+    *("winograd_on_codes", "algorithm", "band", "merge", "group", "join", "chunks", "tactic", "layout"),
+    *("embed", "widen", "recompute", "inline", "peer", "precision", "weights"),
 )
 _UNRECORDED = "This trace is from a version that kept no reasons. Record it again to see them."
 
