@@ -1,8 +1,8 @@
 """Cuts the keys of a sum that a softmax weights into chunks, so that few rows still make many tasks.
 
 One kernel becomes two. In the first, each task takes one chunk `c`. It stores its own maximum `m[c]`, and
-with `p = exp(score - m[c])` the sums `s[c]` of `p` and `a[c, d]` of `p * value`. The second is the end of the
-old kernel, with the chunks in place of the keys:
+with `p = exp(score - m[c])` the sums `s[c]` of `p` and `a[c, d]` of `p * value`. The second has the last
+stages of the whole kernel, with the chunks in place of the keys:
 
     top = f(max(m[c] for c))
     power[c] = exp(m[c] - top)
@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glasswork.ir import ops
-from glasswork.ir.index import Dim, Var, flatten, row_major
+from glasswork.ir.index import Dim, Var, bounds, flatten, row_major
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.types import Type
@@ -107,6 +107,8 @@ def _combining_stages(found: SoftmaxSum, partials: _Partials, count: int) -> tup
     scoring, top, powers, factor, weights, mix, _ = found
     j, r = Axis("j0", count), Axis("r0", count)
     score = element(scoring[-1], j)
+    if bounds(found.keys)[0] < 1:  # With no keys the sum is 0, but the weights of empty chunks may be NaN.
+        weights = replace(weights, value=ops.select(ops.index(found.keys) > 0, weights.value, 0))
     return (
         replace(top, reduction=Reduction(Op.MAX, (r,), (partials.maximum(r),))),
         powers.with_axis(powers.axes[0], j).transformed(lambda x: partials.maximum(j) if x is score else x),

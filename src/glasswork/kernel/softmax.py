@@ -7,7 +7,7 @@
     out[d] = h(sum(weight[r] * value[r, d] for r))
 
 A weight that is NaN may be replaced with 0, as PyTorch's exporter has it. The scores may come from any
-earlier stages, and `f`, `g` and `h` may be anything. The axis of `j` and `r` is called that of the *keys*.
+earlier stages, but the values may not. `f`, `g` and `h` may be anything. `j` and `r` run over the *keys*.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from glasswork.ir import ops
 from glasswork.ir.index import Dim, Var
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
-from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, load
+from glasswork.kernel.kernel import Kernel, Role, Stage, axes_of, load, loads_in
 
 
 class SoftmaxSum(NamedTuple):
-    """Holds such a kernel's stages."""
+    """Holds the stages of a kernel of this form, by their parts in it."""
 
     scoring: Sequence[Stage]
     top: Stage
@@ -110,6 +110,7 @@ def _is_softmax(found: SoftmaxSum, temporaries: set[str]) -> bool:
         and factor.operands == (element(powers, factor.reduced[0]),)
         and weights.value in (product, without_nan(product))
         and mix.operands.count(weight) == 1
+        and not _temporaries_in(loads_in(found.values), temporaries)
         and mix.reduction is not None
         and mix.reduction.accumulator is dtype
         and _temporaries_in(others, temporaries) == {scores.buffer, powers.buffer, weights.buffer}
