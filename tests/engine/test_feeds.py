@@ -63,3 +63,17 @@ def test_a_value_that_would_change_is_named(value, dtype, shown):
 def test_only_real_numbers_are_converted(value):
     with pytest.raises(DTypeError, match="but the model takes float32"):
         accepted(value, DType.f32)
+
+
+def test_another_librarys_device_array_is_converted():
+    class Foreign:
+        dtype, shape = np.dtype(np.float32), (2,)
+
+        def to_host(self):
+            return np.float32([1, 2])
+
+        def __array__(self, dtype=None, copy=None):
+            return self.to_host()
+
+    got = accepted(Foreign(), DType.f32)
+    assert (type(got), got.tolist()) == (np.ndarray, [1, 2])

@@ -5,12 +5,13 @@ array where that already is all of these, and otherwise a copy.
 """
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from glasswork.engine.shapes import Inputs
 from glasswork.errors import DTypeError, InputError
+from glasswork.execute.results import DeviceArray
 from glasswork.ir.dtype import Array, DType
 from glasswork.support.wording import listing
 
@@ -31,13 +32,12 @@ def accept_all(inputs: Inputs, feeds: object) -> dict[str, Array]:
     return {name: accept(inputs, name, feeds[name]) for name in inputs.ports}
 
 
-def accept(inputs: Inputs, name: str, value: Any) -> Array:
+def accept(inputs: Inputs, name: str, value: object) -> Array:
     dtype = inputs.ports[name].dtype
     if type(value) is np.ndarray and value.dtype == dtype.numpy and value.flags.carray:
         return value  # A call with a state comes here for every token.
-    if hasattr(value, "to_host"):  # It lies on the model's GPU, whose plans take it as it is.
-        is_ready = value.dtype == inputs.ports[name].dtype.numpy
-        return cast(Array, value) if is_ready else accept(inputs, name, value.to_host())
+    if isinstance(value, DeviceArray):  # It lies on the model's GPU, whose plans take it as it is.
+        return cast(Array, value) if value.dtype == dtype.numpy else accept(inputs, name, value.to_host())
     subject = f"{inputs.model}: input {name!r}"
     try:
         array = np.asarray(value)

@@ -7,6 +7,7 @@ them. The heap keeps the pages of small arrays by itself, and this module keeps 
 from __future__ import annotations
 
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import suppress
 from math import prod
@@ -39,6 +40,15 @@ class Loan:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.ndarray(shape, dtype, np.asarray(self))
+
+
+class DeviceArray(ABC):
+    """Stands for an array on a GPU, so that a process without one need not import the code for GPUs."""
+
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def to_host(self) -> Array: ...
 
 
 def on_host(array: Any) -> Array:

@@ -14,7 +14,7 @@ from glasswork.devices.gpu import Transfer, run_now
 from glasswork.devices.gpus import check_process
 from glasswork.errors import OutOfMemoryError, ShapeError
 from glasswork.execute.gpu.pinned import pinned_result
-from glasswork.execute.results import on_host
+from glasswork.execute.results import DeviceArray, on_host
 from glasswork.ir.dtype import Array
 from glasswork.support.memory import allocate
 
@@ -68,7 +68,7 @@ def allocate_on(gpu: Gpu, nbytes: int) -> Memory:
     return gpu.allocate(nbytes)
 
 
-class GpuArray:
+class GpuArray(DeviceArray):
     """Holds a row-major array that no command still writes to. Its memory is reused once it has gone."""
 
     def __init__(
