@@ -31,7 +31,7 @@ _CONSTANTS = {
     "YIELD_NS": 1_000_000,
     # A worker stays awake for this long after a call, in case another follows at once.
     "LINGER_NS": 50_000,
-    # A claim takes one in so many of a share's remaining tasks. A core this much slower still ends in time.
+    # A claim takes the tasks that are left in a share, divided by this. Other threads can steal the rest.
     "CLAIM_DIVISOR": 2,
     "CLOCK_MONOTONIC": MONOTONIC_CLOCK,
     "SIG_SETMASK": SIG_SETMASK,
