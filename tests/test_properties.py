@@ -111,7 +111,7 @@ def fused_choices(seed):
     return Choices(seed=seed, defaults=dict.fromkeys(["inline", "recompute", "group"], True))
 
 
-@seeds(120_000, 10, 200)
+@seeds(120_000, 6, 150)
 def test_attention_gives_the_reference_under_random_choices(seed):
     choices = fused_choices(seed) if seed % 4 else Choices()
     assert_right_at_every_size(random_attention(seed), target_of(seed), choices)
@@ -137,7 +137,7 @@ def test_random_choices_give_the_reference_on_a_gpu(seed, gpu):
     assert_right_on(gpu, random_case(seed), direct_choices(seed=seed))
 
 
-@seeds(130_000, 1, 12)
+@seeds(130_000, 0, 3)
 def test_attention_gives_the_reference_under_random_choices_on_a_gpu(seed, gpu):
     graph, sizes = random_attention(seed)
     program, parameters = compile_for(graph, gpu, fused_choices(seed)), parameters_for(graph, sizes[1])

@@ -43,6 +43,7 @@ _EVEN_BLOCKS = (
     f"Blocks aim at {_TASKS_PER_CORE} tasks for each core, as far as each task is worth starting and its "
     "scratch memory fits the cache."
 )
+_SKIPS = " A causal mask hides the later keys from a block of rows, so its task skips them."
 
 
 def default_cpu_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()) -> Tactic:
@@ -77,7 +78,7 @@ def _in_blocks(kernel: Kernel, target: Target, tiles: Sequence[StageTactic]) -> 
     last_seen = horizon(kernel)
     cut = {axis for axis in kernel.shared if block.get(axis.name) != "all"}
     skip = last_seen is not None and not cut.isdisjoint(variables(last_seen.place))
-    return Tactic(tuple(stages), block, skip=skip), _EVEN_BLOCKS
+    return Tactic(tuple(stages), block, skip=skip), _EVEN_BLOCKS + _SKIPS * skip
 
 
 def _with_loops(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
