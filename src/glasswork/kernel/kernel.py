@@ -27,9 +27,8 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 NIBBLE = 15  # the largest code of 4 bits, and the mask that unpacks one
-KEY_GRAIN = (
-    16  # Attention's keys are cut at multiples of this, so that only the last vector is partly filled.
-)
+# Attention's keys are cut at multiples of this, so that only the last vector is partly filled.
+KEY_GRAIN = 16
 
 
 class Axis(Var):
@@ -40,7 +39,7 @@ class Axis(Var):
 
 
 class ChunkedAxis(Axis):
-    """Represents an axis of which a task walks only the part that its kernel's `chunk` numbers."""
+    """Represents an axis of which a task walks one chunk. Its kernel's `chunk` axis says which."""
 
     def chunk_start(self, number: Dim, count: Dim) -> Dim:
         """Returns where one of `count` chunks starts. It ends where the next starts, or the axis ends."""

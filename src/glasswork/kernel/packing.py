@@ -3,11 +3,12 @@
     w[768*k + n]      becomes      packed[K*48*(n // 48) + 48*k + n % 48]      for tiles 48 wide
 
 With a `dot`, the steps that a lane takes at once lie together, as one word.
-The part that one tile reads is a *panel*, and is mostly contiguous. Weights are packed once, at load, by a
-kernel of their own. Other operands are packed by each task, into its scratch memory.
+The part that one tile reads is a *panel*. Weights are packed once, at load, by a kernel of their own. Other
+operands are packed by each task, into its scratch memory.
 
-Codes of 4 bits mostly serve one row at a time, at the speed of memory. The hardware fetches only so far ahead
-in each sequential *stream*, so their buffer is cut into a few, and each holds a part of every block.
+A panel is contiguous, unless it holds codes of 4 bits. Those are usually multiplied with a single row, so
+memory limits the speed. The hardware prefetches a limited distance in each sequential *stream* of reads. So
+their buffer is cut into up to four streams, and each holds a part of every block.
 """
 
 from __future__ import annotations

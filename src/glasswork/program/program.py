@@ -33,7 +33,8 @@ class KernelStep(_Step):
     checks: tuple[Check, ...]
     flops: Dim
     traffic: Dim  # bytes read and written
-    stored: tuple[Stored, ...]  # as they are finished; none if it packs a weight, or leaves partial results
+    # Its results, in the order in which it writes them. Packed weights and chunks' partial sums are left out.
+    stored: tuple[Stored, ...]
     grids: tuple[tuple[Dim, int], ...]  # on a GPU, each launch's groups, and the threads in each
 
     @property

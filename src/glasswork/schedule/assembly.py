@@ -25,7 +25,7 @@ _canonical = kernel_memo(canonical)
 class Assembled(NamedTuple):
     kernel: Kernel
     reads: Mapping[str, Node]  # the value behind each buffer that it only reads
-    writes: Mapping[str, Node]  # and behind each output, in the order in which they are finished
+    writes: Mapping[str, Node]  # the value behind each output, in the order in which they are written
     checks: list[tuple[Node, Dim]]  # for each code from 1, the gather and the extent of its table
 
 

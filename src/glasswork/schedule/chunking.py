@@ -16,9 +16,9 @@ from glasswork.support.wording import count
 
 CHUNKS = "chunks"
 
-_MOST_CHUNKS = 1024  # that can be forced. Each has results of its own in memory.
+_MOST_CHUNKS = 1024  # No more can be forced, since each chunk stores results of its own.
 _COUNTS = range(1, 9)  # After a short prompt, more chunks would take longer to combine than they save.
-_NEAR_BEST = 1.1  # Fewer chunks may take so much longer than the best count, since each has its overhead.
+_NEAR_BEST = 1.1  # Each chunk has an overhead, so the fewest within this factor of the best time win.
 
 _softmax_sum, _in_chunks = kernel_memo(softmax_sum), kernel_memo(in_chunks)
 
@@ -49,14 +49,14 @@ def choose_chunks(
 
 def _default(kernel: Kernel, found: SoftmaxSum, target: Target) -> tuple[int, str]:
     if cache_axis(kernel, found.mix) not in found.mix.reduced:
-        return 1, "Chunks are for a few rows that read a long input, as a token's queries read a cache."
+        return 1, "Chunks pay only where a few queries read a symbolic number of keys, as in decoding."
     tasks = least_points(axes_of(found.values).intersection(kernel.shared))
     times = {n: -(-tasks * n // target.cores) / n for n in _COUNTS}
     chunks = next(n for n in _COUNTS if times[n] <= min(times.values()) * _NEAR_BEST)
     return chunks, (
         f"Without chunks there would be {count(tasks, 'task')} for {count(target.cores, 'core')}. "
-        + (f"With {chunks} they" if chunks > 1 else "They")
-        + " share the keys about as evenly as they can."
+        + (f"{chunks} chunks divide" if chunks > 1 else "That already divides")
+        + " the work among the cores about as evenly as possible."
     )
 
 

@@ -143,7 +143,7 @@ def _quantising(groups: Sequence[Group]) -> set[Node]:
 
 
 def _is_range(each: Group) -> bool:
-    """Tells whether it makes a scalar or reduces to extremes, unlike a softmax, which keeps its size."""
+    """Tells whether a group's result is a scalar, or minima or maxima that are fewer than its inputs."""
     *_, last = each.shared
     has_extreme = any(x.reduction and x.reduction.kind in (Op.MIN, Op.MAX) for x in each.shared)
     points = typical_points(last.axes)

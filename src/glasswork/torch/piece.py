@@ -70,7 +70,7 @@ class TorchPiece:
         self._results = [
             (x.name, inverse(memory_order(fake_of(x))), dtype_of(fake_of(x).dtype)) for x in self.outputs
         ]
-        # For each by name, its position and the name of its new value.
+        # By the name of each donated input, its position and the name of its new value.
         self._donated = {subject.layers[x]: (self.inputs.index(x), subject.updates[x].name) for x in donated}
         self._plans: dict[object, Sequence[_Plan]] = {}
         self._latest: tuple[object, int, Options] | None = None
@@ -80,7 +80,7 @@ class TorchPiece:
         weights, positions = self._candidates.find(args[: self._steady_count])
         plan = self._plan(self._options(), positions, sizes)
         for k, _ in self._donated.values():
-            args[k].data_ptr()  # This asks to write, which tells any graph that holds it as a weight.
+            args[k].data_ptr()  # This counts as a write, so graphs that hold it as a weight read it again.
         feeds = {name: convert(args[k]) for k, name, convert in plan.inputs}
         arrays = plan.run(feeds, sizes, weights)
         updated = self._updated_in_place(args, feeds, arrays) if self._donated else {}

@@ -54,7 +54,10 @@ def keys_in_chunk(kernel: Kernel, number: Dim, count: Dim, builder: LoopBuilder)
 def keys_in_sight(
     kernel: Kernel, horizon: Horizon, parts: Parts, lanes: int, builder: LoopBuilder, reduce: Reducer
 ) -> KeyRange | None:
-    """Returns the keys that a task's rows see and a few more, or None if the rows' offsets differ."""
+    """Returns the keys that a task's rows see and a few more, or None if the rows' offsets differ.
+
+    The range ends at a multiple of `KEY_GRAIN`, and holds at least one hidden key if there is any.
+    """
     (attention, place, offset), keys = horizon, horizon.attention.keys
     if any(parts[axis][0].extent != 1 for axis in axes_of(offset) & parts.keys()):
         return None

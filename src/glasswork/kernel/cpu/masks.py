@@ -20,8 +20,8 @@ from glasswork.ir.op import Op
 from glasswork.kernel.kernel import Kernel, axes_of
 from glasswork.kernel.softmax import SoftmaxSum, softmax_sum
 
-FARTHEST = 1 << 56  # No place comes near this, and sums of a few such numbers cannot overflow.
-_LARGEST_NUMBER = 1 << 32  # that counts as a place
+FARTHEST = 1 << 56  # No position comes near this, and sums of a few such numbers cannot overflow.
+_LARGEST_NUMBER = 1 << 32  # A larger constant is not taken for a position.
 
 
 class Horizon(NamedTuple):
@@ -37,7 +37,7 @@ class Horizon(NamedTuple):
 
 
 def horizon(kernel: Kernel) -> Horizon | None:
-    """Returns the last key that each row sees, if a comparison of places hides the others."""
+    """Returns the last key that each row sees, if a comparison of positions hides the others."""
     found = softmax_sum(kernel)
     # A gather must report an index that is out of bounds, even for a hidden key.
     if found is None or any(x.op is Op.CHECK for stage in kernel.stages for x in stage.nodes):
@@ -72,7 +72,7 @@ def _comparisons(score: Node) -> Iterator[tuple[Node, Node, int]]:
 
 
 def _as_index(node: Node) -> Dim | None:
-    """Returns a sum of places and small numbers as an index."""
+    """Returns a sum of positions and small numbers as an index."""
     if node.op is Op.INDEX:
         value: Dim = node.attrs["value"]
         return value

@@ -130,7 +130,7 @@ class Lookahead:
         return [(operand.attrs["buffer"], substitute(index, {row: first + k})) for k in turns]
 
     def next_page(self, operand: Node) -> Places:
-        """Returns prefetches a page ahead in a long input whose rows a few others read, as a token's keys."""
+        """Returns prefetches a page ahead in a long input that few rows read, such as a cache of keys."""
         index, line = operand.attrs["index"], CACHE_LINE // operand.dtype.itemsize
         used = [axis for axis in self.loops if axis in variables(index) and self.lengths[axis] > 1]
         long = [axis for axis in used if variables(self.whole.get(axis.name, axis.extent))]
@@ -245,7 +245,7 @@ def next_rows(kernel: Kernel, number: int, how: StageTactic, next_task: Sequence
 def _across_lanes(
     index: Dim, own: Sequence[Var], rows: Var, host: Stage, how: StageTactic, line: int
 ) -> Iterator[Dim]:
-    """Yields a line for each step of the host's loop, of short rows that each have a lane, as queries do."""
+    """Yields a line to fetch in each step of the host's loop, from short rows that take one lane each."""
     match [axis for axis in own if axis in variables(index)], host.axes:
         case [within], [loop] if stride(index, within) == 1 and isinstance(within.extent, int):
             lines, height = max(1, -(-within.extent // line)), how.width(rows.name)
