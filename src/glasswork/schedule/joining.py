@@ -29,6 +29,10 @@ _MOST_STAGES = 16  # This bounds the time to compile a kernel, and has room for 
 _STEPS_PER_TASK = 1 << 12  # One thread takes about as long over these as a second one needs to start.
 _CODES = (DType.i8, DType.u8, DType.i16)
 
+_ONLY_ON_CPUS = "On a GPU, the threads of a group would have to wait for one another's stores to memory."
+_ONLY_LIGHT = "Only elementwise work and plain reductions join, and only a kernel of such stages."
+_TOO_MANY_STAGES = f"The kernel that makes its input would have more than {_MOST_STAGES} stages."
+
 
 def join(
     groups: Sequence[Group],
@@ -53,19 +57,20 @@ def join(
         if all(_is_light(x) and parts[x.target] == 1 and x.target not in embedded for x in each.shared)
     }
     readers, quantising, tables = readers_of(drafts), _quantising(groups), tables_of(drafts)
-    # On a GPU, the threads of a group would have to wait for one another's stores to global memory.
-    for number in () if target.gpu else light.values():
-        guest = joined[number]
+    for number, guest in enumerate(groups):
+        name = names[guest.result]
         # Whatever else the guest reads is ready by the time that its latest producer runs.
         latest = max((position.get(value, -1) for value in _inputs(guest)), default=-1)
-        if latest not in light or not (both := _appended(host := joined[light[latest]], guest)):
+        host = joined[light[latest]] if latest in light else None
+        if target.gpu or host is None or light.get(position[guest.result]) != number:
+            choices.rule_out(name, JOIN, False, _ONLY_ON_CPUS if target.gpu else _ONLY_LIGHT)
             continue
+        both = _appended(host, guest)
         private = {x for x in host.results if x not in pinned and readers[x] <= both.shared.keys()}
         both.temporaries |= private - tables
-        if excess(both, target):
-            continue
-        verdict = _verdict(host, guest, both, guest.result in quantising, target)
-        if choices.switch(names[guest.result], JOIN, *verdict):
+        if reason := _TOO_MANY_STAGES if len(both.shared) > _MOST_STAGES else excess(both, target):
+            choices.rule_out(name, JOIN, False, reason)
+        elif choices.switch(name, JOIN, *_verdict(host, guest, both, guest.result in quantising, target)):
             joined[light[latest]], position[guest.result] = both, latest
             del joined[number]
     return list(joined.values()), position
@@ -100,10 +105,8 @@ def _is_light(draft: Draft) -> bool:
     return not (draft.factors or is_ordered or is_partial)
 
 
-def _appended(host: Group, guest: Group) -> Group | None:
+def _appended(host: Group, guest: Group) -> Group:
     """Returns one group for both. It shares only the axes along which the guest reads the host in step."""
-    if len(host.shared) + len(guest.shared) > _MOST_STAGES:
-        return None
     count, own = (len(next(iter(each.shared.values()))) for each in (host, guest))
     matches = [[m for m in range(own) if _is_in_step(host, k, guest, m)] for k in range(count)]
     pairs = {found[0]: k for k, found in enumerate(matches) if len(found) == 1}
