@@ -53,11 +53,11 @@ def default_cpu_tactic(kernel: Kernel, target: Target, held: Forms = frozenset()
 def tactic_from_tiles(kernel: Kernel, target: Target, tiling: Tiling) -> tuple[Tactic, str]:
     """Returns the whole tactic that has these tiles, and the reason for its blocks."""
     tactic, reason = _in_blocks(kernel, target, [each.how for each in tiling])
-    stages = tuple(map(partial(_with_stores, kernel), kernel.stages, tactic.stages))
+    stages = tuple(map(partial(_with_epilogue_hints, kernel), kernel.stages, tactic.stages))
     return replace(tactic, stages=stages), reason
 
 
-def _with_stores(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
+def _with_epilogue_hints(kernel: Kernel, stage: Stage, how: StageTactic) -> StageTactic:
     """Sets `stream`, `turn` and `claim`. Only a contraction's tile takes long enough for claims to arrive."""
     claim = stage.is_contraction and bool(result_lines(kernel, stage, how))
     turn = bool(gathered_weights(kernel, stage, how))

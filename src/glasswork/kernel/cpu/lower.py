@@ -48,16 +48,7 @@ from glasswork.kernel.emit.lowering import Lowering, count_parts
 from glasswork.kernel.emit.sorting import emit_sort
 from glasswork.kernel.emit.values import Evaluator, Point
 from glasswork.kernel.estimates import interleaved_copies
-from glasswork.kernel.kernel import (
-    Kernel,
-    Reduction,
-    Role,
-    Stage,
-    codes_of,
-    indices_in,
-    is_plain_load,
-    load,
-)
+from glasswork.kernel.kernel import Kernel, Reduction, Role, Stage, codes_of, indices_in, is_plain_load, load
 from glasswork.kernel.loops import Loops
 from glasswork.kernel.packing import packing, transposed_axis, with_operand
 from glasswork.kernel.tactic import Size, StageTactic, Tactic

@@ -15,31 +15,9 @@ from typing import Any
 _PURE_MODULES = {
     *("builtins", "types", "typing", "abc", "enum", "dataclasses", "copy", "copyreg", "weakref", "inspect"),
     *("operator", "functools", "itertools", "contextlib", "contextvars", "collections", "collections_abc"),
-    *(
-        "math",
-        "cmath",
-        "numbers",
-        "fractions",
-        "statistics",
-        "bisect",
-        "heapq",
-        "array",
-        "struct",
-        "datetime",
-    ),
-    *(
-        "re",
-        "sre",
-        "string",
-        "textwrap",
-        "json",
-        "codecs",
-        "encodings",
-        "binascii",
-        "unicodedata",
-        "warnings",
-    ),
-    *("numpy", "ml_dtypes"),
+    *("math", "cmath", "numbers", "fractions", "statistics", "bisect", "heapq", "array", "struct"),
+    *("re", "sre", "string", "textwrap", "json", "codecs", "encodings", "binascii", "unicodedata"),
+    *("datetime", "warnings", "numpy", "ml_dtypes"),
 }
 # These are the exceptions among their functions. NumPy keeps its handling of errors in `extobj`.
 _IMPURE_NAMES = {
