@@ -6,13 +6,17 @@ from random import Random
 import pytest
 
 from glasswork.devices.cpu.targets import find_target
+from glasswork.graph.reductions import mean, restore
+from glasswork.ir import ops
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import DType
+from glasswork.ir.node import make
+from glasswork.ir.op import Op
 from glasswork.schedule.plan import Step
 from glasswork.tuner.measure.bench import RejectedError
 from glasswork.tuner.measure.fixtures import make_fixture
 from glasswork.tuner.space.decisions import decisions, naive_tactic
-from tests.support.compiled import schedule_for
+from tests.support.compiled import given, graph_of, schedule_for
 from tests.support.random_attention import random_attention
 from tests.support.random_graphs import random_case
 
@@ -55,3 +59,24 @@ def test_attention_in_chunks_is_admitted_too(bench, seed):
     graph, sizes = random_attention(seed)
     plan = schedule_for(graph, choices=Choices(defaults={"chunks": 3})).plan
     assert check_plan(bench, plan, sizes[seed % len(sizes)], Random(seed)) >= 2
+
+
+def admit_default(bench, graph):
+    """Returns the answers that the last kernel's default tactic has met."""
+    step = schedule_for(graph).plan.steps[-1]
+    fixture = make_fixture(step.origin.kernel, step.origin.nbytes, {})
+    bench.admit(*bench.compile(step.tactic, [fixture]))
+    return fixture.answers
+
+
+def test_a_scatter_that_adds_integers_has_to_be_exact(bench):
+    table, updates = given("table", 9, dtype=DType.i32), given("updates", 20, dtype=DType.i32)
+    y = make(Op.SCATTER, table, updates, given("at", 20, dtype=DType.i64), axis=0, kind=Op.ADD)
+    assert [x.tolerance for x in admit_default(bench, graph_of(y=y))] == [()]
+
+
+def test_codes_may_be_one_off_only_after_an_inexact_sum(bench):
+    x = given("x", 40, 96)
+    for rows, tolerance in ((x, ()), (x - restore(mean(x, [1]), [1], x.shape), (0, 1))):
+        codes = ops.cast(make(Op.ROUND, rows * 50), DType.i8)
+        assert [answer.tolerance for answer in admit_default(bench, graph_of(y=codes))] == [tolerance]

@@ -121,8 +121,8 @@ def _near_ties(kernel: Kernel, output: Buffer, sizes: Sizes) -> tuple[float, ...
         is_tipped |= is_inexact and any(node.op is Op.ROUND for node in stage.nodes)
         if is_tipped and stage.buffer == output.name:
             return 0, evaluate(points(stage.reduced), sizes)
-        if (reduction := stage.reduction) and reduction.kind is Op.ADD:
-            is_inexact |= reduction.result.dtype.is_float
+        if stage.reduction and stage.reduction.kind is Op.ADD:
+            is_inexact |= any(node.dtype.is_float for node in stage.inner)
     return ()
 
 
