@@ -71,10 +71,13 @@ class Draft:
         """Returns where in the target it stores."""
         return tuple(start + index for start, index in zip(self.corner, self.index, strict=True))
 
+    @property
+    def reduced(self) -> tuple[Var, ...]:
+        return self.reduction.axes if self.reduction else ()
+
     @cached_property
     def axes(self) -> tuple[Var, ...]:
-        scanned = self.reduction.axes if self.reduction else ()
-        return tuple(var for at in self.index for var in _digits(at) if var not in scanned)
+        return tuple(var for at in self.index for var in _digits(at) if var not in self.reduced)
 
     @cached_property
     def factors(self) -> list[Read]:

@@ -192,7 +192,7 @@ class _Grouper:
         """Tells whether the stages are light enough for one group of threads, without square tiles."""
         for draft, axes in shared.items():
             own = [axis for axis in draft.axes if axis not in axes]
-            work = typical_points([*own, *(draft.reduction.axes if draft.reduction else ())])
+            work = typical_points([*own, *draft.reduced])
             if draft.factors:
                 is_light = own and work <= _LARGEST_FACTOR and typical_points(own) <= _LONGEST_ROW
                 if not is_light or any(read.value in self.weights for read in draft.factors):
@@ -206,7 +206,7 @@ def excess(group: Group, target: Target) -> str | None:
     """Returns how the group's tasks would be too large, or None if they are small enough."""
     for draft, axes in group.shared.items():
         own = [axis for axis in draft.axes if axis not in axes]
-        every = [*own, *(draft.reduction.axes if draft.reduction else ())]
+        every = [*own, *draft.reduced]
         if sum(not isinstance(axis.extent, int) for axis in every) > bool(axes):
             return "In one kernel with its readers, each task would grow with too many sizes that vary."
         size, itemsize = prod(map(typical, draft.target.shape)), draft.target.dtype.itemsize

@@ -91,7 +91,7 @@ def _tasks(each: Group) -> int:
 
 
 def _steps(draft: Draft) -> int:
-    return typical_points([*draft.axes, *(draft.reduction.axes if draft.reduction else ())])
+    return typical_points([*draft.axes, *draft.reduced])
 
 
 def _inputs(each: Group) -> set[Node]:
