@@ -60,7 +60,8 @@ def overridden_in_subclass():
 
 
 def looked_up_global():
-    return lambda: globals()["SIZE"], partial(operator.setitem, globals(), "SIZE")
+    scope = {"__name__": "script"}
+    return eval("lambda: globals()['size'.upper()]", scope), partial(operator.setitem, scope, "SIZE")
 
 
 def imported_inside():

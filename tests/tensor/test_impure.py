@@ -114,8 +114,8 @@ def test_a_file_that_changes_late(tmp_path):
 )
 def test_hidden_state_is_found_by_comparing_two_traces(use):
     def make():
-        state = logging.Filter()  # Nothing of logging's is watched.
-        return lambda x, k: setattr(state, "nlen", state.nlen + 1) or use(x, k, state.nlen)
+        state = gw.module_scope(0)  # Glasswork's own objects are not watched.
+        return lambda x, k: setattr(state, "_name", state._name + 1) or use(x, k, state._name)
 
     plain, jitted = make(), gw.jit(make())
     for k in range(8):
@@ -206,8 +206,6 @@ def is_exactly(x, kind):
         lambda n: {int: 1}.get(type(n), 0),
         lambda n: type(n).__name__ == "int",
         lambda n: is_exactly(n, int),
-        lambda n: kind_of(n) is int,
-        (lambda alias: lambda n: alias(n) is int)(type),
         lambda n: list(map(type, [n])) == [type(0)],  # noqa: UP003
         lambda n: type(n)(1.5),
     ],
@@ -216,15 +214,31 @@ def test_a_varying_number_has_the_type_of_the_number(is_number):
     f = gw.jit(lambda x, n: x + is_number(n) + is_number(x.shape[0]))
     assert [f(gw.zeros(n), n).tolist() for n in range(2, 9)] == [[2] * n for n in range(2, 9)]
     assert f._traced == 3
-    assert "type" not in globals() and kind_of is type
+    assert "type" not in globals()
+
+
+@pytest.mark.parametrize(
+    "is_number",
+    [
+        lambda n: kind_of(n) is int,
+        lambda n: builtins.type(n) is int,
+        lambda n, alias=type: alias(n) is int,
+        (lambda aliases: lambda n: aliases[0](n) is int)((type,)),
+        (lambda alias: lambda n: alias(n) is int)(partial(type)),
+    ],
+)
+def test_numbers_are_constants_where_the_real_type_can_be_reached(is_number):
+    f = gw.jit(lambda x, n: x + is_number(n) + is_number(x.shape[0]))
+    sizes = (2, 2, 2, 2, 3, 4, 5)
+    assert [f(gw.zeros(n), n).tolist() for n in sizes] == [[2] * n for n in sizes]
 
 
 def test_a_trace_that_fails_leaves_the_interpreter_as_it_was():
-    f = gw.jit(lambda x, n: x + 1 // (type(n)(n) - kind_of(n)(2)))
+    f = gw.jit(lambda x, n: x + 1 // (type(n)(n) - 2))
     f(gw.zeros(()), 1)
     with pytest.raises(ZeroDivisionError):
         f(gw.zeros(()), 2)
-    assert ("type" in globals(), kind_of is type, gc.isenabled(), sys.getprofile()) == (0, 1, 1, None)
+    assert ("type" in globals(), gc.isenabled(), sys.getprofile()) == (0, 1, None)
 
 
 def test_a_librarys_cache_of_shapes_does_not_make_traces_differ():
@@ -264,7 +278,8 @@ def test_a_type_in_a_message_leaves_numbers_variable(capsys):
     @gw.jit
     def f(x, n):
         print("traced")
-        assert isinstance(n, int | float), f"{type(n)} is no number"
+        if not isinstance(n, int | float):
+            raise TypeError(f"{type(n)} is no number")
         return x + n
 
     assert [int(f(gw.zeros(()), n)) for n in range(8)] == list(range(8))

@@ -11,38 +11,51 @@ traced step never looks at, must not cause a trace each time it grows.
 from __future__ import annotations
 
 import builtins
-import dis
 import gc
 import pickle
 import re
 import sys
 import threading
 import weakref
-from collections import ChainMap, UserDict, UserList, deque
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache, partial
-from logging import Logger
-from operator import attrgetter, call, getitem, is_, methodcaller, setitem
+from logging import Filterer, Logger, Manager
+from operator import attrgetter, call, getitem, is_, itemgetter, methodcaller, setitem
 from queue import Queue
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
+    GenericAlias,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from glasswork.tensor.custom import Custom
-from glasswork.tensor.jit.native import is_console, is_impure, is_opaque, is_standard, package_of
+from glasswork.tensor.jit.names import REFLECTION, names_in
+from glasswork.tensor.jit.native import (
+    IMPURE_NAMES,
+    LEVEL_QUERIES,
+    is_console,
+    is_foreign,
+    is_immutable,
+    is_impure,
+    is_opaque,
+    is_standard,
+    package_of,
+)
+from glasswork.tensor.jit.observer import Observations
+from glasswork.tensor.jit.settings import settings_for
 from glasswork.tensor.jit.slots import (
     MISSING,
     Accessor,
@@ -61,10 +74,9 @@ from glasswork.tensor.tensor import Tensor
 STATIC = (type(None), bool, int, float, str, bytes, range, frozenset, Enum, np.dtype, np.generic)
 
 _MOST_SLOTS = 4096  # The items of a larger container are compared all at once, which takes far less time.
-_REFLECTION = frozenset({"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"})
-_MACHINERY = ("glasswork.tensor.", "glasswork.random", "logging")  # Their state is no concern of a trace's.
+_MACHINERY = ("glasswork.tensor.", "glasswork.random")  # Their state is no concern of a trace's.
+_SHOW_ADDRESSES = ("hash", "__hash__", "repr")
 _SELDOM_RUN = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__del__")
-_IMMUTABLE_TYPE = 1 << 8
 _CACHED: Any = type(lru_cache(abs))
 _COLLECTIONS = (UserDict, UserList, ChainMap, Queue)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
@@ -73,18 +85,22 @@ _CONTENTS: dict[Any, Callable[[Any], Sequence[object]]] = {
     (MethodType, staticmethod, classmethod, property): lambda x: [
         getattr(x, name, None) for name in ("__self__", "__func__", "fget", "fset")
     ],
-    (BuiltinMethodType, MethodWrapperType): lambda x: [x.__self__, x.__qualname__],
+    (BuiltinMethodType, MethodWrapperType): lambda x: [
+        x.__module__ if isinstance(x.__self__, ModuleType) and hasattr(x, "__module__") else x.__self__,
+        x.__qualname__,
+    ],
     partial: lambda x: [x.func, x.args, x.keywords],
     Custom: lambda x: [x.name, x.gradient, x.shape],  # The function itself runs on each call.
-    _VIEWS: gc.get_referents,
+    (*_VIEWS, slice, GenericAlias, itemgetter, methodcaller, ContextVar): gc.get_referents,
+    np.ufunc: lambda x: [x.__name__, *filter(callable, gc.get_referents(x))],
     (attrgetter, methodcaller): lambda x: [repr(x), *re.findall(r"\w+", repr(x))],
 }
 # These also hold something that is not an attribute, and it may be replaced.
 _REFERENCES: dict[Any, Callable[[Any], object]] = {
-    ContextVar: lambda variable: variable.get(None),
+    ContextVar: lambda variable: variable.get(MISSING),
     threading.local: vars,
     weakref.ref: call,
-    Logger: lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1),
+    defaultdict: attrgetter("default_factory"),
 }
 # A trace that draws from a NumPy generator is seen to change it. These use its state and may not change it.
 _USES_OF_RANDOM_STATE = ("get_state", "set_state", "seed", "bit_generator", "deepcopy")
@@ -111,31 +127,37 @@ def static_token(x: Any) -> object:
 
 
 class Captures:
-    """A snapshot of all that a function reaches. `ran` is the code that `Observer` saw in earlier traces."""
+    """A snapshot of all that a function reaches, and that `Observer` saw it use in earlier traces."""
 
-    def __init__(
-        self, function: object, objects: Sequence[object], ran: Mapping[CodeType, dict[str, Any]]
-    ) -> None:
+    def __init__(self, function: object, objects: Sequence[object], seen: Observations) -> None:
         self.slots: list[Accessor] = []  # where the leaves are kept
         self.links: list[Accessor] = []  # where the structure is kept
         self.objects: list[Any] = []  # all that were passed, each once
         self.stream: str | None = None  # something whose use cannot be seen, such as an iterator
-        self._ran = ran
+        self.reaches_type = False  # It can get the real `type`, which no stand-in for a number deceives.
+        self._ran, self._inspected = seen.code, seen.inspected
         self._home = package_of(getattr(function, "__module__", None))
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}  # of the objects, by id
         self._probes: list[Callable[[], Any]] = []  # Their results must stay equal.
         self._globals: set[tuple[int, str]] = set()
         self._names: set[str] = set()
+        self._passed: set[str] = set()  # the names that some code reads without calling them
+        self._impure: list[tuple[Hashable, Any]] = []  # C functions with state, and the names of their slots
         self._waiting: dict[str, list[tuple[object, Accessor, bool]]] = {}
         self._queue = deque([function, *objects])
         self._drain()
-        for code, scope in ran.items():  # These come last, so the key changes only if they add something.
+        for code, scope in seen.code.items():  # These come last, so the key changes only if they add to it.
             self._code(code, scope)
+        for name, slot in seen.slots.items():
+            self._watch(None, name, slot)
+        self._drain()
+        for logger in seen.loggers:
+            if not self._names.isdisjoint({*LEVEL_QUERIES, *vars(logger)} - {"name"}):
+                self._queue.append(logger)
         self._drain()
         self._waiting.clear()
-        if id(np.datetime64) in self._numbers and not self._names.isdisjoint(("now", "today")):
-            self.stream = "it can read a clock with np.datetime64"  # `Observer` sees no call of a class.
+        self._finish()
         self.key = tuple(self._tokens)
         self.leaves, self._read_links = reader(self.slots), reader(self.links)
         self.linked, self._probed = self._read_links(), list(map(call, self._probes))
@@ -151,11 +173,34 @@ class Captures:
             if not all(map(is_, self._read_links(), self.linked)):
                 return None
             leaves = self.leaves()
-            if list(map(call, self._probes)) == self._probed and list(map(type, leaves)) == self._kinds:
+            if [*map(call, self._probes)] == self._probed and (
+                not leaves or [*map(type, leaves)] == self._kinds
+            ):
                 return leaves
         except (LookupError, ValueError, BufferError):  # An item, or a cell's contents, has gone.
             pass
         return None
+
+    def reads_clock(self, arguments: Sequence[object]) -> bool:
+        """Says whether NumPy may be asked for a date such as "now". The arguments are given as tokens."""
+        met = [x[1] for x in (*arguments, *self.key) if type(x) is tuple and len(x) == 2]
+        words = self._names | {x for x in met if isinstance(x, str)}
+        if not any(word.lower() in ("now", "today", "local") for word in words):
+            return False
+        dtypes = [x.dtype if isinstance(x, np.ndarray | np.generic) else x for x in (*met, *self.objects)]
+        has_dates = any(isinstance(x, np.dtype) and x.kind == "M" for x in dtypes)
+        return has_dates or any(re.match(r"[<>=]?(M8|datetime64)", word) for word in words)
+
+    def _finish(self) -> None:
+        """Adds what depends on all the names and objects that the walk has met."""
+        for name, function in self._impure:
+            if name in self._passed:  # `Observer` sees a call from Python, but none from C.
+                self.stream = f"it can call {function.__qualname__}"
+        if not self._names.isdisjoint(_SHOW_ADDRESSES):
+            self._tokens.append(Identities([x for x in self.objects if _shows_address(x)]))
+        for get in settings_for(self.objects, self._names):
+            self._tokens.append(get())
+            self._probes.append(get)
 
     def _drain(self) -> None:
         while self._queue:
@@ -180,13 +225,14 @@ class Captures:
     def _visit(self, x: Any, owner: int) -> None:
         if is_console(x):
             return
+        self.reaches_type |= x is type
         if x is sys.modules:
             self.stream = "it can reach sys.modules"
             return
         if isinstance(x, Iterator):
             self.stream = f"it can reach a {type(x).__name__}"
-        elif isinstance(x, partial) and isinstance(x.func, BuiltinMethodType) and is_impure(x.func):
-            self.stream = f"it can call {x.func.__qualname__}"  # `Observer` sees no call from C to C.
+        elif is_impure(x):
+            self.stream = f"it can call {x.__qualname__}"
         elif is_opaque(x) and (callable(x) or elements_of(x) is None):
             name = x.__name__ if isinstance(x, type) else f"a {type(x).__name__}"
             self.stream = f"it can reach {name}, whose state cannot be watched"
@@ -194,10 +240,16 @@ class Captures:
             state = Accessor(partial(pickle.dumps, x))
             for name in ("state",) if isinstance(x, np.random.BitGenerator) else _USES_OF_RANDOM_STATE:
                 self._watch_if_named(owner, name, state, False)
+        elif isinstance(x, Logger):
+            self._tokens.append(_levels(x))
+            self._probes.append(partial(_levels, x))
         contents = [part for kind, get in _CONTENTS.items() if isinstance(x, kind) for part in get(x)]
         self._queue += contents
         for get in [get for kind, get in _REFERENCES.items() if isinstance(x, kind)]:
             self._watch(owner, None, Accessor(partial(get, x)))
+        if isinstance(x, FunctionType | type) and is_foreign(x.__module__):
+            for name in ("__name__", "__qualname__", "__doc__"):
+                self._watch_if_named(owner, name, Accessor(partial(getattr, x, name)), False)
         if isinstance(x, FunctionType):
             self._function(x, owner)
         elif isinstance(x, type | ModuleType):
@@ -221,20 +273,24 @@ class Captures:
         elif not self._attributes(x, owner) and not contents:
             self._tokens.append(Identities([x]))
 
-    def _watch(self, owner: object, name: Hashable, slot: Accessor) -> None:
+    def _watch(self, owner: object, name: Hashable, slot: Accessor, is_named: bool = True) -> None:
         value = slot.get()
         self._tokens.append((owner, name))
         if isinstance(value, Tensor) or (slot.set and is_leaf_number(value)):
             self._tokens.append(type(plain(value)))
             self.slots.append(slot)
-        else:
-            self.links.append(slot)
+            return
+        self.links.append(slot)
+        if is_named and is_impure(value):
+            self._tokens.append(value)
+            self._impure.append((name, value))
+        elif value is not type or name != "type" or owner != "builtins":  # `Observer` shadows that name.
             self._queue.append(value)
 
     def _watch_if_named(self, owner: object, name: str, slot: Accessor, is_data: bool) -> None:
         """Watches a slot once some code names it. Code that uses reflection may read any data unnamed."""
         if name in self._names or (
-            is_data and not _REFLECTION.isdisjoint(self._names) and not _is_hidden(slot)
+            is_data and not REFLECTION.isdisjoint(self._names) and not _is_hidden(slot)
         ):
             self._watch(owner, name, slot)
         else:
@@ -243,7 +299,7 @@ class Captures:
     def _mention(self, names: Iterable[str]) -> None:
         fresh = [name for name in names if name not in self._names]
         self._names.update(fresh)
-        for name in fresh if _REFLECTION.isdisjoint(fresh) else list(self._waiting):
+        for name in fresh if REFLECTION.isdisjoint(fresh) else list(self._waiting):
             for owner, slot, is_data in self._waiting.pop(name, ()):
                 self._watch_if_named(owner, name, slot, is_data)
 
@@ -264,19 +320,25 @@ class Captures:
             self._probes.append(partial(getattr, function, "__code__"))
             self._code(code, function.__globals__)
         else:  # A library is too large to follow whole. Its globals count once its code is seen to run.
-            self._mention(name for name in _names_in(code).attributes if name not in _REFLECTION)
+            self._mention(name for name in names_in(code).attributes if name not in REFLECTION)
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
-        attributes, variables, imports = _names_in(code)
+        attributes, variables, imports, passed = names_in(code)
         names = attributes + variables
+        self._passed.update(passed)
         is_users = bool(scope) and self._is_users(scope)
-        self._mention(names if is_users else (x for x in names if x not in _REFLECTION))
+        self._mention(names if is_users else (x for x in names if x not in REFLECTION))
         relative = (f"{scope.get('__package__')}.{name}".rstrip(".") for name in imports)
-        wanted = [(scope, name) for name in (names if "globals" in variables else variables)]
+        wanted = [(scope, name) for name in variables]
+        if "globals" in variables:
+            wanted += [(scope, name) for name in (*attributes, *[x for x in scope if _is_data(x, scope[x])])]
         wanted += [(sys.modules, name) for name in (*imports, *map(package_of, imports), *relative)]
         wanted += [(vars(builtins), name) for name in variables if is_users and name not in scope]
+        if not is_users and any(table.get(name) is sys for table, name in wanted):
+            # Libraries often name `sys.modules`, and `Observer` notes which of its entries they read.
+            wanted += [(vars(sys), name) for name in attributes if name != "modules"]
         for table, name in wanted:
-            # The user may yet define a name that is missing. Libraries ask `sys` what has been imported.
+            # The user may yet define a name that is missing.
             if (is_users or table.get(name, sys) is not sys) and (id(table), name) not in self._globals:
                 self._globals.add((id(table), name))
                 self._watch(table.get("__name__"), name, dict_slot(table, name))
@@ -285,45 +347,63 @@ class Captures:
         self._tokens.append(Identities([x]))
         if isinstance(x, ModuleType):
             is_users = self._is_users(vars(x))
-            if package_of(x.__name__) != "glasswork":
+            # `patches` looks after Glasswork. With a stream, there is no need to walk a large library.
+            if package_of(x.__name__) != "glasswork" and (is_users or not self.stream):
                 self._probes.append(vars(x).__len__)
                 for name, member in list(vars(x).items()):
-                    is_data = is_users and not callable(member) and not name.startswith("__")
-                    self._watch_if_named(owner, name, dict_slot(vars(x), name), is_data)
-        elif not x.__flags__ & _IMMUTABLE_TYPE and not str(x.__module__).startswith(_MACHINERY):
+                    slot = dict_slot(vars(x), name)
+                    if name == "__getattr__" and is_users:
+                        self._watch(owner, name, slot)
+                    elif is_users or member is not sys:
+                        self._watch_if_named(owner, name, slot, is_users and _is_data(name, member))
+        elif is_immutable(x):
+            for name in IMPURE_NAMES:
+                self._impure += [(name, method)] if is_impure(method := getattr(x, name, None)) else []
+        elif not str(x.__module__).startswith(_MACHINERY):
             is_open = _is_open(x.__module__)
             self._follow(x.__members__.values() if issubclass(x, Enum) else ())
-            self._queue += (*x.__bases__, type(x))
+            self._queue += [kind for kind in (*x.__bases__, type(x)) if kind is not type]
             self._probes.append(vars(x).__len__)
+            if is_foreign(x.__module__):
+                self._probes.append(partial(getattr, x, "__bases__"))
             for name, member in list(vars(x).items()):
                 slot = Accessor(partial(vars(x).get, name, MISSING), partial(setattr, x, name))
+                method = member.__func__ if isinstance(member, staticmethod | classmethod) else member
                 if not name.startswith("__"):
                     self._watch_if_named(owner, name, slot, is_open and not hasattr(member, "__get__"))
-                elif not is_open or not isinstance(member, FunctionType):
+                elif not is_open or name in ("__dict__", "__weakref__", "__slotnames__"):
                     continue
-                elif name not in _SELDOM_RUN or self._ran_closure(member):
+                elif not isinstance(method, FunctionType):
+                    self._watch_if_named(owner, name, slot, False)
+                elif name not in _SELDOM_RUN or self._ran_closure(method):
                     self._watch(owner, name, slot)
                 else:  # Its code is read once it runs. It names every attribute, if a dataclass made it.
-                    self._tokens.append(member.__code__)
+                    self._tokens.append(method.__code__)
                     self._probes.append(slot.get)
 
     def _ran_closure(self, method: FunctionType) -> bool:
-        """Says whether a method that was seen to run has a closure, which its code does not lead to."""
-        return method.__code__ in self._ran and method.__code__.co_freevars not in ((), ("__class__",))
+        """Says whether a method that was seen to run has a closure or defaults that its code hides."""
+        defaults = *(method.__defaults__ or ()), *(method.__kwdefaults__ or {}).values()
+        has_closure = method.__code__.co_freevars not in ((), ("__class__",))
+        return method.__code__ in self._ran and (has_closure or not all(map(is_constant, defaults)))
 
     def _items(self, x: Any, owner: int) -> None:
         if isinstance(x, set) or len(x) > _MOST_SLOTS:
             self._all_items(lambda: x)
         elif isinstance(x, dict):
             self._probes.append(partial(list, x))
+            if not all(type(key) is str for key in x):  # 1, 1.0 and True are equal keys.
+                self._tokens.append(tuple(map(type, x)))
+                self._probes.append(lambda: list(map(type, x)))
             self._follow(x)
             for key in list(x):
-                self._watch(owner, key, dict_slot(x, key))
+                self._watch(owner, key, dict_slot(x, key), False)
+            self._mention(["repr"] if any(map(has_address, x)) else [])
         else:
             self._probes.append(x.__len__)
             for k in range(len(x)):
                 put = None if isinstance(x, tuple) else partial(setitem, x, k)
-                self._watch(owner, k, Accessor(partial(getitem, x, k), put))
+                self._watch(owner, k, Accessor(partial(getitem, x, k), put), False)
 
     def _all_items(self, get: Callable[[], Any]) -> None:
         held = Identities(get())
@@ -346,52 +426,48 @@ class Captures:
                 slots |= {member.__name__: member_slot(x, member) for member in members}
         # Python's own code and Glasswork's are not read for names, so whatever they may look at counts.
         all_count = not _is_open(kind.__module__) or is_container_object(x) or isinstance(x, _COLLECTIONS)
+        all_count = all_count or kind in self._inspected
+        is_logging = isinstance(x, Filterer | Manager)  # `Observer` notes what their methods tell the user.
         self._queue.append(kind)
         for name, slot in slots.items():
             slot = slot._replace(varies=name in getattr(kind, "__glasswork_varying__", ()))
-            if all_count and not _is_hidden(slot):
+            if all_count and not is_logging and not _is_hidden(slot):
                 self._watch(owner, name, slot)
             else:
-                self._watch_if_named(owner, name, slot, True)
+                self._watch_if_named(owner, name, slot, not is_logging)
         return bool(slots) or (held is not None and _is_open(kind.__module__))
 
     def _is_users(self, scope: Mapping[str, Any]) -> bool:
         """Says whether a module, given by its globals, is the user's own and not an installed library's."""
         package, file = package_of(scope.get("__name__")), scope.get("__file__") or ""
-        if is_standard(package) or package == "glasswork":
+        if not is_foreign(package):
             return False
         return package == self._home or not ("site-packages" in file or "dist-packages" in file)
 
 
-class _Names(NamedTuple):
-    attributes: list[str]  # with the strings, since any of them may name an attribute
-    variables: list[str]  # the globals
-    imports: list[str]
+def has_address(x: object) -> bool:
+    """Says whether something is a text that holds the default `repr` of an object."""
+    return isinstance(x, str) and " at 0x" in x
 
 
-@lru_cache(4096)
-def _names_in(code: CodeType) -> _Names:
-    """Returns what the code and its inner functions name."""
-    codes = [code]
-    for each in codes:
-        codes += [x for x in each.co_consts if isinstance(x, CodeType)]
-    steps = [step for each in codes for step in dis.get_instructions(each)]
-    names = [step.argval for step in steps if step.opcode in dis.hasname and not _is_global(step)]
-    names += [x for each in codes for x in each.co_consts if isinstance(x, str)]
-    names += [field for x in names if "{" in x for field in re.findall(r"\.(\w+)", x)]  # "{0.rate}"
-    names += ["getattr" for step in steps if step.opname == "MATCH_CLASS"]  # A pattern reads any attribute.
-    variables = [step.argval for step in steps if _is_global(step)]
-    imports = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-    return _Names(names, variables, imports)
+def _is_data(name: str, member: object) -> bool:
+    """Says whether a module's global is one that reflection may be used to read."""
+    return not callable(member) and not name.startswith("__")
 
 
-def _is_global(step: dis.Instruction) -> bool:
-    return step.opname.endswith(("_GLOBAL", "LOAD_NAME"))
+def _shows_address(x: object) -> bool:
+    kind: Any = type(x)
+    return kind.__hash__ is object.__hash__ or kind.__repr__ is object.__repr__
+
+
+def _levels(logger: Logger) -> Hashable:
+    return logger.getEffectiveLevel(), logger.manager.disable, logger.disabled
 
 
 def _is_hidden(slot: Accessor) -> bool:
     """Says whether a slot holds what cannot be watched, as a tokenizer. That counts only if code names it."""
-    return is_opaque(x := slot.get()) and not isinstance(x, Iterator) and elements_of(x) is None
+    x = slot.get()
+    return is_impure(x) or (is_opaque(x) and not isinstance(x, Iterator) and elements_of(x) is None)
 
 
 def _is_open(module: str) -> bool:

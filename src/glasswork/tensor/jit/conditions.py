@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from glasswork.errors import Error
 from glasswork.ir.index import variables
+from glasswork.tensor.jit.slots import Accessor, comparer
 from glasswork.tensor.jit.tracer import LARGEST_SYMBOL, Tracer, symbol_for
 from glasswork.tensor.lazy.numbers import Mismatch, same_number
 from glasswork.tensor.lazy.values import Value
@@ -20,8 +21,9 @@ _value_of = attrgetter("held")
 
 
 class Conditions:
-    def __init__(self, tracer: Tracer, weights: Mapping[int, Value], has_state: bool) -> None:
+    def __init__(self, tracer: Tracer, weights: Mapping[int, Value], patchable: Sequence[Accessor]) -> None:
         self.weights = weights
+        self._is_unpatched = comparer(patchable) if patchable else None
         self._pick_weights, self._weights = _picker(list(weights)), list(weights.values())
         # The arguments come first, since they are what most often tells traces apart.
         inputs = {k: tracer.stand_ins[k] for k in sorted(tracer.stand_ins) if k not in weights}
@@ -40,7 +42,7 @@ class Conditions:
         firsts = {k: tracer.positions[id(x)] for k, x in enumerate(tracer.leaves) if isinstance(x, Tensor)}
         self._aliases = [(k, first) for k, first in firsts.items() if k != first]
         # An assignment to one position is seen through another if the two hold one tensor.
-        distinct = {*tracer.stand_ins} if has_state else set()
+        distinct = {*tracer.stand_ins} if tracer.assigned else set()
         self._pick_distinct, self._distinct = _picker(list(distinct)), len(distinct)
         self._form = list(tracer.fixed), self._integers, self._aliases
         self._types = {k: x.type for k, x in tracer.stand_ins.items()}
@@ -65,6 +67,8 @@ class Conditions:
             return None
         sizes = self._sizes(leaves) if self._symbolic or self._integers else {}
         if sizes is None or (self._weights and not self._has_weights(leaves)):
+            return None
+        if self._is_unpatched and not self._is_unpatched():
             return None
         results: list[Any] = []
         try:

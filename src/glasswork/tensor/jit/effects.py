@@ -6,12 +6,10 @@ undone here, and which each run of the trace repeats. Any other change stays, an
 
 from __future__ import annotations
 
-import builtins
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import is_
-from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +17,11 @@ import numpy as np
 from glasswork.errors import Error, TraceError
 from glasswork.tensor.jit.arguments import Arguments, replace_leaves
 from glasswork.tensor.jit.captures import STATIC, Captures
-from glasswork.tensor.jit.observer import Observer
+from glasswork.tensor.jit.observer import Observations, Observer
 from glasswork.tensor.jit.slots import Accessor
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
-from glasswork.tensor.lazy.numbers import PlainType, plain
+from glasswork.tensor.lazy.numbers import plain
 from glasswork.tensor.lazy.values import tracing
 from glasswork.tensor.tensor import Tensor
 
@@ -36,7 +34,7 @@ class JitCall(NamedTuple):
     kwargs: dict[str, Any]
     arguments: Arguments
     captures: Captures
-    ran: dict[CodeType, dict[str, Any]]  # The code that the function is seen to run is added to this.
+    seen: Observations  # What the function is seen to use is added to this.
 
 
 class Effects(NamedTuple):
@@ -44,6 +42,7 @@ class Effects(NamedTuple):
     rebound: dict[int, Any]  # what each of the captures' slots, and then links, now holds, by its number
     strays: list[Tensor] | None  # traced tensors left in a changed structure; None if it did not change
     impurity: str | None  # why the same leaves may give another trace next time
+    patchable: Sequence[Accessor] = ()  # The trace holds as long as these are as it left them.
 
 
 class NeedsConstants(Exception):
@@ -61,6 +60,8 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     def impurity() -> str | None:
         if _random_states(captures) != states:
             return "it draws from NumPy's random numbers, where gw.random would need no trace"
+        if captures.reads_clock(call.arguments.tokens):
+            return "it can read a clock through NumPy's dates"
         return f"it calls {observer.outside}" if observer.outside else captures.stream
 
     # Observing makes a trace two or three times as slow. The first can do without, as it is never trusted.
@@ -68,9 +69,8 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     history.is_new = False
     _put(slots, given[start:])
     try:
-        with _replacing_aliases_of_type(captures):
-            result = _call(call, given[:start], tracer, observing)
-        after = Captures(call.function, call.arguments.objects, call.ran)
+        result = _call(call, given[:start], tracer, observing)
+        after = Captures(call.function, call.arguments.objects, call.seen)
     except BaseException as error:
         _put(slots, originals)
         if isinstance(error, TypeError) and not isinstance(error, Error) and history.has_stand_ins:
@@ -78,7 +78,7 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
                 raise NeedsConstants from error
             error.add_note("In gw.jit a number that varies is a stand-in. int() or float() gives the number.")
         raise
-    call.ran.update(observer.ran)
+    call.seen.update(observer.seen)
     relinked = _changes(captures.links, captures.linked, len(slots))
     is_plain = all(isinstance(x, (Tensor, *STATIC)) for x in tree.leaves(list(relinked.values())))
     if after.key != captures.key or not is_plain:
@@ -90,7 +90,7 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     rebound = _changes(slots, given[start:], 0) | relinked
     _put(slots, originals)
     _put(captures.links, captures.linked)
-    return Effects(result, rebound, None, impurity())
+    return Effects(result, rebound, None, impurity(), observer.patchable)
 
 
 def _call(
@@ -112,18 +112,6 @@ def _call(
             "such a copy. Assign to the tensor itself, as in `state['w'][...] = value`, or return the value"
         )
     return result
-
-
-@contextmanager
-def _replacing_aliases_of_type(captures: Captures) -> Iterator[None]:
-    """Does for a variable like `kind_of = type` what `Observer` does for the name `type`."""
-    slots = (slot for slot, x in zip(captures.links, captures.linked, strict=True) if x is type)
-    aliases = [slot for slot in slots if not (slot.entry and slot.entry[0] is vars(builtins))]
-    try:
-        _put(aliases, [PlainType] * len(aliases))
-        yield
-    finally:
-        _put(aliases, [type if (x := _held(slot)) is PlainType else x for slot in aliases])
 
 
 def _random_states(captures: Captures) -> bytes:

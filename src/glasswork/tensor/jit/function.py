@@ -13,17 +13,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial, update_wrapper
 from operator import is_
-from types import CodeType, MethodType
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from glasswork.engine.options import Options, in_context, resolve
-from glasswork.errors import DTypeError
+from glasswork.errors import DTypeError, TraceError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
 from glasswork.tensor.jit.arguments import Arguments, is_array, map_arguments
 from glasswork.tensor.jit.captures import Captures
 from glasswork.tensor.jit.conditions import Match
 from glasswork.tensor.jit.effects import JitCall, NeedsConstants, run_traced
+from glasswork.tensor.jit.observer import Observations
 from glasswork.tensor.jit.trace import JitCache, JitTrace
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy.values import pinning, tracing
@@ -102,7 +103,7 @@ class Jitted:
         self._function, self._keywords = function, options
         self._latest: _Environment | None = None
         self._families: dict[Hashable, dict[Hashable, _Family]] = {}  # by options and captured structure
-        self._ran: dict[CodeType, dict[str, Any]] = {}
+        self._seen = Observations()
         self._jit_cache = JitCache(function)
         self._traced = self._checks = 0  # A check is a trace that has confirmed another.
 
@@ -125,7 +126,7 @@ class Jitted:
                 around, captured = self._environment(arguments.objects)
                 family = _entry(around.families, tuple(arguments.tokens), _Family)
                 leaves = arguments.leaves + captured
-                call = JitCall(self._function, args, kwargs, arguments, around.captures, self._ran)
+                call = JitCall(self._function, args, kwargs, arguments, around.captures, self._seen)
                 # Another thread may have been first.
                 found = family.find(leaves) or self._trace(call, family, leaves, around.options)
         trace, leaves, match = found
@@ -142,7 +143,7 @@ class Jitted:
         ):
             return around, captured
         with compiling:  # While another thread traces, stand-ins may be in the place of captured numbers.
-            options, captures = resolve(self._keywords), Captures(self._function, objects, self._ran)
+            options, captures = resolve(self._keywords), Captures(self._function, objects, self._seen)
             families = _entry(self._families, (options, captures.key), dict)
             around = self._latest = _Environment(context, objects, captures, options, families)
             return around, captures.leaves()
@@ -151,13 +152,21 @@ class Jitted:
         self, call: JitCall, family: _Family, leaves: list[Any], options: Options
     ) -> tuple[JitTrace, list[Any], Match]:
         self._forget_changed_weights(family, leaves)
-        known = len(self._ran)
+        known = len(self._seen)
+        history = family.history.blank() if call.captures.reaches_type else family.history
         try:
-            trace = self._attempt(call, leaves, family.history, options, family.impurity)
+            trace = self._attempt(call, leaves, history, options, family.impurity)
         except NeedsConstants:
             trace = None  # Outside this block, a second error is not chained to the first.
-        trace = trace or self._attempt(call, leaves, family.history.blank(), options, family.impurity)
-        if len(self._ran) > known:
+        if trace and len(self._seen) > known and history.has_stand_ins and self._walk(call).reaches_type:
+            if trace.impurity:
+                raise TraceError(
+                    "a library that this function calls takes the `type` of a number that varies, in a way "
+                    "that gw.jit cannot follow. Hand it `int(n)` or `float(n)`"
+                )
+            trace = None
+        trace = trace or self._attempt(call, leaves, history.blank(), options, family.impurity)
+        if len(self._seen) > known:
             self._watch_new_code(call, family.history)
         family.add(trace, leaves)
         self._traced += 1
@@ -168,6 +177,9 @@ class Jitted:
         match = trace.conditions.match(leaves + trace.hidden)
         assert match is not None, "a trace serves the call that it was made for"
         return trace, leaves + trace.hidden, match
+
+    def _walk(self, call: JitCall) -> Captures:
+        return Captures(self._function, call.arguments.objects, self._seen)
 
     def _watch_new_code(self, call: JitCall, history: CallHistory) -> None:
         """Adds the globals of code that has newly run. If they hold no leaves, what has varied is kept."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 import sys
 from functools import lru_cache
-from types import CellType, FrameType, MemberDescriptorType
+from types import BuiltinMethodType, CellType, FrameType, MemberDescriptorType
 from typing import Any
 
 # Their functions depend on arguments alone, whatever they cache, and their objects are constant or watched.
@@ -20,42 +20,50 @@ _PURE_MODULES = {
     *("datetime", "warnings", "numpy", "ml_dtypes"),
 }
 # These are the exceptions among their functions. NumPy keeps its handling of errors in `extobj`.
-_IMPURE_NAMES = {
-    *("open", "input", "breakpoint", "id", "__import__", "now", "utcnow", "today"),
-    *("fromfile", "tofile", "_get_extobj_dict"),
-}
+IMPURE_NAMES = (
+    *("open", "input", "breakpoint", "id", "__import__", "fromfile", "tofile", "_get_extobj_dict"),
+    *("now", "utcnow", "today", "fromtimestamp", "timestamp", "astimezone", "strftime", "__subclasses__"),
+)
 # Other modules have a few that are as harmless. A lock has state, but only its other methods show that.
 _PURE_NAMES = {
-    *("fspath", "_path_normpath", "_path_splitroot_ex", "intern", "exc_info", "exception"),
-    *("getrecursionlimit", "_getframe", "_getframemodulename", "allocate_lock", "__enter__", "__exit__"),
+    *("fspath", "_path_normpath", "_path_splitroot_ex", "intern", "allocate_lock", "__enter__", "__exit__")
 }
 _PURE_CLASSES = {"_thread.lock", "_thread.RLock", "_thread._local", "torch.dtype", "torch.device"}
-_IMPURE_CLASSES = {"decimal.Decimal"}  # Its operators read a context, and no hook reports an operator.
-_HEAP_TYPE = 1 << 9
+LEVEL_QUERIES = ("isEnabledFor", "getEffectiveLevel")  # `Captures` watches what a logger answers to these.
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _POINTER = struct.calcsize("P")
 
 
 def is_impure(builtin: Any) -> bool:
-    """Says whether a C function may read or change something besides its arguments."""
+    """Says whether something is a C function that may read or change more than its arguments."""
+    if not isinstance(builtin, BuiltinMethodType):
+        return False
     owner, name = builtin.__self__, builtin.__name__
     if name in _PURE_NAMES or is_console(owner):
         return False
     kinds = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
     home = next((kind for kind in kinds if name in vars(kind)), type(owner))
-    return name in _IMPURE_NAMES or not is_pure_module(builtin.__module__ or _module_of(home))
+    return name in IMPURE_NAMES or not is_pure_module(builtin.__module__ or _module_of(home))
 
 
 def is_opaque(x: object) -> bool:
-    """Says whether an object may have state that is not among its attributes, items or elements."""
-    if isinstance(x, type):
-        return f"{x.__module__}.{x.__name__}" in _IMPURE_CLASSES
-    base = _native_base(type(x))  # type: ignore[arg-type]
+    """Says whether an object may have state that is not among its attributes, items or elements.
+
+    No hook reports the call of a class, so a class of such objects counts too. A class of arrays does not.
+    """
+    base = _native_base(x if isinstance(x, type) else type(x))  # type: ignore[arg-type]
     if base is None or f"{base.__module__}.{base.__name__}" in _PURE_CLASSES:
         return False
+    is_cython = base.__name__ in ("cython_function_or_method", "fused_cython_function")
+    if isinstance(x, type):
+        return not (is_cython or is_pure_module(_module_of(base)) or hasattr(x, "__dlpack__"))
     if isinstance(x, BaseException | CellType | FrameType):
         return True
-    is_cython = base.__name__ in ("cython_function_or_method", "fused_cython_function")
     return not is_pure_module(x.__module__ if is_cython else _module_of(base))
+
+
+def is_immutable(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def is_console(x: object) -> bool:
@@ -70,6 +78,11 @@ def is_pure_module(module: str | None) -> bool:
 def is_standard(module: str | None) -> bool:
     """Says whether a module is Python's or NumPy's."""
     return (package := package_of(module)) in sys.stdlib_module_names or package in ("numpy", "ml_dtypes")
+
+
+def is_foreign(module: str | None) -> bool:
+    """Says whether a module is the user's or a library's, and so neither standard nor Glasswork's."""
+    return not is_standard(module) and package_of(module) != "glasswork"
 
 
 def package_of(module: str | None) -> str:

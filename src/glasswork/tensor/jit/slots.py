@@ -59,7 +59,24 @@ def reader(slots: list[Accessor]) -> Callable[[], list[Any]]:
     tables: Sequence[Any] = [slot.entry[0] for slot in slots if slot.entry]
     keys = [slot.entry[1] for slot in slots if slot.entry]
     others, missing = [slot.get for slot in slots if not slot.entry], repeat(MISSING)
-    return (lambda: [*map(dict.get, tables, keys, missing), *map(call, others)]) if slots else list
+    if others:
+        return lambda: [*map(dict.get, tables, keys, missing), *map(call, others)]
+    return (lambda: [*map(dict.get, tables, keys, missing)]) if slots else list
+
+
+def comparer(slots: Sequence[Accessor]) -> Callable[[], bool]:
+    """Returns a function that says whether these entries of dicts are still what they are now."""
+    tables: Sequence[Any] = [slot.entry[0] for slot in slots if slot.entry]
+    keys = [slot.entry[1] for slot in slots if slot.entry]
+    held = list(map(dict.get, tables, keys))
+
+    def is_same() -> bool:
+        try:
+            return [*map(dict.get, tables, keys)] == held  # This is faster than `is` on each.
+        except (ValueError, TypeError):  # An array has been replaced.
+            return False
+
+    return is_same
 
 
 def elements_of(x: Any) -> Array | None:
@@ -77,21 +94,22 @@ def elements_of(x: Any) -> Array | None:
 def watch_elements(x: Any, now: Array) -> tuple[Hashable, Callable[[], object]]:
     """Returns a token for an array's elements, and a function whose result changes when they do."""
     if now is x and now.nbytes <= _SMALL:
-        return (now.dtype, now.shape, now.tobytes()), lambda: (now.shape, now.tobytes())
+        return (now.dtype, now.shape, now.tobytes()), lambda: (now.dtype, now.shape, now.tobytes())
     if isinstance(x, np.ndarray) and is_frozen(x):
-        return Identities([x]), partial(is_frozen, x)
+        return (Identities([x]), x.dtype, x.shape), lambda: (is_frozen(x), x.dtype, x.shape)
     if now.nbytes >= _LARGE:
         warn(
             f"a jitted function can reach an array of shape {now.shape}, which each call must check for "
             "changes. To save that time, make it a tensor, an argument, or a read-only array in memory."
         )
-    before = now.tobytes()
+    form, before = (now.dtype, now.shape), now.tobytes()
 
     def is_same() -> bool:
-        found: Any = np.ascontiguousarray(elements_of(x)).reshape(-1).view(np.uint8)
-        return len(found) == len(before) and before.startswith(found)  # a `memcmp`, which `==` is not
+        found: Any = np.asarray(elements_of(x), order="C")
+        # `startswith` is a `memcmp`, which `==` is not.
+        return (found.dtype, found.shape) == form and before.startswith(found.reshape(-1).view(np.uint8))
 
-    return (now.dtype, now.shape, hashlib.sha256(before).digest()), is_same
+    return (form, hashlib.sha256(before).digest()), is_same
 
 
 class Identities:

@@ -11,7 +11,7 @@ import numpy as np
 from glasswork.errors import TraceError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.tensor.jit.captures import STATIC, Captures, static_token
+from glasswork.tensor.jit.captures import STATIC, Captures, has_address, static_token
 from glasswork.tensor.jit.conditions import Conditions, Match
 from glasswork.tensor.jit.effects import Effects, JitCall
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
@@ -76,7 +76,7 @@ class JitTrace:
             for k, x in tracer.stand_ins.items()
             if self.is_reusable and k in fixed and x in tape.leaves and x.type == tracer.leaves[k].held.type
         }
-        self.conditions = Conditions(tracer, weights, bool(tracer.assigned))
+        self.conditions = Conditions(tracer, weights, outcome.patchable)
         self._spread = spread = find_spread(tape, roots, tracer.options.device)
         self._device = None if spread else common_device(roots)
         own = spread.default if spread else None if is_placed else self._device
@@ -200,6 +200,8 @@ class JitTrace:
             return lambda _, numbers, __: numbers[step]
         if isinstance(x, STATIC):
             note(static_token(x))
+            if has_address(x):
+                self.impurity = "it returns or stores the address of an object"
             return lambda *_: plain(x)
         if isinstance(x, np.ndarray):
             note((x.shape, x.tobytes()))
