@@ -297,6 +297,32 @@ def test_what_cannot_be_watched_is_read_on_every_call(read, argument):
     assert jitted._traced == 6
 
 
+def test_an_assignment_by_a_computed_name_is_repeated():
+    box = Box()
+    jitted = gw.jit(lambda x: setattr(box, "KEPT".lower(), 7) or x)
+    for box.kept in [7] * 5 + [1, 2, 3]:
+        jitted(gw.zeros(()))
+        assert box.kept == 7
+
+
+@pytest.mark.parametrize("wrap", [lambda n: [n], lambda n: [gw.asarray(n)]])
+def test_a_context_variable_is_set_by_every_call(wrap):
+    variable = contextvars.ContextVar("late")
+    variable.set(wrap(0))
+    jitted = gw.jit(lambda: bool(variable.set([variable.get()[0] + 1])))
+    for count in range(1, 8):
+        jitted()
+        assert int(variable.get()[0]) == count
+
+
+def test_a_logger_is_configured_by_every_call():
+    logger = logging.Logger("late")
+    jitted = gw.jit(lambda: logger.addHandler(logging.NullHandler()))
+    for count in range(1, 8):
+        jitted()
+        assert len(logger.handlers) == count
+
+
 def test_an_address_in_a_result_is_that_of_the_argument():
     jitted, first, second = gw.jit(lambda box: f"{box}"), Box(), Box()
     assert [jitted(x) for x in [first] * 5 + [second]] == [str(first)] * 5 + [str(second)]

@@ -81,13 +81,14 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     call.seen.update(observer.seen)
     relinked = _changes(captures.links, captures.linked, len(slots))
     is_plain = all(isinstance(x, (Tensor, *STATIC)) for x in tree.leaves(list(relinked.values())))
-    if after.key != captures.key or not is_plain:
+    rebound = _changes(slots, given[start:], 0) | relinked
+    can_repeat = is_plain and all(captures.slot(k).set for k in rebound)  # A `ContextVar` has no setter here.
+    if after.key != captures.key or not can_repeat:
         for each in (slots, after.slots):
             _put(each, [plain(_held(slot)) for slot in each])
         strays = [x for x in after.leaves() if isinstance(x, Tensor) and x.held.tracer is tracer]
         return Effects(result, {}, strays, "it changes a container, an array or the kind of an attribute")
     history.varying |= {start + k for k, x in enumerate(after.leaves()) if x is not given[start + k]}
-    rebound = _changes(slots, given[start:], 0) | relinked
     _put(slots, originals)
     _put(captures.links, captures.linked)
     return Effects(result, rebound, None, impurity(), observer.patchable)

@@ -9,7 +9,17 @@ from types import CodeType
 from typing import NamedTuple
 
 REFLECTION = frozenset(
-    {"getattr", "vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "getmembers"}
+    {
+        "getattr",
+        "setattr",
+        "vars",
+        "__dict__",
+        "__getattribute__",
+        "asdict",
+        "astuple",
+        "attrgetter",
+        "getmembers",
+    }
 )
 
 

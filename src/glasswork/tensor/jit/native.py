@@ -51,7 +51,7 @@ def is_opaque(x: object) -> bool:
 
     No hook reports the call of a class, so a class of such objects counts too. A class of arrays does not.
     """
-    base = _native_base(x if isinstance(x, type) else type(x))  # type: ignore[arg-type]
+    base = _native_base(x if isinstance(x, type) else type(x))
     if base is None or f"{base.__module__}.{base.__name__}" in _PURE_CLASSES:
         return False
     is_cython = base.__name__ in ("cython_function_or_method", "fused_cython_function")

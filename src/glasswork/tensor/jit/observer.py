@@ -167,7 +167,7 @@ class _Modules(UserDict[str, Any]):
         return self.data[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.copy())
+        yield from self.copy()
 
     def __len__(self) -> int:
         return len(self.copy())

@@ -88,4 +88,4 @@ def _tables_in(x: object) -> list[dict[str, Any]]:
 
 def _table_of(owner: object) -> dict[str, Any]:
     """Returns the dict of an object's attributes. A class shows only a proxy of it, which is slow to read."""
-    return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)  # type: ignore[no-any-return]
+    return gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner)

@@ -17,7 +17,7 @@ from glasswork.tensor.jit.native import is_standard
 _LOCAL_NUMBER = re.compile(r"(^|:)[-+ <>^=#.\d]*n($|})")  # a format such as "{:n}"
 
 
-def settings_for(objects: Sequence[object], names: set[str]) -> Iterator[Callable[[], Hashable]]:
+def settings_for(objects: Sequence[object], names: set[str]) -> Iterator[Callable[[], object]]:
     """Yields a reader of each setting that may matter to code which reaches these objects and names."""
     classes = [x for x in objects if isinstance(x, type)]
     if any(x is warnings or x is warnings.warn for x in objects) or any(
