@@ -75,3 +75,7 @@ class DType(Enum):
             return DType(name)
         except ValueError:
             raise DTypeError(f"Glasswork has no element type for {name}.") from None
+
+
+BYTES = (DType.i8, DType.u8)
+CODES = (*BYTES, DType.i16)  # the types in which quantised values are multiplied

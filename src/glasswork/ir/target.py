@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from glasswork.ir.dtype import DType
-
-_FITS_INT16 = (DType.i8, DType.u8, DType.i16)
+from glasswork.ir.dtype import CODES, DType
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Target:
             return 4 if a is b and a in (DType.i8, DType.u8) and self.has("dotprod") else 1
         if (self.has_vnni or (nibbles and self.has("ssse3"))) and {a, b} == {DType.u8, DType.i8}:
             return 4
-        return 2 if a in _FITS_INT16 and b in _FITS_INT16 else 1
+        return 2 if a in CODES and b in CODES else 1
 
 
 def gpu_target(

@@ -12,15 +12,14 @@ from typing import NamedTuple
 
 from glasswork.graph.movement import narrow, repeat, replaced
 from glasswork.ir import ops
-from glasswork.ir.dtype import Array, DType
+from glasswork.ir.dtype import CODES, Array, DType
 from glasswork.ir.index import Dim, Division, Expr, Shape, as_var, axis, grain, substitute, variables
 from glasswork.ir.node import Node, constant, make
 from glasswork.ir.op import VIEWS, Op
+from glasswork.ir.ranges import value_range
 from glasswork.reference import evaluate
 from glasswork.schedule.views import source_index
 
-BYTES = (DType.i8, DType.u8)
-CODES = (*BYTES, DType.i16)
 NO_ZERO = constant(0, DType.i32)
 
 
@@ -126,26 +125,6 @@ def recast(x: Node, dtype: DType) -> Node:
 
 def spread(x: Node, shape: Shape) -> Node:
     return ops.expand(x, shape) if x.rank else ops.full(shape, x)
-
-
-def value_range(node: Node) -> tuple[float, float]:
-    """Returns bounds of a value that is known to be whole, and infinite ones for any other."""
-    widest = node.dtype.lowest, node.dtype.highest
-    if node.op is Op.CONSTANT and node.size != 0 and (node.array == node.array.round()).all():
-        return node.array.min().item(), node.array.max().item()
-    if node.op in VIEWS or node.op in (Op.CONCAT, Op.PAD, Op.CAST, Op.BITCAST):
-        lows, highs = zip(*map(value_range, node.inputs), strict=True)
-        is_exact = node.op is not Op.BITCAST or all(x.dtype.is_integer for x in (node, *node.inputs))
-        if is_exact and widest[0] <= min(lows) and max(highs) <= widest[1]:
-            return min(lows), max(highs)
-    if node.op in (Op.MAX, Op.MIN) and node.dtype.is_integer and node.inputs[1].op is Op.CONSTANT:
-        pick, (low, high), (least, most) = max if node.op is Op.MAX else min, *map(value_range, node.inputs)
-        return pick(low, least), pick(high, most)
-    if node.op in (Op.AND, Op.SHR) and node.inputs[1].op is Op.CONSTANT:
-        bits, mask = map(int, value_range(node.inputs[1]))
-        if bits >= 0:
-            return (0, mask) if node.op is Op.AND else (int(widest[0]) >> bits, int(widest[1]) >> bits)
-    return widest
 
 
 def recoded(codes: Node, change: Callable[[Node], Node]) -> Node:

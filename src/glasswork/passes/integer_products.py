@@ -18,16 +18,16 @@ from typing import NamedTuple
 from glasswork.graph.broadcasting import positions
 from glasswork.graph.movement import narrow, repeat, replaced
 from glasswork.ir import ops
-from glasswork.ir.dtype import DType
+from glasswork.ir.dtype import BYTES, DType
 from glasswork.ir.index import Dim, bounds, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
+from glasswork.ir.ranges import value_range
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import typical
 from glasswork.kernel.kernel import NIBBLE
 from glasswork.passes.codes import (
-    BYTES,
     NO_ZERO,
     Quantised,
     combined,
@@ -38,7 +38,6 @@ from glasswork.passes.codes import (
     recoded,
     restored,
     run_lengths,
-    value_range,
 )
 
 _SHORTEST_BLOCK = 16  # With fewer terms, scaling each block costs more than integers save.

@@ -14,19 +14,20 @@ from math import prod
 from glasswork.graph.movement import narrow, replaced
 from glasswork.ir import ops
 from glasswork.ir.choices import Choices
-from glasswork.ir.dtype import DType
+from glasswork.ir.dtype import BYTES, CODES, DType
 from glasswork.ir.graph import Graph
 from glasswork.ir.index import bounds, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
 from glasswork.ir.pattern import Cast, Constant, Contract, Div, Reduce, Round, any_of, wildcards
+from glasswork.ir.ranges import value_range
 from glasswork.ir.reasons import Reason
 from glasswork.ir.rewrite import Rule, rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
 from glasswork.kernel.estimates import typical
 from glasswork.passes import integer_products, winograd
-from glasswork.passes.codes import BYTES, CODES, compact, quantised, restored, run_lengths, value_range
+from glasswork.passes.codes import compact, quantised, restored, run_lengths
 from glasswork.passes.rules import fold_constants
 from glasswork.schedule.fusion import Static
 

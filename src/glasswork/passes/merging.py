@@ -22,10 +22,11 @@ from glasswork.ir.index import Dim, Shape, total
 from glasswork.ir.node import Node, constant, walk
 from glasswork.ir.op import ELEMENTWISE, Op
 from glasswork.ir.pattern import any_of
+from glasswork.ir.ranges import value_range
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
-from glasswork.passes.codes import quantised, value_range
+from glasswork.passes.codes import quantised
 from glasswork.schedule.decoding import is_widening
 from glasswork.schedule.fusion import static_nodes
 from glasswork.support.wording import listing

@@ -25,8 +25,8 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, bounds, ceil_div, product
 from glasswork.ir.node import Node, constant
 from glasswork.ir.op import Op
+from glasswork.ir.ranges import value_range
 from glasswork.ir.types import split_spec
-from glasswork.passes.codes import value_range
 from glasswork.support.wording import listing, shape_text
 
 TAPS = 3

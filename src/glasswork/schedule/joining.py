@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from glasswork.ir.choices import Choices
-from glasswork.ir.dtype import DType
+from glasswork.ir.dtype import CODES
 from glasswork.ir.index import Var
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
@@ -27,7 +27,6 @@ JOIN = "join"
 
 _MOST_STAGES = 16  # This bounds the time to compile a kernel, and has room for a norm and its codes.
 _STEPS_PER_TASK = 1 << 12  # One thread takes about as long over these as a second one needs to start.
-_CODES = (DType.i8, DType.u8, DType.i16)
 
 _ONLY_ON_CPUS = "On a GPU, the threads of a group would have to wait for one another's stores to memory."
 _ONLY_LIGHT = "Only elementwise work and plain reductions join, and only a kernel of such stages."
@@ -133,7 +132,7 @@ def _reads_in_step(writer: Draft, written: Var, index: Iterable[object], read: V
 def _quantising(groups: Sequence[Group]) -> set[Node]:
     """Returns the codes that products read, with their sums, ranges, scales and zero points."""
     factors = {read.value for each in groups for draft in each.shared for read in draft.factors}
-    codes = {value for value in factors if value.dtype in _CODES}
+    codes = {value for value in factors if value.dtype in CODES}
     found, wanted = set(codes), set[Node]()
     for each in reversed(groups):
         if each.result in codes or (each.result in wanted and _is_range(each)):
