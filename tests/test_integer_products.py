@@ -69,6 +69,33 @@ def test_products_of_codes_equal_numpy_on_a_gpu(gpu, seed):
     np.testing.assert_array_equal(got["y"], want)
 
 
+def wrapping_product(seed):
+    """Returns bytes that are summed in int16. Two seeds in three clamp the weights, so halves can serve."""
+    random = np.random.default_rng(seed)
+    rows, depth, columns = (int(random.integers(1, most)) for most in (20, 90, 40))
+    x, w = given("x", rows, depth, dtype=DType.u8), learned("w", depth, columns, dtype=DType.i8)
+    limit = [64, 64, 65][seed % 3]
+    y = ops.contract(x, ops.minimum(ops.maximum(w, -limit), limit), "mk,kn->mn", DType.i16)
+    a = np.minimum(random.integers(0, 512, x.shape), 255)
+    b = random.integers(-128, 128, w.shape)
+    want = (a @ b.clip(-limit, limit)).astype(np.int16)
+    return graph_of(y=y), {"x": a.astype(np.uint8), "w": b.astype(np.int8)}, want
+
+
+@seeds(230_000, 24, 300)
+def test_sums_in_int16_wrap_and_never_saturate(seed):
+    graph, parameters, want = wrapping_product(seed)
+    program = compile_for(graph, TARGETS[seed // 6 % len(TARGETS)], choices_for(seed))
+    np.testing.assert_array_equal(run_guarded(program, parameters)["y"], want)
+
+
+@seeds(240_000, 6, 60)
+def test_sums_in_int16_wrap_on_arm(emulator, seed):
+    graph, parameters, want = wrapping_product(seed)
+    program = compile_for(graph, "armv8-a-dotprod", Choices(seed=seed))
+    np.testing.assert_array_equal(emulator.run(program, parameters, {})["y"], want)
+
+
 def bytes_product():
     a, b = given("x", 128, 384, dtype=DType.u8), learned("w", 384, 768, dtype=DType.i8)
     return graph_of(y=ops.contract(ops.cast(a, DType.i32) - 3, ops.cast(b, DType.i32), "mk,kn->mn"))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from glasswork.devices.cpu.ceilings import dot_loop, dot_types, has_nibble_dot, multiply_add_loop, read_loop
+from glasswork.devices.cpu.ceilings import dot_loop, dot_types, multiply_add_loop, read_loop
 from glasswork.devices.cpu.targets import find_target
 from glasswork.ir.dtype import DType
 from tests.support.compiled import RUNNABLE
@@ -23,7 +23,7 @@ def test_every_lane_of_every_chain_is_multiplied_on_every_step():
 def test_every_word_of_every_chain_is_multiplied_on_every_step(target):
     random, lanes = np.random.default_rng(0), target.vector_bytes // 4
     assert dot_types(target) or target.is_arm
-    for dtype in dot_types(target):
+    for dtype in [DType.i16] if target.favours_small_bytes else dot_types(target):
         want = random.integers(-(2**31), 2**31, (12, lanes), np.int32)
         sums, factor = want.copy(), random.integers(-99, 99, (lanes, 32 // dtype.bits), dtype.numpy)
         dot_loop(target, dtype, 12)(sums, factor, 3)
@@ -33,7 +33,7 @@ def test_every_word_of_every_chain_is_multiplied_on_every_step(target):
         np.testing.assert_array_equal(sums, want)
 
 
-@pytest.mark.parametrize("name", [x for x in RUNNABLE if has_nibble_dot(find_target(x))])
+@pytest.mark.parametrize("name", [x for x in RUNNABLE if find_target(x).favours_small_bytes])
 def test_every_pair_of_bytes_is_multiplied_on_every_step(name):
     target, random = find_target(name), np.random.default_rng(0)
     want = random.integers(-(2**15), 2**15, (12, target.vector_bytes // 2), np.int16)

@@ -12,8 +12,11 @@ from glasswork.ir.index import symbol
 from glasswork.ir.op import Op
 from glasswork.program.slots import Home
 from glasswork.reference import interpret
+from tests.support.assembly import inner_loops, instructions, spills
 from tests.support.compiled import (
+    LEVELS,
     RUNNABLE,
+    WITH_DOTS,
     compile_for,
     given,
     graph_of,
@@ -67,7 +70,7 @@ def test_a_layer_is_multiplied_as_integers_within_its_error(layer, precision):
         program = compile_for(graph, target, choices := forced("precision", precision, seed))
         assert choices.stale() == []
         assert 1e-6 < error(run_guarded(program, parameters, SIZES), graph, parameters) < ERRORS[precision]
-    steps = schedule_for(graph, choices=forced("precision", precision)).plan.steps
+    steps = schedule_for(graph, "x86-64-v4-vnni", forced("precision", precision)).plan.steps
     products = [stage for step in steps for stage in step.kernel.stages if stage.is_contraction]
     assert [stage.reduction.accumulator for stage in products] == [DType.i32]
 
@@ -88,6 +91,54 @@ def test_no_sum_overflows_and_a_row_depends_on_no_other(precision):
     np.testing.assert_array_equal(after[7:], before[7:])
 
 
+def with_sums(sums, seed=None):
+    return Choices({"y": {"precision": "int8", "sums": sums}}, seed=seed)
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("depth", [20, 63, 64, 192, 200])
+def test_short_sums_hold_a_row_that_equals_its_column(depth, target):
+    """That is the largest sum for two norms. Rows of a few equal terms also give the largest pairs."""
+    graph, random = dense(depth, 44), np.random.default_rng(depth)
+    rows = np.zeros((11, depth), np.float32)
+    for row, count in zip(rows, [1, 2, 3, 4, 6, 7, 16, 40, depth], strict=False):
+        row[:count] = 1
+    rows[9], rows[10] = random.choice([-1, 1], depth), random.standard_normal(depth)
+    parameters = {"x": rows, "w": np.concatenate([rows, -rows] * 2).T.copy()}
+    got = run_guarded(compile_for(graph, target, choices := with_sums("int16")), parameters, SIZES)["y"]
+    assert choices.stale() == []
+    squares = (rows * rows).sum(1)
+    np.testing.assert_allclose([got.diagonal(), -got.diagonal(11)], [squares] * 2, rtol=0.05)
+
+
+@pytest.mark.parametrize("sums", ["int16", "int32"])
+def test_the_sums_that_a_file_names_give_the_same_result_on_every_target(sums):
+    graph = dense()
+    parameters = parameters_for(graph, SIZES)
+    first, *others = (
+        run_guarded(compile_for(graph, target, with_sums(sums, seed)), parameters, SIZES)["y"]
+        for seed, target in enumerate(RUNNABLE)
+    )
+    for other in others:
+        assert np.linalg.norm(other - first) < 1e-3 * np.linalg.norm(first)
+
+
+@pytest.mark.parametrize("target", [*LEVELS, *WITH_DOTS])
+def test_sums_are_short_where_only_that_multiplies_bytes(target):
+    program = compile_for(dense(), target, choices := forced("precision", "int8"))
+    loops = inner_loops(instructions(program.listings[program.steps[-1].kernel].source, target))
+    loops = [loop for loop in loops if any("pmaddubsw" in line for line in loop)]
+    is_short = target in ("x86-64-v2", "x86-64-v3", "x86-64-v4")
+    assert (choices.made["y"]["sums"], bool(loops)) == ("int16" if is_short else "int32", is_short)
+    assert spills(loops) == []
+
+
+@pytest.mark.parametrize("layer", ["ragged", "strided"])
+def test_short_sums_are_stale_without_short_blocks(layer):
+    schedule_for(LAYERS[layer], "x86-64-v3", choices := with_sums("int16"))
+    assert choices.stale() == ["y: sums: there is no such choice to make"]
+
+
 def test_the_option_leaves_alone_what_would_get_no_faster():
     def chosen(graph, target="x86-64-v4-vnni", precision="int16"):
         schedule_for(graph, target, choices := Choices(defaults={"precision": precision}))
@@ -104,7 +155,7 @@ def test_queries_keys_and_values_are_still_one_product(precision):
     x = given("x", 9, 128)
     q, k = (ops.contract(x, learned(name, 128, 64), "mk,kn->mn") for name in "qk")
     graph = graph_of({"q": q, "k": k}, y=ops.contract(q, k, "qd,kd->qk"))
-    program = compile_for(graph, "native", Choices({name: {"precision": precision} for name in "qk"}))
+    program = compile_for(graph, "native", Choices(defaults={"precision": precision, "sums": "int32"}))
     assert (
         sum(
             {"q", "k"} <= set(step.layers) and step.type.shape == (9, 128) and step.type.dtype is DType.f32

@@ -10,8 +10,8 @@ from glasswork.tuner.measure.builds import WHOLE, Build
 from tests.support.tiny_models import onnx_model
 
 WIDTH = 128
-# Rounding a layer to int8 moves its product by about 1%, so only the loud one moves the result much.
-GAINS = {"first": 0.03, "loud": 1.0, "last": 0.05}
+# Rounding a layer to int8 moves its product by 1% or 2%, so only the loud one moves the result much.
+GAINS = {"first": 0.02, "loud": 1.0, "last": 0.03}
 _random = np.random.default_rng(0)
 WEIGHTS = {
     name: _random.standard_normal((WIDTH, WIDTH), np.float32) * np.float32(gain / WIDTH**0.5)

@@ -73,7 +73,7 @@ def test_a_kernel_has_its_layers_precision_and_that_ceiling(visit, serve, tuned)
     (loud,) = (x for x in rows if found["steps"][x["main"]]["layers"][0] == "loud")
     assert "int16" in loud["marks"]
     assert loud["arithmetic"] == "int16"
-    assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys() - {"int4"}
+    assert {x["arithmetic"] for x in rows} == trace.ceilings[0].integers.keys()
     assert found["ceilings"]["flops"]["int16"] == trace.ceilings[0].integers["int16"] > 0
     page = visit(url := serve(tuned), f"kernels?compile={number}&step={loud['steps'][0]}")
     expect(page.locator(".headline")).to_contain_text("the int16 ceiling")

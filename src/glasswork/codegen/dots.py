@@ -1,7 +1,7 @@
 """Emits dot products of words, with the target's instruction if it has one for the types and lanes.
 
 Integer sums wrap and never saturate, so every way gives the same bits. x86's `pmaddubsw` would saturate on
-whole bytes, so it serves only where one operand has 4 bits.
+whole bytes, so it serves only where one operand has 4 bits, or is known to be small enough for halves.
 """
 
 from __future__ import annotations
@@ -22,8 +22,10 @@ _Typed: TypeAlias = tuple[str, str]  # an LLVM type and a value
 
 
 def has_instruction(dot: Node, target: Target) -> bool:
-    fits = _bits(dot) in PMADDWD and _bits(dot) <= 8 * target.vector_bytes
+    fits = dot.dtype.bits == 32 and _bits(dot) in PMADDWD and _bits(dot) <= 8 * target.vector_bytes
     a, b = dot.attrs["elements"]
+    if dot.attrs["halves"]:
+        return fits and target.has("ssse3")
     return fits and _size(dot) in {
         target.dot_size(a, b),
         target.dot_size(a, b, dot.attrs["nibbles"] is not None),
@@ -38,6 +40,7 @@ def spelled_out(dot: Node) -> Node:
             ops.cast(ops.bitcast(ops.cast(word >> k * x.bits, DType[f"u{x.bits}"]), x), total.dtype)
             for word, x in zip(words, dot.attrs["elements"], strict=True)
         )
+        a = a << 16 if dot.attrs["halves"] else a  # Nothing carries from the upper half into the other.
         total = ops.fma(a, b, total) if total.dtype.is_float else total + a * b
     return total
 
@@ -66,8 +69,10 @@ class DotPrinter:
             name = f"aarch64.neon.{'s' if elements[0].is_signed else 'u'}dot"
         elif size == 4:
             a, b = (b, a) if elements[0].is_signed else (a, b)  # The unsigned bytes come first.
+            if dot.attrs["halves"]:
+                return self._add_to_halves(dot, total, a, b)
             if not self.target.has_vnni:
-                return self._in_halves(dot, total, a, b)
+                return self._in_run(dot, total, a, b)
             name = f"x86.avx512.vpdpbusd.{bits}"
         elif self.target.has_vnni:
             name = f"x86.avx512.vpdpwssd.{bits}"
@@ -89,7 +94,14 @@ class DotPrinter:
         pairs = function.assign(function.call(sums, PMADDWD[_bits(dot)], a, b))
         return function.assign(f"add {sums} {total}, {pairs}")
 
-    def _in_halves(self, dot: Node, total: str, unsigned: _Typed, signed: _Typed) -> str:
+    def _add_to_halves(self, dot: Node, total: str, unsigned: _Typed, signed: _Typed) -> str:
+        function, sums, halves = self.function, f"<{dot.size} x i32>", f"<{_bits(dot) // 16} x i16>"
+        pairs = function.assign(function.call(halves, PMADDUBSW[_bits(dot)], unsigned, signed))
+        before = function.pure(f"bitcast {sums} {total} to {halves}")
+        after = function.assign(f"add {halves} {before}, {pairs}")
+        return function.pure(f"bitcast {halves} {after} to {sums}")
+
+    def _in_run(self, dot: Node, total: str, unsigned: _Typed, signed: _Typed) -> str:
         """Adds a run of products with nibbles in 16 bits, for as long as that cannot overflow.
 
         Each step also widens the run so far. LLVM drops that wherever only the next step reads the sum.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import sqrt
+from typing import NamedTuple
 
 from glasswork.errors import DTypeError
 from glasswork.graph.broadcasting import operand_for
@@ -20,9 +21,14 @@ from glasswork.ir.guards import Assumptions
 from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 
-# Two vectors of this norm cannot have a dot product, or any part of one, beyond int32.
-_SAFE_NORM = 46_300
 _SMALLEST = 1e-30  # of a largest magnitude. The reciprocal of a scale below this could overflow.
+
+
+class CodeLimits(NamedTuple):
+    """Bounds a vector of codes. By Cauchy and Schwarz, no part of a dot product exceeds that of two norms."""
+
+    norm: int
+    magnitude: int
 
 
 def to_codes(steps: Node, zero: Node, assume: Assumptions) -> Node:
@@ -56,8 +62,10 @@ def to_steps(x: Node, scale: Node, axes: Sequence[int], dtype: DType) -> Node:
     return ops.cast(make(Op.ROUND, x * restore(1 / scale, axes, x.shape)), dtype)
 
 
-def scale_by_norm(x: Node, summed: Sequence[int], slid: Sequence[int], terms: int, taps: int) -> Node:
-    """Returns the int16 scale under which no sum of `terms` products can overflow, by Cauchy and Schwarz.
+def scale_by_norm(
+    x: Node, summed: Sequence[int], slid: Sequence[int], terms: int, taps: int, limits: CodeLimits
+) -> Node:
+    """Returns the scale under which the codes of any sum of `terms` products keep to the limits.
 
     A sum runs along the axes `summed`, at `taps` places along the axes `slid`. The scale lacks all of these.
     """
@@ -66,8 +74,9 @@ def scale_by_norm(x: Node, summed: Sequence[int], slid: Sequence[int], terms: in
     relative = x * restore(1 / largest, axes, x.shape)  # Its squares neither overflow nor vanish.
     energy = ops.reduce(relative * relative, Op.ADD, summed)
     energy = ops.reduce(energy, Op.MAX, [axis - sum(k < axis for k in summed) for axis in slid])
-    room = _SAFE_NORM - sqrt(terms) / 2  # Rounding moves each code by a half at the most.
-    return largest * ops.maximum(ops.sqrt(energy) * (sqrt(taps) / room), 1 / DType.i16.highest)
+    room = limits.norm - sqrt(terms) / 2  # Rounding moves each code by a half at the most.
+    # The largest element gets a whole code, so that a row of equal ones has no error to add up.
+    return largest / make(Op.FLOOR, ops.minimum(room / sqrt(taps) / ops.sqrt(energy), limits.magnitude))
 
 
 def in_blocks(x: Node, axis: int, block: int, bits: int) -> tuple[Node, Node]:
@@ -81,6 +90,13 @@ def in_blocks(x: Node, axis: int, block: int, bits: int) -> tuple[Node, Node]:
     # Beside codes so short, a scale is worth shortening too. bfloat16 keeps its range.
     scale = ops.cast(ops.cast(ops.select(highest < largest, largest, -largest) / 8, DType.bf16), x.dtype)
     return ops.minimum(ops.maximum(to_steps(blocks, scale, [axis + 1], DType.i8), -8), 7), scale
+
+
+def in_bounded_blocks(x: Node, axis: int, block: int, limits: CodeLimits) -> tuple[Node, Node]:
+    """Returns what `in_blocks` does, with the codes of each block within the limits."""
+    blocks = ops.reshape(x, replaced(x.shape, axis, x.shape[axis] // block, block))
+    scale = scale_by_norm(blocks, [axis + 1], [], block, 1, limits)
+    return to_steps(blocks, scale, [axis + 1], DType.i8), scale
 
 
 def from_blocks(codes: Node, scale: Node, axis: int) -> Node:

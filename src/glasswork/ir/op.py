@@ -95,8 +95,9 @@ class Op(StrEnum):
     VALUE = auto()  # name, type: a value that a statement has bound, such as an accumulator
     PICK = auto()  # options...; index: the option with that number. The others need not be computed
     SHUFFLE = auto()  # a, b; picks: lanes of the two vectors laid end to end
-    # total, a, b; elements, nibbles: `total` plus the products of two words' elements, which have the two
-    # types in `elements`, the first in the lowest bits. `nibbles` numbers a word whose bytes are below 16.
+    # total, a, b; elements, nibbles, halves: `total` plus the products of two words' elements, which have the
+    # two types in `elements`, the first in the lowest bits. `nibbles` numbers a word whose bytes are below
+    # 16. With `halves`, the total is two sums of 16 bits, and each product is added to either one.
     DOT = auto()
 
 

@@ -50,10 +50,15 @@ class Target:
     def has_vnni(self) -> bool:
         return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes <= 32)
 
-    def dot_size(self, a: DType, b: DType, nibbles: bool = False) -> int:
+    @property
+    def favours_small_bytes(self) -> bool:
+        """Tells whether bytes have a dot product only if one operand's are small, as with `pmaddubsw`."""
+        return self.dot_size(DType.u8, DType.i8, is_small=True) > self.dot_size(DType.u8, DType.i8)
+
+    def dot_size(self, a: DType, b: DType, is_small: bool = False) -> int:
         """Returns how many products of these types one instruction makes in each 32-bit lane.
 
-        With `nibbles`, one operand's bytes lie from 0 to 15, so that a pair of products fits 16 bits.
+        With `is_small`, one operand's bytes are so small that a pair of products fits 16 bits.
         """
         if self.gpu:
             return 1
@@ -61,7 +66,7 @@ class Target:
             return 2 if self.has("avx512bf16") else 1
         if self.is_arm:
             return 4 if a is b and a in (DType.i8, DType.u8) and self.has("dotprod") else 1
-        if (self.has_vnni or (nibbles and self.has("ssse3"))) and {a, b} == {DType.u8, DType.i8}:
+        if (self.has_vnni or (is_small and self.has("ssse3"))) and {a, b} == {DType.u8, DType.i8}:
             return 4
         return 2 if a in CODES and b in CODES else 1
 

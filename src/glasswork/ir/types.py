@@ -357,6 +357,6 @@ _RULES: dict[Op, Callable[..., Type]] = {
     Op.CHECK: lambda index, *, extent, code: index,
     Op.VALUE: lambda *, name, type: type,
     Op.PICK: lambda first, *rest, index: first,
-    Op.DOT: lambda total, a, b, *, elements, nibbles: total,
+    Op.DOT: lambda total, a, b, *, elements, nibbles, halves: total,
     Op.SHUFFLE: lambda a, b, *, picks: Type(a.dtype, (len(picks),)),
 }

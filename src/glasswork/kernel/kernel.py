@@ -27,6 +27,7 @@ from glasswork.ir.op import Op
 from glasswork.ir.types import Type
 
 NIBBLE = 15  # the largest code of 4 bits, and the mask that unpacks one
+SMALL_BYTE = 64  # Two signed bytes up to this size, times any two unsigned ones, sum within int16.
 # Attention's keys are cut at multiples of this, so that only the last vector is partly filled.
 KEY_GRAIN = 16
 
@@ -84,6 +85,8 @@ class Reduction:
     dtype: DType | None = None  # of the products, if it is not the one in which the first operand is summed
     term: Node | None = None
     blocks: int = 0
+    # Whether unsigned bytes and small signed ones are summed in int16, so that a lane can keep two such sums.
+    in_halves: bool = False
 
     @property
     def accumulator(self) -> DType:

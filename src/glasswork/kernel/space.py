@@ -39,7 +39,7 @@ class StageSpace:
         """Returns how many of the stage's widest values fill a register, or fewer for a short axis."""
         sums = [self.stage.reduction.result] if self.stage.is_contraction and self.stage.reduction else []
         width = max(x.dtype.accumulator.itemsize for x in (self.stage.value, *self.stage.operands, *sums))
-        width = max(width, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
+        width = max(width, 4 * self.in_halves, *(min(node.dtype.itemsize, 4) for node in self.stage.nodes))
         return min(self.target.vector_bytes // width, 1 << (self.extents[axis.name] - 1).bit_length())
 
     @property
@@ -54,6 +54,10 @@ class StageSpace:
     def has_nibbles(self) -> bool:
         return self.stage.reduction is not None and self.stage.reduction.nibbles is not None
 
+    @property
+    def in_halves(self) -> bool:
+        return self.stage.reduction is not None and self.stage.reduction.in_halves
+
     def fits_registers(self, wide: int, high: int, held: int) -> bool:
         """Tells whether a tile fits, beside `held` values of one operand and one of the other."""
         each, per_column, spare = self._register_needs
@@ -67,7 +71,8 @@ class StageSpace:
         spare += 2 * any(x.inputs for x in self.stage.operands)  # for the codes, and a mask or a scale
         # A short block's sum is held beside the total. During a long one the total can wait in memory.
         block = prod(self.extents[axis.name] for axis in self.stage.block_axes)
-        each = 2 if self.stage.term is not None and (block < _LONG_BLOCK or self.has_nibbles) else 1
+        is_short = (block < _LONG_BLOCK and not self.in_halves) or self.has_nibbles
+        each = 2 if self.stage.term is not None and is_short else 1
         if self.multiplies_apart and self.has_nibbles:
             # The whole block is unrolled, so each vector's codes and scales are live.
             return each, 2, spare - 1
@@ -82,7 +87,7 @@ class StageSpace:
         ):
             return {}
         (a, b), axis = self.stage.operands, self.stage.reduced[-1]
-        size = self.target.dot_size(a.dtype, b.dtype, self.has_nibbles)
+        size = self.target.dot_size(a.dtype, b.dtype, self.has_nibbles or self.in_halves)
         is_shared = all(axis in axes_of(x) for x in self.stage.operands) and self.extents[axis.name] >= size
         is_elementwise = all(vector in self.axes(x) for x in self.stage.operands)  # as a depthwise filter is
         return {axis.name: size} if size > 1 and is_shared and not is_elementwise else {}

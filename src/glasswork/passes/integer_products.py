@@ -68,8 +68,13 @@ class Factor(NamedTuple):
         return Factor(*parts, self.letters.replace(letter, letters), self.is_short)
 
 
-def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node | None:
-    """Returns the contraction as one of integers, if both its operands are dequantised."""
+def multiply_codes(
+    node: Node, static: Container[Node], target: Target, sums: DType = DType.i32
+) -> Node | None:
+    """Returns the contraction as one of integers, if both its operands are dequantised.
+
+    With `sums` of int16, the weights must be small bytes, and the sum of each block must fit that type.
+    """
     *spellings, result = split_spec(node.attrs["spec"])
     summed = [letter for letter in spellings[0] if letter not in result]
     found = [quantised(x) for x in node.inputs]
@@ -94,16 +99,20 @@ def multiply_codes(node: Node, static: Container[Node], target: Target) -> Node 
         a, b = (x.split(letter, outer + letter, [extents[letter] // run, run]) for x in (a, b))
     inner = _innermost(a, summed)
     nibbles = inner is not None and b.codes in static and _has_nibbles(b, inner, _WORD)
-    a, b = _in_target_types(a, b, inner, target, nibbles)
-    size = target.dot_size(a.codes.dtype, b.codes.dtype, nibbles)
+    in_halves = sums is DType.i16 and target.favours_small_bytes
+    a, b = _in_target_types(a, b, inner, target, nibbles or in_halves)
+    size = target.dot_size(a.codes.dtype, b.codes.dtype, nibbles or in_halves)
     if inner and b.codes in static:
         a, b = _in_whole_words(a, b, inner, size)
     corrections = _corrections(a, b, result)
     if inner and b.codes in static and _has_nibbles(b, inner, size):
         a, b = _in_nibbles(a, b, inner, next(spare) + next(spare), size)
-    y = ops.contract(a.codes, b.codes, f"{a.letters},{b.letters}->{result}", DType.i32)
+    y = ops.contract(a.codes, b.codes, f"{a.letters},{b.letters}->{result}", sums if in_halves else DType.i32)
+    y = ops.cast(y, DType.i32)
     for correction in corrections:
         y -= restored(correction, y.shape)
+    if in_halves:  # The sum of shifted codes has wrapped, so only the low 16 bits are right.
+        y = y << 16 >> 16
     scales = [laid(x.scale, x.letters, result) for x in (a, b) if x.scale is not None]
     if not blocks:
         return _scaled(ops.cast(y, node.dtype), scales)
@@ -174,7 +183,7 @@ def _innermost(a: Factor, summed: list[str]) -> str | None:
 
 
 def _in_target_types(
-    a: Factor, b: Factor, inner: str | None, target: Target, nibbles: bool
+    a: Factor, b: Factor, inner: str | None, target: Target, is_small: bool
 ) -> tuple[Factor, Factor]:
     """Converts the codes to the target's types. `b`, the weights if either is, gives way at load."""
     if DType.i16 in (a.codes.dtype, b.codes.dtype):
@@ -182,7 +191,7 @@ def _in_target_types(
     if inner is None:  # There are few weights, and with their zeros taken out the windows need no sums.
         steps = Quantised(b.codes, restored(b.zero, b.codes.shape)).decoded(DType.i16)
         return a, Factor(steps, NO_ZERO, b.scale, b.letters)
-    if target.dot_size(DType.u8, DType.i8, nibbles) == 4:
+    if target.dot_size(DType.u8, DType.i8, is_small) == 4:
         if b.is_short and a.codes.dtype.is_signed:
             return a, _shifted(b, DType.u8)
         return _shifted(a, DType.u8), _shifted(b, DType.i8)

@@ -1,87 +1,49 @@
 """Chooses the arithmetic of each float32 product with weights: float32, int16 or int8.
 
-    contract(x, w)   ->   cast(contract(round(x / s), round(w / t)), f32) * t * s
-
-Weights are rounded at load, with a scale for each column. Activations are rounded as they come, so nothing is
-calibrated: a row has its own scale, or in int8 one for each 128 terms, and under a convolution's windows an
-image has one. Anything but float32 is lossy, so it is never the compiler's own choice.
+Anything but float32 is lossy, so it is never the compiler's own choice. An int8 layer has a second choice,
+the type of its sums. That changes its codes too, so a tactics file keeps the error the same on every target.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
-from math import inf, prod
-from typing import NamedTuple
+from math import inf
 
-from glasswork.graph.quantisation import (
-    block_size,
-    from_blocks,
-    in_blocks,
-    largest_magnitude,
-    scale_by_norm,
-    to_steps,
-)
-from glasswork.graph.reductions import restore
-from glasswork.ir import ops
 from glasswork.ir.choices import Choices, Json, Space, StaleChoiceError, one_of
 from glasswork.ir.dtype import DType
 from glasswork.ir.graph import Graph
-from glasswork.ir.index import grain
-from glasswork.ir.node import Node, constant
-from glasswork.ir.op import Op
+from glasswork.ir.node import Node
 from glasswork.ir.pattern import Contract, wildcards
 from glasswork.ir.rewrite import rewrite, rule
 from glasswork.ir.target import Target
 from glasswork.ir.types import split_spec
+from glasswork.passes import rounding
 from glasswork.passes.algorithms import best_time_share
-from glasswork.passes.codes import laid, quantised, restored, run_lengths
+from glasswork.passes.codes import quantised
+from glasswork.passes.rounding import TERMS_PER_SHORT_SUM, FloatProduct
 from glasswork.passes.storage import learned_nodes
 
-PRECISION = "precision"
-FLOAT32, INT16, INT8 = "float32", "int16", "int8"
+PRECISION, SUMS = "precision", "sums"
+FLOAT32, INT32, INT16, INT8 = "float32", "int32", "int16", "int8"
 
 _LOSSY = "Integer arithmetic rounds the operands, so the compiler never picks it by itself."
 _SPACE = one_of((FLOAT32, INT16, INT8), FLOAT32, [FLOAT32], _LOSSY)
-_TERMS_PER_SCALE = 128
+_SHORT_SUMS = one_of(
+    (INT16, INT32), INT16, [INT16], "This target multiplies bytes at full speed only into sums of 16 bits."
+)
+_LONG_SUMS = one_of(
+    (INT16, INT32), INT32, [INT32], "Sums of 16 bits need coarser codes, and are no faster on this target."
+)
+_NO_SHORT_SUMS = (
+    f"Sums of 16 bits need float weights, and one summed axis in blocks of up to {TERMS_PER_SHORT_SUM} terms."
+)
 _MOST_TERMS = 100_000  # Neither kind of sum can overflow with so few.
 # Rounding an activation, and scaling a sum, cost about as much as so many multiply-adds in float32.
 _ROUNDING_COST, _SCALING_COST = 24, 4
+_SHORT_SUM_GAIN = 3  # An instruction makes four products, but each block has to be widened and scaled.
 
 a, b = wildcards("a b")
-
-
-class _Layer(NamedTuple):
-    """Holds a contraction of activations `x` with weights `w`, and the letters of both and the result."""
-
-    x: Node
-    w: Node
-    left: str
-    right: str
-    result: str
-
-    def axes(self, letters: str) -> list[int]:
-        """Returns the summed axes of one operand."""
-        return [k for k, letter in enumerate(letters) if letter not in self.result]
-
-    @property
-    def terms(self) -> int:
-        return prod(grain(self.w.shape[k]) for k in self.axes(self.right))
-
-    @property
-    def taps(self) -> int:
-        return prod(map(grain, self.x.attrs["sizes"])) if self.x.op is Op.WINDOW else 1
-
-    @property
-    def slid(self) -> list[int]:
-        """Returns the axes along which a window of several taps slides."""
-        return list(self.x.attrs["axes"]) if self.taps > 1 else []
-
-    @property
-    def columns(self) -> int:
-        return prod(
-            grain(n) for n, letter in zip(self.w.shape, self.right, strict=True) if letter not in self.left
-        )
 
 
 def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
@@ -100,16 +62,22 @@ def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
         if chosen == FLOAT32:
             return None
         made.add(
-            result := _in_int8_blocks(layer)
-            if chosen == INT8 and layer.taps == 1
-            else _in_integers(layer, chosen)
+            result := rounding.in_int16(layer) if chosen == INT16 else _in_int8(layer, name, target, choices)
         )
         return result
 
     return rewrite(graph, [round_operands], choices)
 
 
-def _layer(node: Node, learned: Container[Node]) -> _Layer | str:
+def _in_int8(layer: FloatProduct, name: str, target: Target, choices: Choices) -> Node:
+    if (block := layer.short_block) is None:
+        choices.rule_out(name, SUMS, INT32, _NO_SHORT_SUMS)
+    elif choices.choose(name, SUMS, _SHORT_SUMS if target.favours_small_bytes else _LONG_SUMS) == INT16:
+        return rounding.in_int8_with_short_sums(layer, block, target)
+    return rounding.in_int8(layer)
+
+
+def _layer(node: Node, learned: Container[Node]) -> FloatProduct | str:
     """Returns the product as a layer, or else why it cannot be computed in integers."""
     *spellings, result = split_spec(node.attrs["spec"])
     (x, left), (w, right) = sorted(
@@ -121,7 +89,7 @@ def _layer(node: Node, learned: Container[Node]) -> _Layer | str:
         return "Only a product of activations with weights can be rounded to integers."
     if quantised(x):
         return "The model quantises its activations already."
-    layer, summed = _Layer(x, w, left, right, result), set(left) - set(result)
+    layer, summed = FloatProduct(x, w, left, right, result), set(left) - set(result)
     if not summed or summed != set(right) - set(result):
         return "Its operands are not summed along the same axes."
     if layer.terms > _MOST_TERMS:
@@ -132,7 +100,7 @@ def _layer(node: Node, learned: Container[Node]) -> _Layer | str:
     return layer
 
 
-def _space(node: Node, layer: _Layer, target: Target, is_forced: bool) -> Space[str]:
+def _space(node: Node, layer: FloatProduct, target: Target, is_forced: bool) -> Space[str]:
     """Returns the choice. Unless it is forced, it refuses an arithmetic that would not be faster."""
 
     def is_possible(name: str) -> bool:
@@ -158,69 +126,13 @@ def _space(node: Node, layer: _Layer, target: Target, is_forced: bool) -> Space[
     return replace(_SPACE, decode=decode, reason=reason, offered=integers)
 
 
-def _time_ratio(node: Node, layer: _Layer, name: str, target: Target) -> float:
+def _time_ratio(node: Node, layer: FloatProduct, name: str, target: Target) -> float:
     """Estimates the time against float32. No size that varies has a say, so all plans of a model agree."""
     pairs = [(DType.i16, DType.i16)] if name == INT16 else [(DType.u8, DType.i8), (DType.i8, DType.i8)]
     gain, channels = max(target.dot_size(*pair) for pair in pairs), layer.terms // layer.taps
     work = layer.terms * layer.columns
     padded = work * (-(-channels // gain) * gain) / channels
-    rounding = channels * _ROUNDING_COST + layer.columns * _SCALING_COST
-    return (padded / gain + rounding) / (work * best_time_share(node, target)) if work else inf
-
-
-def _in_int8_blocks(layer: _Layer) -> Node:
-    """Returns it as a product of dequantised operands, which a later pass multiplies as integers."""
-    x, w = layer.x, layer.w
-    along = max(layer.axes(layer.left), key=lambda k: grain(x.shape[k]))
-    if sum(x.shape[k] != 1 for k in layer.axes(layer.left)) > 1:
-        return _in_integers(layer, INT8) if not quantised(w) else ops.contract(x, w, _spec(layer))
-    block = block_size(grain(x.shape[along]), _TERMS_PER_SCALE)
-    if found := quantised(w):
-        run = run_lengths(found.scale, w.shape)[layer.right.index(layer.left[along])]
-        block = block if run == x.shape[along] else grain(run)
-    else:
-        codes, scale = _rounded(w, layer.axes(layer.right), [], layer, INT8)
-        w = ops.cast(codes, w.dtype) * restore(scale, layer.axes(layer.right), w.shape)
-    return ops.contract(from_blocks(*in_blocks(x, along, block, 8), along), w, _spec(layer))
-
-
-def _in_integers(layer: _Layer, name: str) -> Node:
-    """Returns one integer sum for each result. A window and its padding of zeros go round the codes."""
-    slid = layer.slid
-    views, source = ([layer.x], layer.x.inputs[0]) if slid else ([], layer.x)
-    summed = [k for k in layer.axes(layer.left) if k < source.rank]
-    if slid and _pads_only(source, summed + slid):
-        views, source = [source, *views], source.inputs[0]
-    x, x_scale = _rounded(source, summed, slid, layer, name)
-    x = ops.cast(x, DType.i32)
-    for view in views:
-        x = view.with_inputs([x, constant(0, DType.i32)][: len(view.inputs)])
-    w, w_scale = _rounded(layer.w, layer.axes(layer.right), [], layer, name)
-    y = ops.cast(ops.contract(x, ops.cast(w, DType.i32), _spec(layer)), DType.f32)
-    kept = "".join(letter for k, letter in enumerate(layer.left[: source.rank]) if k not in summed + slid)
-    for scale, letters in ((w_scale, "".join(c for c in layer.right if c in layer.result)), (x_scale, kept)):
-        y *= restored(laid(scale, letters, layer.result), y.shape)
-    return y
-
-
-def _pads_only(x: Node, axes: Sequence[int]) -> bool:
-    """Tells whether it adds zeros along these axes alone. Along any other it would need more scales."""
-    if x.op is not Op.PAD or x.inputs[1] is not constant(0, x.dtype):
-        return False
-    return all(k in axes for k, widths in enumerate(x.attrs["widths"]) if widths != (0, 0))
-
-
-def _rounded(
-    x: Node, summed: Sequence[int], slid: Sequence[int], layer: _Layer, name: str
-) -> tuple[Node, Node]:
-    """Returns codes, and their scale without the axes that are summed or that a window slides along."""
-    axes = sorted([*summed, *slid])
-    if name == INT8:
-        scale = largest_magnitude(x, axes) / DType.i8.highest
-    else:
-        scale = scale_by_norm(x, summed, slid, layer.terms, layer.taps if slid else 1)
-    return to_steps(x, scale, axes, DType.i8 if name == INT8 else DType.i16), scale
-
-
-def _spec(layer: _Layer) -> str:
-    return f"{layer.left},{layer.right}->{layer.result}"
+    if name == INT8 and target.favours_small_bytes and layer.short_block:
+        gain = _SHORT_SUM_GAIN
+    overhead = channels * _ROUNDING_COST + layer.columns * _SCALING_COST
+    return (padded / gain + overhead) / (work * best_time_share(node, target)) if work else inf

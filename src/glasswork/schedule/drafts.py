@@ -22,8 +22,9 @@ from glasswork.ir.dtype import DType
 from glasswork.ir.index import Dim, Expr, Shape, Var, as_var, flatten, proves_within, row_major, substitute
 from glasswork.ir.node import Node, constant, make, transform, walk
 from glasswork.ir.op import ELEMENTWISE, VIEWS, Op
+from glasswork.ir.ranges import value_range
 from glasswork.ir.types import split_spec
-from glasswork.kernel.kernel import Axis, Reduction, Stage, loads_in, pick, points, substitute_in
+from glasswork.kernel.kernel import SMALL_BYTE, Axis, Reduction, Stage, loads_in, pick, points, substitute_in
 from glasswork.schedule.decoding import is_widening
 from glasswork.schedule.fusion import ASSEMBLED, ORDERED, is_free
 from glasswork.schedule.views import source_index
@@ -340,7 +341,9 @@ class _Writer:
             return self._sum_blocks(node, self.reduction, *operands)
         self.anchor = node
         dtype = node.dtype.accumulator if node.op is Op.CONTRACT else None
-        self.reduction = Reduction(kind, tuple(self.reduced), tuple(operands), dtype=dtype)
+        self.reduction = Reduction(
+            kind, tuple(self.reduced), tuple(operands), dtype=dtype, in_halves=_fits_halves(node)
+        )
         return ops.cast(self.reduction.result, node.dtype)
 
     def _sum_blocks(self, node: Node, contraction: Reduction, term: Node) -> Node:
@@ -362,3 +365,10 @@ class _Writer:
                 known.append(None)
                 checked.append(make(Op.CHECK, place, extent=extent, code=len(self.gathers)))
         return _load(table, (*index[:start], *known, *index[start + node.inputs[-1].rank :]), *checked)
+
+
+def _fits_halves(node: Node) -> bool:
+    """Tells whether it contracts bytes in int16, and no pair of their products can overflow that."""
+    if node.dtype is not DType.i16 or [x.dtype for x in node.inputs] != [DType.u8, DType.i8]:
+        return False
+    return max(map(abs, value_range(node.inputs[1]))) <= SMALL_BYTE

@@ -285,7 +285,7 @@ class Ceilings:
     threads: int
     flops_per_second: float
     bytes_per_second: float
-    # The operations per second of the dot-product instructions that it has, by `int16`, `int8` and `int4`
+    # The operations per second of the dot-product instructions that it has, by `int16` and `int8`
     integers: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -11,7 +11,7 @@ from glasswork.trace.model import Compilation
 # Those that change most about a layer come first. A choice of any other name is a rule.
 CHOICE_ORDER = (
     *("winograd_on_codes", "algorithm", "band", "merge", "group", "join", "chunks", "tactic", "layout"),
-    *("embed", "widen", "recompute", "inline", "peer", "precision", "weights"),
+    *("embed", "widen", "recompute", "inline", "peer", "precision", "sums", "weights"),
 )
 _UNRECORDED = "This trace is from a version that kept no reasons. Record it again to see them."
 

@@ -15,7 +15,7 @@ from glasswork.view.drawing import Card
 from glasswork.view.grouping import common_module
 
 _CONTRACTS = re.compile(r"(reduced|block) = add\(\1, \w+ \* \w+\)")
-_INTEGER_DOT = re.compile(r"dot\(.*elements=\(([iu](?:8|16)), ([iu](?:8|16))\)(, nibbles=\d)?")
+_INTEGER_DOT = re.compile(r"dot\(.*elements=\(([iu](?:8|16)), ([iu](?:8|16))\)(, nibbles=\d|.*halves=True)?")
 _COMPUTES = re.compile(r" = (?!load\(|constant\(|check\()\w+\(")
 
 
@@ -160,9 +160,7 @@ class Steps:
     def _arithmetic(self, kernel: Kernel) -> str:
         """Returns the ceiling that a kernel is set against: that of the dot product which it uses, if any."""
         found, target = _INTEGER_DOT.search(kernel.loops), self._compilation.request.target
-        size = target.dot_size(DType[found[1]], DType[found[2]]) if found else 1
-        if found and found[3] and size < target.dot_size(DType[found[1]], DType[found[2]], nibbles=True):
-            return "int4"
+        size = target.dot_size(DType[found[1]], DType[found[2]], is_small=bool(found[3])) if found else 1
         return {2: "int16", 4: "int8"}.get(size, "float32")
 
     def _ceilings(self, rows: Sequence[Json]) -> Json:

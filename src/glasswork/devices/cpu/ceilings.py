@@ -28,20 +28,13 @@ def measure_briefly(target: Target, threads: int) -> dict[str, float]:
     """Returns the bytes per second, and the operations per second in `float32` and in integers."""
     rates = {"float32": multiply_add_rate(target, threads, _BRIEF_STEPS, trials=8)}
     rates |= {x.value: dot_rate(target, x, threads, _BRIEF_STEPS, trials=8) for x in dot_types(target)}
-    if has_nibble_dot(target):
-        rates["int4"] = dot_rate(target, DType.i8, threads, _BRIEF_STEPS, trials=8)
     return rates | {"bytes": read_rate(target, threads, nbytes=256 << 20, trials=4)}
 
 
 def dot_types(target: Target) -> list[DType]:
-    """Returns the integers for which the target has a dot product. Without one, int8 is widened to int16."""
-    has_bytes = 4 in (target.dot_size(DType.u8, DType.i8), target.dot_size(DType.i8, DType.i8))
+    """Returns the integers for which the target has a dot product, even if only of small bytes."""
+    has_bytes = 4 in (target.dot_size(DType.u8, DType.i8, is_small=True), target.dot_size(DType.i8, DType.i8))
     return [DType.i16] * (target.dot_size(DType.i16, DType.i16) == 2) + [DType.i8] * has_bytes
-
-
-def has_nibble_dot(target: Target) -> bool:
-    """Tells whether bytes have a dot product only if one operand's hold 4 bits, as with `pmaddubsw`."""
-    return target.dot_size(DType.u8, DType.i8, nibbles=True) > target.dot_size(DType.u8, DType.i8)
 
 
 def dot_rate(target: Target, dtype: DType, threads: int, steps: int, trials: int) -> float:

@@ -255,7 +255,14 @@ class Emitter:
         return reduction.result.dtype
 
     def _steps(self, reduction: Reduction, points: Sequence[Point], starts: Values) -> Values:
-        return self._each_tile(reduction.axes, partial(self._accumulate, reduction, points), (), starts)
+        sum_from = partial(self._each_tile, reduction.axes, partial(self._accumulate, reduction, points), ())
+        if not self._keeps_halves(reduction):
+            return sum_from(starts)
+        return [_both_halves(x) for x in sum_from([ops.cast(start, DType.i32) for start in starts])]
+
+    def _keeps_halves(self, reduction: Reduction) -> bool:
+        """Tells whether each lane holds its sum as two of 16 bits, which are added when it is complete."""
+        return reduction.in_halves and self.how.lanes > 1 and 4 in self.how.dot.values()
 
     def _mask(self, evaluator: Evaluator, step: Point) -> Node | None:
         """Returns the mask of where a step of the reduction counts, or None if it does everywhere."""
@@ -265,13 +272,14 @@ class Emitter:
         return [evaluator.value(x, point) for x in self.stage.operands]
 
     def _step(self, reduction: Reduction, evaluator: Evaluator, point: Point, total: Node) -> Node:
+        halves = self._keeps_halves(reduction)
         if point.word:
             words = (evaluator.word(x, point) for x in reduction.operands)
             elements = tuple(x.dtype for x in reduction.operands)
-            return make(Op.DOT, total, *words, elements=elements, nibbles=reduction.nibbles)
-        return _combine(
-            reduction.kind, total, *(ops.cast(x, total.dtype) for x in self._operands(evaluator, point))
-        )
+            return make(Op.DOT, total, *words, elements=elements, nibbles=reduction.nibbles, halves=halves)
+        first, *others = (ops.cast(x, total.dtype) for x in self._operands(evaluator, point))
+        # A single product goes to the upper half, from which nothing carries into the other.
+        return _combine(reduction.kind, total, first << 16 if halves else first, *others)
 
     def _accumulate(
         self, reduction: Reduction, points: Sequence[Point], tile: Tile, before: Values
@@ -310,6 +318,15 @@ def _combine(kind: Op, total: Node, x: Node, y: Node | None = None) -> Node:
     if y is None:
         return elementwise(kind, total, x)
     return ops.fma(x, y, total) if total.dtype.is_float else total + x * y
+
+
+def _both_halves(sums: Node) -> Node:
+    """Returns the sum of the two int16 in each lane. Their dot product with ones is one instruction."""
+    zeros, ones = constant(np.zeros(sums.shape), DType.i32), constant(0x0001_0001, DType.u32)
+    words = ops.bitcast(sums, DType.u32), ones
+    return ops.cast(
+        make(Op.DOT, zeros, *words, elements=(DType.i16,) * 2, nibbles=None, halves=False), DType.i16
+    )
 
 
 def in_pairs(kind: Op, values: Values) -> Node:

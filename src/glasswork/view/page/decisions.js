@@ -28,6 +28,7 @@ const MEANINGS = new Map(
     tactic: "How the kernel's loops are tiled, ordered, vectorised and shared among threads",
     rules: "Whether a rewrite rule may change a layer",
     precision: "The arithmetic in which a product is computed",
+    sums: "The type in which a product in int8 is summed",
     peer: "Whether a copy goes straight from one GPU to another",
     inline: "Whether a value is computed inside its one user, and not stored",
     recompute: "Whether a cheap value is computed again by each user",
