@@ -164,6 +164,12 @@ def attribute_of_sys_in_a_library(patch):
 
 
 @case
+def cached_settings_of_a_library(_):
+    settings = library("import functools\n@functools.cache\ndef settings(): return {'size': 1}").settings
+    return lambda: settings()["size"], lambda: settings().update(size=2)
+
+
+@case
 def hash_of_an_object(_):
     boxes, other = [Box()], Box()
     wanted = hash(other)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import builtins
 import gc
+import inspect
 import pickle
 import re
 import sys
@@ -268,7 +269,7 @@ class Captures:
                 self._attributes(x, owner)
         elif isinstance(x, np.ndarray):
             self._all_items(lambda: x.flat)
-        elif isinstance(x, _CACHED) and self._is_users(getattr(x.__wrapped__, "__globals__", {})):
+        elif isinstance(x, _CACHED) and self._has_watched_results(x.__wrapped__):
             self._all_items(partial(gc.get_referents, x))  # These are the function and its stored results.
         elif not self._attributes(x, owner) and not contents:
             self._tokens.append(Identities([x]))
@@ -436,6 +437,13 @@ class Captures:
             else:
                 self._watch_if_named(owner, name, slot, not is_logging)
         return bool(slots) or (held is not None and _is_open(kind.__module__))
+
+    def _has_watched_results(self, cached: Any) -> bool:
+        """Says whether a cache is watched. A library's may grow with any use, unless it has one result."""
+        if not isinstance(cached, FunctionType):
+            return False
+        is_single = is_foreign(cached.__module__) and not inspect.signature(cached).parameters
+        return is_single or self._is_users(cached.__globals__)
 
     def _is_users(self, scope: Mapping[str, Any]) -> bool:
         """Says whether a module, given by its globals, is the user's own and not an installed library's."""
