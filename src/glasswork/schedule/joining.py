@@ -9,11 +9,10 @@ Joined, they are one kernel with several outputs, and each row is measured and q
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from glasswork.ir.choices import Choices
 from glasswork.ir.dtype import CODES
-from glasswork.ir.index import Var
 from glasswork.ir.node import Node
 from glasswork.ir.op import Op
 from glasswork.ir.reasons import Verdict
@@ -22,6 +21,7 @@ from glasswork.kernel.estimates import typical_points
 from glasswork.schedule.drafts import Draft, readers_of, tables_of
 from glasswork.schedule.fusion import ASSEMBLED
 from glasswork.schedule.grouping import Group, excess
+from glasswork.schedule.sharing import in_step
 
 JOIN = "join"
 
@@ -47,6 +47,10 @@ def join(
     The group that is appended is called the guest, and the one that it is appended to the host.
     `pinned` values must be stored whole, and `embedded` ones share a buffer with a pad or a concatenation.
     """
+    if target.gpu:
+        for each in groups:
+            choices.rule_out(names[each.result], JOIN, False, _ONLY_ON_CPUS)
+        return list(groups), dict(position)
     joined, position = dict(enumerate(groups)), dict(position)
     drafts = [draft for each in groups for draft in each.shared]
     parts = Counter(draft.target for draft in drafts)
@@ -61,8 +65,8 @@ def join(
         # Whatever else the guest reads is ready by the time that its latest producer runs.
         latest = max((position.get(value, -1) for value in _inputs(guest)), default=-1)
         host = joined[light[latest]] if latest in light else None
-        if target.gpu or host is None or light.get(position[guest.result]) != number:
-            choices.rule_out(name, JOIN, False, _ONLY_ON_CPUS if target.gpu else _ONLY_LIGHT)
+        if host is None or light.get(position[guest.result]) != number:
+            choices.rule_out(name, JOIN, False, _ONLY_LIGHT)
             continue
         both = _appended(host, guest)
         private = {x for x in host.results if x not in pinned and readers[x] <= both.shared.keys()}
@@ -116,17 +120,13 @@ def _appended(host: Group, guest: Group) -> Group:
 
 def _is_in_step(host: Group, k: int, guest: Group, m: int) -> bool:
     """Tells whether the guest's point on its shared axis `m` reads only that point of the host's `k`."""
-    writers = {draft.target: (draft, axes[k]) for draft, axes in host.shared.items()}
+    writers = {draft.target: draft for draft in host.shared}
     return all(
-        _reads_in_step(*writers[value], index, axes[m])
+        host.shared[writers[value]][k] in in_step(writers[value], index, axes[m])
         for reader, axes in guest.shared.items()
         for value, index in reader.reads
         if value in writers
     )
-
-
-def _reads_in_step(writer: Draft, written: Var, index: Iterable[object], read: Var) -> bool:
-    return written.last == read.last and (written.expr, read.expr) in zip(writer.index, index, strict=True)
 
 
 def _quantising(groups: Sequence[Group]) -> set[Node]:

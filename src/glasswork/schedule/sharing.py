@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import TypeAlias
 
 from glasswork.ir.index import Dim, Division, Expr, Var, as_var, stride, variables
@@ -38,13 +38,18 @@ def joined(shared: Shared, producer: Draft, weights: Container[Node]) -> dict[Dr
         for value, index in reader.reads:
             if value is producer.target:
                 for axis, found in zip(axes, matches, strict=True):
-                    same = [own for own, at in zip(producer.index, index, strict=True) if at == axis.expr]
-                    found &= {own for own in map(as_var, same) if own and own.last == axis.last}
+                    found &= in_step(producer, index, axis)
     kept = [k for k, found in enumerate(matches) if len(found) == 1]
     if len(shared) > 1 and len(kept) < len(matches) and not _is_under_window(shared, producer.target):
         return None
     narrowed = {draft: tuple(axes[k] for k in kept) for draft, axes in shared.items()}
     return narrowed | {producer: tuple(matches[k].pop() for k in kept)}
+
+
+def in_step(producer: Draft, index: Sequence[Dim | None], axis: Var) -> set[Var]:
+    """Returns the producer's axes that a read at `index` walks point for point with the reader's `axis`."""
+    same = [own for own, at in zip(producer.index, index, strict=True) if at == axis.expr]
+    return {own for own in map(as_var, same) if own and own.last == axis.last}
 
 
 def _divisor(at: Dim, axis: Var) -> Dim | None:
