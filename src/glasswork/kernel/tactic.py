@@ -96,8 +96,8 @@ def word_sizes(kernel: Kernel, stage: Stage) -> dict[str, int]:
     That is a contraction's innermost sum, or the axis along which narrow results lie side by side.
     """
     if reduction := stage.reduction:
-        fills_lane = reduction.accumulator.bits == 32 or reduction.in_halves
-        axes = stage.reduced[reduction.blocks :][-1:] if stage.is_contraction and fills_lane else ()
+        has_words = stage.is_contraction and (reduction.accumulator.bits == 32 or reduction.in_halves)
+        axes = stage.reduced[reduction.blocks :][-1:] if has_words else ()
         return {axis.name: 32 // max(x.dtype.bits for x in stage.operands) for axis in axes}
     is_output = kernel.buffer(stage.buffer).role is Role.OUTPUT and stage.value.dtype.is_integer
     axes = tuple(x for x in (*kernel.shared, *stage.axes) if is_output and stride(stage.index, x) == 1)
