@@ -441,7 +441,7 @@ class Captures:
     def _has_watched_results(self, cached: Any) -> bool:
         """Says whether a cache is watched. A library's may grow with any use, unless it has one result."""
         if not isinstance(cached, FunctionType):
-            return False
+            return True
         is_single = is_foreign(cached.__module__) and not inspect.signature(cached).parameters
         return is_single or self._is_users(cached.__globals__)
 
