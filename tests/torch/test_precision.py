@@ -63,4 +63,21 @@ def test_tuning_within_an_error(breaks, monkeypatch):
             assert error_of(untuned(XS[0]), XS[0]) < 1e-6
         assert tuning.error == pytest.approx(max(error_of(fast(x), x) for x in XS), rel=1e-2)
     assert sorted(lossy(tuning.tactics.layers).values()) == ["int16", "int8", "int8"]
+    assert len(lossy(tuning.tactics.layers, "sums")) == 2
     assert 3e-4 < tuning.error < BUDGET
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_no_sum_overflows_where_subnormals_are_flushed(precision):
+    """The reciprocal of so large a number is subnormal."""
+    layer, x = torch.nn.Linear(128, 128, bias=False), torch.full((32, 128), 3e38)
+    torch.nn.init.constant_(layer.weight, 1e-3)
+    fast = compiled(layer, precision=precision, threads=1)
+    with torch.no_grad():
+        fast(x)
+        torch.set_flush_denormal(True)
+        try:
+            got = fast(x)
+        finally:
+            torch.set_flush_denormal(False)
+        torch.testing.assert_close(got, layer(x), rtol=1e-2, atol=0)

@@ -1,6 +1,7 @@
 """Tuning within an error budget. The clock is made up, so the best mixture is known."""
 
 import itertools
+import json
 import math
 from random import Random
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import glasswork as gw
+from glasswork.devices.cpu.targets import find_target
 from glasswork.engine.tactics import read_tactics
 from glasswork.errors import InputError, OptionError, ShapeError
 from glasswork.trace.reader import read_trace
@@ -52,6 +54,7 @@ def test_the_loud_layer_is_spared_and_the_file_gives_the_same_model(tmp_path):
         model, tuning = tuned()
     tuning.save_tactics(path := tmp_path / "fast.json")
     assert lossy(read_tactics(path).layers) == MIXTURE
+    assert lossy(read_tactics(path).layers, "sums").keys() == {"first", "last"}
     assert tuning.error == pytest.approx(worst(model, samples()), rel=1e-2)
     assert 3e-4 < worst(model, samples(16, start=100)) < BUDGET
     (x,) = samples(1)
@@ -88,6 +91,23 @@ def test_a_lossy_result_stays_out_of_the_database(cache):
     gw.tune(model, samples(1), trials=2)
     assert worst(model, samples()) > 100 * EXACT
     assert worst(gw.load(residual()), samples()) < EXACT
+
+
+def test_tuning_kernels_keeps_the_sums_of_a_file_and_stores_none(tmp_path):
+    """The file names the sums that are not this target's default, as one from another machine would."""
+    usual, (x,) = gw.load(residual(), precision="int8", tuned=False), samples(1)
+    untuned = usual.run(x)["y"]
+    gw.tune(usual, [x], trials=0).save_tactics(path := tmp_path / "other.json")
+    sums = "int32" if find_target("native").favours_small_bytes else "int16"
+    content = json.loads(path.read_text())
+    content["layers"] = {name: {"precision": "int8", "sums": sums} for name in WEIGHTS}
+    path.write_text(json.dumps(content))
+    model = gw.load(residual(), tactics=path)
+    before = model.run(x)["y"]
+    assert lossy(gw.tune(model, [x], trials=0).tactics.layers, "sums") == dict.fromkeys(WEIGHTS, sums)
+    assert np.linalg.norm(model.run(x)["y"] - before) < 0.1 * np.linalg.norm(untuned - before)
+    later = gw.load(residual(), precision="int8").run(x)["y"]
+    assert np.linalg.norm(later - untuned) < 0.1 * np.linalg.norm(untuned - before)
 
 
 def test_the_tune_option_makes_no_lossy_choice(cache):

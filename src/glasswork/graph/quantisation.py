@@ -22,6 +22,7 @@ from glasswork.ir.node import Node, make
 from glasswork.ir.op import Op
 
 _SMALLEST = 1e-30  # of a largest magnitude. The reciprocal of a scale below this could overflow.
+_RELATIVE_LARGEST = 4  # Divided by any float32 it stays normal, so no processor flushes it to zero.
 
 
 class CodeLimits(NamedTuple):
@@ -71,12 +72,14 @@ def scale_by_norm(
     """
     axes = sorted([*summed, *slid])
     largest = largest_magnitude(x, axes)
-    relative = x * restore(1 / largest, axes, x.shape)  # Its squares neither overflow nor vanish.
+    # Its squares neither overflow nor vanish.
+    relative = x * restore(_RELATIVE_LARGEST / largest, axes, x.shape)
     energy = ops.reduce(relative * relative, Op.ADD, summed)
     energy = ops.reduce(energy, Op.MAX, [axis - sum(k < axis for k in summed) for axis in slid])
     room = limits.norm - sqrt(terms) / 2  # Rounding moves each code by a half at the most.
     # The largest element gets a whole code, so that a row of equal ones has no error to add up.
-    return largest / make(Op.FLOOR, ops.minimum(room / sqrt(taps) / ops.sqrt(energy), limits.magnitude))
+    largest_code = _RELATIVE_LARGEST * room / sqrt(taps) / ops.sqrt(energy)
+    return largest / make(Op.FLOOR, ops.minimum(largest_code, limits.magnitude))
 
 
 def in_blocks(x: Node, axis: int, block: int, bits: int) -> tuple[Node, Node]:

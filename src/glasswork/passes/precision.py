@@ -22,9 +22,10 @@ from glasswork.passes import rounding
 from glasswork.passes.algorithms import best_time_share
 from glasswork.passes.codes import quantised
 from glasswork.passes.rounding import TERMS_PER_SHORT_SUM, FloatProduct
-from glasswork.passes.storage import learned_nodes
+from glasswork.passes.storage import WEIGHTS, learned_nodes
 
 PRECISION, SUMS = "precision", "sums"
+LOSSY_CHOICES = (WEIGHTS, PRECISION, SUMS)  # They set the error, so tuning for speed alone never changes one.
 FLOAT32, INT32, INT16, INT8 = "float32", "int32", "int16", "int8"
 
 _LOSSY = "Integer arithmetic rounds the operands, so the compiler never picks it by itself."
@@ -61,9 +62,8 @@ def choose_precision(graph: Graph, target: Target, choices: Choices) -> Graph:
         chosen = choices.choose(name, PRECISION, _space(node, layer, target, is_forced))
         if chosen == FLOAT32:
             return None
-        made.add(
-            result := rounding.in_int16(layer) if chosen == INT16 else _in_int8(layer, name, target, choices)
-        )
+        result = rounding.in_int16(layer) if chosen == INT16 else _in_int8(layer, name, target, choices)
+        made.add(result)
         return result
 
     return rewrite(graph, [round_operands], choices)

@@ -9,6 +9,7 @@ from glasswork.engine.seeded import seeded_feeds
 from glasswork.errors import OptionError
 from glasswork.ir.choices import Layers
 from glasswork.ir.graph import Graph
+from glasswork.passes.precision import LOSSY_CHOICES
 from glasswork.passes.rules import RULES
 from glasswork.tuner.measure.baseline import Start
 from glasswork.tuner.measure.builds import Call, Case
@@ -23,7 +24,7 @@ def tune_plans(calls: Sequence[Mapping[EnginePlan, Visit]], settings: Settings, 
     cases = cases_of(calls)
     first = next(iter(cases))
     engine, forced = first.engine, first.engine.forced.layers
-    start = Start(forced, pinned_choices(forced, engine.options.defaults), engine.seed, first.origin.hash)
+    start = Start(forced, pinned_choices(forced, LOSSY_CHOICES), engine.seed, first.origin.hash)
     with first.naming_files():
         tuning, answers = tune_cases(list(cases.values()), start, engine.options, settings, progress)
     record_tuning(engine.options, tuning)

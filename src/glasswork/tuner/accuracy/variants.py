@@ -16,7 +16,7 @@ from glasswork.engine.weights import WeightSet
 from glasswork.execute.executable import Executable
 from glasswork.ir.choices import Answers, Json, Layers, merged
 from glasswork.ir.dtype import Array
-from glasswork.passes.precision import FLOAT32, PRECISION
+from glasswork.passes.precision import FLOAT32, LOSSY_CHOICES, PRECISION
 from glasswork.passes.rules import simplify
 from glasswork.passes.storage import WEIGHTS
 from glasswork.program.domain import Sizes
@@ -123,9 +123,9 @@ class Variants:
 
 
 def roundings(build: Build) -> dict[str, dict[str, Json]]:
-    """Returns the choices of precision and storage that a build made, in all of its plans."""
+    """Returns the lossy choices that a build made, in all of its plans."""
     made = (item for choices in build.choices.values() for item in choices.made.items())
-    found = ((layer, {name: x for name, x in each.items() if name in EXACT}) for layer, each in made)
+    found = ((layer, {name: x for name, x in each.items() if name in LOSSY_CHOICES}) for layer, each in made)
     return merged(*({layer: each} for layer, each in found if each))
 
 
