@@ -1,9 +1,12 @@
 """State that first changes long after a trace was checked gives what the plain function gives."""
 
 import abc
+import builtins
 import collections
 import contextvars
 import copy
+import copyreg
+import dataclasses
 import datetime
 import fractions
 import inspect
@@ -134,8 +137,8 @@ def patched_operator_of_python(patch):
 
 @case
 def patch_inside_numpy(patch):
-    change = partial(patch.setattr, np._core.fromnumeric, "_wrapreduction", lambda *_, **__: 7)
-    return lambda: np.sum([1, 2]), change
+    change = partial(patch.setattr, np.lib._polynomial_impl, "atleast_1d", lambda _: np.ones(1))
+    return lambda: np.polyadd([1], [2])[0], change  # The compiler itself must not meet the patch.
 
 
 @case
@@ -273,6 +276,63 @@ def type_of_a_key(_):
     return lambda: isinstance(min(table), int), lambda: table.clear() or table.update({1.0: None})
 
 
+@case
+def flags_of_an_array(_):
+    array = np.ones(2)
+    return lambda: array.flags.writeable, partial(array.setflags, write=False)
+
+
+@case
+def layout_of_an_array(_):
+    arrays = [np.ones((2, 3))]
+    return lambda: arrays[0].strides[0], partial(operator.setitem, arrays, 0, np.ones((2, 3), order="F"))
+
+
+@case
+def record_of_an_array(_):
+    array = np.ones(2, [("size", "f4")])
+    record = array[0]
+    return lambda: float(record["size"]), partial(array.fill, 2)
+
+
+@case
+def record_that_holds_an_object(_):
+    record = np.array([(box := Box(),)], [("box", object)])[0]
+    return lambda: record["box"].size, resized(box)
+
+
+@case
+def encoding_of_the_console(patch):
+    patch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    return lambda: len(sys.stdout.encoding), partial(console.reconfigure, encoding="latin-1")
+
+
+@case
+def console_that_becomes_a_terminal(patch):
+    patch.setattr(sys, "stdout", console := io.StringIO())
+    return lambda: sys.stdout.isatty(), partial(setattr, console, "isatty", lambda: True)
+
+
+@case
+def contents_of_the_console(patch):
+    patch.setattr(sys, "stdout", console := io.StringIO())
+    return lambda: sys.stdout.tell(), partial(console.write, "a")
+
+
+@case
+def table_of_reducers(patch):
+    box = type("Kind", (Box,), {})()
+    change = partial(patch.setitem, copyreg.dispatch_table, type(box), lambda _: (list, ()))
+    return lambda: isinstance(copy.copy(box), list), change
+
+
+@case
+def address_cut_out_of_a_text(_):
+    boxes, other = [Box()], Box()
+    wanted = str(other).split()[-1]
+    return lambda: str(boxes[0]).split()[-1] == wanted, partial(operator.setitem, boxes, 0, other)
+
+
 @pytest.mark.parametrize("make", CASES)
 def test_a_late_change_is_seen(make, tmp_path, request):
     request.addfinalizer(time.tzset)
@@ -338,6 +398,62 @@ def test_a_library_that_holds_the_real_type_is_right_from_its_first_call():
     is_int = library("def is_int(n): return _check(n)\ndef _check(n, of=type): return of(n) is int").is_int
     jitted = gw.jit(lambda x, n: x + is_int(n))
     assert [int(jitted(gw.zeros(()), n)) for n in range(5)] == [1] * 5
+
+
+def test_a_record_is_read_anew_as_an_argument():
+    jitted, array = gw.jit(lambda x, record: x + float(record["size"])), np.ones(1, [("size", "f4")])
+    record = array[0]
+    for size in [1] * 4 + [2]:
+        array["size"] = size
+        assert float(jitted(gw.zeros(()), record)) == size
+
+
+def test_a_repr_that_is_never_called_lets_new_objects_share_a_trace():
+    jitted = gw.jit(lambda x, box: x + box.size if x.ndim == 0 else repr(box))
+    assert [int(jitted(gw.zeros(()), Box())) for _ in range(6)] == [1] * 6
+    assert jitted._traced == 2
+
+
+def test_an_object_whose_getattr_raises_can_be_reached():
+    class Unfinished:
+        __slots__ = ()
+
+        def __getattr__(self, name):
+            raise RuntimeError(name)
+
+    unfinished = Unfinished()
+    assert int(gw.jit(lambda x: x + (unfinished is not None))(gw.zeros(()))) == 1
+
+
+def test_an_annotation_of_a_class_leaves_numbers_variable():
+    config = dataclasses.make_dataclass("Config", [("kind", type[Box]), ("rate", float)])(Box, 0.5)
+    fields = dataclasses.fields(config)
+    jitted = gw.jit(lambda x, n: x + n * sum(field.type is float for field in fields))
+    assert [int(jitted(gw.zeros(()), n)) for n in range(8)] == list(range(8))
+    assert jitted._traced == 3
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda n: len(type(n).__name__) + dataclasses.is_dataclass(n) - 2,
+        lambda n: len([np.dtype("f4").type]) + dataclasses.is_dataclass(n),
+        lambda n: builtins.len([type(n)]),
+    ],
+)
+def test_a_module_that_imports_builtins_leaves_numbers_variable(read):
+    jitted = gw.jit(lambda x, n: x + n * read(n))
+    assert [int(jitted(gw.zeros(()), n)) for n in range(8)] == list(range(8))
+    assert jitted._traced <= 5
+
+
+def test_an_alias_of_type_is_type_and_is_named_in_the_warning(monkeypatch):
+    warned = []
+    monkeypatch.setattr("glasswork.tensor.jit.function.warn", warned.append)
+    monkeypatch.setattr("glasswork.tensor.jit.function._MANY_TRACES", 4)
+    jitted = gw.jit(lambda x, n, alias=type: x + n * (alias is type))
+    assert [int(jitted(gw.zeros(()), n)) for n in range(6)] == list(range(6))
+    assert len(warned) == 1 and "under another name" in warned[0]
 
 
 def timed_only_when_debugging(x):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glasswork.tensor.jit.captures import is_constant, is_leaf_number, static_token
+from glasswork.tensor.jit.constants import is_constant, is_leaf_number, static_token
 from glasswork.tensor.lazy.host import from_host
 from glasswork.tensor.lazy.numbers import plain
 from glasswork.tensor.lazy.tree import is_container_object, map_leaves

@@ -14,49 +14,37 @@ import builtins
 import gc
 import inspect
 import pickle
-import re
 import sys
-import threading
-import weakref
-from collections import ChainMap, UserDict, UserList, defaultdict, deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache, partial
 from logging import Filterer, Logger, Manager
-from operator import attrgetter, call, getitem, is_, itemgetter, methodcaller, setitem
+from operator import call, getitem, is_, setitem
 from queue import Queue
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FunctionType,
-    GenericAlias,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from glasswork.tensor.custom import Custom
+from glasswork.tensor.jit.constants import STATIC, has_address, is_constant, is_leaf_number, static_token
+from glasswork.tensor.jit.holders import contents_of, references_of
 from glasswork.tensor.jit.names import REFLECTION, names_in
 from glasswork.tensor.jit.native import (
     IMPURE_NAMES,
     LEVEL_QUERIES,
+    MACHINERY,
     is_console,
     is_foreign,
     is_immutable,
     is_impure,
     is_opaque,
-    is_standard,
+    is_readable,
     package_of,
 )
-from glasswork.tensor.jit.observer import Observations
-from glasswork.tensor.jit.settings import settings_for
+from glasswork.tensor.jit.observer import SHOW_ADDRESSES, Observations
+from glasswork.tensor.jit.settings import may_ask_date, settings_for
 from glasswork.tensor.jit.slots import (
     MISSING,
     Accessor,
@@ -72,59 +60,12 @@ from glasswork.tensor.lazy.numbers import plain
 from glasswork.tensor.lazy.tree import is_container_object
 from glasswork.tensor.tensor import Tensor
 
-STATIC = (type(None), bool, int, float, str, bytes, range, frozenset, Enum, np.dtype, np.generic)
-
 _MOST_SLOTS = 4096  # The items of a larger container are compared all at once, which takes far less time.
-_MACHINERY = ("glasswork.tensor.", "glasswork.random")  # Their state is no concern of a trace's.
-_SHOW_ADDRESSES = ("hash", "__hash__", "repr")
 _SELDOM_RUN = ("__init__", "__post_init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__", "__del__")
 _CACHED: Any = type(lru_cache(abs))
 _COLLECTIONS = (UserDict, UserList, ChainMap, Queue)
-_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
-# How to get at what these hold, which is not among their attributes.
-_CONTENTS: dict[Any, Callable[[Any], Sequence[object]]] = {
-    (MethodType, staticmethod, classmethod, property): lambda x: [
-        getattr(x, name, None) for name in ("__self__", "__func__", "fget", "fset")
-    ],
-    (BuiltinMethodType, MethodWrapperType): lambda x: [
-        x.__module__ if isinstance(x.__self__, ModuleType) and hasattr(x, "__module__") else x.__self__,
-        x.__qualname__,
-    ],
-    partial: lambda x: [x.func, x.args, x.keywords],
-    Custom: lambda x: [x.name, x.gradient, x.shape],  # The function itself runs on each call.
-    (*_VIEWS, slice, GenericAlias, itemgetter, methodcaller, ContextVar): gc.get_referents,
-    np.ufunc: lambda x: [x.__name__, *filter(callable, gc.get_referents(x))],
-    (attrgetter, methodcaller): lambda x: [repr(x), *re.findall(r"\w+", repr(x))],
-}
-# These also hold something that is not an attribute, and it may be replaced.
-_REFERENCES: dict[Any, Callable[[Any], object]] = {
-    ContextVar: lambda variable: variable.get(MISSING),
-    threading.local: vars,
-    weakref.ref: call,
-    defaultdict: attrgetter("default_factory"),
-}
 # A trace that draws from a NumPy generator is seen to change it. These use its state and may not change it.
 _USES_OF_RANDOM_STATE = ("get_state", "set_state", "seed", "bit_generator", "deepcopy")
-
-
-def is_leaf_number(x: object) -> bool:
-    return (
-        isinstance(x, int | float | np.integer | np.floating)
-        and not isinstance(x, bool | Enum)
-        and is_constant(x)
-    )
-
-
-def is_constant(x: object) -> bool:
-    """Says whether `x` has a value and nothing else. A subclass or an enum may also have attributes."""
-    if not isinstance(x, STATIC) or (isinstance(x, frozenset) and not all(map(is_constant, x))):
-        return False
-    return x.__class__.__module__ == "builtins" or not _is_open(x.__class__.__module__)
-
-
-def static_token(x: Any) -> object:
-    x = plain(x)
-    return type(x), repr(x) if isinstance(x, float | np.floating) else x
 
 
 class Captures:
@@ -137,6 +78,7 @@ class Captures:
         self.stream: str | None = None  # something whose use cannot be seen, such as an iterator
         self.reaches_type = False  # It can get the real `type`, which no stand-in for a number deceives.
         self._ran, self._inspected = seen.code, seen.inspected
+        self._uses_addresses = seen.uses_addresses
         self._home = package_of(getattr(function, "__module__", None))
         self._tokens: list[object] = []
         self._numbers: dict[int, int] = {}  # of the objects, by id
@@ -184,20 +126,15 @@ class Captures:
 
     def reads_clock(self, arguments: Sequence[object]) -> bool:
         """Says whether NumPy may be asked for a date such as "now". The arguments are given as tokens."""
-        met = [x[1] for x in (*arguments, *self.key) if type(x) is tuple and len(x) == 2]
-        words = self._names | {x for x in met if isinstance(x, str)}
-        if not any(word.lower() in ("now", "today", "local") for word in words):
-            return False
-        dtypes = [x.dtype if isinstance(x, np.ndarray | np.generic) else x for x in (*met, *self.objects)]
-        has_dates = any(isinstance(x, np.dtype) and x.kind == "M" for x in dtypes)
-        return has_dates or any(re.match(r"[<>=]?(M8|datetime64)", word) for word in words)
+        constants = [x[1] for x in (*arguments, *self.key) if type(x) is tuple and len(x) == 2]
+        return may_ask_date([*constants, *self.objects], self._names)
 
     def _finish(self) -> None:
         """Adds what depends on all the names and objects that the walk has met."""
         for name, function in self._impure:
             if name in self._passed:  # `Observer` sees a call from Python, but none from C.
                 self.stream = f"it can call {function.__qualname__}"
-        if not self._names.isdisjoint(_SHOW_ADDRESSES):
+        if self._uses_addresses or "__hash__" in self._names or not self._passed.isdisjoint(SHOW_ADDRESSES):
             self._tokens.append(Identities([x for x in self.objects if _shows_address(x)]))
         for get in settings_for(self.objects, self._names):
             self._tokens.append(get())
@@ -244,10 +181,9 @@ class Captures:
         elif isinstance(x, Logger):
             self._tokens.append(_levels(x))
             self._probes.append(partial(_levels, x))
-        contents = [part for kind, get in _CONTENTS.items() if isinstance(x, kind) for part in get(x)]
-        self._queue += contents
-        for get in [get for kind, get in _REFERENCES.items() if isinstance(x, kind)]:
-            self._watch(owner, None, Accessor(partial(get, x)))
+        self._queue += (contents := contents_of(x))
+        for slot in references_of(x):
+            self._watch(owner, None, slot)
         if isinstance(x, FunctionType | type) and is_foreign(x.__module__):
             for name in ("__name__", "__qualname__", "__doc__"):
                 self._watch_if_named(owner, name, Accessor(partial(getattr, x, name)), False)
@@ -258,7 +194,7 @@ class Captures:
         elif isinstance(x, list | tuple | deque | dict | set):
             self._items(x, owner)
             self._attributes(x, owner)
-        elif isinstance(x, STATIC):
+        elif isinstance(x, STATIC) and not isinstance(x, np.void):
             self._follow(x if isinstance(x, frozenset) else [x.value] if isinstance(x, Enum) else ())
             self._attributes(x, owner)
         elif not isinstance(x, Tensor) and (elements := elements_of(x)) is not None:
@@ -267,6 +203,8 @@ class Captures:
             self._probes.append(probe)
             if isinstance(x, np.ndarray) and type(x) is not np.ndarray:  # It may have a mask, for one.
                 self._attributes(x, owner)
+        elif isinstance(x, np.void):
+            self.stream = "it can reach a record that holds objects"
         elif isinstance(x, np.ndarray):
             self._all_items(lambda: x.flat)
         elif isinstance(x, _CACHED) and self._has_watched_results(x.__wrapped__):
@@ -285,7 +223,7 @@ class Captures:
         if is_named and is_impure(value):
             self._tokens.append(value)
             self._impure.append((name, value))
-        elif value is not type or name != "type" or owner != "builtins":  # `Observer` shadows that name.
+        elif not (value is type and (owner, name) == ("builtins", "type")):  # `Observer` shadows that name.
             self._queue.append(value)
 
     def _watch_if_named(self, owner: object, name: str, slot: Accessor, is_data: bool) -> None:
@@ -310,7 +248,7 @@ class Captures:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is still empty.
                 self._watch(owner, name, attribute_slot(cell, "cell_contents"))
-        if not _is_open(module):
+        if not is_readable(module):
             return
         for name in [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]:
             self._watch(owner, name, Accessor(partial(getattr, function, name)))
@@ -325,7 +263,7 @@ class Captures:
 
     def _code(self, code: CodeType, scope: dict[str, Any]) -> None:
         attributes, variables, imports, passed = names_in(code)
-        names = attributes + variables
+        names = attributes + [x for x in variables if x != "type"]  # A plain `type` is not `builtins.type`.
         self._passed.update(passed)
         is_users = bool(scope) and self._is_users(scope)
         self._mention(names if is_users else (x for x in names if x not in REFLECTION))
@@ -360,8 +298,8 @@ class Captures:
         elif is_immutable(x):
             for name in IMPURE_NAMES:
                 self._impure += [(name, method)] if is_impure(method := getattr(x, name, None)) else []
-        elif not str(x.__module__).startswith(_MACHINERY):
-            is_open = _is_open(x.__module__)
+        elif not str(x.__module__).startswith(MACHINERY):
+            is_open = is_readable(x.__module__)
             self._follow(x.__members__.values() if issubclass(x, Enum) else ())
             self._queue += [kind for kind in (*x.__bases__, type(x)) if kind is not type]
             self._probes.append(vars(x).__len__)
@@ -376,7 +314,7 @@ class Captures:
                     continue
                 elif not isinstance(method, FunctionType):
                     self._watch_if_named(owner, name, slot, False)
-                elif name not in _SELDOM_RUN or self._ran_closure(method):
+                elif (method is member and name not in _SELDOM_RUN) or self._ran_closure(method):
                     self._watch(owner, name, slot)
                 else:  # Its code is read once it runs. It names every attribute, if a dataclass made it.
                     self._tokens.append(method.__code__)
@@ -399,7 +337,7 @@ class Captures:
             self._follow(x)
             for key in list(x):
                 self._watch(owner, key, dict_slot(x, key), False)
-            self._mention(["repr"] if any(map(has_address, x)) else [])
+            self._uses_addresses |= any(map(has_address, x))
         else:
             self._probes.append(x.__len__)
             for k in range(len(x)):
@@ -414,9 +352,9 @@ class Captures:
 
     def _attributes(self, x: Any, owner: int) -> bool:
         """Watches an object's attributes. Returns False if it has none that can be seen."""
-        kind, held = type(x), None if isinstance(x, MethodType) else getattr(x, "__dict__", None)
+        kind, held = type(x), _own_dict(x)
         slots = {name: dict_slot(held, name) for name in held} if isinstance(held, dict) else {}
-        if str(kind.__module__).startswith(_MACHINERY):  # A jitted function stands for the one that it wraps.
+        if str(kind.__module__).startswith(MACHINERY):  # A jitted function stands for the one that it wraps.
             is_wrapper = "__wrapped__" in slots
             slots = {k: slots[k] for k in slots if is_wrapper and (k == "__wrapped__" or k[0] != "_")}
         else:
@@ -426,7 +364,7 @@ class Captures:
                 members = [each for each in vars(base).values() if isinstance(each, MemberDescriptorType)]
                 slots |= {member.__name__: member_slot(x, member) for member in members}
         # Python's own code and Glasswork's are not read for names, so whatever they may look at counts.
-        all_count = not _is_open(kind.__module__) or is_container_object(x) or isinstance(x, _COLLECTIONS)
+        all_count = not is_readable(kind.__module__) or is_container_object(x) or isinstance(x, _COLLECTIONS)
         all_count = all_count or kind in self._inspected
         is_logging = isinstance(x, Filterer | Manager)  # `Observer` notes what their methods tell the user.
         self._queue.append(kind)
@@ -436,7 +374,7 @@ class Captures:
                 self._watch(owner, name, slot)
             else:
                 self._watch_if_named(owner, name, slot, not is_logging)
-        return bool(slots) or (held is not None and _is_open(kind.__module__))
+        return bool(slots) or (held is not None and is_readable(kind.__module__))
 
     def _has_watched_results(self, cached: Any) -> bool:
         """Says whether a cache is watched. A library's may grow with any use, unless it has one result."""
@@ -453,14 +391,17 @@ class Captures:
         return package == self._home or not ("site-packages" in file or "dist-packages" in file)
 
 
-def has_address(x: object) -> bool:
-    """Says whether something is a text that holds the default `repr` of an object."""
-    return isinstance(x, str) and " at 0x" in x
-
-
 def _is_data(name: str, member: object) -> bool:
     """Says whether a module's global is one that reflection may be used to read."""
     return not callable(member) and not name.startswith("__")
+
+
+def _own_dict(x: Any) -> object:
+    """Returns an object's `__dict__`, or None. It does not ask `__getattr__`, which may raise anything."""
+    kind: Any = type(x)
+    with suppress(AttributeError):
+        return None if kind is MethodType else kind.__getattribute__(x, "__dict__")
+    return None
 
 
 def _shows_address(x: object) -> bool:
@@ -476,8 +417,3 @@ def _is_hidden(slot: Accessor) -> bool:
     """Says whether a slot holds what cannot be watched, as a tokenizer. That counts only if code names it."""
     x = slot.get()
     return is_impure(x) or (is_opaque(x) and not isinstance(x, Iterator) and elements_of(x) is None)
-
-
-def _is_open(module: str) -> bool:
-    """Says whether the walk reads the code of a module's classes and functions."""
-    return not is_standard(module) and not str(module).startswith(_MACHINERY)

@@ -52,7 +52,8 @@ class Conditions:
         common = self._types.keys() & other._types.keys()
         return self._form == other._form and all(self._types[k] == other._types[k] for k in common)
 
-    def match(self, leaves: Sequence[Any]) -> Match | None:
+    def match(self, leaves: Sequence[Any], is_traced_call: bool = False) -> Match | None:
+        """The call that was traced is served whatever has been patched since, as by another thread."""
         for position, type, device in self._exact:
             value = leaves[position].held
             if value.type != type or value.device != device:
@@ -68,7 +69,7 @@ class Conditions:
         sizes = self._sizes(leaves) if self._symbolic or self._integers else {}
         if sizes is None or (self._weights and not self._has_weights(leaves)):
             return None
-        if self._is_unpatched and not self._is_unpatched():
+        if self._is_unpatched and not (is_traced_call or self._is_unpatched()):
             return None
         results: list[Any] = []
         try:

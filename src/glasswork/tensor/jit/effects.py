@@ -16,7 +16,8 @@ import numpy as np
 
 from glasswork.errors import Error, TraceError
 from glasswork.tensor.jit.arguments import Arguments, replace_leaves
-from glasswork.tensor.jit.captures import STATIC, Captures
+from glasswork.tensor.jit.captures import Captures
+from glasswork.tensor.jit.constants import STATIC
 from glasswork.tensor.jit.observer import Observations, Observer
 from glasswork.tensor.jit.slots import Accessor
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
@@ -55,7 +56,8 @@ def run_traced(call: JitCall, tracer: Tracer, history: CallHistory) -> Effects:
     if history.is_new:
         history.varying |= {start + k for k, slot in enumerate(slots) if slot.varies}
     given = [x if isinstance(x, Tensor) else tracer.number(k) for k, x in enumerate(tracer.leaves)]
-    observer, states = Observer(), _random_states(captures)
+    # Where an alias holds the real `type`, no number is a stand-in, and `alias is type` must stay true.
+    observer, states = Observer(not captures.reaches_type), _random_states(captures)
 
     def impurity() -> str | None:
         if _random_states(captures) != states:

@@ -173,8 +173,8 @@ class Jitted:
         if trace in family.trusted:
             self._checks += 1
         elif self._traced - self._checks == _MANY_TRACES:
-            self._warn_of_traces(trace.impurity or family.impurity)
-        match = trace.conditions.match(leaves + trace.hidden)
+            self._warn_of_traces(trace.impurity or family.impurity, call.captures.reaches_type)
+        match = trace.conditions.match(leaves + trace.hidden, is_traced_call=True)
         assert match is not None, "a trace serves the call that it was made for"
         return trace, leaves + trace.hidden, match
 
@@ -213,13 +213,19 @@ class Jitted:
                 for each in families.values():
                     each.trusted, each.unchecked = [], []
 
-    def _warn_of_traces(self, impurity: str | None) -> None:
-        advice = (
-            f"Each call is traced, because {impurity}. Do that outside, and pass the result in."
-            if impurity
-            else "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
-            "string, a container or an array that the function can reach keeps changing."
-        )
+    def _warn_of_traces(self, impurity: str | None, reaches_type: bool) -> None:
+        if impurity:
+            advice = f"Each call is traced, because {impurity}. Do that outside, and pass the result in."
+        elif reaches_type:
+            advice = (
+                "No size or number can become variable, because the function can reach the builtin `type` "
+                "under another name, or in a container. Name it `type`, or do that part outside."
+            )
+        else:
+            advice = (
+                "Either Python needs a size or a number that varies (as `range` and `float` do), or a "
+                "string, a container or an array that the function can reach keeps changing."
+            )
         warn(f"{getattr(self, '__qualname__', 'a function')} has been traced {_MANY_TRACES} times. {advice}")
 
 

@@ -30,6 +30,8 @@ _PURE_NAMES = {
 }
 _PURE_CLASSES = {"_thread.lock", "_thread.RLock", "_thread._local", "torch.dtype", "torch.device"}
 LEVEL_QUERIES = ("isEnabledFor", "getEffectiveLevel")  # `Captures` watches what a logger answers to these.
+MACHINERY = ("glasswork.tensor.", "glasswork.random")  # Their state is no concern of a trace's.
+_CONSOLE_METHODS = ("write", "writelines", "flush", "isatty")  # The answer of the last is watched.
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _POINTER = struct.calcsize("P")
 
@@ -39,7 +41,7 @@ def is_impure(builtin: Any) -> bool:
     if not isinstance(builtin, BuiltinMethodType):
         return False
     owner, name = builtin.__self__, builtin.__name__
-    if name in _PURE_NAMES or is_console(owner):
+    if name in _PURE_NAMES or (is_console(owner) and name in _CONSOLE_METHODS):
         return False
     kinds = (*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__)
     home = next((kind for kind in kinds if name in vars(kind)), type(owner))
@@ -83,6 +85,11 @@ def is_standard(module: str | None) -> bool:
 def is_foreign(module: str | None) -> bool:
     """Says whether a module is the user's or a library's, and so neither standard nor Glasswork's."""
     return not is_standard(module) and package_of(module) != "glasswork"
+
+
+def is_readable(module: str) -> bool:
+    """Says whether `Captures` reads the code of a module's classes and functions."""
+    return not is_standard(module) and not str(module).startswith(MACHINERY)
 
 
 def package_of(module: str | None) -> str:

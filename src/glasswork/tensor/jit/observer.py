@@ -21,12 +21,14 @@ from types import CodeType, FrameType
 from typing import Any, Self
 
 from glasswork.support.reading import HeldFile
+from glasswork.tensor.jit.constants import has_address
 from glasswork.tensor.jit.names import REFLECTION, names_in
 from glasswork.tensor.jit.native import LEVEL_QUERIES, is_impure, is_pure_module, is_standard, package_of
 from glasswork.tensor.jit.patches import entry_of, is_patch, patchable_slots
 from glasswork.tensor.jit.slots import MISSING, Accessor, dict_slot
 from glasswork.tensor.lazy.numbers import PlainType
 
+SHOW_ADDRESSES = ("hash", "repr")
 # These read clocks and files for their own purposes, and hand nothing of that to their caller.
 _SELF_CONTAINED = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
 # Python's own modules call these for their own purposes, such as to find cycles.
@@ -52,20 +54,23 @@ class Observations:
     slots: dict[Hashable, Accessor] = field(default_factory=dict)  # modules, and patches
     loggers: dict[Logger, None] = field(default_factory=dict)
     inspected: set[type] = field(default_factory=set)  # of the objects held by code that uses reflection
+    uses_addresses: bool = False  # It calls `hash` or `repr`, or a method of a text that holds an address.
 
     def __len__(self) -> int:
-        return len(self.code) + len(self.slots) + len(self.loggers) + len(self.inspected)
+        count = len(self.code) + len(self.slots) + len(self.loggers) + len(self.inspected)
+        return count + self.uses_addresses
 
     def update(self, other: Observations) -> None:
         self.code |= other.code
         self.slots |= other.slots
         self.loggers |= other.loggers
         self.inspected |= other.inspected
+        self.uses_addresses |= other.uses_addresses
 
 
 class Observer:
-    def __init__(self) -> None:
-        self.seen = Observations()
+    def __init__(self, shadows_type: bool) -> None:
+        self.seen, self._shadows_type = Observations(), shadows_type
         self.outside: str | None = None  # The name of a function that used state which cannot be watched.
         self.patchable: list[Accessor] = []  # See `patches`.
         self._pure: dict[CodeType, dict[str, Any]] = {}  # the code of pure modules that ran
@@ -119,10 +124,16 @@ class Observer:
             self._printing += 1 if event == "c_call" else -1
         elif event == "call" and not self._printing:
             self._notice_code(frame, module)
-        elif event == "c_call" and not self._printing and is_impure(subject):
-            is_internal = subject.__name__ in _INTERNAL and is_standard(module) and module != "threading"
+        elif event == "c_call" and not self._printing:
+            self._notice_builtin(frame, module, subject)
+
+    def _notice_builtin(self, frame: FrameType, module: str, builtin: Any) -> None:
+        if builtin is hash or builtin is repr or has_address(getattr(builtin, "__self__", None)):
+            self.seen.uses_addresses |= frame.f_code in self.seen.code
+        elif is_impure(builtin):
+            is_internal = builtin.__name__ in _INTERNAL and is_standard(module) and module != "threading"
             if not is_internal and _is_for_the_user(frame):
-                self.outside = subject.__qualname__
+                self.outside = builtin.__qualname__
 
     def _notice_code(self, frame: FrameType, module: str) -> None:
         code, scope = frame.f_code, frame.f_globals
@@ -133,7 +144,8 @@ class Observer:
                 self._pure[code] = scope
         elif code in self.seen.code or _is_for_the_user(frame):
             self.seen.code[code] = scope if module else {}  # The globals of an `eval` may hold stand-ins.
-            if "type" in code.co_names and "type" not in scope and not is_standard(module):
+            names_type = "type" in code.co_names and "type" not in scope
+            if self._shadows_type and names_type and not is_standard(module):
                 self._shadow(scope, "type", PlainType)
             if "modules" in code.co_names:
                 for name in [name for name in code.co_names if scope.get(name) is sys]:

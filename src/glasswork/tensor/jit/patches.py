@@ -1,7 +1,7 @@
 """Notices a patch, such as `gw.sin = ...`, to the code that `Captures` does not look into.
 
-That code is Glasswork's, NumPy's and that of Python's pure modules. What it keeps in containers is a cache,
-so only its variables and attributes are compared, by identity, and only those that a trace has used.
+That code is Glasswork's, NumPy's and that of Python's pure modules. Its variables and attributes are
+compared, but only those that a trace has used, and no deeper than the items of a table.
 """
 
 from __future__ import annotations

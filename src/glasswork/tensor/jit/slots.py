@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from itertools import repeat
 from operator import call, is_, setitem
@@ -65,10 +66,16 @@ def reader(slots: list[Accessor]) -> Callable[[], list[Any]]:
 
 
 def comparer(slots: Sequence[Accessor]) -> Callable[[], bool]:
-    """Returns a function that says whether these entries of dicts are still what they are now."""
+    """Returns a function that says whether these entries of dicts are still what they are now.
+
+    The items of an entry count too if it is a table, like the one that `copyreg.pickle` fills, and no cache.
+    """
     tables: Sequence[Any] = [slot.entry[0] for slot in slots if slot.entry]
     keys = [slot.entry[1] for slot in slots if slot.entry]
-    held = list(map(dict.get, tables, keys))
+    held: list[Any] = [
+        copy(x) if type(x) in (dict, list, set) and "cache" not in str(key).lower() else x
+        for key, x in zip(keys, map(dict.get, tables, keys), strict=True)
+    ]
 
     def is_same() -> bool:
         try:
@@ -81,7 +88,7 @@ def comparer(slots: Sequence[Accessor]) -> Callable[[], bool]:
 
 def elements_of(x: Any) -> Array | None:
     """Returns the elements of an array of numbers on the host, and None for anything else."""
-    if isinstance(x, np.ndarray | memoryview):
+    if isinstance(x, np.ndarray | np.void | memoryview):
         return None if np.asarray(x).dtype.hasobject else np.asarray(x)
     with suppress(BufferError, TypeError, ValueError):
         return np.frombuffer(x, np.uint8)  # Any buffer counts, such as a ctypes value or shared memory.

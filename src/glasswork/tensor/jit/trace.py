@@ -11,8 +11,9 @@ import numpy as np
 from glasswork.errors import TraceError
 from glasswork.support.console import warn
 from glasswork.support.lock import compiling
-from glasswork.tensor.jit.captures import STATIC, Captures, has_address, static_token
+from glasswork.tensor.jit.captures import Captures
 from glasswork.tensor.jit.conditions import Conditions, Match
+from glasswork.tensor.jit.constants import STATIC, has_address, static_token
 from glasswork.tensor.jit.effects import Effects, JitCall
 from glasswork.tensor.jit.tracer import CallHistory, Tracer
 from glasswork.tensor.lazy import tree
