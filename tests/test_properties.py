@@ -106,6 +106,13 @@ def test_chains_give_the_reference_under_random_choices(seed):
     assert_right_at_every_size(random_chain(seed), target_of(seed), Choices(seed=seed))
 
 
+def test_a_random_tactic_for_many_stages_keeps_its_scratch_memory_small():
+    """The tiles of these stages have a common multiple of 960 along a batch of one."""
+    chain = random_chain(seed := 25_237_976_620)
+    program = compile_for(chain.graph, "x86-64-v3", Choices(seed=seed))
+    assert scratch_bytes(program, chain.sizes[0]) <= MOST_SCRATCH
+
+
 def fused_choices(seed):
     """Random fusion would seldom leave attention in one kernel, and that has choices of its own."""
     return Choices(seed=seed, defaults=dict.fromkeys(["inline", "recompute", "group"], True))

@@ -15,17 +15,26 @@ from glasswork.kernel.tactic import Size, StageTactic, Tactic, can_stream, packa
 
 # Instructions in a random tile, its remainders counted, so that it compiles about as fast as a default one.
 _BUDGET = 400
+# Scratch memory has room for a whole block, however short a symbolic axis turns out to be.
+_LARGEST_SYMBOLIC_BLOCK = 256
 
 
 def random_tactic(kernel: Kernel, random: Random) -> Tactic:
     stages = tuple(_random_stage(kernel, stage, random) for stage in kernel.stages)
-    block: dict[str, Size] = {}
-    for axis in kernel.shared:
-        step = lcm(*(how.width(axis.name) for how in stages))  # the least that is legal, and not `block_step`
-        block[axis.name] = "all" if random.random() < 0.3 else step * random.choice((1, 1, 2, 3, 8))
+    block = {axis.name: _random_block(axis, stages, random) for axis in kernel.shared}
     return Tactic(
         stages, block, _shuffled(kernel.shared, random), bool(horizon(kernel)) and random.random() < 0.7
     )
+
+
+def _random_block(axis: Var, stages: Sequence[StageTactic], random: Random) -> Size:
+    step = lcm(*(how.width(axis.name) for how in stages))  # the least that is legal, and not `block_step`
+    if random.random() < 0.3:
+        return "all"
+    size = step * random.choice((1, 1, 2, 3, 8))
+    if isinstance(axis.extent, int) or size <= _LARGEST_SYMBOLIC_BLOCK:
+        return size
+    return step if step <= _LARGEST_SYMBOLIC_BLOCK else "all"
 
 
 def _random_stage(kernel: Kernel, stage: Stage, random: Random) -> StageTactic:
