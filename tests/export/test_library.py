@@ -20,7 +20,7 @@ from glasswork.engine.places import Place
 from glasswork.ir import ops
 from glasswork.ir.text import format_graph
 from tests.engine.test_state import calls, concatenating, grouped
-from tests.support.compiled import given, graph_of
+from tests.support.compiled import RUNNABLE, given, graph_of
 from tests.support.onnx_models import assert_close, ints, normal
 from tests.support.onnx_text import parsed
 from tests.support.tools import require_program
@@ -267,9 +267,10 @@ def test_it_runs_on_arm(tmp_path):
     compiler = require_program("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"), "-static"
     shapes, targets = {"ids": "1..4x1..40"}, "--target=armv8-a,armv8-a-dotprod"
     export(encoder(), tmp_path, f"--shape=ids={shapes['ids']}", targets, "--precision=int8")
+    host = "x86-64" if "x86-64" in RUNNABLE else "native"  # As on Arm, its int8 is summed in int32.
     # Without dot products int8 would gain nothing, so the results also show which target was picked.
     for cpu, precision in (("cortex-a53", "float32"), ("neoverse-n1", "int8")):
-        want = list(map(gw.load(encoder(), shapes=shapes, precision=precision).run, IDS))
+        want = list(map(gw.load(encoder(), shapes=shapes, precision=precision, target=host).run, IDS))
         got = from_c(tmp_path, IDS, want[0], emulator, "-cpu", cpu, compiler=compiler)
         assert_close([x["y"] for x in got], [x["y"] for x in want])
 
