@@ -17,9 +17,8 @@ from glasswork.engine.tactics import FORMAT, read_tactics
 from glasswork.errors import MissingFileError, TacticsError
 from glasswork.ir.choices import Json, Layers
 from glasswork.passes.algorithms import ALGORITHM
-from glasswork.passes.precision import PRECISION, SUMS
+from glasswork.passes.precision import LOSSY_CHOICES
 from glasswork.passes.rules import RULES
-from glasswork.passes.storage import WEIGHTS
 from glasswork.schedule.layout import LAYOUT
 from glasswork.schedule.scheduler import TACTIC
 from glasswork.support.console import warn
@@ -34,7 +33,7 @@ _REPLAY_CLASS = "TacticReplayData"
 _TELLTALE = re.compile(rf'"{FORMAT}"|{_REPLAY_CLASS}"|"replay"\s*:\s*\{{')
 _RULES = frozenset(rule.name for rule in RULES)
 # The order in which the compiler decides. The fusions stand at 0.
-_LATENESS = dict.fromkeys(_RULES, -3) | dict.fromkeys((WEIGHTS, PRECISION, SUMS), -2)
+_LATENESS = dict.fromkeys(_RULES, -3) | dict.fromkeys(LOSSY_CHOICES, -2)
 _LATENESS |= {ALGORITHM: -1, LAYOUT: 1, TACTIC: 2}
 
 
