@@ -109,8 +109,12 @@ async function onKey(event) {
   act();
 }
 
+let latestTurn = 0;
+
 function showOrFail() {
+  const turn = (latestTurn += 1);
   show().catch((error) => {
+    if (turn !== latestTurn) return; // An earlier address may fail late, and must not cover the present one.
     opened = null; // The next address opens its view anew.
     const way = h("a", { href: "#/" }, "Go to the start.");
     stage.show(() =>
